@@ -1,0 +1,70 @@
+// netsum for v1model: BMv2 and the embedded switch.
+
+#define V1MODEL_VERSION 20200408
+#include <core.p4>
+#include <v1model.p4>
+
+#define LESSER(a, b) (a < b ? a : b)
+#include "shared/all.p4"
+
+const port_t CPU_PORT = 510;
+
+parser Parser(packet_in packet, out headers_t hdr, inout metadata_t meta,
+              inout standard_metadata_t standard) {
+    state start { transition parse_ethernet; }
+    #include "shared/parser.p4"
+}
+
+control VerifyChecksum(inout headers_t hdr, inout metadata_t meta) {
+    apply { }
+}
+
+control Ingress(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t standard) {
+    Stages() stages;
+
+    apply {
+        meta.ingress_port = standard.ingress_port;
+        if (standard.ingress_port == CPU_PORT) { meta.from_controller = 1; }
+        // A frame too short for its Ethernet header is counted as malformed.
+        if (!hdr.ethernet.isValid()) { meta.for_switch = 1; }
+
+        stages.apply(hdr, meta);
+
+        if (meta.drop != DROP_NONE) {
+            mark_to_drop(standard);
+        } else {
+            standard.egress_spec = meta.egress_port;
+            standard.mcast_grp = meta.multicast_group;
+        }
+    }
+}
+
+control Egress(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t standard) {
+    Addresses() addresses;
+
+    apply {
+        bool discard;
+        if (hdr.netsum.isValid()) {
+            addresses.apply(hdr, standard.egress_rid, discard);
+        } else {
+            discard = standard.egress_port == standard.ingress_port;
+        }
+        if (discard) { mark_to_drop(standard); }
+    }
+}
+
+control ComputeChecksum(inout headers_t hdr, inout metadata_t meta) {
+    apply {
+        update_checksum(hdr.ipv4.isValid(),
+            { hdr.ipv4.version_ihl, hdr.ipv4.tos, hdr.ipv4.length, hdr.ipv4.id, hdr.ipv4.fragment,
+              hdr.ipv4.ttl, hdr.ipv4.protocol, hdr.ipv4.src, hdr.ipv4.dst },
+            hdr.ipv4.checksum, HashAlgorithm.csum16);
+    }
+}
+
+control Deparser(packet_out packet, in headers_t hdr) {
+    apply { packet.emit(hdr); }
+}
+
+@pkginfo(name = "netsum")
+V1Switch(Parser(), VerifyChecksum(), Ingress(), Egress(), ComputeChecksum(), Deparser()) main;

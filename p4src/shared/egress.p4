@@ -1,0 +1,53 @@
+// Gives each netsum packet, or each replica of one, its receiver's address.
+
+control Addresses(inout headers_t hdr, in bit<16> instance, out bool unknown) {
+    @name(".address") action address(bit<48> mac, bit<32> ip, bit<16> udp_port) {
+        hdr.ethernet.dst = mac;
+        hdr.ipv4.src = hdr.ipv4.dst;
+        hdr.ipv4.dst = ip;
+        hdr.udp.dst = udp_port;
+    }
+    @name(".no_address") action no_address() { unknown = true; }
+
+    @name(".addresses") table addresses {
+        key = {
+            GROUP(hdr.netsum.owner): exact @name("group");
+            TARGET(hdr.netsum.owner): exact @name("rank");
+        }
+        actions = { address; @defaultonly no_address; }
+        const default_action = no_address;
+        size = MEMBERS;
+    }
+
+    bit<32> echo_ip;
+
+    action from_switch() {
+        hdr.ethernet.src = SWITCH_MAC;
+        hdr.ipv4.id = 0;
+        hdr.ipv4.fragment = 0x4000;     // do not fragment
+        hdr.ipv4.ttl = 64;
+        hdr.udp.src = UDP_PORT;
+        hdr.udp.checksum = 0;           // the netsum check covers the words end to end
+    }
+    action set_length(bit<16> udp_length, bit<16> ip_length) {
+        hdr.udp.length = udp_length;
+        hdr.ipv4.length = ip_length;
+    }
+
+    apply {
+        unknown = false;
+        if (hdr.netsum.kind == KIND_ECHO) {
+            echo_ip = hdr.ipv4.src;
+            address(hdr.ethernet.src, echo_ip, hdr.udp.src);
+        } else {
+            if (instance != 0) { TARGET(hdr.netsum.owner) = instance[7:0]; }
+            addresses.apply();
+        }
+        from_switch();
+        if (hdr.payload.isValid()) {
+            set_length(UDP_FULL, UDP_FULL + 20);
+        } else {
+            set_length(UDP_EMPTY, UDP_EMPTY + 20);
+        }
+    }
+}

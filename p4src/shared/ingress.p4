@@ -1,0 +1,46 @@
+// The ingress stages, in the order a packet meets them.
+
+control Stages(inout headers_t hdr, inout metadata_t meta) {
+    Forwarding() forwarding;
+    Members() members;
+    Pages() pages;
+    Tracker() tracker;
+    Slots() slots;
+    Routes() routes;
+
+    // A packet with no payload means zeros.
+    #define ZERO_WORD(word) hdr.payload.word = 0;
+    action fill_zeros() {
+        hdr.payload.setValid();
+        EACH_WORD(ZERO_WORD)
+    }
+
+    apply {
+        if (meta.for_switch == 0) {
+            forwarding.apply(hdr, meta);
+        } else if (meta.well_formed == 0) {
+            meta.drop = DROP_MALFORMED;
+        } else if (hdr.netsum.kind == KIND_ECHO) {
+            meta.egress_port = meta.ingress_port;
+        } else {
+            members.apply(hdr, meta);
+            pages.apply(hdr, meta);
+            if (meta.has_words == 0) { fill_zeros(); }
+
+            // Members may send anything but a sweep, and the controller nothing else.
+            if ((hdr.netsum.kind == KIND_SWEEP && meta.from_controller == 1) ||
+                (hdr.netsum.kind != KIND_SWEEP && meta.admitted == 1)) {
+                tracker.apply(hdr, meta);
+                slots.apply(hdr, meta);
+                if (meta.drop == DROP_NONE) { routes.apply(hdr, meta); }
+                count_event(meta.sender, meta.event);
+                if (meta.evicted == 1) { count_eviction(GROUP_INDEX(hdr.netsum.owner)); }
+                if (meta.change != SLOT_UNCHANGED) { count_occupancy(meta.change); }
+            } else {
+                meta.drop = DROP_FOREIGN;
+            }
+            if (meta.has_words == 0) { hdr.payload.setInvalid(); }
+        }
+        if (meta.drop != DROP_NONE) { count_drop(meta.drop); }
+    }
+}

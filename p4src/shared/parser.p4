@@ -1,0 +1,56 @@
+// Parser states, included in the body of each architecture's parser. Frames for other addresses
+// are not parsed past Ethernet, so ordinary traffic is forwarded untouched whatever it holds.
+
+state parse_ethernet {
+    packet.extract(hdr.ethernet);
+    transition select(hdr.ethernet.dst) {
+        SWITCH_MAC: for_switch;
+        default: accept;
+    }
+}
+
+state for_switch {
+    meta.for_switch = 1;
+    transition select(hdr.ethernet.ether_type) {
+        0x0800: parse_ipv4;
+        default: accept;
+    }
+}
+
+state parse_ipv4 {
+    packet.extract(hdr.ipv4);
+    // UDP, with no options, and not a fragment.
+    transition select(hdr.ipv4.version_ihl, hdr.ipv4.fragment, hdr.ipv4.protocol) {
+        (0x45, 0 &&& 0x3fff, 17): parse_udp;
+        default: accept;
+    }
+}
+
+state parse_udp {
+    packet.extract(hdr.udp);
+    transition select(hdr.udp.dst) {
+        UDP_PORT: parse_netsum;
+        default: accept;
+    }
+}
+
+state parse_netsum {
+    packet.extract(hdr.netsum);
+    transition select(hdr.netsum.version, hdr.udp.length) {
+        (VERSION, UDP_EMPTY): parse_empty;
+        (VERSION, UDP_FULL): parse_payload;
+        default: accept;
+    }
+}
+
+state parse_empty {
+    meta.well_formed = 1;
+    transition accept;
+}
+
+state parse_payload {
+    packet.extract(hdr.payload);
+    meta.well_formed = 1;
+    meta.has_words = 1;
+    transition accept;
+}

@@ -1,0 +1,1 @@
+"""The wire layout and the gRPC API."""
