@@ -9,17 +9,18 @@
 
 const port_t CPU_PORT = 510;
 
-parser Parser(packet_in packet, out headers_t hdr, inout metadata_t meta,
-              inout standard_metadata_t standard) {
+parser NetsumParser(packet_in packet, out headers_t hdr, inout metadata_t meta,
+                    inout standard_metadata_t standard) {
     state start { transition parse_ethernet; }
     #include "shared/parser.p4"
 }
 
-control VerifyChecksum(inout headers_t hdr, inout metadata_t meta) {
+control NetsumVerifyChecksum(inout headers_t hdr, inout metadata_t meta) {
     apply { }
 }
 
-control Ingress(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t standard) {
+control NetsumIngress(inout headers_t hdr, inout metadata_t meta,
+                      inout standard_metadata_t standard) {
     Stages() stages;
 
     apply {
@@ -39,7 +40,8 @@ control Ingress(inout headers_t hdr, inout metadata_t meta, inout standard_metad
     }
 }
 
-control Egress(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t standard) {
+control NetsumEgress(inout headers_t hdr, inout metadata_t meta,
+                     inout standard_metadata_t standard) {
     Addresses() addresses;
 
     apply {
@@ -53,7 +55,7 @@ control Egress(inout headers_t hdr, inout metadata_t meta, inout standard_metada
     }
 }
 
-control ComputeChecksum(inout headers_t hdr, inout metadata_t meta) {
+control NetsumComputeChecksum(inout headers_t hdr, inout metadata_t meta) {
     apply {
         update_checksum(hdr.ipv4.isValid(),
             { hdr.ipv4.version_ihl, hdr.ipv4.tos, hdr.ipv4.length, hdr.ipv4.id, hdr.ipv4.fragment,
@@ -62,9 +64,10 @@ control ComputeChecksum(inout headers_t hdr, inout metadata_t meta) {
     }
 }
 
-control Deparser(packet_out packet, in headers_t hdr) {
+control NetsumDeparser(packet_out packet, in headers_t hdr) {
     apply { packet.emit(hdr); }
 }
 
 @pkginfo(name = "netsum")
-V1Switch(Parser(), VerifyChecksum(), Ingress(), Egress(), ComputeChecksum(), Deparser()) main;
+V1Switch(NetsumParser(), NetsumVerifyChecksum(), NetsumIngress(), NetsumEgress(),
+         NetsumComputeChecksum(), NetsumDeparser()) main;

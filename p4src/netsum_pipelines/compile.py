@@ -58,8 +58,10 @@ def compile_build(words: int, output: Path, sources: Path = SOURCES) -> None:
     digest = source_digest(sources)
     with tempfile.TemporaryDirectory() as scratch:
         program, p4info = Path(scratch, PROGRAM), Path(scratch, P4INFO)
-        command = [compiler, f"-DWORDS={words}", "--p4runtime-files", p4info, "-o", program, TOP]
-        if subprocess.run(command, cwd=sources).returncode != 0:  # type: ignore[arg-type]
+        # The protocol's constants are listed whole, though the switch does not need them all.
+        command = [compiler, f"-DWORDS={words}", "--Wdisable=unused", TOP]
+        command += ["--p4runtime-files", str(p4info), "-o", str(program)]
+        if subprocess.run(command, cwd=sources).returncode != 0:
             raise CompileError(f"p4c could not compile {sources / TOP}")
         stripped = _without_positions(json.loads(program.read_text()))
         output.mkdir(parents=True, exist_ok=True)
