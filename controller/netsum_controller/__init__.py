@@ -1,0 +1,22 @@
+"""Shares a switch's memory between jobs. docs/controller.md is the guide."""
+
+from netsum_controller.core import Core
+from netsum_controller.errors import InvalidError, RefusedError, SwitchError
+from netsum_controller.fabric import Fabric, Port, SwitchConfig, Wiring
+from netsum_controller.pipeline import Pipeline
+from netsum_controller.server import Controller
+from netsum_controller.switch import Switch
+
+__all__ = [
+    "Controller",
+    "Core",
+    "Fabric",
+    "InvalidError",
+    "Pipeline",
+    "Port",
+    "RefusedError",
+    "Switch",
+    "SwitchConfig",
+    "SwitchError",
+    "Wiring",
+]

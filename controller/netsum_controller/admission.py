@@ -1,0 +1,178 @@
+"""Checks a rank's request to join, and gathers ranks until their group is whole."""
+
+import math
+import secrets
+from dataclasses import dataclass, field
+from ipaddress import IPv4Address
+from itertools import cycle
+
+from netsum_controller.errors import ConflictError, InvalidError, RefusedError
+from netsum_controller.fabric import Port, Wiring
+from netsum_controller.policies import Hints
+from netsum_controller.state import Job, Member
+from netsum_protocol import wire
+from netsum_protocol.v1 import controller_pb2 as pb
+
+MAX_NAME = 200
+_ANY_MAC = "02:4e:53:00:00:02"
+"""Stands in for a worker behind a UDP port, whose frames never meet a cable."""
+
+
+@dataclass(eq=False)
+class Ticket:
+    """A rank's place in a gathering. It has neither membership nor error until all have come."""
+
+    gathering: "Gathering"
+    member: Member
+    membership: pb.Membership | None = None
+    error: RefusedError | None = None
+
+
+@dataclass(eq=False)
+class Gathering:
+    job: str
+    launch: str
+    group: str
+    world_size: int
+    tickets: dict[int, Ticket] = field(default_factory=dict)
+    came: set[int] = field(default_factory=set)
+    """Ranks that are here, or were and gave up."""
+
+    @property
+    def missing(self) -> list[int]:
+        return [rank for rank in range(self.world_size) if rank not in self.tickets]
+
+    @property
+    def absent(self) -> list[int]:
+        """The missing ranks to blame: one that gave up waiting counts only if all did come."""
+        return [rank for rank in self.missing if rank not in self.came] or self.missing
+
+    def __str__(self) -> str:
+        return f"group {self.group!r} of job {self.job!r}" if self.group else f"job {self.job!r}"
+
+
+def checked_hints(hints: pb.Hints) -> Hints:
+    for name in ("remaining_time", "comm_ratio"):
+        if not 0 <= getattr(hints, name) < math.inf:
+            raise InvalidError(f"{name} must be finite and not negative: {getattr(hints, name)}")
+    return Hints(hints.remaining_time, hints.layers, hints.comm_ratio)
+
+
+class Admission:
+    def __init__(self, wiring: Wiring, words: int) -> None:
+        self._wiring = wiring
+        self._words = words
+        self._by_ip = {port.ip: port for port in wiring.ports}
+        self._by_udp_port = {port.udp_port: port for port in wiring.ports}
+        self._next_port = cycle(wiring.ports)
+        self._gatherings: dict[str, dict[str, Gathering]] = {}
+
+    def path(self) -> pb.Path:
+        """UDP ports go round, so the ranks of a launch get one each while there are enough."""
+        return pb.Path(
+            host="" if IPv4Address(self._wiring.host).is_unspecified else self._wiring.host,
+            udp_port=next(self._next_port).udp_port or wire.UDP_PORT,
+            words=self._words,
+        )
+
+    def admit(self, request: pb.JoinRequest, running: Job | None) -> Ticket:
+        """Adds the rank to its gathering. running is the job that has the name now, if any."""
+        member = self._member(request)
+        waiting = self._gatherings.get(request.job, {})
+        owner = running or next(iter(waiting.values()), None)
+        if owner and owner.launch != request.launch:
+            raise ConflictError(
+                f"the name {request.job!r} is in use by another launch: choose another, or wait "
+                "until that job ends (a dead job's name is free within seconds)"
+            )
+        gathering = waiting.get(request.group) or Gathering(
+            request.job, request.launch, request.group, request.world_size
+        )
+        _check_fits(request, gathering, running)
+        ticket = gathering.tickets[request.rank] = Ticket(gathering, member)
+        gathering.came.add(request.rank)
+        if gathering.missing:
+            self._gatherings.setdefault(request.job, {})[request.group] = gathering
+        else:
+            self._close(gathering)
+        return ticket
+
+    def withdraw(self, ticket: Ticket) -> None:
+        gathering = ticket.gathering
+        if gathering.tickets.get(ticket.member.rank) is ticket:
+            del gathering.tickets[ticket.member.rank]
+            if not gathering.tickets:
+                self._close(gathering)
+
+    def _close(self, gathering: Gathering) -> None:
+        waiting = self._gatherings.get(gathering.job, {})
+        waiting.pop(gathering.group, None)
+        if not waiting:
+            self._gatherings.pop(gathering.job, None)
+
+    def _member(self, request: pb.JoinRequest) -> Member:
+        if not request.job:
+            raise InvalidError("a job needs a name")
+        for what in ("job", "launch", "group"):
+            text = getattr(request, what)
+            if len(text) > MAX_NAME or not text.isprintable():
+                raise InvalidError(f"a {what}'s name is at most {MAX_NAME} printable characters")
+        if not 1 <= request.world_size <= wire.MAX_RANKS:
+            raise InvalidError(
+                f"world size {request.world_size}: a group has 1 to {wire.MAX_RANKS} ranks"
+            )
+        if request.rank >= request.world_size:
+            raise InvalidError(
+                f"rank {request.rank} is out of range for world size {request.world_size}"
+            )
+        if request.path.words not in (0, self._words):
+            raise InvalidError(
+                f"the switch takes {self._words} words a packet, not {request.path.words}"
+            )
+        port = self._port(request)
+        return Member(
+            rank=request.rank,
+            host=request.host,
+            udp_port=request.udp_port,
+            port=port.number,
+            mac=port.mac or _ANY_MAC,
+            lease=secrets.token_hex(16),
+            max_window=request.max_window or self._wiring.window,
+            hints=checked_hints(request.hints),
+        )
+
+    def _port(self, request: pb.JoinRequest) -> Port:
+        try:
+            ip = IPv4Address(request.host)
+        except ValueError:
+            raise InvalidError(f"a worker's host is an IPv4 address: {request.host!r}") from None
+        if ip.is_unspecified or ip.is_multicast or ip.is_reserved:
+            raise InvalidError(f"{ip} is not the address of one host")
+        if not 0 < request.udp_port < 1 << 16:
+            raise InvalidError(f"a worker's UDP port is 1 to 65535, not {request.udp_port}")
+        if self._wiring.cabled:
+            if request.host not in self._by_ip:
+                raise InvalidError(f"no port of the switch leads to {ip}")
+            return self._by_ip[request.host]
+        if request.path.udp_port not in self._by_udp_port:
+            raise InvalidError(f"the switch has no UDP port {request.path.udp_port}")
+        return self._by_udp_port[request.path.udp_port]
+
+
+def _check_fits(request: pb.JoinRequest, gathering: Gathering, running: Job | None) -> None:
+    if request.world_size != gathering.world_size:
+        raise InvalidError(
+            f"rank {request.rank} gives {gathering} world size {request.world_size}, "
+            f"but rank {min(gathering.tickets)} gave {gathering.world_size}"
+        )
+    # A rank that has left may gather again while its old peers are still leaving.
+    groups = running.groups.values() if running else ()
+    present = {m.rank for g in groups if g.name == request.group for m in g.members if not m.left}
+    if request.rank in present or request.rank in gathering.tickets:
+        raise ConflictError(f"rank {request.rank} of {gathering} is already taken")
+    for rank, ticket in gathering.tickets.items():
+        if (ticket.member.host, ticket.member.udp_port) == (request.host, request.udp_port):
+            raise InvalidError(
+                f"ranks {rank} and {request.rank} of {gathering} have the same address, "
+                f"{request.host}:{request.udp_port}"
+            )

@@ -1,0 +1,25 @@
+"""What the controller raises. Each message is written for the user who will read it."""
+
+
+class RefusedError(Exception):
+    """A request that the controller turned down, and that changed nothing."""
+
+
+class InvalidError(RefusedError, ValueError):
+    """The request could never succeed."""
+
+
+class ConflictError(RefusedError):
+    """The request clashes with a job or rank that is already here."""
+
+
+class FullError(RefusedError):
+    """The switch's tables have no room."""
+
+
+class NotFoundError(RefusedError):
+    """No such lease or job."""
+
+
+class SwitchError(RefusedError):
+    """The switch is out of reach, or turned a request down."""

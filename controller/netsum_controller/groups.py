@@ -1,0 +1,91 @@
+"""Hands out what a group needs besides slots: an id, a ring, tracker pages and table entries."""
+
+from collections import deque
+from random import Random
+
+from netsum_controller.admission import Gathering
+from netsum_controller.errors import FullError, InvalidError
+from netsum_controller.pipeline import PAGE, Pipeline
+from netsum_controller.state import Group, State
+
+DEFAULT_RING = 1024
+MAX_RING = 1 << 16
+
+
+class Groups:
+    """The running groups, by id, and what is left for more."""
+
+    def __init__(
+        self, pipeline: Pipeline, state: State, random: Random, ring: int, window: int
+    ) -> None:
+        if not 1 <= ring <= MAX_RING or ring & (ring - 1):
+            raise InvalidError(f"a ring is a power of two up to {MAX_RING}, not {ring}")
+        self._pipeline = pipeline
+        self._state = state
+        self._random = random
+        self._ring = ring
+        self._window = window
+        self.by_id = {g.id: g for job in state.jobs.values() for g in job.groups.values()}
+        self._ranks = sum(len(group.members) for group in self.by_id.values())
+        # Each tracker page takes one entry of the page table.
+        self._pages = min(pipeline.tracker_pages, pipeline.sizes["pages"])
+        taken = {page for group in self.by_id.values() for page in group.tracker_pages}
+        self._free_pages = deque(page for page in range(self._pages) if page not in taken)
+
+    def check_room(self, gathering: Gathering) -> None:
+        sizes = self._pipeline.sizes
+        if len(self.by_id) >= self._pipeline.groups:
+            raise FullError(f"no room for {gathering}: all {len(self.by_id)} groups are in use")
+        routes = sizes["routes"] - len(self.by_id) - 1
+        room = min(sizes["members"], sizes["addresses"], routes) - self._ranks
+        if gathering.world_size > room:
+            raise FullError(
+                f"no room for the {gathering.world_size} ranks of {gathering}: "
+                f"the switch's tables hold {self._ranks} and can take {max(room, 0)} more"
+            )
+
+    def create(self, gathering: Gathering, first_seq: int | None) -> Group:
+        """A group for a whole gathering that check_room has passed."""
+        members = [gathering.tickets[rank].member for rank in range(gathering.world_size)]
+        group_id, epoch = self._next_name()
+        pages = [self._free_pages.popleft() for _ in range(self._page_count())]
+        ring = min(self._ring, len(pages) * PAGE) or self._ring
+        window = min(ring, self._window, *(member.max_window for member in members))
+        self._ranks += len(members)
+        group = self.by_id[group_id] = Group(
+            id=group_id,
+            epoch=epoch,
+            job=gathering.job,
+            name=gathering.group,
+            first_seq=self._random.getrandbits(32) if first_seq is None else first_seq,
+            ring=ring,
+            members=members,
+            tracker_pages=pages,
+            max_window=window,
+            window=window,
+        )
+        return group
+
+    def release(self, group: Group) -> None:
+        del self.by_id[group.id]
+        self._ranks -= len(group.members)
+        self._free_pages.extend(group.tracker_pages)
+
+    def _next_name(self) -> tuple[int, int]:
+        """Ids go round, so an old group's packets are long gone when its id comes back."""
+        state, limit = self._state, self._pipeline.groups
+        group_id = state.last_group % limit + 1
+        while group_id in self.by_id:
+            group_id = group_id % limit + 1
+        # A random start makes it unlikely that an earlier controller used the same epoch.
+        epoch = (state.epochs.get(group_id, self._random.getrandbits(8)) + 1) % 256
+        state.last_group, state.epochs[group_id] = group_id, epoch
+        return group_id, epoch
+
+    def _page_count(self) -> int:
+        """Rings shrink before pages run out, so that later groups still get one each."""
+        reserve = min(self._pipeline.groups - len(self.by_id), self._pages // 4)
+        pages = max(1, self._ring // PAGE)
+        while pages > 1 and 2 * pages > len(self._free_pages) - reserve:
+            pages //= 2
+        return min(pages, len(self._free_pages))

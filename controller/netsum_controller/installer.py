@@ -1,0 +1,60 @@
+"""Brings the switch's tables to the wanted entries by writing only the difference."""
+
+from collections.abc import Hashable
+
+from netsum_controller.pipeline import TABLES, Entries, Key, Pipeline
+from netsum_controller.switch import Switch
+from netsum_p4runtime import p4runtime
+
+_BATCH = 1024
+
+
+class Installer:
+    """Entries are wanted in sets, one for each owner, so a change costs only that owner's size."""
+
+    def __init__(self, pipeline: Pipeline, switch: Switch) -> None:
+        self._pipeline = pipeline
+        self._switch = switch
+        self._owned: dict[Hashable, Entries] = {}
+        self._wanted: Entries = {}
+        self._installed: Entries = {}
+        self._dirty: set[Key] = set()
+        self.in_sync = False
+        """Whether the switch's entries are known. If not, the next flush reads them."""
+
+    def want(self, owner: Hashable, entries: Entries) -> None:
+        """Replaces an owner's entries. Nothing is written before flush."""
+        for key in self._owned.pop(owner, {}):
+            del self._wanted[key]
+            self._dirty.add(key)
+        if entries:
+            self._owned[owner] = entries
+            self._wanted.update(entries)
+            self._dirty.update(entries)
+
+    def flush(self) -> None:
+        """After a failure, what is wanted stays wanted, and the next flush tries again."""
+        if not self.in_sync:
+            found = self._switch.read(self._pipeline.wildcards())
+            self._installed = dict(map(self._pipeline.decode, found))
+            self._dirty = {*self._installed, *self._wanted}
+        changed = [k for k in self._dirty if self._wanted.get(k) != self._installed.get(k)]
+        changed.sort(key=lambda key: (TABLES.index(key.table), key))
+        kinds, update = p4runtime.Update, self._pipeline.update
+        # Deletions go first, to make room, and backwards, to stop admitting before routes go.
+        updates = [update(kinds.DELETE, k, None) for k in changed[::-1] if k not in self._wanted]
+        updates += [
+            update(kinds.MODIFY if k in self._installed else kinds.INSERT, k, self._wanted[k])
+            for k in changed
+            if k in self._wanted
+        ]
+        self.in_sync = False
+        for start in range(0, len(updates), _BATCH):
+            self._switch.write(updates[start : start + _BATCH])
+        for key in changed:
+            if key in self._wanted:
+                self._installed[key] = self._wanted[key]
+            else:
+                del self._installed[key]
+        self._dirty.clear()
+        self.in_sync = True

@@ -1,0 +1,191 @@
+"""A switch behind P4Runtime."""
+
+import hashlib
+import queue
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import grpc
+from google.protobuf import text_format
+from google.rpc import code_pb2, status_pb2
+
+from netsum_controller.errors import InvalidError, SwitchError
+from netsum_controller.fabric import SwitchConfig
+from netsum_controller.pipeline import Pipeline
+from netsum_p4runtime import p4runtime, stub
+from netsum_protocol.channel import connect
+
+_ELECTION_ID = {"high": 1, "low": 0}
+"""Above the small ids that tools such as p4runtime-shell use, so that they attach read-only."""
+_CALL_SECONDS = 10.0
+_PIPELINE_SECONDS = 300.0
+"""The embedded switch compiles a program that it has not seen before."""
+
+
+class _Session:
+    """One stream to the switch. The controller is primary for as long as it lasts."""
+
+    def __init__(self, service: Any, device_id: int) -> None:
+        self.primary = False
+        self.problem = "it did not answer"
+        self.answered = threading.Event()
+        self._outgoing: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.send(arbitration={"device_id": device_id, "election_id": _ELECTION_ID})
+        self._stream = service.StreamChannel(iter(self._outgoing.get, None))
+        self._reader = threading.Thread(target=self._listen, name="netsum-p4runtime", daemon=True)
+        self._reader.start()
+
+    def send(self, **message: Any) -> None:
+        self._outgoing.put(p4runtime.StreamMessageRequest(**message))
+
+    def close(self) -> None:
+        self._outgoing.put(None)
+        self._stream.cancel()
+        self._reader.join()
+
+    def _listen(self) -> None:
+        try:
+            for message in self._stream:
+                if message.HasField("arbitration"):
+                    self.problem = "another controller is its primary"
+                    self.primary = message.arbitration.status.code == code_pb2.OK
+                    self.answered.set()
+            self.problem = "it closed the connection"
+        except grpc.RpcError as error:
+            self.problem = _reason(error)
+            if error.code() == grpc.StatusCode.INVALID_ARGUMENT:
+                self.problem = f"another controller is its primary ({self.problem})"
+        finally:
+            self.primary = False
+            self.answered.set()
+
+
+class P4RuntimeSwitch:
+    """Every call has a deadline, and fails at once while the switch is not connected."""
+
+    def __init__(self, config: SwitchConfig, pipeline: Pipeline) -> None:
+        try:
+            program = config.program.read_bytes()
+        except OSError as error:
+            raise InvalidError(f"cannot read the P4 program: {error}") from error
+        digest = hashlib.sha256(program + pipeline.info.SerializeToString(deterministic=True))
+        self._pipeline = p4runtime.ForwardingPipelineConfig(
+            p4info=pipeline.info,
+            p4_device_config=program,
+            cookie={"cookie": int.from_bytes(digest.digest()[:8], "big")},
+        )
+        self._address = config.address
+        self._device = config.device_id
+        self._channel = connect(config.address)
+        self._service = stub(self._channel)
+        self._session: _Session | None = None
+        self._problem = "it is not connected"
+
+    @property
+    def connected(self) -> bool:
+        return self._session is not None and self._session.primary
+
+    def connect(self) -> None:
+        """Becomes the primary controller, and loads the program unless the switch runs it."""
+        self._disconnect()
+        session = self._session = _Session(self._service, self._device)
+        session.answered.wait(_CALL_SECONDS)
+        try:
+            with self._calling("load the program"):
+                # Loading it again would empty the switch under its running jobs.
+                if self._cookie() != self._pipeline.cookie.cookie:
+                    self._load()
+        except SwitchError:
+            self._problem = "it would not load the program" if session.primary else session.problem
+            self._disconnect()
+            raise
+
+    def close(self) -> None:
+        self._disconnect()
+        self._channel.close()
+
+    def write(self, updates: Sequence[Any]) -> None:
+        request = p4runtime.WriteRequest(
+            device_id=self._device, election_id=_ELECTION_ID, updates=updates
+        )
+        with self._calling("write its tables", updates):
+            self._service.Write(request, timeout=_CALL_SECONDS)
+
+    def read(self, entities: Sequence[Any]) -> list[Any]:
+        request = p4runtime.ReadRequest(device_id=self._device, entities=entities)
+        with self._calling("be read"):
+            replies = self._service.Read(request, timeout=_CALL_SECONDS)
+            return [entity for reply in replies for entity in reply.entities]
+
+    def packet_out(self, frame: bytes) -> None:
+        self._primary().send(packet={"payload": frame})
+
+    def _cookie(self) -> int | None:
+        kind = p4runtime.GetForwardingPipelineConfigRequest
+        request = kind(device_id=self._device, response_type=kind.COOKIE_ONLY)
+        try:
+            reply = self._service.GetForwardingPipelineConfig(request, timeout=_CALL_SECONDS)
+        except grpc.RpcError as error:
+            if error.code() == grpc.StatusCode.FAILED_PRECONDITION:
+                return None
+            raise
+        return int(reply.config.cookie.cookie)
+
+    def _load(self) -> None:
+        kind = p4runtime.SetForwardingPipelineConfigRequest
+        request = kind(
+            device_id=self._device,
+            election_id=_ELECTION_ID,
+            action=kind.VERIFY_AND_COMMIT,
+            config=self._pipeline,
+        )
+        self._service.SetForwardingPipelineConfig(request, timeout=_PIPELINE_SECONDS)
+
+    def _disconnect(self) -> None:
+        if self._session:
+            self._session.close()
+            self._session = None
+
+    def _primary(self) -> _Session:
+        if self._session is None or not self._session.primary:
+            problem = self._session.problem if self._session else self._problem
+            raise SwitchError(f"cannot control the switch at {self._address}: {problem}")
+        return self._session
+
+    @contextmanager
+    def _calling(self, purpose: str, updates: Sequence[Any] = ()) -> Iterator[None]:
+        self._primary()
+        try:
+            yield
+        except grpc.RpcError as error:
+            reason = _refused_updates(error, updates) or _reason(error)
+            if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+                # Later calls fail at once, instead of each waiting out its own deadline.
+                self._problem = reason
+                self._disconnect()
+            message = f"the switch at {self._address} would not {purpose}: {reason}"
+            raise SwitchError(message) from error
+
+
+def _reason(error: grpc.RpcError) -> str:
+    if error.code() == grpc.StatusCode.UNAVAILABLE:
+        return "it is not running, or out of reach"
+    return error.details() or error.code().name
+
+
+def _refused_updates(error: grpc.RpcError, updates: Sequence[Any]) -> str:
+    """A failed batch has one status for each update. Names the first that failed."""
+    trailers: dict[str, Any] = dict(error.trailing_metadata() or ())  # type: ignore[arg-type]
+    details = status_pb2.Status.FromString(trailers.get("grpc-status-details-bin", b"")).details
+    outcomes = [p4runtime.Error.FromString(detail.value) for detail in details]
+    failed = [pair for pair in zip(updates, outcomes, strict=False) if pair[1].canonical_code]
+    if not failed:
+        return ""
+    update, outcome = failed[0]
+    return (
+        f"{len(failed)} of {len(updates)} updates failed, the first with "
+        f"{code_pb2.Code.Name(outcome.canonical_code)} ({outcome.message}): "
+        f"{text_format.MessageToString(update, as_one_line=True)}"
+    )

@@ -1,0 +1,150 @@
+"""A build of the data plane as its P4Info describes it: sizes, and entries to and from messages."""
+
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from google.protobuf import text_format
+
+from netsum_controller.errors import InvalidError
+from netsum_p4runtime import p4info, p4runtime
+
+PAGE = 32
+"""Seqs in a page."""
+MULTICAST = "multicast"
+"""Multicast groups, as if they were a table: keyed by id, with (port, instance) replicas."""
+TABLES = (MULTICAST, "hosts", "addresses", "routes", "pages", "members")
+"""In the order they are written, so that a packet is admitted only once it has somewhere to go."""
+
+
+class Key(NamedTuple):
+    table: str
+    match: tuple[tuple[str, int, int | None], ...]
+    """(field, value, mask), sorted. An exact field has no mask, and a wildcard is left out."""
+
+
+class Action(NamedTuple):
+    name: str
+    params: tuple[tuple[Any, int], ...]
+    """(name, value), sorted."""
+
+
+Entries = dict[Key, Action]
+
+
+def key(table: str, **fields: int | tuple[int, int]) -> Key:
+    """A ternary field is given as (value, mask)."""
+    match = [(n, *v) if isinstance(v, tuple) else (n, v, None) for n, v in fields.items()]
+    return Key(table, tuple(sorted(field for field in match if field[2] != 0)))
+
+
+def action(name: str, /, **params: int) -> Action:
+    return Action(name, tuple(sorted(params.items())))
+
+
+def replicas(pairs: list[tuple[int, int]]) -> Action:
+    return Action(MULTICAST, tuple(sorted(pairs)))
+
+
+class Pipeline:
+    """Tables, actions, counters and registers are found by alias."""
+
+    def __init__(self, info: Any) -> None:
+        self.info = info
+        self._tables = {t.preamble.alias: t for t in info.tables}
+        self._actions = {a.preamble.alias: a for a in info.actions}
+        self._counters = {c.preamble.alias: c for c in info.counters}
+        self._by_id = {item.preamble.id: item for item in (*info.tables, *info.actions)}
+        self._ids = {
+            item.preamble.id: {part.name: part.id for part in _parts(item)}
+            for item in self._by_id.values()
+        }
+        registers = {r.preamble.alias: r.size for r in info.registers}
+        try:
+            self.sizes: dict[str, int] = {name: self._tables[name].size for name in TABLES[1:]}
+            self.slots: int = registers["slot_bitmap"]
+            self.tracker_pages: int = registers["tracker_seq"] // PAGE
+            self.groups: int = self._counters["evictions"].size - 1
+            self.events_per_group: int = self._counters["events"].size // (self.groups + 1)
+            self.counter_id("occupancy")
+        except KeyError as error:
+            raise InvalidError(f"the P4Info is not netsum's: it has no {error}") from None
+        self.words = sum(bool(re.fullmatch(r"w\d+_[01]+", name)) for name in registers)
+
+    @classmethod
+    def load(cls, path: Path) -> "Pipeline":
+        """Reads a P4Info in protobuf's text format."""
+        try:
+            text = path.read_text(encoding="utf-8-sig")
+            return cls(text_format.Parse(text, p4info.P4Info(), allow_unknown_field=True))
+        except (OSError, ValueError, text_format.ParseError) as error:
+            raise InvalidError(f"cannot use the P4Info {path}: {error}") from error
+
+    def counter_id(self, alias: str) -> int:
+        return int(self._counters[alias].preamble.id)
+
+    def wildcards(self) -> list[Any]:
+        """Entities that read every entry of TABLES."""
+        entities = [p4runtime.Entity() for _ in TABLES]
+        entities[0].packet_replication_engine_entry.multicast_group_entry.SetInParent()
+        for entity, name in zip(entities[1:], TABLES[1:], strict=True):
+            entity.table_entry.table_id = self._tables[name].preamble.id
+        return entities
+
+    def update(self, kind: int, entry_key: Key, entry_action: Action | None) -> Any:
+        """A P4Runtime Update. A deletion has no action."""
+        update = p4runtime.Update(type=kind)
+        if entry_key.table == MULTICAST:
+            group = update.entity.packet_replication_engine_entry.multicast_group_entry
+            group.multicast_group_id = entry_key.match[0][1]
+            for port, instance in entry_action.params if entry_action else ():
+                group.replicas.add(egress_port=port, instance=instance)
+            return update
+        entry, table = update.entity.table_entry, self._tables[entry_key.table]
+        entry.table_id = table.preamble.id
+        # P4Runtime wants a priority in a ternary table, though no two of our entries overlap.
+        entry.priority = int(any(f.match_type == f.TERNARY for f in table.match_fields))
+        for name, value, mask in entry_key.match:
+            field = entry.match.add(field_id=self._ids[entry.table_id][name])
+            if mask is None:
+                field.exact.value = _bytes(value)
+            else:
+                field.ternary.value, field.ternary.mask = _bytes(value), _bytes(mask)
+        if entry_action:
+            call = entry.action.action
+            call.action_id = self._actions[entry_action.name].preamble.id
+            for name, value in entry_action.params:
+                call.params.add(param_id=self._ids[call.action_id][name], value=_bytes(value))
+        return update
+
+    def decode(self, entity: Any) -> tuple[Key, Action]:
+        """The inverse of update, for an entity read from the switch."""
+        if not entity.HasField("table_entry"):
+            group = entity.packet_replication_engine_entry.multicast_group_entry
+            pairs = [(r.egress_port or _int(r.port), r.instance) for r in group.replicas]
+            return key(MULTICAST, id=group.multicast_group_id), replicas(pairs)
+        entry, call = entity.table_entry, entity.table_entry.action.action
+        table, called = self._by_id[entry.table_id], self._by_id[call.action_id]
+        names = {field.id: field.name for field in table.match_fields}
+        fields: dict[str, int | tuple[int, int]] = {
+            names[m.field_id]: _int(m.exact.value)
+            if m.HasField("exact")
+            else (_int(m.ternary.value), _int(m.ternary.mask))
+            for m in entry.match
+        }
+        names = {param.id: param.name for param in called.params}
+        params = {names[p.param_id]: _int(p.value) for p in call.params}
+        return key(table.preamble.alias, **fields), action(called.preamble.alias, **params)
+
+
+def _parts(item: Any) -> Any:
+    return item.match_fields if isinstance(item, p4info.Table) else item.params
+
+
+def _bytes(value: int) -> bytes:
+    """P4Runtime's canonical form: as short as can be, and never empty."""
+    return value.to_bytes(max(1, (value.bit_length() + 7) // 8), "big")
+
+
+def _int(value: bytes) -> int:
+    return int.from_bytes(value, "big")

@@ -1,0 +1,92 @@
+"""Chooses which of its job's slots a group uses, and lays its ring over them."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from netsum_controller.pipeline import PAGE
+from netsum_controller.policies import Range, Share
+from netsum_controller.state import Group
+
+
+def slots_of(ranges: Iterable[Range]) -> set[int]:
+    return {slot for r in ranges for slot in range(r.first_slot, r.first_slot + r.slots)}
+
+
+def page_blocks(group: Group) -> list[Range | None]:
+    """The block for each page of the ring.
+
+    The ring runs over the blocks in laps of nearly equal length. One short lap at the end would
+    bring a block round again too soon where the ring wraps.
+    """
+    pages = len(group.tracker_pages)
+    if not group.blocks:
+        return [None] * pages
+    laps = -(-pages // len(group.blocks))
+    lengths = [(pages + lap) // laps for lap in range(laps)]
+    return [block for length in lengths for block in group.blocks[:length]]
+
+
+def fitted_window(group: Group, share: Share) -> int:
+    """The group's window. One that its slots could hold is cut to what never meets itself."""
+    window = _asked_window(group, share)
+    size, count = _shape(group, share)
+    if not count or share.slots < window:
+        return window
+    pages = len(group.tracker_pages)
+    shortest_lap = pages // -(-pages // count)
+    return min(window, size * shortest_lap)
+
+
+def _asked_window(group: Group, share: Share) -> int:
+    return min(group.max_window, share.window or group.max_window)
+
+
+def _shape(group: Group, share: Share) -> tuple[int, int]:
+    """The size and number of the group's blocks. A page masks its seq, so size is a power of 2."""
+    if not share.slots or not group.tracker_pages:
+        return 0, 0
+    need = 1 << (_asked_window(group, share) - 1).bit_length()
+    largest = max(part.slots for part in share.ranges)
+    size = min(PAGE, need, 1 << (largest.bit_length() - 1))
+    if size < PAGE:
+        return size, 1
+    return PAGE, min(need // PAGE, sum(part.slots // PAGE for part in share.ranges))
+
+
+class Placement:
+    """Counts the groups on each slot, to keep groups apart while there is room."""
+
+    def __init__(self, slots: int) -> None:
+        self._load = [0] * slots
+
+    def add(self, blocks: Iterable[Range], step: int = 1) -> None:
+        for block in blocks:
+            for slot in range(block.first_slot, block.first_slot + block.slots):
+                self._load[slot] += step
+
+    def remove(self, blocks: Iterable[Range]) -> None:
+        self.add(blocks, -1)
+
+    def any_unused(self, blocks: Iterable[Range]) -> bool:
+        return any(not self._weight(block.first_slot, block.slots) for block in blocks)
+
+    def any_shared(self, blocks: Iterable[Range]) -> bool:
+        return any(self._weight(block.first_slot, block.slots) > block.slots for block in blocks)
+
+    def place(self, group: Group, share: Share) -> None:
+        """Takes blocks by priority, then the least loaded, then those the group already has."""
+        self.remove(group.blocks)
+        size, count = _shape(group, share)
+        had = {block.first_slot for block in group.blocks}
+        candidates = [
+            (-part.priority, self._weight(first, size), first not in had, first, index)
+            for index, part in enumerate(share.ranges if count else ())
+            for first in range(part.first_slot, part.first_slot + part.slots - size + 1, size)
+        ]
+        chosen = sorted(candidate[-2:] for candidate in sorted(candidates)[:count])
+        group.blocks = [replace(share.ranges[i], first_slot=at, slots=size) for at, i in chosen]
+        group.window = fitted_window(group, share)
+        self.add(group.blocks)
+
+    def _weight(self, first: int, size: int) -> int:
+        return sum(self._load[first : first + size])

@@ -1,0 +1,116 @@
+"""What a policy sees, and what it returns. docs/policies.md is the guide."""
+
+import inspect
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+from pydantic import BaseModel, ConfigDict
+
+MIN_PRIORITY = 2
+MAX_PRIORITY = 255
+
+
+@dataclass(frozen=True)
+class Range:
+    """Consecutive slots, and how a job's chunks compete for them. Ranges may overlap."""
+
+    first_slot: int
+    slots: int
+    priority: int = MIN_PRIORITY
+    layer_cap: int = 0
+    """The most that a packet's layer term may add to the priority."""
+    hold: bool = False
+    """A resident keeps its priority, instead of losing a step for each chunk it turns away."""
+
+
+@dataclass(frozen=True)
+class Share:
+    """What one job may use. Each of its groups takes what its window needs, by priority."""
+
+    ranges: tuple[Range, ...] = ()
+    window: int | None = None
+    """A limit on each group's window."""
+
+    @property
+    def slots(self) -> int:
+        return sum(part.slots for part in self.ranges)
+
+    @property
+    def priority(self) -> int:
+        """The highest of its ranges', or 0 with none."""
+        return max((part.priority for part in self.ranges), default=0)
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What a job says of itself. Zero means unknown."""
+
+    remaining_time: float = 0.0
+    layers: int = 0
+    comm_ratio: float = 0.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What an operator says of a job. Each policy documents which of these it follows."""
+
+    weight: float = 1.0
+    priority: int | None = None
+    min_slots: int = 0
+    max_slots: int | None = None
+
+
+@dataclass(frozen=True)
+class Usage:
+    """A job's totals. The first three are the switch's counts, the rest its ranks' reports."""
+
+    switch_chunks: int = 0
+    reducer_chunks: int = 0
+    preempted: int = 0
+    retransmits: int = 0
+    busy_seconds: float = 0.0
+    """Time with a collective in progress."""
+
+
+@dataclass(frozen=True)
+class JobView:
+    name: str
+    world_size: int
+    age: float
+    """Seconds since it started."""
+    demand: int
+    """Its groups' windows, added up: the most slots it can fill."""
+    hints: Hints
+    settings: Settings
+    usage: Usage
+    share: Share
+    """What it has now."""
+
+
+@dataclass(frozen=True)
+class View:
+    slots: int
+    jobs: tuple[JobView, ...]
+    """In the order they started. Evicted jobs are left out."""
+
+
+Allocation = Mapping[str, Share]
+"""By job name. A job that is left out gets no slots."""
+
+
+class Policy(BaseModel):
+    """A pure function of the view. Its fields are its parameters, and its docstring its help."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    name: ClassVar[str] = "custom"
+
+    @abstractmethod
+    def allocate(self, view: View) -> Allocation:
+        """Called on each join, leave and tick. If it raises, the last allocation stays."""
+
+    @classmethod
+    def summary(cls) -> str:
+        return inspect.cleandoc(cls.__doc__ or "").partition("\n")[0]

@@ -1,0 +1,56 @@
+"""DSA's way to share a switch."""
+
+from math import log2
+from typing import ClassVar
+
+from pydantic import Field
+
+from netsum_controller.policies.base import (
+    MAX_PRIORITY,
+    MIN_PRIORITY,
+    Allocation,
+    JobView,
+    Policy,
+    Range,
+    Share,
+    View,
+)
+from netsum_protocol.wire import PRIORITY_STEPS_PER_DOUBLING
+
+_NEUTRAL = 128
+"""The priority of a job with one second left, which communicates for as long as it computes."""
+
+
+class Preempt(Policy):
+    """One pool, where a more urgent chunk takes a slot from a less urgent one (DSA)."""
+
+    name: ClassVar[str] = "preempt"
+
+    layer_cap: int = Field(
+        default=32, ge=0, le=64, description="The most steps that a front layer adds to a priority."
+    )
+    hysteresis: int = Field(
+        default=2, ge=1, description="A job's priority changes only by this many steps or more."
+    )
+    min_service: float = Field(
+        default=1.0, gt=0, description="Seconds of attained service that a new job starts with."
+    )
+
+    def allocate(self, view: View) -> Allocation:
+        return {job.name: self._share(job, view.slots) for job in view.jobs}
+
+    def _share(self, job: JobView, pool: int) -> Share:
+        limit = job.settings.max_slots
+        slots = pool if limit is None else min(pool, limit)
+        priority = min(max(self._priority(job), MIN_PRIORITY), MAX_PRIORITY - self.layer_cap)
+        return Share((Range(0, slots, priority, self.layer_cap),) if slots else ())
+
+    def _priority(self, job: JobView) -> int:
+        if job.settings.priority is not None:
+            return job.settings.priority
+        # A job that does not say how long it has left is expected to need as much again.
+        seconds = job.hints.remaining_time or max(job.usage.busy_seconds, self.min_service)
+        doublings = log2(job.settings.weight) + log2(job.hints.comm_ratio or 1) - log2(seconds)
+        exact = _NEUTRAL + PRIORITY_STEPS_PER_DOUBLING * doublings
+        current = job.share.priority
+        return current if current and abs(exact - current) < self.hysteresis else round(exact)

@@ -1,0 +1,17 @@
+"""All that the controller's core asks of a switch."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
+
+
+class Switch(Protocol):
+    """Takes and gives P4Runtime messages. A call that fails raises SwitchError."""
+
+    def write(self, updates: Sequence[Any], /) -> object:
+        """Applies each Update in order. After a failure, any of them may have been applied."""
+
+    def read(self, entities: Sequence[Any], /) -> Iterable[Any]:
+        """Every Entity that matches one of these."""
+
+    def packet_out(self, frame: bytes, /) -> object:
+        """Has an Ethernet frame arrive on the CPU port. It may be processed later, or lost."""
