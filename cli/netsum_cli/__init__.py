@@ -1,0 +1,1 @@
+"""The netsum command and the launcher."""

@@ -1,0 +1,1 @@
+"""The workers of `netsum bench`: the backends, and the timed, checked runs."""

@@ -1,0 +1,14 @@
+"""One module for each subcommand, with `configure(parser)` and `execute(args) -> exit status`.
+
+A module is imported only when its subcommand is named, and it leaves gRPC, NumPy and the switch
+until it executes, so that help and usage errors are instant.
+"""
+
+COMMANDS = {
+    "run": "run a command as N workers of one job on this machine",
+    "up": "run the embedded switch and the controller in the foreground",
+    "allreduce": "sum or average tensor files, one worker for each",
+    "status": "show the policy, the slots and the jobs",
+    "policy": "list, show or set the policy that shares the slots",
+    "bench": "time all-reduce, alone or beside Gloo",
+}

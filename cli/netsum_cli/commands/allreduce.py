@@ -1,0 +1,58 @@
+"""Combines .npy, .npz or .safetensors files through the switch, with one worker for each file."""
+
+import argparse
+from pathlib import Path
+
+from netsum_cli.arguments import add_engine, engine_environment
+from netsum_cli.errors import UsageError, say
+from netsum_cli.fabric_options import FabricOptions, add_fabric_options
+from netsum_cli.launch import controller_for, run_job
+from netsum_cli.workers import Workers, python_module, unique_name
+from netsum_protocol.wire import MAX_RANKS
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("inputs", nargs="+", type=Path, metavar="IN", help="one file for each rank")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        required=True,
+        metavar="OUT",
+        help="its suffix chooses the format; it may be one of the inputs",
+    )
+    parser.add_argument(
+        "--op",
+        choices=("sum", "avg", "max", "min"),
+        default="sum",
+        help="default: sum. avg rounds integer tensors down",
+    )
+    add_engine(parser)
+    add_fabric_options(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    from netsum_cli import tensor_files
+
+    if len(args.inputs) > MAX_RANKS:
+        raise UsageError(f"{len(args.inputs)} files, but a job has at most {MAX_RANKS} ranks")
+    layouts = tensor_files.common_layouts(args.inputs)
+    tensor_files.check_output(args.output, layouts)
+    integers = sum(layout.dtype.kind in "biu" for layout in layouts.values())
+    if args.op == "avg" and integers:
+        say(f"integer and bool tensors ({integers}) keep their type: their means are rounded down")
+    with (
+        tensor_files.replacing(args.output) as draft,
+        controller_for(FabricOptions.from_args(args), "allreduce") as controller,
+    ):
+        paths = map(str, (draft, *args.inputs))
+        run_job(
+            Workers(
+                python_module("netsum_cli.allreduce_worker", args.op, *paths),
+                len(args.inputs),
+                job=unique_name("allreduce"),
+                controller=controller,
+                environment=engine_environment(args),
+            )
+        )
+    return 0

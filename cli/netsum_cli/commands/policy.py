@@ -1,0 +1,79 @@
+"""Lists, shows or sets the policy that shares a running fabric's slots."""
+
+import argparse
+import json
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from netsum_cli.arguments import add_json, checked
+from netsum_cli.connection import add_controller_option, connect, find_controller
+from netsum_cli.errors import UsageError, say
+from netsum_cli.tables import format_table
+
+if TYPE_CHECKING:
+    from netsum.client import Client, Policy
+
+
+def _key_value(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key.strip() and equals):
+        raise ValueError(f"{text!r} is not KEY=VALUE")
+    return key.strip(), value.strip()
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_controller_option(parser)
+    actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
+    listing = actions.add_parser("list", help="the loaded policies and their parameters")
+    getting = actions.add_parser("get", help="the policy in force")
+    setting = actions.add_parser("set", help="change the policy while jobs run")
+    setting.add_argument("name", metavar="NAME")
+    setting.add_argument("parameters", nargs="*", type=checked(_key_value), metavar="KEY=VALUE")
+    setting.add_argument("--dry-run", action="store_true", help="only show what each job would get")
+    for subparser, action in ((listing, _list), (getting, _get), (setting, _set)):
+        add_controller_option(subparser)
+        add_json(subparser)
+        subparser.set_defaults(action=action)
+
+
+def _spell(policy: "Policy") -> str:
+    """As `netsum policy set` takes it."""
+    return " ".join([policy.name, *(f"{key}={value}" for key, value in policy.parameters.items())])
+
+
+def _list(client: "Client", args: argparse.Namespace) -> str:
+    policies = client.policies()
+    if args.json:
+        return json.dumps([asdict(policy) for policy in policies], indent=2)
+    rows = []
+    for policy in policies:
+        rows.append((policy.name, policy.description))
+        rows += [(f"  {item.name}={item.default}", item.description) for item in policy.parameters]
+    return format_table(("policy and defaults", "meaning"), rows, "<<")
+
+
+def _get(client: "Client", args: argparse.Namespace) -> str:
+    policy = client.get_policy()
+    return json.dumps(asdict(policy), indent=2) if args.json else _spell(policy)
+
+
+def _set(client: "Client", args: argparse.Namespace) -> str:
+    keys = [key for key, _ in args.parameters]
+    if repeated := sorted({key for key in keys if keys.count(key) > 1}):
+        raise UsageError(f"given more than once: {', '.join(repeated)}")
+    change = client.set_policy(args.name, dict(args.parameters), dry_run=args.dry_run)
+    if args.dry_run:
+        say("dry run: nothing was changed")
+    if args.json:
+        return json.dumps(asdict(change), indent=2)
+    if not change.shares:
+        return _spell(change.policy)
+    rows = [(share.job, share.slots, share.priority, share.window) for share in change.shares]
+    table = format_table(("job", "slots", "priority", "window"), rows, "<>>>")
+    return f"{_spell(change.policy)}\n\n{table}"
+
+
+def execute(args: argparse.Namespace) -> int:
+    with connect(find_controller(args)) as client:
+        print(args.action(client, args))
+    return 0

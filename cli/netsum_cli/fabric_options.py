@@ -1,0 +1,71 @@
+"""The FABRIC flags, which describe a switch and its controller."""
+
+import argparse
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+from netsum_cli.arguments import checked, whole_number
+from netsum_pipelines import DEFAULT_WORDS, SHIPPED_WORDS
+from netsum_protocol.units import parse_probability
+
+DEFAULT_POLICY = "preempt"
+
+_FAULTS = {
+    "loss": "dropped",
+    "duplicate": "delivered twice",
+    "reorder": "delivered late",
+    "corrupt": "damaged",
+}
+
+
+@dataclass(frozen=True)
+class FabricOptions:
+    """Each field is a flag, and None means that it was not given."""
+
+    slots: int | None = None
+    policy: str | None = None
+    words: int | None = None
+    pipeline: Path | None = None
+    loss: float | None = None
+    duplicate: float | None = None
+    reorder: float | None = None
+    corrupt: float | None = None
+    seed: int | None = None
+
+    @classmethod
+    def from_args(cls, args: argparse.Namespace) -> "FabricOptions":
+        return cls(**{field.name: getattr(args, field.name) for field in fields(cls)})
+
+    def flags_given(self) -> list[str]:
+        return [f"--{name}" for name, value in vars(self).items() if value is not None]
+
+
+def add_fabric_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("fabric")
+    group.add_argument(
+        "--slots",
+        type=whole_number(0),
+        metavar="N",
+        help="slots that jobs may use (default: all that are compiled)",
+    )
+    group.add_argument(
+        "--policy", metavar="NAME", help=f"how jobs share the slots (default: {DEFAULT_POLICY})"
+    )
+    build = group.add_mutually_exclusive_group()
+    build.add_argument(
+        "--words",
+        type=int,
+        choices=SHIPPED_WORDS,
+        help=f"32-bit words in a packet (default: {DEFAULT_WORDS})",
+    )
+    build.add_argument("--pipeline", type=Path, metavar="DIR", help="your own p4c output")
+    for name, fate in _FAULTS.items():
+        group.add_argument(
+            f"--{name}",
+            type=checked(parse_probability),
+            metavar="P",
+            help=f"share of packets {fate}: 0.01 or 1%%",
+        )
+    group.add_argument(
+        "--seed", type=whole_number(0, 2**64 - 1), metavar="S", help="seed of those faults"
+    )

@@ -1,0 +1,73 @@
+"""Runs one job from start to finish: finds or starts a fabric, runs the workers, sums up."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from netsum_cli import registry
+from netsum_cli.connection import connect, named_controller
+from netsum_cli.errors import UsageError, say
+from netsum_cli.fabric_options import FabricOptions
+from netsum_cli.tables import switch_share
+from netsum_cli.workers import Workers
+
+if TYPE_CHECKING:
+    from netsum.client import Job
+
+
+@contextlib.contextmanager
+def controller_for(options: FabricOptions, command: str) -> Iterator[str]:
+    """The address in NETSUM_CONTROLLER, or that of a private fabric that ends with the context."""
+    address = named_controller()
+    if address is None:
+        from netsum_cli.embedded import embedded_fabric
+
+        with (
+            embedded_fabric(options) as address,
+            registry.registered(address, command, private=True),
+        ):
+            yield address
+        return
+    if flags := options.flags_given():
+        raise UsageError(
+            f"{', '.join(flags)} cannot apply, because NETSUM_CONTROLLER names a fabric that "
+            f"already runs ({address}). Unset it to get a private fabric, or configure that one"
+        )
+    with connect(address) as client:
+        client.get_policy()  # One message for a wrong address, instead of one from each worker.
+    yield address
+
+
+def counts_of(workers: Workers) -> list["Job"]:
+    """The controller's record of each job that these workers joined."""
+    with connect(workers.controller) as client:
+        status = client.status()
+    return [job for job in (*status.recent, *status.jobs) if job.launch == workers.launch]
+
+
+def _summarise(workers: Workers) -> None:
+    try:
+        jobs = counts_of(workers)
+    except UsageError as error:
+        say(f"job {workers.job} finished, but its counts are unknown: {error}")
+        return
+    switch = sum(job.switch_chunks for job in jobs)
+    reducer = sum(job.reducer_chunks for job in jobs)
+    if not jobs:
+        say("warning: the switch summed nothing, because no worker called netsum.join()")
+    elif switch == 0:
+        cause = "reducers finished every chunk" if reducer else "the workers sent no chunks"
+        say(f"warning: the switch summed nothing: {cause}")
+    say(
+        f"job {workers.job} finished in {workers.seconds:.1f} s: world size {workers.world_size}, "
+        f"{switch:,} chunks summed in the switch ({switch_share(switch, reducer)}), "
+        f"{reducer:,} by reducers, {sum(job.preempted for job in jobs):,} preempted, "
+        f"{sum(job.retransmits for job in jobs):,} retransmitted"
+    )
+
+
+def run_job(workers: Workers) -> None:
+    """Runs the workers and prints the summary line. Raises CommandError if any of them fails."""
+    with workers:
+        workers.wait()
+    _summarise(workers)

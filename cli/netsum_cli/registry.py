@@ -1,0 +1,123 @@
+"""The user's running fabrics, so that a second terminal finds them with no address.
+
+Each fabric holds a lock on a file in a folder that only its user can open. The kernel drops the
+lock when the process dies, so a stale entry is never mistaken for a live one. Under sudo the user
+is the one who ran sudo, which is why the folder does not follow XDG_RUNTIME_DIR or TMPDIR.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+
+from netsum_cli.errors import UsageError, say
+
+
+@dataclass(frozen=True)
+class Entry:
+    address: str
+    command: str
+    """The subcommand that runs the fabric."""
+    private: bool
+    """Whether it exists for one launch only."""
+    pid: int
+
+
+def _user() -> int:
+    invoker = os.environ.get("SUDO_UID", "")
+    return int(invoker) if os.geteuid() == 0 and invoker.isdecimal() else os.geteuid()
+
+
+@contextlib.contextmanager
+def _folder() -> Iterator[int]:
+    """A descriptor, so that the folder cannot be swapped between the check and its use."""
+    path = os.environ.get("NETSUM_RUNTIME_DIR") or f"/tmp/netsum-{_user()}"
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(path, 0o700)
+        os.chown(path, _user(), -1, follow_symlinks=False)
+    folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        found = os.fstat(folder)
+        if found.st_uid != _user() or found.st_mode & 0o022:
+            raise PermissionError(
+                f"another user owns or can write to {path}; remove it, or set NETSUM_RUNTIME_DIR"
+            )
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def _remove(name: str, folder: int) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(name, dir_fd=folder)
+
+
+def _publish(entry: Entry, stack: contextlib.ExitStack) -> None:
+    folder = stack.enter_context(_folder())
+    name = secrets.token_hex(8)
+    file = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+    stack.callback(os.close, file)
+    os.fchown(file, _user(), -1)
+    fcntl.flock(file, fcntl.LOCK_EX)
+    os.write(file, json.dumps(asdict(entry)).encode())
+    # Readers look only at .json files, which are therefore always whole and already locked.
+    os.rename(name, f"{name}.json", src_dir_fd=folder, dst_dir_fd=folder)
+    stack.callback(_remove, f"{name}.json", folder)
+
+
+@contextlib.contextmanager
+def registered(address: str, command: str, *, private: bool) -> Iterator[None]:
+    """Lists a fabric for as long as the context lasts. One that cannot be listed still runs."""
+    with contextlib.ExitStack() as stack:
+        try:
+            _publish(Entry(address, command, private, os.getpid()), stack)
+        except OSError as error:
+            if not private:
+                say(f"warning: other terminals will need this fabric's address: {error}")
+        yield
+
+
+def _read_if_live(name: str, folder: int) -> Entry | None:
+    with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW, dir_fd=folder), "rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return Entry(**json.load(file))
+    _remove(name, folder)
+    return None
+
+
+def running() -> list[Entry]:
+    """The live entries. Stale ones are removed."""
+    entries = []
+    with _folder() as folder:
+        for name in sorted(os.listdir(folder)):
+            # An entry may vanish meanwhile, or come from another version of netsum.
+            with contextlib.suppress(OSError, ValueError, TypeError):
+                if name.endswith(".json") and (entry := _read_if_live(name, folder)):
+                    entries.append(entry)
+    return entries
+
+
+def only_address() -> str:
+    """The address of the user's only fabric. Private ones count only when there is no other."""
+    try:
+        entries = running()
+    except OSError as error:
+        raise UsageError(f"cannot look for a running fabric: {error}") from None
+    entries = [entry for entry in entries if not entry.private] or entries
+    if not entries:
+        raise UsageError(
+            "no fabric is running. Start one with `netsum up`, "
+            "or name a controller with --controller or NETSUM_CONTROLLER"
+        )
+    if len(entries) > 1:
+        choices = "".join(
+            f"\n  --controller {entry.address}    netsum {entry.command}, process {entry.pid}"
+            for entry in entries
+        )
+        raise UsageError(f"{len(entries)} fabrics are running; choose one:{choices}")
+    return entries[0].address

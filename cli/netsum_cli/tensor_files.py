@@ -1,0 +1,184 @@
+"""Reads and writes .npy, .npz and .safetensors files. Nothing is ever unpickled."""
+
+import contextlib
+import os
+import shutil
+import stat
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from netsum_cli.errors import UsageError
+
+SUFFIXES = (".npy", ".npz", ".safetensors")
+UNNAMED = "arr_0"
+"""The name of a .npy file's one tensor: what numpy.savez would call it."""
+
+_BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+_FLOATS = (_BFLOAT16, np.dtype("f2"), np.dtype("f4"), np.dtype("f8"))
+
+Tensor = NDArray[Any]
+
+
+class Layout(NamedTuple):
+    """What must match between ranks. Byte order and memory order need not."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return f"{self.dtype.name} of shape {self.shape}"
+
+
+@contextlib.contextmanager
+def _blaming(subject: object) -> Iterator[None]:
+    """The readers raise many unrelated types for a damaged file, so all are caught."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{subject}: {error}") from None
+    except Exception as error:
+        if isinstance(error, OSError) and error.strerror:
+            reason = error.strerror
+        elif "allow_pickle" in str(error) or "Python objects" in str(error):
+            reason = "holds pickled Python objects, which are never loaded"
+        else:
+            reason = f"truncated, damaged or unsupported ({error})"
+        raise UsageError(f"{subject}: {reason}") from None
+
+
+@dataclass(frozen=True)
+class TensorFile:
+    """An open file, whose tensors are read one at a time."""
+
+    path: Path
+    names: Sequence[str]
+    _read: Callable[[str], Tensor]
+    metadata: dict[str, str] | None = None
+
+    def _tensor(self, name: str) -> tuple[Tensor, Layout]:
+        with _blaming(self.path if name == UNNAMED else f"{self.path}: tensor {name!r}"):
+            tensor = self._read(name)
+            dtype = tensor.dtype if tensor.dtype.isnative else tensor.dtype.newbyteorder("=")
+            if dtype.kind not in "biu" and dtype not in _FLOATS:
+                raise UsageError(f"holds {dtype}; only bool, integers and 16- to 64-bit floats add")
+        return tensor, Layout(dtype, tensor.shape)
+
+    def layouts(self) -> dict[str, Layout]:
+        """Raises UsageError unless every tensor can be read and summed."""
+        return {name: self._tensor(name)[1] for name in self.names}
+
+    def load(self, name: str) -> Tensor:
+        """A writable copy in C order and this machine's byte order."""
+        tensor, layout = self._tensor(name)
+        return np.array(tensor, dtype=layout.dtype, order="C")
+
+
+@contextlib.contextmanager
+def open_tensors(path: Path) -> Iterator[TensorFile]:
+    """Opens a file by what it holds, whatever its name. Raises UsageError, naming it."""
+    with contextlib.ExitStack() as stack:
+        with _blaming(path):
+            opened = _open(path, stack)
+        yield opened
+
+
+def _open(path: Path, stack: contextlib.ExitStack) -> TensorFile:
+    if not stat.S_ISREG(path.stat().st_mode):
+        raise UsageError("not a regular file")
+    with path.open("rb") as file:
+        start = file.read(9)
+    if start.startswith(b"\x93NUMPY"):
+        mapped = np.load(path, mmap_mode="r", allow_pickle=False)
+        return TensorFile(path, [UNNAMED], lambda _: mapped)
+    if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        archive = stack.enter_context(np.load(path, allow_pickle=False))
+        if not all(member.endswith(".npy") for member in archive.zip.namelist()):
+            raise UsageError("a zip file, but not .npz. Save PyTorch checkpoints as .safetensors")
+        return TensorFile(path, archive.files, archive.__getitem__)
+    if start[8:] == b"{":
+        safe = stack.enter_context(safetensors.safe_open(path, framework="numpy"))
+        return TensorFile(path, safe.keys(), safe.get_tensor, safe.metadata())
+    raise UsageError("not a .npy, .npz or .safetensors file" if start else "the file is empty")
+
+
+def common_layouts(paths: Sequence[Path]) -> dict[str, Layout]:
+    """The tensors that every file holds. Raises UsageError for the first file that differs."""
+    with open_tensors(paths[0]) as first:
+        expected = first.layouts()
+    if not expected:
+        raise UsageError(f"{paths[0]}: holds no tensors")
+    for path in paths[1:]:
+        with open_tensors(path) as file:
+            found = file.layouts()
+        for name in {**expected, **found}:
+            if name not in found:
+                raise UsageError(f"{path}: lacks the tensor {name!r}, which {paths[0]} has")
+            if name not in expected:
+                raise UsageError(f"{path}: has a tensor {name!r}, which {paths[0]} lacks")
+            if found[name] != expected[name]:
+                subject = "holds" if name == UNNAMED else f"tensor {name!r} is"
+                raise UsageError(
+                    f"{path}: {subject} {found[name]}, but {paths[0]} has {expected[name]}"
+                )
+    return expected
+
+
+def check_output(path: Path, layouts: Mapping[str, Layout]) -> None:
+    """Raises UsageError unless the format that the path names can hold the tensors."""
+    suffix = path.suffix.lower()
+    if suffix not in SUFFIXES:
+        raise UsageError(f"{path}: the output's name must end in one of {', '.join(SUFFIXES)}")
+    if suffix == ".npy" and len(layouts) > 1:
+        raise UsageError(f"{path}: .npy holds one tensor, and the inputs have {len(layouts)}")
+    if suffix != ".safetensors" and any(item.dtype == _BFLOAT16 for item in layouts.values()):
+        raise UsageError(f"{path}: only .safetensors can hold bfloat16")
+
+
+def save(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None) -> None:
+    """Writes the format that the path names. Only .safetensors has a place for metadata."""
+    suffix = path.suffix.lower()
+    if suffix == ".safetensors":
+        try:
+            safetensors.numpy.save_file(tensors, path, metadata)
+        except safetensors.SafetensorError as error:
+            raise OSError(str(error)) from None
+    elif suffix == ".npz":
+        # numpy.savez takes names as keywords, and so mistakes a tensor called "file".
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, tensor in tensors.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, tensor, allow_pickle=False)
+    else:
+        with path.open("wb") as file:
+            np.save(file, next(iter(tensors.values())), allow_pickle=False)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write, which replaces path in one step if the context ends without an error."""
+    target = Path(os.path.realpath(path))
+    try:
+        if target.exists() and not target.is_file():
+            raise UsageError(f"{path}: not a regular file")
+        scratch = tempfile.TemporaryDirectory(prefix=".netsum-", dir=target.parent)
+    except OSError as error:
+        raise UsageError(f"{path}: cannot write in {target.parent}: {error.strerror}") from None
+    with scratch:
+        draft, fresh = Path(scratch.name, f"draft{path.suffix}"), Path(scratch.name, "fresh")
+        yield draft
+        # safetensors ignores the umask, so a fresh file shows the usual permissions.
+        fresh.touch()
+        shutil.copymode(target if target.exists() else fresh, draft)
+        with draft.open("rb") as file:
+            os.fsync(file.fileno())
+        draft.replace(target)

@@ -1,0 +1,145 @@
+"""Starts one job's workers on this machine, waits for them and stops them."""
+
+import os
+import secrets
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+
+from netsum_cli import keeper
+from netsum_cli.errors import CommandError, Interrupted, say
+
+REPORT_SECONDS = 8.0
+"""How long survivors have to notice a failed worker and report their own error."""
+STOP_SECONDS = 3.0
+"""How long a signalled worker has before it is killed."""
+
+
+def unique_name(stem: str) -> str:
+    """A job name that another launch on the same fabric is unlikely to have."""
+    return f"{stem}-{secrets.token_hex(3)}"
+
+
+def python_module(name: str, *arguments: str) -> list[str]:
+    """The command that runs one of our modules, whatever files the working directory holds."""
+    run = f"from {name} import main; raise SystemExit(main())"
+    return [
+        sys.executable,
+        "-c",
+        f"import sys; sys.path[:] = filter(None, sys.path); {run}",
+        *arguments,
+    ]
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def _describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code}"
+    return f"was killed by signal {-code} ({signal.strsignal(-code)})"
+
+
+class Workers:
+    """One process for each rank. Leaving the context ends them and all their descendants."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        world_size: int,
+        *,
+        job: str,
+        controller: str,
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
+        self.job = job
+        self.world_size = world_size
+        self.controller = controller
+        self.seconds = 0.0
+        """From the workers' start to their end, once the context is left."""
+        self.launch = secrets.token_hex(8)
+        self._command = list(command)
+        self._codes: dict[int, int] = {}
+        self._environment = {
+            # As torchrun does: a thread pool in every worker would overload the machine.
+            **({"OMP_NUM_THREADS": "1"} if world_size > 1 else {}),
+            **os.environ,
+            **(environment or {}),
+            "NETSUM_CONTROLLER": controller,
+            "NETSUM_JOB": job,
+            "NETSUM_LAUNCH": self.launch,
+            "WORLD_SIZE": str(world_size),
+            "LOCAL_WORLD_SIZE": str(world_size),
+            "GROUP_RANK": "0",
+            "MASTER_ADDR": "127.0.0.1",
+            "MASTER_PORT": str(_free_port()),
+        }
+
+    def __enter__(self) -> "Workers":
+        self._started = time.monotonic()
+        ours, theirs = socket.socketpair()
+        self._channel = keeper.Channel(ours)
+        with theirs:
+            # In its own session, the keeper survives a kill of the launcher's process group.
+            self._keeper = subprocess.Popen(
+                [sys.executable, "-I", "-S", keeper.__file__, str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        self._channel.send(
+            [
+                {
+                    "argv": self._command,
+                    "env": {**self._environment, "RANK": str(rank), "LOCAL_RANK": str(rank)},
+                }
+                for rank in range(self.world_size)
+            ]
+        )
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        try:
+            self._channel.send(error.number if isinstance(error, Interrupted) else signal.SIGTERM)
+            self._wait_for_all(STOP_SECONDS)
+        finally:
+            self._channel.socket.close()
+            self._keeper.wait()
+            self.seconds = time.monotonic() - self._started
+
+    @property
+    def _running(self) -> list[int]:
+        return [rank for rank in range(self.world_size) if rank not in self._codes]
+
+    def _collect(self, seconds: float) -> None:
+        if select.select([self._channel.socket], [], [], seconds)[0]:
+            try:
+                self._codes.update(self._channel.receive())
+            except EOFError:
+                # The kernel kills the workers of a keeper that dies.
+                self._codes.update(dict.fromkeys(self._running, -signal.SIGKILL))
+
+    def _wait_for_all(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while self._running and (left := deadline - time.monotonic()) > 0:
+            self._collect(left)
+
+    def wait(self) -> None:
+        """Returns when every worker has succeeded. Raises CommandError for the first that fails."""
+        while self._running and not any(self._codes.values()):
+            # Python runs handlers in the main thread, but a signal may wake only another thread.
+            self._collect(0.5)
+        failed = next((rank for rank, code in self._codes.items() if code), None)
+        if failed is None:
+            return
+        self._wait_for_all(REPORT_SECONDS)
+        if self._running:
+            say(f"stopping the ranks that still run: {', '.join(map(str, self._running))}")
+        cause = _describe_exit(self._codes[failed])
+        raise CommandError(f"job {self.job} failed: rank {failed} {cause}")
