@@ -1,0 +1,44 @@
+"""Hatchling's build hook: compiles the host engine and the shipped pipelines.
+
+A wheel then needs no compiler where it is installed. The package's dependencies are absent while
+it builds, so everything that runs from here uses only the standard library.
+"""
+
+import runpy
+import sys
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+def _prebuild(root: Path, packages: list[str]) -> list[Path]:
+    sys.path[:0] = [str((root / package).parent) for package in packages]
+    from netsum_pipelines import PROGRAM, SHIPPED_WORDS, shipped
+    from netsum_softswitch import prebuild as switch
+
+    # By path, because importing the netsum package needs NumPy and gRPC.
+    engine = runpy.run_path(str(root / "hostlib/netsum/native/build.py"))
+    return [
+        engine["prebuild"](),
+        switch.runtime_library().build(switch.PREBUILT),
+        *(switch.prebuild((shipped(words) / PROGRAM).read_bytes()) for words in SHIPPED_WORDS),
+    ]
+
+
+class Prebuild(BuildHookInterface):  # type: ignore[type-arg]
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        if sys.platform != "linux":
+            raise SystemExit(f"netsum needs Linux, not {sys.platform}. On Windows, use WSL2")
+        root = Path(self.root)
+        libraries = _prebuild(root, self.build_config.packages)
+        # The libraries are plain C, loaded at run time, so one wheel serves every Python.
+        platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+        build_data["tag"] = f"py3-none-{platform}"
+        build_data["pure_python"] = False
+        if version != "editable":
+            # Naming each file leaves out the libraries of older sources that lie beside it.
+            build_data["artifacts"] += [
+                f"/{library.resolve().relative_to(root.resolve())}" for library in libraries
+            ]
