@@ -1,0 +1,108 @@
+/* What Python sees of the native library. cffi reads this file, so it has no preprocessor lines:
+ * C includes it through netsum.h. Times are nanoseconds on any monotonic clock. */
+
+enum { NS_BLOCK = 256, NS_MAX_RANKS = 32, NS_RIVALS = 8 };
+
+/* ---- Codec: turns a run into chunks of words, and back. ---- */
+
+enum ns_format {
+    NS_RAW,     /* bytes, read as native 32-bit words */
+    NS_HALF,    /* fixed point, two elements a word */
+    NS_SINGLE,  /* fixed point, one word an element */
+    NS_DOUBLE   /* fixed point, two words an element */
+};
+enum ns_dtype { NS_FLOAT16, NS_BFLOAT16, NS_FLOAT32, NS_FLOAT64 };
+
+/* A block's code is 0 if its finite elements are all zero, and otherwise grows with the exponent
+ * of the largest. This bit is set if it holds an Inf or a NaN. */
+enum { NS_NON_FINITE = 0x8000 };
+
+/* Consecutive chunks that every rank submits alike. The caller keeps the run and its buffers alive
+ * until it is done or the engine has failed. input and output may be the same memory. */
+typedef struct ns_run {
+    int32_t format, op, layer;
+    const void *input;
+    void *output;               /* NULL discards the result */
+    uint64_t length;            /* bytes if raw; otherwise elements, in the listed blocks */
+
+    /* Raw: input holds the bytes from start to stop, and the rest are zeros. */
+    uint64_t start, stop;
+
+    /* Fixed point. */
+    int32_t dtype, ranks, divisor;
+    uint32_t seed;              /* for NS_HALF's stochastic rounding */
+    const uint32_t *blocks;     /* which blocks of input and output travel, in order */
+    const uint16_t *codes;      /* the agreed code of each listed block */
+
+    /* Written by the engine. */
+    uint64_t chunks, sent, received;
+    int32_t last_rank;          /* who came last to the latest chunk */
+    struct ns_run *next;
+} ns_run;
+
+uint64_t ns_chunks(const ns_run *run, uint32_t words);
+/* Returns 0, and leaves out alone, if the chunk is known to be all zeros. */
+int ns_encode(const ns_run *run, uint64_t chunk, uint32_t words, uint32_t *out);
+void ns_decode(const ns_run *run, uint64_t chunk, uint32_t words, const uint32_t *in);
+void ns_block_codes(int dtype, const void *values, uint64_t count, uint16_t *codes);
+/* Sums count <= NS_BLOCK elements of each rank, stride bytes apart, in float64 in rank order. */
+void ns_sum_small(int dtype, const void *values, uint64_t stride, int ranks, uint32_t count,
+                  int divisor, void *out);
+
+/* ---- Engine: one rank of one group. Packets and the time go in, packets come out. ---- */
+
+typedef struct {
+    uint32_t words, ranks, rank, group, epoch, first_seq, ring, window;
+} ns_config;
+
+typedef struct {
+    uint64_t chunks, switch_chunks, reducer_chunks, retransmits, probes;
+    uint64_t bytes_sent, bytes_received, corrupt, foreign;
+    /* The groups that evicted this reducer's chunks, as far as they fit. */
+    uint32_t rival[NS_RIVALS];
+    uint64_t evicted[NS_RIVALS];
+} ns_counters;
+
+typedef struct {
+    int32_t state;              /* wire.State */
+    uint32_t blame;             /* after a failure: the ranks that caused it */
+    int32_t witness;            /* the rank that noticed */
+    uint32_t behind;            /* the ranks not known to have sent the oldest open chunk */
+    uint32_t corrupt;           /* bad checks since the last result */
+    uint64_t switch_silence;    /* since this rank's own heartbeat last came back */
+} ns_health;
+
+typedef struct ns_engine ns_engine;
+
+ns_engine *ns_engine_new(const ns_config *config, uint64_t now);
+void ns_engine_free(ns_engine *engine);
+/* Bytes allocated. It depends on the ring and the words alone. */
+uint64_t ns_engine_memory(const ns_engine *engine);
+void ns_engine_submit(ns_engine *engine, ns_run *run);
+void ns_engine_receive(ns_engine *engine, const uint8_t *packet, size_t size, uint64_t now);
+/* Writes the next packet to send, and returns its size, or 0 if there is none for now. */
+size_t ns_engine_poll(ns_engine *engine, uint8_t *packet, uint64_t now);
+/* When to poll again if nothing arrives. */
+uint64_t ns_engine_wakeup(const ns_engine *engine);
+void ns_engine_set_window(ns_engine *engine, uint32_t window);
+/* Leaves or fails: drops every run and tells the peers. Results already held are still served. */
+void ns_engine_stop(ns_engine *engine, int state, uint32_t blame);
+/* Whether no live peer can still need a result from this rank. */
+int ns_engine_settled(const ns_engine *engine);
+void ns_engine_inspect(const ns_engine *engine, uint64_t now, ns_counters *counters,
+                       ns_health *health);
+
+/* ---- Driver: an engine on a connected UDP socket. Any thread may call it. ---- */
+
+typedef struct ns_driver ns_driver;
+
+ns_driver *ns_driver_new(const ns_config *config, int socket);
+void ns_driver_submit(ns_driver *driver, ns_run *run);
+/* Returns 1 once the run is done, -1 if the engine has stopped, and 0 on a signal or a timeout. */
+int ns_driver_wait(ns_driver *driver, const ns_run *run, uint64_t timeout);
+void ns_driver_set_window(ns_driver *driver, uint32_t window);
+void ns_driver_stop(ns_driver *driver, int state, uint32_t blame);
+/* Like ns_driver_wait, for ns_engine_settled. */
+int ns_driver_settle(ns_driver *driver, uint64_t timeout);
+void ns_driver_inspect(ns_driver *driver, ns_counters *counters, ns_health *health);
+void ns_driver_free(ns_driver *driver);

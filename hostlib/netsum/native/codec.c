@@ -1,0 +1,92 @@
+/* Cuts a run into chunks. Blocks and chunks need not line up, so a chunk is coded in pieces. */
+#include "fixed.h"
+#include "floats.h"
+#include "wire.h"
+
+/* Bytes in a raw chunk, or elements in any other. A 64-bit value never spans two chunks. */
+static uint64_t chunk_length(const ns_run *run, uint32_t words)
+{
+    switch (run->format) {
+    case NS_RAW: return 4 * (run->op == OP_MAX64 ? words & ~1u : words);
+    case NS_HALF: return 2 * words;
+    case NS_SINGLE: return words;
+    default: return words / 2;
+    }
+}
+
+static size_t words_for(const ns_run *run, uint64_t elements)
+{
+    return run->format == NS_HALF ? (elements + 1) / 2
+         : run->format == NS_DOUBLE ? 2 * elements : elements;
+}
+
+uint64_t ns_chunks(const ns_run *run, uint32_t words)
+{
+    uint64_t length = chunk_length(run, words);
+    return (run->length + length - 1) / length;
+}
+
+typedef struct {
+    uint64_t first, stop;
+} span;
+
+static span chunk_span(const ns_run *run, uint64_t chunk, uint32_t words)
+{
+    uint64_t length = chunk_length(run, words);
+    return (span){chunk * length, MIN((chunk + 1) * length, run->length)};
+}
+
+/* The part of one block that a chunk holds. */
+typedef struct {
+    size_t count, position;
+    uint16_t code;
+} piece;
+
+static piece piece_at(const ns_run *run, uint64_t at, uint64_t stop)
+{
+    uint64_t listed = at / NS_BLOCK, offset = at % NS_BLOCK;
+    return (piece){MIN(NS_BLOCK - offset, stop - at),
+                   (size_t)run->blocks[listed] * NS_BLOCK + offset, run->codes[listed]};
+}
+
+int ns_encode(const ns_run *run, uint64_t chunk, uint32_t words, uint32_t *out)
+{
+    span s = chunk_span(run, chunk, words);
+    if (run->format == NS_RAW) {
+        uint64_t from = MAX(s.first, run->start), to = MIN(s.stop, run->stop);
+        if (from >= to)
+            return 0;
+        if (to - from < 4 * (uint64_t)words)
+            memset(out, 0, 4 * (size_t)words);
+        memcpy((char *)out + (from - s.first), (const char *)run->input + (from - run->start),
+               to - from);
+        return 1;
+    }
+    for (uint64_t at = s.first; at < s.stop;) {
+        piece p = piece_at(run, at, s.stop);
+        fixed_encode(run, p.code, (uint32_t)p.position,
+                     (const char *)run->input + p.position * dtype_bytes(run->dtype), p.count,
+                     out + words_for(run, at - s.first));
+        at += p.count;
+    }
+    size_t used = words_for(run, s.stop - s.first);
+    memset(out + used, 0, 4 * (words - used));
+    return 1;
+}
+
+void ns_decode(const ns_run *run, uint64_t chunk, uint32_t words, const uint32_t *in)
+{
+    if (!run->output)
+        return;
+    span s = chunk_span(run, chunk, words);
+    if (run->format == NS_RAW) {
+        memcpy((char *)run->output + s.first, in, s.stop - s.first);
+        return;
+    }
+    for (uint64_t at = s.first; at < s.stop;) {
+        piece p = piece_at(run, at, s.stop);
+        fixed_decode(run, p.code, in + words_for(run, at - s.first), p.count,
+                     (char *)run->output + p.position * dtype_bytes(run->dtype));
+        at += p.count;
+    }
+}

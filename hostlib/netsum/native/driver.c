@@ -1,0 +1,194 @@
+/* Runs an engine in real time.
+ *
+ * A thread that waits for a run does the I/O itself, so a collective costs no hand-over between
+ * threads. A keeper thread takes over when nobody has waited for a moment: heartbeats and the
+ * reducer go on while the user computes, whoever holds the GIL. */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "engine.h"
+#include "udp.h"
+
+#define HAND_OVER (3 * MS)
+
+/* The last heartbeat has no retry, so it is sent several times. */
+enum { FAREWELLS = 4 };
+
+struct ns_driver {
+    pthread_mutex_t lock;
+    pthread_t keeper;
+    ns_engine *engine;
+    udp *udp;
+    int socket, bell;
+    int waiters;
+    uint64_t waited_at;
+    bool closing;
+};
+
+static uint64_t clock_now(void)
+{
+    struct timespec t;
+    clock_gettime(CLOCK_MONOTONIC, &t);
+    return (uint64_t)t.tv_sec * 1000 * MS + (uint64_t)t.tv_nsec;
+}
+
+/* Sleeps with the lock released. Returns false on a signal. */
+static bool sleep_until(ns_driver *d, struct pollfd *fds, nfds_t count, uint64_t when)
+{
+    uint64_t now = clock_now(), wait = when > now ? when - now : 0;
+    struct timespec timeout = {(time_t)(wait / (1000 * MS)), (long)(wait % (1000 * MS))};
+    pthread_mutex_unlock(&d->lock);
+    bool interrupted = ppoll(fds, count, &timeout, NULL) < 0 && errno == EINTR;
+    pthread_mutex_lock(&d->lock);
+    return !interrupted;
+}
+
+/* Sends what is due, then sleeps until there is something to read or to do. Timers are only looked
+ * at once the socket is drained, so a process that was descheduled sends no needless probes. */
+static bool send_and_sleep(ns_driver *d, uint64_t until, bool hear_bell)
+{
+    bool sent_all = udp_send(d->udp, d->engine, clock_now());
+    struct pollfd fds[] = {{d->socket, sent_all ? POLLIN : POLLIN | POLLOUT, 0},
+                           {d->bell, POLLIN, 0}};
+    uint64_t due = sent_all ? ns_engine_wakeup(d->engine) : clock_now() + 100 * MS;
+    return sleep_until(d, fds, hear_bell ? 2 : 1, MIN(until, due));
+}
+
+static void receive(ns_driver *d)
+{
+    /* Bounded, so that a flood cannot hold a call past its deadline. */
+    for (int batch = 0; batch < 256 && udp_receive(d->udp, d->engine, clock_now()); batch++)
+        ;
+}
+
+static void *keep(void *argument)
+{
+    ns_driver *d = argument;
+    pthread_mutex_lock(&d->lock);
+    while (!d->closing) {
+        uint64_t now = clock_now();
+        if (d->waiters || now < d->waited_at + HAND_OVER) {
+            sleep_until(d, &(struct pollfd){d->bell, POLLIN, 0}, 1, now + HAND_OVER);
+        } else {
+            receive(d);
+            send_and_sleep(d, NEVER, true);
+        }
+    }
+    pthread_mutex_unlock(&d->lock);
+    return NULL;
+}
+
+static void release(ns_driver *d)
+{
+    if (d->engine)
+        ns_engine_free(d->engine);
+    if (d->bell >= 0)
+        close(d->bell);
+    udp_free(d->udp);
+    pthread_mutex_destroy(&d->lock);
+    free(d);
+}
+
+ns_driver *ns_driver_new(const ns_config *config, int socket)
+{
+    ns_driver *d = calloc(1, sizeof *d);
+    if (!d)
+        return NULL;
+    pthread_mutex_init(&d->lock, NULL);
+    d->socket = socket;
+    d->bell = eventfd(0, EFD_CLOEXEC);
+    d->engine = ns_engine_new(config, clock_now());
+    d->udp = udp_new(socket, HEADER_BYTES + 4 * (size_t)config->words);
+
+    /* The keeper takes no signals: they must interrupt the thread that waits. */
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    bool started = d->bell >= 0 && d->engine && d->udp && !pthread_create(&d->keeper, NULL, keep, d);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (!started)
+        release(d);
+    return started ? d : NULL;
+}
+
+void ns_driver_free(ns_driver *d)
+{
+    pthread_mutex_lock(&d->lock);
+    for (int i = 0; i < FAREWELLS; i++) {
+        ns_engine_stop(d->engine, STATE_LEAVING, 0);
+        udp_send(d->udp, d->engine, clock_now());
+    }
+    d->closing = true;
+    pthread_mutex_unlock(&d->lock);
+    eventfd_write(d->bell, 1);
+    pthread_join(d->keeper, NULL);
+    release(d);
+}
+
+static int outcome(const ns_driver *d, const ns_run *run)
+{
+    if (!run)
+        return ns_engine_settled(d->engine);
+    return run->received == run->chunks ? 1 : d->engine->state == STATE_RUNNING ? 0 : -1;
+}
+
+int ns_driver_wait(ns_driver *d, const ns_run *run, uint64_t timeout)
+{
+    pthread_mutex_lock(&d->lock);
+    d->waiters++;
+    uint64_t until = clock_now() + timeout;
+    if (!outcome(d, run) && ns_engine_wakeup(d->engine) <= clock_now())
+        receive(d);
+    for (bool calm = true; calm && !outcome(d, run) && clock_now() < until;) {
+        calm = send_and_sleep(d, until, false);
+        receive(d);
+    }
+    /* Peers may be waiting for what this rank's reducer has just finished. */
+    d->waited_at = clock_now();
+    udp_send(d->udp, d->engine, d->waited_at);
+    d->waiters--;
+    int result = outcome(d, run);
+    pthread_mutex_unlock(&d->lock);
+    return result;
+}
+
+int ns_driver_settle(ns_driver *d, uint64_t timeout)
+{
+    return ns_driver_wait(d, NULL, timeout);
+}
+
+void ns_driver_submit(ns_driver *d, ns_run *run)
+{
+    pthread_mutex_lock(&d->lock);
+    ns_engine_submit(d->engine, run);
+    pthread_mutex_unlock(&d->lock);
+}
+
+void ns_driver_set_window(ns_driver *d, uint32_t window)
+{
+    pthread_mutex_lock(&d->lock);
+    ns_engine_set_window(d->engine, window);
+    pthread_mutex_unlock(&d->lock);
+}
+
+void ns_driver_stop(ns_driver *d, int state, uint32_t blame)
+{
+    pthread_mutex_lock(&d->lock);
+    ns_engine_stop(d->engine, state, blame);
+    udp_send(d->udp, d->engine, clock_now());
+    pthread_mutex_unlock(&d->lock);
+}
+
+void ns_driver_inspect(ns_driver *d, ns_counters *counters, ns_health *health)
+{
+    pthread_mutex_lock(&d->lock);
+    ns_engine_inspect(d->engine, clock_now(), counters, health);
+    pthread_mutex_unlock(&d->lock);
+}

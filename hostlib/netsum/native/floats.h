@@ -1,0 +1,32 @@
+/* Conversions between the float dtypes, for at most one block at a time. */
+#ifndef FLOATS_H
+#define FLOATS_H
+
+#include "netsum.h"
+
+static inline size_t dtype_bytes(int dtype)
+{
+    return dtype == NS_FLOAT64 ? 8 : dtype == NS_FLOAT32 ? 4 : 2;
+}
+
+static inline uint32_t float_bits(float x)
+{
+    uint32_t bits;
+    memcpy(&bits, &x, 4);
+    return bits;
+}
+
+static inline float bits_float(uint32_t bits)
+{
+    float x;
+    memcpy(&x, &bits, 4);
+    return x;
+}
+
+/* Exact. They return values itself if it has the type already, and otherwise scratch. */
+const float *load_floats(int dtype, const void *values, size_t count, float *scratch);
+const double *load_doubles(int dtype, const void *values, size_t count, double *scratch);
+/* Rounds once, to nearest even. */
+void store_doubles(int dtype, const double *values, size_t count, void *out);
+
+#endif

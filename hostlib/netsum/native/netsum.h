@@ -1,0 +1,36 @@
+#ifndef NETSUM_H
+#define NETSUM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "api.h"
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "netsum needs a little-endian host"
+#endif
+
+/* A loop that is compiled for each vector unit, and chosen when the library loads. The variants
+ * give the same bytes: nothing is reassociated or fused. */
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+#define VECTOR __attribute__((target_clones("avx2", "default")))
+#else
+#define VECTOR
+#endif
+
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define MS UINT64_C(1000000)
+#define NEVER UINT64_MAX
+
+/* A bijection in which every input bit moves about half of the output bits. */
+static inline uint32_t mix(uint32_t x)
+{
+    x = (x ^ (x >> 16)) * 0x85ebca6bu;
+    x = (x ^ (x >> 13)) * 0xc2b2ae35u;
+    return x ^ (x >> 16);
+}
+
+#endif

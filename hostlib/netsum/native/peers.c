@@ -1,0 +1,98 @@
+/* Heartbeats: who is alive, how far each rank has come, and who has left or failed.
+ *
+ * Silence is measured in this rank's own heartbeats, as they come back from the switch. So no peer
+ * is blamed for time in which the switch was down or this process was stopped. */
+#include "engine.h"
+
+#define BEAT (200 * MS)
+#define FAREWELL_BEAT (10 * MS)
+enum { MISSED_BEATS = 15 };
+
+static bool is_silent(const peer *p)
+{
+    return p->missed >= MISSED_BEATS;
+}
+
+size_t peers_write_heartbeat(ns_engine *e, uint8_t *packet, uint64_t now)
+{
+    bool hurry = e->state == STATE_LEAVING && !ns_engine_settled(e);
+    header h = engine_header(e, KIND_HEARTBEAT, TARGET_ALL, e->base);
+    h.aux = seq_of(e, e->next);
+    h.op = e->state;
+    h.bitmap = e->blame;
+    h.flags = hurry ? FLAG_URGENT : 0;
+    h.check = check_seal(&h);
+    header_write(h, packet);
+    e->beat_at = now + (hurry ? FAREWELL_BEAT : BEAT);
+    return HEADER_BYTES;
+}
+
+void peers_on_heartbeat(ns_engine *e, const header *h, uint64_t now)
+{
+    if (h->check != check_seal(h)) {
+        e->counters.corrupt++;
+        return;
+    }
+    if (h->source != e->config.rank) {
+        peer *p = &e->peers[h->source];
+        p->base = (uint64_t)MAX((int64_t)p->base, position_of(e, h->seq));
+        p->next = (uint64_t)MAX((int64_t)p->next, position_of(e, h->aux));
+        p->missed = 0;
+        if (h->op != STATE_RUNNING) {
+            p->state = h->op;
+            p->blame = h->bitmap;
+        }
+        if (h->flags & FLAG_URGENT)
+            e->beat_at = MIN(e->beat_at, now + MS);
+    } else if (now - e->echo_at >= BEAT * 3 / 4) {
+        e->echo_at = now;
+        for (uint32_t rank = 0; rank < e->config.ranks; rank++)
+            e->peers[rank].missed += rank != e->config.rank;
+    }
+    peers_judge(e);
+}
+
+void peers_judge(ns_engine *e)
+{
+    if (e->state != STATE_RUNNING || e->base == e->end)
+        return;
+    uint32_t dead = 0, stopped = 0;
+    for (uint32_t rank = 0; rank < e->config.ranks; rank++) {
+        const peer *p = &e->peers[rank];
+        if (p->state == STATE_RUNNING)
+            dead |= (uint32_t)is_silent(p) << rank;
+        else
+            stopped |= (uint32_t)(is_silent(p) || p->next < e->end) << rank;
+    }
+    if (dead) {
+        ns_engine_stop(e, STATE_PEER_LOST, dead);
+    } else if (stopped) {
+        /* A peer that failed knows the first cause, and it is passed on. */
+        uint32_t rank = (uint32_t)__builtin_ctz(stopped);
+        const peer *p = &e->peers[rank];
+        if (p->state == STATE_LEAVING)
+            ns_engine_stop(e, STATE_PEER_LOST, UINT32_C(1) << rank);
+        else
+            ns_engine_stop(e, p->state, p->blame);
+        e->witness = (uint8_t)rank;
+    }
+}
+
+uint32_t peers_behind(const ns_engine *e, uint64_t position)
+{
+    uint32_t behind = 0;
+    for (uint32_t rank = 0; rank < e->config.ranks; rank++)
+        behind |= (uint32_t)(rank != e->config.rank && e->peers[rank].next <= position) << rank;
+    return behind;
+}
+
+int ns_engine_settled(const ns_engine *e)
+{
+    for (uint32_t rank = 0; rank < e->config.ranks; rank++) {
+        const peer *p = &e->peers[rank];
+        if (rank != e->config.rank && p->state == STATE_RUNNING && !is_silent(p) &&
+            p->base < e->base)
+            return 0;
+    }
+    return 1;
+}

@@ -1,0 +1,44 @@
+/* The wire layout, as netsum_protocol.wire states it, and the end-to-end check. */
+#ifndef WIRE_H
+#define WIRE_H
+
+#include "netsum.h"
+
+enum { VERSION = 1, HEADER_BYTES = 32, TARGET_ALL = 255 };
+enum {
+    KIND_CONTRIBUTION = 1, KIND_PARTIAL = 2, KIND_RESULT = 3, KIND_PROBE = 4, KIND_RESEND = 5,
+    KIND_ASK = 6, KIND_HEARTBEAT = 7, KIND_FLUSH = 9
+};
+enum { FLAG_REDUCED = 1, FLAG_EVICTED = 2, FLAG_URGENT = 4, FLAG_CONGESTED = 8 };
+enum { OP_SUM = 0, OP_MAX32 = 1, OP_MAX64 = 2 };
+enum { STATE_RUNNING = 0, STATE_LEAVING = 1, STATE_PEER_LOST = 2 };
+
+/* In host byte order. */
+typedef struct {
+    uint8_t version, kind, flags, layer;
+    uint16_t group;
+    uint8_t epoch, target;
+    uint32_t seq, bitmap, check, aux;
+    uint8_t source, op;
+    uint16_t ranks;
+    uint8_t level, reserved;
+    uint16_t ack;
+} header;
+
+_Static_assert(sizeof(header) == HEADER_BYTES, "the struct is the wire layout");
+
+header header_read(const uint8_t *packet);
+void header_write(header h, uint8_t *packet);
+
+/* check = sum of weight * word, plus the salt. Both terms add up over disjoint bitmaps, so the
+ * switch keeps a check right by summing it. */
+void check_weights(uint32_t *weights, uint32_t count);
+uint32_t check_salt(const header *h);
+/* The check of a heartbeat, which covers the fields that the switch leaves alone. */
+uint32_t check_seal(const header *h);
+
+/* Copy words between host and wire order, and return their weighted sum. */
+uint32_t words_write(const uint32_t *words, const uint32_t *weights, uint32_t count, uint8_t *out);
+uint32_t words_read(const uint8_t *in, const uint32_t *weights, uint32_t count, uint32_t *words);
+
+#endif
