@@ -1,0 +1,58 @@
+/* What Python calls. cffi reads this file, so it holds declarations only, and no directives. */
+
+struct ss_pipeline;
+struct ss_core;
+
+/* A command is one of these words, followed by its operands:
+ *   INSERT   table, mask words, entry words
+ *   DELETE   table, handle
+ *   DEFAULT  table, entry words
+ *   GROUP    id, count, then port | instance << 32 for each replica
+ *   FILL     offset, stride, count, cell bytes, two words of value */
+enum ss_command { SS_INSERT, SS_DELETE, SS_DEFAULT, SS_GROUP, SS_FILL };
+
+struct ss_core *ss_core_new(const struct ss_pipeline *pipeline);
+void ss_core_free(struct ss_core *core);
+/* Applies commands, which the caller has checked, between two packets. False if memory ran out. */
+bool ss_core_apply(struct ss_core *core, const uint64_t *commands, size_t words);
+/* Copies count cells out of the registers and counters. */
+void ss_core_peek(struct ss_core *core, size_t offset, size_t stride, size_t count,
+                  size_t cell_bytes, uint8_t *out);
+
+/* Frames, each after its port and its length as two 32-bit words. */
+struct ss_frames {
+    uint8_t *bytes;
+    size_t length;
+};
+
+/* Runs one frame. What comes out stays valid until the next call. NULL if memory ran out. */
+const struct ss_frames *ss_core_collect(struct ss_core *core, uint32_t port, const uint8_t *frame,
+                                        size_t length, uint64_t now_us);
+
+struct ss_loop;
+struct ss_port;
+
+struct ss_faults {
+    double loss, duplicate, reorder, corrupt;
+    uint64_t seed;
+};
+
+struct ss_port_counts {
+    uint64_t received, sent, unsent;
+};
+
+/* Ports borrow their file descriptors. NULL if memory ran out. */
+struct ss_port *ss_udp_port_new(int fd, uint32_t number, const uint8_t *mac, uint16_t udp_port,
+                                bool offload);
+/* A socket whose messages are whole frames. */
+struct ss_port *ss_frame_port_new(int fd, uint32_t number);
+
+/* Functions that return an int give 0 or an errno. */
+struct ss_loop *ss_loop_new(void);
+/* Only while stopped. The loop owns the port from here on. faults may be NULL. */
+int ss_loop_add(struct ss_loop *loop, struct ss_port *port, const struct ss_faults *faults);
+/* Starts the thread. With no core, frames are read and dropped. */
+int ss_loop_start(struct ss_loop *loop, struct ss_core *core);
+void ss_loop_stop(struct ss_loop *loop);
+struct ss_port_counts ss_loop_counts(struct ss_loop *loop, uint32_t number);
+void ss_loop_free(struct ss_loop *loop);

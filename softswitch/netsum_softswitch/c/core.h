@@ -1,0 +1,29 @@
+/* The switch without sockets or clocks: frames and the time go in, frames come out. */
+#ifndef SS_CORE_H
+#define SS_CORE_H
+
+#include "pipeline.h"
+
+#include "api.h"
+
+/* Where frames leave. The deparser writes straight into the room that reserve gives. */
+struct ss_sink {
+    /* Room for up to size bytes, or NULL to lose the frame. */
+    u8 *(*reserve)(struct ss_sink *sink, u32 port, size_t size);
+    /* Follows each reserve that gave room. A length of -1 gives the room back. */
+    void (*commit)(struct ss_sink *sink, u32 port, ptrdiff_t length);
+};
+
+void ss_core_lock(struct ss_core *core);
+void ss_core_unlock(struct ss_core *core);
+/* The caller holds the lock. */
+void ss_core_process(struct ss_core *core, u32 port, const u8 *frame, size_t length, u64 now_us,
+                     struct ss_sink *sink);
+
+bool ss_table_init(struct ss_table *table, struct ss_shape shape);
+void ss_table_release(struct ss_table *table);
+void ss_table_insert(struct ss_table *table, struct ss_shape shape, const u64 *mask,
+                     const u64 *entry);
+void ss_table_delete(struct ss_table *table, struct ss_shape shape, u64 handle);
+
+#endif

@@ -1,0 +1,94 @@
+"""Loads the C libraries, and wraps the switch core."""
+
+import struct
+from array import array
+from collections.abc import Iterable
+from functools import cache, lru_cache
+from typing import Any
+
+import cffi
+
+from netsum_softswitch.prebuild import PREBUILT, pipeline_library, runtime_library
+from netsum_softswitch.translator.memory import Block
+
+ffi: Any = cffi.FFI()
+ffi.cdef(runtime_library().sources["api.h"] + "const struct ss_pipeline *ss_pipeline(void);")
+
+_RECORD = struct.Struct("=II")
+_ARRAY_CODES = {1: "B", 2: "H", 4: "I", 8: "Q"}
+
+
+@cache
+def runtime() -> Any:
+    return ffi.dlopen(str(runtime_library().find(PREBUILT)))
+
+
+@lru_cache(maxsize=8)
+def _pipeline(program: bytes) -> Any:
+    return ffi.dlopen(str(pipeline_library(program).find(PREBUILT)))
+
+
+def allocated(pointer: Any) -> Any:
+    if pointer == ffi.NULL:
+        raise MemoryError("the embedded switch is out of memory")
+    return pointer
+
+
+def words(value: int, count: int) -> list[int]:
+    """The 64-bit words of a number, lowest first."""
+    return [value >> 64 * at & 0xFFFF_FFFF_FFFF_FFFF for at in range(count)]
+
+
+class Core:
+    """One instance of a program: its tables, registers, counters and multicast groups.
+
+    Changes are staged, and reach the data path together at commit. The caller serialises calls.
+    """
+
+    def __init__(self, program: bytes) -> None:
+        pipeline, library = _pipeline(program), runtime()
+        # The destructor holds the program's library, which must outlive the core.
+        self.pointer = ffi.gc(
+            allocated(library.ss_core_new(pipeline.ss_pipeline())),
+            lambda core, _=pipeline: library.ss_core_free(core),
+        )
+        self._library = library
+        self._commands = array("Q")
+
+    def stage(self, command: str, operands: Iterable[int]) -> None:
+        """c/api.h lists the commands."""
+        self._commands += array("Q", [getattr(self._library, command), *operands])
+
+    def fill(self, block: Block, column: int, rows: range, value: int) -> None:
+        where = (_offset(block, column, rows), block.stride, len(rows), block.cell_bytes)
+        self.stage("SS_FILL", [*where, *words(value, 2)])
+
+    def commit(self) -> None:
+        commands, self._commands = self._commands, array("Q")
+        if commands and not self._library.ss_core_apply(
+            self.pointer, ffi.from_buffer("uint64_t[]", commands), len(commands)
+        ):
+            allocated(ffi.NULL)
+
+    def peek(self, block: Block, column: int, rows: range) -> list[int]:
+        size = block.cell_bytes
+        cells = bytearray(len(rows) * size)
+        where = (_offset(block, column, rows), block.stride, len(rows), size)
+        self._library.ss_core_peek(self.pointer, *where, ffi.from_buffer("uint8_t[]", cells))
+        if size in _ARRAY_CODES:
+            return array(_ARRAY_CODES[size], cells).tolist()
+        return [int.from_bytes(cells[at : at + size], "little") for at in range(0, len(cells), size)]
+
+    def process(self, port: int, frame: bytes, now_us: int) -> list[tuple[int, bytes]]:
+        frames = allocated(self._library.ss_core_collect(self.pointer, port, frame, len(frame), now_us))
+        out, at, end = [], 0, frames.length
+        records = ffi.buffer(frames.bytes, end)
+        while at < end:
+            port, length = _RECORD.unpack_from(records, at)
+            at += _RECORD.size + length
+            out.append((port, records[at - length : at]))
+        return out
+
+
+def _offset(block: Block, column: int, rows: range) -> int:
+    return block.offset + rows.start * block.stride + column * block.cell_bytes
