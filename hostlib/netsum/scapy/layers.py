@@ -1,0 +1,110 @@
+"""Scapy layers for the wire format. netsum_protocol.wire explains each field.
+
+Importing this module binds them to the UDP port, so that captures dissect as
+`Ether / IP / UDP / Netsum / Words`.
+"""
+
+from collections.abc import Iterable
+from enum import Enum
+from functools import cache
+from typing import Any
+
+from scapy.fields import (
+    ByteEnumField,
+    ByteField,
+    FieldListField,
+    FlagsField,
+    IntField,
+    MultipleTypeField,
+    ShortField,
+    XIntField,
+)
+from scapy.layers.inet import UDP
+from scapy.packet import Packet, bind_bottom_up, bind_layers
+
+from netsum_protocol.wire import MAX_RANKS, UDP_PORT, VERSION, Flag, Kind, Op, State
+
+WORD = 0xFFFF_FFFF
+
+
+def _names(members: Iterable[Enum]) -> dict[int, str]:
+    return {member.value: member.name for member in members}
+
+
+class Words(Packet):
+    """A build's full count of words. A packet without this layer means zeros."""
+
+    name = "Netsum words"
+    fields_desc = [FieldListField("words", [], XIntField("word", 0), max_count=1 << 14)]  # noqa: RUF012
+
+
+class Netsum(Packet):
+    """The header. As with Scapy's own checksums, a check left as None is computed when built."""
+
+    name = "Netsum"
+    fields_desc = [  # noqa: RUF012
+        ByteField("version", VERSION),
+        ByteEnumField("kind", Kind.CONTRIBUTION.value, _names(Kind)),
+        FlagsField("flags", 0, 8, _names(Flag)),
+        ByteField("layer", 0),
+        ShortField("group", 0),
+        ByteField("epoch", 0),
+        ByteField("target", 0),
+        IntField("seq", 0),
+        XIntField("bitmap", 0),
+        XIntField("check", None),
+        XIntField("aux", 0),
+        ByteField("source", 0),
+        MultipleTypeField(
+            [(ByteEnumField("op", 0, _names(State)), lambda p: p.kind == Kind.HEARTBEAT)],
+            ByteEnumField("op", 0, _names(Op)),
+        ),
+        ShortField("ranks", 0),
+        ByteField("level", 0),
+        ByteField("reserved", 0),
+        ShortField("ack", 0),
+    ]
+
+    def carried(self) -> list[int]:
+        """The words, or an empty list for a bare header."""
+        return self.payload.words if isinstance(self.payload, Words) else []
+
+    def expected_check(self) -> int:
+        """Both terms add up over disjoint bitmaps, so the switch keeps a check right by summing."""
+        name = _mix(_mix(self.seq) ^ (self.group << 16 | self.epoch << 8 | self.op))
+        if self.kind == Kind.HEARTBEAT:
+            return _mix(_mix(_mix(name ^ self.bitmap) ^ self.aux) ^ self.source)
+        words = self.carried()
+        salt = sum(_mix((name + rank) & WORD) for rank in ranks_in(self.bitmap))
+        return (salt + sum(w * x for w, x in zip(_weights(len(words)), words, strict=True))) & WORD
+
+    def post_build(self, pkt: bytes, pay: bytes) -> bytes:
+        if self.check is None:
+            pkt = pkt[:16] + self.expected_check().to_bytes(4, "big") + pkt[20:]
+        return pkt + pay
+
+    def mysummary(self) -> Any:
+        return self.sprintf(
+            "Netsum %kind% group %group% seq %seq% ranks %bitmap% %source% > %target%"
+        )
+
+
+def ranks_in(bitmap: int) -> list[int]:
+    return [rank for rank in range(MAX_RANKS) if bitmap >> rank & 1]
+
+
+def _mix(x: int) -> int:
+    """MurmurHash3's finalizer."""
+    x = (x ^ x >> 16) * 0x85EBCA6B & WORD
+    x = (x ^ x >> 13) * 0xC2B2AE35 & WORD
+    return x ^ x >> 16
+
+
+@cache
+def _weights(count: int) -> list[int]:
+    return [_mix(i + 1) | 1 for i in range(count)]
+
+
+bind_bottom_up(UDP, Netsum, sport=UDP_PORT)
+bind_layers(UDP, Netsum, dport=UDP_PORT)
+bind_layers(Netsum, Words)

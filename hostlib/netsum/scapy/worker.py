@@ -1,0 +1,160 @@
+"""The worker: sends each chunk once, takes in results, and probes for those that do not come."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from netsum.native import ffi, lib
+from netsum.runs import Run
+from netsum.scapy.layers import Netsum
+from netsum.scapy.link import Link
+from netsum_protocol.wire import Flag, Kind, Op
+
+MAX_WINDOW = 16
+"""Scapy takes milliseconds over a packet, so a larger window only queues."""
+STALL_PATIENCE = 0.25
+"""Seconds to wait for a result when no later one has come: a peer is usually just late."""
+GAP_PATIENCE = 0.03
+PATIENT_PROBES = 3
+"""After this many probes the tracker is no longer trusted."""
+
+
+@dataclass
+class Flight:
+    """A chunk with no result yet. Its input is intact, so it is encoded again to be resent."""
+
+    run: Run
+    chunk: int
+    probe_at: float
+    probes: int = 0
+
+
+@dataclass(frozen=True)
+class Result:
+    words: list[int]
+    op: int
+    reduced: bool
+    last_rank: int
+
+
+class Worker:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._config = link.config
+        self._unsent: deque[Run] = deque()
+        self._overtaken = 0
+        self.flights: dict[int, Flight] = {}
+        self.results: dict[int, Result] = {}
+        """The last ring of results, kept for slower peers."""
+        # Every result before base is in; chunks before next are sent; before end, submitted.
+        self.base = self.next = self.end = 0
+        self.set_window(link.config.window)
+
+    def set_window(self, window: int) -> None:
+        self._window = max(1, min(window, self._config.ring, MAX_WINDOW))
+
+    def submit(self, run: Run) -> None:
+        if run.c.chunks:
+            self._unsent.append(run)
+            self.end += run.c.chunks
+
+    def drop_runs(self) -> None:
+        self._unsent.clear()
+        self.flights.clear()
+
+    def fill_window(self, now: float) -> None:
+        while self._unsent and self.next - self.base < self._window:
+            run = self._unsent[0]
+            self.flights[self.next] = Flight(run, run.c.sent, now + STALL_PATIENCE)
+            self._contribute(self.next, Kind.CONTRIBUTION)
+            self.next += 1
+            run.c.sent += 1
+            if run.c.sent == run.c.chunks:
+                self._unsent.popleft()
+
+    def on_result(self, packet: Netsum, position: int, now: float) -> None:
+        if position not in self.flights or packet.bitmap != self._link.full:
+            return
+        if words := self._link.read(packet):
+            reduced = bool(int(packet.flags) & Flag.REDUCED)
+            last_rank = packet.aux % self._config.ranks if reduced else packet.source
+            self.accept(position, Result(words, packet.op, reduced, last_rank), now)
+
+    def accept(self, position: int, result: Result, now: float) -> None:
+        flight = self.flights.pop(position)
+        self.results[position] = result
+        self.results.pop(position - self._config.ring, None)
+        lib.ns_decode(flight.run.c, flight.chunk, self._config.words, result.words)
+        flight.run.c.last_rank = result.last_rank
+        flight.run.c.received += 1
+        self.base = min(self.flights, default=self.next)
+
+        counters = self._link.counters
+        counters.chunks += 1
+        counters.reducer_chunks += result.reduced
+        counters.switch_chunks += not result.reduced
+        self._link.corrupt = 0
+
+        # Every rank sends in order, so an earlier chunk with no result is lost, or is on its way
+        # through a reducer.
+        for earlier in self.flights.keys() & range(self._overtaken, position):
+            self.flights[earlier].probe_at = now + GAP_PATIENCE
+        self._overtaken = max(self._overtaken, position + 1)
+
+    def on_ask(self, packet: Netsum, position: int) -> None:
+        """The switch wants the contribution again through the tracker. The reducer wants it
+        directly, and would rather have the result."""
+        if position in self.flights:
+            self._link.counters.retransmits += 1
+            resend = packet.kind == Kind.RESEND
+            self._contribute(position, Kind.CONTRIBUTION if resend else Kind.PARTIAL)
+        elif packet.kind == Kind.ASK and position in self.results:
+            self.resend_result(position, packet.source)
+
+    def send_result(self, position: int, target: int) -> None:
+        result = self.results[position]
+        self._link.send(
+            Kind.RESULT,
+            target,
+            position,
+            result.words,
+            bitmap=self._link.full,
+            op=result.op,
+            flags=Flag.REDUCED.value if result.reduced else 0,
+            aux=result.last_rank,
+        )
+
+    def resend_result(self, position: int, target: int) -> None:
+        self._link.counters.retransmits += 1
+        self.send_result(position, target)
+
+    def probe(self, now: float, behind: Callable[[int], int]) -> None:
+        """behind gives the peers that are not known to have sent a position."""
+        for position, flight in self.flights.items():
+            if now < flight.probe_at:
+                continue
+            # An urgent probe makes every rank resend, which is wasted while one has yet to send.
+            all_sent = position < self._overtaken or not behind(position)
+            flags = Flag.URGENT.value if all_sent and flight.probes >= PATIENT_PROBES else 0
+            self._link.send(Kind.PROBE, self._reducer_of(position), position, flags=flags)
+            self._link.counters.probes += 1
+            flight.probes += 1
+            flight.probe_at = now + min(GAP_PATIENCE * flight.probes, STALL_PATIENCE)
+
+    def _reducer_of(self, position: int) -> int:
+        return self._link.seq(position) % self._config.ranks
+
+    def _contribute(self, position: int, kind: Kind) -> None:
+        flight = self.flights[position]
+        run = flight.run.c
+        words = ffi.new("uint32_t[]", self._config.words)
+        has_words = lib.ns_encode(run, flight.chunk, self._config.words, words)
+        self._link.send(
+            kind if run.op == Op.SUM else Kind.PARTIAL,
+            self._reducer_of(position),
+            position,
+            list(words) if has_words else None,
+            bitmap=1 << self._config.rank,
+            op=run.op,
+            layer=run.layer,
+        )
