@@ -77,10 +77,14 @@ class Core:
         self._library.ss_core_peek(self.pointer, *where, ffi.from_buffer("uint8_t[]", cells))
         if size in _ARRAY_CODES:
             return array(_ARRAY_CODES[size], cells).tolist()
-        return [int.from_bytes(cells[at : at + size], "little") for at in range(0, len(cells), size)]
+        return [
+            int.from_bytes(cells[at : at + size], "little") for at in range(0, len(cells), size)
+        ]
 
     def process(self, port: int, frame: bytes, now_us: int) -> list[tuple[int, bytes]]:
-        frames = allocated(self._library.ss_core_collect(self.pointer, port, frame, len(frame), now_us))
+        frames = allocated(
+            self._library.ss_core_collect(self.pointer, port, frame, len(frame), now_us)
+        )
         out, at, end = [], 0, frames.length
         records = ffi.buffer(frames.bytes, end)
         while at < end:

@@ -42,17 +42,18 @@ struct ss_port_counts {
 };
 
 /* Ports borrow their file descriptors. NULL if memory ran out. */
-struct ss_port *ss_udp_port_new(int fd, uint32_t number, const uint8_t *mac, uint16_t udp_port,
-                                bool offload);
+struct ss_port *ss_udp_port_new(int fd, uint32_t number, const uint8_t *mac, const uint8_t *ip,
+                                uint16_t udp_port, bool offload);
 /* A socket whose messages are whole frames. */
 struct ss_port *ss_frame_port_new(int fd, uint32_t number);
 
-/* Functions that return an int give 0 or an errno. */
+/* NULL sets errno. The functions that return an int give 0 or an errno. */
 struct ss_loop *ss_loop_new(void);
 /* Only while stopped. The loop owns the port from here on. faults may be NULL. */
 int ss_loop_add(struct ss_loop *loop, struct ss_port *port, const struct ss_faults *faults);
-/* Starts the thread. With no core, frames are read and dropped. */
+/* Starts the thread, or moves it to another core. With no core, frames are read and dropped. */
 int ss_loop_start(struct ss_loop *loop, struct ss_core *core);
 void ss_loop_stop(struct ss_loop *loop);
+/* For a port that was added. */
 struct ss_port_counts ss_loop_counts(struct ss_loop *loop, uint32_t number);
 void ss_loop_free(struct ss_loop *loop);

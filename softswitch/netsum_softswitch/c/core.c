@@ -20,7 +20,7 @@ struct collector {
 
 struct ss_core {
     const struct ss_pipeline *pipeline;
-    pthread_mutex_t lock;
+    pthread_mutex_t lock, turnstile;
     u8 *state;
     void *headers;
     struct ss_table *tables;
@@ -33,6 +33,7 @@ struct ss_core *ss_core_new(const struct ss_pipeline *pipeline) {
     if (!core) return NULL;
     core->pipeline = pipeline;
     pthread_mutex_init(&core->lock, NULL);
+    pthread_mutex_init(&core->turnstile, NULL);
     /* The kernel zeroes each page when it is first touched, so unused registers cost nothing. */
     void *state = mmap(NULL, pipeline->state_size, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -53,13 +54,20 @@ void ss_core_free(struct ss_core *core) {
     for (size_t g = 0; g < GROUPS; g++) free(core->groups[g]);
     if (core->state) munmap(core->state, core->pipeline->state_size);
     pthread_mutex_destroy(&core->lock);
+    pthread_mutex_destroy(&core->turnstile);
     free(core->collector.frames.bytes);
     free(core->tables);
     free(core->headers);
     free(core);
 }
 
-void ss_core_lock(struct ss_core *core) { pthread_mutex_lock(&core->lock); }
+/* Whoever waits holds the turnstile, so a busy data path cannot starve the control plane. */
+void ss_core_lock(struct ss_core *core) {
+    pthread_mutex_lock(&core->turnstile);
+    pthread_mutex_lock(&core->lock);
+    pthread_mutex_unlock(&core->turnstile);
+}
+
 void ss_core_unlock(struct ss_core *core) { pthread_mutex_unlock(&core->lock); }
 
 static void depart(struct ss_core *core, const struct ss_packet *packet, const void *headers,

@@ -21,7 +21,9 @@ class Schema:
         }
         for at, kind in self._fields.values():
             if kind.replace("optional", "ternary") != table.keys[at].kind != kind:
-                raise ProgramError(f"the P4Info is for another program: {table.name} has other keys")
+                raise ProgramError(
+                    f"the P4Info is for another program: {table.name} has other keys"
+                )
         self._exact = [at for at, kind in self._fields.values() if kind == "exact"]
         self._wildcards = [key.wildcard for key in table.keys]
         self._scopes = {reference.id: reference.scope for reference in info.action_refs}
@@ -53,7 +55,9 @@ class Schema:
             if at not in given:
                 raise invalid(f"{table.name} needs a value for {table.keys[at].name}")
         if message.priority < 0 or table.prioritised != (message.priority > 0):
-            raise invalid(f"{table.name} takes {'a positive' if table.prioritised else 'no'} priority")
+            raise invalid(
+                f"{table.name} takes {'a positive' if table.prioritised else 'no'} priority"
+            )
         return tuple(matches), message.priority
 
     def call(self, message: Message) -> Call:

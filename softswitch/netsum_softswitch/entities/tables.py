@@ -40,7 +40,9 @@ class TableEntries:
         self._core = core
         self._schema = schema
         self._default = table.default
-        self._stored = {(e.matches, e.priority): _Stored(e, at) for at, e in enumerate(table.entries)}
+        self._stored = {
+            (e.matches, e.priority): _Stored(e, at) for at, e in enumerate(table.entries)
+        }
         self._free_handles: list[int] = []
 
     def write(self, kind: int, message: Message) -> None:
@@ -71,9 +73,13 @@ class TableEntries:
         elif len(self._stored) < table.capacity:
             handle = self._free_handles.pop() if self._free_handles else len(self._stored)
         else:
-            raise RequestError("RESOURCE_EXHAUSTED", f"{table.name} is full: {table.capacity} entries")
+            raise RequestError(
+                "RESOURCE_EXHAUSTED", f"{table.name} is full: {table.capacity} entries"
+            )
         self._stage_insert(entry, handle)
-        self._stored[identity] = _Stored(entry, handle, message.metadata, message.controller_metadata)
+        self._stored[identity] = _Stored(
+            entry, handle, message.metadata, message.controller_metadata
+        )
         if counter and (counted or not old):
             write_counts(self._core, counter, range(handle, handle + 1), message.counter_data)
 
@@ -146,4 +152,6 @@ class TableEntries:
         stored = self._stored.get(self._schema.identity(message.table_entry))
         if not stored:
             raise RequestError("NOT_FOUND", f"{self.table.name} has no such entry")
-        write_counts(self._core, self._counter(), range(stored.handle, stored.handle + 1), message.data)
+        write_counts(
+            self._core, self._counter(), range(stored.handle, stored.handle + 1), message.data
+        )

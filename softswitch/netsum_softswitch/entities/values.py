@@ -32,7 +32,9 @@ def encode(value: int) -> bytes:
 
 def by_id(things: Mapping[int, T], wanted: int, kind: str) -> T:
     if wanted not in things:
-        raise RequestError("NOT_FOUND" if wanted else "INVALID_ARGUMENT", f"no {kind} has id {wanted}")
+        raise RequestError(
+            "NOT_FOUND" if wanted else "INVALID_ARGUMENT", f"no {kind} has id {wanted}"
+        )
     return things[wanted]
 
 

@@ -65,5 +65,7 @@ class Control:
 
 def _argument(parameter: Parameter) -> Node:
     (word, bit), width = divmod(parameter.offset, 64), parameter.width
-    code = f"data[{word}] >> {bit}" if width <= 64 else f"(u128)data[{word + 1}] << 64 | data[{word}]"
+    code = (
+        f"data[{word}] >> {bit}" if width <= 64 else f"(u128)data[{word + 1}] << 64 | data[{word}]"
+    )
     return ("bits", f"(({code}) & {literal(ones(width), width)})", width) if width else ("const", 0)

@@ -32,7 +32,9 @@ def add(header: Header, length: Field) -> str:
 
 
 def remove(header: Header, length: Field) -> str:
-    return f"if ({header.valid.code}) {{ {header.valid.code} = 0; {length.code} -= {header.size}; }}"
+    return (
+        f"if ({header.valid.code}) {{ {header.valid.code} = 0; {length.code} -= {header.size}; }}"
+    )
 
 
 def copy(target: Header, source: Header) -> str:

@@ -19,7 +19,9 @@ class Parser:
         self._spec = document["parsers"][0]
         self._headers = headers
         self._actions = actions
-        self._errors = {name: natural(n, "an error code", 1 << 31) for name, n in document["errors"]}
+        self._errors = {
+            name: natural(n, "an error code", 1 << 31) for name, n in document["errors"]
+        }
         self._labels = {s["name"]: f"state{n}" for n, s in enumerate(self._spec["parse_states"])}
         self._labels[None] = "parsed"
 

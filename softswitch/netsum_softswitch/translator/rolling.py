@@ -57,7 +57,9 @@ class _Runs:
             pairs = zip(first, self._turn(at, period), strict=True)
             distances = [_distance(a, b) for a, b in pairs]
             moves = moves or distances
-            if not all(m in (0, 1) and d == m * turns for m, d in zip(moves, distances, strict=True)):
+            if not all(
+                m in (0, 1) and d == m * turns for m, d in zip(moves, distances, strict=True)
+            ):
                 break
             turns += 1
         moving = (leaf for leaf, move in zip(first, moves, strict=True) if move)

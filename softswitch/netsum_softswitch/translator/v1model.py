@@ -83,7 +83,9 @@ class V1Model:
         self._hashes = Hashes(document, headers)
         actions = Actions(headers, memory, self._hashes)
         self._parser = Parser(document, headers, actions).code()
-        self._controls = {n: Control(c, tables, headers, actions).code() for n, c in controls.items()}
+        self._controls = {
+            n: Control(c, tables, headers, actions).code() for n, c in controls.items()
+        }
         self._emitted = [headers.header(name) for name in document["deparsers"][0]["order"]]
 
     def source(self) -> str:

@@ -1,0 +1,70 @@
+#include "link.h"
+
+#include <stdlib.h>
+
+/* SplitMix64. */
+static u64 draw(struct ss_link *link) {
+    u64 z = link->random += 0x9e3779b97f4a7c15u;
+    z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9u;
+    z = (z ^ z >> 27) * 0x94d049bb133111ebu;
+    return z ^ z >> 31;
+}
+
+static bool happens(struct ss_link *link, double probability) {
+    return (double)(draw(link) >> 11) * 0x1p-53 < probability;
+}
+
+void ss_link_init(struct ss_link *link, const struct ss_faults *faults, u32 stream,
+                  size_t spared_bytes, struct ss_receiver far_end) {
+    *link = (struct ss_link){
+        .faults = *faults, .far_end = far_end, .spared_bytes = spared_bytes, .random = faults->seed};
+    link->random = draw(link) + stream;
+    link->random = draw(link);
+}
+
+/* The far end only reads the frame, so a second copy is the same as the first. */
+static void deliver(struct ss_link *link, u8 *frame, size_t length, u32 copies) {
+    while (copies--) link->far_end.take(link->far_end.context, frame, length);
+}
+
+void ss_link_carry(struct ss_link *link, u8 *frame, size_t length, u64 now_us) {
+    /* Every frame takes the same draws, so that no fault shifts those of the frames after it. */
+    bool lost = happens(link, link->faults.loss);
+    u32 copies = 1 + happens(link, link->faults.duplicate);
+    bool late = happens(link, link->faults.reorder);
+    bool corrupt = happens(link, link->faults.corrupt);
+    u64 bit = draw(link), overtakers = 1 + draw(link) % SS_OVERTAKERS;
+    link->position++;
+
+    if (corrupt && length > link->spared_bytes) {
+        bit %= 8 * (length - link->spared_bytes);
+        frame[link->spared_bytes + bit / 8] ^= (u8)(1 << bit % 8);
+    }
+    u8 *kept = late && !lost ? malloc(length + 1) : NULL;
+    if (kept) {
+        link->held[link->held_count++] = (struct ss_held){
+            memcpy(kept, frame, length), length, copies, link->position + overtakers,
+            now_us + SS_HOLD_US};
+    } else if (!lost) {
+        deliver(link, frame, length, copies);
+    }
+    ss_link_release(link, now_us);
+}
+
+void ss_link_release(struct ss_link *link, u64 now_us) {
+    size_t waiting = 0;
+    for (size_t i = 0; i < link->held_count; i++) {
+        struct ss_held held = link->held[i];
+        if (held.due_position > link->position && held.due_us > now_us) {
+            link->held[waiting++] = held;
+        } else {
+            deliver(link, held.frame, held.length, held.copies);
+            free(held.frame);
+        }
+    }
+    link->held_count = waiting;
+}
+
+void ss_link_discard(struct ss_link *link) {
+    while (link->held_count) free(link->held[--link->held_count].frame);
+}

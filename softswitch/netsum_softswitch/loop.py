@@ -1,0 +1,77 @@
+"""Wraps the C thread that moves frames between the ports and a core."""
+
+import os
+import socket
+import threading
+from dataclasses import asdict
+from typing import Any, NamedTuple, Protocol
+
+from netsum_softswitch.faults import Faults
+from netsum_softswitch.native import Core, allocated, ffi, runtime
+
+
+class Ports(Protocol):
+    """A kind of port."""
+
+    def open(self, number: int) -> socket.socket:
+        """The socket for one of numbers. The caller closes it."""
+
+    def wrap(self, number: int, opened: socket.socket) -> Any:
+        """The struct ss_port for that socket. c/port.h says what it does."""
+
+    @property
+    def numbers(self) -> range: ...
+
+
+class PortCounts(NamedTuple):
+    """Frames, as the socket saw them."""
+
+    received: int
+    sent: int
+    unsent: int
+    """Those that the port cannot carry, or that the kernel refused."""
+
+
+def _check(error: int) -> None:
+    if error:
+        raise OSError(error, f"cannot run the embedded switch: {os.strerror(error)}")
+
+
+class Loop:
+    def __init__(self) -> None:
+        self._library = runtime()
+        self._pointer = self._library.ss_loop_new()
+        _check(0 if self._pointer else ffi.errno)
+        self._lock = threading.Lock()
+        self._numbers: set[int] = set()
+        self._core: Core | None = None
+
+    def add(self, number: int, port: Any, faults: Faults | None = None) -> None:
+        """Before the first run. The port's socket must stay open until close."""
+        chances = ffi.new("struct ss_faults *", asdict(faults)) if faults else ffi.NULL
+        _check(self._library.ss_loop_add(self._pointer, allocated(port), chances))
+        self._numbers.add(number)
+
+    def run(self, core: Core | None) -> None:
+        """From now on frames go through this core. With none, they are dropped."""
+        with self._lock:
+            if self._pointer:
+                error = self._library.ss_loop_start(
+                    self._pointer, core.pointer if core else ffi.NULL
+                )
+                # The thread has left the old core, which may now be freed.
+                self._core = core
+                _check(error)
+
+    def counts(self, number: int) -> PortCounts:
+        with self._lock:
+            if number not in self._numbers:
+                raise KeyError(f"the switch has no open port {number}")
+            counts = self._library.ss_loop_counts(self._pointer, number)
+        return PortCounts(counts.received, counts.sent, counts.unsent)
+
+    def close(self) -> None:
+        with self._lock:
+            self._library.ss_loop_free(self._pointer)
+            self._pointer, self._core = ffi.NULL, None
+            self._numbers.clear()

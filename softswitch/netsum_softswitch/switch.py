@@ -1,0 +1,100 @@
+"""The whole switch: ports, the data path's thread, and a P4Runtime server."""
+
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import grpc
+
+from netsum_p4runtime import add_servicer
+from netsum_softswitch.faults import Faults
+from netsum_softswitch.loop import Loop, PortCounts, Ports
+from netsum_softswitch.server.arbitration import MAX_CLIENTS
+from netsum_softswitch.server.packets import CpuPort
+from netsum_softswitch.server.service import Service
+from netsum_softswitch.translator.actions import DROP_PORT
+
+_OPTIONS = (
+    # Otherwise two switches could listen on one port, and share its clients.
+    ("grpc.so_reuseport", 0),
+    # A compiled pipeline can pass gRPC's default of 4 MB.
+    ("grpc.max_receive_message_length", 256 << 20),
+)
+
+
+class SoftSwitch:
+    """Runs inside a with block. It drops every frame until a client loads a pipeline.
+
+    Faults apply to every port but the CPU port. Entering raises OSError if a socket cannot be
+    opened, and BuildError if the runtime is not prebuilt and does not compile.
+    """
+
+    address: str
+    """Where P4Runtime listens, as host:port."""
+    udp_ports: dict[int, int]
+    """The UDP port of each switch port that has one."""
+    receive_buffer: int
+    """The bytes that the kernel lets wait at a port, its own overhead included."""
+
+    def __init__(
+        self,
+        ports: Ports,
+        listen: str = "127.0.0.1:0",
+        device_id: int = 0,
+        cpu_port: int = 510,
+        faults: Faults | None = None,
+    ) -> None:
+        if not 0 <= cpu_port < DROP_PORT or cpu_port in ports.numbers:
+            raise ValueError(f"the CPU port must be unused and below {DROP_PORT}, not {cpu_port}")
+        host, _, port = listen.rpartition(":")
+        if not (host and port.isdecimal() and int(port) < 1 << 16):
+            raise ValueError(f"cannot listen on {listen!r}: expected host:port")
+        self._ports = ports
+        self._listen = listen
+        self._device_id = device_id
+        self._cpu_port = cpu_port
+        self._faults = faults
+
+    def __enter__(self) -> "SoftSwitch":
+        # Closed in reverse: the server, then the loop, and last the sockets that the loop reads.
+        with ExitStack() as stack:
+            sockets = {n: stack.enter_context(self._ports.open(n)) for n in self._ports.numbers}
+            cpu = CpuPort()
+            stack.callback(cpu.close)
+            loop = self._loop = Loop()
+            stack.callback(loop.close)
+            service = Service(self._device_id, loop, cpu)
+            cpu.attach(loop, self._cpu_port, service.packet_in)
+            for number, opened in sockets.items():
+                loop.add(number, self._ports.wrap(number, opened), self._faults)
+            loop.run(None)
+            self.address = self._serve(service, stack)
+            self.udp_ports = {
+                n: s.getsockname()[1] for n, s in sockets.items() if s.family == socket.AF_INET
+            }
+            self.receive_buffer = min(
+                each.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) for each in sockets.values()
+            )
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stack.close()
+
+    def counts(self, port: int) -> PortCounts:
+        return self._loop.counts(port)
+
+    def _serve(self, service: Service, stack: ExitStack) -> str:
+        # Each stream keeps a thread, and the rest answer calls.
+        threads = ThreadPoolExecutor(MAX_CLIENTS + 8, "softswitch-p4runtime")
+        stack.callback(threads.shutdown, wait=False)
+        server = grpc.server(threads, options=_OPTIONS)
+        add_servicer(service, server)
+        try:
+            port = server.add_insecure_port(self._listen)
+        except RuntimeError:
+            reason = "the port is taken, or the address is not this machine's"
+            raise OSError(f"cannot listen on {self._listen}: {reason}") from None
+        server.start()
+        stack.callback(lambda: server.stop(None).wait())
+        return f"{self._listen.rpartition(':')[0]}:{port}"
