@@ -189,6 +189,7 @@ static size_t write_note(ns_engine *e, note n, uint8_t *packet)
         if (!awaits_result(e, n.position))
             return 0;
         e->counters.retransmits++;
+        e->flights[ring_index(e, n.position)].resent = true;
         return worker_write_contribution(e, n.position, n.kind == KIND_PARTIAL, packet);
     }
     if (n.kind != KIND_FLUSH && (n.position < e->base || holds_result(e, n.position)))

@@ -15,6 +15,7 @@ typedef struct {
     uint64_t sent_at;
     uint64_t probe_at;          /* NEVER until it looks lost */
     uint32_t probes;
+    bool resent;
 } flight;
 
 /* A sum and its words: a result that the worker keeps, or one that the reducer is building. */

@@ -9,9 +9,12 @@ pace pace_new(void)
     return (pace){.rtt = 2 * MS, .deviation = MS, .window = FIRST_WINDOW, .growing = true};
 }
 
-void pace_sample(pace *p, uint64_t rtt)
+void pace_sample(pace *p, uint64_t rtt, bool came_last)
 {
-    /* A result waits for the slowest rank, so one sample may be mostly a peer's compute time. */
+    /* A result waits for the slowest rank, which may be computing, or waiting out its own patience.
+     * Were that time counted, each loss would lengthen the wait for the next, without bound. */
+    if (!came_last && rtt > p->rtt)
+        return;
     rtt = MIN(rtt, 2 * p->rtt + 2 * MS);
     uint64_t error = rtt > p->rtt ? rtt - p->rtt : p->rtt - rtt;
     p->deviation = (7 * p->deviation + error) / 8;

@@ -5,7 +5,8 @@
 #include "engine.h"
 
 #define BEAT (200 * MS)
-#define FAREWELL_BEAT (10 * MS)
+/* Every rank hears every heartbeat, so a larger group hurries less. */
+#define FAREWELL_BEAT(ranks) (MAX(5, ranks) * 2 * MS)
 enum { MISSED_BEATS = 15 };
 
 static bool is_silent(const peer *p)
@@ -23,7 +24,7 @@ size_t peers_write_heartbeat(ns_engine *e, uint8_t *packet, uint64_t now)
     h.flags = hurry ? FLAG_URGENT : 0;
     h.check = check_seal(&h);
     header_write(h, packet);
-    e->beat_at = now + (hurry ? FAREWELL_BEAT : BEAT);
+    e->beat_at = now + (hurry ? FAREWELL_BEAT(e->config.ranks) : BEAT);
     return HEADER_BYTES;
 }
 
@@ -42,7 +43,8 @@ void peers_on_heartbeat(ns_engine *e, const header *h, uint64_t now)
             p->state = h->op;
             p->blame = h->bitmap;
         }
-        if (h->flags & FLAG_URGENT)
+        /* Only news that lets the peer go is hurried, or leaving ranks would set each other off. */
+        if (h->flags & FLAG_URGENT && e->state == STATE_RUNNING && e->base >= p->base)
             e->beat_at = MIN(e->beat_at, now + MS);
     } else if (now - e->echo_at >= BEAT * 3 / 4) {
         e->echo_at = now;
