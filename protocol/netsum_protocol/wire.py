@@ -116,3 +116,12 @@ HEADER_BYTES = LAYOUT.size
 def packet_bytes(words: int) -> int:
     """The size of a UDP payload that carries words."""
     return HEADER_BYTES + 4 * words
+
+
+def window_for(receive_buffer: int, words: int) -> int:
+    """The chunks that a socket holds, with a quarter left for partial sums and probes.
+
+    Linux charges a lone datagram for its allocation, a power of two, and for its bookkeeping.
+    """
+    allocation = 1 << (packet_bytes(words) + 512).bit_length()
+    return max(1, receive_buffer * 3 // 4 // (allocation + 256))

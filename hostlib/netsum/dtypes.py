@@ -1,0 +1,54 @@
+"""The element types that reductions take, and how the opening names a type."""
+
+import functools
+import zlib
+from typing import Any
+
+import numpy as np
+
+from netsum.native import lib
+
+DType = np.dtype[Any]
+
+FLOATS: dict[str, int] = {
+    "float16": lib.NS_FLOAT16,
+    "bfloat16": lib.NS_BFLOAT16,
+    "float32": lib.NS_FLOAT32,
+    "float64": lib.NS_FLOAT64,
+}
+_EXACT = ("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+_COMPLEX = ("complex64", "complex128")
+_NUMBERED = (*_EXACT, *FLOATS, *_COMPLEX)
+_OTHER = 0x8000
+
+
+@functools.cache
+def float_type(dtype: DType) -> int | None:
+    """The codec's number for a float type, and None for any other type."""
+    return FLOATS.get(dtype.name)
+
+
+@functools.cache
+def number(dtype: DType) -> int:
+    """16 bits that tell types apart, whatever their byte order."""
+    if dtype.hasobject:
+        raise TypeError("an array of Python objects cannot be sent")
+    if dtype.name in _NUMBERED:
+        return _NUMBERED.index(dtype.name) + 1
+    return _OTHER | zlib.crc32(str(dtype.newbyteorder("=")).encode()) & 0x7FFF
+
+
+def name(numbered: int) -> str:
+    return _NUMBERED[numbered - 1] if 0 < numbered <= len(_NUMBERED) else f"dtype {numbered:#x}"
+
+
+@functools.cache
+def check_reducible(dtype: DType, op: str) -> None:
+    if op not in ("sum", "avg", "max", "min"):
+        raise ValueError(f'op is "sum", "avg", "max" or "min", not {op!r}')
+    if dtype.name not in _NUMBERED:
+        raise TypeError(f"{dtype} cannot be reduced; these can: {', '.join(_NUMBERED)}")
+    if op == "avg" and dtype.name in _EXACT:
+        raise TypeError(f'the average of {dtype} is not {dtype}: use op="sum", or a float type')
+    if op in ("max", "min") and dtype.name in _COMPLEX:
+        raise TypeError(f"{dtype} has no order, so it has no {op}")

@@ -1,0 +1,223 @@
+"""join, and the group that it returns. docs/api.md is the guide."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from types import TracebackType
+from typing import Any, Literal, TypeVar, overload
+
+import numpy as np
+
+from netsum import settings
+from netsum.collectives import Collectives
+from netsum.engine import Counters
+from netsum.lease import Lease
+from netsum.runs import Array
+from netsum.session import Session
+from netsum.stream import Steps
+from netsum.work import Work
+
+T = TypeVar("T")
+Tensor = TypeVar("Tensor", bound="Array | np.generic | complex")
+Reduction = Literal["sum", "avg", "max", "min"]
+
+
+@dataclass
+class Stats(Counters):
+    seconds: float = 0.0
+    """Time with a collective in progress."""
+
+
+def _array(tensor: object) -> Array:
+    if type(tensor) is np.ndarray:
+        return tensor
+    if isinstance(tensor, np.ndarray):
+        return np.asarray(tensor)
+    if isinstance(tensor, np.generic | int | float | complex):
+        return np.array(tensor)
+    raise TypeError(f"a tensor is a NumPy array or a number, not {type(tensor).__name__}")
+
+
+def _in_place(tensor: Any) -> tuple[Array, Callable[[], Any]]:
+    """The array to work on, and what the call returns. A number comes back as a new one."""
+    array = _array(tensor)
+    return array, (lambda: tensor) if isinstance(tensor, np.ndarray) else lambda: array[()]
+
+
+class Group:
+    """Every rank makes the same calls in the same order.
+
+    With async_op=True a call returns a Work at once, and runs after those before it. A call that
+    fails raises a netsum.Error, leaves its result undefined and ends the group, except that a
+    MismatchError changes nothing. layer counts from 1 at the input, and raises a call's priority
+    the nearer it is to that.
+    """
+
+    def __init__(self, session: Session, precision: str, layers: int) -> None:
+        self.job, self.rank = session.who.job, session.who.rank
+        self.world_size = session.who.world_size
+        self._session = session
+        self._collectives = Collectives(
+            self.rank, self.world_size, session.runner.submit, precision, layers
+        )
+
+    def __enter__(self) -> "Group":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._session.close(error)
+
+    def __repr__(self) -> str:
+        return f"<netsum.Group: {self._session.who} of {self.world_size}>"
+
+    def close(self) -> None:
+        """Waits for calls in the background and for peers that need this rank, and leaves."""
+        self._session.close()
+
+    def stats(self) -> Stats:
+        counters = self._session.engine.inspect()[0]
+        return Stats(**asdict(counters), seconds=self._session.runner.busy_seconds)
+
+    def hint(
+        self,
+        *,
+        remaining_time: float | None = None,
+        layers: int | None = None,
+        comm_ratio: float | None = None,
+    ) -> None:
+        """Changes some of the hints given to join. The policy hears within a second."""
+        self._session.lease.update_hints(settings.hints(remaining_time, layers, comm_ratio))
+        self._collectives.layers = layers or self._collectives.layers
+
+    @overload
+    def all_reduce(
+        self,
+        tensor: Tensor,
+        op: Reduction = ...,
+        *,
+        layer: int | None = ...,
+        async_op: Literal[False] = ...,
+    ) -> Tensor: ...
+    @overload
+    def all_reduce(
+        self,
+        tensor: Tensor,
+        op: Reduction = ...,
+        *,
+        layer: int | None = ...,
+        async_op: Literal[True],
+    ) -> Work[Tensor]: ...
+    def all_reduce(
+        self, tensor: Any, op: str = "sum", *, layer: int | None = None, async_op: bool = False
+    ) -> Any:
+        """Combines the ranks' tensors in place, and returns the tensor."""
+        array, result = _in_place(tensor)
+        return self._call(self._collectives.all_reduce(array, op, layer), result, async_op)
+
+    def reduce(
+        self,
+        tensor: Tensor,
+        root: int = 0,
+        op: Reduction = "sum",
+        *,
+        layer: int | None = None,
+        async_op: bool = False,
+    ) -> Any:
+        """Like all_reduce, but only the root's tensor changes."""
+        array, result = _in_place(tensor)
+        return self._call(self._collectives.reduce(array, root, op, layer), result, async_op)
+
+    def broadcast(
+        self, tensor: Tensor, root: int = 0, *, layer: int | None = None, async_op: bool = False
+    ) -> Any:
+        """Gives every rank's tensor the root's bytes, and returns the tensor."""
+        array, result = _in_place(tensor)
+        return self._call(self._collectives.broadcast(array, root, layer), result, async_op)
+
+    def all_gather(
+        self,
+        tensor: Tensor,
+        out: Array | Sequence[Array] | None = None,
+        *,
+        layer: int | None = None,
+        async_op: bool = False,
+    ) -> Any:
+        """Returns every rank's tensor, stacked on a new first axis.
+
+        out takes the result instead: an array whose first axis divides among the ranks, or a list
+        with an array for each.
+        """
+        array = _array(tensor)
+        into = np.empty((self.world_size, *array.shape), array.dtype) if out is None else out
+        if isinstance(into, np.ndarray):
+            parts = np.split(self._divisible(np.atleast_1d(into), "out"), self.world_size)
+        else:
+            parts = [_array(part) for part in into]
+        return self._call(self._collectives.all_gather(array, parts, layer), lambda: into, async_op)
+
+    def reduce_scatter(
+        self,
+        tensor: Array,
+        op: Reduction = "sum",
+        out: Array | None = None,
+        *,
+        layer: int | None = None,
+        async_op: bool = False,
+    ) -> Any:
+        """Returns this rank's part of all_reduce's result, split along the first axis.
+
+        The tensor is left as it is. out takes the result instead of a new array.
+        """
+        array = _array(tensor)
+        if out is None:
+            rows = len(self._divisible(np.atleast_1d(array), "the tensor")) // self.world_size
+            out = np.empty((rows, *array.shape[1:]) if array.ndim else (), array.dtype)
+        steps = self._collectives.reduce_scatter(array, _array(out), op, layer)
+        return self._call(steps, lambda: out, async_op)
+
+    def barrier(self, *, async_op: bool = False) -> Any:
+        """Returns once every rank has called it."""
+        return self._call(self._collectives.barrier(), lambda: None, async_op)
+
+    def _divisible(self, array: Array, what: str) -> Array:
+        if len(array) % self.world_size:
+            raise ValueError(
+                f"the first axis of {what} is {len(array)} long, which does not divide among "
+                f"{self.world_size} ranks"
+            )
+        return array
+
+    def _call(self, steps: Steps, result: Callable[[], T], async_op: bool) -> T | Work[T]:
+        return (self._session.start if async_op else self._session.call)(steps, result)
+
+
+def join(
+    job: str | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+    controller: str | None = None,
+    *,
+    timeout: float = 60.0,
+    engine: str | None = None,
+    precision: str | None = None,
+    remaining_time: float | None = None,
+    layers: int | None = None,
+    comm_ratio: float | None = None,
+    group: str = "",
+    launch: str | None = None,
+) -> Group:
+    """Returns once every rank has joined. What is left out comes from the environment.
+
+    timeout bounds the join, and then each call. group names one of several groups in a job.
+    Raises ControllerError, PathError, AdmissionError, or DeadlineError with the ranks that never
+    came.
+    """
+    who = settings.identity(job, launch, group, rank, world_size)
+    engine, precision = settings.engine(engine), settings.precision(precision)
+    timeout, hints = settings.timeout(timeout), settings.hints(remaining_time, layers, comm_ratio)
+    session = Session(who, Lease(controller, who, hints), engine, timeout)
+    return Group(session, precision, layers or 0)

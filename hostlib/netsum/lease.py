@@ -1,0 +1,113 @@
+"""A worker's dealings with the controller. Once it has joined, none of them can fail a call."""
+
+import contextlib
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+import grpc
+
+from netsum.contact import controller_address, explain
+from netsum.errors import AdmissionError, ControllerError, DeadlineError
+from netsum.settings import Identity
+from netsum_protocol.channel import connect
+from netsum_protocol.v1 import controller_pb2 as pb
+from netsum_protocol.v1.controller_pb2_grpc import ControllerStub
+
+_CONNECT_SECONDS = 5.0
+_REPLY_SECONDS = 2.0
+_RENEWALS_A_LEASE = 5
+_LEAST_REMAINING = 1e-3
+_UNREACHED = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNIMPLEMENTED)
+
+
+class Lease:
+    def __init__(self, address: str | None, who: Identity, hints: pb.Hints) -> None:
+        self.address = controller_address(address)
+        self._who = who
+        self._channel = connect(self.address)
+        self._stub = ControllerStub(self._channel)
+        self._membership: pb.Membership | None = None
+        self._closing = threading.Event()
+        self._hints, self._hinted_at = hints, time.monotonic()
+
+    def get_path(self, seconds: float) -> pb.Path:
+        """Waits a little for a controller that is still starting."""
+        wait = min(seconds, _CONNECT_SECONDS)
+        try:
+            path: pb.Path = self._stub.GetPath(
+                pb.GetPathRequest(), timeout=wait, wait_for_ready=True
+            )
+        except grpc.RpcError as error:
+            raise ControllerError(f"{self._who}: {explain(error, self.address, wait)}") from error
+        return path
+
+    def join(self, sock: socket.socket, path: pb.Path, window: int, wait: float) -> pb.Membership:
+        who, (host, udp_port) = self._who, sock.getsockname()
+        request = pb.JoinRequest(
+            job=who.job,
+            launch=who.launch,
+            group=who.group,
+            rank=who.rank,
+            world_size=who.world_size,
+            host=host,
+            udp_port=udp_port,
+            path=path,
+            max_window=window,
+            hints=self.hints(),
+            wait_seconds=wait,
+        )
+        with self._refusals(wait):
+            membership: pb.Membership = self._stub.Join(request, timeout=wait + _REPLY_SECONDS)
+        self._membership = membership
+        return membership
+
+    @contextlib.contextmanager
+    def _refusals(self, wait: float) -> Iterator[None]:
+        try:
+            yield
+        except grpc.RpcError as error:
+            if error.code() in _UNREACHED:
+                reason = explain(error, self.address, wait)
+                raise ControllerError(f"{self._who}: {reason}") from error
+            late = error.code() == grpc.StatusCode.DEADLINE_EXCEEDED
+            kind = DeadlineError if late else AdmissionError
+            raise kind(f"{self._who}: cannot join: {error.details()}") from None
+
+    def hints(self) -> pb.Hints:
+        """As last given, with the remaining time counted down."""
+        hints = pb.Hints()
+        hints.CopyFrom(self._hints)
+        if hints.remaining_time:
+            passed = time.monotonic() - self._hinted_at
+            hints.remaining_time = max(hints.remaining_time - passed, _LEAST_REMAINING)
+        return hints
+
+    def update_hints(self, changes: pb.Hints) -> None:
+        hints = self.hints()
+        hints.MergeFrom(changes)
+        self._hints, self._hinted_at = hints, time.monotonic()
+
+    def keep(self, report: Callable[[], pb.Report], set_window: Callable[[int], None]) -> None:
+        """Renews in the background until close."""
+        assert self._membership
+        lease, period = self._membership.lease, self._membership.lease_seconds / _RENEWALS_A_LEASE
+
+        def renew() -> None:
+            while not self._closing.wait(period):
+                request = pb.RenewRequest(lease=lease, hints=self.hints(), report=report())
+                # ValueError: the channel has just been closed.
+                with contextlib.suppress(grpc.RpcError, ValueError):
+                    set_window(self._stub.Renew(request, timeout=period).window)
+
+        threading.Thread(target=renew, name="netsum-lease", daemon=True).start()
+
+    def close(self, report: pb.Report | None = None, failure: str = "") -> None:
+        """If the controller does not hear of it, the lease runs out."""
+        self._closing.set()
+        if self._membership:
+            request = pb.LeaveRequest(lease=self._membership.lease, report=report, failure=failure)
+            with contextlib.suppress(grpc.RpcError):
+                self._stub.Leave(request, timeout=_REPLY_SECONDS)
+        self._channel.close()

@@ -1,0 +1,92 @@
+"""The exchange that opens every collective. Its length depends only on the group.
+
+Each rank fills its own row: a descriptor of the call, then a few bytes of cargo. So ranks that
+disagree find out before any later seq is used, and a small tensor needs one round trip.
+"""
+
+import struct
+from enum import IntEnum
+
+import numpy as np
+
+from netsum import dtypes
+from netsum.errors import MismatchError
+from netsum.runs import Array, address, raw_run
+
+CARGO_BYTES = 256
+OPS = ("", "sum", "avg", "max", "min")
+PRECISIONS = ("", "single", "high", "half")
+
+
+class Collective(IntEnum):
+    BARRIER = 1
+    BROADCAST = 2
+    ALL_GATHER = 3
+    ALL_REDUCE = 4
+    REDUCE = 5
+    REDUCE_SCATTER = 6
+
+
+_DESCRIPTOR = struct.Struct("<BBBxHHQ")
+ROW_BYTES = _DESCRIPTOR.size + CARGO_BYTES
+
+
+def descriptor(
+    collective: Collective,
+    dtype: int = 0,
+    length: int = 0,
+    op: str = "",
+    precision: str = "",
+    root: int = 0,
+) -> bytes:
+    return _DESCRIPTOR.pack(
+        collective, OPS.index(op), PRECISIONS.index(precision), dtype, root, length
+    )
+
+
+def _describe(packed: bytes) -> str:
+    kind, op, precision, dtype, root, length = _DESCRIPTOR.unpack(packed)
+    details = [f"{length} elements of {dtypes.name(dtype)}"] if dtype else []
+    if op:
+        details.append(f"op={OPS[op]}")
+    if precision > 1:
+        details.append(f"precision={PRECISIONS[precision]}")
+    if kind in (Collective.BROADCAST, Collective.REDUCE):
+        details.append(f"root={root}")
+    return f"{Collective(kind).name.lower()}({', '.join(details)})"
+
+
+def name_ranks(ranks: list[int] | tuple[int, ...]) -> str:
+    return f"rank{'s' if len(ranks) > 1 else ''} {', '.join(map(str, ranks))}"
+
+
+class Opening:
+    """Its buffers and its run serve one collective after another."""
+
+    def __init__(self, rank: int, world_size: int) -> None:
+        self._row = bytearray(ROW_BYTES)
+        rows = np.zeros((world_size, ROW_BYTES), np.uint8)
+        self._descriptors = rows[:, : _DESCRIPTOR.size]
+        self._cargo = rows[:, _DESCRIPTOR.size :]
+        self._sent = b""
+        self.cargo_address = address(rows) + _DESCRIPTOR.size
+        """Of rank 0's cargo. Each next rank's is ROW_BYTES further on."""
+        self.run = raw_run(np.frombuffer(self._row, np.uint8), rows, rows.size, rank * ROW_BYTES)
+
+    def fill(self, call: bytes, cargo: bytes) -> None:
+        self._sent = call
+        self._row[:] = (call + cargo).ljust(ROW_BYTES, b"\0")
+
+    def check(self) -> None:
+        """Once the run is done, raises MismatchError unless every rank made the same call."""
+        if self._descriptors.tobytes() == self._sent * len(self._descriptors):
+            return
+        callers: dict[bytes, list[int]] = {}
+        for rank, row in enumerate(self._descriptors):
+            callers.setdefault(row.tobytes(), []).append(rank)
+        calls = (f"{name_ranks(ranks)} called {_describe(call)}" for call, ranks in callers.items())
+        raise MismatchError(f"the ranks' calls differ: {'; '.join(calls)}")
+
+    def cargo(self, dtype: dtypes.DType, count: int) -> Array:
+        """A copy, with a row of count elements for each rank."""
+        return self._cargo[:, : count * dtype.itemsize].copy().view(dtype)

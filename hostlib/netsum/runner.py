@@ -1,0 +1,107 @@
+"""Drives collectives on an engine in real time, and ends each by its deadline."""
+
+import time
+from collections import Counter
+
+from netsum.engine import Engine, Health
+from netsum.errors import CorruptionError, DeadlineError, Error, MismatchError, PeerLostError
+from netsum.opening import name_ranks
+from netsum.runs import Run
+from netsum.settings import Identity
+from netsum.stream import Steps
+from netsum_protocol.wire import State
+
+SLICE_SECONDS = 0.1
+"""The longest that Python's signal handlers wait."""
+_SILENT_SWITCH_SECONDS = 1.0
+
+# A chunk is beyond repair after this many bad checks, and this long, with no result in between.
+_BAD_CHECKS, _BAD_SECONDS = 16, 3.0
+
+
+def _ranks(bitmap: int) -> tuple[int, ...]:
+    return tuple(rank for rank in range(bitmap.bit_length()) if bitmap >> rank & 1)
+
+
+class Runner:
+    """One caller at a time. After any failure but a mismatch, every later call fails alike."""
+
+    def __init__(self, engine: Engine, who: Identity, timeout: float) -> None:
+        self.failure: Error | None = None
+        self.busy_seconds = 0.0
+        self.first_call: float | None = None
+        self.waited_for: Counter[int] = Counter()
+        """Microseconds spent waiting for collectives to open, by the rank that came last."""
+        self._engine, self._who, self._timeout = engine, who, timeout
+        self._submitted: list[Run] = []
+
+    def submit(self, run: Run) -> None:
+        """Holds the run's buffers for as long as the engine may touch them."""
+        if len(self._submitted) > 1:
+            self._submitted = [held for held in self._submitted if not held.done]
+        self._submitted.append(run)
+        self._engine.submit(run)
+
+    def run(self, steps: Steps, deadline: float) -> None:
+        if self.failure:
+            raise self.failure.with_traceback(None)
+        began = time.monotonic()
+        self.first_call = self.first_call or began
+        try:
+            opening = next(steps)
+            self._wait(opening, deadline)
+            self.waited_for[opening.c.last_rank] += int(1e6 * (time.monotonic() - began))
+            for run in steps:
+                self._wait(run, deadline)
+        except MismatchError as error:
+            raise MismatchError(f"{self._who}: {error}") from None
+        except BaseException as error:
+            self.abort(error)
+            raise
+        finally:
+            self.busy_seconds += time.monotonic() - began
+            self._submitted.clear()
+
+    def abort(self, cause: BaseException) -> None:
+        """Any thread may call it. The peers are told at once, and the first cause stands."""
+        self._engine.stop(State.INTERRUPTED, 1 << self._who.rank)
+        if not self.failure:
+            interrupted = Error(f"{self._who}: a call was cut short by {type(cause).__name__}")
+            self.failure = cause if isinstance(cause, Error) else interrupted
+
+    def _wait(self, run: Run, deadline: float) -> None:
+        clean_at = now = time.monotonic()
+        while self._engine.wait(run, max(0.0, min(SLICE_SECONDS, deadline - now))):
+            if run.done:
+                return
+            now, (_, health) = time.monotonic(), self._engine.inspect()
+            clean_at = clean_at if health.corrupt >= _BAD_CHECKS else now
+            if now - clean_at >= _BAD_SECONDS or (now >= deadline and clean_at < now):
+                self._engine.stop(State.CORRUPT)
+            elif now >= deadline:
+                silent = health.switch_silence > min(_SILENT_SWITCH_SECONDS, self._timeout)
+                self._engine.stop(State.DEADLINE, 0 if silent else health.behind)
+        raise self.failure or self._explain(self._engine.inspect()[1])
+
+    def _explain(self, health: Health) -> Error:
+        who, ranks, mine = self._who, _ranks(health.blame), health.witness == self._who.rank
+        witness = "" if mine else f", as rank {health.witness} found"
+        if health.state == State.CORRUPT:
+            return CorruptionError(f"{who}: chunks keep failing their check{witness}")
+        if health.state == State.DEADLINE:
+            if ranks:
+                cause = f"waiting for {name_ranks(ranks)}"
+            elif health.switch_silence > _SILENT_SWITCH_SECONDS:
+                cause = f"with nothing from the switch for {health.switch_silence:.0f} s"
+            else:
+                cause = "with no rank behind: the path is too slow or too lossy for this timeout"
+            late = f"the call timed out after {self._timeout:g} s"
+            late = late if mine else f"rank {health.witness}'s call timed out"
+            return DeadlineError(f"{who}: {late}, {cause}", ranks)
+        if health.state == State.INTERRUPTED:
+            return PeerLostError(f"{who}: {name_ranks(ranks)} failed or was interrupted", ranks)
+        if health.state == State.LEAVING:
+            return Error(f"{who}: the group is closed")
+        if ranks == (health.witness,):
+            return PeerLostError(f"{who}: {name_ranks(ranks)} left before this call", ranks)
+        return PeerLostError(f"{who}: {name_ranks(ranks)} stopped answering{witness}", ranks)

@@ -1,0 +1,59 @@
+"""A run: consecutive chunks that every rank submits alike, and the buffers behind them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from netsum.native import ffi, lib
+from netsum_protocol.wire import Op
+
+Array = NDArray[Any]
+
+
+def address(array: Array) -> Any:
+    """Of a contiguous array. The pointer keeps the array alive."""
+    try:
+        return ffi.from_buffer(array)
+    except (TypeError, ValueError):  # the buffer protocol has no bfloat16 and no dates
+        return ffi.from_buffer(array.view(np.uint8))
+
+
+class Run:
+    """c is the ns_run that engines read and update."""
+
+    __slots__ = ("_buffers", "c")
+
+    def __init__(self, buffers: dict[str, Array | None], **fields: int) -> None:
+        self.c = ffi.new("ns_run *", fields)
+        self._buffers = []
+        for name, array in buffers.items():
+            if array is not None:
+                self._buffers.append(address(array))
+                setattr(self.c, name, ffi.cast("void *", self._buffers[-1]))
+
+    @property
+    def done(self) -> bool:
+        """Only meaningful once the run is submitted."""
+        return bool(self.c.received == self.c.chunks)
+
+
+def raw_run(
+    source: Array | None,
+    output: Array | None,
+    length: int,
+    start: int = 0,
+    op: Op = Op.SUM,
+    layer: int = 0,
+) -> Run:
+    """Combines length bytes as words. This rank gives source from start on, and zeros elsewhere."""
+    stop = start if source is None else start + source.nbytes
+    return Run(
+        {"input": source, "output": output},
+        format=lib.NS_RAW,
+        op=op,
+        layer=layer,
+        length=length,
+        start=start,
+        stop=stop,
+    )

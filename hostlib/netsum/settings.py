@@ -1,0 +1,84 @@
+"""join's arguments, with their defaults from the environment."""
+
+import math
+import operator
+import os
+from dataclasses import dataclass
+
+from netsum.collectives import check_precision
+from netsum.errors import AdmissionError
+from netsum_protocol import wire
+from netsum_protocol.v1 import controller_pb2 as pb
+
+ENGINES = ("native", "scapy")
+_HOW = "start the workers with `netsum run -n N -- COMMAND`"
+
+
+@dataclass(frozen=True)
+class Identity:
+    job: str
+    launch: str
+    group: str
+    rank: int
+    world_size: int
+
+    def __str__(self) -> str:
+        group = f", group {self.group!r}" if self.group else ""
+        return f"job {self.job!r}{group}, rank {self.rank}"
+
+
+def variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def _number(given: int | None, argument: str, name: str) -> int:
+    if given is not None:
+        return operator.index(given)
+    text = variable(name)
+    if not text:
+        raise ValueError(f"{name} is not set: pass {argument}= to join, or {_HOW}")
+    if not text.isdecimal():
+        raise ValueError(f"{name} must be a whole number, not {text!r}")
+    return int(text)
+
+
+def identity(
+    job: str | None, launch: str | None, group: str, rank: int | None, world_size: int | None
+) -> Identity:
+    rank, size = _number(rank, "rank", "RANK"), _number(world_size, "world_size", "WORLD_SIZE")
+    job = variable("NETSUM_JOB") if job is None else job
+    if not job:
+        raise ValueError(f"NETSUM_JOB is not set: pass job= to join, or {_HOW}")
+    if not 0 <= rank < size:
+        raise ValueError(f"rank {rank} is out of range for world size {size}")
+    who = Identity(job, variable("NETSUM_LAUNCH") if launch is None else launch, group, rank, size)
+    if size > wire.MAX_RANKS:
+        raise AdmissionError(f"{who}: a group has at most {wire.MAX_RANKS} ranks, not {size}")
+    return who
+
+
+def engine(given: str | None) -> str:
+    name = given or variable("NETSUM_ENGINE").lower() or ENGINES[0]
+    if name not in ENGINES:
+        raise ValueError(f'engine is "native" or "scapy", not {name!r}')
+    return name
+
+
+def precision(given: str | None) -> str:
+    name = given or variable("NETSUM_PRECISION").lower() or "single"
+    check_precision(name)
+    return name
+
+
+def timeout(seconds: float) -> float:
+    if not 0 < seconds < 1e9:
+        raise ValueError(f"timeout is a positive, finite number of seconds, not {seconds!r}")
+    return float(seconds)
+
+
+def hints(remaining_time: float | None, layers: int | None, comm_ratio: float | None) -> pb.Hints:
+    given = {"remaining_time": remaining_time, "layers": layers, "comm_ratio": comm_ratio}
+    for name, value in given.items():
+        if value is not None and not 0 <= value < (1 << 32 if name == "layers" else math.inf):
+            raise ValueError(f"{name} must be finite and not negative, not {value!r}")
+    return pb.Hints(remaining_time=remaining_time, layers=layers, comm_ratio=comm_ratio)
