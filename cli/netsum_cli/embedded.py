@@ -36,22 +36,13 @@ def pipeline_files(options: FabricOptions) -> tuple[Path, Path]:
     )
 
 
-def window_for(receive_buffer: int, words: int) -> int:
-    """The chunks that a port's socket holds, with a quarter left for partial sums and probes.
-
-    Linux charges a lone datagram for its allocation, a power of two, and for its bookkeeping.
-    """
-    allocation = 1 << (wire.packet_bytes(words) + 512).bit_length()
-    return max(1, receive_buffer * 3 // 4 // (allocation + 256))
-
-
 def _describe(switch: SoftSwitch, program: Path, p4info: Path) -> Fabric:
     config = SwitchConfig(
         address=switch.address,
         program=program,
         p4info=p4info,
         host=HOST,
-        window=window_for(switch.receive_buffer, Pipeline.load(p4info).words),
+        window=wire.window_for(switch.receive_buffer, Pipeline.load(p4info).words),
         ports=tuple(Port(number=number, udp_port=udp) for number, udp in switch.udp_ports.items()),
     )
     return Fabric(switches=(config,))

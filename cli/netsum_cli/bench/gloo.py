@@ -5,15 +5,18 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.distributed as dist
+import torch.distributed
 from numpy.typing import NDArray
+
+dist: Any = torch.distributed
+"""Gloo's options are private, and so untyped."""
 
 SETTINGS = ((1, 1), (1, 2), (1, 4), (1, 8), (2, 2), (2, 4), (4, 4))
 """Devices, each with its own sockets and I/O thread, and buckets reduced at the same time."""
 
 
 def _group(store: Any, rank: int, world_size: int, devices: int, threads: int) -> Any:
-    gloo: Any = dist.ProcessGroupGloo
+    gloo = dist.ProcessGroupGloo
     options = gloo._Options()
     # Left alone, Gloo uses the address of the host's name, which may be a slower interface.
     options._devices = [gloo.create_device(interface="lo") for _ in range(devices)]

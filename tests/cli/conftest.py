@@ -1,0 +1,95 @@
+import os
+import socket
+import subprocess
+import sys
+import textwrap
+import time
+
+import pytest
+
+
+class Terminal:
+    """Runs the command as a user would, in a scratch folder and with a registry of its own."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.env = {
+            name: value
+            for name, value in os.environ.items()
+            if name == "NETSUM_CFLAGS" or not name.startswith(("NETSUM_", "OMP_"))
+        }
+        self.env["NETSUM_RUNTIME_DIR"] = str(folder / "registry")
+        self.started = []
+
+    def start(self, *args, **env):
+        process = subprocess.Popen(
+            [sys.executable, "-m", "netsum_cli", *map(str, args)],
+            cwd=self.folder,
+            env=self.env | env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+        self.started.append(process)
+        return process
+
+    def __call__(self, *args, status=0, **env):
+        process = self.start(*args, **env)
+        stdout, stderr = process.communicate(timeout=120)
+        assert process.returncode == status, stderr
+        assert "Traceback" not in stderr
+        return subprocess.CompletedProcess(args, status, stdout, stderr)
+
+    def up(self, *args):
+        process = self.start("up", *args)
+        name, _, address = process.stdout.readline().strip().partition("=")
+        assert name == "NETSUM_CONTROLLER", process.stderr.read()
+        return process, address
+
+    def script(self, text):
+        path = self.folder / f"script {len(list(self.folder.glob('*.py')))}.py"
+        path.write_text(textwrap.dedent(text))
+        return path
+
+    def close(self):
+        for process in self.started:
+            process.kill()
+            process.wait()
+            process.stdout.close()
+            process.stderr.close()
+
+
+@pytest.fixture
+def cli(tmp_path):
+    terminal = Terminal(tmp_path)
+    yield terminal
+    terminal.close()
+
+
+@pytest.fixture(scope="session")
+def controller(tmp_path_factory):
+    """One fabric for the tests that leave its settings alone."""
+    terminal = Terminal(tmp_path_factory.mktemp("fabric"))
+    yield terminal.up()[1]
+    terminal.close()
+
+
+@pytest.fixture
+def dead_address():
+    """A port that this test holds, and that nothing listens on."""
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{holder.getsockname()[1]}"
+
+
+@pytest.fixture
+def wait_until():
+    def wait(condition):
+        deadline = time.monotonic() + 30
+        while not condition():
+            assert time.monotonic() < deadline, "the condition never held"
+            time.sleep(0.02)
+
+    return wait
