@@ -75,6 +75,7 @@ class _Keys(Coding):
 
     def encode(self, values: Array) -> Array:
         bits = values.view(self._bits)
+        keys: Array
         if self._float:
             keys = np.where(bits & self._sign, ~bits, bits ^ self._sign) ^ self._flip
             with np.errstate(invalid="ignore"):
@@ -84,10 +85,11 @@ class _Keys(Coding):
         return keys.astype(np.uint64 if self.op == Op.MAX64 else np.uint32, copy=False)
 
     def decode(self, words: Array) -> Array:
-        keys = words.astype(self._bits) ^ self._flip
+        keys: Array = words.astype(self._bits) ^ self._flip
         if not self._float:
-            return (keys ^ self._sign).view(self.dtype)
-        values = np.where(keys & self._sign, keys ^ self._sign, ~keys).view(self.dtype)
+            keys ^= self._sign
+            return keys.view(self.dtype)
+        values: Array = np.where(keys & self._sign, keys ^ self._sign, ~keys).view(self.dtype)
         values[words == self._ones] = np.nan
         return values
 

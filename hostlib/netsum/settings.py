@@ -81,4 +81,6 @@ def hints(remaining_time: float | None, layers: int | None, comm_ratio: float | 
     for name, value in given.items():
         if value is not None and not 0 <= value < (1 << 32 if name == "layers" else math.inf):
             raise ValueError(f"{name} must be finite and not negative, not {value!r}")
-    return pb.Hints(remaining_time=remaining_time, layers=layers, comm_ratio=comm_ratio)
+    return pb.Hints(
+        remaining_time=remaining_time or 0, layers=layers or 0, comm_ratio=comm_ratio or 0
+    )

@@ -17,7 +17,7 @@ TARGET_ALL = 255
 MAX_RANKS = 32
 IP_UDP_BYTES = 28
 PRIORITY_STEPS_PER_DOUBLING = 4
-"""Priorities, the layer term included, are on a log scale with this many steps for a factor of 2."""
+"""Priorities, the layer term included, are on a log scale: this many steps for a factor of 2."""
 
 
 class Kind(IntEnum):

@@ -1,0 +1,45 @@
+"""Jobs whose ranks are threads of the test, on a real fabric."""
+
+import contextlib
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import netsum
+from netsum_cli.embedded import embedded_fabric
+from netsum_cli.fabric_options import FabricOptions
+
+
+def fabric(**options):
+    return embedded_fabric(FabricOptions(**options))
+
+
+class Job:
+    """Joins world_size groups. Calling it runs a function of the group on every rank at once."""
+
+    def __init__(self, controller, world_size, name=None, **options):
+        self.name = name or uuid.uuid4().hex
+        self._threads = ThreadPoolExecutor(world_size)
+
+        def join(rank):
+            return netsum.join(self.name, rank, world_size, controller, **options)
+
+        self.groups = list(self._threads.map(join, range(world_size)))
+
+    def __call__(self, function):
+        calls = [self._threads.submit(function, group) for group in self.groups]
+        return [call.result() for call in calls]
+
+    def errors(self, function):
+        """What each rank raised, or None."""
+        calls = [self._threads.submit(function, group) for group in self.groups]
+        return [call.exception() for call in calls]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        with contextlib.closing(self):
+            self(lambda group: group.close())
+
+    def close(self):
+        self._threads.shutdown()
