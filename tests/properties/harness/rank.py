@@ -1,0 +1,117 @@
+"""One rank: an engine, and the program that gives it work."""
+
+from netsum.native import ffi
+from netsum_protocol import wire
+from netsum_protocol.wire import State
+
+
+class Rank:
+    """program(rank) is a generator. It yields each Run to wait for, or nanoseconds to compute for.
+
+    What it returns becomes result. The rank then leaves as a worker does: it serves its peers until
+    none can need it, and calls on_exit(rank).
+    """
+
+    def __init__(self, lib, clock, config: dict, send, program, on_exit):
+        self.config = config
+        self.rank, self.ranks, self.words = config["rank"], config["ranks"], config["words"]
+        self.result = None
+        self.finished_at = None
+        self.alive = True
+        self.most_open = 0
+        """The most chunks of the awaited run that were ever sent and had no result."""
+        self._lib = lib
+        self._clock = clock
+        self._send = send
+        self._on_exit = on_exit
+        engine = lib.ns_engine_new(ffi.new("ns_config *", config), clock.now)
+        assert engine != ffi.NULL, f"the engine refuses {config}"
+        self._engine = ffi.gc(engine, lib.ns_engine_free)
+        self._packet = ffi.new("uint8_t[]", wire.packet_bytes(self.words))
+        self._counters, self._health = ffi.new("ns_counters *"), ffi.new("ns_health *")
+        self._steps = program(self)
+        self._awaited = None
+        self._runs = []
+        self._alarm = None
+        clock.after(0, self._resume)
+
+    @property
+    def counters(self):
+        self._lib.ns_engine_inspect(self._engine, self._clock.now, self._counters, self._health)
+        return self._counters
+
+    @property
+    def health(self):
+        self._lib.ns_engine_inspect(self._engine, self._clock.now, self._counters, self._health)
+        return self._health
+
+    @property
+    def memory(self):
+        return self._lib.ns_engine_memory(self._engine)
+
+    def submit(self, run):
+        self._runs = [*(earlier for earlier in self._runs if not earlier.done), run]
+        self._lib.ns_engine_submit(self._engine, run.c)
+
+    def set_window(self, window):
+        self._lib.ns_engine_set_window(self._engine, window)
+        self._serve()
+
+    def receive(self, datagram):
+        if not self.alive:
+            return
+        self._lib.ns_engine_receive(self._engine, datagram, len(datagram), self._clock.now)
+        if self._awaited and self._awaited.done:
+            self._resume()
+        else:
+            self._serve()
+
+    def kill(self):
+        """Stops at once, and tells nobody."""
+        self.alive = False
+
+    def _resume(self):
+        self._awaited = None
+        try:
+            step = next(self._steps)
+            while not isinstance(step, int) and step.done:
+                step = next(self._steps)
+        except StopIteration as end:
+            self.result, self.finished_at = end.value, self._clock.now
+            self._lib.ns_engine_stop(self._engine, State.LEAVING, 0)
+        else:
+            if isinstance(step, int):
+                self._clock.after(step, self._resume)
+            else:
+                self._awaited = step
+        self._serve()
+
+    def _serve(self):
+        if not self.alive:
+            return
+        lib, engine = self._lib, self._engine
+        while size := lib.ns_engine_poll(engine, self._packet, self._clock.now):
+            self._send(ffi.buffer(self._packet, size)[:])
+        if self._awaited:
+            self.most_open = max(self.most_open, self._awaited.c.sent - self._awaited.c.received)
+        if self.health.state != State.RUNNING and lib.ns_engine_settled(engine):
+            self._exit()
+            return
+        wakeup = lib.ns_engine_wakeup(engine)
+        if self._alarm is None or wakeup < self._alarm:
+            self._alarm = wakeup
+            self._clock.at(wakeup, self._wake, wakeup)
+
+    def _wake(self, alarm):
+        if alarm == self._alarm:
+            self._alarm = None
+            self._serve()
+
+    def _exit(self):
+        """Each stop makes the engine say farewell once more, and no peer will ask again."""
+        for _ in range(4):
+            self._lib.ns_engine_stop(self._engine, State.LEAVING, 0)
+            size = self._lib.ns_engine_poll(self._engine, self._packet, self._clock.now)
+            self._send(ffi.buffer(self._packet, size)[:])
+        self.alive = False
+        self._on_exit(self)

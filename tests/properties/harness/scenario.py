@@ -1,0 +1,140 @@
+"""A whole experiment as one value, and the properties that every experiment must have."""
+
+from dataclasses import dataclass
+from functools import partial
+from random import Random
+
+from properties.harness import disturbances
+from properties.harness.cluster import TICK, Cluster
+from properties.harness.network import MS, NO_FAULTS, SECOND, US, Faults
+from properties.harness.switch import shipped_build
+from properties.harness.workloads import Training, Words
+
+from netsum import native
+from netsum_protocol import wire
+from netsum_protocol.wire import State
+
+HARSH = Faults(loss=0.10, duplication=0.05, reordering=0.10)
+WRAP = (1 << 32) - 20
+"""A first seq that wraps early in the run."""
+
+
+@dataclass(frozen=True)
+class Scenario:
+    seed: int = 0
+    jobs: tuple[int, ...] = (4,)
+    """Each job's ranks. Later jobs are more urgent."""
+    chunks: int = 100
+    words: int = 32
+    slots: int = 1024
+    policy: str = "preempt"
+    ring: int = 256
+    first_seq: int | None = None
+    """Jobs that have the same one meet in the same slots under the same tags."""
+    faults: Faults = NO_FAULTS
+    disturbances: tuple = ()
+    """Each happens twice, at random points in the first round of traffic."""
+    skew: int = 50 * US
+    workload: object = Words
+
+    @classmethod
+    def at_random(cls, seed):
+        random = Random(seed)
+        choice = random.choice
+        largest = choice((2, 3, 4, 4, 8, 8, 32))
+        jobs = tuple(random.randint(1, largest) for _ in range(random.randint(1, 3)))
+        return cls(
+            seed=seed,
+            jobs=jobs,
+            chunks=max(12, random.randint(100, 600) // sum(jobs)),
+            words=choice((32,) * 7 + (360,)),
+            slots=choice((0, 1, 2, 8, 40, 1024)),
+            policy=choice(("preempt", "static", "shuffle")),
+            ring=choice((1, 2, 8, 32, 64, 256)),
+            first_seq=choice((None, None, 0, WRAP)),
+            faults=Faults(
+                loss=choice((0, 0.01, 0.1, 0.2)),
+                duplication=choice((0, 0.05, 0.3)),
+                reordering=choice((0, 0.1, 0.5)),
+                delay=choice((0, 0, 0.05)),
+                corruption=choice((0, 0, 0, 0.02)),
+            ),
+            disturbances=tuple(random.choices(disturbances.ALL, k=choice((0, 1, 4)))),
+            skew=choice((0, 50 * US, 50 * US, 60 * MS)),
+            workload=Training if max(jobs) <= 8 and random.random() < 0.15 else Words,
+        )
+
+
+class Trial:
+    """A scenario with its jobs launched. build and lib stand in for the shipped P4 and engine."""
+
+    def __init__(self, scenario: Scenario, build=None, lib=native.lib, spare_hosts=0):
+        self.scenario = s = scenario
+        self.cluster = cluster = Cluster(
+            build or shipped_build(s.words),
+            sum(s.jobs) + spare_hosts,
+            s.seed,
+            s.faults,
+            lib=lib,
+            policy=disturbances.Shuffle(seed=s.seed) if s.policy == "shuffle" else s.policy,
+            slots=s.slots,
+            ring=s.ring,
+            first_seq=s.first_seq,
+        )
+        if s.first_seq == WRAP:
+            # To a tracker of zeros, the seqs before the wrap are late, and would go round it.
+            cluster.switch.fill("tracker_seq", 1 << 31)
+        self.jobs = []
+        self._workloads = []
+        for index, ranks in enumerate(s.jobs):
+            first = sum(s.jobs[:index])
+            self.launch(cluster.hosts[first : first + ranks])
+        points = cluster.random.sample(range(1, sum(s.jobs) * s.chunks), 2 * len(s.disturbances))
+        for point, disturb in zip(points, 2 * s.disturbances, strict=True):
+            cluster.triggers[point] = partial(disturb, cluster)
+
+    @property
+    def ranks(self):
+        return [rank for job in self.jobs for rank in job]
+
+    def launch(self, hosts):
+        s, index = self.scenario, len(self.jobs)
+        workload = s.workload((s.seed, index), len(hosts), s.words, s.chunks, s.skew)
+        self._workloads.append(workload)
+        self.jobs.append(self.cluster.launch(f"job{index}", hosts, workload, 100 / 4**index))
+        return self.jobs[-1]
+
+    def total(self, counter):
+        return sum(getattr(rank.counters, counter) for rank in self.ranks)
+
+    def verify(self, limit=300 * SECOND):
+        """Runs every job to its end, and asserts the invariants."""
+        finished = self.cluster.finish(self.ranks, limit)
+        # A rank's check turns a bad sum into a retry, which must not hide a fault of the protocol.
+        if not self.scenario.faults.corruption:
+            assert not self.total("corrupt"), "bad check: a sum was wrong before it was retried"
+        assert finished, "hang: a rank is still waiting"
+        assert not self.cluster.triggers, "a disturbance never happened"
+        for job, workload in zip(self.jobs, self._workloads, strict=True):
+            self._verify_job(job, workload)
+        self.verify_slots_are_freed()
+        return self
+
+    def verify_slots_are_freed(self):
+        """A run that needed no recovery leaves nothing to the controller's ticks."""
+        s, cluster = self.scenario, self.cluster
+        if s.faults != NO_FAULTS or s.disturbances or s.policy == "shuffle" or self.total("probes"):
+            cluster.clock.run(2 * TICK)
+        assert not cluster.switch.taken_slots(), "leak: a slot's registers are not empty"
+        assert not cluster.status().slots.in_use, "leak: the counters show a slot in use"
+
+    def _verify_job(self, job, workload):
+        for rank in job:
+            health, ring = rank.health, rank.config["ring"]
+            assert rank.result is not None, (
+                f"failure: rank {rank.rank}, {State(health.state).name}, blames {health.blame:#b}"
+            )
+            assert rank.result == job[0].result, f"wrong sum: ranks 0 and {rank.rank} differ"
+            assert rank.most_open <= ring, "overrun: more chunks were open than the ring holds"
+            assert rank.memory <= 8192 + 4 * (ring + 1) * wire.packet_bytes(rank.words)
+        workload.check(job[0].result)

@@ -1,0 +1,84 @@
+"""The compiled P4 on the embedded target, as the controller and the cables see it."""
+
+import struct
+from dataclasses import dataclass, field
+from functools import cache
+from ipaddress import IPv4Address
+
+from netsum_controller import Pipeline, Port
+from netsum_p4runtime import p4runtime
+from netsum_pipelines import P4INFO, PROGRAM, shipped
+from netsum_protocol import wire
+from netsum_softswitch import Device
+
+SWITCH_IP = "10.0.255.254"
+WORKER_UDP_PORT = 40000
+_FRAMING = struct.Struct("!6s6sH BxH4xBB2x4s4s HHH2x")
+
+
+@dataclass(frozen=True)
+class Build:
+    pipeline: Pipeline
+    program: bytes = field(repr=False)
+
+
+@cache
+def shipped_build(words: int) -> Build:
+    folder = shipped(words)
+    return Build(Pipeline.load(folder / P4INFO), (folder / PROGRAM).read_bytes())
+
+
+def cable(number: int) -> Port:
+    return Port(number=number, ip=f"10.0.0.{number + 1}", mac=f"02:00:00:00:00:{number:02x}")
+
+
+@cache
+def _framing(number, size):
+    port = cable(number)
+    macs = [bytes.fromhex(mac.replace(":", "")) for mac in (wire.SWITCH_MAC, port.mac)]
+    ips = [IPv4Address(ip).packed for ip in (port.ip, SWITCH_IP)]
+    ipv4 = (0x45, wire.IP_UDP_BYTES + size, 64, 17, *ips)
+    return _FRAMING.pack(*macs, 0x0800, *ipv4, WORKER_UDP_PORT, wire.UDP_PORT, 8 + size)
+
+
+class Switch:
+    """Datagrams go in by port number, and come out through emit(port, datagram)."""
+
+    def __init__(self, build: Build, emit):
+        self._build = build
+        self._emit = emit
+        self.restart()
+
+    def restart(self):
+        """Loses every table entry, register and counter."""
+        self.device = Device(self._build.pipeline.info, self._build.program)
+
+    def receive(self, port, datagram):
+        self._process(port, _framing(port, len(datagram)) + datagram)
+
+    def fill(self, register, value):
+        """Sets every cell of a register."""
+        known = self._build.pipeline.info.registers
+        (register_id,) = [r.preamble.id for r in known if r.preamble.alias == register]
+        entry = {"register_id": register_id, "data": {"bitstring": value.to_bytes(4, "big")}}
+        self.write([p4runtime.Update(type="MODIFY", entity={"register_entry": entry})])
+
+    def taken_slots(self):
+        """By the registers. The first word and the check stand for all the words."""
+        info = self._build.pipeline.info
+        word = next(r.preamble.alias for r in info.registers if r.preamble.alias.startswith("w"))
+        columns = map(self.device.registers, ("slot_bitmap", "tag_priority", "slot_check", word))
+        return {slot for cells in columns if any(cells) for slot, held in enumerate(cells) if held}
+
+    def write(self, updates):
+        self.device.write(updates)
+
+    def read(self, entities):
+        return self.device.read(entities)
+
+    def packet_out(self, frame):
+        self._process(wire.CPU_PORT, frame)
+
+    def _process(self, port, frame):
+        for egress, out in self.device.process(port, frame):
+            self._emit(egress, out[_FRAMING.size :])

@@ -1,0 +1,53 @@
+"""The engine and the codec, under AddressSanitizer and UndefinedBehaviorSanitizer."""
+
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from netsum.native.build import library
+
+FLAGS = "-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all"
+
+# Only the engine is loaded with the flags: the switch stays as shipped.
+SCRIPT = """
+import os, sys
+from unittest.mock import patch
+
+flags, cache, name = sys.argv[1:]
+with patch.dict(os.environ, NETSUM_CFLAGS=flags, XDG_CACHE_HOME=cache):
+    import netsum.native
+assert name in open("/proc/self/maps").read()
+del os.environ["LD_PRELOAD"]
+
+from properties.harness.scenario import HARSH, Scenario, Trial
+from properties.harness.workloads import Training
+
+for seed in range(*map(int, os.environ.get("NETSUM_SEEDS", "8").split(":"))):
+    Trial(Scenario.at_random(seed)).verify()
+for words in (32, 360):
+    Trial(Scenario(jobs=(3, 2), words=words, slots=8, faults=HARSH, workload=Training)).verify()
+"""
+
+
+def test_no_bad_access_and_no_undefined_behaviour(tmp_path, monkeypatch):
+    ask = [*shlex.split(os.environ.get("CC") or "cc"), "-print-file-name=libasan.so"]
+    runtime = subprocess.run(ask, capture_output=True, text=True).stdout.strip()
+    if not os.path.isabs(runtime):
+        pytest.skip("the C compiler has no libasan")
+    with monkeypatch.context() as patch:
+        patch.setenv("NETSUM_CFLAGS", FLAGS)
+        sanitized = library().build(tmp_path / "netsum")
+    environment = {
+        **os.environ,
+        "LD_PRELOAD": runtime,
+        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0",  # Python never frees all it has
+        "PYTHONMALLOC": "malloc",  # small buffers get red zones too
+        "PYTHONPATH": str(Path(__file__).parent.parent),
+    }
+    command = [sys.executable, "-c", SCRIPT, FLAGS, str(tmp_path), sanitized.name]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
