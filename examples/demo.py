@@ -12,6 +12,7 @@ from pathlib import Path
 
 import digits
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from netsum_cli import registry
 from netsum_cli.embedded import embedded_fabric
@@ -45,16 +46,18 @@ class Job:
 
 
 JOBS = (
-    Job("large", world_size=4, hidden=(256, 256), epochs=30, remaining_time=60),
-    Job("small", world_size=2, hidden=(512,), epochs=30, remaining_time=5),
+    Job("large", world_size=4, hidden=(256, 256), epochs=20, remaining_time=60),
+    Job("small", world_size=2, hidden=(512,), epochs=20, remaining_time=5),
 )
 
 
 def distance_from_one_process(job: Job, weights: list[digits.Array]) -> float:
     """The norm of the difference in weights, over the norm of the weights."""
     alone = digits.initial_weights(job.hidden)
-    for _ in digits.train(alone, job.epochs):
-        pass
+    # On matrices this small, BLAS threads only wait for each other.
+    with threadpool_limits(1):
+        for _ in digits.train(alone, job.epochs):
+            pass
     ours, theirs = (np.concatenate(layers, axis=None) for layers in (weights, alone))
     return float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs))
 

@@ -10,10 +10,10 @@ import argparse
 import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
+from importlib.metadata import distribution
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.datasets import load_digits
 
 import netsum
 
@@ -21,8 +21,10 @@ Array = NDArray[np.float32]
 BATCH = 96
 LEARNING_RATE = 0.1
 
-_digits = load_digits()
-IMAGES, LABELS = (_digits.data / 8 - 1).astype(np.float32), _digits.target
+# The file behind load_digits(). Importing scikit-learn would take longer than the training.
+_FILE = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
+_ROWS = np.loadtxt(str(_FILE), delimiter=",", dtype=np.int64)
+IMAGES, LABELS = (_ROWS[:, :-1] / 8 - 1).astype(np.float32), _ROWS[:, -1]
 TEST, TRAIN = np.split(np.random.default_rng(0).permutation(len(LABELS)), [357])
 
 
