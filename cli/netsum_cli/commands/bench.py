@@ -19,7 +19,7 @@ from netsum_cli.workers import Workers, python_module, unique_name
 from netsum_protocol.units import format_size, parse_size
 
 DEFAULT_SIZE = "16MB"
-SCAPY_SIZE = "64kB"
+SCAPY_SIZE = "256kB"
 COPIES = 7
 """A worker's peak memory, in tensors: the data, a buffer, and the expected sum as it is built."""
 
