@@ -60,7 +60,7 @@ class Core:
         self._commands += array("Q", [getattr(self._library, command), *operands])
 
     def fill(self, block: Block, column: int, rows: range, value: int) -> None:
-        where = (_offset(block, column, rows), block.stride, len(rows), block.cell_bytes)
+        where = (block.address(rows.start, column), block.stride, len(rows), block.cell_bytes)
         self.stage("SS_FILL", [*where, *words(value, 2)])
 
     def commit(self) -> None:
@@ -73,7 +73,7 @@ class Core:
     def peek(self, block: Block, column: int, rows: range) -> list[int]:
         size = block.cell_bytes
         cells = bytearray(len(rows) * size)
-        where = (_offset(block, column, rows), block.stride, len(rows), size)
+        where = (block.address(rows.start, column), block.stride, len(rows), size)
         self._library.ss_core_peek(self.pointer, *where, ffi.from_buffer("uint8_t[]", cells))
         if size in _ARRAY_CODES:
             return array(_ARRAY_CODES[size], cells).tolist()
@@ -92,7 +92,3 @@ class Core:
             at += _RECORD.size + length
             out.append((port, records[at - length : at]))
         return out
-
-
-def _offset(block: Block, column: int, rows: range) -> int:
-    return block.offset + rows.start * block.stride + column * block.cell_bytes

@@ -11,11 +11,12 @@ struct frame_port {
 
 static void receive(struct ss_port *port, struct ss_inbox *inbox, struct ss_receiver receiver) {
     for (int i = 0; i < SS_READS; i++) {
-        ssize_t length = recv(port->fd, inbox->messages[0], SS_READ_BYTES, MSG_DONTWAIT | MSG_TRUNC);
+        u8 *frame = inbox->messages[0];
+        ssize_t length = recv(port->fd, frame, SS_READ_BYTES, MSG_DONTWAIT | MSG_TRUNC);
         if (length <= 0) return;
         if (length > SS_READ_BYTES) continue;
         port->received++;
-        receiver.take(receiver.context, inbox->messages[0], (size_t)length);
+        receiver.take(receiver.context, frame, (size_t)length);
     }
 }
 

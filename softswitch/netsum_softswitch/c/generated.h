@@ -49,7 +49,7 @@ SS_INLINE u64 ss_get(const u8 *base, size_t bit, u32 width) {
     return (u64)(value >> -end % 8 & (((u128)1 << width) - 1));
 }
 
-/* Appends up to 64 bits: keeps the earlier bits of the first byte, and clears the rest of the last. */
+/* Appends up to 64 bits: keeps the first byte's earlier bits, and clears the rest of the last. */
 SS_INLINE void ss_put(u8 *base, size_t bit, u32 width, u64 field) {
     u8 *at = base + bit / 8;
     u32 used = bit % 8, end = used + width, left = (end + 7) / 8;
@@ -67,8 +67,11 @@ SS_INLINE void ss_put(u8 *base, size_t bit, u32 width, u64 field) {
     if (left & 1) at[left - 1] = (u8)value;
 }
 
-/* Copies words between network order and the machine's. */
-SS_INLINE void ss_swap_words(void *restrict to, const void *restrict from, size_t count) {
+/* Copies words between network order and the machine's. Inlined in a parser, GCC leaves the loop
+ * scalar. */
+SS_CLONES __attribute__((noinline, unused)) static void
+ss_swap_words(void *restrict to, const void *restrict from, size_t count) {
+#pragma GCC unroll 4
     for (size_t i = 0; i < count; i++) {
         u32 word;
         memcpy(&word, (const u8 *)from + 4 * i, 4);

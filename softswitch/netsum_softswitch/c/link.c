@@ -16,8 +16,8 @@ static bool happens(struct ss_link *link, double probability) {
 
 void ss_link_init(struct ss_link *link, const struct ss_faults *faults, u32 stream,
                   size_t spared_bytes, struct ss_receiver far_end) {
-    *link = (struct ss_link){
-        .faults = *faults, .far_end = far_end, .spared_bytes = spared_bytes, .random = faults->seed};
+    *link = (struct ss_link){.faults = *faults, .far_end = far_end, .spared_bytes = spared_bytes};
+    link->random = faults->seed;
     link->random = draw(link) + stream;
     link->random = draw(link);
 }

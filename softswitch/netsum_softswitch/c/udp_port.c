@@ -15,12 +15,12 @@ enum { SOURCE_MAC = 6, ETHER_TYPE = 12, IPV4 = 14, IP_LENGTH = 16, FRAGMENT = 20
 /* Offsets in the UDP header. */
 enum { TARGET_PORT = 2, UDP_LENGTH = 4, UDP_BYTES = 8 };
 /* The kernel's limits on one segmented datagram. */
-enum { TRAIN_BYTES = 65507, TRAIN_CARS = 64 };
+enum { TRAIN_BYTES = 65507, TRAIN_PAYLOADS = 64 };
 enum { TRAINS = 64 };
 
 /* Payloads of one size for one address, back to back. They cross the kernel as one datagram. */
 struct train {
-    struct sockaddr_in to;
+    u64 to; /* the IPv4 address, above the port's 16 bits */
     size_t start, size, count;
 };
 
@@ -55,7 +55,7 @@ static size_t segment_size(struct msghdr *message, size_t length) {
     int size = 0;
     if (control && control->cmsg_level == SOL_UDP && control->cmsg_type == UDP_GRO)
         memcpy(&size, CMSG_DATA(control), sizeof size);
-    return size > 0 ? (size_t)size : length;
+    return size > 0 && (size_t)size < length ? (size_t)size : length;
 }
 
 /* Each payload's headers overwrite the end of the one before, which is done with. */
@@ -66,14 +66,17 @@ static void split(struct udp_port *udp, struct mmsghdr *message, struct ss_recei
     memcpy(headers, udp->template, HEADERS);
     memcpy(headers + SOURCE_IP, &from->sin_addr, 4);
     memcpy(headers + UDP, &from->sin_port, 2);
-    set_length(headers, size);
     udp->port.received += left ? (left + size - 1) / size : 1;
+    /* Once for the payloads of full size, and again if the last is shorter. */
     do {
-        if (left < size) set_length(headers, size = left);
-        memcpy(payload - HEADERS, headers, HEADERS);
-        receiver.take(receiver.context, payload - HEADERS, HEADERS + size);
-        payload += size;
-        left -= size;
+        set_length(headers, size);
+        do {
+            memcpy(payload - HEADERS, headers, HEADERS);
+            receiver.take(receiver.context, payload - HEADERS, HEADERS + size);
+            payload += size;
+            left -= size;
+        } while (left && left >= size);
+        size = left;
     } while (left);
 }
 
@@ -94,6 +97,11 @@ static void receive(struct ss_port *port, struct ss_inbox *inbox, struct ss_rece
 
 static u8 *payloads(struct udp_port *udp) { return udp->out + SS_HEADROOM; }
 
+static struct sockaddr_in address(const struct train *train) {
+    return (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons((u16)train->to),
+                                .sin_addr.s_addr = htonl((u32)(train->to >> 16))};
+}
+
 static void ask_for_segments(struct msghdr *message, struct control *room, u16 size) {
     *room = (struct control){{0}};
     message->msg_control = room;
@@ -105,14 +113,15 @@ static void ask_for_segments(struct msghdr *message, struct control *room, u16 s
     memcpy(CMSG_DATA(control), &size, sizeof size);
 }
 
-/* A train that the kernel refuses is lost, as at a full queue, unless its cars get through one by
- * one. Then the path cannot segment: its MTU is too small, or it has no checksum offload. */
+/* A train that the kernel refuses is lost, as at a full queue, unless its payloads get through one
+ * by one. Then the path cannot segment: its MTU is too small, or it has no checksum offload. */
 static void refused(struct udp_port *udp, const struct train *train, int error) {
+    struct sockaddr_in to = address(train);
     size_t sent = 0;
     if (train->count > 1 && (error == EIO || error == EINVAL || error == EMSGSIZE)) {
         for (size_t i = 0; i < train->count; i++)
-            sent += sendto(udp->port.fd, payloads(udp) + train->start + i * train->size, train->size,
-                           MSG_DONTWAIT, (const struct sockaddr *)&train->to, sizeof train->to) >= 0;
+            sent += sendto(udp->port.fd, payloads(udp) + train->start + i * train->size,
+                           train->size, MSG_DONTWAIT, (struct sockaddr *)&to, sizeof to) >= 0;
     }
     if (sent) udp->segmenting = false;
     udp->port.sent += sent;
@@ -123,13 +132,16 @@ static void flush(struct ss_port *port) {
     struct udp_port *udp = (struct udp_port *)port;
     struct mmsghdr messages[TRAINS];
     struct iovec data[TRAINS];
+    struct sockaddr_in to[TRAINS];
     struct control controls[TRAINS];
     for (size_t i = 0; i < udp->train_count; i++) {
         struct train *train = &udp->trains[i];
         data[i] = (struct iovec){payloads(udp) + train->start, train->count * train->size};
-        messages[i].msg_hdr = (struct msghdr){.msg_name = &train->to, .msg_namelen = sizeof train->to,
+        to[i] = address(train);
+        messages[i].msg_hdr = (struct msghdr){.msg_name = &to[i], .msg_namelen = sizeof *to,
                                               .msg_iov = &data[i], .msg_iovlen = 1};
-        if (train->count > 1) ask_for_segments(&messages[i].msg_hdr, &controls[i], (u16)train->size);
+        if (train->count > 1)
+            ask_for_segments(&messages[i].msg_hdr, &controls[i], (u16)train->size);
     }
     for (size_t at = 0; at < udp->train_count;) {
         int done = sendmmsg(port->fd, messages + at, (u32)(udp->train_count - at), MSG_DONTWAIT);
@@ -148,7 +160,7 @@ static u8 *reserve(struct ss_port *port, size_t size) {
     return frame;
 }
 
-/* Makes a train of one, whose payload is at frame + HEADERS. False unless it is a whole datagram. */
+/* Makes a train of one, with its payload at frame + HEADERS. False if it is no whole datagram. */
 static bool strip(u8 *frame, size_t length, struct train *train) {
     if (length < HEADERS || get16(frame + ETHER_TYPE) != 0x0800 || frame[IPV4] >> 4 != 4 ||
         frame[PROTOCOL] != IPPROTO_UDP || get16(frame + FRAGMENT) & 0x3fff)
@@ -157,38 +169,36 @@ static bool strip(u8 *frame, size_t length, struct train *train) {
     if (at < UDP || at + UDP_BYTES > length) return false;
     size_t udp_length = get16(frame + at + UDP_LENGTH);
     if (udp_length < UDP_BYTES || at + udp_length > length) return false;
-    *train = (struct train){.to.sin_family = AF_INET, .size = udp_length - UDP_BYTES, .count = 1};
-    memcpy(&train->to.sin_addr, frame + TARGET_IP, 4);
-    memcpy(&train->to.sin_port, frame + at + TARGET_PORT, 2);
+    u64 to = ss_get(frame + TARGET_IP, 0, 32) << 16 | get16(frame + at + TARGET_PORT);
+    *train = (struct train){.to = to, .size = udp_length - UDP_BYTES, .count = 1};
     if (at > UDP) memmove(frame + HEADERS, frame + at + UDP_BYTES, train->size);
     return true;
 }
 
-static bool couples(const struct train *train, const struct train *car) {
-    return car->size && train->size == car->size && train->count < TRAIN_CARS &&
-           train->to.sin_addr.s_addr == car->to.sin_addr.s_addr &&
-           train->to.sin_port == car->to.sin_port;
+static bool couples(const struct train *train, const struct train *one) {
+    return one->size && train->size == one->size && train->to == one->to &&
+           train->count < TRAIN_PAYLOADS;
 }
 
 static void commit(struct ss_port *port, ptrdiff_t length) {
     struct udp_port *udp = (struct udp_port *)port;
     u8 *frame = payloads(udp) + udp->used - HEADERS;
-    struct train car;
-    bool leaves = length >= 0 && strip(frame, (size_t)length, &car);
+    struct train one;
+    bool leaves = length >= 0 && strip(frame, (size_t)length, &one);
     memcpy(frame, udp->covered, HEADERS);
     if (!leaves) {
         if (length >= 0) port->unsent++;
         return;
     }
-    car.start = udp->used;
-    udp->used += car.size;
+    one.start = udp->used;
+    udp->used += one.size;
     struct train *next = udp->trains + udp->train_count;
-    if (udp->segmenting && udp->train_count && couples(next - 1, &car))
+    if (udp->segmenting && udp->train_count && couples(next - 1, &one))
         next[-1].count++;
     else
-        udp->trains[udp->train_count++] = car;
+        udp->trains[udp->train_count++] = one;
     /* Sending as soon as another would not fit keeps each train within the kernel's limit. */
-    if (udp->used + car.size > TRAIN_BYTES || udp->train_count == TRAINS) flush(port);
+    if (udp->used + one.size > TRAIN_BYTES || udp->train_count == TRAINS) flush(port);
 }
 
 struct ss_port *ss_udp_port_new(int fd, u32 number, const u8 *mac, const u8 *ip, u16 udp_port,

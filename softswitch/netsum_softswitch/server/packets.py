@@ -20,8 +20,9 @@ class ControllerHeader:
     def __init__(self, info: Message, name: str) -> None:
         headers = (h for h in info.controller_packet_metadata if h.preamble.name == name)
         self._fields = [field for header in headers for field in header.metadata]
-        self._bytes, ragged = divmod(sum(field.bitwidth for field in self._fields), 8)
-        if ragged:
+        bits: int = sum(field.bitwidth for field in self._fields)
+        self._bytes = bits // 8
+        if bits % 8:
             raise ProgramError(f"the {name} header is not a whole number of bytes")
 
     def frame(self, packet: Message) -> bytes:

@@ -15,15 +15,36 @@ MAX_BYTES = 1 << 34
 class Block:
     """A two-dimensional array of cells."""
 
-    code: str
+    name: str
     offset: int
     rows: int
     columns: int
     cell_bytes: int
+    skew: int = 0
+    """Bytes between offset and the first cell."""
+
+    @property
+    def code(self) -> str:
+        return f"state->{self.name}"
 
     @property
     def stride(self) -> int:
         return self.columns * self.cell_bytes
+
+    def align(self, column: int) -> None:
+        """Starts this column on a cache line, so that no vector of a loop from it spans two."""
+        self.skew = -column * self.cell_bytes % CACHE_LINE
+
+    def address(self, row: int, column: int) -> int:
+        return self.offset + self.skew + row * self.stride + column * self.cell_bytes
+
+    def members(self) -> str:
+        """In struct state. Their size does not depend on the skew."""
+        return (
+            f"_Alignas({CACHE_LINE}) u8 before_{self.name}[{self.skew}]; "
+            f"u{self.cell_bytes * 8} {self.name}[{self.rows}][{self.columns}]; "
+            f"u8 after_{self.name}[{CACHE_LINE - self.skew}];"
+        )
 
 
 @dataclass(eq=False)
@@ -41,7 +62,7 @@ class Register:
 class Memory:
     def __init__(self, document: Json) -> None:
         self.size = 0
-        self.members: list[str] = []
+        self.blocks: list[Block] = []
         self.registers: dict[str, Register] = {}
         self._lay_out_registers(document)
         self.counters = {
@@ -60,10 +81,9 @@ class Memory:
         return self._block(size, 2, 8)
 
     def _block(self, rows: int, columns: int, cell_bytes: int) -> Block:
-        name = f"m{len(self.members)}"
-        block = Block(f"state->{name}", self.size, rows, columns, cell_bytes)
-        self.members.append(f"_Alignas({CACHE_LINE}) u{cell_bytes * 8} {name}[{rows}][{columns}];")
-        self.size += _round_up(rows * block.stride, CACHE_LINE)
+        block = Block(f"m{len(self.blocks)}", self.size, rows, columns, cell_bytes)
+        self.blocks.append(block)
+        self.size += _round_up(rows * block.stride, CACHE_LINE) + CACHE_LINE
         if self.size > MAX_BYTES:
             raise UnsupportedError(f"over {MAX_BYTES >> 30} GiB of registers and counters")
         return block

@@ -120,5 +120,6 @@ def _stepped(node: Any, stepping: set[Leaf]) -> Any:
     if isinstance(node, Field) and node.array and node in stepping:
         return replace(node, code=f"{node.array.code}[{node.index} + i]")
     if isinstance(node, Register) and node in stepping:
+        node.block.align(node.column)
         return replace(node, step=" + i")
     return node

@@ -26,6 +26,7 @@ _SOURCE = """\
 
 struct state {{
 {state}
+_Alignas(64) u8 end;
 }};
 _Static_assert(sizeof(struct state) == {state_size}, "the control plane knows this layout");
 
@@ -105,7 +106,7 @@ class V1Model:
             else:
                 reopening.append(f"const u32 *{name} = saved->{name};")
         return _SOURCE.format(
-            state="\n".join([*self._memory.members, "_Alignas(64) u8 end;"]),
+            state="\n".join(block.members() for block in self._memory.blocks),
             state_size=self._memory.size + 64,
             saved="\n".join(saved),
             ingress="\n".join([*opening, ingress]),
