@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import grpc
-from google.rpc import status_pb2
+from google.rpc import status_pb2  # type: ignore[import-untyped,unused-ignore]
 
 from netsum_cc import BuildError
 from netsum_p4runtime import p4runtime
