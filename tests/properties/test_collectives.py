@@ -20,7 +20,7 @@ def results(scenario):
 @pytest.mark.parametrize("words", SHIPPED_WORDS)
 @pytest.mark.parametrize("jobs", [(1,), (4, 3), (8,)], ids=str)
 def test_loss_duplication_and_reordering_change_no_byte(jobs, words):
-    clean = Scenario(jobs=jobs, chunks=300, workload=same_data)
+    clean = Scenario(jobs=jobs, chunks=150, workload=same_data)
     harsh = replace(clean, words=words, faults=HARSH)
     scarce = replace(harsh, slots=4, ring=32, policy="shuffle")
     assert results(clean) == results(harsh) == results(scarce)

@@ -43,6 +43,16 @@ def test_one_loss_does_not_lengthen_the_wait_for_the_next():
     assert max(rank.finished_at for rank in trial.ranks) < 300 * MS
 
 
+def test_a_slow_path_is_learned_in_the_first_round_trip():
+    trial = Trial(Scenario(chunks=600, slots=0))
+    for host in trial.cluster.hosts:
+        host.uplink.latency = host.downlink.latency = 40 * MS
+    trial.cluster.clock.run(500 * MS)
+    early = trial.total("probes")
+    assert trial.total("chunks") < 4 * 100
+    assert trial.verify().total("probes") == early
+
+
 def test_ranks_that_wait_to_leave_do_not_flood_the_switch():
     trial = Trial(Scenario(jobs=(8,), chunks=12, workload=SUMS))
     slow = trial.cluster.hosts[7]

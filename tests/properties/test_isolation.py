@@ -6,6 +6,7 @@ from properties.harness.network import MS, NO_FAULTS, SECOND, US
 from properties.harness.scenario import HARSH, WRAP, Scenario, Trial
 from properties.harness.workloads import Words
 
+from netsum.runs import raw_run
 from netsum_protocol.wire import State
 
 FAULTS = pytest.mark.parametrize("faults", [NO_FAULTS, HARSH], ids=["clean", "harsh"])
@@ -82,6 +83,22 @@ def test_a_rank_dies_and_only_its_own_job_fails(faults):
         assert (rank.result, rank.health.state, rank.health.blame) == (None, State.PEER_LOST, 0b100)
     cluster.clock.run(int(cluster.core.lease_seconds * SECOND) + TICK)
     trial.verify()
+
+
+def test_a_rank_that_gives_up_after_sending_everything_fails_its_peers_at_once():
+    """Its reducer has stopped, so the chunks that need it will never finish."""
+    trial = Trial(Scenario(jobs=(), slots=0), spare_hosts=3)
+    cluster = trial.cluster
+
+    def program(rank):
+        run = raw_run(None, None, 6 * 4 * rank.words)
+        rank.submit(run)
+        yield run
+
+    ranks = cluster.launch("job", cluster.hosts, program)
+    cluster.clock.after(US, ranks[1].interrupt)
+    assert cluster.finish(ranks, limit=100 * MS)
+    assert {(rank.health.state, rank.health.blame) for rank in ranks} == {(State.INTERRUPTED, 0b10)}
 
 
 def test_jobs_go_on_without_the_controller():

@@ -10,7 +10,7 @@ import pytest
 
 from netsum.native.build import library
 
-FLAGS = "-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all"
+FLAGS = "-O0 -g -fsanitize=address,undefined -fno-sanitize-recover=all"
 
 # Only the engine is loaded with the flags: the switch stays as shipped.
 SCRIPT = """

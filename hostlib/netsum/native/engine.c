@@ -41,7 +41,7 @@ ns_engine *ns_engine_new(const ns_config *config, uint64_t now)
     check_weights(e->weights, config->words);
     ns_engine_set_window(e, config->window);
     e->pace = pace_new();
-    e->scan_at = e->stall_at = NEVER;
+    e->scan_at = e->stall_at = e->beat_sent_at = NEVER;
     e->beat_at = e->echo_at = now;
     return e;
 }

@@ -69,6 +69,7 @@ struct ns_engine {
     uint8_t state, witness;
     uint32_t blame;
     uint64_t beat_at, echo_at;
+    uint64_t beat_sent_at;      /* NEVER once it has come back */
 };
 
 static inline uint32_t seq_of(const ns_engine *e, uint64_t position)

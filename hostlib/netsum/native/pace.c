@@ -21,6 +21,11 @@ void pace_sample(pace *p, uint64_t rtt, bool came_last)
     p->rtt = (15 * p->rtt + rtt) / 16;
 }
 
+void pace_echo(pace *p, uint64_t rtt)
+{
+    p->rtt = MAX(p->rtt, rtt);
+}
+
 void pace_result(pace *p, bool marked, bool lost, uint32_t limit)
 {
     p->marked += marked;

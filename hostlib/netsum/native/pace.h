@@ -14,6 +14,8 @@ typedef struct {
 pace pace_new(void);
 /* came_last: whether this rank's contribution completed the sum. */
 void pace_sample(pace *p, uint64_t rtt, bool came_last);
+/* A packet took this long to the switch and back, and no result can be quicker. */
+void pace_echo(pace *p, uint64_t rtt);
 /* Counts one result. The window changes once a round, and stays at or below limit. */
 void pace_result(pace *p, bool marked, bool lost, uint32_t limit);
 /* How long a reply may take before it is given up. Doubles with each attempt, up to a bound. */

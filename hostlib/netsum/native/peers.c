@@ -25,7 +25,20 @@ size_t peers_write_heartbeat(ns_engine *e, uint8_t *packet, uint64_t now)
     h.check = check_seal(&h);
     header_write(h, packet);
     e->beat_at = now + (hurry ? FAREWELL_BEAT(e->config.ranks) : BEAT);
+    e->beat_sent_at = now;
     return HEADER_BYTES;
+}
+
+static void on_own_heartbeat(ns_engine *e, uint64_t now)
+{
+    if (now >= e->beat_sent_at)
+        pace_echo(&e->pace, MIN(now - e->beat_sent_at, BEAT));
+    e->beat_sent_at = NEVER;
+    if (now - e->echo_at < BEAT * 3 / 4)
+        return;
+    e->echo_at = now;
+    for (uint32_t rank = 0; rank < e->config.ranks; rank++)
+        e->peers[rank].missed += rank != e->config.rank;
 }
 
 void peers_on_heartbeat(ns_engine *e, const header *h, uint64_t now)
@@ -46,14 +59,13 @@ void peers_on_heartbeat(ns_engine *e, const header *h, uint64_t now)
         /* Only news that lets the peer go is hurried, or leaving ranks would set each other off. */
         if (h->flags & FLAG_URGENT && e->state == STATE_RUNNING && e->base >= p->base)
             e->beat_at = MIN(e->beat_at, now + MS);
-    } else if (now - e->echo_at >= BEAT * 3 / 4) {
-        e->echo_at = now;
-        for (uint32_t rank = 0; rank < e->config.ranks; rank++)
-            e->peers[rank].missed += rank != e->config.rank;
+    } else {
+        on_own_heartbeat(e, now);
     }
     peers_judge(e);
 }
 
+/* A peer that has stopped serves the results it holds, and finishes no other chunk. */
 void peers_judge(ns_engine *e)
 {
     if (e->state != STATE_RUNNING || e->base == e->end)
@@ -64,7 +76,7 @@ void peers_judge(ns_engine *e)
         if (p->state == STATE_RUNNING)
             dead |= (uint32_t)is_silent(p) << rank;
         else
-            stopped |= (uint32_t)(is_silent(p) || p->next < e->end) << rank;
+            stopped |= (uint32_t)(is_silent(p) || p->base < e->end) << rank;
     }
     if (dead) {
         ns_engine_stop(e, STATE_PEER_LOST, dead);

@@ -95,7 +95,7 @@ void worker_accept(ns_engine *e, uint64_t position, sum result, const uint32_t *
         e->counters.reducer_chunks++;
     else
         e->counters.switch_chunks++;
-    if (!f->probes && !f->resent)
+    if (!f->resent)
         pace_sample(&e->pace, now - f->sent_at, result.last_rank == e->config.rank);
     bool lost = f->probes && position < e->overtaken;
     pace_result(&e->pace, result.flags & FLAG_CONGESTED, lost, e->config.window);

@@ -66,6 +66,11 @@ class Rank:
         else:
             self._serve()
 
+    def interrupt(self):
+        """Gives up the call, and tells the peers."""
+        self._lib.ns_engine_stop(self._engine, State.INTERRUPTED, 1 << self.rank)
+        self._serve()
+
     def kill(self):
         """Stops at once, and tells nobody."""
         self.alive = False

@@ -61,7 +61,7 @@ class Scenario:
             ),
             disturbances=tuple(random.choices(disturbances.ALL, k=choice((0, 1, 4)))),
             skew=choice((0, 50 * US, 50 * US, 60 * MS)),
-            workload=Training if max(jobs) <= 8 and random.random() < 0.15 else Words,
+            workload=Training if 1 < min(jobs) <= max(jobs) <= 8 and seed % 4 == 0 else Words,
         )
 
 

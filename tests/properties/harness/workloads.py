@@ -64,7 +64,7 @@ class Training:
 
     def __init__(self, seed, ranks, words, chunks, skew=50 * US):
         random = np.random.default_rng(seed)
-        shape = (ranks, ranks * (max(chunks * words // 8, 800) // ranks + 1))
+        shape = (ranks, ranks * (max(chunks * words // 3, 800) // ranks + 1))
         self._floats = random.normal(size=shape).astype(np.float32)
         self._floats[:, 256:512] = 0
         self._floats[-1, 600] = np.inf
