@@ -4,6 +4,7 @@ Each method checks its arguments at once, and returns steps that have not begun.
 """
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
@@ -85,7 +86,7 @@ class Collectives:
         if tensor.size % self.world_size:
             raise ValueError(f"{tensor.size} elements do not divide among {self.world_size} ranks")
         into = Flat(as_reals(_output(out, tensor.dtype, tensor.size // self.world_size)))
-        if np.may_share_memory(tensor, out):
+        if np.shares_memory(tensor, out):
             self._check_in_place(out, np.split(tensor.reshape(-1), self.world_size))
         source = Flat(as_reals(tensor))
         sink = Sink(source, into, self.rank * into.size)
@@ -103,7 +104,7 @@ class Collectives:
         call = descriptor(Collective.ALL_GATHER, dtypes.number(tensor.dtype), tensor.size)
         if len(out) != self.world_size:
             raise ValueError(f"out must have {self.world_size} parts, not {len(out)}")
-        if any(np.may_share_memory(tensor, part) for part in out):
+        if any(np.shares_memory(tensor, part) for part in out):
             self._check_in_place(tensor, out)
         parts = (Flat(_output(part, tensor.dtype, tensor.size)) for part in out)
         return self._move(call, Flat(tensor), dict(enumerate(parts)), self._term(layer))
@@ -115,7 +116,7 @@ class Collectives:
             raise ValueError("the tensor and out may overlap only in this rank's own part")
 
     def _root(self, root: int) -> int:
-        if root not in range(self.world_size):
+        if operator.index(root) not in range(self.world_size):
             raise ValueError(f"root is a rank, 0 to {self.world_size - 1}, not {root!r}")
         return root
 
@@ -123,8 +124,8 @@ class Collectives:
         """layers / layer, on the priorities' log scale. Layers count from 1 at the input."""
         if layer is None:
             return 0
-        if layer < 0:
-            raise ValueError(f"layer must not be negative: {layer}")
+        if not 0 <= layer < 1 << 32:
+            raise ValueError(f"layer is a whole number from 0 up, not {layer!r}")
         self.layers = max(self.layers, layer, 1)
         return min(255, round(PRIORITY_STEPS_PER_DOUBLING * math.log2(self.layers / max(layer, 1))))
 

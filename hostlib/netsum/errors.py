@@ -17,7 +17,7 @@ class PeerLostError(Error):
         self.ranks = ranks
 
 
-class DeadlineError(Error, TimeoutError):
+class DeadlineError(Error):
     """A call ran out of time. ranks are the stragglers, if any are known."""
 
     def __init__(self, message: str, ranks: tuple[int, ...] = ()) -> None:

@@ -36,7 +36,8 @@ class Flat:
 
     def __init__(self, array: Array) -> None:
         flags, dtype = array.flags, array.dtype
-        self.direct = flags.c_contiguous and flags.aligned and dtype.isnative
+        # A view of some fields has others in its gaps, which are not ours to overwrite.
+        self.direct = flags.c_contiguous and flags.aligned and dtype.isnative and not dtype.names
         """Whether read gives views."""
         self.dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
         self.size = array.size
@@ -52,7 +53,7 @@ class Flat:
 
     def room(self, start: int, stop: int) -> Array:
         """Where to build the new values of a segment, to be passed to commit."""
-        return self._array[start:stop] if self.direct else np.empty(stop - start, self.dtype)
+        return self._array[start:stop] if self.direct else np.zeros(stop - start, self.dtype)
 
     def commit(self, start: int, values: Array) -> None:
         """Stores what read or room gave."""

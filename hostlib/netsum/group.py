@@ -37,6 +37,12 @@ def _array(tensor: object) -> Array:
     raise TypeError(f"a tensor is a NumPy array or a number, not {type(tensor).__name__}")
 
 
+def _out(out: object) -> Array:
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"a result goes into a NumPy array, not a {type(out).__name__}")
+    return np.asarray(out)
+
+
 def _in_place(tensor: Any) -> tuple[Array, Callable[[], Any]]:
     """The array to work on, and what the call returns. A number comes back as a new one."""
     array = _array(tensor)
@@ -79,6 +85,7 @@ class Group:
         self._session.close()
 
     def stats(self) -> Stats:
+        self._session.check_process()
         counters = self._session.engine.inspect()[0]
         return Stats(**asdict(counters), seconds=self._session.runner.busy_seconds)
 
@@ -156,7 +163,7 @@ class Group:
         if isinstance(into, np.ndarray):
             parts = np.split(self._divisible(np.atleast_1d(into), "out"), self.world_size)
         else:
-            parts = [_array(part) for part in into]
+            parts = [_out(part) for part in into]
         return self._call(self._collectives.all_gather(array, parts, layer), lambda: into, async_op)
 
     def reduce_scatter(
@@ -176,7 +183,7 @@ class Group:
         if out is None:
             rows = len(self._divisible(np.atleast_1d(array), "the tensor")) // self.world_size
             out = np.empty((rows, *array.shape[1:]) if array.ndim else (), array.dtype)
-        steps = self._collectives.reduce_scatter(array, _array(out), op, layer)
+        steps = self._collectives.reduce_scatter(array, _out(out), op, layer)
         return self._call(steps, lambda: out, async_op)
 
     def barrier(self, *, async_op: bool = False) -> Any:

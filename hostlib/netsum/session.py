@@ -7,8 +7,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from netsum.engine import Config, Engine
 from netsum.errors import Error, PathError
@@ -18,7 +17,7 @@ from netsum.path import open_path
 from netsum.runner import SLICE_SECONDS, Runner
 from netsum.settings import Identity
 from netsum.stream import Steps
-from netsum.work import Work
+from netsum.work import Background, Work
 from netsum_protocol import wire
 from netsum_protocol.v1 import controller_pb2 as pb
 
@@ -66,8 +65,8 @@ class Session:
             undo.pop_all()
         self.runner = Runner(self.engine, who, timeout)
         self._turn = threading.RLock()
-        self._background: ThreadPoolExecutor | None = None
-        self._latest: Future[Any] | None = None
+        self._caller: int | None = None
+        self._background = Background(self.runner.abort)
         self._closed = False
         self._process = os.getpid()
         lease.keep(self._report, self.engine.set_window)
@@ -82,44 +81,52 @@ class Session:
 
     def call(self, steps: Steps, result: Callable[[], T]) -> T:
         """Runs the steps on this thread, unless earlier calls are still in the background."""
-        if self._latest and not self._latest.done():
+        self._check_may_block()
+        if self._background.busy:
             return self.start(steps, result).wait()
-        self._check_process()
         return self._run(steps, result, time.monotonic() + self.timeout)
 
     def start(self, steps: Steps, result: Callable[[], T]) -> Work[T]:
-        self._check_process()
+        self.check_process()
         if self._closed:
             raise Error(f"{self.who}: the group is closed")
-        if not self._background:
-            self._background = ThreadPoolExecutor(1, "netsum-calls")
-        future = self._background.submit(self._run, steps, result, time.monotonic() + self.timeout)
-        self._latest = future
-        return Work(future, self.runner.abort)
+        deadline = time.monotonic() + self.timeout
+        return self._background.start(lambda: self._run(steps, result, deadline))
 
-    def _check_process(self) -> None:
+    def check_process(self) -> None:
         if os.getpid() != self._process:
             raise Error(f"{self.who}: a group cannot be used after a fork: join in the child")
+
+    def _check_may_block(self) -> None:
+        self.check_process()
+        if threading.get_ident() in (self._caller, self._background.thread_id):
+            raise Error(
+                f"{self.who}: a signal handler or a callback cannot wait for the group while it is "
+                "in a call: use async_op=True, or set a flag for the training loop"
+            )
 
     def _run(self, steps: Steps, result: Callable[[], T], deadline: float) -> T:
         with self._turn:
             if self._socket.fileno() < 0:
                 raise Error(f"{self.who}: the group is closed")
-            self.runner.run(steps, deadline)
+            self._caller = threading.get_ident()
+            try:
+                self.runner.run(steps, deadline)
+            finally:
+                self._caller = None
         return result()
 
     def close(self, cause: BaseException | None = None) -> None:
         """Finishes the calls in the background, unless there is a cause, and leaves."""
         if self._closed or os.getpid() != self._process:
             return
+        self._check_may_block()
         self._closed = True
         atexit.unregister(self.close)
-        pending = self._latest and not self._latest.done()
         try:
-            if cause and (pending or not isinstance(cause, Exception | SystemExit)):
+            if cause and (self._background.busy or not isinstance(cause, Exception | SystemExit)):
                 self.runner.abort(cause)
-            if self._background:
-                self._background.shutdown()
+            self._background.finish()
             self._settle()
         except BaseException as error:
             self.runner.abort(error)
@@ -129,6 +136,8 @@ class Session:
                 self.engine.close()
                 self._socket.close()
             self.lease.close(self._report(), str(self.runner.failure or ""))
+        if not cause:
+            self._background.warn_of_unseen_error()
 
     def _settle(self) -> None:
         """A peer may still need a result that only this rank holds."""

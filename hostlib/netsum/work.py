@@ -1,8 +1,13 @@
-"""A collective that runs in the background."""
+"""Collectives that run in the background, one after another."""
 
+import queue
+import threading
+import warnings
 from collections.abc import Callable
 from concurrent import futures
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
+
+from netsum.errors import Error
 
 T = TypeVar("T")
 
@@ -10,9 +15,9 @@ T = TypeVar("T")
 class Work(Generic[T]):
     """The tensors belong to the call until it is done."""
 
-    def __init__(self, future: futures.Future[T], abort: Callable[[BaseException], None]) -> None:
-        self._future = future
-        self._abort = abort
+    def __init__(self, background: "Background") -> None:
+        self._future: futures.Future[T] = futures.Future()
+        self._background = background
 
     def done(self) -> bool:
         return self._future.done()
@@ -27,11 +32,70 @@ class Work(Generic[T]):
         If timeout seconds pass first, it raises TimeoutError and the call goes on. Ctrl-C ends the
         call, and the group with it.
         """
+        seconds = None if timeout is None else min(float(timeout), threading.TIMEOUT_MAX)
+        if not self.done() and threading.get_ident() == self._background.thread_id:
+            raise Error("a callback cannot wait for a later call: use when_done on that call")
         try:
-            self._future.exception(timeout)
+            error = self._future.exception(seconds)
         except futures.TimeoutError:
-            raise TimeoutError(f"the call is still running after {timeout:g} s") from None
-        except BaseException as error:
-            self._abort(error)
+            raise TimeoutError(f"the call is still running after {seconds:g} s") from None
+        except BaseException as interruption:
+            self._background.abort(interruption)
             raise
+        if error and error is self._background.unseen:
+            self._background.unseen = None
         return self._future.result()
+
+
+class Background:
+    """Its thread is a daemon, since an executor refuses work once the main thread has ended."""
+
+    def __init__(self, abort: Callable[[BaseException], None]) -> None:
+        self.abort = abort
+        self.unseen: BaseException | None = None
+        """An error that no wait has raised yet."""
+        self._queue: queue.SimpleQueue[tuple[Work[Any], Callable[[], Any]] | None]
+        self._queue = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._serve, name="netsum-calls", daemon=True)
+        self._lock = threading.RLock()
+        self._latest: Work[Any] | None = None
+
+    @property
+    def thread_id(self) -> int | None:
+        return self._thread.ident if self._thread.is_alive() else None
+
+    @property
+    def busy(self) -> bool:
+        return self._latest is not None and not self._latest.done()
+
+    def start(self, call: Callable[[], T]) -> Work[T]:
+        work: Work[T] = Work(self)
+        with self._lock:
+            if self._thread.ident is None:
+                self._thread.start()
+            self._latest = work
+            self._queue.put((work, call))
+        return work
+
+    def finish(self) -> None:
+        if self._thread.is_alive():
+            self._queue.put(None)
+            self._thread.join()
+
+    def warn_of_unseen_error(self) -> None:
+        if self.unseen:
+            warnings.warn(f"a call failed and was never waited for: {self.unseen}", stacklevel=4)
+
+    def _serve(self) -> None:
+        while task := self._queue.get():
+            self._perform(*task)
+            del task  # lets go of the tensors
+
+    def _perform(self, work: Work[T], call: Callable[[], T]) -> None:
+        try:
+            result = call()
+        except BaseException as error:
+            self.unseen = self.unseen or error
+            work._future.set_exception(error)
+        else:
+            work._future.set_result(result)

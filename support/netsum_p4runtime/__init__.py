@@ -16,7 +16,7 @@ from typing import Any
 import grpc
 from google.protobuf import any_pb2, descriptor_pool, message_factory
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
-from google.rpc import status_pb2
+from google.rpc import status_pb2  # type: ignore[import-untyped,unused-ignore]
 
 _POOL = descriptor_pool.DescriptorPool()
 _POOL.AddSerializedFile(any_pb2.DESCRIPTOR.serialized_pb)

@@ -1,5 +1,4 @@
 import pytest
-
 from ranks import Job, fabric
 
 

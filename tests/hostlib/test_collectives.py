@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
-
 from ranks import Job
 
 SHAPES = [(), (0,), (4, 0, 2), (4, 3), (8, 1237), (400, 3001)]
@@ -115,6 +114,15 @@ def test_all_gather_into_a_list_or_in_place(four):
         out = np.zeros_like(expected)
         out[group.rank] = expected[group.rank]
         assert np.array_equal(group.all_gather(out[group.rank], out), expected)
+
+    four(work)
+
+
+def test_a_view_of_one_field_leaves_the_others_alone(four):
+    def work(group):
+        records = np.full(1000, group.rank, "f4,f4")
+        group.broadcast(records[["f0"]], root=3)
+        assert set(records.tolist()) == {(3, group.rank)}
 
     four(work)
 

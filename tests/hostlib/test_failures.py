@@ -1,17 +1,19 @@
 """Every call ends, with its result or with an error that names the job, the rank and the cause."""
 
 import contextlib
+import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 import uuid
 
 import numpy as np
 import pytest
+from ranks import Job, fabric
 
 import netsum
-from ranks import Job, fabric
 
 
 def ones(length=1000, dtype=np.float32):
@@ -55,6 +57,8 @@ def test_a_mismatch_changes_nothing_and_the_group_goes_on(four, odd_call, words)
         (lambda g: g.all_reduce(ones(), layer=-1), ValueError, "layer"),
         (lambda g: g.broadcast(np.array([None])), TypeError, "Python objects"),
         (lambda g: g.broadcast(ones(), root=4), ValueError, "0 to 3"),
+        (lambda g: g.broadcast(ones(), root=1.0), TypeError, "integer"),
+        (lambda g: g.all_gather(1.0, [0.0] * 4), TypeError, "into a NumPy array"),
         (lambda g: g.reduce_scatter(ones(6)), ValueError, "does not divide"),
         (lambda g: g.all_gather(ones(2), ones(12)), ValueError, "2 elements"),
         (lambda g: g.all_gather(ones(2), ones(8, int)), TypeError, "int64"),
@@ -77,6 +81,44 @@ def test_a_straggler_is_named_at_the_deadline(controller):
             assert "waiting for rank 1" in str(error)
         for error in job.errors(lambda group: group.all_reduce(ones())):
             assert isinstance(error, netsum.DeadlineError)
+
+
+def test_a_signal_handler_cannot_enter_the_call_it_interrupts(controller):
+    def handler(*_):
+        with pytest.raises(netsum.Error, match="signal handler"):
+            first.all_reduce(1000.0)
+        late.append(second.all_reduce(10.0, async_op=True))
+
+    with Job(controller, 2) as job:
+        (first, second), late = job.groups, []
+        before = signal.signal(signal.SIGUSR1, handler)
+        threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGUSR1]).start()
+        try:
+            assert first.all_reduce(1.0) == late[0].wait() == 11
+        finally:
+            signal.signal(signal.SIGUSR1, before)
+
+
+def test_a_callback_cannot_wait_for_its_own_thread(controller):
+    def callback(_):
+        with pytest.raises(netsum.Error, match="callback"):
+            first.barrier()
+        refused.set()
+
+    with Job(controller, 2) as job:
+        (first, second), refused = job.groups, threading.Event()
+        first.barrier(async_op=True).when_done(callback)
+        second.barrier(async_op=True).wait(float("inf"))
+        assert refused.wait(10)
+
+
+def test_an_error_that_nobody_waited_for_is_reported_on_leaving(controller):
+    with Job(controller, 2) as job:
+        job.groups[0].all_reduce(ones(3), async_op=True)
+        with pytest.raises(netsum.MismatchError):
+            job.groups[1].barrier(async_op=True).wait()
+        with pytest.warns(UserWarning, match="never waited for"):
+            job.groups[0].close()
 
 
 def test_a_rank_that_left_is_named(controller):

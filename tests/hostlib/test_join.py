@@ -2,12 +2,13 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 
 import pytest
+from ranks import Job
 
 import netsum
 from netsum.path import open_path
-from ranks import Job
 
 
 @pytest.fixture(autouse=True)
@@ -53,6 +54,17 @@ def test_a_controller_that_is_not_there_is_named():
         address = f"127.0.0.1:{holder.getsockname()[1]}"
         with pytest.raises(netsum.ControllerError, match=address):
             netsum.join("j", 0, 1, address, timeout=0.2)
+
+
+def test_hints_reach_the_policy(controller):
+    def priority():
+        return next(job.priority for job in client.status().jobs if job.name == hinted.name)
+
+    with Job(controller, 1, remaining_time=1e5) as hinted, netsum.Client(controller) as client:
+        before = priority()
+        hinted.groups[0].hint(remaining_time=60)
+        while priority() <= before:
+            time.sleep(0.05)
 
 
 def test_two_launches_with_one_name_do_not_merge(controller):

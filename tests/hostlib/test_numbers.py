@@ -5,7 +5,6 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16, finfo
-
 from ranks import Job
 
 FLOATS = [np.float16, bfloat16, np.float32, np.float64]
@@ -67,6 +66,45 @@ def test_high_precision_keeps_small_values_beside_large_ones(controller):
     tensors[:, ::256] = 1e7
     with Job(controller, 3, precision="high") as job:
         assert_within(reduced(job, tensors), tensors, 54)
+
+
+@pytest.mark.parametrize("ranks", [2, 5, 32])
+def test_half_precision_is_bounded_and_half_the_bytes(controller, ranks):
+    with Job(controller, ranks, precision="half") as job:
+        for dtype in FLOATS[:3]:
+            tensors = floats(ranks, LONG, dtype, spread=2)
+            assert_within(reduced(job, tensors), tensors, 13)
+        stats = job.groups[0].stats()
+        assert stats.chunks < 0.6 * 3 * LONG / 360  # one word an element would be 1.0
+
+
+def test_half_precision_is_unbiased_and_repeatable(controller):
+    tensors = np.full((2, 256 * 400), 1e-5, np.float32)
+    tensors[:, ::256] = 1
+    runs = []
+    for _ in range(2):
+        with Job(controller, 2, precision="half") as job:
+            runs.append([reduced(job, tensors), reduced(job, tensors)])
+    assert np.array_equal(runs[0], runs[1])
+    assert not np.array_equal(*runs[0])
+    assert runs[0][0].reshape(-1, 256)[:, 1:].mean() == pytest.approx(2e-5, rel=0.03)
+
+
+def test_a_small_average_does_not_overflow(four):
+    assert np.all(reduced(four, np.full((4, 3), 1.5e308), "avg") == 1.5e308)
+
+
+def test_a_thread_that_flushes_tiny_floats_gets_the_same_bytes(controller):
+    torch = pytest.importorskip("torch")
+    tensors = np.full((2, 1000), 1e-40, np.float32)
+
+    def work(group):
+        tensor = tensors[group.rank].copy()
+        torch.set_flush_denormal(group.rank == 1)
+        return group.all_reduce(tensor).tobytes()
+
+    with Job(controller, 2) as job:
+        assert set(job(work)) == {tensors.sum(axis=0).tobytes()}
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -62,6 +62,7 @@ int ns_encode(const ns_run *run, uint64_t chunk, uint32_t words, uint32_t *out)
                to - from);
         return 1;
     }
+    uint64_t modes = enter_ieee();
     for (uint64_t at = s.first; at < s.stop;) {
         piece p = piece_at(run, at, s.stop);
         fixed_encode(run, p.code, (uint32_t)p.position,
@@ -69,6 +70,7 @@ int ns_encode(const ns_run *run, uint64_t chunk, uint32_t words, uint32_t *out)
                      out + words_for(run, at - s.first));
         at += p.count;
     }
+    leave_ieee(modes);
     size_t used = words_for(run, s.stop - s.first);
     memset(out + used, 0, 4 * (words - used));
     return 1;
@@ -83,10 +85,12 @@ void ns_decode(const ns_run *run, uint64_t chunk, uint32_t words, const uint32_t
         memcpy((char *)run->output + s.first, in, s.stop - s.first);
         return;
     }
+    uint64_t modes = enter_ieee();
     for (uint64_t at = s.first; at < s.stop;) {
         piece p = piece_at(run, at, s.stop);
         fixed_decode(run, p.code, in + words_for(run, at - s.first), p.count,
                      (char *)run->output + p.position * dtype_bytes(run->dtype));
         at += p.count;
     }
+    leave_ieee(modes);
 }

@@ -47,9 +47,11 @@ static uint16_t block_code(int dtype, const void *values, size_t count)
 
 void ns_block_codes(int dtype, const void *values, uint64_t count, uint16_t *codes)
 {
+    uint64_t modes = enter_ieee();
     for (uint64_t at = 0; at < count; at += NS_BLOCK)
         *codes++ = block_code(dtype, (const char *)values + at * dtype_bytes(dtype),
                               MIN(NS_BLOCK, count - at));
+    leave_ieee(modes);
 }
 
 /* ---- Scales ---- */

@@ -79,17 +79,26 @@ VECTOR void store_doubles(int dtype, const double *values, size_t count, void *o
             halves[i] = to_bfloat16(round_to_odd(values[i]));
 }
 
+/* Large enough that the finite values of any number of ranks cannot overflow once divided by it. */
+#define SHRINK 0x1p11
+
 void ns_sum_small(int dtype, const void *values, uint64_t stride, int ranks, uint32_t count,
                   int divisor, void *out)
 {
-    double sum[NS_BLOCK], scratch[NS_BLOCK];
+    uint64_t modes = enter_ieee();
+    double sum[NS_BLOCK], shrunk[NS_BLOCK], scratch[NS_BLOCK];
     for (int rank = 0; rank < ranks; rank++) {
         const double *x = load_doubles(dtype, (const char *)values + rank * stride, count, scratch);
-        for (size_t i = 0; i < count; i++)
+        for (size_t i = 0; i < count; i++) {
             sum[i] = rank ? sum[i] + x[i] : x[i];
+            shrunk[i] = (rank ? shrunk[i] : 0) + x[i] / SHRINK;
+        }
     }
-    /* Processors differ in the NaN they make, and every rank must get the same bytes. */
-    for (size_t i = 0; i < count; i++)
-        sum[i] = isnan(sum[i]) ? NAN : sum[i] / divisor;
+    for (size_t i = 0; i < count; i++) {
+        sum[i] = isfinite(sum[i]) ? sum[i] / divisor : shrunk[i] / divisor * SHRINK;
+        /* Processors differ in the NaN they make, and every rank must get the same bytes. */
+        sum[i] = isnan(sum[i]) ? NAN : sum[i];
+    }
     store_doubles(dtype, sum, count, out);
+    leave_ieee(modes);
 }
