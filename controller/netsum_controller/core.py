@@ -54,6 +54,8 @@ class Core:
         slots = pipeline.slots if slots is None else slots
         if not 0 <= slots <= pipeline.slots:
             raise InvalidError(f"this build has 0 to {pipeline.slots} slots, not {slots}")
+        if not 0 < lease_seconds < math.inf:
+            raise InvalidError(f"a lease lasts a positive number of seconds, not {lease_seconds}")
         policy = policies.create(policy) if isinstance(policy, str) else policy
         self.state = state or State()
         self.first_seq = first_seq
@@ -81,6 +83,11 @@ class Core:
     def sweeps_pending(self) -> bool:
         """Whether a call to sweep, sooner than the next tick, has work to do."""
         return self._sweeper.pending and self._installer.in_sync
+
+    @property
+    def next_expiry(self) -> float:
+        """When the first lease runs out, unless it is renewed. A tick then ends it."""
+        return min((member.expires for _, member in self._leases.values()), default=math.inf)
 
     def get_path(self) -> pb.Path:
         return self._admission.path()
@@ -159,7 +166,7 @@ class Core:
         self._collect()
         slots = pb.Slots(total=self._memory.slots, allocated=self._memory.allocated())
         with self._despite_switch():
-            slots.in_use = self._counters.in_use()
+            slots.in_use = min(self._counters.in_use(), len(self._all_slots))
         return pb.Status(
             policy=self.policy.name,
             slots=slots,
@@ -194,6 +201,7 @@ class Core:
             if earlier
             else Job(gathering.job, gathering.launch, now),
         )
+        before = job.world_size, job.hints
         job.groups[group.id] = group
         job.world_size = max(job.world_size, gathering.world_size)
         for member in reversed(group.members):
@@ -207,6 +215,7 @@ class Core:
                 self._memory.place(group, job.share)
             self._installer.flush()
         except SwitchError:
+            job.world_size, job.hints = before
             self._remove(job, group, now)
             raise
         if earlier:
@@ -242,7 +251,8 @@ class Core:
         with self._despite_switch():
             self._installer.flush()
             self._counters.collect([(job, group)])
-        if group.held > 0:
+        # With the switch away, its counters cannot show that the group left nothing behind.
+        if group.held > 0 or not self._installer.in_sync:
             self._sweeper.suspect(slots_of(group.blocks))
         if not job.groups:
             job.finished, job.share = now, policies.Share()

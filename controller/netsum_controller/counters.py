@@ -22,10 +22,11 @@ class Counters:
         self._switch = switch
 
     def in_use(self) -> int:
-        """Slots that hold a partial sum. Exact while no packet is passing."""
+        """Slots that hold a partial sum. Exact while no packet is passing, else never too few."""
         occupancy = self._pipeline.counter_id("occupancy")
         taken, freed = (occupancy, SLOT_TAKEN), (occupancy, SLOT_FREED)
-        values = self._read([taken, freed])
+        # In the other order, traffic between the two reads could hide a stranded slot.
+        values = self._read([freed, taken])
         return max(0, values[taken] - values[freed])
 
     def baseline(self, group_id: int) -> dict[str, int]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import grpc
 from google.protobuf import text_format
-from google.rpc import code_pb2, status_pb2
+from google.rpc import code_pb2, status_pb2  # type: ignore[import-untyped,unused-ignore]
 
 from netsum_controller.errors import InvalidError, SwitchError
 from netsum_controller.fabric import SwitchConfig
@@ -81,28 +81,30 @@ class P4RuntimeSwitch:
         self._channel = connect(config.address)
         self._service = stub(self._channel)
         self._session: _Session | None = None
+        self._closed = False
         self._problem = "it is not connected"
 
     @property
     def connected(self) -> bool:
-        return self._session is not None and self._session.primary
+        session = self._session
+        return session is not None and session.primary
 
     def connect(self) -> None:
-        """Becomes the primary controller, and loads the program unless the switch runs it."""
+        """Becomes the primary controller, and loads the program unless the switch runs it.
+
+        It may run beside the other calls, which fail until it is done. Closing cuts it short.
+        """
         self._disconnect()
-        session = self._session = _Session(self._service, self._device)
-        session.answered.wait(_CALL_SECONDS)
         try:
-            with self._calling("load the program"):
-                # Loading it again would empty the switch under its running jobs.
-                if self._cookie() != self._pipeline.cookie.cookie:
-                    self._load()
-        except SwitchError:
-            self._problem = "it would not load the program" if session.primary else session.problem
-            self._disconnect()
-            raise
+            self._session = self._open_session()
+        except ValueError:
+            # gRPC's answer to a call on a closed channel.
+            if not self._closed:
+                raise
+        self._primary()
 
     def close(self) -> None:
+        self._closed = True
         self._disconnect()
         self._channel.close()
 
@@ -121,6 +123,21 @@ class P4RuntimeSwitch:
 
     def packet_out(self, frame: bytes) -> None:
         self._primary().send(packet={"payload": frame})
+
+    def _open_session(self) -> _Session | None:
+        session = _Session(self._service, self._device)
+        session.answered.wait(_CALL_SECONDS)
+        try:
+            if session.primary:
+                # Loading it again would empty the switch under its running jobs.
+                if self._cookie() != self._pipeline.cookie.cookie:
+                    self._load()
+                return session
+            self._problem = session.problem
+        except grpc.RpcError as error:
+            self._problem = f"it would not load the program: {_reason(error)}"
+        session.close()
+        return None
 
     def _cookie(self) -> int | None:
         kind = p4runtime.GetForwardingPipelineConfigRequest
@@ -144,15 +161,17 @@ class P4RuntimeSwitch:
         self._service.SetForwardingPipelineConfig(request, timeout=_PIPELINE_SECONDS)
 
     def _disconnect(self) -> None:
-        if self._session:
-            self._session.close()
-            self._session = None
+        session, self._session = self._session, None
+        if session:
+            self._problem = self._problem if session.primary else session.problem
+            session.close()
 
     def _primary(self) -> _Session:
-        if self._session is None or not self._session.primary:
-            problem = self._session.problem if self._session else self._problem
+        session = self._session
+        if session is None or not session.primary:
+            problem = session.problem if session else self._problem
             raise SwitchError(f"cannot control the switch at {self._address}: {problem}")
-        return self._session
+        return session
 
     @contextmanager
     def _calling(self, purpose: str, updates: Sequence[Any] = ()) -> Iterator[None]:
@@ -163,7 +182,7 @@ class P4RuntimeSwitch:
             reason = _refused_updates(error, updates) or _reason(error)
             if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
                 # Later calls fail at once, instead of each waiting out its own deadline.
-                self._problem = reason
+                self._problem = f"it did not answer in {_CALL_SECONDS:g} s"
                 self._disconnect()
             message = f"the switch at {self._address} would not {purpose}: {reason}"
             raise SwitchError(message) from error

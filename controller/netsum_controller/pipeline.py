@@ -69,7 +69,7 @@ class Pipeline:
             self.counter_id("occupancy")
         except KeyError as error:
             raise InvalidError(f"the P4Info is not netsum's: it has no {error}") from None
-        self.words = sum(bool(re.fullmatch(r"w\d+_[01]+", name)) for name in registers)
+        self.words = sum(bool(re.fullmatch(r"w\d+_[01]*", name)) for name in registers)
 
     @classmethod
     def load(cls, path: Path) -> "Pipeline":

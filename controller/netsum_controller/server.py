@@ -5,10 +5,11 @@ import socket
 import threading
 from concurrent.futures import Future
 from ipaddress import ip_address
+from typing import Any
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc  # type: ignore[import-untyped]
+from grpc_reflection.v1alpha import reflection  # type: ignore[import-untyped]
 
 from netsum_controller.core import LEASE_SECONDS, Core
 from netsum_controller.errors import InvalidError
@@ -39,7 +40,7 @@ class Controller:
         insecure: bool = False,
         lease_seconds: float = LEASE_SECONDS,
     ) -> None:
-        host = _checked_host(listen, insecure)
+        host = checked_host(listen, insecure)
         (config,) = fabric.switches
         pipeline = Pipeline.load(config.p4info)
         self._switch = P4RuntimeSwitch(config, pipeline)
@@ -63,6 +64,7 @@ class Controller:
             self._thread.start()
             self.address = f"{host}:{port.result()}"
         except BaseException:
+            self._switch.close()  # An interrupt does not wait for a program to load.
             self.close()
             raise
 
@@ -83,30 +85,39 @@ class Controller:
         # Without this, two controllers could both listen on one port and split its calls.
         server = grpc.aio.server(options=[("grpc.so_reuseport", 0)])
         service = Service(core, self._switch)
+        checks = health.aio.HealthServicer()
+
+        async def report(connected: bool) -> None:
+            states = health_pb2.HealthCheckResponse
+            await checks.set(_SERVICE, states.SERVING if connected else states.NOT_SERVING)
+
         try:
             # The port comes first: a controller that cannot serve must not touch the switch.
-            number = await _bind(server, service, listen)
+            number = _bind(server, service, checks, listen)
             try:
                 self._switch.connect()
                 core.resync()
             finally:
                 # gRPC gives the port back only when a server that was started stops.
                 await server.start()
-            chores = asyncio.create_task(service.keep_house())
+            await report(True)
+            chores = [
+                *map(asyncio.create_task, (service.keep_house(), service.keep_switch(report)))
+            ]
             port.set_result(number)
             await asyncio.wrap_future(self._stop)
-            chores.cancel()
+            for chore in chores:
+                chore.cancel()
         except Exception as error:
             port.set_exception(error)
         finally:
             await server.stop(None)
             service.close()
+            self._switch.close()
 
 
-async def _bind(server: grpc.aio.Server, service: Service, listen: str) -> int:
+def _bind(server: grpc.aio.Server, service: Service, checks: Any, listen: str) -> int:
     controller_pb2_grpc.add_ControllerServicer_to_server(service, server)
-    checks = health.aio.HealthServicer()
-    await checks.set(_SERVICE, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     names = (_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME)
     reflection.enable_server_reflection(names, server)
@@ -116,7 +127,8 @@ async def _bind(server: grpc.aio.Server, service: Service, listen: str) -> int:
         raise InvalidError(f"cannot listen on {listen}: it is in use, or not local") from None
 
 
-def _checked_host(listen: str, insecure: bool) -> str:
+def checked_host(listen: str, insecure: bool) -> str:
+    """The host of HOST:PORT, which must be a loopback one unless insecure."""
     host, _, port = listen.rpartition(":")
     if not (host and port.isdecimal() and int(port) < 1 << 16):
         raise InvalidError(f"the address to listen on is HOST:PORT, not {listen!r}")

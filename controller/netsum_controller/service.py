@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
@@ -21,6 +21,7 @@ from netsum_protocol.v1.controller_pb2_grpc import ControllerServicer
 TICK_SECONDS = 0.5
 _SWEEP_SECONDS = 0.02
 """The pause between batches of sweeps."""
+_RECONNECT_SECONDS = 0.2
 _DEFAULT_WAIT_SECONDS = 60.0
 _CODES = {
     errors.InvalidError: grpc.StatusCode.INVALID_ARGUMENT,
@@ -47,7 +48,7 @@ class Service(ControllerServicer):
         self._thread = ThreadPoolExecutor(1, "netsum-core")
         self._sweeps_wanted = asyncio.Event()
         self._waiting: dict[Ticket, asyncio.Event] = {}
-        self._last_tick = time.monotonic()
+        self._last_tick = self._next_tick = time.monotonic()
 
     async def GetPath(self, request: pb.GetPathRequest, context: _Context) -> pb.Path:
         return await self._answer(context, lambda _: self._core.get_path())
@@ -68,7 +69,8 @@ class Service(ControllerServicer):
             ticket = tickets[0]
             missing = [] if settled.is_set() else await self._run(lambda n: self._expire(ticket, n))
         except asyncio.CancelledError:
-            self._thread.submit(lambda: [self._cancel(t, time.monotonic()) for t in tickets])
+            with suppress(RuntimeError):  # The controller is closing.
+                self._thread.submit(lambda: self._cancel(tickets, time.monotonic()))
             raise
         if ticket.membership:
             return ticket.membership
@@ -111,7 +113,7 @@ class Service(ControllerServicer):
     async def keep_house(self) -> NoReturn:
         """Ticks, and between ticks sweeps what requests have left to sweep."""
         while True:
-            pause = self._last_tick + TICK_SECONDS - time.monotonic()
+            pause = self._next_tick - time.monotonic()
             with suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._sweeps_wanted.wait(), max(pause, 0))
             self._sweeps_wanted.clear()
@@ -120,6 +122,20 @@ class Service(ControllerServicer):
             except Exception:
                 _log.exception("a tick failed")
             await asyncio.sleep(_SWEEP_SECONDS)
+
+    async def keep_switch(self, report: Callable[[bool], Awaitable[None]]) -> NoReturn:
+        """Reconnects off the core's thread, so that a silent switch holds up no lease."""
+        while True:
+            await asyncio.sleep(_RECONNECT_SECONDS)
+            if not self._switch.connected:
+                await report(False)
+                try:
+                    with suppress(errors.SwitchError):  # The next tick reports it.
+                        await asyncio.to_thread(self._switch.connect)
+                        await self._run(lambda _: self._core.resync())
+                except Exception:
+                    _log.exception("reconnecting failed")
+                await report(self._switch.connected)
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
@@ -151,27 +167,26 @@ class Service(ControllerServicer):
         if ticket not in self._waiting:
             return []
         missing = ticket.gathering.absent
-        self._cancel(ticket, now)
+        self._cancel([ticket], now)
         return missing
 
-    def _cancel(self, ticket: Ticket, now: float) -> None:
-        self._waiting.pop(ticket, None)
-        self._core.cancel(ticket, now)
+    def _cancel(self, tickets: list[Ticket], now: float) -> None:
+        for ticket in tickets:
+            self._waiting.pop(ticket, None)
+            self._core.cancel(ticket, now)
 
     def _chores(self, now: float) -> None:
-        since = now - self._last_tick
-        if since < TICK_SECONDS:
+        if now < self._next_tick:
             self._core.sweep()
             return
-        self._last_tick = now
+        since = now - self._last_tick
+        self._last_tick, self._next_tick = now, now + TICK_SECONDS
         # Nobody could renew while this process was stopped or stuck on the switch.
         if since > TICK_SECONDS + self._core.lease_seconds / 2:
             self._core.extend_leases(now + self._core.lease_seconds)
-        if not self._switch.connected:
-            with suppress(errors.SwitchError):  # The tick reports it.
-                self._switch.connect()
-                self._core.resync()
         self._core.tick(now)
+        # A lease ends when it runs out, not up to a tick later.
+        self._next_tick = min(self._next_tick, self._core.next_expiry)
 
 
 async def _refuse(context: _Context, error: errors.RefusedError) -> NoReturn:
