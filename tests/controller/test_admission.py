@@ -1,0 +1,128 @@
+"""Who may join, and what a refusal leaves behind: nothing."""
+
+import pytest
+from controller.rig import HOST, Rig, pipeline
+
+from netsum_controller import InvalidError, Pipeline, Port, Wiring
+from netsum_controller.errors import ConflictError, FullError
+from netsum_p4runtime import p4info
+
+
+def resized(**sizes):
+    """The build's P4Info, with smaller tables or counters."""
+    info = p4info.P4Info.FromString(pipeline().info.SerializeToString())
+    for item in (*info.tables, *info.counters, *info.registers):
+        item.size = sizes.get(item.preamble.alias, item.size)
+    return Pipeline(info)
+
+
+@pytest.mark.parametrize("world_size", [1, 2, 32])
+def test_a_group_is_programmed_when_its_last_rank_joins(world_size):
+    rig = Rig()
+    ranks = rig.start("a", world_size)
+    assert len({rank.lease for rank in ranks}) == world_size
+    assert rig.summed(ranks, range(4)) == 4
+    job = rig.job("a")
+    assert (job.world_size, job.switch_chunks, job.reducer_chunks) == (world_size, 4, 0)
+    rig.leave(ranks)
+    assert rig.entries() == {}
+    assert rig.send(ranks[0], 9) == []
+    assert rig.taken() == set()
+
+
+def test_nothing_is_written_for_a_group_that_is_not_whole():
+    rig = Rig()
+    ticket = rig.join("a", 0, 3)
+    rig.join("a", 2, 3)
+    assert (ticket.membership, ticket.gathering.missing) == (None, [1])
+    assert (rig.entries(), list(rig.status().jobs)) == ({}, [])
+
+
+def test_two_launches_of_one_name_never_merge():
+    rig = Rig()
+    first = rig.join("a", 0, launch="one")
+    with pytest.raises(ConflictError, match="another launch"):
+        rig.join("a", 1, launch="two")
+    assert first.membership is None
+    rig.join("a", 1, launch="one")
+    assert first.membership
+    with pytest.raises(ConflictError, match="another launch"):
+        rig.join("a", 0, launch="two", group="other")
+    rig.tick(rig.core.lease_seconds)
+    second = rig.start("a", launch="two")
+    assert second[0].membership.group != first.membership.group
+    assert [job.launch for job in rig.status().recent] == ["one"]
+
+
+def test_a_rank_that_gave_up_frees_its_place_and_the_name():
+    rig = Rig()
+    rig.core.cancel(rig.join("a", launch="one"), rig.now)
+    assert rig.summed(rig.start("a", 3, launch="two"), [0]) == 1
+
+
+def test_a_launch_that_returns_keeps_its_counts_and_another_starts_from_zero():
+    rig = Rig()
+    for launch, expected in [("one", 3), ("one", 6), ("two", 3)]:
+        ranks = rig.start("a", launch=launch)
+        rig.summed(ranks, range(3))
+        assert rig.job("a").switch_chunks == expected
+        rig.leave(ranks)
+
+
+def test_groups_of_one_job_count_together():
+    rig = Rig()
+    world, pair = rig.start("a", 4), rig.start("a", 2, group="pair")
+    assert rig.summed(world, range(2)) + rig.summed(pair, range(3)) == 5
+    rig.leave(pair)
+    job = rig.job("a")
+    assert (job.groups, job.world_size, job.switch_chunks) == (1, 4, 5)
+
+
+def test_the_window_is_the_least_that_any_rank_or_port_allows():
+    rig = Rig()
+    first = rig.join("a", 0, max_window=500)
+    rig.join("a", 1, max_window=20)
+    assert first.membership.window == 20
+    assert rig.start("b", max_window=500)[0].membership.window == 128
+
+
+def test_table_sizes_come_from_the_p4info():
+    rig = Rig(build=resized(members=5))
+    first = rig.start("a", 4)
+    entries = rig.entries()
+    with pytest.raises(FullError, match="can take 1 more"):
+        rig.join("b")
+    assert rig.entries() == entries
+    rig.leave(first)
+    assert rig.summed(rig.start("b", 5), [0]) == 1
+
+
+def test_an_id_that_comes_round_shuts_out_its_old_group():
+    rig = Rig(build=resized(evictions=2, events=32))
+    old = rig.start("old", udp_port=9, world_size=1)
+    rig.summed(old, range(5))
+    with pytest.raises(FullError, match="groups are in use"):
+        rig.join("new")
+    rig.leave(old)
+    new = rig.start("new", udp_port=9, world_size=1, path=old[0].request.path)
+    assert new[0].membership.group == old[0].membership.group
+    assert rig.send(old[0], 7) == []
+    assert rig.summed(new, [7]) == rig.job("new").switch_chunks == 1
+
+
+def test_rings_shrink_as_tracker_pages_run_out_and_the_last_job_uses_its_reducers():
+    rig = Rig(build=resized(tracker_seq=8 * 32))
+    jobs = [rig.start(f"job{n}") for n in range(9)]
+    assert [ranks[0].membership.ring for ranks in jobs[:3]] == [64, 64, 32]
+    assert [rig.summed(ranks, [n]) for n, ranks in enumerate(jobs)] == [1] * 6 + [0] * 3
+
+
+def test_hosts_on_cables_get_ordinary_forwarding_and_join_by_address():
+    ports = [Port(number=n, ip=f"10.0.0.{n}", mac=f"02:00:00:00:00:0{n}") for n in (1, 2, 3)]
+    rig = Rig(Wiring(host="10.0.0.254", window=64, ports=ports))
+    to_second, to_all = (bytes.fromhex(mac) + bytes(54) for mac in ("020000000002", "ff" * 6))
+    assert rig.link.device.process(1, to_second) == [(2, to_second)]
+    assert sorted(rig.link.device.process(1, to_all)) == [(2, to_all), (3, to_all)]
+    assert rig.join("a", 0, 1, host="10.0.0.3").member.port == 3
+    with pytest.raises(InvalidError, match="no port of the switch leads to"):
+        rig.join("b", host=HOST)
