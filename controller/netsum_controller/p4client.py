@@ -3,9 +3,10 @@
 import hashlib
 import queue
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from typing import Any, TypeVar
 
 import grpc
 from google.protobuf import text_format
@@ -20,8 +21,14 @@ from netsum_protocol.channel import connect
 _ELECTION_ID = {"high": 1, "low": 0}
 """Above the small ids that tools such as p4runtime-shell use, so that they attach read-only."""
 _CALL_SECONDS = 10.0
+_RPC_SECONDS = _CALL_SECONDS + 1
+"""gRPC's own deadline, which only ends a call that was given up on."""
+_POLL_SECONDS = 0.05
+_CLOSE_SECONDS = 1.0
 _PIPELINE_SECONDS = 300.0
 """The embedded switch compiles a program that it has not seen before."""
+
+_T = TypeVar("_T")
 
 
 class _Session:
@@ -43,7 +50,7 @@ class _Session:
     def close(self) -> None:
         self._outgoing.put(None)
         self._stream.cancel()
-        self._reader.join()
+        self._reader.join(_CLOSE_SECONDS)
 
     def _listen(self) -> None:
         try:
@@ -106,20 +113,22 @@ class P4RuntimeSwitch:
     def close(self) -> None:
         self._closed = True
         self._disconnect()
-        self._channel.close()
+        wait([_detached(self._channel.close)], _CLOSE_SECONDS)
 
     def write(self, updates: Sequence[Any]) -> None:
         request = p4runtime.WriteRequest(
             device_id=self._device, election_id=_ELECTION_ID, updates=updates
         )
-        with self._calling("write its tables", updates):
-            self._service.Write(request, timeout=_CALL_SECONDS)
+        self._call(
+            "write its tables", lambda: self._service.Write(request, timeout=_RPC_SECONDS), updates
+        )
 
     def read(self, entities: Sequence[Any]) -> list[Any]:
         request = p4runtime.ReadRequest(device_id=self._device, entities=entities)
-        with self._calling("be read"):
-            replies = self._service.Read(request, timeout=_CALL_SECONDS)
-            return [entity for reply in replies for entity in reply.entities]
+        replies = self._call(
+            "be read", lambda: list(self._service.Read(request, timeout=_RPC_SECONDS))
+        )
+        return [entity for reply in replies for entity in reply.entities]
 
     def packet_out(self, frame: bytes) -> None:
         self._primary().send(packet={"payload": frame})
@@ -173,19 +182,39 @@ class P4RuntimeSwitch:
             raise SwitchError(f"cannot control the switch at {self._address}: {problem}")
         return session
 
-    @contextmanager
-    def _calling(self, purpose: str, updates: Sequence[Any] = ()) -> Iterator[None]:
-        self._primary()
-        try:
-            yield
-        except grpc.RpcError as error:
-            reason = _refused_updates(error, updates) or _reason(error)
-            if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+    def _call(self, purpose: str, work: Callable[[], _T], updates: Sequence[Any] = ()) -> _T:
+        session = self._primary()
+        call = _detached(work)
+        deadline = time.monotonic() + _CALL_SECONDS
+        while not wait([call], _POLL_SECONDS).done:
+            if not session.primary or time.monotonic() > deadline:
                 # Later calls fail at once, instead of each waiting out its own deadline.
                 self._problem = f"it did not answer in {_CALL_SECONDS:g} s"
                 self._disconnect()
+                raise SwitchError(f"cannot control the switch at {self._address}: {self._problem}")
+        try:
+            return call.result()
+        except grpc.RpcError as error:
+            reason = _refused_updates(error, updates) or _reason(error)
             message = f"the switch at {self._address} would not {purpose}: {reason}"
             raise SwitchError(message) from error
+
+
+def _detached(work: Callable[[], _T]) -> Future[_T]:
+    """Runs work on a thread that nobody has to wait for.
+
+    A gRPC call that starts as its server stops can block for ever, whatever its deadline.
+    """
+    outcome: Future[_T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, name="netsum-p4runtime-call", daemon=True).start()
+    return outcome
 
 
 def _reason(error: grpc.RpcError) -> str:

@@ -1,6 +1,7 @@
 """The served controller and its switch: leases in real time, P4Runtime, and restarts."""
 
 import socket
+import threading
 
 import grpc
 import pytest
@@ -127,3 +128,20 @@ def test_a_switch_that_is_not_running_is_named(launch):
     live.stop_switch()
     with pytest.raises(SwitchError, match=f"{live.switch.address}: it is not running"):
         Controller(live.fabric())
+
+
+def test_a_call_that_never_returns_ends_with_the_connection(launch):
+    live = launch()
+    live.controller.close()
+    switch = take_over(live)
+    released = threading.Event()
+    live.callback(released.set)
+
+    def stuck(*_, **__):
+        live.stop_switch()
+        released.wait()
+        return []
+
+    switch._service.Read = stuck
+    with pytest.raises(SwitchError, match="cannot control the switch"):
+        switch.read(pipeline().wildcards())
