@@ -1,12 +1,12 @@
 """The operator's client for the controller. docs/controller.md describes each field."""
 
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from typing import TypeVar
 
 import grpc
 
+from netsum.contact import controller_address, explain
 from netsum.errors import ControllerError
 from netsum_protocol.channel import connect
 from netsum_protocol.v1 import controller_pb2 as pb
@@ -94,14 +94,7 @@ class Client:
     """
 
     def __init__(self, address: str | None = None, *, timeout: float = 10.0) -> None:
-        self.address = (address or os.environ.get("NETSUM_CONTROLLER", "")).strip()
-        if not self.address:
-            raise ControllerError(
-                "no controller is named: set NETSUM_CONTROLLER to the address `netsum up` prints"
-            )
-        host, _, port = self.address.rpartition(":")
-        if not (host and port.isdecimal() and 0 < int(port) < 1 << 16):
-            raise ControllerError(f"a controller's address is HOST:PORT, not {self.address!r}")
+        self.address = controller_address(address)
         self._timeout = timeout
         self._channel = connect(self.address)
         self._stub = ControllerStub(self._channel)
@@ -152,17 +145,7 @@ class Client:
         try:
             return method(request, timeout=self._timeout)
         except grpc.RpcError as error:
-            raise ControllerError(self._explain(error)) from error
-
-    def _explain(self, error: grpc.RpcError) -> str:
-        match error.code():
-            case grpc.StatusCode.UNAVAILABLE:
-                return f"cannot reach the controller at {self.address}: is `netsum up` running?"
-            case grpc.StatusCode.DEADLINE_EXCEEDED:
-                return f"the controller at {self.address} did not answer in {self._timeout:g} s"
-            case grpc.StatusCode.UNIMPLEMENTED:
-                return f"the server at {self.address} is not a netsum controller of this version"
-        return error.details() or error.code().name
+            raise ControllerError(explain(error, self.address, self._timeout)) from error
 
 
 def _flat(kind: type[_T], message: object) -> _T:

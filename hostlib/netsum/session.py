@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import os
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -22,17 +23,18 @@ from netsum_protocol import wire
 from netsum_protocol.v1 import controller_pb2 as pb
 
 T = TypeVar("T")
-_SCAPY_WINDOW = 16
 _LEAST_WAIT = 0.05
 _SWITCH_GONE_SECONDS = 5.0
 
 
-def _engine_type(name: str) -> Callable[[Config, socket.socket], Engine]:
+def _engine_type(name: str) -> tuple[Callable[[Config, socket.socket], Engine], int]:
+    """The engine, and the largest window that it keeps up with."""
     if name == "native":
-        return NativeEngine
+        return NativeEngine, sys.maxsize
     from netsum.scapy.engine import ScapyEngine
+    from netsum.scapy.worker import MAX_WINDOW
 
-    return ScapyEngine
+    return ScapyEngine, MAX_WINDOW
 
 
 class Session:
@@ -42,12 +44,12 @@ class Session:
         with contextlib.ExitStack() as undo:
             undo.callback(lease.close)
             # Scapy takes a second to load, and the peers listen for heartbeats once all have come.
-            engine_type = _engine_type(engine)
+            engine_type, most = _engine_type(engine)
             deadline = time.monotonic() + timeout
             path = lease.get_path(timeout)
             self._socket = undo.enter_context(self._open(path))
             buffer = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
-            window = _SCAPY_WINDOW if engine == "scapy" else wire.window_for(buffer, path.words)
+            window = min(most, wire.window_for(buffer, path.words))
             m = lease.join(
                 self._socket, path, window, max(deadline - time.monotonic(), _LEAST_WAIT)
             )

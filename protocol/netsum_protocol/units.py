@@ -35,7 +35,7 @@ def _split(
 def parse_size(value: str | float) -> int:
     """Bytes, from 4096, 16MB, 16 MiB or 1G."""
     number, unit = _split(value, _SIZE_UNIT, "a size such as 4096, 16MB or 16 MiB")
-    size = number * _PREFIXES[unit["prefix"].lower()]
+    size: Fraction = number * _PREFIXES[unit["prefix"].lower()]
     if size.denominator != 1 and not unit["prefix"]:
         raise ValueError(f"{value!r} is not a whole number of bytes")
     return round(size)
