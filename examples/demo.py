@@ -14,7 +14,6 @@ import digits
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from netsum_cli import registry
 from netsum_cli.embedded import embedded_fabric
 from netsum_cli.errors import CommandError
 from netsum_cli.fabric_options import FabricOptions
@@ -81,8 +80,9 @@ def main() -> int:
     rows, strayed = [], []
     with (
         tempfile.TemporaryDirectory() as folder,
-        embedded_fabric(FabricOptions(slots=SLOTS, policy="preempt")) as controller,
-        registry.registered(controller, "demo", private=True),
+        embedded_fabric(
+            FabricOptions(slots=SLOTS, policy="preempt"), listed_as="demo"
+        ) as controller,
     ):
         print(f"The embedded switch runs the P4 program, with {SLOTS} slots for both jobs.")
         for job, workers in zip(JOBS, train_together(controller, Path(folder)), strict=True):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from netsum_cc import BuildError
+from netsum_cli import registry
 from netsum_cli.errors import UsageError
 from netsum_cli.fabric_options import DEFAULT_POLICY, FabricOptions
 from netsum_controller import Controller, Fabric, Pipeline, Port, RefusedError, SwitchConfig
@@ -49,8 +50,17 @@ def _describe(switch: SoftSwitch, program: Path, p4info: Path) -> Fabric:
 
 
 @contextlib.contextmanager
-def embedded_fabric(options: FabricOptions, listen: str = f"{HOST}:0") -> Iterator[str]:
-    """The controller's address. Raises UsageError if the fabric cannot start as described."""
+def embedded_fabric(
+    options: FabricOptions,
+    listen: str = f"{HOST}:0",
+    *,
+    listed_as: str | None = None,
+    private: bool = True,
+) -> Iterator[str]:
+    """The controller's address. Raises UsageError if the fabric cannot start as described.
+
+    With listed_as, the name of a subcommand, other terminals find the fabric in the registry.
+    """
     program, p4info = pipeline_files(options)
     ports = UdpPorts(count=wire.MAX_RANKS, host=HOST, mac=wire.SWITCH_MAC, udp_port=wire.UDP_PORT)
     with contextlib.ExitStack() as stack:
@@ -73,4 +83,10 @@ def embedded_fabric(options: FabricOptions, listen: str = f"{HOST}:0") -> Iterat
             )
         except (RefusedError, BuildError, OSError, ValueError) as error:
             raise UsageError(f"cannot start the fabric: {error}") from None
+        if listed_as:
+            stack.enter_context(
+                registry.registered(
+                    controller.address, listed_as, private=private, switch=switch.address
+                )
+            )
         yield controller.address

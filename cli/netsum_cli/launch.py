@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from netsum_cli import registry
 from netsum_cli.connection import connect, named_controller
 from netsum_cli.errors import UsageError, say
 from netsum_cli.fabric_options import FabricOptions
@@ -22,10 +21,7 @@ def controller_for(options: FabricOptions, command: str) -> Iterator[str]:
     if address is None:
         from netsum_cli.embedded import embedded_fabric
 
-        with (
-            embedded_fabric(options) as address,
-            registry.registered(address, command, private=True),
-        ):
+        with embedded_fabric(options, listed_as=command) as address:
             yield address
         return
     if flags := options.flags_given():

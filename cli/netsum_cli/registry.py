@@ -24,6 +24,9 @@ class Entry:
     private: bool
     """Whether it exists for one launch only."""
     pid: int
+    switch: str | None = None
+    """The switch's P4Runtime server, as host:port."""
+    device_id: int = 0
 
 
 def _user() -> int:
@@ -69,11 +72,13 @@ def _publish(entry: Entry, stack: contextlib.ExitStack) -> None:
 
 
 @contextlib.contextmanager
-def registered(address: str, command: str, *, private: bool) -> Iterator[None]:
+def registered(
+    address: str, command: str, *, private: bool, switch: str | None = None, device_id: int = 0
+) -> Iterator[None]:
     """Lists a fabric for as long as the context lasts. One that cannot be listed still runs."""
     with contextlib.ExitStack() as stack:
         try:
-            _publish(Entry(address, command, private, os.getpid()), stack)
+            _publish(Entry(address, command, private, os.getpid(), switch, device_id), stack)
         except OSError as error:
             if not private:
                 say(f"warning: other terminals will need this fabric's address: {error}")

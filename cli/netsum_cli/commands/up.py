@@ -5,7 +5,6 @@ import argparse
 import contextlib
 import time
 
-from netsum_cli import registry
 from netsum_cli.errors import Interrupted, say
 from netsum_cli.fabric_options import FabricOptions, add_fabric_options
 
@@ -23,9 +22,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     from netsum_cli.embedded import embedded_fabric
 
+    options = FabricOptions.from_args(args)
     with (
-        embedded_fabric(FabricOptions.from_args(args), args.listen) as address,
-        registry.registered(address, "up", private=False),
+        embedded_fabric(options, args.listen, listed_as="up", private=False) as address,
         contextlib.suppress(Interrupted),
     ):
         print(f"NETSUM_CONTROLLER={address}", flush=True)
