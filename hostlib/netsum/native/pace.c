@@ -6,7 +6,8 @@ enum { FIRST_WINDOW = 32, LEAST_WINDOW = 16 };
 
 pace pace_new(void)
 {
-    return (pace){.rtt = 2 * MS, .deviation = MS, .window = FIRST_WINDOW, .growing = true};
+    return (pace){.rtt = 2 * MS, .deviation = MS, .echo = NEVER, .window = FIRST_WINDOW,
+                  .growing = true};
 }
 
 void pace_sample(pace *p, uint64_t rtt, bool came_last)
@@ -23,7 +24,9 @@ void pace_sample(pace *p, uint64_t rtt, bool came_last)
 
 void pace_echo(pace *p, uint64_t rtt)
 {
-    p->rtt = MAX(p->rtt, rtt);
+    /* One late packet says little, so the echo before it must agree. */
+    p->rtt = MAX(p->rtt, MIN(rtt, p->echo));
+    p->echo = rtt;
 }
 
 void pace_result(pace *p, bool marked, bool lost, uint32_t limit)

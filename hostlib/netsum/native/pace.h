@@ -6,6 +6,7 @@
 
 typedef struct {
     uint64_t rtt, deviation;
+    uint64_t echo;              /* the latest time to the switch and back */
     uint32_t window;            /* chunks in flight */
     bool growing;               /* doubles each round until the first sign of congestion */
     uint32_t results, marked, lost;     /* in this round */
