@@ -82,7 +82,8 @@ class _Keys(Coding):
                 keys[np.isnan(values)] = self._ones
         else:
             keys = bits ^ (self._sign ^ self._flip)
-        return keys.astype(np.uint64 if self.op == Op.MAX64 else np.uint32, copy=False)
+        words: Array = keys.astype(np.uint64 if self.op == Op.MAX64 else np.uint32, copy=False)
+        return words
 
     def decode(self, words: Array) -> Array:
         keys: Array = words.astype(self._bits) ^ self._flip

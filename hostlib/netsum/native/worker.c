@@ -87,8 +87,9 @@ void worker_accept(ns_engine *e, uint64_t position, sum result, const uint32_t *
     e->results[ring_index(e, position)] = result;
     memcpy(result_words(e, position), words, 4 * (size_t)e->config.words);
     ns_decode(f->run, f->chunk, e->config.words, words);
-    f->run->received++;
     f->run->last_rank = result.last_rank;
+    /* Last: a thread that sees the run done may free it. */
+    __atomic_store_n(&f->run->received, f->run->received + 1, __ATOMIC_RELEASE);
 
     e->counters.chunks++;
     if (result.flags & FLAG_REDUCED)

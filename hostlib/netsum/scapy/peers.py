@@ -83,7 +83,7 @@ class Peers:
         if dead := sum(1 << rank for rank, p in peers if p.state == State.RUNNING and p.silent):
             self.stop(State.PEER_LOST, dead, self._link.config.rank)
         for rank, peer in peers:
-            if peer.state != State.RUNNING and (peer.silent or peer.next < self._worker.end):
+            if peer.state != State.RUNNING and (peer.silent or peer.base < self._worker.end):
                 if peer.state == State.LEAVING:
                     self.stop(State.PEER_LOST, 1 << rank, rank)
                 else:
