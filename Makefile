@@ -4,7 +4,7 @@ export PYTHON
 BIN := .venv/bin
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test lint format bench p4 lock demo-env dev-env
+.PHONY: help demo test lint format bench shell p4 lock demo-env dev-env
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' Makefile
@@ -27,6 +27,9 @@ format: dev-env ## Format the code and sort its imports
 
 bench: dev-env ## Time all-reduce beside Gloo (ARGS= goes to netsum bench)
 	$(BIN)/netsum bench --against gloo $(ARGS)
+
+shell: demo-env ## Attach p4runtime-shell, read-only, to the running switch (ARGS=--help)
+	@tools/p4runtime-shell $(ARGS)
 
 p4: demo-env ## Recompile the data plane with the p4c on PATH
 	$(BIN)/python -m netsum_pipelines.compile
