@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from netsum_softswitch.faults import Faults
     from netsum_softswitch.switch import SoftSwitch
     from netsum_softswitch.udp import UdpPorts
+    from netsum_softswitch.veth import VethPorts
+    from netsum_softswitch.wire import Wire
 
 __all__ = [
     "Device",
@@ -19,11 +21,20 @@ __all__ = [
     "SoftSwitch",
     "UdpPorts",
     "UnsupportedError",
+    "VethPorts",
+    "Wire",
     "WriteError",
 ]
 
 # Imported on first use: the package's build imports prebuild without cffi, gRPC or protobuf.
-_MODULES = {"Device": "device", "Faults": "faults", "SoftSwitch": "switch", "UdpPorts": "udp"}
+_MODULES = {
+    "Device": "device",
+    "Faults": "faults",
+    "SoftSwitch": "switch",
+    "UdpPorts": "udp",
+    "VethPorts": "veth",
+    "Wire": "wire",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+MAX_DELAY = 10
+
 
 @dataclass(frozen=True)
 class Faults:
@@ -16,13 +18,17 @@ class Faults:
     reorder: float = 0.0
     corrupt: float = 0.0
     seed: int = 0
+    delay: float = 0.0
+    """Seconds that every frame takes, one way."""
 
     def __post_init__(self) -> None:
         for name in ("loss", "duplicate", "reorder", "corrupt"):
             if not 0 <= getattr(self, name) <= 1:
                 raise ValueError(f"{name} is a probability, 0 to 1, not {getattr(self, name)}")
+        if not 0 <= self.delay <= MAX_DELAY:
+            raise ValueError(f"a delay is 0 to {MAX_DELAY} seconds, not {self.delay}")
         if not 0 <= self.seed < 1 << 64:
             raise ValueError(f"a seed is 0 to 2^64 - 1, not {self.seed}")
 
     def __bool__(self) -> bool:
-        return any((self.loss, self.duplicate, self.reorder, self.corrupt))
+        return any((self.loss, self.duplicate, self.reorder, self.corrupt, self.delay))

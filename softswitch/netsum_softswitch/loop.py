@@ -3,7 +3,9 @@
 import os
 import socket
 import threading
+from collections.abc import Collection
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from netsum_softswitch.faults import Faults
@@ -20,7 +22,7 @@ class Ports(Protocol):
         """The struct ss_port for that socket. c/port.h says what it does."""
 
     @property
-    def numbers(self) -> range: ...
+    def numbers(self) -> Collection[int]: ...
 
 
 class PortCounts(NamedTuple):
@@ -37,6 +39,11 @@ def _check(error: int) -> None:
         raise OSError(error, f"cannot run the embedded switch: {os.strerror(error)}")
 
 
+def _check_capture(error: int, path: Path) -> None:
+    if error:
+        raise OSError(error, f"cannot write {path}: {os.strerror(error)}")
+
+
 class Loop:
     def __init__(self) -> None:
         self._library = runtime()
@@ -44,6 +51,7 @@ class Loop:
         _check(0 if self._pointer else ffi.errno)
         self._lock = threading.Lock()
         self._numbers: set[int] = set()
+        self._captures: dict[int, Path] = {}
         self._core: Core | None = None
 
     def add(self, number: int, port: Any, faults: Faults | None = None) -> None:
@@ -51,6 +59,15 @@ class Loop:
         chances = ffi.new("struct ss_faults *", asdict(faults)) if faults else ffi.NULL
         _check(self._library.ss_loop_add(self._pointer, allocated(port), chances))
         self._numbers.add(number)
+
+    def join(self, one: int, other: int) -> None:
+        """Before the first run. What enters either port leaves the other, and meets no core."""
+        self._library.ss_loop_join(self._pointer, one, other)
+
+    def capture(self, number: int, path: Path) -> None:
+        """Before the first run. Writes the frames that the core sees and emits on that port."""
+        _check_capture(self._library.ss_loop_capture(self._pointer, number, bytes(path)), path)
+        self._captures[number] = path
 
     def run(self, core: Core | None) -> None:
         """From now on frames go through this core. With none, they are dropped."""
@@ -71,7 +88,13 @@ class Loop:
         return PortCounts(counts.received, counts.sent, counts.unsent)
 
     def close(self) -> None:
+        """Raises OSError if a capture is cut short, once all is closed."""
         with self._lock:
-            self._library.ss_loop_free(self._pointer)
-            self._pointer, self._core = ffi.NULL, None
-            self._numbers.clear()
+            self._library.ss_loop_stop(self._pointer)
+            try:
+                for number, path in self._captures.items():
+                    _check_capture(self._library.ss_loop_capture_error(self._pointer, number), path)
+            finally:
+                self._library.ss_loop_free(self._pointer)
+                self._pointer, self._core = ffi.NULL, None
+                self._numbers.clear()

@@ -1,8 +1,10 @@
 """The whole switch: ports, the data path's thread, and a P4Runtime server."""
 
 import socket
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 
 import grpc
 
@@ -25,8 +27,11 @@ _OPTIONS = (
 class SoftSwitch:
     """Runs inside a with block. It drops every frame until a client loads a pipeline.
 
-    Faults apply to every port but the CPU port. Entering raises OSError if a socket cannot be
-    opened, and BuildError if the runtime is not prebuilt and does not compile.
+    Faults apply to every port but the CPU port, or are given by port. The folder pcap gets a file
+    port<N>.pcap for each port, with the frames that the program sees and emits there.
+
+    Entering raises OSError if a socket or file cannot be opened, and BuildError if the runtime is
+    not prebuilt and does not compile. Leaving raises OSError if a file was cut short.
     """
 
     address: str
@@ -42,7 +47,8 @@ class SoftSwitch:
         listen: str = "127.0.0.1:0",
         device_id: int = 0,
         cpu_port: int = 510,
-        faults: Faults | None = None,
+        faults: Faults | Mapping[int, Faults] | None = None,
+        pcap: str | Path | None = None,
     ) -> None:
         if not 0 <= cpu_port < DROP_PORT or cpu_port in ports.numbers:
             raise ValueError(f"the CPU port must be unused and below {DROP_PORT}, not {cpu_port}")
@@ -53,7 +59,12 @@ class SoftSwitch:
         self._listen = listen
         self._device_id = device_id
         self._cpu_port = cpu_port
-        self._faults = faults
+        self._faults: Mapping[int, Faults | None] = (
+            faults if isinstance(faults, Mapping) else dict.fromkeys(ports.numbers, faults)
+        )
+        if unknown := self._faults.keys() - ports.numbers:
+            raise ValueError(f"there are faults for port {min(unknown)}, which the switch lacks")
+        self._pcap = None if pcap is None else Path(pcap)
 
     def __enter__(self) -> "SoftSwitch":
         # Closed in reverse: the server, then the loop, and last the sockets that the loop reads.
@@ -66,7 +77,11 @@ class SoftSwitch:
             service = Service(self._device_id, loop, cpu)
             cpu.attach(loop, self._cpu_port, service.packet_in)
             for number, opened in sockets.items():
-                loop.add(number, self._ports.wrap(number, opened), self._faults)
+                loop.add(number, self._ports.wrap(number, opened), self._faults.get(number))
+            if self._pcap:
+                self._pcap.mkdir(parents=True, exist_ok=True)
+                for number in (*sockets, self._cpu_port):
+                    loop.capture(number, self._pcap / f"port{number}.pcap")
             loop.run(None)
             self.address = self._serve(service, stack)
             self.udp_ports = {

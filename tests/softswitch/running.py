@@ -50,10 +50,11 @@ class Client:
 
 
 @contextmanager
-def running(config=None, faults=None, offload=True, count=2):
+def running(config=None, faults=None, offload=True, count=2, ports=None, pcap=None):
     """The switch, a channel to it, and its primary client, whose election id is 5."""
+    ports = ports or UdpPorts(count, HOST, MAC, UDP_PORT, offload)
     with (
-        SoftSwitch(UdpPorts(count, HOST, MAC, UDP_PORT, offload), faults=faults) as switch,
+        SoftSwitch(ports, faults=faults, pcap=pcap) as switch,
         grpc.insecure_channel(switch.address, [("grpc.enable_http_proxy", 0)]) as channel,
     ):
         client = Client(channel, 5)

@@ -33,7 +33,7 @@ struct ss_loop;
 struct ss_port;
 
 struct ss_faults {
-    double loss, duplicate, reorder, corrupt;
+    double loss, duplicate, reorder, corrupt, delay;
     uint64_t seed;
 };
 
@@ -44,6 +44,8 @@ struct ss_port_counts {
 /* Ports borrow their file descriptors. NULL if memory ran out. */
 struct ss_port *ss_udp_port_new(int fd, uint32_t number, const uint8_t *mac, const uint8_t *ip,
                                 uint16_t udp_port, bool offload);
+/* A bound packet socket, with PACKET_VNET_HDR and PACKET_AUXDATA. */
+struct ss_port *ss_veth_port_new(int fd, uint32_t number, bool offload);
 /* A socket whose messages are whole frames. */
 struct ss_port *ss_frame_port_new(int fd, uint32_t number);
 
@@ -51,6 +53,12 @@ struct ss_port *ss_frame_port_new(int fd, uint32_t number);
 struct ss_loop *ss_loop_new(void);
 /* Only while stopped. The loop owns the port from here on. faults may be NULL. */
 int ss_loop_add(struct ss_loop *loop, struct ss_port *port, const struct ss_faults *faults);
+/* Only while stopped, for ports that were added. What enters one leaves the other. */
+void ss_loop_join(struct ss_loop *loop, uint32_t one, uint32_t other);
+/* Only while stopped, for a port that was added. Writes what the core sees and emits there. */
+int ss_loop_capture(struct ss_loop *loop, uint32_t number, const char *path);
+/* Only while stopped. What ended that port's capture early, or 0. */
+int ss_loop_capture_error(struct ss_loop *loop, uint32_t number);
 /* Starts the thread, or moves it to another core. With no core, frames are read and dropped. */
 int ss_loop_start(struct ss_loop *loop, struct ss_core *core);
 void ss_loop_stop(struct ss_loop *loop);

@@ -6,9 +6,11 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/timerfd.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "capture.h"
 #include "link.h"
 
 enum { PORTS = 1 << 9, EVENTS = 64 };
@@ -17,19 +19,22 @@ enum { PORTS = 1 << 9, EVENTS = 64 };
 struct jack {
     struct ss_loop *loop;
     struct ss_port *port;
+    struct jack *joined; /* where its frames go in place of the core */
     bool faulty, written;
+    struct ss_capture capture;
     struct ss_link in, out;
 };
 
 struct ss_loop {
     struct ss_sink sink;
     struct ss_core *core;
-    int epoll, stop;
+    int epoll, stop, timer;
     pthread_t thread;
     bool running, locked;
-    u64 now_us, born_us;
-    size_t written_count, faulty_count;
-    struct jack *jacks[PORTS], *written[PORTS], *faulty[PORTS];
+    u64 now_us, born_us, alarm_us;
+    size_t written_count, faulty_count, captured_count;
+    struct jack *jacks[PORTS], *written[PORTS], *faulty[PORTS], *captured[PORTS];
+    u8 *reserved;
     u8 outgoing[SS_MAX_FRAME]; /* a frame on its way to a faulty link */
     struct ss_inbox inbox;
 };
@@ -50,7 +55,8 @@ static u8 *sink_reserve(struct ss_sink *sink, u32 port, size_t size) {
     struct ss_loop *loop = (struct ss_loop *)sink;
     struct jack *jack = port < PORTS ? loop->jacks[port] : NULL;
     if (!jack) return NULL;
-    if (size <= SS_MAX_FRAME) return jack->faulty ? loop->outgoing : port_reserve(jack, size);
+    if (size <= SS_MAX_FRAME)
+        return loop->reserved = jack->faulty ? loop->outgoing : port_reserve(jack, size);
     jack->port->unsent++;
     return NULL;
 }
@@ -58,6 +64,7 @@ static u8 *sink_reserve(struct ss_sink *sink, u32 port, size_t size) {
 static void sink_commit(struct ss_sink *sink, u32 port, ptrdiff_t length) {
     struct ss_loop *loop = (struct ss_loop *)sink;
     struct jack *jack = loop->jacks[port];
+    if (length >= 0) ss_capture_write(&jack->capture, loop->reserved, (size_t)length);
     if (!jack->faulty)
         jack->port->commit(jack->port, length);
     else if (length >= 0)
@@ -70,11 +77,20 @@ static void to_port(void *context, u8 *frame, size_t length) {
     jack->port->commit(jack->port, (ptrdiff_t)length);
 }
 
+static void relay(struct ss_sink *sink, u32 port, const u8 *frame, size_t length) {
+    u8 *room = sink_reserve(sink, port, length);
+    if (!room) return;
+    memcpy(room, frame, length);
+    sink_commit(sink, port, (ptrdiff_t)length);
+}
+
 /* The core is locked from a batch's first frame to let_go, and so not while a port is read. */
 static void to_core(void *context, u8 *frame, size_t length) {
     struct jack *jack = context;
     struct ss_loop *loop = jack->loop;
-    if (!loop->core) return;
+    if (jack->joined) relay(&loop->sink, jack->joined->port->number, frame, length);
+    if (jack->joined || !loop->core) return;
+    ss_capture_write(&jack->capture, frame, length);
     if (!loop->locked) ss_core_lock(loop->core);
     loop->locked = true;
     ss_core_process(loop->core, jack->port->number, frame, length, loop->now_us, &loop->sink);
@@ -90,18 +106,24 @@ static void to_link(void *context, u8 *frame, size_t length) {
     ss_link_carry(&jack->in, frame, length, jack->loop->now_us);
 }
 
-/* Delivers the reordered frames that are due. True if others still wait. */
-static bool release(struct ss_loop *loop) {
-    bool waiting = false;
-    for (size_t i = 0; i < loop->faulty_count; i++)
-        ss_link_release(&loop->faulty[i]->in, loop->now_us);
-    let_go(loop);
-    for (size_t i = 0; i < loop->faulty_count; i++) {
-        struct jack *jack = loop->faulty[i];
-        ss_link_release(&jack->out, loop->now_us);
-        waiting |= jack->in.held_count || jack->out.held_count;
+/* Delivers the frames that are due on faulty links, and sets the timer for the next one. */
+static void release(struct ss_loop *loop) {
+    u64 next_us = SS_NEVER;
+    /* Inward links go first, since what they deliver may enter any outward one. */
+    for (int outward = 0; outward < 2; outward++) {
+        for (size_t i = 0; i < loop->faulty_count; i++) {
+            struct jack *jack = loop->faulty[i];
+            u64 due_us = ss_link_release(outward ? &jack->out : &jack->in, loop->now_us);
+            if (due_us < next_us) next_us = due_us;
+        }
+        let_go(loop);
     }
-    return waiting;
+    if (next_us == loop->alarm_us) return;
+    loop->alarm_us = next_us;
+    /* Setting the timer also clears it, so it is never read. */
+    u64 at_us = next_us == SS_NEVER ? 0 : loop->born_us + next_us;
+    struct itimerspec alarm = {.it_value = {(time_t)(at_us / 1000000), at_us % 1000000 * 1000}};
+    timerfd_settime(loop->timer, TFD_TIMER_ABSTIME, &alarm, NULL);
 }
 
 static void flush(struct ss_loop *loop) {
@@ -110,31 +132,33 @@ static void flush(struct ss_loop *loop) {
         loop->written[i]->written = false;
     }
     loop->written_count = 0;
+    for (size_t i = 0; i < loop->captured_count; i++) ss_capture_flush(&loop->captured[i]->capture);
 }
 
 static void *run(void *argument) {
     struct ss_loop *loop = argument;
     pthread_setname_np(pthread_self(), "softswitch");
-    for (bool stopping = false, waiting = true; !stopping;) {
+    for (bool stopping = false; !stopping;) {
         struct epoll_event events[EVENTS];
-        int count = epoll_wait(loop->epoll, events, EVENTS, waiting ? SS_HOLD_US / 1000 : -1);
-        loop->now_us = clock_us() - loop->born_us;
+        int count = epoll_wait(loop->epoll, events, EVENTS, -1);
         for (int i = 0; i < count; i++) {
-            struct jack *jack = events[i].data.ptr;
-            stopping |= !jack;
-            if (!jack) continue;
+            loop->now_us = clock_us() - loop->born_us;
+            void *source = events[i].data.ptr;
+            stopping |= source == &loop->stop;
+            if (source == &loop->stop || source == &loop->timer) continue;
+            struct jack *jack = source;
             struct ss_receiver receiver = {jack->faulty ? to_link : to_core, jack};
             jack->port->receive(jack->port, &loop->inbox, receiver);
             let_go(loop);
         }
-        waiting = release(loop);
+        release(loop);
         flush(loop);
     }
     return NULL;
 }
 
-static int watch(struct ss_loop *loop, int fd, struct jack *jack) {
-    struct epoll_event event = {.events = EPOLLIN, .data.ptr = jack};
+static int watch(struct ss_loop *loop, int fd, void *source) {
+    struct epoll_event event = {.events = EPOLLIN, .data.ptr = source};
     return epoll_ctl(loop->epoll, EPOLL_CTL_ADD, fd, &event) ? errno : 0;
 }
 
@@ -146,7 +170,11 @@ struct ss_loop *ss_loop_new(void) {
     loop->born_us = clock_us();
     loop->epoll = epoll_create1(EPOLL_CLOEXEC);
     loop->stop = eventfd(0, EFD_CLOEXEC);
-    int error = loop->epoll < 0 || loop->stop < 0 ? errno : watch(loop, loop->stop, NULL);
+    loop->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+    loop->alarm_us = SS_NEVER;
+    int error = loop->epoll < 0 || loop->stop < 0 || loop->timer < 0 ? errno : 0;
+    if (!error) error = watch(loop, loop->stop, &loop->stop);
+    if (!error) error = watch(loop, loop->timer, &loop->timer);
     if (!error) return loop;
     ss_loop_free(loop);
     errno = error;
@@ -168,11 +196,25 @@ int ss_loop_add(struct ss_loop *loop, struct ss_port *port, const struct ss_faul
     *jack = (struct jack){.loop = loop, .port = port, .faulty = faults != NULL};
     loop->jacks[number] = jack;
     if (!faults) return 0;
-    size_t spared = port->synthetic_bytes;
+    size_t spared = port->spared_bytes;
     ss_link_init(&jack->in, faults, 2 * number, spared, (struct ss_receiver){to_core, jack});
     ss_link_init(&jack->out, faults, 2 * number + 1, spared, (struct ss_receiver){to_port, jack});
     loop->faulty[loop->faulty_count++] = jack;
     return 0;
+}
+
+void ss_loop_join(struct ss_loop *loop, u32 one, u32 other) {
+    loop->jacks[one]->joined = loop->jacks[other];
+    loop->jacks[other]->joined = loop->jacks[one];
+}
+
+int ss_loop_capture(struct ss_loop *loop, u32 number, const char *path) {
+    loop->captured[loop->captured_count++] = loop->jacks[number];
+    return ss_capture_open(&loop->jacks[number]->capture, path);
+}
+
+int ss_loop_capture_error(struct ss_loop *loop, u32 number) {
+    return loop->jacks[number]->capture.error;
 }
 
 int ss_loop_start(struct ss_loop *loop, struct ss_core *core) {
@@ -208,10 +250,12 @@ void ss_loop_free(struct ss_loop *loop) {
         if (!jack) continue;
         ss_link_discard(&jack->in);
         ss_link_discard(&jack->out);
+        ss_capture_close(&jack->capture);
         free(jack->port);
         free(jack);
     }
     if (loop->epoll >= 0) close(loop->epoll);
     if (loop->stop >= 0) close(loop->stop);
+    if (loop->timer >= 0) close(loop->timer);
     free(loop);
 }

@@ -28,8 +28,8 @@ struct ss_receiver {
 struct ss_port {
     int fd;
     u32 number;
-    /* Leading bytes of a frame that never cross the link, so that faults leave them alone. */
-    size_t synthetic_bytes;
+    /* Leading bytes of a frame that corruption leaves alone. */
+    size_t spared_bytes;
     _Atomic u64 received, sent, unsent;
     void (*receive)(struct ss_port *port, struct ss_inbox *inbox, struct ss_receiver receiver);
     /* As in struct ss_sink, but there is always room. Frames may wait in the port until flush. */

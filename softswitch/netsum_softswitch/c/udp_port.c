@@ -205,7 +205,7 @@ struct ss_port *ss_udp_port_new(int fd, u32 number, const u8 *mac, const u8 *ip,
                                 bool offload) {
     struct udp_port *udp = calloc(1, sizeof *udp);
     if (!udp) return NULL;
-    udp->port = (struct ss_port){.fd = fd, .number = number, .synthetic_bytes = HEADERS,
+    udp->port = (struct ss_port){.fd = fd, .number = number, .spared_bytes = HEADERS,
                                  .receive = receive, .reserve = reserve, .commit = commit,
                                  .flush = flush};
     udp->segmenting = offload && !setsockopt(fd, SOL_UDP, UDP_SEGMENT, &(int){0}, sizeof(int));
