@@ -1,0 +1,19 @@
+"""Mininet testbeds. A Topology says what to build, a Plan how to run it, and a Testbed runs it."""
+
+from netsum_testbed.errors import TestbedError
+from netsum_testbed.plan import Plan, SwitchKind, default_switch
+from netsum_testbed.testbed import Host, Testbed
+from netsum_testbed.topology import Link, LinkSettings, Topology, load_topology
+
+__all__ = [
+    "Host",
+    "Link",
+    "LinkSettings",
+    "Plan",
+    "SwitchKind",
+    "Testbed",
+    "TestbedError",
+    "Topology",
+    "default_switch",
+    "load_topology",
+]

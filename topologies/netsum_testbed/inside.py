@@ -1,0 +1,95 @@
+"""The process inside a testbed's namespaces: Mininet, the switches and the controller."""
+
+import contextlib
+import os
+import signal
+import socket
+import sys
+from typing import Any
+
+from netsum_cc import BuildError
+from netsum_controller import Controller, Fabric, Pipeline, RefusedError
+from netsum_protocol import wire
+from netsum_testbed import network, sandbox, switches
+from netsum_testbed.channel import Channel
+from netsum_testbed.errors import TestbedError
+from netsum_testbed.plan import CONTROLLER_ON_HOSTS, Plan, cables
+from netsum_testbed.prompt import Prompt
+from netsum_testbed.relay import relay
+
+
+def _check_mtus(plan: Plan, words: int) -> None:
+    needed = wire.IP_UDP_BYTES + wire.packet_bytes(words)
+    for cable in cables(plan.topology):
+        if cable.mtu < needed:
+            raise TestbedError(
+                f"link {cable.link} has an MTU of {cable.mtu}, and packets of {words} words need "
+                f"{needed}: raise it, or use fewer --words"
+            )
+
+
+def _start(plan: Plan, doors: list[int], stack: contextlib.ExitStack) -> Any:
+    words = Pipeline.load(plan.p4info).words
+    _check_mtus(plan, words)
+    if plan.pcap:
+        plan.pcap.mkdir(parents=True, exist_ok=True)
+    net = network.build(plan)
+    configs = tuple(switches.start(plan, name, words, stack) for name in plan.topology.switches)
+    controller = Controller(
+        Fabric(switches=configs),
+        policy=plan.policy,
+        slots=plan.slots,
+        listen=CONTROLLER_ON_HOSTS,
+        insecure=True,  # Only the management links lead to that address.
+    )
+    stack.enter_context(controller)
+    for door, server in zip(doors, (controller.address, *(c.address for c in configs)), strict=True):
+        relay(socket.socket(fileno=door), server)
+    return net
+
+
+def _serve(channel: Channel, stack: contextlib.ExitStack) -> None:
+    message, doors = channel.receive()
+    plan = Plan.model_validate(message)
+    try:
+        net = _start(plan, doors, stack)
+    except (TestbedError, RefusedError, BuildError, OSError, ValueError) as error:
+        channel.send({"error": f"cannot start the testbed: {error}"})
+        return
+    namespaces = ["/proc/self/ns/user", *(f"/proc/{host.pid}/ns/net" for host in net.hosts)]
+    channel.send({}, [os.open(path, os.O_RDONLY) for path in namespaces])
+    while True:
+        # Anything else is a late answer to a prompt that has closed.
+        if "prompt" in channel.receive()[0]:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            Prompt(net, plan.topology, channel)
+            signal.signal(signal.SIGINT, _ignore)
+            channel.send({})
+
+
+def _ignore(*_: object) -> None:
+    """Unlike SIG_IGN, this is not passed on to the hosts' shells."""
+
+
+def _ignore_signals() -> None:
+    for number in sandbox.SIGNALS:
+        signal.signal(number, _ignore)
+
+
+def _leave(*_: object) -> None:
+    _ignore_signals()
+    sys.exit()
+
+
+def main() -> None:
+    channel = Channel(socket.socket(fileno=int(sys.argv[1])))
+    channel.socket.set_inheritable(False)
+    _ignore_signals()
+    signal.signal(signal.SIGTERM, _leave)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, sandbox.SIGNALS)
+    with contextlib.ExitStack() as stack:
+        try:
+            with contextlib.suppress(EOFError):
+                _serve(channel, stack)
+        finally:
+            _ignore_signals()

@@ -1,0 +1,115 @@
+"""Builds the Mininet network: hosts, data links, and a management link from each host.
+
+The switches and the controller share the testbed's own network namespace. Nothing here is ever
+taken down, as the namespaces end with the testbed.
+"""
+
+import shlex
+import subprocess
+from typing import Any
+
+from mininet.net import Mininet
+from mininet.node import Switch
+
+from netsum_protocol import wire
+from netsum_testbed.errors import TestbedError
+from netsum_testbed.plan import (
+    CONTROLLER_IP,
+    DATA_PREFIX,
+    SWITCH_IP,
+    Cable,
+    Plan,
+    addresses,
+    cables,
+)
+from netsum_testbed.testbed import host_environment
+
+_LEAST_BURST = 80_000
+"""A whole segmentation-offload frame, with the headers of all its segments."""
+_BURST_SECONDS = 0.001
+# Without IPv6 a link carries only what users send. Some kernels have none to turn off.
+_NO_IPV6 = "echo 1 2>/dev/null >/proc/sys/net/ipv6/conf/default/disable_ipv6"
+
+
+def run(*commands: str, node: Any = None) -> None:
+    """Runs shell commands on a node, or else beside the switches. Raises TestbedError."""
+    enter = ["mnexec", "-a", str(node.pid)] if node else []
+    done = subprocess.run(
+        [*enter, "sh", "-exc", "\n".join(commands)],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        failure = " ".join(f"\n{done.stderr}".rpartition("\n+ ")[2].split())
+        raise TestbedError(f"cannot build the network: {failure}. `netsum doctor` may say why")
+
+
+def prepare(interface: str, mtu: int, *, offloads: bool) -> list[str]:
+    """The commands that bring an interface up."""
+    plain = [] if offloads else [f"ethtool -K {interface} rx off tx off sg off gso off gro off"]
+    return [*plain, f"ip link set dev {interface} mtu {mtu} up"]
+
+
+def _shape(interface: str, cable: Cable) -> list[str]:
+    if cable.link.rate is None:
+        return []
+    burst = max(_LEAST_BURST, round(cable.link.rate / 8 * _BURST_SECONDS))
+    limits = f"rate {cable.link.rate:.0f}bit burst {burst} limit {cable.queue}"
+    return [f"tc qdisc add dev {interface} root tbf {limits}"]
+
+
+def _configure_host(plan: Plan, host: Any) -> None:
+    own, data = addresses(plan.topology, host.name), host.defaultIntf()
+    run(
+        f"ip link add {host.name}-mgmt type veth peer name mgmt netns {host.pid}",
+        f"ip link set dev {host.name}-mgmt up",
+        f"ip route add {own.management_ip} dev {host.name}-mgmt",
+    )
+    run(
+        "ip link set dev lo up",
+        "ip link set dev mgmt up",
+        f"ip address add {own.management_ip} peer {CONTROLLER_IP} dev mgmt",
+        f"ip address add {own.ip}/{DATA_PREFIX} dev {data}",
+        node=host,
+    )
+    data.ip, data.prefixLen = own.ip, DATA_PREFIX
+    pin_switch(host)
+    variables = host_environment(data.name).items()
+    host.cmd("export", *(shlex.quote(f"{name}={value}") for name, value in variables))
+
+
+def pin_switch(host: Any) -> None:
+    """The switch does not answer ARP. Linux forgets this entry when the link goes down."""
+    entry = f"{SWITCH_IP} lladdr {wire.SWITCH_MAC} dev {host.defaultIntf()} nud permanent"
+    run(f"ip neighbour replace {entry}", node=host)
+
+
+def build(plan: Plan) -> Any:
+    """The Mininet object."""
+    topology = plan.topology
+    # Otherwise Mininet raises limits for the whole machine.
+    Mininet.inited = True
+    net = Mininet(controller=None, switch=_Switch, build=False)
+    run(f"{_NO_IPV6} || :", "ip link set dev lo up", f"ip address add {CONTROLLER_IP} dev lo")
+    for number, name in enumerate(topology.switches, start=1):
+        net.addSwitch(name, dpid=f"{number:x}")
+    for name in topology.hosts:
+        net.addHost(name).cmd(_NO_IPV6)
+    for cable in cables(topology):
+        near, far = cable.near, cable.far
+        mac = {"addr1": addresses(topology, near.node).mac} if near.node in topology.hosts else {}
+        net.addLink(near.node, far.node, near.port, far.port, **mac)
+        for end in (near, far):
+            up = prepare(end.interface, cable.mtu, offloads=plan.switch == "embedded")
+            run(*up, *_shape(end.interface, cable), node=net[end.node])
+    for host in net.hosts:
+        _configure_host(plan, host)
+    return net
+
+
+class _Switch(Switch):  # type: ignore[misc]
+    """Holds a switch's interfaces. switches.py runs what is attached to them."""
+
+    def dpctl(self, *_: str) -> str:
+        return "a P4 switch has no dpctl: `make shell` shows its tables\n"

@@ -1,0 +1,97 @@
+"""What a testbed runs, and the addresses that follow from it."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from netsum_testbed.topology import DEFAULT_MTU, Link, Topology
+
+SwitchKind = Literal["embedded", "bmv2"]
+
+BMV2 = "simple_switch_grpc"
+DEVICE_ID = 0
+DATA_PREFIX = 24
+SWITCH_IP = "10.0.0.254"
+CONTROLLER_IP = "10.255.0.254"
+CONTROLLER_ON_HOSTS = f"{CONTROLLER_IP}:20050"
+"""The same in every testbed, as each has a network of its own."""
+
+_QUEUE_SECONDS = 0.05
+_LEAST_QUEUE = 256_000
+
+
+def default_switch() -> SwitchKind:
+    return "bmv2" if shutil.which(BMV2) else "embedded"
+
+
+class Plan(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    topology: Topology
+    program: Path
+    p4info: Path
+    switch: SwitchKind = "embedded"
+    policy: str = "preempt"
+    slots: int | None = None
+    seed: int = 0
+    """Of the link faults."""
+    pcap: Path | None = None
+    """The folder for each port's captures."""
+
+
+@dataclass(frozen=True)
+class Addresses:
+    """One host's."""
+
+    ip: str
+    mac: str
+    management_ip: str
+
+
+def addresses(topology: Topology, host: str) -> Addresses:
+    number = topology.hosts.index(host) + 1
+    return Addresses(f"10.0.0.{number}", f"02:00:00:00:00:{number:02x}", f"10.255.0.{number}")
+
+
+@dataclass(frozen=True)
+class End:
+    node: str
+    port: int
+
+    @property
+    def interface(self) -> str:
+        return f"{self.node}-eth{self.port}"
+
+
+@dataclass(frozen=True)
+class Cable:
+    """A link, plugged in. The far end is always at a switch."""
+
+    link: Link
+    near: End
+    far: End
+
+    @property
+    def mtu(self) -> int:
+        return self.link.mtu or DEFAULT_MTU
+
+    @property
+    def queue(self) -> int | None:
+        """The bytes that may wait at each end, if the link has a rate."""
+        if self.link.rate is None:
+            return None
+        return self.link.queue or max(_LEAST_QUEUE, round(self.link.rate / 8 * _QUEUE_SECONDS))
+
+
+def cables(topology: Topology) -> list[Cable]:
+    """As in Mininet, a host's ports count from 0 and a switch's from 1."""
+    last = dict.fromkeys(topology.hosts, -1) | dict.fromkeys(topology.switches, 0)
+
+    def plug(node: str) -> End:
+        last[node] += 1
+        return End(node, last[node])
+
+    return [Cable(link, *map(plug, link.between)) for link in topology.all_links()]

@@ -1,0 +1,189 @@
+"""Starts a testbed in namespaces of its own, and runs commands on its hosts.
+
+The caller stays where it is. Mininet, the switches and the controller are in another process,
+inside.py, so a caller may have threads, and may hold several testbeds.
+"""
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import termios
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from netsum_testbed import requirements, sandbox
+from netsum_testbed.channel import Channel
+from netsum_testbed.errors import TestbedError
+from netsum_testbed.plan import CONTROLLER_ON_HOSTS, End, Plan, addresses
+
+_INSIDE = "import sys; sys.path[:] = filter(None, sys.path); import netsum_testbed.inside as i; i.main()"
+# Workers started by hand must not take these from the launch that the caller is part of.
+_NOT_INHERITED = ("NETSUM_JOB", "NETSUM_LAUNCH", "RANK", "WORLD_SIZE")
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    ip: str
+    """On the data link."""
+    interface: str
+    enter: tuple[str, ...]
+    """Put before a command, this runs it on the host, as the same process."""
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return host_environment(self.interface)
+
+    def popen(
+        self, command: Sequence[str], env: Mapping[str, str] | None = None, **options: Any
+    ) -> "subprocess.Popen[Any]":
+        """As subprocess.Popen, but env adds to the environment. The caller ends the process."""
+        variables = {**os.environ, **self.environment, **(env or {})}
+        return subprocess.Popen([*self.enter, *command], env=variables, **options)
+
+    def run(self, *command: str, timeout: float = 60) -> "subprocess.CompletedProcess[str]":
+        """Runs a command to its end, and captures its output."""
+        return subprocess.run(
+            [*self.enter, *command],
+            env=os.environ | self.environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+        )
+
+
+def host_environment(interface: str) -> dict[str, str]:
+    return {
+        "PATH": requirements.search_path(),
+        "NETSUM_CONTROLLER": CONTROLLER_ON_HOSTS,
+        # Gloo otherwise looks up the machine's name, which is not this host's.
+        "GLOO_SOCKET_IFNAME": interface,
+    }
+
+
+class Launcher(Protocol):
+    """Runs the jobs that the prompt asks for."""
+
+    def start(self, name: str, hosts: Sequence[str], command: Sequence[str]) -> None:
+        """Returns at once. Raises TestbedError if the job cannot start."""
+
+    def running(self) -> list[str]: ...
+
+
+class Testbed:
+    """Runs inside a with block. Entering raises TestbedError, and leaves nothing behind."""
+
+    hosts: dict[str, Host]
+    controller: str
+    """The controller's address on the caller's loopback."""
+    switches: dict[str, str]
+    """Each switch's P4Runtime address on the caller's loopback."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+
+    def __enter__(self) -> "Testbed":
+        needs = requirements.programs() + ([requirements.bmv2()] * (self.plan.switch == "bmv2"))
+        if missing := [str(check) for check in needs if not check.passed]:
+            raise TestbedError("\n".join(missing))
+        with contextlib.ExitStack() as stack:
+            self._after_stop = stack.enter_context(contextlib.ExitStack())
+            self._spawn(stack)
+            self._start(stack)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def prompt(self, launcher: Launcher) -> None:
+        """Gives the terminal to Mininet's prompt until the user leaves. Needs the main thread."""
+        self._after_stop.enter_context(_terminal_restored())
+        # Ctrl-C reaches the prompt too, and is meant for it.
+        previous = signal.signal(signal.SIGINT, lambda *_: None)
+        try:
+            self._channel.send({"prompt": True})
+            while "id" in (request := self._receive()[0]):
+                reply: dict[str, Any] = {"id": request["id"]}
+                try:
+                    if "start" in request:
+                        launcher.start(*request["start"])
+                except TestbedError as error:
+                    reply["refused"] = str(error)
+                self._channel.send(reply | {"running": launcher.running()})
+        finally:
+            signal.signal(signal.SIGINT, previous)
+
+    def _spawn(self, stack: contextlib.ExitStack) -> None:
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._channel = Channel(stack.enter_context(ours))
+        inherited = {key: value for key, value in os.environ.items() if key not in _NOT_INHERITED}
+        with theirs:
+            end = theirs.fileno()
+            self._process = subprocess.Popen(
+                sandbox.command_line(end, sys.executable, "-c", _INSIDE, str(end)),
+                pass_fds=[end],
+                env=inherited | {"PATH": requirements.search_path()},
+            )
+        stack.callback(self._stop)
+
+    def _stop(self) -> None:
+        self._channel.socket.shutdown(socket.SHUT_RDWR)
+        self._process.wait()
+
+    def _start(self, stack: contextlib.ExitStack) -> None:
+        topology = self.plan.topology
+        with contextlib.ExitStack() as handed_over:
+            # A socket stays in the network namespace that it was made in.
+            doors = [
+                handed_over.enter_context(socket.create_server(("127.0.0.1", 0)))
+                for _ in range(1 + len(topology.switches))
+            ]
+            self.controller, *switches = (f"127.0.0.1:{door.getsockname()[1]}" for door in doors)
+            self._channel.send(self.plan.model_dump(mode="json"), [d.fileno() for d in doors])
+        self.switches = dict(zip(topology.switches, switches, strict=True))
+        user, *networks = self._receive()[1]
+        for namespace in (user, *networks):
+            stack.callback(os.close, namespace)
+        files = f"/proc/{os.readlink('/proc/self')}/fd"
+        enter = [shutil.which("nsenter", path=requirements.search_path()) or "nsenter"]
+        if not os.path.samestat(os.fstat(user), os.stat("/proc/self/ns/user")):
+            enter += [f"--user={files}/{user}", "--preserve-credentials"]
+        self.hosts = {
+            name: Host(
+                name,
+                addresses(topology, name).ip,
+                End(name, 0).interface,
+                (*enter, f"--net={files}/{network}", "--"),
+            )
+            for name, network in zip(topology.hosts, networks, strict=True)
+        }
+
+    def _receive(self) -> tuple[dict[str, Any], list[int]]:
+        try:
+            message, files = self._channel.receive()
+        except EOFError:
+            if (status := self._process.wait()) == sandbox.REFUSED:
+                raise TestbedError(str(requirements.Check(*requirements.RIGHTS, False))) from None
+            raise TestbedError(f"the testbed ended unexpectedly, with status {status}") from None
+        if "error" in message:
+            raise TestbedError(message["error"])
+        return message, files
+
+
+@contextlib.contextmanager
+def _terminal_restored() -> Iterator[None]:
+    """Mininet changes the terminal's modes, and may be stopped before it sets them back."""
+    modes = termios.tcgetattr(0) if os.isatty(0) else None
+    try:
+        yield
+    finally:
+        if modes:
+            with contextlib.suppress(termios.error):  # the terminal has closed
+                termios.tcsetattr(0, termios.TCSANOW, modes)
