@@ -22,6 +22,7 @@ VECTOR static uint32_t largest_bits(const float *x, size_t count, uint32_t below
 
 static uint16_t block_code(int dtype, const void *values, size_t count)
 {
+    prefetch_after(values, count * dtype_bytes(dtype));
     double largest = 0;
     uint16_t flag = 0;
     if (dtype == NS_FLOAT64) {
@@ -129,6 +130,7 @@ static void split_doubles(const double *x, size_t count, int shift, int low_bits
 void fixed_encode(const ns_run *run, uint16_t code, uint32_t position, const void *values,
                   size_t count, uint32_t *words)
 {
+    prefetch_after(values, count * dtype_bytes(run->dtype));
     if (run->format == NS_DOUBLE) {
         double scratch[NS_BLOCK];
         split_doubles(load_doubles(run->dtype, values, count, scratch), count,
@@ -163,9 +165,14 @@ VECTOR static void scale_sums(const uint32_t *restrict sums, size_t count, doubl
                               void *restrict out)
 {
     if (dtype == NS_FLOAT32) {
-        float *floats = out;
-        for (size_t i = 0; i < count; i++)
-            floats[i] = (float)((int32_t)sums[i] * step);
+        float *floats = out, narrow = (float)step;
+        /* A normal power of two scales exactly, so rounding first gives the same bytes. */
+        if (narrow == step && isnormal(narrow) && !(float_bits(narrow) & 0x7fffff))
+            for (size_t i = 0; i < count; i++)
+                floats[i] = (float)(int32_t)sums[i] * narrow;
+        else
+            for (size_t i = 0; i < count; i++)
+                floats[i] = (float)((int32_t)sums[i] * step);
         return;
     }
     double x[NS_BLOCK];
@@ -190,6 +197,7 @@ static void join_doubles(const ns_run *run, int shift, const uint32_t *words, si
 void fixed_decode(const ns_run *run, uint16_t code, const uint32_t *words, size_t count,
                   void *values)
 {
+    prefetch_after(values, count * dtype_bytes(run->dtype));
     if (run->format == NS_DOUBLE) {
         join_doubles(run, double_shift(run, code), words, count, values);
     } else if (run->format == NS_SINGLE) {
