@@ -336,6 +336,7 @@ class Status(google.protobuf.message.Message):
     RECENT_FIELD_NUMBER: builtins.int
     WORDS_FIELD_NUMBER: builtins.int
     WARNINGS_FIELD_NUMBER: builtins.int
+    WAITING_FIELD_NUMBER: builtins.int
     policy: builtins.str
     words: builtins.int
     """Words in a packet."""
@@ -353,6 +354,10 @@ class Status(google.protobuf.message.Message):
     def warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """What is wrong with the switch or the policy, if anything."""
 
+    @property
+    def waiting(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Waiting]:
+        """Groups that wait for ranks, or for room in the switch."""
+
     def __init__(
         self,
         *,
@@ -362,9 +367,10 @@ class Status(google.protobuf.message.Message):
         recent: collections.abc.Iterable[global___Job] | None = ...,
         words: builtins.int = ...,
         warnings: collections.abc.Iterable[builtins.str] | None = ...,
+        waiting: collections.abc.Iterable[global___Waiting] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["slots", b"slots"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["jobs", b"jobs", "policy", b"policy", "recent", b"recent", "slots", b"slots", "warnings", b"warnings", "words", b"words"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["jobs", b"jobs", "policy", b"policy", "recent", b"recent", "slots", b"slots", "waiting", b"waiting", "warnings", b"warnings", "words", b"words"]) -> None: ...
 
 global___Status = Status
 
@@ -410,6 +416,11 @@ class Job(google.protobuf.message.Message):
     RETRANSMITS_FIELD_NUMBER: builtins.int
     SECONDS_FIELD_NUMBER: builtins.int
     FAILURE_FIELD_NUMBER: builtins.int
+    SETTINGS_FIELD_NUMBER: builtins.int
+    EVICTED_FIELD_NUMBER: builtins.int
+    RANGES_FIELD_NUMBER: builtins.int
+    STRAGGLER_FIELD_NUMBER: builtins.int
+    MAPPED_FIELD_NUMBER: builtins.int
     name: builtins.str
     launch: builtins.str
     world_size: builtins.int
@@ -431,6 +442,19 @@ class Job(google.protobuf.message.Message):
     """Since it started, or from start to finish."""
     failure: builtins.str
     """The first failure that a rank reported, or the first lease that ran out."""
+    evicted: builtins.bool
+    straggler: builtins.int
+    """The rank that the others waited for longest, if one stands out."""
+    @property
+    def settings(self) -> global___Settings: ...
+    @property
+    def ranges(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SlotRange]:
+        """The slots it may use. Other jobs' ranges may overlap them."""
+
+    @property
+    def mapped(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SlotRange]:
+        """What its groups' pages point at now: a part of its ranges."""
+
     def __init__(
         self,
         *,
@@ -447,10 +471,367 @@ class Job(google.protobuf.message.Message):
         retransmits: builtins.int = ...,
         seconds: builtins.float = ...,
         failure: builtins.str = ...,
+        settings: global___Settings | None = ...,
+        evicted: builtins.bool = ...,
+        ranges: collections.abc.Iterable[global___SlotRange] | None = ...,
+        straggler: builtins.int | None = ...,
+        mapped: collections.abc.Iterable[global___SlotRange] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["failure", b"failure", "groups", b"groups", "launch", b"launch", "name", b"name", "preempted", b"preempted", "priority", b"priority", "reducer_chunks", b"reducer_chunks", "retransmits", b"retransmits", "seconds", b"seconds", "slots", b"slots", "switch_chunks", b"switch_chunks", "window", b"window", "world_size", b"world_size"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_straggler", b"_straggler", "settings", b"settings", "straggler", b"straggler"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_straggler", b"_straggler", "evicted", b"evicted", "failure", b"failure", "groups", b"groups", "launch", b"launch", "mapped", b"mapped", "name", b"name", "preempted", b"preempted", "priority", b"priority", "ranges", b"ranges", "reducer_chunks", b"reducer_chunks", "retransmits", b"retransmits", "seconds", b"seconds", "settings", b"settings", "slots", b"slots", "straggler", b"straggler", "switch_chunks", b"switch_chunks", "window", b"window", "world_size", b"world_size"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_straggler", b"_straggler"]) -> typing.Literal["straggler"] | None: ...
 
 global___Job = Job
+
+@typing.final
+class SlotRange(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    FIRST_SLOT_FIELD_NUMBER: builtins.int
+    SLOTS_FIELD_NUMBER: builtins.int
+    PRIORITY_FIELD_NUMBER: builtins.int
+    first_slot: builtins.int
+    slots: builtins.int
+    priority: builtins.int
+    def __init__(
+        self,
+        *,
+        first_slot: builtins.int = ...,
+        slots: builtins.int = ...,
+        priority: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["first_slot", b"first_slot", "priority", b"priority", "slots", b"slots"]) -> None: ...
+
+global___SlotRange = SlotRange
+
+@typing.final
+class Settings(google.protobuf.message.Message):
+    """What an operator says of a job."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    WEIGHT_FIELD_NUMBER: builtins.int
+    PRIORITY_FIELD_NUMBER: builtins.int
+    MIN_SLOTS_FIELD_NUMBER: builtins.int
+    MAX_SLOTS_FIELD_NUMBER: builtins.int
+    weight: builtins.float
+    priority: builtins.int
+    min_slots: builtins.int
+    max_slots: builtins.int
+    def __init__(
+        self,
+        *,
+        weight: builtins.float = ...,
+        priority: builtins.int | None = ...,
+        min_slots: builtins.int = ...,
+        max_slots: builtins.int | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_max_slots", b"_max_slots", "_priority", b"_priority", "max_slots", b"max_slots", "priority", b"priority"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_max_slots", b"_max_slots", "_priority", b"_priority", "max_slots", b"max_slots", "min_slots", b"min_slots", "priority", b"priority", "weight", b"weight"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_max_slots", b"_max_slots"]) -> typing.Literal["max_slots"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_priority", b"_priority"]) -> typing.Literal["priority"] | None: ...
+
+global___Settings = Settings
+
+@typing.final
+class Waiting(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: builtins.int
+    GROUP_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    job: builtins.str
+    group: builtins.str
+    reason: builtins.str
+    def __init__(
+        self,
+        *,
+        job: builtins.str = ...,
+        group: builtins.str = ...,
+        reason: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["group", b"group", "job", b"job", "reason", b"reason"]) -> None: ...
+
+global___Waiting = Waiting
+
+@typing.final
+class GetJobRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name"]) -> None: ...
+
+global___GetJobRequest = GetJobRequest
+
+@typing.final
+class JobDetail(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class PreemptedByEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.int
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.int = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    JOB_FIELD_NUMBER: builtins.int
+    RUNNING_FIELD_NUMBER: builtins.int
+    HINTS_FIELD_NUMBER: builtins.int
+    RANKS_FIELD_NUMBER: builtins.int
+    PREEMPTED_BY_FIELD_NUMBER: builtins.int
+    EVENTS_FIELD_NUMBER: builtins.int
+    running: builtins.bool
+    @property
+    def job(self) -> global___Job: ...
+    @property
+    def hints(self) -> global___Hints:
+        """What the policy is told: the job's hints, or what its ranks measured."""
+
+    @property
+    def ranks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Rank]: ...
+    @property
+    def preempted_by(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]:
+        """Its partial sums that lost their slot, by the winning job's name, as its ranks report them."""
+
+    @property
+    def events(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Event]:
+        """The log's entries about it, oldest first."""
+
+    def __init__(
+        self,
+        *,
+        job: global___Job | None = ...,
+        running: builtins.bool = ...,
+        hints: global___Hints | None = ...,
+        ranks: collections.abc.Iterable[global___Rank] | None = ...,
+        preempted_by: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
+        events: collections.abc.Iterable[global___Event] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["hints", b"hints", "job", b"job"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["events", b"events", "hints", b"hints", "job", b"job", "preempted_by", b"preempted_by", "ranks", b"ranks", "running", b"running"]) -> None: ...
+
+global___JobDetail = JobDetail
+
+@typing.final
+class Rank(google.protobuf.message.Message):
+    """One rank of one of a job's groups."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    GROUP_FIELD_NUMBER: builtins.int
+    RANK_FIELD_NUMBER: builtins.int
+    HOST_FIELD_NUMBER: builtins.int
+    RETRANSMITS_FIELD_NUMBER: builtins.int
+    WAITED_FOR_SECONDS_FIELD_NUMBER: builtins.int
+    LEFT_FIELD_NUMBER: builtins.int
+    group: builtins.str
+    rank: builtins.int
+    host: builtins.str
+    retransmits: builtins.int
+    waited_for_seconds: builtins.float
+    """How long collectives waited to open because this rank came last."""
+    left: builtins.bool
+    def __init__(
+        self,
+        *,
+        group: builtins.str = ...,
+        rank: builtins.int = ...,
+        host: builtins.str = ...,
+        retransmits: builtins.int = ...,
+        waited_for_seconds: builtins.float = ...,
+        left: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["group", b"group", "host", b"host", "left", b"left", "rank", b"rank", "retransmits", b"retransmits", "waited_for_seconds", b"waited_for_seconds"]) -> None: ...
+
+global___Rank = Rank
+
+@typing.final
+class UpdateJobRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class SettingsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    NAME_FIELD_NUMBER: builtins.int
+    SETTINGS_FIELD_NUMBER: builtins.int
+    DRY_RUN_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    dry_run: builtins.bool
+    @property
+    def settings(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """"weight", "priority", "min_slots" and "max_slots", as text. Keys left out stay as they are,
+        and "default" resets one.
+        """
+
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        settings: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        dry_run: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["dry_run", b"dry_run", "name", b"name", "settings", b"settings"]) -> None: ...
+
+global___UpdateJobRequest = UpdateJobRequest
+
+@typing.final
+class EvictJobRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    RESTORE_FIELD_NUMBER: builtins.int
+    DRY_RUN_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    restore: builtins.bool
+    """Gives an evicted job its slots back."""
+    dry_run: builtins.bool
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        restore: builtins.bool = ...,
+        dry_run: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["dry_run", b"dry_run", "name", b"name", "restore", b"restore"]) -> None: ...
+
+global___EvictJobRequest = EvictJobRequest
+
+@typing.final
+class JobChange(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SETTINGS_FIELD_NUMBER: builtins.int
+    EVICTED_FIELD_NUMBER: builtins.int
+    SHARES_FIELD_NUMBER: builtins.int
+    evicted: builtins.bool
+    @property
+    def settings(self) -> global___Settings: ...
+    @property
+    def shares(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Share]:
+        """Every running job's share after the change."""
+
+    def __init__(
+        self,
+        *,
+        settings: global___Settings | None = ...,
+        evicted: builtins.bool = ...,
+        shares: collections.abc.Iterable[global___Share] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["settings", b"settings"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["evicted", b"evicted", "settings", b"settings", "shares", b"shares"]) -> None: ...
+
+global___JobChange = JobChange
+
+@typing.final
+class Event(google.protobuf.message.Message):
+    """An entry in the log of changes and failures."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NUMBER_FIELD_NUMBER: builtins.int
+    TIME_FIELD_NUMBER: builtins.int
+    SUBJECT_FIELD_NUMBER: builtins.int
+    JOB_FIELD_NUMBER: builtins.int
+    TEXT_FIELD_NUMBER: builtins.int
+    FAILURE_FIELD_NUMBER: builtins.int
+    number: builtins.int
+    """Counts up from 1."""
+    time: builtins.float
+    """Seconds since 1970."""
+    subject: builtins.str
+    """"job", "policy", "switch" or "controller"."""
+    job: builtins.str
+    """The job it is about, if any."""
+    text: builtins.str
+    failure: builtins.bool
+    def __init__(
+        self,
+        *,
+        number: builtins.int = ...,
+        time: builtins.float = ...,
+        subject: builtins.str = ...,
+        job: builtins.str = ...,
+        text: builtins.str = ...,
+        failure: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["failure", b"failure", "job", b"job", "number", b"number", "subject", b"subject", "text", b"text", "time", b"time"]) -> None: ...
+
+global___Event = Event
+
+@typing.final
+class WatchRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    INTERVAL_SECONDS_FIELD_NUMBER: builtins.int
+    AFTER_EVENT_FIELD_NUMBER: builtins.int
+    interval_seconds: builtins.float
+    """Between updates, from 0.05 to 3,600. Zero means 1."""
+    after_event: builtins.int
+    """Leaves out the events up to this number."""
+    def __init__(
+        self,
+        *,
+        interval_seconds: builtins.float = ...,
+        after_event: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["after_event", b"after_event", "interval_seconds", b"interval_seconds"]) -> None: ...
+
+global___WatchRequest = WatchRequest
+
+@typing.final
+class Update(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TIME_FIELD_NUMBER: builtins.int
+    STATUS_FIELD_NUMBER: builtins.int
+    EVENTS_FIELD_NUMBER: builtins.int
+    time: builtins.float
+    """Seconds since 1970."""
+    @property
+    def status(self) -> global___Status: ...
+    @property
+    def events(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Event]: ...
+    def __init__(
+        self,
+        *,
+        time: builtins.float = ...,
+        status: global___Status | None = ...,
+        events: collections.abc.Iterable[global___Event] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["status", b"status"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["events", b"events", "status", b"status", "time", b"time"]) -> None: ...
+
+global___Update = Update
 
 @typing.final
 class Parameter(google.protobuf.message.Message):

@@ -75,6 +75,26 @@ class ControllerStub(object):
                 request_serializer=netsum__protocol_dot_v1_dot_controller__pb2.SetPolicyRequest.SerializeToString,
                 response_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.SetPolicyResponse.FromString,
                 _registered_method=True)
+        self.GetJob = channel.unary_unary(
+                '/netsum.v1.Controller/GetJob',
+                request_serializer=netsum__protocol_dot_v1_dot_controller__pb2.GetJobRequest.SerializeToString,
+                response_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.JobDetail.FromString,
+                _registered_method=True)
+        self.UpdateJob = channel.unary_unary(
+                '/netsum.v1.Controller/UpdateJob',
+                request_serializer=netsum__protocol_dot_v1_dot_controller__pb2.UpdateJobRequest.SerializeToString,
+                response_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.JobChange.FromString,
+                _registered_method=True)
+        self.EvictJob = channel.unary_unary(
+                '/netsum.v1.Controller/EvictJob',
+                request_serializer=netsum__protocol_dot_v1_dot_controller__pb2.EvictJobRequest.SerializeToString,
+                response_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.JobChange.FromString,
+                _registered_method=True)
+        self.Watch = channel.unary_stream(
+                '/netsum.v1.Controller/Watch',
+                request_serializer=netsum__protocol_dot_v1_dot_controller__pb2.WatchRequest.SerializeToString,
+                response_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.Update.FromString,
+                _registered_method=True)
 
 
 class ControllerServicer(object):
@@ -137,6 +157,34 @@ class ControllerServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetJob(self, request, context):
+        """Explains a running or recent job.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UpdateJob(self, request, context):
+        """Changes a running job's settings: all of them, or none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EvictJob(self, request, context):
+        """Takes a job's slots away, so that its reducers do its sums, or gives them back.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Watch(self, request, context):
+        """The status at once and then at intervals, each time with the events since the last.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ControllerServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -179,6 +227,26 @@ def add_ControllerServicer_to_server(servicer, server):
                     servicer.SetPolicy,
                     request_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.SetPolicyRequest.FromString,
                     response_serializer=netsum__protocol_dot_v1_dot_controller__pb2.SetPolicyResponse.SerializeToString,
+            ),
+            'GetJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetJob,
+                    request_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.GetJobRequest.FromString,
+                    response_serializer=netsum__protocol_dot_v1_dot_controller__pb2.JobDetail.SerializeToString,
+            ),
+            'UpdateJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateJob,
+                    request_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.UpdateJobRequest.FromString,
+                    response_serializer=netsum__protocol_dot_v1_dot_controller__pb2.JobChange.SerializeToString,
+            ),
+            'EvictJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.EvictJob,
+                    request_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.EvictJobRequest.FromString,
+                    response_serializer=netsum__protocol_dot_v1_dot_controller__pb2.JobChange.SerializeToString,
+            ),
+            'Watch': grpc.unary_stream_rpc_method_handler(
+                    servicer.Watch,
+                    request_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.WatchRequest.FromString,
+                    response_serializer=netsum__protocol_dot_v1_dot_controller__pb2.Update.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -398,6 +466,114 @@ class Controller(object):
             '/netsum.v1.Controller/SetPolicy',
             netsum__protocol_dot_v1_dot_controller__pb2.SetPolicyRequest.SerializeToString,
             netsum__protocol_dot_v1_dot_controller__pb2.SetPolicyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/netsum.v1.Controller/GetJob',
+            netsum__protocol_dot_v1_dot_controller__pb2.GetJobRequest.SerializeToString,
+            netsum__protocol_dot_v1_dot_controller__pb2.JobDetail.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdateJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/netsum.v1.Controller/UpdateJob',
+            netsum__protocol_dot_v1_dot_controller__pb2.UpdateJobRequest.SerializeToString,
+            netsum__protocol_dot_v1_dot_controller__pb2.JobChange.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EvictJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/netsum.v1.Controller/EvictJob',
+            netsum__protocol_dot_v1_dot_controller__pb2.EvictJobRequest.SerializeToString,
+            netsum__protocol_dot_v1_dot_controller__pb2.JobChange.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Watch(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/netsum.v1.Controller/Watch',
+            netsum__protocol_dot_v1_dot_controller__pb2.WatchRequest.SerializeToString,
+            netsum__protocol_dot_v1_dot_controller__pb2.Update.FromString,
             options,
             channel_credentials,
             insecure,

@@ -71,6 +71,30 @@ class ControllerStub:
     ]
     """Returns once the switch is programmed. A request that is refused changes nothing."""
 
+    GetJob: grpc.UnaryUnaryMultiCallable[
+        netsum_protocol.v1.controller_pb2.GetJobRequest,
+        netsum_protocol.v1.controller_pb2.JobDetail,
+    ]
+    """Explains a running or recent job."""
+
+    UpdateJob: grpc.UnaryUnaryMultiCallable[
+        netsum_protocol.v1.controller_pb2.UpdateJobRequest,
+        netsum_protocol.v1.controller_pb2.JobChange,
+    ]
+    """Changes a running job's settings: all of them, or none."""
+
+    EvictJob: grpc.UnaryUnaryMultiCallable[
+        netsum_protocol.v1.controller_pb2.EvictJobRequest,
+        netsum_protocol.v1.controller_pb2.JobChange,
+    ]
+    """Takes a job's slots away, so that its reducers do its sums, or gives them back."""
+
+    Watch: grpc.UnaryStreamMultiCallable[
+        netsum_protocol.v1.controller_pb2.WatchRequest,
+        netsum_protocol.v1.controller_pb2.Update,
+    ]
+    """The status at once and then at intervals, each time with the events since the last."""
+
 class ControllerAsyncStub:
     """Workers."""
 
@@ -123,6 +147,30 @@ class ControllerAsyncStub:
         netsum_protocol.v1.controller_pb2.SetPolicyResponse,
     ]
     """Returns once the switch is programmed. A request that is refused changes nothing."""
+
+    GetJob: grpc.aio.UnaryUnaryMultiCallable[
+        netsum_protocol.v1.controller_pb2.GetJobRequest,
+        netsum_protocol.v1.controller_pb2.JobDetail,
+    ]
+    """Explains a running or recent job."""
+
+    UpdateJob: grpc.aio.UnaryUnaryMultiCallable[
+        netsum_protocol.v1.controller_pb2.UpdateJobRequest,
+        netsum_protocol.v1.controller_pb2.JobChange,
+    ]
+    """Changes a running job's settings: all of them, or none."""
+
+    EvictJob: grpc.aio.UnaryUnaryMultiCallable[
+        netsum_protocol.v1.controller_pb2.EvictJobRequest,
+        netsum_protocol.v1.controller_pb2.JobChange,
+    ]
+    """Takes a job's slots away, so that its reducers do its sums, or gives them back."""
+
+    Watch: grpc.aio.UnaryStreamMultiCallable[
+        netsum_protocol.v1.controller_pb2.WatchRequest,
+        netsum_protocol.v1.controller_pb2.Update,
+    ]
+    """The status at once and then at intervals, each time with the events since the last."""
 
 class ControllerServicer(metaclass=abc.ABCMeta):
     """Workers."""
@@ -192,5 +240,37 @@ class ControllerServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[netsum_protocol.v1.controller_pb2.SetPolicyResponse, collections.abc.Awaitable[netsum_protocol.v1.controller_pb2.SetPolicyResponse]]:
         """Returns once the switch is programmed. A request that is refused changes nothing."""
+
+    @abc.abstractmethod
+    def GetJob(
+        self,
+        request: netsum_protocol.v1.controller_pb2.GetJobRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[netsum_protocol.v1.controller_pb2.JobDetail, collections.abc.Awaitable[netsum_protocol.v1.controller_pb2.JobDetail]]:
+        """Explains a running or recent job."""
+
+    @abc.abstractmethod
+    def UpdateJob(
+        self,
+        request: netsum_protocol.v1.controller_pb2.UpdateJobRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[netsum_protocol.v1.controller_pb2.JobChange, collections.abc.Awaitable[netsum_protocol.v1.controller_pb2.JobChange]]:
+        """Changes a running job's settings: all of them, or none."""
+
+    @abc.abstractmethod
+    def EvictJob(
+        self,
+        request: netsum_protocol.v1.controller_pb2.EvictJobRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[netsum_protocol.v1.controller_pb2.JobChange, collections.abc.Awaitable[netsum_protocol.v1.controller_pb2.JobChange]]:
+        """Takes a job's slots away, so that its reducers do its sums, or gives them back."""
+
+    @abc.abstractmethod
+    def Watch(
+        self,
+        request: netsum_protocol.v1.controller_pb2.WatchRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[netsum_protocol.v1.controller_pb2.Update], collections.abc.AsyncIterator[netsum_protocol.v1.controller_pb2.Update]]:
+        """The status at once and then at intervals, each time with the events since the last."""
 
 def add_ControllerServicer_to_server(servicer: ControllerServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...
