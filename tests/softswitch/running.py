@@ -6,6 +6,7 @@ import time
 from contextlib import contextmanager
 
 import grpc
+from scapy.utils import RawPcapReader
 
 from netsum_p4runtime import p4runtime, stub
 from netsum_softswitch import SoftSwitch, UdpPorts
@@ -71,6 +72,11 @@ def plugged(switch, port):
     host.settimeout(PATIENCE)
     host.connect((HOST, switch.udp_ports[port]))
     return host
+
+
+def captured(path):
+    with RawPcapReader(str(path)) as reader:
+        return [frame for frame, _ in reader]
 
 
 def wait_for(condition):

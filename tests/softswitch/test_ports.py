@@ -10,7 +10,7 @@ import pytest
 from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
 from softswitch.programs import Program, assign, mirror
-from softswitch.running import HOST, MAC, UDP_PORT, plugged, running, wait_for
+from softswitch.running import HOST, MAC, UDP_PORT, captured, plugged, running, wait_for
 
 from netsum_softswitch import Faults
 
@@ -71,6 +71,24 @@ def test_only_whole_udp_datagrams_leave():
             client.send(packet={"payload": each})
         assert [host.recv(99), host.recv(99)] == [b"options", b"padded"]
         assert switch.counts(1).unsent == len(bad)
+
+
+def test_a_capture_holds_what_the_program_saw_and_emitted(tmp_path):
+    with (
+        running(mirror().config(), pcap=tmp_path / "new") as (switch, _, _),
+        plugged(switch, 2) as host,
+    ):
+        host.send(b"payload")
+        seen = host.recv(99)
+    arrived, left = captured(tmp_path / "new/port2.pcap")
+    assert arrived == seen == left[HEADERS:]
+    assert captured(tmp_path / "new/port1.pcap") == []
+
+
+def test_a_capture_that_cannot_be_written_is_named(tmp_path):
+    (tmp_path / "port2.pcap").symlink_to("/dev/full")
+    with pytest.raises(OSError, match=r"port2\.pcap: No space left"), running(pcap=tmp_path):
+        pass
 
 
 def test_an_idle_switch_sleeps():

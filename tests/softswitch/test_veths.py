@@ -10,10 +10,9 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from scapy.layers.inet import IP, TCP, UDP
 from scapy.layers.l2 import Dot1Q, Ether
-from scapy.utils import RawPcapReader
 from softswitch.namespaces import mac, star
 from softswitch.programs import Program, assign
-from softswitch.running import running, wait_for
+from softswitch.running import captured, running, wait_for
 
 from netsum_softswitch import Faults, SoftSwitch, VethPorts, Wire
 
@@ -49,11 +48,6 @@ def wired(centre, faults):
         with centre.entered():
             stack.enter_context(Wire("p1", "p2", faults))
         yield
-
-
-def captured(path):
-    with RawPcapReader(str(path)) as reader:
-        return [frame for frame, _ in reader]
 
 
 def with_fresh_checksums(frame):
