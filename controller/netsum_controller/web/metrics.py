@@ -1,0 +1,78 @@
+"""A status as Prometheus metrics."""
+
+from collections.abc import Callable, Iterator
+
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from netsum_protocol.v1 import controller_pb2 as pb
+
+_LABEL = "job_name"
+"""Prometheus keeps the label `job` for the target that it scrapes."""
+_WORD_BYTES = 4
+
+_Table = dict[str, tuple[str, Callable[[pb.Job], float]]]
+_JOB_GAUGES: _Table = {
+    "ranks": ("Ranks in the job's largest group.", lambda job: job.world_size),
+    "slots": ("Slots that the job may use, shared or not.", lambda job: job.slots),
+    "priority": ("The job's priority in the data plane.", lambda job: job.priority),
+    "window": ("Chunks that a rank may have in flight.", lambda job: job.window),
+    "weight": ("The weight that the operator gave the job.", lambda job: job.settings.weight),
+    "evicted": ("1 while the job is evicted from the switch.", lambda job: job.evicted),
+}
+_JOB_COUNTERS: _Table = {
+    "switch_chunks": ("Chunks summed in the switch.", lambda job: job.switch_chunks),
+    "reducer_chunks": ("Chunks finished by reducers.", lambda job: job.reducer_chunks),
+    "preempted": ("Partial sums that lost their slot.", lambda job: job.preempted),
+    "retransmits": ("Contributions sent again.", lambda job: job.retransmits),
+}
+
+
+class Metrics(Collector):
+    def __init__(self, status: pb.Status) -> None:
+        self._status = status
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._fabric()
+        yield from self._jobs()
+
+    def _fabric(self) -> Iterator[Metric]:
+        status = self._status
+        policy = GaugeMetricFamily("netsum_policy_info", "The policy in force.", labels=["policy"])
+        policy.add_metric([status.policy], 1)
+        yield policy
+        for name, text, value in (
+            ("slots", "Slots that the controller shares.", status.slots.total),
+            ("slots_allocated", "Slots that at least one job may use.", status.slots.allocated),
+            ("slots_in_use", "Slots that hold a partial sum.", status.slots.in_use),
+            ("chunk_bytes", "The payload of a full chunk.", status.words * _WORD_BYTES),
+            ("jobs", "Running jobs.", len(status.jobs)),
+            ("waiting_groups", "Groups that wait for ranks or for room.", len(status.waiting)),
+            ("warnings", "What is wrong with the switch or the policy.", len(status.warnings)),
+        ):
+            yield GaugeMetricFamily(f"netsum_{name}", text, value)
+
+    def _jobs(self) -> Iterator[Metric]:
+        running = {job.name: job for job in self._status.jobs}
+        # A finished job stays for a while, so that a scrape sees its last counts and its failure.
+        known = {job.name: job for job in self._status.recent} | running
+        straggling = {name: job for name, job in running.items() if job.HasField("straggler")}
+        outcome: _Table = {
+            "running": ("1 until the job finishes.", lambda job: job.name in running),
+            "failed": ("1 if a rank failed or lost its lease.", lambda job: bool(job.failure)),
+        }
+        straggler: _Table = {
+            "straggler_rank": ("The rank that the others wait for.", lambda job: job.straggler)
+        }
+        for family, table, jobs in (
+            (GaugeMetricFamily, outcome, known),
+            (GaugeMetricFamily, _JOB_GAUGES, running),
+            (GaugeMetricFamily, straggler, straggling),
+            (CounterMetricFamily, _JOB_COUNTERS, known),
+        ):
+            for name, (text, read) in table.items():
+                metric = family(f"netsum_job_{name}", text, labels=[_LABEL])
+                for job in jobs.values():
+                    metric.add_metric([job.name], float(read(job)))
+                yield metric
