@@ -11,4 +11,6 @@ COMMANDS = {
     "status": "show the policy, the slots and the jobs",
     "policy": "list, show or set the policy that shares the slots",
     "bench": "time all-reduce, alone or beside Gloo",
+    "testbed": "run hosts, a switch and the controller in Mininet",
+    "doctor": "check what the testbed needs, and say how to get it",
 }
