@@ -1,6 +1,7 @@
 """Runs one job from start to finish: finds or starts a fabric, runs the workers, sums up."""
 
 import contextlib
+import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -62,8 +63,8 @@ def _summarise(workers: Workers) -> None:
     )
 
 
-def run_job(workers: Workers) -> None:
+def run_job(workers: Workers, stop: threading.Event | None = None) -> None:
     """Runs the workers and prints the summary line. Raises CommandError if any of them fails."""
     with workers:
-        workers.wait()
+        workers.wait(stop)
     _summarise(workers)

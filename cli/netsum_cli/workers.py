@@ -1,17 +1,26 @@
-"""Starts one job's workers on this machine, waits for them and stops them."""
+"""Starts one job's workers on this machine or a testbed's hosts, waits for them and stops them."""
 
 import os
+import re
 import secrets
 import select
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from netsum_cli import keeper
-from netsum_cli.errors import CommandError, Interrupted, say
+from netsum_cli.errors import CommandError, Interrupted, UsageError, say
+from netsum_protocol.launches import rank_variables
+
+if TYPE_CHECKING:
+    from netsum_testbed import Host
 
 REPORT_SECONDS = 8.0
 """How long survivors have to notice a failed worker and report their own error."""
@@ -35,10 +44,21 @@ def python_module(name: str, *arguments: str) -> list[str]:
     ]
 
 
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+def runnable(command: list[str], path: str | None = None) -> list[str]:
+    """The command as a worker runs it. Raises UsageError if it cannot start."""
+    program = command[0]
+    if shutil.which(program, path=path):
+        return command
+    if not os.path.isfile(program):
+        raise UsageError(f"{program}: command not found")
+    if program.endswith(".py"):
+        return [sys.executable, *command]
+    raise UsageError(f"{program}: not an executable on PATH. Give its path, and chmod +x it")
+
+
+def default_name(command: list[str]) -> str:
+    script = next((word for word in command if word.endswith(".py")), command[0])
+    return unique_name(re.sub(r"[^A-Za-z0-9]+", "-", Path(script).stem)[:32].strip("-") or "job")
 
 
 def _describe_exit(code: int) -> str:
@@ -48,7 +68,10 @@ def _describe_exit(code: int) -> str:
 
 
 class Workers:
-    """One process for each rank. Leaving the context ends them and all their descendants."""
+    """One process for each rank. Leaving the context ends them and all their descendants.
+
+    hosts, if given, has a testbed's host for each rank. In the background no rank gets stdin.
+    """
 
     def __init__(
         self,
@@ -58,6 +81,8 @@ class Workers:
         job: str,
         controller: str,
         environment: Mapping[str, str] | None = None,
+        hosts: Sequence["Host"] = (),
+        background: bool = False,
     ) -> None:
         self.job = job
         self.world_size = world_size
@@ -65,22 +90,21 @@ class Workers:
         self.seconds = 0.0
         """From the workers' start to their end, once the context is left."""
         self.launch = secrets.token_hex(8)
-        self._command = list(command)
+        self._background = background
         self._codes: dict[int, int] = {}
-        self._environment = {
-            # As torchrun does: a thread pool in every worker would overload the machine.
-            **({"OMP_NUM_THREADS": "1"} if world_size > 1 else {}),
-            **os.environ,
-            **(environment or {}),
-            "NETSUM_CONTROLLER": controller,
-            "NETSUM_JOB": job,
-            "NETSUM_LAUNCH": self.launch,
-            "WORLD_SIZE": str(world_size),
-            "LOCAL_WORLD_SIZE": str(world_size),
-            "GROUP_RANK": "0",
-            "MASTER_ADDR": "127.0.0.1",
-            "MASTER_PORT": str(_free_port()),
-        }
+        ips = [host.ip for host in hosts] or ["127.0.0.1"] * world_size
+        self._ranks = [
+            {
+                "argv": [*(hosts[rank].enter if hosts else ()), *command],
+                "env": {
+                    **os.environ,
+                    **variables,
+                    **(environment or {}),
+                    **(hosts[rank].environment if hosts else {"NETSUM_CONTROLLER": controller}),
+                },
+            }
+            for rank, variables in enumerate(rank_variables(job, self.launch, ips))
+        ]
 
     def __enter__(self) -> "Workers":
         self._started = time.monotonic()
@@ -90,18 +114,11 @@ class Workers:
             # In its own session, the keeper survives a kill of the launcher's process group.
             self._keeper = subprocess.Popen(
                 [sys.executable, "-I", "-S", keeper.__file__, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL if self._background else None,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
-        self._channel.send(
-            [
-                {
-                    "argv": self._command,
-                    "env": {**self._environment, "RANK": str(rank), "LOCAL_RANK": str(rank)},
-                }
-                for rank in range(self.world_size)
-            ]
-        )
+        self._channel.send(self._ranks)
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
@@ -130,9 +147,14 @@ class Workers:
         while self._running and (left := deadline - time.monotonic()) > 0:
             self._collect(left)
 
-    def wait(self) -> None:
-        """Returns when every worker has succeeded. Raises CommandError for the first that fails."""
+    def wait(self, stop: threading.Event | None = None) -> None:
+        """Returns when every worker has succeeded. Raises CommandError for the first that fails.
+
+        Raises Interrupted once another thread sets stop.
+        """
         while self._running and not any(self._codes.values()):
+            if stop and stop.is_set():
+                raise Interrupted(signal.SIGTERM)
             # Python runs handlers in the main thread, but a signal may wake only another thread.
             self._collect(0.5)
         failed = next((rank for rank, code in self._codes.items() if code), None)

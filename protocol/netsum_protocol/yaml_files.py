@@ -54,7 +54,9 @@ class FileModel(BaseModel):
             name = _folded(key)
             if name not in cls.model_fields:
                 close = difflib.get_close_matches(name, cls.model_fields, n=1)
-                hint = f"did you mean {close[0]}?" if close else f"use {', '.join(cls.model_fields)}"
+                hint = (
+                    f"did you mean {close[0]}?" if close else f"use {', '.join(cls.model_fields)}"
+                )
                 raise ErrorAt((key,), f"unknown key; {hint}")
             if name in values:
                 raise ErrorAt((key,), "this key is given twice")

@@ -1,9 +1,10 @@
 """Mininet testbeds. A Topology says what to build, a Plan how to run it, and a Testbed runs it."""
 
 from netsum_testbed.errors import TestbedError
+from netsum_testbed.hosts import Host
 from netsum_testbed.plan import Plan, SwitchKind, default_switch
-from netsum_testbed.testbed import Host, Testbed
-from netsum_testbed.topology import Link, LinkSettings, Topology, load_topology
+from netsum_testbed.testbed import Testbed
+from netsum_testbed.topology import Link, LinkSettings, Topology, load_topology, star
 
 __all__ = [
     "Host",
@@ -16,4 +17,5 @@ __all__ = [
     "Topology",
     "default_switch",
     "load_topology",
+    "star",
 ]

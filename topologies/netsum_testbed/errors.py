@@ -3,3 +3,5 @@
 
 class TestbedError(Exception):
     """The testbed cannot do as it was asked. The message says why."""
+
+    __test__ = False  # Its name would make pytest collect it.

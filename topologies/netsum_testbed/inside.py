@@ -43,7 +43,9 @@ def _start(plan: Plan, doors: list[int], stack: contextlib.ExitStack) -> Any:
         insecure=True,  # Only the management links lead to that address.
     )
     stack.enter_context(controller)
-    for door, server in zip(doors, (controller.address, *(c.address for c in configs)), strict=True):
+    for door, server in zip(
+        doors, (controller.address, *(c.address for c in configs)), strict=True
+    ):
         relay(socket.socket(fileno=door), server)
     return net
 
@@ -60,7 +62,9 @@ def _serve(channel: Channel, stack: contextlib.ExitStack) -> None:
     channel.send({}, [os.open(path, os.O_RDONLY) for path in namespaces])
     while True:
         # Anything else is a late answer to a prompt that has closed.
-        if "prompt" in channel.receive()[0]:
+        if "prompt" in (message := channel.receive()[0]):
+            for host in net.hosts:
+                network.export(host, message["prompt"])
             signal.signal(signal.SIGINT, signal.default_int_handler)
             Prompt(net, plan.topology, channel)
             signal.signal(signal.SIGINT, _ignore)

@@ -13,6 +13,7 @@ from mininet.node import Switch
 
 from netsum_protocol import wire
 from netsum_testbed.errors import TestbedError
+from netsum_testbed.hosts import host_environment
 from netsum_testbed.plan import (
     CONTROLLER_IP,
     DATA_PREFIX,
@@ -22,7 +23,6 @@ from netsum_testbed.plan import (
     addresses,
     cables,
 )
-from netsum_testbed.testbed import host_environment
 
 _LEAST_BURST = 80_000
 """A whole segmentation-offload frame, with the headers of all its segments."""
@@ -75,8 +75,13 @@ def _configure_host(plan: Plan, host: Any) -> None:
     )
     data.ip, data.prefixLen = own.ip, DATA_PREFIX
     pin_switch(host)
-    variables = host_environment(data.name).items()
-    host.cmd("export", *(shlex.quote(f"{name}={value}") for name, value in variables))
+    export(host, host_environment(data.name))
+
+
+def export(host: Any, variables: dict[str, str]) -> None:
+    """Sets variables in the shell that runs a host's commands at the prompt."""
+    for name, value in variables.items():
+        host.cmd("export", shlex.quote(f"{name}={value}"))
 
 
 def pin_switch(host: Any) -> None:

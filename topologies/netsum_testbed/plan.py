@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from netsum_pipelines import P4INFO, PROGRAM, shipped
 from netsum_testbed.topology import DEFAULT_MTU, Link, Topology
 
 SwitchKind = Literal["embedded", "bmv2"]
@@ -31,8 +32,8 @@ class Plan(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     topology: Topology
-    program: Path
-    p4info: Path
+    program: Path = shipped() / PROGRAM
+    p4info: Path = shipped() / P4INFO
     switch: SwitchKind = "embedded"
     policy: str = "preempt"
     slots: int | None = None

@@ -23,7 +23,11 @@ def _copy(source: socket.socket, sink: socket.socket) -> None:
 
 def _carry(client: socket.socket, address: str) -> None:
     host, _, port = address.rpartition(":")
-    with client, contextlib.suppress(OSError), socket.create_connection((host, int(port))) as server:
+    with (
+        client,
+        contextlib.suppress(OSError),
+        socket.create_connection((host, int(port))) as server,
+    ):
         replies = _in_background(_copy, server, client)
         _copy(client, server)
         replies.join()

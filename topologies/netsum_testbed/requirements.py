@@ -9,7 +9,8 @@ import sys
 from dataclasses import dataclass
 
 from netsum_testbed import sandbox
-from netsum_testbed.plan import BMV2
+from netsum_testbed.errors import TestbedError
+from netsum_testbed.plan import BMV2, SwitchKind
 
 _PACKAGES = {
     "mnexec": "mininet",
@@ -63,6 +64,24 @@ def bmv2() -> Check:
         "(https://github.com/p4lang/behavioral-model#installing-bmv2), or use --switch embedded"
     )
     return Check(f"BMv2 ({BMV2})", fix, shutil.which(BMV2) is not None)
+
+
+def optional() -> list[Check]:
+    """The testbed runs without these."""
+    p4c = Check(
+        "p4c (p4c-bm2-ss)",
+        "to change the P4, install the P4 project's p4lang-p4c package "
+        "(https://github.com/p4lang/p4c#installation)",
+        shutil.which("p4c-bm2-ss") is not None,
+    )
+    return [bmv2(), p4c, program("ping", "iputils-ping"), program("iperf3", "iperf3")]
+
+
+def require(switch: SwitchKind) -> None:
+    """Raises TestbedError, with a line for each program that is missing."""
+    needs = [*programs(), bmv2()] if switch == "bmv2" else programs()
+    if missing := [str(check) for check in needs if not check.passed]:
+        raise TestbedError("\n".join(missing))
 
 
 def _works_in_sandbox(script: str) -> bool:

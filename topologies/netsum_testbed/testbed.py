@@ -13,58 +13,19 @@ import subprocess
 import sys
 import termios
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 from netsum_testbed import requirements, sandbox
 from netsum_testbed.channel import Channel
 from netsum_testbed.errors import TestbedError
-from netsum_testbed.plan import CONTROLLER_ON_HOSTS, End, Plan, addresses
+from netsum_testbed.hosts import Host, run_ranks
+from netsum_testbed.plan import End, Plan, addresses
 
-_INSIDE = "import sys; sys.path[:] = filter(None, sys.path); import netsum_testbed.inside as i; i.main()"
+_INSIDE = (
+    "import sys; sys.path[:] = filter(None, sys.path); import netsum_testbed.inside as i; i.main()"
+)
 # Workers started by hand must not take these from the launch that the caller is part of.
 _NOT_INHERITED = ("NETSUM_JOB", "NETSUM_LAUNCH", "RANK", "WORLD_SIZE")
-
-
-@dataclass(frozen=True)
-class Host:
-    name: str
-    ip: str
-    """On the data link."""
-    interface: str
-    enter: tuple[str, ...]
-    """Put before a command, this runs it on the host, as the same process."""
-
-    @property
-    def environment(self) -> dict[str, str]:
-        return host_environment(self.interface)
-
-    def popen(
-        self, command: Sequence[str], env: Mapping[str, str] | None = None, **options: Any
-    ) -> "subprocess.Popen[Any]":
-        """As subprocess.Popen, but env adds to the environment. The caller ends the process."""
-        variables = {**os.environ, **self.environment, **(env or {})}
-        return subprocess.Popen([*self.enter, *command], env=variables, **options)
-
-    def run(self, *command: str, timeout: float = 60) -> "subprocess.CompletedProcess[str]":
-        """Runs a command to its end, and captures its output."""
-        return subprocess.run(
-            [*self.enter, *command],
-            env=os.environ | self.environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=timeout,
-        )
-
-
-def host_environment(interface: str) -> dict[str, str]:
-    return {
-        "PATH": requirements.search_path(),
-        "NETSUM_CONTROLLER": CONTROLLER_ON_HOSTS,
-        # Gloo otherwise looks up the machine's name, which is not this host's.
-        "GLOO_SOCKET_IFNAME": interface,
-    }
 
 
 class Launcher(Protocol):
@@ -79,6 +40,8 @@ class Launcher(Protocol):
 class Testbed:
     """Runs inside a with block. Entering raises TestbedError, and leaves nothing behind."""
 
+    __test__ = False  # Its name would make pytest collect it.
+
     hosts: dict[str, Host]
     controller: str
     """The controller's address on the caller's loopback."""
@@ -89,9 +52,7 @@ class Testbed:
         self.plan = plan
 
     def __enter__(self) -> "Testbed":
-        needs = requirements.programs() + ([requirements.bmv2()] * (self.plan.switch == "bmv2"))
-        if missing := [str(check) for check in needs if not check.passed]:
-            raise TestbedError("\n".join(missing))
+        requirements.require(self.plan.switch)
         with contextlib.ExitStack() as stack:
             self._after_stop = stack.enter_context(contextlib.ExitStack())
             self._spawn(stack)
@@ -102,13 +63,38 @@ class Testbed:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def prompt(self, launcher: Launcher) -> None:
-        """Gives the terminal to Mininet's prompt until the user leaves. Needs the main thread."""
+    def named(self, names: Sequence[str]) -> list[Host]:
+        """The hosts with these names. Raises TestbedError."""
+        for name in names:
+            if name not in self.hosts:
+                raise TestbedError(f"no host is named {name!r}; there are {','.join(self.hosts)}")
+        return [self.hosts[name] for name in names]
+
+    def run(
+        self,
+        command: Sequence[str],
+        *,
+        hosts: Sequence[str] = (),
+        job: str = "job",
+        env: Mapping[str, str] | None = None,
+        timeout: float = 600,
+    ) -> list[str]:
+        """Runs one job, with a rank on each named host or else on all. Returns each rank's stdout.
+
+        If a rank fails or is late, the others are killed and TestbedError has its stderr.
+        """
+        return run_ranks(self.named(hosts or list(self.hosts)), command, job, env or {}, timeout)
+
+    def prompt(self, launcher: Launcher, env: Mapping[str, str] | None = None) -> None:
+        """Gives the terminal to Mininet's prompt until the user leaves. Needs the main thread.
+
+        env adds to the environment of the hosts' shells.
+        """
         self._after_stop.enter_context(_terminal_restored())
         # Ctrl-C reaches the prompt too, and is meant for it.
         previous = signal.signal(signal.SIGINT, lambda *_: None)
         try:
-            self._channel.send({"prompt": True})
+            self._channel.send({"prompt": dict(env or {})})
             while "id" in (request := self._receive()[0]):
                 reply: dict[str, Any] = {"id": request["id"]}
                 try:

@@ -158,12 +158,17 @@ class Topology(FileModel):
         return self
 
 
+def star(hosts: int, **link: object) -> Topology:
+    """Such as star(8, rate="200mbit"). The keywords are LinkSettings. Raises ValueError."""
+    return Topology.model_validate({"hosts": hosts, "link": link})
+
+
 def load_topology(text: str) -> Topology:
     """From `star`, `star:N` or a YAML file's path. Raises TestbedError."""
     shape, colon, size = text.strip().lower().partition(":")
     if shape == "star":
         try:
-            return Topology(hosts=_numbered_hosts(size if colon else _STAR_HOSTS))
+            return star(int(size) if colon else _STAR_HOSTS)
         except ValueError:
             raise TestbedError(f"{text}: write star:N, with 1 to {MAX_HOSTS} hosts") from None
     if not Path(text).exists():

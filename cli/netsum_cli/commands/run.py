@@ -2,17 +2,12 @@
 a private fabric and removes it afterwards."""
 
 import argparse
-import os
-import re
-import shutil
-import sys
-from pathlib import Path
 
 from netsum_cli.arguments import add_engine, engine_environment, worker_count
 from netsum_cli.errors import UsageError
 from netsum_cli.fabric_options import FabricOptions, add_fabric_options
 from netsum_cli.launch import controller_for, run_job
-from netsum_cli.workers import Workers, unique_name
+from netsum_cli.workers import Workers, default_name, runnable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,26 +23,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _runnable(command: list[str]) -> list[str]:
-    if not command:
-        raise UsageError("name a command to run: netsum run -n 2 -- python train.py")
-    program = command[0]
-    if shutil.which(program):
-        return command
-    if not os.path.isfile(program):
-        raise UsageError(f"{program}: command not found")
-    if program.endswith(".py"):
-        return [sys.executable, *command]
-    raise UsageError(f"{program}: not an executable on PATH. Give its path, and chmod +x it")
-
-
-def _default_name(command: list[str]) -> str:
-    script = next((word for word in command if word.endswith(".py")), command[0])
-    return unique_name(re.sub(r"[^A-Za-z0-9]+", "-", Path(script).stem)[:32].strip("-") or "job")
-
-
 def execute(args: argparse.Namespace) -> int:
-    command = _runnable(args.command[1:] if args.command[:1] == ["--"] else args.command)
+    words = args.command[1:] if args.command[:1] == ["--"] else args.command
+    if not words:
+        raise UsageError("name a command to run: netsum run -n 2 -- python train.py")
+    command = runnable(words)
     if args.job is not None and not args.job.strip():
         raise UsageError("--job needs a name")
     with controller_for(FabricOptions.from_args(args), "run") as controller:
@@ -55,7 +35,7 @@ def execute(args: argparse.Namespace) -> int:
             Workers(
                 command,
                 args.workers,
-                job=args.job or _default_name(command),
+                job=args.job or default_name(command),
                 controller=controller,
                 environment=engine_environment(args),
             )

@@ -1,0 +1,24 @@
+"""Checks what the testbed needs of this machine, and gives the fix for all that is missing.
+Exits with 1 if the testbed cannot run."""
+
+import argparse
+
+from netsum_cli.errors import CommandError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """It takes no arguments."""
+
+
+def execute(args: argparse.Namespace) -> int:
+    from netsum_testbed import requirements
+
+    needed = [*requirements.programs(), *requirements.kernel()]
+    for checks, absent in ((needed, "MISSING"), (requirements.optional(), "optional")):
+        for check in checks:
+            line = f"{'ok':10}{check.name}" if check.passed else f"{absent:10}{check}"
+            print(line, flush=True)
+    if not all(check.passed for check in needed):
+        raise CommandError("the testbed cannot run here yet. `netsum run` needs none of this")
+    print("The testbed can run here.")
+    return 0

@@ -1,0 +1,96 @@
+"""Builds a Mininet network, starts the switch and the controller, and gives Mininet's prompt.
+With -- CMD it runs CMD once on every host, as one job, and then ends."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from netsum_cli.arguments import add_engine, engine_environment
+from netsum_cli.errors import FAILED, UsageError
+from netsum_cli.fabric_options import FabricOptions, add_fabric_options
+
+if TYPE_CHECKING:
+    from netsum_testbed import Testbed, Topology
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [TOPOLOGY] [--switch SWITCH] [OPTIONS] [FABRIC] [-- CMD...]"
+    parser.add_argument(
+        "--switch", choices=("embedded", "bmv2"), help="default: bmv2 where it is installed"
+    )
+    parser.add_argument("--pcap", type=Path, metavar="DIR", help="capture each port's packets")
+    add_engine(parser)
+    add_fabric_options(parser)
+    parser.add_argument(
+        "rest",
+        nargs=argparse.REMAINDER,
+        metavar="TOPOLOGY",
+        help="a YAML file, or star:N for N hosts (default: star:4)",
+    )
+    parser.set_defaults(parser=parser)
+
+
+def _topology_and_command(args: argparse.Namespace) -> tuple[str, list[str]]:
+    """argparse cannot tell an optional positional from the word after --, so it parses twice."""
+    topology = "star"
+    if args.rest and args.rest[0] != "--":
+        topology = args.rest[0]
+        args.parser.parse_args(args.rest[1:], args)
+    if args.rest == ["--"] or args.rest[:1] not in ([], ["--"]):
+        raise UsageError("a command follows --, as in: netsum testbed star:2 -- python train.py")
+    return topology, args.rest[1:]
+
+
+def _hints(topology: "Topology") -> str:
+    first, pair = topology.hosts[0], ",".join(topology.hosts[:2])
+    script = "examples/digits.py" if Path("examples/digits.py").exists() else "python train.py"
+    listed = {
+        f"job {name}": f"start the topology's job on {','.join(job.hosts)}"
+        for name, job in topology.jobs.items()
+        if job.command
+    }
+    hints = {
+        "pingall": "check that the hosts reach each other",
+        **(listed or {f"job a {pair} {script}": "start a job in the background"}),
+        f"{first} netsum status": "see the slots and the jobs; also in another terminal",
+        f"{first} netsum policy set static": "change how jobs share the slots",
+        "wait": "wait for the jobs",
+        "exit": "stop everything",
+    }
+    width = max(map(len, hints))
+    return "Try:\n" + "".join(f"  {line:{width}}  {does}\n" for line, does in hints.items())
+
+
+def _prompt(testbed: "Testbed", environment: dict[str, str]) -> int:
+    from netsum_cli.testbeds import BackgroundJobs
+
+    print(_hints(testbed.plan.topology), file=sys.stderr, flush=True)
+    with BackgroundJobs(testbed, environment) as jobs:
+        testbed.prompt(jobs, environment)
+    # Someone at a terminal has seen the failure already. A script has only the status.
+    return FAILED if jobs.failed and not sys.stdin.isatty() else 0
+
+
+def execute(args: argparse.Namespace) -> int:
+    described, command = _topology_and_command(args)
+
+    from netsum_cli.launch import run_job
+    from netsum_cli.testbeds import running_testbed, workers_on
+    from netsum_cli.workers import default_name, runnable
+    from netsum_testbed import TestbedError, default_switch, load_topology, requirements
+
+    command = command and runnable(command, requirements.search_path())
+    environment = engine_environment(args)
+    switch = args.switch or default_switch()
+    try:
+        topology = load_topology(described)
+        with running_testbed(topology, switch, FabricOptions.from_args(args), args.pcap) as testbed:
+            print(f"NETSUM_CONTROLLER={testbed.controller}", flush=True)
+            if not command:
+                return _prompt(testbed, environment)
+            job = default_name(command)
+            run_job(workers_on(testbed, topology.hosts, command, job=job, environment=environment))
+    except TestbedError as error:
+        raise UsageError(str(error)) from None
+    return 0
