@@ -4,7 +4,7 @@ export PYTHON
 BIN := .venv/bin
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test lint format bench shell p4 lock demo-env dev-env
+.PHONY: help demo test lint format bench shell p4 traces lock demo-env dev-env
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' Makefile
@@ -33,6 +33,10 @@ shell: demo-env ## Attach p4runtime-shell, read-only, to the running switch (ARG
 
 p4: demo-env ## Recompile the data plane with the p4c on PATH
 	$(BIN)/python -m netsum_pipelines.compile
+
+traces: dev-env ## Record the parity traces again from BMv2, after a change to the P4
+	$(BIN)/python -m netsum_pipelines.compile --if-stale
+	PYTHONPATH=tests $(BIN)/python -m parity.record
 
 lock: ## Update requirements.lock from pyproject.toml (needs uv; ARGS=--upgrade)
 	tools/lock $(ARGS)
