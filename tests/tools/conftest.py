@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from netsum_testbed import requirements
+
 ROOT = Path(__file__).parents[2]
 # The environment that runs these tests is not reinstalled under them.
 MAKE = 'make() { command make --silent --old-file demo-env -C "$CHECKOUT" "$@"; }\n'
@@ -93,8 +95,17 @@ def terminals(folder):
     terminals.stop()
 
 
+@pytest.fixture(scope="session")
+def testbed():
+    for check in (*requirements.programs(), requirements.kernel()[0]):
+        if not check.passed:
+            pytest.skip(str(check))
+
+
 @pytest.fixture(params=["embedded", "bmv2"])
 def switch(request):
-    if request.param == "bmv2" and not shutil.which("simple_switch_grpc"):
-        pytest.skip("simple_switch_grpc is not on PATH")
+    if request.param == "bmv2":
+        if not shutil.which("simple_switch_grpc"):
+            pytest.skip("simple_switch_grpc is not on PATH")
+        request.getfixturevalue("testbed")
     return request.param

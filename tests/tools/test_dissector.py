@@ -1,4 +1,4 @@
-"""tshark reads files that wire.py wrote, and must find in them what was put there."""
+"""tshark must find in a capture what wire.py, or a real job, put there."""
 
 import random
 import shutil
@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
-from scapy.utils import wrpcap
+from scapy.utils import rdpcap, wrpcap
 
 from netsum_protocol import wire
 from netsum_protocol.wire import Flag, Header, Kind, Op, State
@@ -126,3 +126,23 @@ def test_a_packet_cut_by_the_capture_is_not_malformed(dissect):
         ["ECHO words=32", "7", "", ""],
         ["ECHO words=32", "7", "0x00000001,0x00000002", ""],
     ]
+
+
+def test_a_capture_of_a_job(dissect, terminals, testbed, switch, tmp_path):
+    terminals.folder = tmp_path
+    (tmp_path / "job.py").write_text(
+        "import netsum, numpy as np\n"
+        "with netsum.join() as group:\n"
+        "    group.all_reduce(np.arange(320, dtype=np.int32) + 1000 * group.rank)\n"
+    )
+    terminals.run(f"netsum testbed star:2 --switch {switch} --words 32 --pcap out -- python job.py")
+    frames = [each for path in (tmp_path / "out").glob("*.pcap") for each in rdpcap(str(path))]
+    rows = dissect(frames, INFO, "netsum.word", "netsum.malformed")
+    assert not [info for info, _, malformed in rows if malformed]
+    sums = {
+        int(word, 0)
+        for info, words, _ in rows
+        if info.startswith("RESULT") and words
+        for word in words.split(",")
+    }
+    assert sums >= {2 * i + 1000 for i in range(320)}
