@@ -1,0 +1,72 @@
+// The slot map: a lane for each job, over one axis of slots. Where lanes overlap, jobs share.
+
+import { count, empty, html, jobName } from "./dom.js";
+
+const end = (range) => range.first_slot + range.slots;
+
+// Cuts a range wherever the other jobs' ranges begin or end, and says who else may use each run.
+function runs(range, others) {
+  const rivals = others.filter((r) => r.first_slot < end(range) && range.first_slot < end(r));
+  const edges = [range, ...rivals]
+    .flatMap((r) => [r.first_slot, end(r)])
+    .filter((edge) => range.first_slot <= edge && edge <= end(range));
+  const cuts = [...new Set(edges)].sort((a, b) => a - b);
+  const found = [];
+  for (const [index, first] of cuts.slice(0, -1).entries()) {
+    const here = rivals.filter((r) => r.first_slot <= first && first < end(r));
+    const above = here.filter((r) => r.priority > range.priority);
+    const kind = above.length ? "preemptible" : here.length ? "first" : "alone";
+    if (found.at(-1)?.kind !== kind) found.push({ kind, first_slot: first, slots: 0, with: new Set() });
+    const run = found.at(-1);
+    run.slots += cuts[index + 1] - first;
+    for (const rival of above.length ? above : here) run.with.add(rival.name);
+  }
+  return found;
+}
+
+function describe(run) {
+  const names = [...run.with];
+  const who = names.length > 3 ? `${names.length} jobs` : names.join(", ");
+  return { alone: "its own", first: `shared with ${who}`, preemptible: `preemptible by ${who}` }[run.kind];
+}
+
+function lane(job, all, total) {
+  const others = all.filter((range) => range.name !== job.name);
+  const place = (range) => ({
+    left: `${(100 * range.first_slot) / total}%`,
+    width: `${(100 * range.slots) / total}%`,
+  });
+  const span = (range) => `Slots ${count(range.first_slot)} to ${count(end(range) - 1)}`;
+  const bars = job.ranges.flatMap((range) =>
+    runs(range, others).map((run) => {
+      const text = `priority ${range.priority}, ${describe(run)}`;
+      return html(
+        "div",
+        { class: `run ${run.kind}`, title: `${span(run)}: ${text}`, style: place(run) },
+        html("span", {}, text),
+      );
+    }),
+  );
+  const mapped = job.mapped.map((range) =>
+    html("div", { class: "mapped", title: `${span(range)}: mapped now`, style: place(range) }),
+  );
+  const none = `${job.evicted ? "Evicted" : "No slots"}: its reducers do its sums`;
+  return html(
+    "div",
+    { class: "lane", style: { "--job": job.colour } },
+    jobName(job),
+    html("div", { class: "track" }, bars.length ? [...bars, ...mapped] : html("span", {}, none)),
+  );
+}
+
+export function slotMap({ jobs, slots: { total } }) {
+  if (!total) return [empty("This fabric has no slots. Reducers do every sum.")];
+  if (!jobs.length) return [empty(`All ${count(total)} slots are free.`)];
+  const all = jobs.flatMap((job) => job.ranges.map((range) => ({ ...range, name: job.name })));
+  const parts = [4, 2, 1].find((parts) => total % parts === 0);
+  const ticks = Array.from({ length: parts + 1 }, (_, index) => count((total * index) / parts));
+  return [
+    ...jobs.map((job) => lane(job, all, total)),
+    html("div", { class: "axis" }, ticks.map((tick) => html("span", {}, tick))),
+  ];
+}
