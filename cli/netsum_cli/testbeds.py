@@ -28,6 +28,14 @@ from netsum_testbed.plan import BMV2, DEVICE_ID
 SWITCH_NAMES = {"embedded": "the embedded switch", "bmv2": f"BMv2 ({BMV2})"}
 
 
+def require(switch: SwitchKind) -> None:
+    """Raises UsageError unless the programs that such a testbed needs are installed."""
+    try:
+        requirements.require(switch)
+    except TestbedError as error:
+        raise UsageError(str(error)) from None
+
+
 def _recompile_if_stale(words: int) -> None:
     if is_stale(shipped(words)):
         say(f"p4src/ has changed since its build for {words} words a packet; recompiling")
@@ -42,6 +50,7 @@ def running_testbed(
     topology: Topology, switch: SwitchKind, options: FabricOptions, pcap: Path | None = None
 ) -> Iterator[Testbed]:
     """A testbed that other terminals find. Raises UsageError if it cannot start."""
+    require(switch)
     faults = LinkSettings(
         loss=options.loss,
         duplicate=options.duplicate,
@@ -50,7 +59,6 @@ def running_testbed(
     )
     with contextlib.ExitStack() as stack:
         try:
-            requirements.require(switch)
             say(f"starting {SWITCH_NAMES[switch]}, with hosts {','.join(topology.hosts)}")
             if options.pipeline is None:
                 _recompile_if_stale(options.words or DEFAULT_WORDS)

@@ -101,10 +101,10 @@ def kernel() -> list[Check]:
     rights = Check(*RIGHTS, _works_in_sandbox(":"))
     if not (rights.passed and all(program(name, "").passed for name in ("ip", "tc"))):
         return [rights]
-    veth = "ip link add a type veth peer name b"
+    veth = "ip link add name near type veth peer name far"
     tbf = "tc qdisc add dev lo root tbf rate 1mbit burst 10000 limit 10000"
     return [
         rights,
-        Check("the kernel's veth links", "sudo modprobe veth", _works_in_sandbox(veth)),
+        Check("the kernel's veth driver", "sudo modprobe veth", _works_in_sandbox(veth)),
         Check("the kernel's rate limiter", "sudo modprobe sch_tbf", _works_in_sandbox(tbf)),
     ]

@@ -16,8 +16,8 @@ def execute(args: argparse.Namespace) -> int:
     needed = [*requirements.programs(), *requirements.kernel()]
     for checks, absent in ((needed, "MISSING"), (requirements.optional(), "optional")):
         for check in checks:
-            line = f"{'ok':10}{check.name}" if check.passed else f"{absent:10}{check}"
-            print(line, flush=True)
+            verdict, fix = ("ok", "") if check.passed else (absent, f": {check.fix}")
+            print(f"{verdict:10}{check.name}{fix}")
     if not all(check.passed for check in needed):
         raise CommandError("the testbed cannot run here yet. `netsum run` needs none of this")
     print("The testbed can run here.")
