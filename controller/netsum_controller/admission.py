@@ -2,6 +2,7 @@
 
 import math
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address
 from itertools import cycle
@@ -26,6 +27,8 @@ class Ticket:
     member: Member
     membership: pb.Membership | None = None
     error: RefusedError | None = None
+    on_settled: Callable[[], object] | None = None
+    """Called once it has one or the other."""
 
 
 @dataclass(eq=False)
@@ -34,6 +37,9 @@ class Gathering:
     launch: str
     group: str
     world_size: int
+    rendezvous: str = ""
+    no_room: RefusedError | None = None
+    """Why it is queued, if it is."""
     tickets: dict[int, Ticket] = field(default_factory=dict)
     came: set[int] = field(default_factory=set)
     """Ranks that are here, or were and gave up."""
@@ -47,8 +53,18 @@ class Gathering:
         """The missing ranks to blame: one that gave up waiting counts only if all did come."""
         return [rank for rank in self.missing if rank not in self.came] or self.missing
 
+    @property
+    def reason(self) -> str:
+        if self.no_room and not self.missing:
+            return f"queued: {self.no_room}"
+        return f"waiting for {name_ranks(self.missing)}"
+
     def __str__(self) -> str:
         return f"group {self.group!r} of job {self.job!r}" if self.group else f"job {self.job!r}"
+
+
+def name_ranks(ranks: list[int]) -> str:
+    return f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks))}"
 
 
 def checked_hints(hints: pb.Hints) -> Hints:
@@ -66,6 +82,8 @@ class Admission:
         self._by_udp_port = {port.udp_port: port for port in wiring.ports}
         self._next_port = cycle(wiring.ports)
         self._gatherings: dict[str, dict[str, Gathering]] = {}
+        self.queue: list[Gathering] = []
+        """Whole gatherings that wait for room, oldest first."""
 
     def path(self) -> pb.Path:
         """UDP ports go round, so the ranks of a launch get one each while there are enough."""
@@ -80,31 +98,35 @@ class Admission:
         member = self._member(request)
         waiting = self._gatherings.get(request.job, {})
         owner = running or next(iter(waiting.values()), None)
-        if owner and owner.launch != request.launch:
+        if owner and (owner.launch, owner.rendezvous) != (request.launch, request.rendezvous):
             raise ConflictError(
                 f"the name {request.job!r} is in use by another launch: choose another, or wait "
                 "until that job ends (a dead job's name is free within seconds)"
             )
         gathering = waiting.get(request.group) or Gathering(
-            request.job, request.launch, request.group, request.world_size
+            request.job, request.launch, request.group, request.world_size, request.rendezvous
         )
         _check_fits(request, gathering, running)
         ticket = gathering.tickets[request.rank] = Ticket(gathering, member)
         gathering.came.add(request.rank)
-        if gathering.missing:
-            self._gatherings.setdefault(request.job, {})[request.group] = gathering
-        else:
-            self._close(gathering)
+        self._gatherings.setdefault(request.job, {})[request.group] = gathering
         return ticket
 
     def withdraw(self, ticket: Ticket) -> None:
         gathering = ticket.gathering
         if gathering.tickets.get(ticket.member.rank) is ticket:
             del gathering.tickets[ticket.member.rank]
+            if gathering in self.queue:
+                self.queue.remove(gathering)
             if not gathering.tickets:
-                self._close(gathering)
+                self.close(gathering)
 
-    def _close(self, gathering: Gathering) -> None:
+    def waiting(self) -> list[Gathering]:
+        return [gathering for groups in self._gatherings.values() for gathering in groups.values()]
+
+    def close(self, gathering: Gathering) -> None:
+        if gathering in self.queue:
+            self.queue.remove(gathering)
         waiting = self._gatherings.get(gathering.job, {})
         waiting.pop(gathering.group, None)
         if not waiting:
@@ -113,7 +135,7 @@ class Admission:
     def _member(self, request: pb.JoinRequest) -> Member:
         if not request.job:
             raise InvalidError("a job needs a name")
-        for what in ("job", "launch", "group"):
+        for what in ("job", "launch", "group", "rendezvous"):
             text = getattr(request, what)
             if len(text) > MAX_NAME or not text.isprintable():
                 raise InvalidError(f"a {what}'s name is at most {MAX_NAME} printable characters")

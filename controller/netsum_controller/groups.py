@@ -26,18 +26,22 @@ class Groups:
         self._ring = ring
         self._window = window
         self.by_id = {g.id: g for job in state.jobs.values() for g in job.groups.values()}
+        self.owners = {group.id: group.job for group in self.by_id.values()}
+        """The job that had each id last."""
         self._ranks = sum(len(group.members) for group in self.by_id.values())
         # Each tracker page takes one entry of the page table.
         self._pages = min(pipeline.tracker_pages, pipeline.sizes["pages"])
         taken = {page for group in self.by_id.values() for page in group.tracker_pages}
         self._free_pages = deque(page for page in range(self._pages) if page not in taken)
 
+    def could_fit(self, gathering: Gathering) -> bool:
+        """Whether an empty switch would have room."""
+        return self._pipeline.groups > 0 and gathering.world_size <= self._rank_limit(0)
+
     def check_room(self, gathering: Gathering) -> None:
-        sizes = self._pipeline.sizes
         if len(self.by_id) >= self._pipeline.groups:
             raise FullError(f"no room for {gathering}: all {len(self.by_id)} groups are in use")
-        routes = sizes["routes"] - len(self.by_id) - 1
-        room = min(sizes["members"], sizes["addresses"], routes) - self._ranks
+        room = self._rank_limit(len(self.by_id)) - self._ranks
         if gathering.world_size > room:
             raise FullError(
                 f"no room for the {gathering.world_size} ranks of {gathering}: "
@@ -52,6 +56,7 @@ class Groups:
         ring = min(self._ring, len(pages) * PAGE) or self._ring
         window = min(ring, self._window, *(member.max_window for member in members))
         self._ranks += len(members)
+        self.owners[group_id] = gathering.job
         group = self.by_id[group_id] = Group(
             id=group_id,
             epoch=epoch,
@@ -70,6 +75,10 @@ class Groups:
         del self.by_id[group.id]
         self._ranks -= len(group.members)
         self._free_pages.extend(group.tracker_pages)
+
+    def _rank_limit(self, other_groups: int) -> int:
+        sizes = self._pipeline.sizes
+        return min(sizes["members"], sizes["addresses"], sizes["routes"] - other_groups - 1)
 
     def _next_name(self) -> tuple[int, int]:
         """Ids go round, so an old group's packets are long gone when its id comes back."""

@@ -1,37 +1,63 @@
 """Turns a policy's allocation into pages."""
 
-import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from itertools import islice
 
 from netsum_controller.entries import page_entries
 from netsum_controller.installer import Installer
+from netsum_controller.journal import Journal
 from netsum_controller.placement import Placement, page_blocks, slots_of
 from netsum_controller.policies import JobView, Policy, Range, Share, View
 from netsum_controller.policies.base import MAX_PRIORITY, MIN_PRIORITY
+from netsum_controller.reports import told_hints
 from netsum_controller.state import Group, Job, State
 from netsum_controller.sweeper import Sweeper
 
-_log = logging.getLogger(__name__)
 _NOTHING = Share()
+_MOVES = 4
+"""Jobs moved at a time, unless an operator is waiting for all of them."""
 
 
 class Memory:
-    """Only a group whose share changed is laid out again, whatever the number of jobs."""
+    """Only a group whose share changed is laid out again, whatever the number of jobs.
+
+    A join may change every job's share. Those jobs move a few at a time, so that no request waits
+    for all of them. Until then old and new ranges may overlap, which costs only speed.
+    """
 
     def __init__(
-        self, slots: int, policy: Policy, state: State, installer: Installer, sweeper: Sweeper
+        self,
+        slots: int,
+        policy: Policy,
+        state: State,
+        journal: Journal,
+        installer: Installer,
+        sweeper: Sweeper,
     ) -> None:
         self.slots = slots
-        self.policy = policy
-        self.warning = ""
+        self.resizes = 0
+        """How many times a group's window has changed."""
+        self.moves: dict[str, Share] = {}
+        """Shares that the policy has given, and that are not laid out yet."""
         self._state = state
+        self._journal = journal
         self._installer = installer
         self._sweeper = sweeper
         self._placement = Placement(slots)
+        self.adopt(policy)
         for job in state.jobs.values():
+            # The state may come from a controller that had more slots.
+            if any(part.first_slot + part.slots > slots for part in job.share.ranges):
+                job.share = _NOTHING
             for group in job.groups.values():
+                group.blocks = group.blocks if job.share.ranges else []
                 self._placement.add(group.blocks)
                 installer.want(("pages", group.id), page_entries(group))
+
+    def adopt(self, policy: Policy) -> None:
+        self.policy = policy
+        self._state.policy, self._state.parameters = policy.name, policy.model_dump(mode="json")
+        self._journal.changes.policy = True
 
     def allocated(self) -> int:
         """Slots that at least one job may use."""
@@ -42,42 +68,86 @@ class Memory:
             end = max(end, stop)
         return total
 
-    def plan(self, policy: Policy, now: float) -> dict[str, Share]:
-        """Every job's share under a policy. Raises what it raises, or ValueError if it errs."""
-        jobs = self._state.jobs
-        views = tuple(_view(job, now) for job in jobs.values() if not job.evicted)
-        allocation = policy.allocate(View(self.slots, views))
+    def plan(self, policy: Policy, jobs: Mapping[str, Job], now: float) -> dict[str, Share]:
+        """These jobs' shares under a policy. Raises what it raises, or ValueError if it errs."""
+        views = {
+            n: _view(j, self.moves.get(n, j.share), now) for n, j in jobs.items() if not j.evicted
+        }
+        allocation = policy.allocate(View(self.slots, tuple(views.values())))
         for name, share in allocation.items():
             if name not in jobs:
                 raise ValueError(f"no job is named {name!r}")
-            if share != jobs[name].share:
+            if name in views and share is not views[name].share:
                 _check(share, self.slots)
-        return {n: _NOTHING if j.evicted else allocation.get(n, _NOTHING) for n, j in jobs.items()}
+        return {
+            name: allocation.get(name, _NOTHING) if name in views else _NOTHING for name in jobs
+        }
 
     def reallocate(self, now: float) -> None:
-        try:
-            plan = self.plan(self.policy, now)
-        except Exception as error:
-            warning = f"policy {self.policy.name} failed, so the last allocation stays: {error!r}"
-            if warning != self.warning:
-                _log.warning("%s", warning)
-            self.warning = warning
-            plan = {name: _NOTHING for name, job in self._state.jobs.items() if job.evicted}
+        self._ask(self._state.jobs, now)
+        self.move_some()
+
+    def admit(self, job: Job, group: Group, now: float) -> None:
+        self._ask({job.name: job} if self._stands_alone(job) else self._state.jobs, now)
+        if job.name in self.moves:
+            self._move(job.name)
         else:
-            self.warning = ""
-        self.apply(plan)
+            self._place(group, job.share)
+        if len(self.moves) <= _MOVES:
+            self.move_some()
 
-    def apply(self, plan: dict[str, Share]) -> None:
+    def release(self, job: Job, group: Group, now: float) -> None:
+        self._placement.remove(group.blocks)
+        self._installer.want(("pages", group.id), {})
+        if not job.groups:
+            self.moves.pop(job.name, None)
+        if job.groups or not self._stands_alone(job):
+            self.reallocate(now)
+        self._spread(group.blocks)
+
+    def apply(self, plan: Mapping[str, Share]) -> None:
+        self._note(plan)
+        for name in list(self.moves):
+            self._move(name)
+
+    def move_some(self) -> None:
+        for name in list(islice(self.moves, _MOVES)):
+            self._move(name)
+
+    def _stands_alone(self, job: Job) -> bool:
+        return self.policy.independent and not job.settings.min_slots
+
+    def _ask(self, jobs: Mapping[str, Job], now: float) -> None:
+        name = self.policy.name
+        try:
+            self._note(self.plan(self.policy, jobs, now))
+        except Exception as error:
+            warning = f"policy {name} failed, so the last allocation stays: {error!r}"
+            self._journal.warn(now, "policy", warning)
+        else:
+            self._journal.clear(now, "policy", f"policy {name} works again")
+
+    def _note(self, plan: Mapping[str, Share]) -> None:
         for name, share in plan.items():
-            job = self._state.jobs[name]
-            if share != job.share:
-                job.share = share
-                for group in job.groups.values():
-                    self.place(group, share)
+            current = self._state.jobs[name].share
+            if share is current or share == current:
+                self.moves.pop(name, None)
+            else:
+                self.moves[name] = share
 
-    def place(self, group: Group, share: Share) -> None:
-        before = page_blocks(group)
+    def _move(self, name: str) -> None:
+        job = self._state.jobs[name]
+        job.share = self.moves.pop(name)
+        for group in job.groups.values():
+            self._place(group, job.share)
+
+    def _place(self, group: Group, share: Share) -> None:
+        before, blocks, window = page_blocks(group), group.blocks, group.window
         self._placement.place(group, share)
+        self.resizes += group.window != window
+        self._journal.changes.jobs.add(group.job)
+        if blocks and blocks == group.blocks:
+            return
         self._installer.want(("pages", group.id), page_entries(group))
         self._sweeper.note_used(slots_of(group.blocks))
         # A chunk that was open when its page moved is never closed in its old slot.
@@ -88,30 +158,26 @@ class Memory:
         }
         self._sweeper.suspect(slots_of(moved))
 
-    def release(self, group: Group) -> None:
-        self._placement.remove(group.blocks)
-        self._installer.want(("pages", group.id), {})
-
-    def spread(self, freed: Iterable[Range]) -> None:
+    def _spread(self, freed: Iterable[Range]) -> None:
         """Moves groups that share slots into blocks that a departed group left unused."""
         for job in reversed(self._state.jobs.values()):
             for group in job.groups.values():
                 if self._placement.any_shared(group.blocks):
                     if not self._placement.any_unused(freed):
                         return
-                    self.place(group, job.share)
+                    self._place(group, job.share)
 
 
-def _view(job: Job, now: float) -> JobView:
+def _view(job: Job, share: Share, now: float) -> JobView:
     return JobView(
         name=job.name,
         world_size=job.world_size,
-        age=now - job.started,
+        age=max(0.0, now - job.started),
         demand=sum(group.max_window for group in job.groups.values()),
-        hints=job.hints,
+        hints=told_hints(job),
         settings=job.settings,
         usage=job.usage,
-        share=job.share,
+        share=share,
     )
 
 

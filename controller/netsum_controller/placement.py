@@ -30,11 +30,28 @@ def fitted_window(group: Group, share: Share) -> int:
     """The group's window. One that its slots could hold is cut to what never meets itself."""
     window = _asked_window(group, share)
     size, count = _shape(group, share)
-    if not count or share.slots < window:
+    if not count or share.slots < window or _tiered(share):
         return window
     pages = len(group.tracker_pages)
     shortest_lap = pages // -(-pages // count)
     return min(window, size * shortest_lap)
+
+
+def _tiered(share: Share) -> bool:
+    """Whether some of its slots are better than others, so that even a few are worth a page."""
+    return len({part.priority for part in share.ranges}) > 1
+
+
+def _cut(part: Range, size: int, tails: bool) -> list[tuple[int, int]]:
+    """A range as blocks, each (first slot, size). With tails, what is left makes smaller ones."""
+    end = part.first_slot + part.slots
+    blocks = [(first, size) for first in range(part.first_slot, end - size + 1, size)]
+    if tails and (left := part.slots % size):
+        small = 1 << (left.bit_length() - 1)
+        # A page on a much smaller block would send most of its chunks to their reducers.
+        if 2 * small >= size or not (blocks or part.borrowed):
+            blocks.append((end - left, small))
+    return blocks
 
 
 def _asked_window(group: Group, share: Share) -> int:
@@ -78,13 +95,18 @@ class Placement:
         self.remove(group.blocks)
         size, count = _shape(group, share)
         had = {block.first_slot for block in group.blocks}
-        candidates = [
-            (-part.priority, self._weight(first, size), first not in had, first, index)
+        tails = _tiered(share)
+        candidates = sorted(
+            (-part.priority, -slots, self._weight(first, slots), first not in had, first, index)
             for index, part in enumerate(share.ranges if count else ())
-            for first in range(part.first_slot, part.first_slot + part.slots - size + 1, size)
-        ]
-        chosen = sorted(candidate[-2:] for candidate in sorted(candidates)[:count])
-        group.blocks = [replace(share.ranges[i], first_slot=at, slots=size) for at, i in chosen]
+            for first, slots in _cut(part, size, tails)
+        )
+        if tails and count:
+            count = min(-(-_asked_window(group, share) // PAGE), len(group.tracker_pages))
+        chosen = sorted(
+            (first, index, -slots) for _, slots, _, _, first, index in candidates[:count]
+        )
+        group.blocks = [replace(share.ranges[i], first_slot=at, slots=n) for at, i, n in chosen]
         group.window = fitted_window(group, share)
         self.add(group.blocks)
 

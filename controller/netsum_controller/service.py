@@ -3,18 +3,19 @@
 import asyncio
 import logging
 import math
-import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
 
 import grpc
 
-from netsum_controller import errors, policies, status
-from netsum_controller.admission import Ticket
+from netsum_controller import errors, status
+from netsum_controller.admission import Ticket, name_ranks
+from netsum_controller.clock import Clock
 from netsum_controller.core import Core
 from netsum_controller.p4client import P4RuntimeSwitch
+from netsum_controller.policies import BUILT_IN, Policy, create
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.v1.controller_pb2_grpc import ControllerServicer
 
@@ -23,6 +24,7 @@ _SWEEP_SECONDS = 0.02
 """The pause between batches of sweeps."""
 _RECONNECT_SECONDS = 0.2
 _DEFAULT_WAIT_SECONDS = 60.0
+_WATCH_SECONDS = (0.05, 3600)
 _CODES = {
     errors.InvalidError: grpc.StatusCode.INVALID_ARGUMENT,
     errors.ConflictError: grpc.StatusCode.ALREADY_EXISTS,
@@ -40,15 +42,31 @@ _log = logging.getLogger(__name__)
 class Service(ControllerServicer):
     """The core runs on one thread of its own. A waiting Join holds no thread, only an event."""
 
-    def __init__(self, core: Core, switch: P4RuntimeSwitch) -> None:
+    def __init__(
+        self, core: Core, switch: P4RuntimeSwitch, policies: Mapping[str, type[Policy]] = BUILT_IN
+    ) -> None:
         self._core = core
         self._switch = switch
-        self._policies = {**policies.BUILT_IN, core.policy.name: type(core.policy)}
+        self._policies = {**policies, core.policy.name: type(core.policy)}
         self._loop = asyncio.get_running_loop()
         self._thread = ThreadPoolExecutor(1, "netsum-core")
+        self._now = Clock()
         self._sweeps_wanted = asyncio.Event()
-        self._waiting: dict[Ticket, asyncio.Event] = {}
-        self._last_tick = self._next_tick = time.monotonic()
+        self._held: dict[asyncio.Event, pb.RenewRequest] = {}
+        """Renewals whose answers wait for a change of window."""
+        self._resizes = core.resizes
+        # So the first tick gives stored jobs a fresh lease.
+        self._last_tick = self._next_tick = -math.inf
+
+    async def status_update(self, after_event: int = 0) -> pb.Update:
+        return await self._run(lambda now: self._core.update(after_event, now))
+
+    async def job_detail(self, name: str) -> pb.JobDetail:
+        """Raises NotFoundError if no running or recent job has the name."""
+        return await self._run(lambda now: self._core.job_detail(name, now))
+
+    async def log(self, subject: str, text: str, failure: bool = False) -> None:
+        await self._run(lambda now: self._core.log(now, subject, text, failure=failure))
 
     async def GetPath(self, request: pb.GetPathRequest, context: _Context) -> pb.Path:
         return await self._answer(context, lambda _: self._core.get_path())
@@ -60,30 +78,47 @@ class Service(ControllerServicer):
         settled = asyncio.Event()
         # Filled on the core's thread, so that it is there even if this call is cancelled first.
         tickets: list[Ticket] = []
-        try:
-            await self._answer(
-                context, lambda now: tickets.append(self._join(request, settled, now))
+
+        def join(now: float) -> None:
+            tickets.append(
+                self._core.join(request, now, lambda: self._loop.call_soon_threadsafe(settled.set))
             )
-            with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(settled.wait(), wait)
+
+        def cancel(now: float) -> None:
+            for ticket in tickets:
+                self._core.cancel(ticket, now)
+
+        try:
+            await self._answer(context, join)
+            await _wait(settled, wait)
             ticket = tickets[0]
-            missing = [] if settled.is_set() else await self._run(lambda n: self._expire(ticket, n))
+            late = (
+                "" if settled.is_set() else await self._run(lambda n: self._expire(ticket, wait, n))
+            )
         except asyncio.CancelledError:
             with suppress(RuntimeError):  # The controller is closing.
-                self._thread.submit(lambda: self._cancel(tickets, time.monotonic()))
+                self._thread.submit(lambda: cancel(self._now()))
             raise
         if ticket.membership:
             return ticket.membership
         if ticket.error:
             await _refuse(context, ticket.error)
-        ranks = f"rank{'s' * (len(missing) > 1)} {', '.join(map(str, missing))}"
-        await context.abort(
-            grpc.StatusCode.DEADLINE_EXCEEDED,
-            f"{ranks} of {ticket.gathering} did not join within {wait:.3g} s",
-        )
+        await context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, late)
 
     async def Renew(self, request: pb.RenewRequest, context: _Context) -> pb.RenewResponse:
-        return await self._answer(context, lambda now: self._core.renew(request, now))
+        if not 0 <= request.wait_seconds < math.inf:
+            await _refuse(
+                context, errors.InvalidError(f"cannot wait for {request.wait_seconds} seconds")
+            )
+        reply = await self._answer(context, lambda now: self._core.renew(request, now))
+        if request.wait_seconds and self._core.window_of_lease(request.lease) == request.window:
+            resized = asyncio.Event()
+            self._held[resized] = request
+            try:
+                await _wait(resized, min(request.wait_seconds, self._core.lease_seconds / 2))
+            finally:
+                del self._held[resized]
+        return pb.RenewResponse(window=self._core.window_of_lease(request.lease) or reply.window)
 
     async def Leave(self, request: pb.LeaveRequest, context: _Context) -> pb.LeaveResponse:
         await self._answer(context, lambda now: self._core.leave(request, now))
@@ -104,18 +139,43 @@ class Service(ControllerServicer):
         self, request: pb.SetPolicyRequest, context: _Context
     ) -> pb.SetPolicyResponse:
         def change(now: float) -> pb.SetPolicyResponse:
-            policy = policies.create(request.name, request.parameters, self._policies)
+            policy = create(request.name, request.parameters, self._policies)
             shares = self._core.set_policy(policy, now, request.dry_run)
             return pb.SetPolicyResponse(policy=status.policy(policy), shares=shares)
 
         return await self._answer(context, change)
 
+    async def GetJob(self, request: pb.GetJobRequest, context: _Context) -> pb.JobDetail:
+        return await self._answer(context, lambda now: self._core.job_detail(request.name, now))
+
+    async def UpdateJob(self, request: pb.UpdateJobRequest, context: _Context) -> pb.JobChange:
+        return await self._answer(
+            context,
+            lambda now: self._core.update_job(request.name, request.settings, now, request.dry_run),
+        )
+
+    async def EvictJob(self, request: pb.EvictJobRequest, context: _Context) -> pb.JobChange:
+        return await self._answer(
+            context,
+            lambda now: self._core.evict_job(request.name, now, request.restore, request.dry_run),
+        )
+
+    async def Watch(self, request: pb.WatchRequest, context: _Context) -> AsyncIterator[pb.Update]:
+        interval, after = request.interval_seconds or 1.0, request.after_event
+        least, most = _WATCH_SECONDS
+        if not least <= interval <= most:
+            cause = f"an interval is {least} to {most} seconds, not {interval}"
+            await _refuse(context, errors.InvalidError(cause))
+        while True:
+            update = await self.status_update(after)
+            after = update.events[-1].number if update.events else after
+            yield update
+            await asyncio.sleep(interval)
+
     async def keep_house(self) -> NoReturn:
         """Ticks, and between ticks sweeps what requests have left to sweep."""
         while True:
-            pause = self._next_tick - time.monotonic()
-            with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._sweeps_wanted.wait(), max(pause, 0))
+            await _wait(self._sweeps_wanted, max(self._next_tick - self._now(), 0))
             self._sweeps_wanted.clear()
             try:
                 await self._run(self._chores)
@@ -147,33 +207,30 @@ class Service(ControllerServicer):
             await _refuse(context, error)
 
     async def _run(self, work: Callable[[float], _T]) -> _T:
-        result = await self._loop.run_in_executor(self._thread, lambda: work(time.monotonic()))
+        result = await self._loop.run_in_executor(self._thread, lambda: work(self._now()))
         if self._core.sweeps_pending:
             self._sweeps_wanted.set()
+        if self._resizes != (resizes := self._core.resizes):
+            self._resizes = resizes
+            for resized, renewal in self._held.items():
+                if self._core.window_of_lease(renewal.lease) != renewal.window:
+                    resized.set()
         return result
 
     # These run on the core's thread.
 
-    def _join(self, request: pb.JoinRequest, settled: asyncio.Event, now: float) -> Ticket:
-        ticket = self._core.join(request, now)
-        self._waiting[ticket] = settled
-        if not ticket.gathering.missing:
-            for peer in ticket.gathering.tickets.values():
-                self._loop.call_soon_threadsafe(self._waiting.pop(peer).set)
-        return ticket
-
-    def _expire(self, ticket: Ticket, now: float) -> list[int]:
-        """Gives up on a ticket that is still waiting, and returns the ranks that never came."""
-        if ticket not in self._waiting:
-            return []
-        missing = ticket.gathering.absent
-        self._cancel([ticket], now)
-        return missing
-
-    def _cancel(self, tickets: list[Ticket], now: float) -> None:
-        for ticket in tickets:
-            self._waiting.pop(ticket, None)
-            self._core.cancel(ticket, now)
+    def _expire(self, ticket: Ticket, wait: float, now: float) -> str:
+        """Gives up on a ticket that is still waiting, and says why."""
+        if ticket.membership or ticket.error:
+            return ""
+        gathering = ticket.gathering
+        why = f"{name_ranks(gathering.absent)} of {gathering} did not join within {wait:.3g} s"
+        self._core.cancel(ticket, now)
+        if gathering.no_room and len(gathering.came) == gathering.world_size:
+            why = f"queued for {wait:.3g} s, with {gathering.no_room}"
+            ticket.error = errors.FullError(why)
+        self._core.log(now, "job", why, gathering.job, failure=True)
+        return why
 
     def _chores(self, now: float) -> None:
         if now < self._next_tick:
@@ -187,6 +244,11 @@ class Service(ControllerServicer):
         self._core.tick(now)
         # A lease ends when it runs out, not up to a tick later.
         self._next_tick = min(self._next_tick, self._core.next_expiry)
+
+
+async def _wait(event: asyncio.Event, seconds: float) -> None:
+    with suppress(asyncio.TimeoutError):
+        await asyncio.wait_for(event.wait(), seconds)
 
 
 async def _refuse(context: _Context, error: errors.RefusedError) -> NoReturn:

@@ -1,9 +1,11 @@
 """Everything that a controller knows about its jobs, as plain data.
 
 pydantic.TypeAdapter(State) turns it to JSON and back, and a Core can start from the result.
+Times are on the clock of the core's caller: for a served controller, seconds since 1970.
 """
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from netsum_controller.policies import Hints, Range, Settings, Share, Usage
 
@@ -23,6 +25,23 @@ class Member:
     expires: float = 0.0
     left: bool = False
     retransmits: int = 0
+    """This and the rest are as it last reported them."""
+    comm_ratio: float = 0.0
+    waited_for: dict[int, float] = field(default_factory=dict)
+    evicted_by: dict[int, int] = field(default_factory=dict)
+
+
+@dataclass
+class Rank:
+    """What a job remembers of a rank, even after its group has gone."""
+
+    group: str
+    rank: int
+    host: str
+    retransmits: int = 0
+    waited_for: float = 0.0
+    """The seconds that its peers waited for it, on average."""
+    left: bool = False
 
 
 @dataclass
@@ -62,6 +81,22 @@ class Job:
     share: Share = field(default_factory=Share)
     failure: str = ""
     finished: float | None = None
+    number: int = 0
+    """Counts up in the order that jobs start. No two running or recent jobs share one."""
+    rendezvous: str = ""
+    measured_ratio: float = 0.0
+    ranks: dict[str, Rank] = field(default_factory=dict)
+    preempted_by: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Event:
+    number: int
+    time: float
+    subject: str
+    job: str
+    text: str
+    failure: bool
 
 
 @dataclass
@@ -71,3 +106,21 @@ class State:
     last_group: int = 0
     epochs: dict[int, int] = field(default_factory=dict)
     """The epoch that each group id had last."""
+    last_job: int = 0
+    policy: str = "preempt"
+    parameters: dict[str, Any] = field(default_factory=dict)
+    """The policy's, as policies.create takes them."""
+    events: list[Event] = field(default_factory=list)
+    """The last of the log, oldest first."""
+
+
+@dataclass
+class Changes:
+    """The parts of a State that differ from what was last stored. Its scalars always may."""
+
+    jobs: set[str] = field(default_factory=set)
+    """Names. One that is not among the running jobs has ended."""
+    recent: bool = False
+    """Whether jobs entered or left the recent ones, which do not change while they are there."""
+    policy: bool = False
+    events: list[Event] = field(default_factory=list)

@@ -1,8 +1,11 @@
 """The controller's state as the API's messages."""
 
+from dataclasses import asdict
+
+from netsum_controller import reports
 from netsum_controller.placement import fitted_window
-from netsum_controller.policies import Policy, Share
-from netsum_controller.state import Group, Job, Member
+from netsum_controller.policies import Policy, Range, Settings, Share
+from netsum_controller.state import Event, Group, Job, Member
 from netsum_protocol.v1 import controller_pb2 as pb
 
 
@@ -24,22 +27,64 @@ def job(state: Job, now: float) -> pb.Job:
         launch=state.launch,
         world_size=state.world_size,
         groups=len(state.groups),
-        slots=state.share.slots,
+        slots=state.share.slots - state.share.borrowed,
+        borrowed=state.share.borrowed,
         priority=state.share.priority,
         window=max((group.window for group in state.groups.values()), default=0),
         switch_chunks=state.usage.switch_chunks,
         reducer_chunks=state.usage.reducer_chunks,
         preempted=state.usage.preempted,
         retransmits=state.usage.retransmits,
-        seconds=(now if state.finished is None else state.finished) - state.started,
+        seconds=max(0.0, (now if state.finished is None else state.finished) - state.started),
         failure=state.failure,
+        settings=settings(state.settings),
+        evicted=state.evicted,
+        ranges=map(_slot_range, state.share.ranges),
+        straggler=reports.straggler(state),
+        mapped=[_slot_range(block) for group in state.groups.values() for block in group.blocks],
+    )
+
+
+def job_detail(state: Job, events: list[Event], now: float) -> pb.JobDetail:
+    ranks = [
+        pb.Rank(
+            group=rank.group,
+            rank=rank.rank,
+            host=rank.host,
+            retransmits=rank.retransmits,
+            waited_for_seconds=rank.waited_for,
+            left=rank.left,
+        )
+        for rank in sorted(state.ranks.values(), key=lambda rank: (rank.group, rank.rank))
+    ]
+    return pb.JobDetail(
+        job=job(state, now),
+        running=state.finished is None,
+        hints=pb.Hints(**asdict(reports.told_hints(state))),
+        ranks=ranks,
+        preempted_by=state.preempted_by,
+        events=[event(e) for e in events if e.job == state.name and e.time >= state.started],
+    )
+
+
+def event(entry: Event) -> pb.Event:
+    return pb.Event(**vars(entry))
+
+
+def settings(given: Settings) -> pb.Settings:
+    return pb.Settings(**vars(given))
+
+
+def _slot_range(part: Range) -> pb.SlotRange:
+    return pb.SlotRange(
+        first_slot=part.first_slot, slots=part.slots, priority=part.priority, borrowed=part.borrowed
     )
 
 
 def share(state: Job, planned: Share) -> pb.Share:
     return pb.Share(
         job=state.name,
-        slots=planned.slots,
+        slots=planned.slots - planned.borrowed,
         priority=planned.priority,
         window=max(fitted_window(group, planned) for group in state.groups.values()),
     )

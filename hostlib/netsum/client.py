@@ -1,89 +1,59 @@
 """The operator's client for the controller. docs/controller.md describes each field."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+import threading
+from collections.abc import Callable, Generator, Mapping
 from typing import TypeVar
 
 import grpc
 
 from netsum.contact import controller_address, explain
 from netsum.errors import ControllerError
+from netsum.records import (
+    Event,
+    Hints,
+    Job,
+    JobChange,
+    JobDetail,
+    Parameter,
+    Policy,
+    PolicyChange,
+    PolicyInfo,
+    Rank,
+    Settings,
+    Share,
+    SlotRange,
+    Slots,
+    Status,
+    Update,
+    Waiting,
+    from_message,
+)
 from netsum_protocol.channel import connect
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.v1.controller_pb2_grpc import ControllerStub
 
+__all__ = [
+    "Client",
+    "Event",
+    "Hints",
+    "Job",
+    "JobChange",
+    "JobDetail",
+    "Parameter",
+    "Policy",
+    "PolicyChange",
+    "PolicyInfo",
+    "Rank",
+    "Settings",
+    "Share",
+    "SlotRange",
+    "Slots",
+    "Status",
+    "Update",
+    "Waiting",
+]
+
 _T = TypeVar("_T")
-
-
-@dataclass(frozen=True)
-class Slots:
-    total: int
-    allocated: int
-    in_use: int
-
-
-@dataclass(frozen=True)
-class Job:
-    name: str
-    launch: str
-    world_size: int
-    groups: int
-    slots: int
-    priority: int
-    window: int
-    switch_chunks: int
-    reducer_chunks: int
-    preempted: int
-    retransmits: int
-    seconds: float
-    failure: str
-
-
-@dataclass(frozen=True)
-class Status:
-    policy: str
-    slots: Slots
-    jobs: list[Job]
-    recent: list[Job]
-    """The last jobs to finish, oldest first."""
-    words: int
-    warnings: list[str]
-
-
-@dataclass(frozen=True)
-class Parameter:
-    name: str
-    type: str
-    default: str
-    description: str
-
-
-@dataclass(frozen=True)
-class PolicyInfo:
-    name: str
-    description: str
-    parameters: list[Parameter]
-
-
-@dataclass(frozen=True)
-class Policy:
-    name: str
-    parameters: dict[str, str]
-
-
-@dataclass(frozen=True)
-class Share:
-    job: str
-    slots: int
-    priority: int
-    window: int
-
-
-@dataclass(frozen=True)
-class PolicyChange:
-    policy: Policy
-    shares: list[Share]
-    """What each running job gets under the policy."""
 
 
 class Client:
@@ -109,49 +79,80 @@ class Client:
         self._channel.close()
 
     def status(self) -> Status:
-        reply = self._call(self._stub.GetStatus, pb.GetStatusRequest())
-        return Status(
-            policy=reply.policy,
-            slots=_flat(Slots, reply.slots),
-            jobs=[_flat(Job, job) for job in reply.jobs],
-            recent=[_flat(Job, job) for job in reply.recent],
-            words=reply.words,
-            warnings=list(reply.warnings),
-        )
+        return from_message(Status, self._call(self._stub.GetStatus, pb.GetStatusRequest()))
 
     def policies(self) -> list[PolicyInfo]:
         reply = self._call(self._stub.ListPolicies, pb.ListPoliciesRequest())
-        return [
-            PolicyInfo(info.name, info.description, [_flat(Parameter, p) for p in info.parameters])
-            for info in reply.policies
-        ]
+        return [from_message(PolicyInfo, info) for info in reply.policies]
 
     def get_policy(self) -> Policy:
-        return _policy(self._call(self._stub.GetPolicy, pb.GetPolicyRequest()))
+        return from_message(Policy, self._call(self._stub.GetPolicy, pb.GetPolicyRequest()))
 
     def set_policy(
         self, name: str, params: Mapping[str, object] | None = None, dry_run: bool = False
     ) -> PolicyChange:
         """Switches policy, or with dry_run only says what that would do."""
-        request = pb.SetPolicyRequest(
-            name=name,
-            parameters={key: str(value) for key, value in (params or {}).items()},
-            dry_run=dry_run,
-        )
-        reply = self._call(self._stub.SetPolicy, request)
-        return PolicyChange(_policy(reply.policy), [_flat(Share, s) for s in reply.shares])
+        parameters = {key: str(value) for key, value in (params or {}).items()}
+        request = pb.SetPolicyRequest(name=name, parameters=parameters, dry_run=dry_run)
+        return from_message(PolicyChange, self._call(self._stub.SetPolicy, request))
+
+    def job(self, name: str) -> JobDetail:
+        """The running job of that name, or else the last to finish."""
+        return from_message(JobDetail, self._call(self._stub.GetJob, pb.GetJobRequest(name=name)))
+
+    def update_job(
+        self,
+        name: str,
+        settings: Mapping[str, object] | None = None,
+        dry_run: bool = False,
+        **more: float | str | None,
+    ) -> JobChange:
+        """Sets weight, priority, min_slots or max_slots, by mapping or keyword. None resets one."""
+        given = {**(settings or {}), **more}
+        texts = {key: "default" if value is None else str(value) for key, value in given.items()}
+        request = pb.UpdateJobRequest(name=name, settings=texts, dry_run=dry_run)
+        return from_message(JobChange, self._call(self._stub.UpdateJob, request))
+
+    def evict_job(self, name: str, dry_run: bool = False) -> JobChange:
+        """The job goes on through its reducers until it is restored."""
+        request = pb.EvictJobRequest(name=name, dry_run=dry_run)
+        return from_message(JobChange, self._call(self._stub.EvictJob, request))
+
+    def restore_job(self, name: str, dry_run: bool = False) -> JobChange:
+        request = pb.EvictJobRequest(name=name, restore=True, dry_run=dry_run)
+        return from_message(JobChange, self._call(self._stub.EvictJob, request))
+
+    def watch(self, interval: float = 1.0, after_event: int = 0) -> Generator[Update, None, None]:
+        """The status at once and then every interval seconds, with the events since the last.
+
+        It ends when it is closed, or with ControllerError when the controller stops or an update
+        is timeout seconds late.
+        """
+        call = self._stub.Watch(pb.WatchRequest(interval_seconds=interval, after_event=after_event))
+        patience = self._timeout
+        try:
+            while True:
+                watchdog = threading.Timer(patience, call.cancel)
+                watchdog.daemon = True
+                watchdog.start()
+                try:
+                    update = next(call, None)
+                except grpc.RpcError as error:
+                    reason = explain(error, self.address, patience)
+                    if error.code() == grpc.StatusCode.CANCELLED:
+                        reason = f"the controller at {self.address} stopped answering"
+                    raise ControllerError(reason) from error
+                finally:
+                    watchdog.cancel()
+                if update is None:
+                    raise ControllerError(f"the controller at {self.address} has stopped")
+                yield from_message(Update, update)
+                patience = self._timeout + (interval or 1.0)
+        finally:
+            call.cancel()
 
     def _call(self, method: Callable[..., _T], request: object) -> _T:
         try:
             return method(request, timeout=self._timeout)
         except grpc.RpcError as error:
             raise ControllerError(explain(error, self.address, self._timeout)) from error
-
-
-def _flat(kind: type[_T], message: object) -> _T:
-    """A dataclass whose fields are the message's scalars of the same names."""
-    return kind(**{f.name: getattr(message, f.name) for f in fields(kind)})  # type: ignore[arg-type]
-
-
-def _policy(message: pb.Policy) -> Policy:
-    return Policy(message.name, dict(sorted(message.parameters.items())))

@@ -85,7 +85,7 @@ def test_a_bad_join(shared, refused, fields, code, cause):
 @pytest.mark.parametrize(
     ("name", "parameters", "cause"),
     [
-        ("", {}, "choose from preempt, static"),
+        ("", {}, "choose from fair, fcfs, preempt, static"),
         ("policy.py:Mine", {}, "no policy is named"),
         ("static", {"size": "4"}, "it has slots_per_job"),
         ("static", {"slots_per_job": "-1"}, "slots_per_job=-1"),
@@ -128,7 +128,7 @@ def test_an_operator_watches_a_job_and_changes_the_policy(launch):
     client = live.client
     a, b = live.start("a", 32), live.start("b")
     assert_summed(a, 1)
-    assert [info.name for info in client.policies()] == ["preempt", "static"]
+    assert [info.name for info in client.policies()] == ["preempt", "static", "fcfs", "fair"]
     assert client.policies()[1].parameters[0].type == "int"
     preview = client.set_policy("static", {"slots_per_job": 16}, dry_run=True)
     assert preview.shares == [Share("a", 16, 2, 16), Share("b", 16, 2, 16)]

@@ -16,12 +16,17 @@ from netsum_controller.policies.base import (
     Usage,
     View,
 )
+from netsum_controller.policies.fair import Fair
+from netsum_controller.policies.fcfs import Fcfs
+from netsum_controller.policies.loading import installed, load
 from netsum_controller.policies.preempt import Preempt
 from netsum_controller.policies.static import Static
 
 __all__ = [
     "BUILT_IN",
     "Allocation",
+    "Fair",
+    "Fcfs",
     "Hints",
     "JobView",
     "Policy",
@@ -32,10 +37,19 @@ __all__ = [
     "Static",
     "Usage",
     "View",
+    "available",
     "create",
+    "load",
 ]
 
-BUILT_IN: Mapping[str, type[Policy]] = {policy.name: policy for policy in (Preempt, Static)}
+BUILT_IN: Mapping[str, type[Policy]] = {
+    policy.name: policy for policy in (Preempt, Static, Fcfs, Fair)
+}
+
+
+def available() -> dict[str, type[Policy]]:
+    """The built-in policies, and those that installed packages offer under other names."""
+    return {**BUILT_IN, **{p.name: p for p in installed() if p.name not in BUILT_IN}}
 
 
 def create(
@@ -54,4 +68,6 @@ def create(
         if problem["type"] == "extra_forbidden":
             known = ", ".join(choices[name].model_fields) or "none"
             raise InvalidError(f"policy {name} has no parameter {key!r}; it has {known}") from None
+        if problem["type"] == "missing":
+            raise InvalidError(f"policy {name} needs a value for {key}") from None
         raise InvalidError(f"policy {name}: {key}={problem['input']}: {problem['msg']}") from None

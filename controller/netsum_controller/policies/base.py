@@ -23,6 +23,8 @@ class Range:
     """The most that a packet's layer term may add to the priority."""
     hold: bool = False
     """A resident keeps its priority, instead of losing a step for each chunk it turns away."""
+    borrowed: bool = False
+    """They are another job's, so the status counts them apart."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,10 @@ class Share:
     @property
     def slots(self) -> int:
         return sum(part.slots for part in self.ranges)
+
+    @property
+    def borrowed(self) -> int:
+        return sum(part.slots for part in self.ranges if part.borrowed)
 
     @property
     def priority(self) -> int:
@@ -106,6 +112,8 @@ class Policy(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     name: ClassVar[str] = "custom"
+    independent: ClassVar[bool] = False
+    """Jobs without min_slots do not affect each other's shares, so a join asks about one job."""
 
     @abstractmethod
     def allocate(self, view: View) -> Allocation:

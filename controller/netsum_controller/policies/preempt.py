@@ -12,9 +12,9 @@ from netsum_controller.policies.base import (
     JobView,
     Policy,
     Range,
-    Share,
     View,
 )
+from netsum_controller.policies.dividing import pooled
 from netsum_protocol.wire import PRIORITY_STEPS_PER_DOUBLING
 
 _NEUTRAL = 128
@@ -25,6 +25,7 @@ class Preempt(Policy):
     """One pool, where a more urgent chunk takes a slot from a less urgent one (DSA)."""
 
     name: ClassVar[str] = "preempt"
+    independent: ClassVar[bool] = True
 
     layer_cap: int = Field(
         default=32, ge=0, le=64, description="The most steps that a front layer adds to a priority."
@@ -37,13 +38,10 @@ class Preempt(Policy):
     )
 
     def allocate(self, view: View) -> Allocation:
-        return {job.name: self._share(job, view.slots) for job in view.jobs}
+        return pooled(view, lambda job: Range(0, view.slots, self._bounded(job), self.layer_cap))
 
-    def _share(self, job: JobView, pool: int) -> Share:
-        limit = job.settings.max_slots
-        slots = pool if limit is None else min(pool, limit)
-        priority = min(max(self._priority(job), MIN_PRIORITY), MAX_PRIORITY - self.layer_cap)
-        return Share((Range(0, slots, priority, self.layer_cap),) if slots else ())
+    def _bounded(self, job: JobView) -> int:
+        return min(max(self._priority(job), MIN_PRIORITY), MAX_PRIORITY - self.layer_cap)
 
     def _priority(self, job: JobView) -> int:
         if job.settings.priority is not None:
@@ -52,5 +50,5 @@ class Preempt(Policy):
         seconds = job.hints.remaining_time or max(job.usage.busy_seconds, self.min_service)
         doublings = log2(job.settings.weight) + log2(job.hints.comm_ratio or 1) - log2(seconds)
         exact = _NEUTRAL + PRIORITY_STEPS_PER_DOUBLING * doublings
-        current = job.share.priority
+        current = job.share.ranges[-1].priority if job.share.ranges else 0
         return current if current and abs(exact - current) < self.hysteresis else round(exact)

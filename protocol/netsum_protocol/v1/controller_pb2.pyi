@@ -85,6 +85,8 @@ class JoinRequest(google.protobuf.message.Message):
     MAX_WINDOW_FIELD_NUMBER: builtins.int
     HINTS_FIELD_NUMBER: builtins.int
     WAIT_SECONDS_FIELD_NUMBER: builtins.int
+    QUEUE_FIELD_NUMBER: builtins.int
+    RENDEZVOUS_FIELD_NUMBER: builtins.int
     job: builtins.str
     launch: builtins.str
     """The same on all ranks of one launch, and different between launches. May be empty."""
@@ -99,6 +101,12 @@ class JoinRequest(google.protobuf.message.Message):
     """The most chunks this rank can have in flight. The group takes the least of its ranks'."""
     wait_seconds: builtins.float
     """How long to wait for the other ranks."""
+    queue: builtins.bool
+    """If the switch's tables are full, waits for room within wait_seconds instead of being refused."""
+    rendezvous: builtins.str
+    """For ranks with no launch: what their launcher gave them all, such as a port. Ranks that differ
+    in it never merge. Unlike a launch, it may be the same next time.
+    """
     @property
     def path(self) -> global___Path:
         """The path it tested."""
@@ -119,9 +127,11 @@ class JoinRequest(google.protobuf.message.Message):
         max_window: builtins.int = ...,
         hints: global___Hints | None = ...,
         wait_seconds: builtins.float = ...,
+        queue: builtins.bool = ...,
+        rendezvous: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["hints", b"hints", "path", b"path"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["group", b"group", "hints", b"hints", "host", b"host", "job", b"job", "launch", b"launch", "max_window", b"max_window", "path", b"path", "rank", b"rank", "udp_port", b"udp_port", "wait_seconds", b"wait_seconds", "world_size", b"world_size"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["group", b"group", "hints", b"hints", "host", b"host", "job", b"job", "launch", b"launch", "max_window", b"max_window", "path", b"path", "queue", b"queue", "rank", b"rank", "rendezvous", b"rendezvous", "udp_port", b"udp_port", "wait_seconds", b"wait_seconds", "world_size", b"world_size"]) -> None: ...
 
 global___JoinRequest = JoinRequest
 
@@ -208,6 +218,7 @@ class Report(google.protobuf.message.Message):
     ELAPSED_SECONDS_FIELD_NUMBER: builtins.int
     WAITED_FOR_FIELD_NUMBER: builtins.int
     EVICTED_BY_FIELD_NUMBER: builtins.int
+    COMM_RATIO_FIELD_NUMBER: builtins.int
     chunks: builtins.int
     switch_chunks: builtins.int
     reducer_chunks: builtins.int
@@ -217,6 +228,8 @@ class Report(google.protobuf.message.Message):
     busy_seconds: builtins.float
     """Time with a collective in progress, and since the first one began."""
     elapsed_seconds: builtins.float
+    comm_ratio: builtins.float
+    """Time in collectives over time between them, of late. Zero means unknown."""
     @property
     def waited_for(self) -> google.protobuf.internal.containers.ScalarMap[builtins.int, builtins.float]:
         """Time spent waiting for collectives to open, by the rank that came last."""
@@ -238,8 +251,9 @@ class Report(google.protobuf.message.Message):
         elapsed_seconds: builtins.float = ...,
         waited_for: collections.abc.Mapping[builtins.int, builtins.float] | None = ...,
         evicted_by: collections.abc.Mapping[builtins.int, builtins.int] | None = ...,
+        comm_ratio: builtins.float = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["busy_seconds", b"busy_seconds", "bytes_received", b"bytes_received", "bytes_sent", b"bytes_sent", "chunks", b"chunks", "elapsed_seconds", b"elapsed_seconds", "evicted_by", b"evicted_by", "reducer_chunks", b"reducer_chunks", "retransmits", b"retransmits", "switch_chunks", b"switch_chunks", "waited_for", b"waited_for"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["busy_seconds", b"busy_seconds", "bytes_received", b"bytes_received", "bytes_sent", b"bytes_sent", "chunks", b"chunks", "comm_ratio", b"comm_ratio", "elapsed_seconds", b"elapsed_seconds", "evicted_by", b"evicted_by", "reducer_chunks", b"reducer_chunks", "retransmits", b"retransmits", "switch_chunks", b"switch_chunks", "waited_for", b"waited_for"]) -> None: ...
 
 global___Report = Report
 
@@ -250,7 +264,14 @@ class RenewRequest(google.protobuf.message.Message):
     LEASE_FIELD_NUMBER: builtins.int
     HINTS_FIELD_NUMBER: builtins.int
     REPORT_FIELD_NUMBER: builtins.int
+    WINDOW_FIELD_NUMBER: builtins.int
+    WAIT_SECONDS_FIELD_NUMBER: builtins.int
     lease: builtins.str
+    window: builtins.int
+    """The lease is renewed at once, but the answer waits up to wait_seconds, and at most half a
+    lease, for the window to differ from this one.
+    """
+    wait_seconds: builtins.float
     @property
     def hints(self) -> global___Hints: ...
     @property
@@ -261,9 +282,11 @@ class RenewRequest(google.protobuf.message.Message):
         lease: builtins.str = ...,
         hints: global___Hints | None = ...,
         report: global___Report | None = ...,
+        window: builtins.int = ...,
+        wait_seconds: builtins.float = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["hints", b"hints", "report", b"report"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["hints", b"hints", "lease", b"lease", "report", b"report"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["hints", b"hints", "lease", b"lease", "report", b"report", "wait_seconds", b"wait_seconds", "window", b"window"]) -> None: ...
 
 global___RenewRequest = RenewRequest
 
@@ -421,13 +444,14 @@ class Job(google.protobuf.message.Message):
     RANGES_FIELD_NUMBER: builtins.int
     STRAGGLER_FIELD_NUMBER: builtins.int
     MAPPED_FIELD_NUMBER: builtins.int
+    BORROWED_FIELD_NUMBER: builtins.int
     name: builtins.str
     launch: builtins.str
     world_size: builtins.int
     """Of its largest group."""
     groups: builtins.int
     slots: builtins.int
-    """Slots it may use, shared or not."""
+    """Slots it may use, shared or not, without those it only borrows."""
     priority: builtins.int
     """In the data plane, from 2 to 255."""
     window: builtins.int
@@ -445,6 +469,8 @@ class Job(google.protobuf.message.Message):
     evicted: builtins.bool
     straggler: builtins.int
     """The rank that the others waited for longest, if one stands out."""
+    borrowed: builtins.int
+    """Other jobs' slots that it may use while they are idle."""
     @property
     def settings(self) -> global___Settings: ...
     @property
@@ -476,9 +502,10 @@ class Job(google.protobuf.message.Message):
         ranges: collections.abc.Iterable[global___SlotRange] | None = ...,
         straggler: builtins.int | None = ...,
         mapped: collections.abc.Iterable[global___SlotRange] | None = ...,
+        borrowed: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_straggler", b"_straggler", "settings", b"settings", "straggler", b"straggler"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_straggler", b"_straggler", "evicted", b"evicted", "failure", b"failure", "groups", b"groups", "launch", b"launch", "mapped", b"mapped", "name", b"name", "preempted", b"preempted", "priority", b"priority", "ranges", b"ranges", "reducer_chunks", b"reducer_chunks", "retransmits", b"retransmits", "seconds", b"seconds", "settings", b"settings", "slots", b"slots", "straggler", b"straggler", "switch_chunks", b"switch_chunks", "window", b"window", "world_size", b"world_size"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_straggler", b"_straggler", "borrowed", b"borrowed", "evicted", b"evicted", "failure", b"failure", "groups", b"groups", "launch", b"launch", "mapped", b"mapped", "name", b"name", "preempted", b"preempted", "priority", b"priority", "ranges", b"ranges", "reducer_chunks", b"reducer_chunks", "retransmits", b"retransmits", "seconds", b"seconds", "settings", b"settings", "slots", b"slots", "straggler", b"straggler", "switch_chunks", b"switch_chunks", "window", b"window", "world_size", b"world_size"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_straggler", b"_straggler"]) -> typing.Literal["straggler"] | None: ...
 
 global___Job = Job
@@ -490,17 +517,20 @@ class SlotRange(google.protobuf.message.Message):
     FIRST_SLOT_FIELD_NUMBER: builtins.int
     SLOTS_FIELD_NUMBER: builtins.int
     PRIORITY_FIELD_NUMBER: builtins.int
+    BORROWED_FIELD_NUMBER: builtins.int
     first_slot: builtins.int
     slots: builtins.int
     priority: builtins.int
+    borrowed: builtins.bool
     def __init__(
         self,
         *,
         first_slot: builtins.int = ...,
         slots: builtins.int = ...,
         priority: builtins.int = ...,
+        borrowed: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["first_slot", b"first_slot", "priority", b"priority", "slots", b"slots"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["borrowed", b"borrowed", "first_slot", b"first_slot", "priority", b"priority", "slots", b"slots"]) -> None: ...
 
 global___SlotRange = SlotRange
 

@@ -1,0 +1,167 @@
+"""The life of a job: its groups start, their ranks hold leases, and they leave."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import replace
+
+from netsum_controller import reports
+from netsum_controller.admission import Gathering
+from netsum_controller.counters import Counters
+from netsum_controller.entries import member_entries
+from netsum_controller.errors import NotFoundError, SwitchError
+from netsum_controller.groups import Groups
+from netsum_controller.installer import Installer
+from netsum_controller.journal import Journal
+from netsum_controller.memory import Memory
+from netsum_controller.placement import slots_of
+from netsum_controller.policies import Share
+from netsum_controller.state import Group, Job, Member, State
+from netsum_controller.sweeper import Sweeper
+
+RECENT_JOBS = 64
+
+
+class Jobs:
+    def __init__(
+        self,
+        state: State,
+        journal: Journal,
+        groups: Groups,
+        memory: Memory,
+        installer: Installer,
+        counters: Counters,
+        sweeper: Sweeper,
+    ) -> None:
+        self.leases: dict[str, tuple[Group, Member]] = {}
+        self._state = state
+        self._journal = journal
+        self._groups = groups
+        self._memory = memory
+        self._installer = installer
+        self._counters = counters
+        self._sweeper = sweeper
+        for group in groups.by_id.values():
+            self._enrol(group)
+
+    def lease(self, lease: str) -> tuple[Job, Group, Member]:
+        if lease not in self.leases:
+            raise NotFoundError("the lease has ended, or is another controller's")
+        group, member = self.leases[lease]
+        return self._state.jobs[group.job], group, member
+
+    def running(self, name: str) -> Job:
+        job = self.find(name)
+        if job.finished is not None:
+            raise NotFoundError(f"job {name!r} has finished")
+        return job
+
+    def find(self, name: str) -> Job:
+        """The running job of that name, or else the last to finish."""
+        recent = (job for job in reversed(self._state.recent) if job.name == name)
+        job = self._state.jobs.get(name) or next(recent, None)
+        if not job:
+            raise NotFoundError(f"no job is named {name[:200]!r}")
+        return job
+
+    def start(
+        self, gathering: Gathering, first_seq: int | None, now: float, expires: float
+    ) -> Group:
+        """Programs a whole gathering that has room. A SwitchError leaves no trace of it."""
+        state = self._state
+        group = self._groups.create(gathering, first_seq)
+        earlier = None
+        if gathering.job not in state.jobs:
+            earlier = self._earlier_run(gathering)
+            job = deepcopy(earlier) or Job(gathering.job, gathering.launch, now)
+            state.last_job += 1
+            state.jobs[job.name] = replace(
+                job, number=state.last_job, rendezvous=gathering.rendezvous, finished=None
+            )
+        job = state.jobs[gathering.job]
+        before = job.world_size, job.hints
+        job.groups[group.id] = group
+        job.world_size = max(job.world_size, gathering.world_size)
+        for member in reversed(group.members):
+            member.expires = expires
+            reports.merge_hints(job, member.hints)
+        self._enrol(group)
+        try:
+            group.baseline = self._counters.baseline(group.id)
+            self._memory.admit(job, group, now)
+            self._installer.flush()
+        except SwitchError:
+            job.world_size, job.hints = before
+            self._remove(job, group, now)
+            raise
+        if earlier:
+            state.recent.remove(earlier)
+            self._journal.changes.recent = True
+        for member in group.members:
+            rank = reports.rank_record(job, group, member)
+            rank.host, rank.left = member.host, False
+        size = f"{gathering.world_size} rank{'s' * (gathering.world_size > 1)}"
+        self._log(now, group, f"started with {size}")
+        return group
+
+    def depart(self, group: Group, member: Member, failure: str, now: float) -> None:
+        job = self._state.jobs[group.job]
+        member.left = reports.rank_record(job, group, member).left = True
+        del self.leases[member.lease]
+        self._journal.changes.jobs.add(job.name)
+        if failure:
+            job.failure = job.failure or f"rank {member.rank}: {failure}"
+            self._log(now, group, f"rank {member.rank}: {failure}", failure=True)
+        # Ranks that have left still answer their peers, so the entries stay for the last one.
+        if not all(peer.left for peer in group.members):
+            return
+        self._remove(job, group, now)
+        with self.despite_switch(now):
+            self._installer.flush()
+            self._counters.collect([(job, group)])
+        # With the switch away, its counters cannot show that the group left nothing behind.
+        if group.held > 0 or not self._installer.in_sync:
+            self._sweeper.suspect(slots_of(group.blocks))
+        if not job.groups:
+            job.finished, job.share = now, Share()
+            self._state.recent[:] = [*self._state.recent, job][-RECENT_JOBS:]
+            self._journal.changes.recent = True
+            self._journal.log(now, "job", "ended" if job.failure else "finished", job.name)
+
+    def collect(self, now: float) -> None:
+        with self.despite_switch(now):
+            jobs = self._state.jobs
+            self._counters.collect((jobs[g.job], g) for g in self._groups.by_id.values())
+
+    @contextmanager
+    def despite_switch(self, now: float) -> Iterator[None]:
+        try:
+            yield
+        except SwitchError as error:
+            self._journal.warn(now, "switch", str(error))
+            self._installer.in_sync = False
+
+    def _earlier_run(self, gathering: Gathering) -> Job | None:
+        """A launch that comes back under its name is the same job, and keeps its counts."""
+        name = (gathering.job, gathering.launch)
+        runs = (job for job in self._state.recent if job.launch and (job.name, job.launch) == name)
+        return next(runs, None)
+
+    def _enrol(self, group: Group) -> None:
+        self._installer.want(("members", group.id), member_entries(group))
+        self.leases.update({m.lease: (group, m) for m in group.members if not m.left})
+
+    def _remove(self, job: Job, group: Group, now: float) -> None:
+        for member in group.members:
+            self.leases.pop(member.lease, None)
+        del job.groups[group.id]
+        if not job.groups:
+            del self._state.jobs[job.name]
+        self._groups.release(group)
+        self._installer.want(("members", group.id), {})
+        self._memory.release(job, group, now)
+
+    def _log(self, now: float, group: Group, text: str, failure: bool = False) -> None:
+        self._journal.changes.jobs.add(group.job)
+        where = f"group {group.name!r}: " if group.name else ""
+        self._journal.log(now, "job", where + text, group.job, failure)

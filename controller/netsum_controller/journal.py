@@ -1,0 +1,56 @@
+"""What has happened: the log for operators, the standing warnings, and what is yet to be stored."""
+
+import logging
+from collections.abc import Callable
+
+from netsum_controller.state import Changes, Event, State
+
+MAX_EVENTS = 1000
+_log = logging.getLogger("netsum_controller")
+
+OnChange = Callable[[State, Changes], None]
+
+
+class Journal:
+    def __init__(self, state: State, on_change: OnChange | None) -> None:
+        self.changes = Changes()
+        self.warnings: dict[str, str] = {}
+        """What is wrong now, by subject."""
+        self._state = state
+        self._on_change = on_change
+
+    def log(
+        self, now: float, subject: str, text: str, job: str = "", failure: bool = False
+    ) -> None:
+        events = self._state.events
+        event = Event(events[-1].number + 1 if events else 1, now, subject, job, text, failure)
+        for kept in (events, self.changes.events):
+            kept.append(event)
+            del kept[:-MAX_EVENTS]
+        # A job's own ranks report its failure to its user.
+        level = logging.WARNING if failure and not job else logging.INFO
+        _log.log(level, "%s", f"job {job!r}: {text}" if job else text)
+
+    def since(self, number: int) -> list[Event]:
+        return [event for event in self._state.events if event.number > number]
+
+    def warn(self, now: float, subject: str, text: str) -> None:
+        """A trouble is logged when it begins, not each time it is met."""
+        if subject not in self.warnings:
+            self.log(now, subject, text, failure=True)
+        self.warnings[subject] = text
+
+    def clear(self, now: float, subject: str, text: str) -> None:
+        if self.warnings.pop(subject, None) is not None:
+            self.log(now, subject, text)
+
+    def commit(self, now: float) -> None:
+        """Jobs go on if storing fails. The same changes are offered again with the next."""
+        if self._on_change and self.changes != Changes():
+            try:
+                self._on_change(self._state, self.changes)
+            except Exception as error:
+                self.warn(now, "controller", f"cannot store the state: {error}")
+                return
+        self.changes = Changes()
+        self.clear(now, "controller", "the state is stored again")

@@ -1,0 +1,87 @@
+"""Adds up what ranks say of themselves."""
+
+import math
+from dataclasses import asdict, replace
+
+from netsum_controller.policies import Hints
+from netsum_controller.state import Group, Job, Member, Rank
+from netsum_protocol.v1 import controller_pb2 as pb
+
+MAX_RANK_RECORDS = 1024
+_MAX_COUNT = (1 << 64) - 1
+# A straggler is waited for this long, this much of the busy time, and this much longer than others.
+_LEAST_WAIT, _LEAST_PART, _LEAD = 0.05, 0.1, 2.0
+
+
+def merge_hints(job: Job, hints: Hints) -> None:
+    """What one rank knows, the job knows."""
+    job.hints = replace(job.hints, **{key: value for key, value in asdict(hints).items() if value})
+
+
+def told_hints(job: Job) -> Hints:
+    """What the policy is told."""
+    if job.hints.comm_ratio or not job.measured_ratio:
+        return job.hints
+    return replace(job.hints, comm_ratio=job.measured_ratio)
+
+
+def rank_record(job: Job, group: Group, member: Member) -> Rank:
+    key = f"{member.rank} {group.name}"
+    if key not in job.ranks:
+        job.ranks[key] = Rank(group.name, member.rank, member.host)
+        if len(job.ranks) > MAX_RANK_RECORDS:
+            del job.ranks[next(iter(job.ranks))]
+    return job.ranks[key]
+
+
+def record(
+    job: Job, group: Group, member: Member, report: pb.Report, owners: dict[int, str]
+) -> None:
+    """Reports are totals, and may come late or not at all: only growth counts."""
+    retransmits = max(0, report.retransmits - member.retransmits)
+    busy = _growth(report.busy_seconds, group.busy_seconds)
+    member.retransmits += retransmits
+    group.busy_seconds += busy
+    job.usage = replace(
+        job.usage,
+        retransmits=min(job.usage.retransmits + retransmits, _MAX_COUNT),
+        busy_seconds=job.usage.busy_seconds + busy,
+    )
+    mine = rank_record(job, group, member)
+    mine.retransmits = min(mine.retransmits + retransmits, _MAX_COUNT)
+    for peer in group.members:
+        before = member.waited_for.get(peer.rank, 0.0)
+        waited = _growth(report.waited_for.get(peer.rank, 0.0), before)
+        if waited and peer is not member:
+            member.waited_for[peer.rank] = before + waited
+            rank_record(job, group, peer).waited_for += waited / (len(group.members) - 1)
+    for winner, count in report.evicted_by.items():
+        lost = count - member.evicted_by.get(winner, 0)
+        if lost > 0 and winner in owners:
+            member.evicted_by[winner] = count
+            name = owners[winner]
+            job.preempted_by[name] = min(job.preempted_by.get(name, 0) + lost, _MAX_COUNT)
+    if 0 < report.comm_ratio < math.inf:
+        member.comm_ratio = report.comm_ratio
+        job.measured_ratio = sum(map(_ratio, job.groups.values()))
+
+
+def straggler(job: Job) -> int | None:
+    """The rank of the job's largest group that the others waited for, if one stands out."""
+    main = max(job.ranks.values(), key=lambda rank: rank.rank, default=None)
+    if not main or not main.rank:
+        return None
+    ranks = [rank for rank in job.ranks.values() if rank.group == main.group]
+    first, *others = sorted(ranks, key=lambda rank: -rank.waited_for)
+    second = others[0].waited_for if others else 0.0
+    bar = max(_LEAST_WAIT, _LEAST_PART * job.usage.busy_seconds, _LEAD * second)
+    return first.rank if first.waited_for >= bar else None
+
+
+def _ratio(group: Group) -> float:
+    """The least of its ranks', since the others also count the time they wait for that rank."""
+    return min((m.comm_ratio for m in group.members if m.comm_ratio), default=0.0)
+
+
+def _growth(total: float, before: float) -> float:
+    return total - before if before < total < math.inf else 0.0

@@ -1,0 +1,189 @@
+"""What the controller tells an operator. docs/controller.md describes each field."""
+
+from dataclasses import dataclass, fields, is_dataclass
+from functools import cache
+from types import UnionType
+from typing import Any, TypeVar, get_args, get_origin
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Slots:
+    total: int
+    allocated: int
+    in_use: int
+
+
+@dataclass(frozen=True)
+class SlotRange:
+    first_slot: int
+    slots: int
+    priority: int
+    borrowed: bool = False
+
+
+@dataclass(frozen=True)
+class Settings:
+    weight: float
+    priority: int | None
+    min_slots: int
+    max_slots: int | None
+
+
+@dataclass(frozen=True)
+class Waiting:
+    job: str
+    group: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    launch: str
+    world_size: int
+    groups: int
+    slots: int
+    priority: int
+    window: int
+    switch_chunks: int
+    reducer_chunks: int
+    preempted: int
+    retransmits: int
+    seconds: float
+    failure: str
+    settings: Settings
+    evicted: bool
+    ranges: list[SlotRange]
+    straggler: int | None
+    mapped: list[SlotRange]
+    borrowed: int = 0
+
+
+@dataclass(frozen=True)
+class Status:
+    policy: str
+    slots: Slots
+    jobs: list[Job]
+    recent: list[Job]
+    """The last jobs to finish, oldest first."""
+    words: int
+    warnings: list[str]
+    waiting: list[Waiting]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    type: str
+    default: str
+    description: str
+
+
+@dataclass(frozen=True)
+class PolicyInfo:
+    name: str
+    description: str
+    parameters: list[Parameter]
+
+
+@dataclass(frozen=True)
+class Policy:
+    name: str
+    parameters: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Share:
+    job: str
+    slots: int
+    priority: int
+    window: int
+
+
+@dataclass(frozen=True)
+class PolicyChange:
+    policy: Policy
+    shares: list[Share]
+    """What each running job gets under the policy."""
+
+
+@dataclass(frozen=True)
+class JobChange:
+    settings: Settings
+    evicted: bool
+    shares: list[Share]
+    """What each running job gets after the change."""
+
+
+@dataclass(frozen=True)
+class Event:
+    number: int
+    time: float
+    """Seconds since 1970."""
+    subject: str
+    job: str
+    text: str
+    failure: bool
+
+
+@dataclass(frozen=True)
+class Update:
+    time: float
+    status: Status
+    events: list[Event]
+
+
+@dataclass(frozen=True)
+class Hints:
+    remaining_time: float
+    layers: int
+    comm_ratio: float
+
+
+@dataclass(frozen=True)
+class Rank:
+    group: str
+    rank: int
+    host: str
+    retransmits: int
+    waited_for_seconds: float
+    left: bool
+
+
+@dataclass(frozen=True)
+class JobDetail:
+    job: Job
+    running: bool
+    hints: Hints
+    ranks: list[Rank]
+    preempted_by: dict[str, int]
+    events: list[Event]
+
+
+def from_message(kind: type[_T], message: Any) -> _T:
+    """A record whose fields are the message's of the same names."""
+    values: dict[str, Any] = {}
+    for name, shape, item in _layout(kind):
+        value = getattr(message, name)
+        if shape is UnionType:
+            value = value if message.HasField(name) else None
+        elif shape is dict:
+            value = dict(sorted(value.items()))
+        elif shape is list:
+            value = [from_message(item, v) for v in value] if item else list(value)
+        elif item:
+            value = from_message(item, value)
+        values[name] = value
+    return kind(**values)
+
+
+@cache
+def _layout(kind: Any) -> list[tuple[str, Any, Any]]:
+    """Each field's name, its container if any, and the record that it holds if any."""
+    layout = []
+    for field in fields(kind):
+        item = next(iter(get_args(field.type)), field.type)
+        layout.append((field.name, get_origin(field.type), item if is_dataclass(item) else None))
+    return layout
