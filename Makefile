@@ -3,14 +3,32 @@ PYTHON ?= python3
 export PYTHON
 BIN := .venv/bin
 
+# A flag and a variable's value as one word, if the variable is set.
+given = $${$(2):+$(1) "$$$(2)"}
+
+# `sudo make testbed` leaves nothing of root's in the user's checkout.
+ifdef SUDO_UID
+ifeq ($(shell id -u):$(shell stat -c %u .),0:$(SUDO_UID))
+AS_OWNER := sudo -H -u '\#$(SUDO_UID)' env PYTHON="$$PYTHON"
+export PYTHONDONTWRITEBYTECODE := 1
+endif
+endif
+
 .DEFAULT_GOAL := help
-.PHONY: help demo test lint format bench shell p4 traces lock demo-env dev-env
+.PHONY: help demo testbed testbed-demo testbed-env test lint format bench shell p4 traces lock demo-env dev-env
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
 
 demo: demo-env ## Train two jobs through one switch that has too few slots for both
 	@$(BIN)/python examples/demo.py $(ARGS)
+
+testbed: testbed-env ## Mininet, a switch and the controller (TOPO= SWITCH= POLICY= SLOTS= ARGS=)
+	@$(BIN)/netsum testbed $(call given,,TOPO) $(call given,--switch,SWITCH) \
+		$(call given,--policy,POLICY) $(call given,--slots,SLOTS) $(ARGS)
+
+testbed-demo: testbed-env ## Two Scapy jobs in Mininet, and a change of policy (SWITCH= ARGS=)
+	@$(BIN)/python examples/testbed_demo.py $(call given,--switch,SWITCH) $(ARGS)
 
 test: dev-env ## Run the tests, and list what was skipped and why (ARGS= goes to pytest)
 	$(BIN)/python -m pytest $(ARGS)
@@ -44,5 +62,8 @@ lock: ## Update requirements.lock from pyproject.toml (needs uv; ARGS=--upgrade)
 demo-env:
 	@tools/setup-venv demo
 
+testbed-env:
+	@$(AS_OWNER) tools/setup-venv demo,testbed
+
 dev-env:
-	@tools/setup-venv demo,dev,torch
+	@tools/setup-venv demo,dev,testbed,torch

@@ -29,7 +29,7 @@ from netsum_cli.tables import format_table
 from netsum_cli.testbeds import SWITCH_NAMES, require, running_testbed, workers_on
 from netsum_testbed import SwitchKind, default_switch, star
 
-SLOTS = 32
+SLOTS = 8
 FIRST_POLICY, SECOND_POLICY = "static", "preempt"
 JOBS = (
     Job("long", world_size=2, hidden=(256,), epochs=2, remaining_time=60),
