@@ -16,7 +16,7 @@ from netsum_controller.errors import InvalidError, SwitchError
 from netsum_controller.fabric import SwitchConfig
 from netsum_controller.pipeline import Pipeline
 from netsum_p4runtime import p4runtime, stub
-from netsum_protocol.channel import connect
+from netsum_protocol.channel import connect_plain
 
 _ELECTION_ID = {"high": 1, "low": 0}
 """Above the small ids that tools such as p4runtime-shell use, so that they attach read-only."""
@@ -85,7 +85,7 @@ class P4RuntimeSwitch:
         )
         self._address = config.address
         self._device = config.device_id
-        self._channel = connect(config.address)
+        self._channel = connect_plain(config.address)
         self._service = stub(self._channel)
         self._session: _Session | None = None
         self._closed = False

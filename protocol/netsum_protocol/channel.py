@@ -1,5 +1,11 @@
 """How every netsum client opens its gRPC channel."""
 
+import os
+import ssl
+from dataclasses import dataclass, field
+from ipaddress import ip_address
+from pathlib import Path
+
 import grpc
 
 _OPTIONS = (
@@ -17,6 +23,63 @@ _OPTIONS = (
 )
 
 
-def connect(address: str) -> grpc.Channel:
-    """A channel to host:port. It connects on its first call, and the caller closes it."""
+class CredentialsError(ValueError):
+    """NETSUM_TOKEN or NETSUM_CA cannot be used."""
+
+
+@dataclass(frozen=True)
+class Credentials:
+    token: str = field(default="", repr=False)
+    authority: bytes | None = None
+    """The certificates to trust, as PEM. None means the public authorities."""
+
+    @classmethod
+    def from_environment(cls) -> "Credentials":
+        token = os.environ.get("NETSUM_TOKEN", "").strip()
+        if not all("!" <= letter <= "~" for letter in token):
+            raise CredentialsError("NETSUM_TOKEN must be the word that `netsum token create` prints")
+        path = os.environ.get("NETSUM_CA", "").strip()
+        return cls(token, _authority(path) if path else None)
+
+    def use_tls(self, address: str) -> bool:
+        """A token alone asks for TLS too, except on loopback, where it is then not sent."""
+        return self.authority is not None or (bool(self.token) and not _is_loopback(address))
+
+
+def _authority(path: str) -> bytes:
+    try:
+        pem = Path(path).read_bytes().decode("ascii", errors="ignore")
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
+    except (ssl.SSLError, ValueError):
+        raise CredentialsError(f"NETSUM_CA: {path} is not a certificate in PEM form") from None
+    except OSError as error:
+        raise CredentialsError(f"NETSUM_CA: cannot read {path}: {error.strerror}") from None
+    return pem.encode()
+
+
+def _is_loopback(address: str) -> bool:
+    host = address.rpartition(":")[0].strip("[]")
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def connect(address: str, credentials: Credentials | None = None) -> grpc.Channel:
+    """A channel to a controller. It connects on its first call, and the caller closes it.
+
+    The credentials are by default the environment's. A token only ever travels inside TLS.
+    """
+    credentials = credentials or Credentials.from_environment()
+    if not credentials.use_tls(address):
+        return connect_plain(address)
+    secure = grpc.ssl_channel_credentials(credentials.authority)
+    if credentials.token:
+        bearer = grpc.access_token_call_credentials(credentials.token)
+        secure = grpc.composite_channel_credentials(secure, bearer)
+    return grpc.secure_channel(address, secure, options=_OPTIONS)
+
+
+def connect_plain(address: str) -> grpc.Channel:
+    """A channel with no TLS and no token, such as a switch takes."""
     return grpc.insecure_channel(address, options=_OPTIONS)
