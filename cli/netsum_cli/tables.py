@@ -15,14 +15,18 @@ def switch_share(switch_chunks: int, reducer_chunks: int) -> str:
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[str | int]], align: str) -> str:
     """align has a < or a > for each column."""
+    from rich.cells import cell_len
+
     lines = [
         [printable(cell) if isinstance(cell, str) else f"{cell:,}" for cell in row]
         for row in (header, *rows)
     ]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     return "\n".join(
         "  ".join(
-            f"{cell:{side}{width}}" for cell, side, width in zip(line, align, widths, strict=True)
+            # A wide character takes two of the terminal's cells, and an accent none.
+            f"{cell:{side}{width + len(cell) - cell_len(cell)}}"
+            for cell, side, width in zip(line, align, widths, strict=True)
         ).rstrip()
         for line in lines
     )

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 
 from netsum_cli.arguments import add_json
 from netsum_cli.connection import add_controller_option, connect, find_controller
+from netsum_cli.describing import job_slots, job_state, slot_summary, waiting_lines
 from netsum_cli.errors import say
 from netsum_cli.tables import format_table, printable, switch_share
 
 if TYPE_CHECKING:
-    from netsum.client import Job
+    from netsum.records import Job
 
 RECENT_SHOWN = 5
 
@@ -22,17 +23,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_json(parser)
 
 
-def _row(job: "Job", state: str) -> Sequence[str | int]:
+def _settings(job: "Job") -> str:
+    """Those that the operator has changed."""
+    usual = {"weight": 1, "min_slots": 0}
+    settings = asdict(job.settings).items()
+    return " ".join(f"{key}={value:g}" for key, value in settings if value != usual.get(key)) or "-"
+
+
+def _row(job: "Job", running: bool) -> Sequence[str | int]:
     return (
         job.name,
         job.world_size,
-        job.slots,
+        job_slots(job),
         job.priority,
         job.switch_chunks,
         switch_share(job.switch_chunks, job.reducer_chunks),
         job.reducer_chunks,
         job.preempted,
-        f"failed: {job.failure}" if job.failure else state,
+        _settings(job),
+        job_state(job, running),
     )
 
 
@@ -42,17 +51,15 @@ def execute(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps(asdict(status), indent=2))
         return 0
-    slots = status.slots
     print(f"controller  {client.address}")
     print(f"policy      {printable(status.policy)}")
-    print(
-        f"slots       {slots.total:,} of {status.words} words: "
-        f"{slots.allocated:,} allocated, {slots.in_use:,} in use\n"
-    )
-    rows = [_row(job, "running") for job in status.jobs]
-    rows += [_row(job, "finished") for job in reversed(status.recent[-RECENT_SHOWN:])]
+    print(f"slots       {slot_summary(status)}\n")
+    rows = [_row(job, running=True) for job in status.jobs]
+    rows += [_row(job, running=False) for job in reversed(status.recent[-RECENT_SHOWN:])]
     header = ("job", "ranks", "slots", "priority", "in switch", "share", "by reducers", "preempted")
-    print(format_table((*header, "state"), rows, "<>>>>>>><") if rows else "no jobs")
+    print(format_table((*header, "settings", "state"), rows, "<>>>>>>><<") if rows else "no jobs")
+    for line in waiting_lines(status):
+        print(line)
     for warning in status.warnings:
         say(f"warning: {printable(warning)}")
     return 0
