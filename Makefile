@@ -15,7 +15,7 @@ endif
 endif
 
 .DEFAULT_GOAL := help
-.PHONY: help demo testbed testbed-demo testbed-env test lint format bench shell p4 traces lock demo-env dev-env
+.PHONY: help screenshot demo testbed testbed-demo testbed-env test lint format bench shell p4 traces lock demo-env dev-env
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
@@ -48,6 +48,9 @@ bench: dev-env ## Time all-reduce beside Gloo (ARGS= goes to netsum bench)
 
 shell: demo-env ## Attach p4runtime-shell, read-only, to the running switch (ARGS=--help)
 	@tools/p4runtime-shell $(ARGS)
+
+screenshot: dev-env ## Retake the picture of the live page (needs chromium)
+	PYTHONPATH=tests $(BIN)/python -m seeing.screenshot docs/images/dashboard.png
 
 p4: demo-env ## Recompile the data plane with the p4c on PATH
 	$(BIN)/python -m netsum_pipelines.compile

@@ -9,6 +9,8 @@ COMMANDS = {
     "up": "run the embedded switch and the controller in the foreground",
     "allreduce": "sum or average tensor files, one worker for each",
     "status": "show the policy, the slots and the jobs",
+    "top": "show the slots and the jobs' rates, live",
+    "log": "print the log of changes and failures",
     "policy": "list, show or set the policy that shares the slots",
     "bench": "time all-reduce, alone or beside Gloo",
     "testbed": "run hosts, a switch and the controller in Mininet",
