@@ -12,6 +12,7 @@ COMMANDS = {
     "top": "show the slots and the jobs' rates, live",
     "log": "print the log of changes and failures",
     "policy": "list, show or set the policy that shares the slots",
+    "job": "list, explain, tune, evict or restore jobs",
     "bench": "time all-reduce, alone or beside Gloo",
     "testbed": "run hosts, a switch and the controller in Mininet",
     "doctor": "check what the testbed needs, and say how to get it",

@@ -5,20 +5,14 @@ import json
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from netsum_cli.arguments import add_json, checked
+from netsum_cli.arguments import add_json
+from netsum_cli.changes import DRY_RUN, add_dry_run, add_pairs, given_pairs, with_shares
 from netsum_cli.connection import add_controller_option, connect, find_controller
-from netsum_cli.errors import UsageError, say
+from netsum_cli.errors import say
 from netsum_cli.tables import format_table
 
 if TYPE_CHECKING:
     from netsum.client import Client, Policy
-
-
-def _key_value(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not (key.strip() and equals):
-        raise ValueError(f"{text!r} is not KEY=VALUE")
-    return key.strip(), value.strip()
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,8 +22,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     getting = actions.add_parser("get", help="the policy in force")
     setting = actions.add_parser("set", help="change the policy while jobs run")
     setting.add_argument("name", metavar="NAME")
-    setting.add_argument("parameters", nargs="*", type=checked(_key_value), metavar="KEY=VALUE")
-    setting.add_argument("--dry-run", action="store_true", help="only show what each job would get")
+    add_pairs(setting, "*", "parameters; those left out take their defaults")
+    add_dry_run(setting)
     for subparser, action in ((listing, _list), (getting, _get), (setting, _set)):
         add_controller_option(subparser)
         add_json(subparser)
@@ -58,19 +52,12 @@ def _get(client: "Client", args: argparse.Namespace) -> str:
 
 
 def _set(client: "Client", args: argparse.Namespace) -> str:
-    keys = [key for key, _ in args.parameters]
-    if repeated := sorted({key for key in keys if keys.count(key) > 1}):
-        raise UsageError(f"given more than once: {', '.join(repeated)}")
-    change = client.set_policy(args.name, dict(args.parameters), dry_run=args.dry_run)
+    change = client.set_policy(args.name, given_pairs(args), dry_run=args.dry_run)
     if args.dry_run:
-        say("dry run: nothing was changed")
+        say(DRY_RUN)
     if args.json:
         return json.dumps(asdict(change), indent=2)
-    if not change.shares:
-        return _spell(change.policy)
-    rows = [(share.job, share.slots, share.priority, share.window) for share in change.shares]
-    table = format_table(("job", "slots", "priority", "window"), rows, "<>>>")
-    return f"{_spell(change.policy)}\n\n{table}"
+    return with_shares(_spell(change.policy), change.shares)
 
 
 def execute(args: argparse.Namespace) -> int:

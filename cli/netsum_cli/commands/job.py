@@ -1,0 +1,138 @@
+"""Lists, explains or changes the jobs on a running fabric."""
+
+import argparse
+import json
+import time
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from netsum_cli.arguments import add_json
+from netsum_cli.changes import DRY_RUN, add_dry_run, add_pairs, given_pairs, with_shares
+from netsum_cli.connection import add_controller_option, connect, find_controller
+from netsum_cli.errors import say
+from netsum_cli.tables import format_table, printable, switch_share
+
+if TYPE_CHECKING:
+    from netsum.client import Client, Job, JobChange, JobDetail, Settings
+
+EVENTS_SHOWN = 10
+_KEYS = "weight, priority, min_slots or max_slots; the value `default` resets one"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_controller_option(parser)
+    actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
+    for name, action, meaning in (
+        ("list", _list, "running, waiting and recent jobs"),
+        ("show", _show, "explain a running or recent job"),
+        ("set", _set, "change a running job's weight, priority or slots"),
+        ("evict", _evict, "take its slots away: it goes on through its reducers"),
+        ("restore", _restore, "give an evicted job its slots back"),
+    ):
+        subparser = actions.add_parser(name, help=meaning, description=meaning)
+        if action is not _list:
+            subparser.add_argument("name", metavar="NAME")
+        if action is _set:
+            add_pairs(subparser, "+", _KEYS)
+        if action not in (_list, _show):
+            add_dry_run(subparser)
+        add_controller_option(subparser)
+        add_json(subparser)
+        subparser.set_defaults(action=action)
+
+
+def _spell(settings: "Settings") -> str:
+    """As `netsum job set` takes them."""
+    pairs = asdict(settings).items()
+    return " ".join(f"{key}={'default' if value is None else f'{value:g}'}" for key, value in pairs)
+
+
+def _state(job: "Job") -> str:
+    if job.failure:
+        return f"failed: {job.failure}"
+    return "finished" if not job.groups else "evicted" if job.evicted else "running"
+
+
+def _list(client: "Client", args: argparse.Namespace) -> str:
+    status = client.status()
+    if args.json:
+        return json.dumps([asdict(job) for job in status.jobs], indent=2)
+
+    def row(job: "Job") -> tuple[str | int, ...]:
+        share = switch_share(job.switch_chunks, job.reducer_chunks)
+        weight = f"{job.settings.weight:g}"
+        return job.name, job.world_size, weight, job.slots, job.priority, share, _state(job)
+
+    rows = [*map(row, status.jobs)]
+    rows += [(waiting.job, *[""] * 5, waiting.reason) for waiting in status.waiting]
+    rows += map(row, reversed(status.recent))
+    header = ("job", "ranks", "weight", "slots", "priority", "in switch", "state")
+    return format_table(header, rows, "<>>>>><") if rows else "no jobs"
+
+
+def _facts(detail: "JobDetail") -> dict[str, str]:
+    job = detail.job
+    winners = sorted(detail.preempted_by.items(), key=lambda pair: -pair[1])
+    by = ", ".join(f"{'itself' if name == job.name else name} ({n:,})" for name, n in winners)
+    borrowed = f" and {job.borrowed:,} to borrow" if job.borrowed else ""
+    hints = " ".join(f"{key}={value:.4g}" for key, value in asdict(detail.hints).items() if value)
+    facts = {
+        "job": job.name,
+        "state": f"{_state(job)}, after {job.seconds:,.1f} s",
+        "settings": _spell(job.settings),
+        "hints": hints or "none",
+        "slots": f"{job.slots:,}{borrowed}, at priority {job.priority}, with window {job.window:,}",
+        "in switch": f"{switch_share(job.switch_chunks, job.reducer_chunks)}: "
+        f"{job.switch_chunks:,} chunks, and {job.reducer_chunks:,} by reducers",
+        "preempted": f"{job.preempted:,} partial sums" + (f", by {by}" if by else ""),
+        "straggler": "none" if job.straggler is None else f"rank {job.straggler}",
+    }
+    if not (job.slots or job.borrowed):
+        facts["slots"] = "none"
+    return facts
+
+
+def _show(client: "Client", args: argparse.Namespace) -> str:
+    detail = client.job(args.name)
+    if args.json:
+        return json.dumps(asdict(detail), indent=2)
+    facts = "\n".join(f"{key:<11}{printable(text)}" for key, text in _facts(detail).items())
+    header = ("group", "rank", "host", "retransmits", "waited for")
+    rows = [
+        (rank.group, rank.rank, rank.host, rank.retransmits, f"{rank.waited_for_seconds:.2f} s")
+        for rank in detail.ranks
+    ]
+    first = 0 if any(rank.group for rank in detail.ranks) else 1
+    ranks = format_table(header[first:], [row[first:] for row in rows], "<><>>"[first:])
+    log = "\n".join(
+        f"{time.strftime('%H:%M:%S', time.localtime(event.time))}  {printable(event.text)}"
+        for event in detail.events[-EVENTS_SHOWN:]
+    )
+    return "\n\n".join(filter(None, (facts, ranks, log)))
+
+
+def _changed(change: "JobChange", args: argparse.Namespace) -> str:
+    if args.dry_run:
+        say(DRY_RUN)
+    if args.json:
+        return json.dumps(asdict(change), indent=2)
+    evicted = " (evicted)" if change.evicted else ""
+    return with_shares(f"{printable(args.name)} {_spell(change.settings)}{evicted}", change.shares)
+
+
+def _set(client: "Client", args: argparse.Namespace) -> str:
+    return _changed(client.update_job(args.name, given_pairs(args), args.dry_run), args)
+
+
+def _evict(client: "Client", args: argparse.Namespace) -> str:
+    return _changed(client.evict_job(args.name, args.dry_run), args)
+
+
+def _restore(client: "Client", args: argparse.Namespace) -> str:
+    return _changed(client.restore_job(args.name, args.dry_run), args)
+
+
+def execute(args: argparse.Namespace) -> int:
+    with connect(find_controller(args)) as client:
+        print(args.action(client, args))
+    return 0
