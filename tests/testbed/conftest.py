@@ -1,0 +1,94 @@
+import contextlib
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+
+from netsum_testbed import requirements
+
+
+@pytest.fixture(scope="session")
+def mininet():
+    """Skips where no testbed can run, unless NETSUM_REQUIRE_TESTBED makes that a failure."""
+    tools = requirements.program("ping", "iputils-ping"), requirements.program("iperf3", "iperf3")
+    for check in (*requirements.programs(), *requirements.kernel(), *tools):
+        if not check.passed:
+            (pytest.fail if os.environ.get("NETSUM_REQUIRE_TESTBED") else pytest.skip)(str(check))
+
+
+@pytest.fixture(scope="session", params=["embedded", "bmv2"])
+def switch(request, mininet):
+    if request.param == "bmv2" and not requirements.bmv2().passed:
+        pytest.skip("simple_switch_grpc is not on PATH")
+    return request.param
+
+
+class User:
+    """Runs netsum in a scratch folder, with a registry of its own."""
+
+    def __init__(self, folder, stack):
+        self.folder = folder
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith(("NETSUM_", "SUDO_"))}
+        self.env["NETSUM_RUNTIME_DIR"] = str(folder / "registry")
+        self._stack = stack
+
+    def start(self, *args, prefix=(), env=None, **streams):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        process = subprocess.Popen(
+            [*prefix, sys.executable, "-m", "netsum_cli", *map(str, args)],
+            cwd=self.folder,
+            env=self.env | (env or {}),
+            text=True,
+            start_new_session=True,
+            **pipes | streams,
+        )
+        self._stack.enter_context(process)
+        self._stack.callback(process.kill)
+        return process
+
+    def __call__(self, *args, typed="", status=0, **options):
+        process = self.start(*args, **options)
+        stdout, stderr = process.communicate(typed, timeout=150)
+        assert process.returncode == status, stdout + stderr
+        assert "Traceback" not in stderr
+        return subprocess.CompletedProcess(args, status, stdout, stderr)
+
+    def testbed(self, *args, **options):
+        """One that waits at its prompt, and its controller's address."""
+        process = self.start("testbed", "--switch=embedded", *args, **options)
+        name, _, address = process.stdout.readline().strip().partition("=")
+        assert name == "NETSUM_CONTROLLER", process.stderr.read()
+        return process, address
+
+
+@pytest.fixture
+def user(tmp_path):
+    (tmp_path / "sum.py").write_text(
+        """
+import os
+import numpy as np
+import netsum
+
+with netsum.join() as group:
+    data = np.arange(5000, dtype=np.int32)
+    total = group.all_reduce(data * (group.rank + 1))
+    assert (total == data * sum(range(group.world_size + 1))).all()
+    line = f"summed {group.rank}/{group.world_size} {os.environ.get('NETSUM_ENGINE')}"
+    os.write(1, f"{line}\\n".encode())
+"""
+    )
+    with contextlib.ExitStack() as stack:
+        yield User(tmp_path, stack)
+
+
+@pytest.fixture
+def wait_until():
+    def wait(condition):
+        deadline = time.monotonic() + 60
+        while not condition():
+            assert time.monotonic() < deadline, "the condition never held"
+            time.sleep(0.02)
+
+    return wait
