@@ -40,8 +40,8 @@ class FabricOptions:
         return [f"--{name}" for name, value in vars(self).items() if value is not None]
 
 
-def add_fabric_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("fabric")
+def add_sharing_options(group: argparse._ArgumentGroup) -> None:
+    """The flags that concern the controller alone."""
     group.add_argument(
         "--slots",
         type=whole_number(0),
@@ -49,8 +49,15 @@ def add_fabric_options(parser: argparse.ArgumentParser) -> None:
         help="slots that jobs may use (default: all that are compiled)",
     )
     group.add_argument(
-        "--policy", metavar="NAME", help=f"how jobs share the slots (default: {DEFAULT_POLICY})"
+        "--policy",
+        metavar="NAME",
+        help=f"how jobs share the slots: a name, or FILE.py:Class (default: {DEFAULT_POLICY})",
     )
+
+
+def add_fabric_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("fabric")
+    add_sharing_options(group)
     build = group.add_mutually_exclusive_group()
     build.add_argument(
         "--words",

@@ -5,6 +5,7 @@ from netsum_controller.errors import InvalidError, RefusedError, SwitchError
 from netsum_controller.fabric import Fabric, Port, SwitchConfig, Wiring
 from netsum_controller.pipeline import Pipeline
 from netsum_controller.server import Controller
+from netsum_controller.store import Store
 from netsum_controller.switch import Switch
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "Pipeline",
     "Port",
     "RefusedError",
+    "Store",
     "Switch",
     "SwitchConfig",
     "SwitchError",

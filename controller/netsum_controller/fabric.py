@@ -1,13 +1,14 @@
-"""The description of the switches that a controller programs. docs/controller.md has the keys."""
+"""The description of the switches that a controller programs. docs/operations.md has the keys."""
 
 from collections import Counter
 from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from netsum_protocol import wire
+from netsum_protocol.yaml_files import FileModel
 
 _Ip = Annotated[str, AfterValidator(lambda text: str(IPv4Address(text)))]
 _Mac = Annotated[
@@ -15,11 +16,7 @@ _Mac = Annotated[
 ]
 
 
-class _Model(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-
-class Port(_Model):
+class Port(FileModel):
     """A UDP socket of the embedded switch, or a cable to one host."""
 
     number: int = Field(ge=0, lt=wire.CPU_PORT)
@@ -35,7 +32,7 @@ class Port(_Model):
         return self
 
 
-class Wiring(_Model):
+class Wiring(FileModel):
     """A switch as the workers see it."""
 
     host: _Ip
@@ -47,6 +44,10 @@ class Wiring(_Model):
     @property
     def cabled(self) -> bool:
         return self.ports[0].udp_port is None
+
+    @property
+    def udp_ports(self) -> dict[int, int]:
+        return {port.number: port.udp_port for port in self.ports if port.udp_port}
 
     @model_validator(mode="after")
     def _ports_are_distinct(self) -> "Wiring":
@@ -72,7 +73,7 @@ class SwitchConfig(Wiring):
     p4info: Path
 
 
-class Fabric(_Model):
+class Fabric(FileModel):
     switches: tuple[SwitchConfig, ...]
 
     @model_validator(mode="after")

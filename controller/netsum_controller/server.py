@@ -1,24 +1,33 @@
 """A controller that serves gRPC from a thread of the calling process."""
 
 import asyncio
-import socket
 import threading
 from concurrent.futures import Future
-from ipaddress import ip_address
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc  # type: ignore[import-untyped]
 from grpc_reflection.v1alpha import reflection  # type: ignore[import-untyped]
 
+from netsum_controller.access import addresses
+from netsum_controller.access.addresses import checked_host
+from netsum_controller.access.entrance import Entrance
 from netsum_controller.core import LEASE_SECONDS, Core
-from netsum_controller.errors import InvalidError
 from netsum_controller.fabric import Fabric
 from netsum_controller.p4client import P4RuntimeSwitch
 from netsum_controller.pipeline import Pipeline
 from netsum_controller.policies import Policy
+from netsum_controller.resuming import checked_build, choose_policy
 from netsum_controller.service import Service
+from netsum_controller.state import State
+from netsum_controller.store import Launch, Store
+from netsum_controller.web import WebServer
 from netsum_protocol.v1 import controller_pb2, controller_pb2_grpc
+
+__all__ = ["Controller", "checked_host"]
 
 _SERVICE = controller_pb2.DESCRIPTOR.services_by_name["Controller"].full_name
 
@@ -26,43 +35,67 @@ _SERVICE = controller_pb2.DESCRIPTOR.services_by_name["Controller"].full_name
 class Controller:
     """Programs the fabric's switch and serves netsum.v1.Controller at `address`, until closed.
 
+    policy may be a name or FILE.py:Class. With a store, the controller resumes its jobs and policy,
+    and a port of 0 means the one it had before. docs/operations.md explains the other arguments.
+
     Bad arguments raise InvalidError, a ValueError. A switch that cannot be programmed raises
     SwitchError. Closing leaves the switch as it is, so running jobs go on.
     """
+
+    address: str
+    web_url: str | None = None
 
     def __init__(
         self,
         fabric: Fabric,
         *,
-        policy: Policy | str = "preempt",
+        policy: Policy | str | None = None,
         slots: int | None = None,
-        listen: str = "127.0.0.1:0",
+        listen: str | None = None,
+        advertise: str | None = None,
+        web: str | None = None,
+        tls: Path | None = None,
         insecure: bool = False,
+        store: Store | None = None,
         lease_seconds: float = LEASE_SECONDS,
     ) -> None:
-        host = checked_host(listen, insecure)
+        state, earlier = (store.state, store.launch) if store else (State(), Launch())
+        listen = addresses.same_again(listen, earlier.listen)
+        self._entrance = Entrance(listen, web, advertise, tls, insecure)
         (config,) = fabric.switches
         pipeline = Pipeline.load(config.p4info)
+        self._choice = choose_policy(policy, state, earlier)
+        self._store = store
+        self._launch = replace(
+            earlier,
+            advertise=advertise,
+            policy=self._choice.given,
+            slots=earlier.slots if slots is None else slots,
+            build=checked_build(pipeline, store),
+            udp_ports=config.udp_ports,
+        )
         self._switch = P4RuntimeSwitch(config, pipeline)
         self._stop: Future[None] = Future()
         self._thread: threading.Thread | None = None
-        port: Future[int] = Future()
+        started: Future[None] = Future()
         try:
             core = Core(
                 pipeline,
                 config,
                 self._switch,
-                policy=policy,
-                slots=slots,
+                policy=self._choice.policy,
+                slots=self._launch.slots,
                 lease_seconds=lease_seconds,
+                state=state,
+                on_change=store.save if store else None,
             )
             self._thread = threading.Thread(
-                target=lambda: asyncio.run(self._run(core, listen, port)),
+                target=lambda: asyncio.run(self._run(core, started)),
                 name="netsum-controller",
                 daemon=True,
             )
             self._thread.start()
-            self.address = f"{host}:{port.result()}"
+            started.result()
         except BaseException:
             self._switch.close()  # An interrupt does not wait for a program to load.
             self.close()
@@ -81,64 +114,60 @@ class Controller:
             self._thread.join()
         self._switch.close()
 
-    async def _run(self, core: Core, listen: str, port: Future[int]) -> None:
-        # Without this, two controllers could both listen on one port and split its calls.
-        server = grpc.aio.server(options=[("grpc.so_reuseport", 0)])
-        service = Service(core, self._switch)
+    async def _run(self, core: Core, started: Future[None]) -> None:
+        server = self._entrance.api_server(core.job_of_lease)
+        service = Service(core, self._switch, self._choice.loaded)
         checks = health.aio.HealthServicer()
+        page: WebServer | None = None
 
         async def report(connected: bool) -> None:
             states = health_pb2.HealthCheckResponse
             await checks.set(_SERVICE, states.SERVING if connected else states.NOT_SERVING)
 
         try:
-            # The port comes first: a controller that cannot serve must not touch the switch.
-            number = _bind(server, service, checks, listen)
+            _add_services(server, service, checks)
+            # The ports come first: a controller that cannot serve must not touch the switch.
+            port = self._entrance.bind(server)
             try:
+                page = await self._entrance.serve_page(service, self._launch.web)
                 self._switch.connect()
                 core.resync()
+                self._note_addresses(port, page)
             finally:
                 # gRPC gives the port back only when a server that was started stops.
                 await server.start()
+            if self._store:
+                await service.log("controller", f"started with {len(core.state.jobs)} stored jobs")
             await report(True)
             chores = [
                 *map(asyncio.create_task, (service.keep_house(), service.keep_switch(report)))
             ]
-            port.set_result(number)
+            started.set_result(None)
             await asyncio.wrap_future(self._stop)
             for chore in chores:
                 chore.cancel()
         except Exception as error:
-            port.set_exception(error)
+            started.set_exception(error)
         finally:
+            if page:
+                await page.close()
             await server.stop(None)
             service.close()
             self._switch.close()
 
+    def _note_addresses(self, port: int, page: WebServer | None) -> None:
+        self.address = f"{self._entrance.name}:{port}"
+        self.web_url = self._entrance.public_url(page.url) if page else None
+        if self._store:
+            self._store.launch = replace(
+                self._launch,
+                listen=f"{self._entrance.host}:{port}",
+                web=urlsplit(page.url).netloc if page else None,
+            )
 
-def _bind(server: grpc.aio.Server, service: Service, checks: Any, listen: str) -> int:
+
+def _add_services(server: grpc.aio.Server, service: Service, checks: Any) -> None:
     controller_pb2_grpc.add_ControllerServicer_to_server(service, server)
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     names = (_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME)
     reflection.enable_server_reflection(names, server)
-    try:
-        return server.add_insecure_port(listen)
-    except RuntimeError:
-        raise InvalidError(f"cannot listen on {listen}: it is in use, or not local") from None
-
-
-def checked_host(listen: str, insecure: bool) -> str:
-    """The host of HOST:PORT, which must be a loopback one unless insecure."""
-    host, _, port = listen.rpartition(":")
-    if not (host and port.isdecimal() and int(port) < 1 << 16):
-        raise InvalidError(f"the address to listen on is HOST:PORT, not {listen!r}")
-    try:
-        found = socket.getaddrinfo(host.strip("[]"), None)
-    except (OSError, UnicodeError) as error:
-        raise InvalidError(f"cannot listen on {listen}: {error}") from None
-    if not insecure and not all(ip_address(info[4][0]).is_loopback for info in found):
-        raise InvalidError(
-            f"{host} is not a loopback address, and anyone who reaches the controller can change "
-            "it. Listen on 127.0.0.1, or accept that with the insecure option"
-        )
-    return host

@@ -37,7 +37,9 @@ class Credentials:
     def from_environment(cls) -> "Credentials":
         token = os.environ.get("NETSUM_TOKEN", "").strip()
         if not all("!" <= letter <= "~" for letter in token):
-            raise CredentialsError("NETSUM_TOKEN must be the word that `netsum token create` prints")
+            raise CredentialsError(
+                "NETSUM_TOKEN must be the word that `netsum token create` prints"
+            )
         path = os.environ.get("NETSUM_CA", "").strip()
         return cls(token, _authority(path) if path else None)
 

@@ -3,33 +3,25 @@ NETSUM_CONTROLLER=host:port once they are ready."""
 
 import argparse
 import contextlib
-import time
 
-from netsum_cli.errors import Interrupted, say
+from netsum_cli.errors import Interrupted
 from netsum_cli.fabric_options import FabricOptions, add_fabric_options
+from netsum_cli.serving import ServingOptions, add_serving_options, announce, wait_for_signal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--listen",
-        default="127.0.0.1:0",
-        metavar="HOST:PORT",
-        help="the controller's address (default: a free port on loopback)",
-    )
     add_fabric_options(parser)
+    add_serving_options(parser)
 
 
 def execute(args: argparse.Namespace) -> int:
-    from netsum_cli.embedded import embedded_fabric
+    from netsum_cli.embedded import served_fabric
 
-    options = FabricOptions.from_args(args)
+    serving = ServingOptions.from_args(args)
     with (
-        embedded_fabric(options, args.listen, listed_as="up", private=False) as address,
+        served_fabric(FabricOptions.from_args(args), serving, "up") as controller,
         contextlib.suppress(Interrupted),
     ):
-        print(f"NETSUM_CONTROLLER={address}", flush=True)
-        say("ready. Export that variable where you start jobs. Ctrl-C stops the fabric")
-        while True:
-            # Python runs handlers in the main thread, but a signal may wake only another thread.
-            time.sleep(1)
+        announce(controller, serving)
+        wait_for_signal("ready. Export that where you start jobs. Ctrl-C stops the fabric")
     return 0

@@ -1,0 +1,77 @@
+"""Runs the embedded switch alone, and writes the file that `netsum controller --fabric` reads.
+If that file is there from an earlier run, the switch takes the same ports again."""
+
+import argparse
+import contextlib
+import shlex
+from pathlib import Path
+
+from netsum_cli.errors import Interrupted, UsageError
+from netsum_cli.fabric_options import FabricOptions, add_fabric_options
+from netsum_cli.serving import host, wait_for_signal
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--write-fabric",
+        type=Path,
+        required=True,
+        metavar="FILE",
+        help="written, whole, once the switch is ready",
+    )
+    parser.add_argument(
+        "--listen", metavar="HOST:PORT", help="P4Runtime's address (default: a free loopback port)"
+    )
+    parser.add_argument(
+        "--advertise",
+        type=host,
+        metavar="HOST",
+        help="the address that workers send to (default: P4Runtime's)",
+    )
+    parser.add_argument(
+        "--insecure", action="store_true", help="allow P4Runtime, which has no TLS, off loopback"
+    )
+    add_fabric_options(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    from netsum_cli import fabric_file
+    from netsum_cli.controllers import advertised, starting
+    from netsum_cli.embedded import embedded_switch, ports_host
+    from netsum_controller import Pipeline
+    from netsum_controller.access import addresses
+
+    path, options = args.write_fabric, FabricOptions.from_args(args)
+    try:
+        earlier = fabric_file.read(path).switches[0] if path.exists() else None
+    except UsageError as error:
+        raise UsageError(f"will not replace a file that is not a fabric file: {error}") from None
+    if earlier and earlier.cabled:
+        raise UsageError(f"will not replace {path}, which describes a switch with cables")
+
+    with contextlib.ExitStack() as stack:
+        with starting("switch"):
+            listen = addresses.same_again(args.listen, earlier.address if earlier else None)
+            name, _ = addresses.split(listen)
+            if not (args.insecure or addresses.is_loopback(name)):
+                raise UsageError(
+                    f"{name} is not a loopback address, and anyone who reaches P4Runtime can "
+                    "reprogram the switch. Accept that with --insecure"
+                )
+            kept = earlier.host if earlier and not args.listen else None
+            public = advertised(name, args.advertise or kept)
+            ports = earlier.udp_ports if earlier else None
+            switch = stack.enter_context(
+                embedded_switch(options, ports_host(public), listen, ports)
+            )
+            if addresses.is_wildcard(name):
+                address = f"{public}:{addresses.split(switch.address)[1]}"
+                switch = switch.model_copy(update={"address": address})
+            if (options.slots or 0) > (compiled := Pipeline.load(switch.p4info).slots):
+                raise UsageError(f"this build has 0 to {compiled} slots, not {options.slots}")
+        fabric_file.write(path, switch, options.slots, options.policy)
+        with contextlib.suppress(Interrupted):
+            print(path, flush=True)
+            command = f"netsum controller --fabric {shlex.quote(str(path))}"
+            wait_for_signal(f"ready for `{command}`. Ctrl-C stops the switch")
+    return 0

@@ -1,0 +1,64 @@
+"""Makes, lists and revokes the tokens of a controller that runs with --tls. Run it on that
+controller's machine. Changes apply at once, with no restart."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+from netsum_cli.errors import UsageError, say
+from netsum_cli.serving import folder, usual_tls_folder
+from netsum_cli.tables import format_table
+
+if TYPE_CHECKING:
+    from netsum_controller.access.tokens import Role, Tokens
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
+    creating = actions.add_parser("create", help="print a new token, by default an operator's")
+    role = creating.add_mutually_exclusive_group()
+    role.add_argument("--job", metavar="NAME", help="one that only runs and sees this job")
+    role.add_argument("--viewer", action="store_true", help="one that sees all and changes nothing")
+    listing = actions.add_parser("list", help="the tokens' ids, and what each allows")
+    revoking = actions.add_parser("revoke", help="end a token")
+    revoking.add_argument("id", metavar="ID", help="as `netsum token list` shows it")
+    for subparser, action in ((creating, _create), (listing, _list), (revoking, _revoke)):
+        subparser.add_argument(
+            "--tls",
+            type=folder,
+            default=usual_tls_folder(),
+            metavar="DIR",
+            help="the controller's TLS folder (default: ~/.config/netsum/tls)",
+        )
+        subparser.set_defaults(action=action)
+
+
+def _create(tokens: "Tokens", args: argparse.Namespace) -> None:
+    role: Role = "job" if args.job is not None else "viewer" if args.viewer else "operator"
+    token, grant = tokens.create(role, args.job or "")
+    print(token)
+    say(
+        f"made {role} token {grant.id} for the controller with --tls {args.tls}. "
+        "Put it in NETSUM_TOKEN; it cannot be shown again"
+    )
+
+
+def _list(tokens: "Tokens", args: argparse.Namespace) -> None:
+    if not args.tls.is_dir():
+        raise UsageError(f"{args.tls}: no such folder")
+    rows = [(g.id, g.role, g.job, f"{g.created:%Y-%m-%d %H:%M}") for g in tokens.grants()]
+    print(format_table(("id", "role", "job", "created (UTC)"), rows, "<<<<"))
+
+
+def _revoke(tokens: "Tokens", args: argparse.Namespace) -> None:
+    tokens.revoke(args.id)
+
+
+def execute(args: argparse.Namespace) -> int:
+    from netsum_controller import InvalidError
+    from netsum_controller.access.tokens import Tokens
+
+    try:
+        args.action(Tokens(args.tls), args)
+    except InvalidError as error:
+        raise UsageError(str(error)) from None
+    return 0

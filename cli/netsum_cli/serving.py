@@ -1,0 +1,110 @@
+"""What `up` and `controller` share: the flags that say how a controller is served."""
+
+import argparse
+import os
+import shlex
+import time
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+from netsum_cli.arguments import checked
+from netsum_cli.errors import say
+
+if TYPE_CHECKING:
+    from netsum_controller import Controller
+
+NO_WEB = "off"
+
+
+@dataclass(frozen=True)
+class ServingOptions:
+    """Each field is a flag, and None means that it was not given."""
+
+    listen: str | None = None
+    advertise: str | None = None
+    tls: Path | None = None
+    insecure: bool = False
+    web: str | None = None
+    state: Path | None = None
+    lease: float | None = None
+
+    @classmethod
+    def from_args(cls, args: argparse.Namespace) -> "ServingOptions":
+        return cls(**{field.name: getattr(args, field.name) for field in fields(cls)})
+
+
+def usual_tls_folder() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config").expanduser() / "netsum/tls"
+
+
+@checked
+def folder(text: str) -> Path:
+    if not text.strip():
+        raise ValueError("name a folder")
+    return Path(text).expanduser()
+
+
+@checked
+def host(text: str) -> str:
+    bracketed = text.startswith("[") and text.endswith("]")
+    if text.split() != [text] or "/" in text or (":" in text and not bracketed):
+        raise ValueError(f"{text!r} is not a host's name or address, with no port")
+    return text
+
+
+def add_serving_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("controller")
+    group.add_argument(
+        "--state", type=folder, metavar="DIR", help="keep the policy, jobs and addresses here"
+    )
+    group.add_argument(
+        "--listen", metavar="HOST:PORT", help="the API's address (default: a free loopback port)"
+    )
+    group.add_argument(
+        "--advertise", type=host, metavar="HOST", help="the name that other machines use for this"
+    )
+    group.add_argument(
+        "--web",
+        metavar="HOST:PORT",
+        help=f"the live page and the metrics, or '{NO_WEB}' (default: a free loopback port)",
+    )
+    access = group.add_mutually_exclusive_group()
+    access.add_argument(
+        "--tls",
+        type=folder,
+        nargs="?",
+        const=usual_tls_folder(),
+        metavar="DIR",
+        help="require TLS and tokens, kept in this folder (default: ~/.config/netsum/tls)",
+    )
+    access.add_argument(
+        "--insecure", action="store_true", help="allow any address with no TLS and no tokens"
+    )
+    group.add_argument(
+        "--lease",
+        type=float,
+        metavar="SECONDS",
+        help="how long a silent rank keeps its place (default: 5)",
+    )
+
+
+def announce(controller: "Controller", options: ServingOptions) -> None:
+    print(f"NETSUM_CONTROLLER={controller.address}", flush=True)
+    if options.tls:
+        if (authority := options.tls.absolute() / "ca.pem").exists():
+            print(f"NETSUM_CA={authority}", flush=True)
+        command = f"netsum token create --tls {shlex.quote(str(options.tls))}"
+        say(f"clients also need NETSUM_TOKEN, from `{command}`")
+    if options.insecure:
+        say("warning: anyone who reaches this controller can change its policy and its jobs")
+    if controller.web_url:
+        say(f"live page: {controller.web_url}")
+
+
+def wait_for_signal(message: str) -> NoReturn:
+    """Ends only by raising Interrupted."""
+    say(message)
+    while True:
+        # Python runs handlers in the main thread, but a signal may wake only another thread.
+        time.sleep(1)

@@ -1,0 +1,84 @@
+"""Bearer tokens. Each is a file named by the token's digest, so the token itself is never kept."""
+
+import hashlib
+import secrets
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from netsum_controller.admission import MAX_NAME
+from netsum_controller.errors import InvalidError
+from netsum_controller.files import PRIVATE, make_private_folder, write_whole
+
+Role = Literal["operator", "viewer", "job"]
+_ID_LETTERS = 12
+
+
+class Grant(BaseModel, frozen=True):
+    """What a token allows."""
+
+    id: str
+    role: Role
+    job: str = ""
+    created: datetime
+
+
+def _digest(token: str) -> str:
+    # A token has 256 random bits, so a salt or a slow hash would add nothing.
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+def _read(path: Path) -> Grant | None:
+    try:
+        return Grant.model_validate_json(path.read_bytes())
+    except (OSError, ValidationError):
+        return None
+
+
+class Tokens:
+    """The tokens of a TLS folder. Nothing is cached, so changes apply to a running controller."""
+
+    def __init__(self, tls: Path) -> None:
+        self._folder = tls / "tokens"
+
+    def create(self, role: Role = "operator", job: str = "") -> tuple[str, Grant]:
+        if (role == "job") != bool(job.strip()) or len(job) > MAX_NAME or not job.isprintable():
+            raise InvalidError(
+                f"a job's token needs a name of 1 to {MAX_NAME} printable characters"
+            )
+        token = f"netsum_{secrets.token_urlsafe(32)}"
+        digest, now = _digest(token), datetime.now(timezone.utc)
+        grant = Grant(id=digest[:_ID_LETTERS], role=role, job=job, created=now)
+        try:
+            make_private_folder(self._folder.parent)
+            make_private_folder(self._folder)
+            write_whole(self._folder / f"{digest}.json", grant.model_dump_json().encode(), PRIVATE)
+        except OSError as error:
+            reason = f"cannot keep a token in {self._folder.parent}: {error.strerror}"
+            raise InvalidError(reason) from None
+        return token, grant
+
+    def grant(self, token: str | None) -> Grant | None:
+        return _read(self._folder / f"{_digest(token)}.json") if token else None
+
+    def may_view(self, token: str | None) -> bool:
+        """Whether the token may see every job, as the live page and the metrics show them."""
+        grant = self.grant(token)
+        return grant is not None and grant.role != "job"
+
+    def grants(self) -> list[Grant]:
+        return sorted(self._files().values(), key=lambda grant: grant.created)
+
+    def revoke(self, token_id: str) -> None:
+        paths = [path for path, grant in self._files().items() if grant.id == token_id]
+        if not paths:
+            raise InvalidError(f"{self._folder.parent} has no token with the id {token_id!r}")
+        try:
+            paths[0].unlink()
+        except OSError as error:
+            raise InvalidError(f"cannot remove {paths[0]}: {error.strerror}") from None
+
+    def _files(self) -> dict[Path, Grant]:
+        return {path: grant for path in self._folder.glob("*.json") if (grant := _read(path))}

@@ -1,0 +1,184 @@
+"""Keeps a controller's State in SQLite.
+
+The format is a promise to later releases. Rows hold JSON, whose unknown fields are ignored and
+whose missing ones take their defaults, so a new field with a default needs no new version. Any
+other change to this file or to state.py raises VERSION and converts older files.
+"""
+
+import fcntl
+import os
+import sqlite3
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_json
+
+from netsum_controller.errors import InvalidError
+from netsum_controller.files import PRIVATE, make_private_folder, write_whole
+from netsum_controller.journal import MAX_EVENTS
+from netsum_controller.state import Changes, Event, Job, State
+
+FILE = "state.sqlite"
+VERSION = 1
+_APPLICATION = int.from_bytes(b"nsum", "big")
+_SCHEMA = f"""
+    PRAGMA application_id = {_APPLICATION};
+    PRAGMA user_version = {VERSION};
+    CREATE TABLE facts (name TEXT PRIMARY KEY, json TEXT NOT NULL);
+    CREATE TABLE jobs (name TEXT PRIMARY KEY, json TEXT NOT NULL);
+    CREATE TABLE recent (number INTEGER PRIMARY KEY, json TEXT NOT NULL);
+    CREATE TABLE events (number INTEGER PRIMARY KEY, json TEXT NOT NULL);
+"""
+_OWN_TABLES = ("jobs", "recent", "events")
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How the controller was last started."""
+
+    listen: str | None = None
+    advertise: str | None = None
+    web: str | None = None
+    policy: str | None = None
+    """As it was given then. The State has the policy in force."""
+    slots: int | None = None
+    build: dict[str, int] = field(default_factory=dict)
+    """The data plane's sizes that stored jobs depend on."""
+    udp_ports: dict[int, int] = field(default_factory=dict)
+
+
+class Store:
+    """Holds the folder against other controllers until it is closed. One caller at a time.
+
+    A folder that cannot be used raises InvalidError, and its file is left as it was.
+    """
+
+    state: State
+    launch: Launch
+    """Stored with the next change."""
+
+    def __init__(self, folder: Path | str) -> None:
+        self.path = Path(folder) / FILE
+        with ExitStack() as stack:
+            try:
+                stack.callback(os.close, _lock(self.path.parent))
+                if not self.path.exists():
+                    _create(self.path)
+                self._load()
+                self._db = stack.enter_context(
+                    closing(sqlite3.connect(self.path, check_same_thread=False))
+                )
+                # A commit then survives the process at once, and waits for no disk.
+                self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
+            except OSError as error:
+                raise InvalidError(f"cannot keep state in {folder}: {error.strerror}") from None
+            except sqlite3.Error as error:
+                raise InvalidError(f"cannot keep state in {self.path}: {error}") from None
+            self._stack = stack.pop_all()
+
+    def __enter__(self) -> "Store":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def save(self, state: State, changes: Changes) -> None:
+        """Writes all of the changes or none. The time does not grow with the jobs that run."""
+        facts = {key: value for key, value in vars(state).items() if key not in _OWN_TABLES}
+        with self._db as db:
+            self._put("facts", "state", facts)
+            self._put("facts", "launch", self.launch)
+            for name in changes.jobs:
+                if name in state.jobs:
+                    self._put("jobs", name, state.jobs[name])
+                else:
+                    db.execute("DELETE FROM jobs WHERE name = ?", (name,))
+            if changes.recent:
+                stored = {number for (number,) in db.execute("SELECT number FROM recent")}
+                recent = {job.number: job for job in state.recent}
+                for number in stored - recent.keys():
+                    db.execute("DELETE FROM recent WHERE number = ?", (number,))
+                for number in recent.keys() - stored:
+                    self._put("recent", number, recent[number])
+            for event in changes.events:
+                self._put("events", event.number, event)
+                db.execute("DELETE FROM events WHERE number <= ?", (event.number - MAX_EVENTS,))
+
+    def _put(self, table: str, key: str | int, value: object) -> None:
+        self._db.execute(f"REPLACE INTO {table} VALUES (?, ?)", (key, to_json(value).decode()))
+
+    def _load(self) -> None:
+        advice = "It was left as it is. Restore it, or move its folder away to start afresh"
+        try:
+            # Read-only, so that not even closing it writes to a file that is refused.
+            with closing(
+                sqlite3.connect(f"{self.path.absolute().as_uri()}?mode=ro", uri=True)
+            ) as db:
+                self._check(db)
+                self.state, self.launch = _read(db)
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, (error.title, *first["loc"])))
+            raise InvalidError(
+                f"{self.path} is damaged ({where}: {first['msg']}). {advice}"
+            ) from None
+        except sqlite3.DatabaseError as error:
+            raise InvalidError(
+                f"{self.path} is damaged or unreadable ({error}). {advice}"
+            ) from None
+
+    def _check(self, db: sqlite3.Connection) -> None:
+        def pragma(name: str) -> object:
+            return db.execute(f"PRAGMA {name}").fetchone()[0]
+
+        if pragma("application_id") != _APPLICATION:
+            raise sqlite3.DatabaseError("it is not netsum's state")
+        if (version := pragma("user_version")) != VERSION:
+            raise InvalidError(
+                f"{self.path} has format version {version}, and this netsum reads version "
+                f"{VERSION}. It was left as it is. Use the newer netsum that wrote it"
+            )
+        if (verdict := pragma("integrity_check")) != "ok":
+            raise sqlite3.DatabaseError(" ".join(str(verdict).split())[:200])
+
+
+def _lock(folder: Path) -> int:
+    """The kernel drops the lock when the process dies."""
+    make_private_folder(folder)
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise InvalidError(f"the state in {folder} is in use by another controller") from None
+    return descriptor
+
+
+def _create(path: Path) -> None:
+    """It appears whole, so an empty or partial file is always damage."""
+    draft = path.with_suffix(".draft")
+    # A log left by a deleted file would be replayed into the new one.
+    for stale in (f"{path}-wal", f"{path}-shm", f"{draft}-journal"):
+        Path(stale).unlink(missing_ok=True)
+    write_whole(draft, b"", PRIVATE)
+    with closing(sqlite3.connect(draft)) as db:
+        db.executescript(f"BEGIN; {_SCHEMA} COMMIT;")
+    draft.replace(path)
+
+
+def _read(db: sqlite3.Connection) -> tuple[State, Launch]:
+    def rows(table: str) -> list[str]:
+        return [text for (text,) in db.execute(f"SELECT json FROM {table} ORDER BY rowid")]
+
+    facts = dict(db.execute("SELECT name, json FROM facts"))
+    state = TypeAdapter(State).validate_json(facts.get("state", "{}"))
+    job = TypeAdapter(Job).validate_json
+    state.jobs = {j.name: j for j in sorted(map(job, rows("jobs")), key=lambda j: j.number)}
+    state.recent = sorted(map(job, rows("recent")), key=lambda j: j.finished or 0.0)
+    state.events = list(map(TypeAdapter(Event).validate_json, rows("events")))
+    return state, TypeAdapter(Launch).validate_json(facts.get("launch", "{}"))
