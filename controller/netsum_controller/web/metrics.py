@@ -15,7 +15,8 @@ _WORD_BYTES = 4
 _Table = dict[str, tuple[str, Callable[[pb.Job], float]]]
 _JOB_GAUGES: _Table = {
     "ranks": ("Ranks in the job's largest group.", lambda job: job.world_size),
-    "slots": ("Slots that the job may use, shared or not.", lambda job: job.slots),
+    "slots": ("Slots that the job is given, shared or not.", lambda job: job.slots),
+    "borrowed_slots": ("Other jobs' slots that it may borrow.", lambda job: job.borrowed),
     "priority": ("The job's priority in the data plane.", lambda job: job.priority),
     "window": ("Chunks that a rank may have in flight.", lambda job: job.window),
     "weight": ("The weight that the operator gave the job.", lambda job: job.settings.weight),

@@ -10,6 +10,7 @@ from aiohttp import hdrs, web
 from google.protobuf.json_format import MessageToDict
 from prometheus_client.exposition import choose_encoder
 
+from netsum_controller.access import addresses
 from netsum_controller.errors import InvalidError, RefusedError
 from netsum_controller.web import Authorize, Source, WebServer, guards
 from netsum_controller.web.metrics import Metrics
@@ -61,11 +62,9 @@ class _Site:
 
 def _bind(listen: str) -> tuple[str, socket.socket]:
     """One socket, so that port 0 becomes one port even if the host has several addresses."""
-    host, _, port = listen.rpartition(":")
+    host, port = addresses.split(listen)
     try:
-        if not (host and port.isdecimal() and int(port) < 1 << 16):
-            raise ValueError("an address is HOST:PORT")
-        found = socket.getaddrinfo(host.strip("[]"), int(port), type=socket.SOCK_STREAM)
+        found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
         family, *_, address = min(found, key=lambda info: info[0] != socket.AF_INET)
         return host, socket.create_server(address, family=family)
     except (OSError, ValueError) as error:

@@ -14,7 +14,7 @@ function state(job, running) {
 
 const COLUMNS = {
   Ranks: (job) => count(job.world_size),
-  Slots: (job, running) => running && count(job.slots),
+  Slots: (job, running) => running && count(job.slots) + (job.borrowed ? `+${count(job.borrowed)}` : ""),
   Priority: (job, running) => running && count(job.priority),
   Weight: (job, running) => running && String(job.settings?.weight ?? 1),
   Throughput: (job, running) => running && job.rates && byteRate(job.rates.bytes),

@@ -24,10 +24,12 @@ function runs(range, others) {
   return found;
 }
 
-function describe(run) {
+function describe(run, range) {
   const names = [...run.with];
   const who = names.length > 3 ? `${names.length} jobs` : names.join(", ");
-  return { alone: "its own", first: `shared with ${who}`, preemptible: `preemptible by ${who}` }[run.kind];
+  const standing = range.borrowed ? "borrowed" : `priority ${range.priority}`;
+  if (run.kind === "alone") return range.borrowed ? standing : `${standing}, its own`;
+  return `${standing}, ${run.kind === "first" ? "shared with" : "preemptible by"} ${who}`;
 }
 
 function lane(job, all, total) {
@@ -39,7 +41,7 @@ function lane(job, all, total) {
   const span = (range) => `Slots ${count(range.first_slot)} to ${count(end(range) - 1)}`;
   const bars = job.ranges.flatMap((range) =>
     runs(range, others).map((run) => {
-      const text = `priority ${range.priority}, ${describe(run)}`;
+      const text = describe(run, range);
       return html(
         "div",
         { class: `run ${run.kind}`, title: `${span(run)}: ${text}`, style: place(run) },

@@ -1,0 +1,37 @@
+"""A fabric that `netsum up` serves, and a browser to look at its page."""
+
+import contextlib
+import re
+import shutil
+
+from playwright.sync_api import sync_playwright
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+# The browser resolves no name, so it can reach nothing but loopback.
+_FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+@contextlib.contextmanager
+def chromium():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=_FLAGS)
+
+
+class Fabric:
+    def __init__(self, terminal, *flags):
+        self.process, self.address = terminal.up(*flags)
+        found = (re.search(r"live page: (\S+)", line) for line in self.process.stderr)
+        self.url = next(filter(None, found))[1]
+
+    def same_addresses(self):
+        return "--listen", self.address, "--web", self.url.split("/")[2]
+
+    def stop(self):
+        self.process.terminate()
+        self.process.wait(30)
