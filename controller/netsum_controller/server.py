@@ -1,8 +1,10 @@
 """A controller that serves gRPC from a thread of the calling process."""
 
 import asyncio
+import sqlite3
 import threading
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,7 +24,7 @@ from netsum_controller.pipeline import Pipeline
 from netsum_controller.policies import Policy
 from netsum_controller.resuming import checked_build, choose_policy
 from netsum_controller.service import Service
-from netsum_controller.state import State
+from netsum_controller.state import Changes, State
 from netsum_controller.store import Launch, Store
 from netsum_controller.web import WebServer
 from netsum_protocol.v1 import controller_pb2, controller_pb2_grpc
@@ -154,6 +156,10 @@ class Controller:
             await server.stop(None)
             service.close()
             self._switch.close()
+        if self._store and not started.exception():
+            # Counts are otherwise stored only along with a change to their job.
+            with suppress(sqlite3.Error):
+                self._store.save(core.state, Changes(jobs=set(core.state.jobs)))
 
     def _note_addresses(self, port: int, page: WebServer | None) -> None:
         self.address = f"{self._entrance.name}:{port}"

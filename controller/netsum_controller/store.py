@@ -31,7 +31,7 @@ _SCHEMA = f"""
     CREATE TABLE recent (number INTEGER PRIMARY KEY, json TEXT NOT NULL);
     CREATE TABLE events (number INTEGER PRIMARY KEY, json TEXT NOT NULL);
 """
-_OWN_TABLES = ("jobs", "recent", "events")
+_KEYS = {"facts": "name", "jobs": "name", "recent": "number", "events": "number"}
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Store:
 
     def save(self, state: State, changes: Changes) -> None:
         """Writes all of the changes or none. The time does not grow with the jobs that run."""
-        facts = {key: value for key, value in vars(state).items() if key not in _OWN_TABLES}
+        facts = {key: value for key, value in vars(state).items() if key not in _KEYS}
         with self._db as db:
             self._put("facts", "state", facts)
             self._put("facts", "launch", self.launch)
@@ -110,7 +110,8 @@ class Store:
                 db.execute("DELETE FROM events WHERE number <= ?", (event.number - MAX_EVENTS,))
 
     def _put(self, table: str, key: str | int, value: object) -> None:
-        self._db.execute(f"REPLACE INTO {table} VALUES (?, ?)", (key, to_json(value).decode()))
+        statement = f"REPLACE INTO {table} ({_KEYS[table]}, json) VALUES (?, ?)"
+        self._db.execute(statement, (key, to_json(value).decode()))
 
     def _load(self) -> None:
         advice = "It was left as it is. Restore it, or move its folder away to start afresh"

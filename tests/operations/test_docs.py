@@ -1,0 +1,93 @@
+"""The examples in docs/operations.md run."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from operations.helpers import ready
+from ranks import Job
+
+import netsum
+from netsum_cli import fabric_file
+from netsum_cli.errors import UsageError
+from netsum_controller import Pipeline
+
+PAGE = (Path(__file__).parents[2] / "docs/operations.md").read_text(encoding="utf-8")
+PLAIN, SECURE = re.findall(r"```sh\n(grpcurl.*?)```", PAGE, re.DOTALL)
+FABRIC = re.search(r"```yaml\n(.*?)```", PAGE, re.DOTALL)[1]
+
+needs_grpcurl = pytest.mark.skipif(not shutil.which("grpcurl"), reason="needs grpcurl on PATH")
+
+
+def shell(script, **env):
+    """Each command's output."""
+    env = {"PATH": os.environ["PATH"], **env}
+    outputs = []
+    for line in script.replace("\\\n", "").splitlines():
+        done = subprocess.run(["sh", "-c", line], env=env, capture_output=True, text=True)
+        outputs.append(done.stdout)
+        # A stream ends only with its time limit.
+        ended = "-max-time" in line and "DeadlineExceeded" in done.stderr
+        assert done.returncode == 0 or ended, (line, done.stderr)
+    return outputs
+
+
+@needs_grpcurl
+def test_the_grpcurl_examples(cli):
+    address = ready(cli.start("up"))
+    with Job(address, 1, "vision"), netsum.Client(address) as client:
+        calls, status, _, _, _, watch, health = shell(PLAIN, NETSUM_CONTROLLER=address)
+        (job,) = client.status().jobs
+        assert (client.get_policy().name, job.settings.weight, job.evicted) == ("fair", 3, True)
+    assert "netsum.v1.Controller.SetPolicy" in calls.split()
+    assert json.loads(status)["jobs"][0]["name"] == "vision"
+    assert json.JSONDecoder().raw_decode(watch)[0]["status"]["policy"] == "fair"
+    assert json.loads(health) == {"status": "SERVING"}
+
+
+@needs_grpcurl
+def test_the_grpcurl_example_with_tls(cli):
+    address = ready(cli.start("up", "--tls", "tls"))
+    (policy,) = shell(
+        SECURE,
+        NETSUM_CONTROLLER=address,
+        NETSUM_CA=str(cli.folder / "tls/ca.pem"),
+        NETSUM_TOKEN=cli("token", "create", "--tls", "tls").stdout.strip(),
+    )
+    assert json.loads(policy)["name"] == "preempt"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_the_fabric_file(tmp_path, encoding):
+    path = tmp_path / "fabric.yaml"
+    path.write_bytes(FABRIC.replace("\n", "\r\n").encode(encoding))
+    fabric = fabric_file.read(path)
+    (switch,) = fabric.switches
+    assert (fabric.slots, fabric.policy, Pipeline.load(switch.p4info).words) == (4096, "fair", 360)
+    assert [port.mac for port in switch.ports] == ["02:00:00:00:00:01", "02:00:00:00:00:02"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("window:", "windwo:", r"yaml:\d+: .*did you mean window"),
+        ("words: 360", "words: 100", r"yaml:6: .*choose from 32, 360"),
+        ("words: 360", "program: a.json", "both program and p4info"),
+        ("10.0.0.2,", "10.0.0.1,", "2 ports have the ip"),
+    ],
+)
+def test_a_mistake_in_the_fabric_file_is_located(tmp_path, old, new, cause):
+    (tmp_path / "fabric.yaml").write_text(FABRIC.replace(old, new))
+    with pytest.raises(UsageError, match=cause):
+        fabric_file.read(tmp_path / "fabric.yaml")
+
+
+def test_the_switch_replaces_no_file_but_its_own(cli):
+    for text in ("my notes", FABRIC):
+        (cli.folder / "file").write_text(text)
+        assert "will not replace" in cli("switch", "--write-fabric", "file", status=2).stderr
+        assert (cli.folder / "file").read_text() == text
