@@ -30,10 +30,11 @@ from netsum_cli.testbeds import SWITCH_NAMES, require, running_testbed, workers_
 from netsum_testbed import SwitchKind, default_switch, star
 
 SLOTS = 8
+WORDS = 32
 FIRST_POLICY, SECOND_POLICY = "static", "preempt"
 JOBS = (
-    Job("long", world_size=2, hidden=(256,), epochs=2, remaining_time=60),
-    Job("short", world_size=2, hidden=(224,), epochs=2, remaining_time=5),
+    Job("long", world_size=2, hidden=(16,), epochs=2, remaining_time=60),
+    Job("short", world_size=2, hidden=(14,), epochs=2, remaining_time=5),
 )
 
 
@@ -71,7 +72,7 @@ def train(switch: SwitchKind, engine: str, change_after: int | None = None) -> l
     free = iter(topology.hosts)
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        options = FabricOptions(slots=SLOTS, policy=FIRST_POLICY)
+        options = FabricOptions(slots=SLOTS, words=WORDS, policy=FIRST_POLICY)
         testbed = stack.enter_context(running_testbed(topology, switch, options))
         launches = [
             workers_on(

@@ -1,8 +1,10 @@
 """Starts a testbed as the FABRIC flags describe it, and runs jobs on its hosts."""
 
 import contextlib
+import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from netsum_cli import registry
@@ -11,7 +13,7 @@ from netsum_cli.errors import CommandError, Interrupted, UsageError, say
 from netsum_cli.fabric_options import DEFAULT_POLICY, FabricOptions
 from netsum_cli.launch import run_job
 from netsum_cli.workers import Workers, runnable
-from netsum_pipelines import DEFAULT_WORDS, shipped
+from netsum_pipelines import shipped
 from netsum_pipelines.compile import CompileError, compile_build, is_stale
 from netsum_protocol.wire import MAX_RANKS
 from netsum_testbed import (
@@ -23,7 +25,7 @@ from netsum_testbed import (
     Topology,
     requirements,
 )
-from netsum_testbed.plan import BMV2, DEVICE_ID
+from netsum_testbed.plan import BMV2, DEVICE_ID, default_words
 
 SWITCH_NAMES = {"embedded": "the embedded switch", "bmv2": f"BMv2 ({BMV2})"}
 
@@ -51,6 +53,9 @@ def running_testbed(
 ) -> Iterator[Testbed]:
     """A testbed that other terminals find. Raises UsageError if it cannot start."""
     require(switch)
+    # They are another controller's, and would make this one's clients insist on TLS.
+    for name in ("NETSUM_CA", "NETSUM_TOKEN"):
+        os.environ.pop(name, None)
     faults = LinkSettings(
         loss=options.loss,
         duplicate=options.duplicate,
@@ -61,7 +66,9 @@ def running_testbed(
         try:
             say(f"starting {SWITCH_NAMES[switch]}, with hosts {','.join(topology.hosts)}")
             if options.pipeline is None:
-                _recompile_if_stale(options.words or DEFAULT_WORDS)
+                words = options.words or default_words(switch)
+                _recompile_if_stale(words)
+                options = replace(options, words=words)
             program, p4info = pipeline_files(options)
             plan = Plan(
                 topology=topology.overridden(faults),

@@ -75,6 +75,8 @@ with netsum.join() as group:
     data = np.arange(5000, dtype=np.int32)
     total = group.all_reduce(data * (group.rank + 1))
     assert (total == data * sum(range(group.world_size + 1))).all()
+    # The other ranks' packets have no payload, so the switch has to add one.
+    assert (group.broadcast(data + group.rank) == data).all()
     line = f"summed {group.rank}/{group.world_size} {os.environ.get('NETSUM_ENGINE')}"
     os.write(1, f"{line}\\n".encode())
 """

@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import netsum
-from netsum_testbed import Link, Plan, Testbed, TestbedError, Topology, star
+from netsum_pipelines import P4INFO, PROGRAM, shipped
+from netsum_testbed import Link, Plan, Testbed, TestbedError, Topology, default_switch, star
 
 SUM_UNTIL_STOPPED = """
 import os, sys
@@ -118,6 +119,15 @@ def test_a_small_mtu_is_refused_with_its_link(mininet):
     topology = Topology(hosts=2, links=(Link(between=("h2", "s1"), mtu=1000),))
     refusal = pytest.raises(TestbedError, match=r"link h2-s1 has an MTU of 1000.*--words")
     with refusal, Testbed(Plan(topology=topology)):
+        pass
+
+
+def test_a_build_that_would_abort_bmv2_is_refused(mininet):
+    if default_switch() != "bmv2":
+        pytest.skip("simple_switch_grpc is not on PATH")
+    files = {"program": shipped(360) / PROGRAM, "p4info": shipped(360) / P4INFO}
+    refusal = pytest.raises(TestbedError, match="at most 128 words")
+    with refusal, Testbed(Plan(topology=star(1), switch="bmv2", **files)):
         pass
 
 

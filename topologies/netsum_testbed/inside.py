@@ -13,12 +13,17 @@ from netsum_protocol import wire
 from netsum_testbed import network, sandbox, switches
 from netsum_testbed.channel import Channel
 from netsum_testbed.errors import TestbedError
-from netsum_testbed.plan import CONTROLLER_ON_HOSTS, Plan, cables
+from netsum_testbed.plan import BMV2_MOST_WORDS, CONTROLLER_ON_HOSTS, Plan, cables, default_words
 from netsum_testbed.prompt import Prompt
 from netsum_testbed.relay import relay
 
 
-def _check_mtus(plan: Plan, words: int) -> None:
+def _check_words(plan: Plan, words: int) -> None:
+    if plan.switch == "bmv2" and words > BMV2_MOST_WORDS:
+        raise TestbedError(
+            f"BMv2 can run at most {BMV2_MOST_WORDS} words a packet, and this build has {words}: "
+            f"use --words {default_words(plan.switch)}, or --switch embedded"
+        )
     needed = wire.IP_UDP_BYTES + wire.packet_bytes(words)
     for cable in cables(plan.topology):
         if cable.mtu < needed:
@@ -29,8 +34,8 @@ def _check_mtus(plan: Plan, words: int) -> None:
 
 
 def _start(plan: Plan, doors: list[int], stack: contextlib.ExitStack) -> Any:
-    words = Pipeline.load(plan.p4info).words
-    _check_mtus(plan, words)
+    words = Pipeline.load(plan.files[1]).words
+    _check_words(plan, words)
     if plan.pcap:
         plan.pcap.mkdir(parents=True, exist_ok=True)
     net = network.build(plan)

@@ -7,12 +7,14 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from netsum_pipelines import P4INFO, PROGRAM, shipped
+from netsum_pipelines import DEFAULT_WORDS, P4INFO, PROGRAM, SHIPPED_WORDS, shipped
 from netsum_testbed.topology import DEFAULT_MTU, Link, Topology
 
 SwitchKind = Literal["embedded", "bmv2"]
 
 BMV2 = "simple_switch_grpc"
+BMV2_MOST_WORDS = 128
+"""BMv2 aborts if a frame grows by over 512 bytes, and a flush grows by a slot's words."""
 DEVICE_ID = 0
 DATA_PREFIX = 24
 SWITCH_IP = "10.0.0.254"
@@ -28,12 +30,19 @@ def default_switch() -> SwitchKind:
     return "bmv2" if shutil.which(BMV2) else "embedded"
 
 
+def default_words(switch: SwitchKind) -> int:
+    if switch == "bmv2":
+        return max(words for words in SHIPPED_WORDS if words <= BMV2_MOST_WORDS)
+    return DEFAULT_WORDS
+
+
 class Plan(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     topology: Topology
-    program: Path = shipped() / PROGRAM
-    p4info: Path = shipped() / P4INFO
+    program: Path | None = None
+    p4info: Path | None = None
+    """With program, p4c's output. The default is the shipped build that suits the switch."""
     switch: SwitchKind = "embedded"
     policy: str = "preempt"
     slots: int | None = None
@@ -41,6 +50,12 @@ class Plan(BaseModel):
     """Of the link faults."""
     pcap: Path | None = None
     """The folder for each port's captures."""
+
+    @property
+    def files(self) -> tuple[Path, Path]:
+        """The program and its P4Info."""
+        folder = shipped(default_words(self.switch))
+        return self.program or folder / PROGRAM, self.p4info or folder / P4INFO
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,14 @@
 """Runs BMv2 or the embedded switch on a node's interfaces, and describes it to the controller."""
 
 import contextlib
+import signal
 import socket
 import subprocess
+import sys
 import tempfile
+import threading
 import time
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from netsum_controller import Port, SwitchConfig
 from netsum_protocol import wire
@@ -77,10 +80,29 @@ def _behind_wire(each: _Plug, stack: contextlib.ExitStack) -> str:
     return attached
 
 
-def _stop(process: "subprocess.Popen[bytes]") -> None:
-    process.terminate()
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        process.wait(_BMV2_STOP_SECONDS)
+def _last_words(log: IO[bytes]) -> str:
+    log.seek(0)
+    return log.read()[-1000:].decode(errors="replace").strip()
+
+
+def _watch(process: "subprocess.Popen[bytes]", log: IO[bytes], stack: contextlib.ExitStack) -> None:
+    """Stops BMv2 with the stack, and says so if it ends sooner."""
+    stopping = threading.Event()
+
+    def report() -> None:
+        code = process.wait()
+        if not stopping.is_set():
+            cause = signal.strsignal(-code) if code < 0 else f"status {code}"
+            sys.stderr.write(f"netsum: {BMV2} ended ({cause}). It said:\n{_last_words(log)}\n")
+
+    def stop() -> None:
+        stopping.set()
+        process.terminate()
+        watcher.join(_BMV2_STOP_SECONDS)
+
+    watcher = threading.Thread(target=report, name="netsum-bmv2", daemon=True)
+    watcher.start()
+    stack.callback(stop)
 
 
 def _start_bmv2(
@@ -97,14 +119,13 @@ def _start_bmv2(
     process = subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
     )
-    stack.callback(_stop, process)
     deadline = time.monotonic() + _BMV2_START_SECONDS
     while process.poll() is None and time.monotonic() < deadline:
         with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            _watch(process, log, stack)
             return address, _BMV2_WINDOW
         time.sleep(0.02)
-    log.seek(0)
-    raise TestbedError(f"{BMV2} did not start: {log.read()[-1000:].decode(errors='replace')}")
+    raise TestbedError(f"{BMV2} did not start: {_last_words(log)}")
 
 
 def _link_window(cable: Cable, frame: int) -> int | None:
@@ -129,11 +150,12 @@ def start(plan: Plan, name: str, words: int, stack: contextlib.ExitStack) -> Swi
         for number, each in plugs.items()
         if each.cable.near.node in topology.hosts
     }
+    program, p4info = plan.files
     return SwitchConfig(
         address=address,
         device_id=DEVICE_ID,
-        program=plan.program,
-        p4info=plan.p4info,
+        program=program,
+        p4info=p4info,
         host=SWITCH_IP,
         window=min(window, *(_link_window(s.cable, frame) or window for s in plugs.values())),
         ports=tuple(Port(number=n, ip=host.ip, mac=host.mac) for n, host in hosts.items()),
