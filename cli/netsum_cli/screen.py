@@ -13,10 +13,10 @@ from netsum_cli.tables import format_table, printable, switch_share
 
 _COLOURS = ("blue", "yellow", "green", "magenta", "cyan", "bright_blue", "bright_magenta")
 _EVENTS_SHOWN = 8
-_NAME_WIDTH = 20
+_NAME_WIDTH = 18
 _MAP_WIDTH = 48
 _WORD_BYTES = 4
-_HEADER = ("job", "ranks", "slots", "priority", "throughput", "in switch", "preempted/s", "state")
+_HEADER = ("job", "ranks", "slots", "prio", "throughput", "in switch", "preempted/s")
 _OWN, _SHARED, _PREEMPTIBLE, _NONE = "#=/."
 _KEY = f"{_OWN} its own  {_SHARED} shared  {_PREEMPTIBLE} preemptible"
 
@@ -100,12 +100,15 @@ class Screen:
         jobs = status.jobs
         if most and len(jobs) > most:
             jobs = sorted(jobs, key=lambda job: self._gain(job)[0], reverse=True)[:most]
-        table = format_table(_HEADER, [self._row(job, status) for job in jobs], "<>>>>>><")
+        table = format_table(_HEADER, [self._row(job, status) for job in jobs], "<>>>>>>")
         header, *rows = table.split("\n")
         yield Text(header, "bold")
         yield from map(Text, rows)
         if len(jobs) < len(status.jobs):
             yield Text(f"and {len(status.jobs) - len(jobs):,} less busy", "dim")
+        for job in jobs:
+            if job.failure or job.evicted or job.straggler is not None:
+                yield Text(printable(f"{job.name}: {job_state(job, running=True)}"), "yellow")
         if status.slots.total:
             yield Text()
             yield Text.assemble(("slot map  ", "bold"), (_KEY, "dim"))
@@ -132,4 +135,4 @@ class Screen:
             throughput, preemptions = f"{rate.replace('bytes', 'B')}/s", f"{preempted:,.0f}"
         share = switch_share(job.switch_chunks, job.reducer_chunks)
         numbers = (job.world_size, job_slots(job), job.priority, throughput, share, preemptions)
-        return (_name(job), *numbers, job_state(job, running=True))
+        return (_name(job), *numbers)

@@ -9,7 +9,7 @@ from seeing.stage import CHROMIUM, Fabric, chromium
 
 import netsum
 
-ODD_NAME = '<b id="odd">[red]"é\\'
+ODD_NAME = '<b id="odd">[b]é\\'
 """Markup to a browser, to rich and to Prometheus."""
 
 

@@ -24,8 +24,10 @@ def chromium():
 
 
 class Fabric:
-    def __init__(self, terminal, *flags):
-        self.process, self.address = terminal.up(*flags)
+    def __init__(self, terminal, *flags, command="up"):
+        self.process = terminal.start(command, *flags)
+        name, _, self.address = self.process.stdout.readline().strip().partition("=")
+        assert name == "NETSUM_CONTROLLER", self.process.stderr.read()
         found = (re.search(r"live page: (\S+)", line) for line in self.process.stderr)
         self.url = next(filter(None, found))[1]
 

@@ -28,10 +28,12 @@ def test_status_names_the_straggler_and_the_evicted(scene, wait_until):
     assert "max_slots=32" in urgent
 
 
-def test_top_in_a_pipe_prints_one_plain_report(scene):
+def test_top_in_a_pipe_prints_one_plain_report(scene, wait_until):
+    wait_until(lambda: scene.job(scene.odd_name).straggler == 1)
     report = scene.cli("top", "--interval", 0.05).stdout
     assert report.count("policy preempt") == 1
     assert "\x1b" not in report
+    assert f"{scene.odd_name}: running, rank 1 straggles" in report
     assert f"{scene.odd_name}  {'/' * 24}{'#' * 24}\n" in report
     assert f"{'=' * 24}{'.' * 24}\n" in report
 
@@ -66,7 +68,7 @@ def test_top_measures_rates_and_keeps_the_busiest_jobs_on_screen(scene):
     update = next(iter(scene.client.watch()))
 
     def at(time, step):
-        job = replace(update.status.jobs[0], reducer_chunks=0)
+        job = replace(update.status.jobs[0], reducer_chunks=0, straggler=None)
         jobs = [
             replace(job, name=f"job{n}", switch_chunks=1000 * n * step, preempted=2 * n * step)
             for n in range(51)

@@ -28,7 +28,7 @@ def cell(page, name, column):
     return row.locator(f'[data-column="{column}"]')
 
 
-def test_it_shows_who_holds_the_slots_and_follows_changes(page, scene, wait_until):
+def test_it_shows_who_holds_the_slots_and_follows_changes(page, scene):
     asked, complaints = [], []
     page.on("request", lambda request: asked.append((request.method, request.url)))
     page.on("console", lambda message: complaints.append(message.text))
@@ -137,3 +137,21 @@ def test_it_says_when_the_controller_is_gone_and_finds_the_next(page, cli):
     expect(page.locator("#log")).not_to_contain_text("static")
     expect(page.locator("#gone")).to_be_hidden()
     expect(page.locator("#slots")).to_contain_text("no slots")
+
+
+def test_behind_tls_it_takes_a_token_as_a_password_and_warns_of_a_lost_switch(browser, cli):
+    switch = cli.start("switch", "--write-fabric", "fabric.yaml")
+    switch.stdout.readline()
+    fabric = Fabric(cli, "--fabric", "fabric.yaml", "--tls", "tls", command="controller")
+    token = cli("token", "create", "--viewer", "--tls", "tls").stdout.strip()
+    assert fabric.url.startswith("https://")
+    credentials = {"username": "me", "password": token}
+    with browser.new_context(ignore_https_errors=True) as stranger:
+        assert stranger.request.get(fabric.url).status == 401
+    with browser.new_context(ignore_https_errors=True, http_credentials=credentials) as context:
+        page = context.new_page()
+        page.goto(fabric.url)
+        expect(page.locator("#state")).to_have_text("Live")
+        expect(page.locator("#warnings")).to_be_hidden()
+        switch.terminate()
+        expect(page.locator("#warnings")).to_contain_text("switch")

@@ -1,6 +1,6 @@
 // One rate over time, stacked by job.
 
-import { duration, html, svg } from "./dom.js";
+import { duration, empty, html, svg } from "./dom.js";
 import { KEPT_SECONDS } from "./history.js";
 
 const SPANS = [30, 60, 120, KEPT_SECONDS];
@@ -14,8 +14,10 @@ function roundUp(peak) {
 }
 
 export function chart(samples, now, field, format) {
-  const span = SPANS.find((span) => !samples.length || now - samples[0].start <= span) ?? KEPT_SECONDS;
-  const top = roundUp(Math.max(2, ...samples.map((sample) => total(sample, field))));
+  const peak = Math.max(0, ...samples.map((sample) => total(sample, field)));
+  if (!peak) return [empty(samples.length ? "None lately." : "Measuring.")];
+  const span = SPANS.find((span) => now - samples[0].start <= span) ?? KEPT_SECONDS;
+  const top = roundUp(Math.max(2, peak));
   const x = (time) => (100 * Math.max(0, 1 - (now - time) / span)).toFixed(2);
   const y = (value) => (100 * (1 - value / top)).toFixed(2);
 
@@ -33,7 +35,8 @@ export function chart(samples, now, field, format) {
   const shapes = [...layers.values()].map(({ name, colour, path }) =>
     svg("path", { d: path, style: { fill: colour } }, svg("title", {}, name)),
   );
-  const labels = (kind, texts) => html("div", { class: kind }, texts.map((t) => html("span", {}, t)));
+  const labels = (kind, texts) =>
+    html("div", { class: kind }, texts.map((text) => html("span", {}, text)));
   const summary = `The last ${duration(span)}, from 0 to ${format(top)}`;
   return [
     labels("y", [format(top), format(top / 2), "0"]),

@@ -16,12 +16,17 @@ export const svg = (tag, attributes, ...children) =>
 
 export const byId = (id) => document.getElementById(id);
 
-// Leaves alone what has not changed, and what the reader is selecting.
+const COPYING_MS = 5000;
+let selectedAt = -Infinity;
+document.addEventListener("selectionchange", () => (selectedAt = performance.now()));
+
+// Leaves alone what has not changed, and gives the reader time to copy a selection.
 export function fill(id, ...children) {
   const node = byId(id);
   const fresh = build(node.cloneNode(), {}, children);
   const selection = getSelection();
-  const selecting = !selection.isCollapsed && node.contains(selection.anchorNode);
+  const recent = performance.now() - selectedAt < COPYING_MS;
+  const selecting = recent && !selection.isCollapsed && node.contains(selection.anchorNode);
   if (!selecting && !fresh.isEqualNode(node)) node.replaceChildren(...fresh.childNodes);
 }
 

@@ -17,12 +17,18 @@ let lastAnswer = null;
 function totals({ time, status }) {
   const { jobs, slots, waiting } = status;
   const sample = history.samples.at(-1);
-  const rate = (field, format) => (sample?.end === time ? format(total(sample, field)) : "–");
-  const bytes = sample?.end === time && total(sample, "bytes");
+  const measured = sample?.end === time;
+  const rate = (field, format) => (measured ? format(total(sample, field)) : "–");
+  const bytes = measured && total(sample, "bytes");
+  const quiet = measured ? "idle" : "measuring";
   const ranks = jobs.reduce((sum, job) => sum + job.world_size, 0);
   const preempted = jobs.reduce((sum, job) => sum + job.preempted, 0);
   return [
-    ["Running jobs", count(jobs.length), `${count(ranks)} ranks, ${count(waiting.length)} waiting`],
+    [
+      "Running jobs",
+      count(jobs.length),
+      `with ${count(ranks)} ${ranks === 1 ? "rank" : "ranks"}; ${count(waiting.length)} waiting`,
+    ],
     [
       "Slots allocated",
       `${count(slots.allocated)} of ${count(slots.total)}`,
@@ -31,9 +37,9 @@ function totals({ time, status }) {
     [
       "Throughput",
       rate("bytes", byteRate),
-      bytes ? `${percent(total(sample, "switchBytes"), bytes)} summed in the switch` : "idle",
+      bytes ? `${percent(total(sample, "switchBytes"), bytes)} summed in the switch` : quiet,
     ],
-    ["Preemptions", rate("preempted", eventRate), `${count(preempted)} of running jobs so far`],
+    ["Preemptions", rate("preempted", eventRate), `${count(preempted)} so far, in running jobs`],
   ].map(([name, value, note]) =>
     html("div", {}, html("dt", {}, name), html("dd", {}, value), html("dd", {}, note)),
   );
@@ -58,6 +64,7 @@ function draw(update) {
     history.interrupt();
   }
   seen.after = events.at(-1)?.number ?? seen.after;
+  lastAnswer = time;
   history.add(update);
   addEvents(events);
   fill("fabric", "Policy ", html("b", {}, status.policy), `, ${status.words} words a packet`);
@@ -75,6 +82,7 @@ function draw(update) {
   );
   byId("waiting").parentNode.hidden = !status.waiting.length;
   document.querySelector("main").hidden = false;
+  setState("live", "Live");
 }
 
 function setState(state, label) {
@@ -107,14 +115,10 @@ function lose(error) {
 
 async function poll() {
   try {
-    const update = await read();
-    draw(update);
-    lastAnswer = update.time;
-    setState("live", "Live");
-  } catch (error) {
-    lose(error);
+    await read().then(draw, lose);
+  } finally {
+    setTimeout(poll, INTERVAL_MS);
   }
-  setTimeout(poll, INTERVAL_MS);
 }
 
 poll();

@@ -4,24 +4,28 @@ import { count, empty, html, jobName } from "./dom.js";
 
 const end = (range) => range.first_slot + range.slots;
 
+const overlap = (a, b) => a.first_slot < end(b) && b.first_slot < end(a);
+
 // Cuts a range wherever the other jobs' ranges begin or end, and says who else may use each run.
 function runs(range, others) {
-  const rivals = others.filter((r) => r.first_slot < end(range) && range.first_slot < end(r));
+  const rivals = others.filter((rival) => overlap(rival, range));
+  const above = rivals.filter((rival) => rival.priority > range.priority);
   const edges = [range, ...rivals]
-    .flatMap((r) => [r.first_slot, end(r)])
+    .flatMap((each) => [each.first_slot, end(each)])
     .filter((edge) => range.first_slot <= edge && edge <= end(range));
   const cuts = [...new Set(edges)].sort((a, b) => a - b);
   const found = [];
-  for (const [index, first] of cuts.slice(0, -1).entries()) {
-    const here = rivals.filter((r) => r.first_slot <= first && first < end(r));
-    const above = here.filter((r) => r.priority > range.priority);
-    const kind = above.length ? "preemptible" : here.length ? "first" : "alone";
-    if (found.at(-1)?.kind !== kind) found.push({ kind, first_slot: first, slots: 0, with: new Set() });
-    const run = found.at(-1);
-    run.slots += cuts[index + 1] - first;
-    for (const rival of above.length ? above : here) run.with.add(rival.name);
+  for (const [index, first_slot] of cuts.slice(0, -1).entries()) {
+    const piece = { first_slot, slots: cuts[index + 1] - first_slot };
+    const here = (rival) => overlap(rival, piece);
+    const kind = above.some(here) ? "preemptible" : rivals.some(here) ? "first" : "alone";
+    if (found.at(-1)?.kind === kind) found.at(-1).slots += piece.slots;
+    else found.push({ ...piece, kind });
   }
-  return found;
+  return found.map((run) => {
+    const met = (run.kind === "preemptible" ? above : rivals).filter((r) => overlap(r, run));
+    return { ...run, with: new Set(met.map((rival) => rival.name)) };
+  });
 }
 
 function describe(run, range) {
