@@ -89,7 +89,7 @@ class Core:
     @property
     def sweeps_pending(self) -> bool:
         """Whether a call to sweep, sooner than the next tick, has work to do."""
-        return (self._sweeper.pending or bool(self._memory.moves)) and self._installer.in_sync
+        return (self._sweeper.pending or self._memory.behind) and self._installer.in_sync
 
     @property
     def resizes(self) -> int:
@@ -179,10 +179,10 @@ class Core:
         """Moves a few of the jobs that wait to, or sweeps a batch of slots that may hold a sum."""
         if self.sweeps_pending:
             with self._request(self._now), self._jobs.despite_switch(self._now):
-                if self._memory.moves:
-                    self._memory.move_some()
+                if self._memory.behind:
+                    self._memory.catch_up(self._now)
                     self._installer.flush()
-                if not self._memory.moves:
+                if not self._memory.behind:
                     self._sweeper.sweep(self._counters.in_use())
 
     def resync(self) -> None:
@@ -205,6 +205,8 @@ class Core:
             self._journal.log(now, subject, text, job, failure)
 
     def status(self, now: float) -> pb.Status:
+        if self._memory.stale:
+            self.sweep()
         self._jobs.collect(now)
         slots = pb.Slots(total=self._memory.slots, allocated=self._memory.allocated())
         with self._jobs.despite_switch(now):

@@ -16,6 +16,8 @@ from netsum_controller.sweeper import Sweeper
 _NOTHING = Share()
 _MOVES = 4
 """Jobs moved at a time, unless an operator is waiting for all of them."""
+_FEW_JOBS = 32
+"""Among more, a policy that needs to see every job is asked just after a join, not during it."""
 
 
 class Memory:
@@ -39,6 +41,8 @@ class Memory:
         """How many times a group's window has changed."""
         self.moves: dict[str, Share] = {}
         """Shares that the policy has given, and that are not laid out yet."""
+        self.stale = False
+        """Whether jobs have come or gone since the policy was last asked."""
         self._state = state
         self._journal = journal
         self._installer = installer
@@ -59,6 +63,10 @@ class Memory:
         self._state.policy, self._state.parameters = policy.name, policy.model_dump(mode="json")
         self._journal.changes.policy = True
 
+    @property
+    def behind(self) -> bool:
+        return self.stale or bool(self.moves)
+
     def allocated(self) -> int:
         """Slots that at least one job may use."""
         parts = [part for job in self._state.jobs.values() for part in job.share.ranges]
@@ -77,24 +85,40 @@ class Memory:
         for name, share in allocation.items():
             if name not in jobs:
                 raise ValueError(f"no job is named {name!r}")
-            if name in views and share is not views[name].share:
+            if name in views and share != views[name].share:
                 _check(share, self.slots)
         return {
             name: allocation.get(name, _NOTHING) if name in views else _NOTHING for name in jobs
         }
 
     def reallocate(self, now: float) -> None:
-        self._ask(self._state.jobs, now)
-        self.move_some()
+        self.stale = True
+        self.catch_up(now)
+
+    def catch_up(self, now: float) -> None:
+        """Does a part of what was put off. Jobs with no slots yet come first."""
+        jobs = self._state.jobs
+        if self.stale:
+            self.stale = False
+            self._ask(jobs, now)
+            for name in [name for name in self.moves if not jobs[name].share.ranges]:
+                self._move(name)
+        for name in list(islice(self.moves, _MOVES)):
+            self._move(name)
 
     def admit(self, job: Job, group: Group, now: float) -> None:
-        self._ask({job.name: job} if self._stands_alone(job) else self._state.jobs, now)
+        if self._stands_alone(job):
+            self._ask({job.name: job}, now)
+        elif len(self._state.jobs) <= _FEW_JOBS:
+            self._ask(self._state.jobs, now)
+        else:
+            self.stale = True
         if job.name in self.moves:
             self._move(job.name)
         else:
             self._place(group, job.share)
-        if len(self.moves) <= _MOVES:
-            self.move_some()
+        if len(self.moves) <= _MOVES and not self.stale:
+            self.catch_up(now)
 
     def release(self, job: Job, group: Group, now: float) -> None:
         self._placement.remove(group.blocks)
@@ -102,16 +126,14 @@ class Memory:
         if not job.groups:
             self.moves.pop(job.name, None)
         if job.groups or not self._stands_alone(job):
-            self.reallocate(now)
+            self.stale = True
+            if len(self._state.jobs) <= _FEW_JOBS:
+                self.catch_up(now)
         self._spread(group.blocks)
 
     def apply(self, plan: Mapping[str, Share]) -> None:
         self._note(plan)
         for name in list(self.moves):
-            self._move(name)
-
-    def move_some(self) -> None:
-        for name in list(islice(self.moves, _MOVES)):
             self._move(name)
 
     def _stands_alone(self, job: Job) -> bool:

@@ -1,6 +1,7 @@
 """A worker's dealings with the controller. Once it has joined, none of them can fail a call."""
 
 import contextlib
+import hashlib
 import socket
 import threading
 import time
@@ -10,7 +11,7 @@ import grpc
 
 from netsum.contact import controller_address, explain
 from netsum.errors import AdmissionError, ControllerError, DeadlineError
-from netsum.settings import Identity
+from netsum.settings import Identity, variable
 from netsum_protocol.channel import connect
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.v1.controller_pb2_grpc import ControllerStub
@@ -20,6 +21,14 @@ _REPLY_SECONDS = 2.0
 _RENEWALS_A_LEASE = 5
 _LEAST_REMAINING = 1e-3
 _UNREACHED = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNIMPLEMENTED)
+_LAUNCHER_VARIABLES = ("TORCHELASTIC_RUN_ID", "MASTER_PORT", "PMIX_NAMESPACE")
+"""Each is the same on all the ranks that torchrun, mpirun or srun starts together."""
+
+
+def _rendezvous() -> str:
+    """Tells launches apart where the user has not."""
+    values = [variable(name) for name in _LAUNCHER_VARIABLES]
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:16] if any(values) else ""
 
 
 class Lease:
@@ -57,6 +66,8 @@ class Lease:
             max_window=window,
             hints=self.hints(),
             wait_seconds=wait,
+            queue=True,
+            rendezvous="" if who.launch else _rendezvous(),
         )
         with self._refusals(wait):
             membership: pb.Membership = self._stub.Join(request, timeout=wait + _REPLY_SECONDS)
@@ -76,12 +87,15 @@ class Lease:
             raise kind(f"{self._who}: cannot join: {error.details()}") from None
 
     def hints(self) -> pb.Hints:
-        """As last given, with the remaining time counted down."""
+        """As last given, with the remaining time counted down.
+
+        A job that overruns is expected to need as long again as it is overdue.
+        """
         hints = pb.Hints()
         hints.CopyFrom(self._hints)
         if hints.remaining_time:
             passed = time.monotonic() - self._hinted_at
-            hints.remaining_time = max(hints.remaining_time - passed, _LEAST_REMAINING)
+            hints.remaining_time = max(abs(hints.remaining_time - passed), _LEAST_REMAINING)
         return hints
 
     def update_hints(self, changes: pb.Hints) -> None:
@@ -90,16 +104,26 @@ class Lease:
         self._hints, self._hinted_at = hints, time.monotonic()
 
     def keep(self, report: Callable[[], pb.Report], set_window: Callable[[int], None]) -> None:
-        """Renews in the background until close."""
+        """Renews in the background until close. Each answer waits for the window to change."""
         assert self._membership
-        lease, period = self._membership.lease, self._membership.lease_seconds / _RENEWALS_A_LEASE
+        granted, period = self._membership, self._membership.lease_seconds / _RENEWALS_A_LEASE
 
         def renew() -> None:
-            while not self._closing.wait(period):
-                request = pb.RenewRequest(lease=lease, hints=self.hints(), report=report())
+            window, pause = granted.window, 0.0
+            while not self._closing.wait(pause):
+                due = time.monotonic() + period
+                request = pb.RenewRequest(
+                    lease=granted.lease,
+                    hints=self.hints(),
+                    report=report(),
+                    window=window,
+                    wait_seconds=period,
+                )
                 # ValueError: the channel has just been closed.
                 with contextlib.suppress(grpc.RpcError, ValueError):
-                    set_window(self._stub.Renew(request, timeout=period).window)
+                    window = self._stub.Renew(request, timeout=2 * period).window
+                    set_window(window)
+                pause = 0.0 if window != request.window else max(0.0, due - time.monotonic())
 
         threading.Thread(target=renew, name="netsum-lease", daemon=True).start()
 

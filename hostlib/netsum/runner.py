@@ -28,12 +28,19 @@ class Runner:
 
     def __init__(self, engine: Engine, who: Identity, timeout: float) -> None:
         self.failure: Error | None = None
-        self.busy_seconds = 0.0
+        self._busy: tuple[float, float | None] = (0.0, None)
+        """The seconds of calls that have ended, and when the one in progress began."""
         self.first_call: float | None = None
         self.waited_for: Counter[int] = Counter()
         """Microseconds spent waiting for collectives to open, by the rank that came last."""
         self._engine, self._who, self._timeout = engine, who, timeout
         self._submitted: list[Run] = []
+
+    @property
+    def busy_seconds(self) -> float:
+        """Any thread may ask."""
+        ended, began = self._busy
+        return ended if began is None else ended + time.monotonic() - began
 
     def submit(self, run: Run) -> None:
         """Holds the run's buffers for as long as the engine may touch them."""
@@ -47,6 +54,7 @@ class Runner:
             raise self.failure.with_traceback(None)
         began = time.monotonic()
         self.first_call = self.first_call or began
+        self._busy = (self._busy[0], began)
         try:
             opening = next(steps)
             self._wait(opening, deadline)
@@ -59,7 +67,7 @@ class Runner:
             self.abort(error)
             raise
         finally:
-            self.busy_seconds += time.monotonic() - began
+            self._busy = (self.busy_seconds, None)
             self._submitted.clear()
 
     def abort(self, cause: BaseException) -> None:

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from netsum.duty import Duty
 from netsum.engine import Config, Engine
 from netsum.errors import Error, PathError
 from netsum.lease import Lease
@@ -69,6 +70,7 @@ class Session:
         self._turn = threading.RLock()
         self._caller: int | None = None
         self._background = Background(self.runner.abort)
+        self._duty = Duty()
         self._closed = False
         self._process = os.getpid()
         lease.keep(self._report, self.engine.set_window)
@@ -153,6 +155,8 @@ class Session:
 
     def _report(self) -> pb.Report:
         counters, runner = self.engine.inspect()[0], self.runner
+        busy = runner.busy_seconds
+        elapsed = time.monotonic() - runner.first_call if runner.first_call else 0
         return pb.Report(
             chunks=counters.chunks,
             switch_chunks=counters.switch_chunks,
@@ -160,8 +164,9 @@ class Session:
             retransmits=counters.retransmits,
             bytes_sent=counters.bytes_sent,
             bytes_received=counters.bytes_received,
-            busy_seconds=runner.busy_seconds,
-            elapsed_seconds=time.monotonic() - runner.first_call if runner.first_call else 0,
+            busy_seconds=busy,
+            elapsed_seconds=elapsed,
+            comm_ratio=self._duty.ratio(busy, elapsed),
             waited_for={rank: micros / 1e6 for rank, micros in dict(runner.waited_for).items()},
             evicted_by=counters.evicted_by,
         )

@@ -126,3 +126,28 @@ def test_hosts_on_cables_get_ordinary_forwarding_and_join_by_address():
     assert rig.join("a", 0, 1, host="10.0.0.3").member.port == 3
     with pytest.raises(InvalidError, match="no port of the switch leads to"):
         rig.join("b", host=HOST)
+
+
+def test_a_group_with_no_room_is_queued_with_the_reason_and_starts_when_there_is():
+    rig = Rig(build=resized(members=3))
+    first = rig.start("a")
+    gone, queued = ([rig.join(name, rank, queue=True) for rank in range(2)] for name in "bc")
+    assert [waiting.job for waiting in rig.status().waiting] == ["b", "c"]
+    assert "queued: no room for the 2 ranks of job 'b'" in rig.status().waiting[0].reason
+    with pytest.raises(FullError):
+        rig.join("never", 0, 4, queue=True)
+    rig.core.cancel(gone[0], rig.now)
+    rig.leave(first)
+    assert [bool(ticket.membership) for ticket in gone + queued] == [False, False, True, True]
+    assert [waiting.reason for waiting in rig.status().waiting] == ["waiting for rank 0"]
+
+
+def test_ranks_with_no_launch_are_told_apart_by_their_rendezvous():
+    rig = Rig()
+    first = rig.join("a", 0, rendezvous="29500")
+    with pytest.raises(ConflictError, match="another launch"):
+        rig.join("a", 1, rendezvous="29501")
+    rig.join("a", 1, rendezvous="29500")
+    assert first.membership
+    with pytest.raises(ConflictError, match="another launch"):
+        rig.join("a", 0, group="other", rendezvous="29501")

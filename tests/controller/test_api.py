@@ -4,7 +4,7 @@ from math import inf, nan
 
 import grpc
 import pytest
-from controller.live import assert_summed, until
+from controller.live import PATIENCE, assert_summed, until
 from grpc import StatusCode as Code
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
@@ -162,3 +162,76 @@ def test_the_client_says_what_went_wrong(launch, monkeypatch):
     monkeypatch.delenv("NETSUM_CONTROLLER")
     with pytest.raises(ControllerError, match="set NETSUM_CONTROLLER"):
         Client()
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({}, "at least one of weight"),
+        ({"weight": "2", "colour": "red"}, "no setting 'colour'"),
+        ({"priority": "9", "weight": "0"}, "weight is a number from 0.001"),
+        ({"weight": "nan"}, "not 'nan'"),
+        ({"priority": "256"}, "from 2 to 255"),
+        ({"priority": "2.5"}, "whole number"),
+        ({"min_slots": "65"}, "from 0 to 64"),
+        ({"max_slots": "-1"}, "max_slots is"),
+        ({"min_slots": "9", "max_slots": "8"}, "above max_slots"),
+    ],
+)
+def test_bad_settings(shared, refused, settings, cause):
+    request = pb.UpdateJobRequest(name="running", settings=settings)
+    refused(shared.api.UpdateJob, request, Code.INVALID_ARGUMENT, cause)
+
+
+def test_a_job_that_is_unknown_finished_or_promised_too_much(shared, refused):
+    api, other = shared.api, shared.start("other")
+    shared.client.update_job("other", min_slots=60)
+    request = pb.UpdateJobRequest(name="running", settings={"min_slots": "5"})
+    refused(api.UpdateJob, request, Code.RESOURCE_EXHAUSTED, "promised 60 of the 64")
+    shared.leave(other)
+    for name, cause in (("other", "has finished"), ("nobody", "no job is named")):
+        request.name = name
+        refused(api.UpdateJob, request, Code.NOT_FOUND, cause)
+        refused(api.EvictJob, pb.EvictJobRequest(name=name), Code.NOT_FOUND, cause)
+    refused(api.GetJob, pb.GetJobRequest(), Code.NOT_FOUND, "no job is named")
+
+
+@pytest.mark.parametrize("seconds", [-1, nan, inf])
+def test_a_bad_interval(shared, running, refused, seconds):
+    request = pb.WatchRequest(interval_seconds=seconds)
+    refused(lambda r: next(shared.api.Watch(r)), request, Code.INVALID_ARGUMENT, "interval")
+    request = pb.RenewRequest(lease=running[0].membership.lease, wait_seconds=seconds)
+    refused(shared.api.Renew, request, Code.INVALID_ARGUMENT, "cannot wait")
+
+
+def test_a_preview_changes_nothing_and_a_new_window_is_told_at_once(launch):
+    live = launch(slots=64, policy="static")
+    client, (rank, _) = live.client, live.start("a")
+    request = pb.RenewRequest(
+        lease=rank.membership.lease, window=64, wait_seconds=300, report={"retransmits": 1}
+    )
+    held = live.api.Renew.future(request)
+    until(lambda: client.job("a").job.retransmits)
+    entries, preview = live.entries(), client.update_job("a", max_slots=8, dry_run=True)
+    assert client.evict_job("a", dry_run=True).shares == [Share("a", 0, 0, 64)]
+    job = client.job("a").job
+    assert (live.entries(), job.settings.max_slots, job.evicted) == (entries, None, False)
+    assert not held.done()
+    assert client.update_job("a", max_slots=8) == preview
+    assert held.result(PATIENCE).window == 8
+    assert client.update_job("a", max_slots=None).shares[0].slots == 64
+
+
+def test_watch_gives_each_event_once_and_ends_with_the_controller(launch):
+    live = launch()
+    live.start("a")
+    updates = live.client.watch(0.05)
+    assert [e.text for e in next(updates).events if e.job == "a"] == ["started with 2 ranks"]
+    live.client.evict_job("a")
+    update = next(update for update in updates if update.events)
+    assert [event.text for event in update.events] == ["evicted from the switch"]
+    assert update.status.jobs[0].evicted
+    assert next(live.client.watch(after_event=update.events[0].number)).events == []
+    live.controller.close()
+    with pytest.raises(ControllerError, match="controller at"):
+        list(updates)

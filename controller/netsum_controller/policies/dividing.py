@@ -1,6 +1,6 @@
 """Ways to divide slots that follow the jobs' settings. Any policy may use them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from netsum_controller.policies.base import MAX_PRIORITY, Allocation, JobView, Range, Share, View
@@ -40,6 +40,38 @@ def divide(view: View) -> list[int]:
     for i in [i for i, size in enumerate(sizes) if not size and most[i]][:left]:
         sizes[i] = 1
     return sizes
+
+
+def pack(view: View, sizes: Mapping[str, int]) -> dict[str, int]:
+    """The first slot of each job's private range, for sizes that fit. Empty ranges have none.
+
+    A job keeps its range while the size stays, so most joins and leaves move nobody.
+    """
+    kept = {
+        job.name: own.first_slot
+        for job in view.jobs
+        for own in job.share.ranges[:1]
+        if own.slots == sizes[job.name] and not own.borrowed
+    }
+    return _fill_gaps(view.slots, sizes, kept) or _fill_gaps(view.slots, sizes, {}) or {}
+
+
+def _fill_gaps(slots: int, sizes: Mapping[str, int], kept: dict[str, int]) -> dict[str, int] | None:
+    gaps, end = [], 0
+    for first, size in [*sorted((first, sizes[name]) for name, first in kept.items()), (slots, 0)]:
+        if first < end:
+            return None
+        if first > end:
+            gaps.append(range(end, first))
+        end = first + size
+    starts = dict(kept)
+    for name, size in sizes.items():
+        if size and name not in kept:
+            at = next((at for at, gap in enumerate(gaps) if len(gap) >= size), None)
+            if at is None:
+                return None
+            starts[name], gaps[at] = gaps[at].start, gaps[at][size:]
+    return starts
 
 
 def pooled(view: View, whole_pool: Callable[[JobView], Range]) -> Allocation:

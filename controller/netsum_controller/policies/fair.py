@@ -1,5 +1,7 @@
 """Guaranteed shares that leave no slot idle."""
 
+from dataclasses import replace
+from math import ceil, frexp, ldexp
 from typing import ClassVar
 
 from pydantic import Field
@@ -14,10 +16,9 @@ from netsum_controller.policies.base import (
     Share,
     View,
 )
-from netsum_controller.policies.dividing import divide, limit
+from netsum_controller.policies.dividing import divide, limit, minimums, pack
 
-_BITS = 5
-"""A size keeps this many leading bits, so that among many jobs most joins move nobody."""
+_FEW_JOBS = 16
 _BEST_BORROWER = 127
 """Far enough below an owner that its chunks never decay to a borrower's priority."""
 
@@ -30,13 +31,13 @@ class Fair(Policy):
     borrow: bool = Field(default=True, description="Jobs may use each other's idle slots.")
 
     def allocate(self, view: View) -> Allocation:
-        shares, first = {}, 0
-        for job, exact in zip(view.jobs, divide(view), strict=True):
-            spare_bits = max(0, exact.bit_length() - _BITS)
-            size = max(exact >> spare_bits << spare_bits, min(exact, job.settings.min_slots))
-            shares[job.name] = self._share(job, first, size, view.slots)
-            first += size
-        return shares
+        parts = divide(replace(view, slots=_reserved(view)) if self.borrow else view)
+        sizes = {job.name: size for job, size in zip(view.jobs, parts, strict=True)}
+        starts = pack(view, sizes)
+        return {
+            job.name: self._share(job, starts.get(job.name, 0), sizes[job.name], view.slots)
+            for job in view.jobs
+        }
 
     def _share(self, job: JobView, first: int, size: int, slots: int) -> Share:
         ranges = [Range(first, size, MAX_PRIORITY)] if size else []
@@ -46,5 +47,18 @@ class Fair(Policy):
             if count := min(more, stop - start):
                 ranges.append(Range(start, count, priority, borrowed=True))
                 more -= count
-        share = Share(tuple(ranges))
-        return job.share if share == job.share else share
+        return Share(tuple(ranges))
+
+
+def _reserved(view: View) -> int:
+    """The slots that have an owner. All may borrow the rest.
+
+    Among many jobs, the slots for each unit of weight are rounded down to 2 or 3 times a power of
+    two. That keeps the ratios, and most joins then move nobody.
+    """
+    if len(view.jobs) <= _FEW_JOBS or view.slots < 2 * len(view.jobs):
+        return view.slots
+    weight = sum(job.settings.weight for job in view.jobs)
+    fraction, exponent = frexp(view.slots / weight)
+    rate = ldexp(0.75 if fraction >= 0.75 else 0.5, exponent)
+    return min(view.slots, max(ceil(rate * weight), sum(minimums(view))))
