@@ -85,6 +85,12 @@ def test_top_measures_rates_and_keeps_the_busiest_jobs_on_screen(scene):
     assert busiest.split()[4:8] == ["36.0", "MB/s", "100.0%", "50"]
     assert "and 46 less busy" in capture.get()
 
+    screen.add("no answer")
+    assert "disconnected, and trying again: no answer" in screen.report()
+    screen.add(at(20.0, 3))
+    assert "disconnected" not in screen.report()
+    assert "B/s" not in screen.report()
+
 
 def test_log_prints_text_or_json_and_picks_a_job(scene):
     events = [json.loads(line) for line in scene.cli("log", "--json").stdout.splitlines()]
