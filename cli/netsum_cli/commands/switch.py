@@ -5,10 +5,14 @@ import argparse
 import contextlib
 import shlex
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from netsum_cli.errors import Interrupted, UsageError
 from netsum_cli.fabric_options import FabricOptions, add_fabric_options
 from netsum_cli.serving import host, wait_for_signal
+
+if TYPE_CHECKING:
+    from netsum_controller import SwitchConfig
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,41 +38,65 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_fabric_options(parser)
 
 
-def execute(args: argparse.Namespace) -> int:
+def _earlier(path: Path) -> "SwitchConfig | None":
+    """The switch that wrote the file before. Any other file is left alone."""
     from netsum_cli import fabric_file
-    from netsum_cli.controllers import advertised, starting
-    from netsum_cli.embedded import embedded_switch, ports_host
-    from netsum_controller import Pipeline
-    from netsum_controller.access import addresses
 
-    path, options = args.write_fabric, FabricOptions.from_args(args)
     try:
         earlier = fabric_file.read(path).switches[0] if path.exists() else None
     except UsageError as error:
         raise UsageError(f"will not replace a file that is not a fabric file: {error}") from None
     if earlier and earlier.cabled:
         raise UsageError(f"will not replace {path}, which describes a switch with cables")
+    return earlier
 
+
+def _check_sharing(options: FabricOptions, p4info: Path) -> None:
+    """Only the controller uses these, but a mistake is best reported where it was typed."""
+    from netsum_controller import Pipeline, policies
+
+    if (options.slots or 0) > (compiled := Pipeline.load(p4info).slots):
+        raise UsageError(f"this build has 0 to {compiled} slots, not {options.slots}")
+    if options.policy and ":" in options.policy:
+        policies.load(options.policy)
+    elif options.policy is not None:
+        policies.create(options.policy, None, policies.available())
+
+
+def _start(
+    args: argparse.Namespace, options: FabricOptions, stack: contextlib.ExitStack
+) -> "SwitchConfig":
+    from netsum_cli.controllers import advertised
+    from netsum_cli.embedded import embedded_switch, ports_host
+    from netsum_controller.access import addresses
+
+    earlier = _earlier(args.write_fabric)
+    listen = addresses.same_again(args.listen, earlier.address if earlier else None)
+    name, _ = addresses.split(listen)
+    if not (args.insecure or addresses.is_loopback(name)):
+        raise UsageError(
+            f"{name} is not a loopback address, and anyone who reaches P4Runtime can reprogram "
+            "the switch. Accept that with --insecure"
+        )
+    kept = earlier.host if earlier and not args.listen else None
+    public = advertised(name, args.advertise or kept)
+    ports = earlier.udp_ports if earlier else None
+    switch = stack.enter_context(embedded_switch(options, ports_host(public), listen, ports))
+    _check_sharing(options, switch.p4info)
+    if addresses.is_wildcard(name):
+        address = f"{public}:{addresses.split(switch.address)[1]}"
+        return switch.model_copy(update={"address": address})
+    return switch
+
+
+def execute(args: argparse.Namespace) -> int:
+    from netsum_cli import fabric_file
+    from netsum_cli.controllers import starting
+
+    path, options = args.write_fabric, FabricOptions.from_args(args)
     with contextlib.ExitStack() as stack:
         with starting("switch"):
-            listen = addresses.same_again(args.listen, earlier.address if earlier else None)
-            name, _ = addresses.split(listen)
-            if not (args.insecure or addresses.is_loopback(name)):
-                raise UsageError(
-                    f"{name} is not a loopback address, and anyone who reaches P4Runtime can "
-                    "reprogram the switch. Accept that with --insecure"
-                )
-            kept = earlier.host if earlier and not args.listen else None
-            public = advertised(name, args.advertise or kept)
-            ports = earlier.udp_ports if earlier else None
-            switch = stack.enter_context(
-                embedded_switch(options, ports_host(public), listen, ports)
-            )
-            if addresses.is_wildcard(name):
-                address = f"{public}:{addresses.split(switch.address)[1]}"
-                switch = switch.model_copy(update={"address": address})
-            if (options.slots or 0) > (compiled := Pipeline.load(switch.p4info).slots):
-                raise UsageError(f"this build has 0 to {compiled} slots, not {options.slots}")
+            switch = _start(args, options, stack)
         fabric_file.write(path, switch, options.slots, options.policy)
         with contextlib.suppress(Interrupted):
             print(path, flush=True)
