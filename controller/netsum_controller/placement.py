@@ -103,10 +103,9 @@ class Placement:
         )
         if tails and count:
             count = min(-(-_asked_window(group, share) // PAGE), len(group.tracker_pages))
-        chosen = sorted(
-            (first, index, -slots) for _, slots, _, _, first, index in candidates[:count]
-        )
-        group.blocks = [replace(share.ranges[i], first_slot=at, slots=n) for at, i, n in chosen]
+        # A short lap leaves out the last blocks, so the best come first.
+        chosen = sorted((c[0], c[-2], c[-1], -c[1]) for c in candidates[:count])
+        group.blocks = [replace(share.ranges[i], first_slot=at, slots=n) for _, at, i, n in chosen]
         group.window = fitted_window(group, share)
         self.add(group.blocks)
 
