@@ -64,7 +64,7 @@ class FileModel(BaseModel):
         return {name: value for name, value in values.items() if value is not None}
 
 
-def _refuse(mark: yaml.Mark, problem: str) -> yaml.MarkedYAMLError:
+def _refuse(mark: Any, problem: str) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
 
 
