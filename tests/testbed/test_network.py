@@ -6,6 +6,8 @@ import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -49,6 +51,14 @@ def test_link_faults_spare_the_management_link(testbed):
     assert ping(testbed, "h1", "h2").returncode == 0
     assert ping(testbed, "h4", "h2", seconds=1).returncode == 1
     assert testbed.hosts["h4"].run("netsum", "policy", "get").stdout.startswith("preempt")
+
+
+def test_the_live_page_is_served_outside(testbed):
+    with contextlib.closing(HTTPConnection(urlsplit(testbed.web_url).netloc)) as connection:
+        connection.request("GET", "/")
+        response = connection.getresponse()
+        assert response.status == 200
+        assert b"netsum" in response.read()
 
 
 def test_each_launch_has_its_own_id_and_torchruns_variables(testbed):

@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 from typing import Any
+from urllib.parse import urlsplit
 
 from netsum_cc import BuildError
 from netsum_controller import Controller, Fabric, Pipeline, RefusedError
@@ -45,12 +46,13 @@ def _start(plan: Plan, doors: list[int], stack: contextlib.ExitStack) -> Any:
         policy=plan.policy,
         slots=plan.slots,
         listen=CONTROLLER_ON_HOSTS,
+        web="127.0.0.1:0",
         insecure=True,  # Only the management links lead to that address.
     )
     stack.enter_context(controller)
-    for door, server in zip(
-        doors, (controller.address, *(c.address for c in configs)), strict=True
-    ):
+    page = urlsplit(controller.web_url or "").netloc
+    servers = controller.address, page, *(config.address for config in configs)
+    for door, server in zip(doors, servers, strict=True):
         relay(socket.socket(fileno=door), server)
     return net
 

@@ -45,6 +45,8 @@ class Testbed:
     hosts: dict[str, Host]
     controller: str
     """The controller's address on the caller's loopback."""
+    web_url: str
+    """The controller's live page, likewise."""
     switches: dict[str, str]
     """Each switch's P4Runtime address on the caller's loopback."""
 
@@ -129,10 +131,12 @@ class Testbed:
             # A socket stays in the network namespace that it was made in.
             doors = [
                 handed_over.enter_context(socket.create_server(("127.0.0.1", 0)))
-                for _ in range(1 + len(topology.switches))
+                for _ in range(2 + len(topology.switches))
             ]
-            self.controller, *switches = (f"127.0.0.1:{door.getsockname()[1]}" for door in doors)
+            ours = [f"127.0.0.1:{door.getsockname()[1]}" for door in doors]
+            self.controller, page, *switches = ours
             self._channel.send(self.plan.model_dump(mode="json"), [d.fileno() for d in doors])
+        self.web_url = f"http://{page}/"
         self.switches = dict(zip(topology.switches, switches, strict=True))
         user, *networks = self._receive()[1]
         for namespace in (user, *networks):

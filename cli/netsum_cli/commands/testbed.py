@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from netsum_cli.arguments import add_engine, engine_environment
-from netsum_cli.errors import FAILED, UsageError
+from netsum_cli.errors import FAILED, UsageError, say
 from netsum_cli.fabric_options import FabricOptions, add_fabric_options
 
 if TYPE_CHECKING:
@@ -65,6 +65,7 @@ def _hints(topology: "Topology") -> str:
 def _prompt(testbed: "Testbed", environment: dict[str, str]) -> int:
     from netsum_cli.testbeds import BackgroundJobs
 
+    say(f"the live page is at {testbed.web_url}")
     print(_hints(testbed.plan.topology), file=sys.stderr, flush=True)
     with BackgroundJobs(testbed, environment) as jobs:
         testbed.prompt(jobs, environment)
