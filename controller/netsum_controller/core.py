@@ -9,11 +9,12 @@ from netsum_controller import policies, reports, status
 from netsum_controller.admission import Admission, Gathering, Ticket, checked_hints
 from netsum_controller.counters import Counters
 from netsum_controller.entries import forwarding_entries
-from netsum_controller.errors import FullError, InvalidError, SwitchError
+from netsum_controller.errors import InvalidError
 from netsum_controller.fabric import Wiring
 from netsum_controller.groups import DEFAULT_RING, Groups
 from netsum_controller.installer import Installer
 from netsum_controller.jobs import Jobs
+from netsum_controller.joining import Joining
 from netsum_controller.journal import Journal, OnChange
 from netsum_controller.memory import Memory
 from netsum_controller.pipeline import Pipeline
@@ -68,7 +69,6 @@ class Core:
         self._words = pipeline.words
         self._all_slots = range(pipeline.slots)
         self._now = 0.0
-        self._settled: list[Ticket] = []
         self._journal = journal = Journal(state, on_change)
         self._admission = Admission(wiring, pipeline.words)
         self._groups = Groups(pipeline, state, Random(seed), ring, wiring.window)
@@ -79,6 +79,7 @@ class Core:
         self._jobs = Jobs(
             state, journal, self._groups, memory, installer, self._counters, self._sweeper
         )
+        self._joining = Joining(self._admission, self._groups, journal, self._start)
         self._steering = Steering(state, journal, memory, installer)
         installer.want("forwarding", forwarding_entries(wiring, pipeline.groups + 1))
 
@@ -119,21 +120,9 @@ class Core:
     ) -> Ticket:
         """The last rank's call starts the group and settles its tickets, or else queues it."""
         ticket = self._admission.admit(request, self.state.jobs.get(request.job))
-        gathering, ticket.on_settled = ticket.gathering, on_settled
+        ticket.on_settled = on_settled
         with self._request(now):
-            try:
-                self._groups.check_room(gathering)
-            except FullError as error:
-                if request.queue and self._groups.could_fit(gathering):
-                    self._enqueue(gathering, error, now)
-                elif gathering.missing:
-                    self._admission.withdraw(ticket)
-                    raise
-                else:
-                    self._settle(gathering, error)
-            else:
-                if not gathering.missing:
-                    self._start(gathering, now)
+            self._joining.arrive(ticket, request.queue, now)
         return ticket
 
     def cancel(self, ticket: Ticket, now: float) -> None:
@@ -158,14 +147,14 @@ class Core:
         with self._request(now):
             reports.record(job, group, member, request.report, self._groups.owners)
             self._jobs.depart(group, member, request.failure[:_MAX_FAILURE], now)
-            self._start_queued(now)
+            self._joining.start_queued(now)
 
     def tick(self, now: float) -> None:
         """Ends leases that ran out, gives the policy fresh counts, and sweeps."""
         with self._request(now):
             for group, member in [p for p in self._jobs.leases.values() if p[1].expires <= now]:
                 self._jobs.depart(group, member, "its lease ran out", now)
-            self._start_queued(now)
+            self._joining.start_queued(now)
             self._jobs.collect(now)
             self._memory.reallocate(now)
             with self._jobs.despite_switch(now):
@@ -189,7 +178,7 @@ class Core:
         """Reads a switch that is new or may have restarted, and writes the difference."""
         self._installer.in_sync = False
         self._installer.flush()
-        self._jobs.collect(self._now)
+        self._counters.collect((self.state.jobs[g.job], g) for g in self._groups.by_id.values())
         if self._counters.in_use():
             self._sweeper.note_used(self._all_slots)
 
@@ -248,36 +237,10 @@ class Core:
         with self._request(now):
             return self._steering.evict(self._jobs.running(name), not restore, now, dry_run)
 
-    def _enqueue(self, gathering: Gathering, why: FullError, now: float) -> None:
-        gathering.no_room = why
-        if not gathering.missing:
-            self._admission.queue.append(gathering)
-            self._journal.log(now, "job", gathering.reason, gathering.job)
-
-    def _start_queued(self, now: float) -> None:
-        for gathering in list(self._admission.queue):
-            try:
-                self._groups.check_room(gathering)
-            except FullError as error:
-                gathering.no_room = error
-            else:
-                self._start(gathering, now)
-
     def _start(self, gathering: Gathering, now: float) -> None:
-        try:
-            group = self._jobs.start(gathering, self.first_seq, now, now + self.lease_seconds)
-        except SwitchError as error:
-            self._settle(gathering, error)
-            return
+        group = self._jobs.start(gathering, self.first_seq, now, now + self.lease_seconds)
         for ticket in gathering.tickets.values():
             ticket.membership = status.membership(group, ticket.member, self.lease_seconds)
-        self._settle(gathering, None)
-
-    def _settle(self, gathering: Gathering, error: FullError | SwitchError | None) -> None:
-        self._admission.close(gathering)
-        for ticket in gathering.tickets.values():
-            ticket.error = error
-            self._settled.append(ticket)
 
     @contextmanager
     def _request(self, now: float) -> Iterator[None]:
@@ -287,7 +250,4 @@ class Core:
             yield
         finally:
             self._journal.commit(now)
-            settled, self._settled = self._settled, []
-            for ticket in settled:
-                if ticket.on_settled:
-                    ticket.on_settled()
+            self._joining.announce()

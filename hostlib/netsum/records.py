@@ -1,5 +1,6 @@
 """What the controller tells an operator. docs/controller.md describes each field."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
 from types import UnionType
@@ -162,7 +163,7 @@ class JobDetail:
     events: list[Event]
 
 
-def from_message(kind: type[_T], message: Any) -> _T:
+def from_message(kind: Callable[..., _T], message: Any) -> _T:
     """A record whose fields are the message's of the same names."""
     values: dict[str, Any] = {}
     for name, shape, item in _layout(kind):

@@ -4,7 +4,8 @@ from math import inf, nan
 
 import grpc
 import pytest
-from controller.live import PATIENCE, assert_summed, until
+from controller.live import PATIENCE, Live, assert_summed, until
+from controller.test_admission import resized
 from grpc import StatusCode as Code
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
@@ -235,3 +236,21 @@ def test_watch_gives_each_event_once_and_ends_with_the_controller(launch):
     live.controller.close()
     with pytest.raises(ControllerError, match="controller at"):
         list(updates)
+
+
+def test_a_queued_join_starts_when_there_is_room_or_is_told_why_not(tmp_path):
+    (tmp_path / "small.txtpb").write_text(str(resized(members=2).info))
+
+    class Small(Live):
+        def fabric(self):
+            return super().fabric(p4info=tmp_path / "small.txtpb")
+
+    with Small() as live:
+        first = live.start("first")
+        late = live.api.Join.future(live.rank("late", 0, 1, queue=True, wait_seconds=0.01).request)
+        assert late.code() == Code.RESOURCE_EXHAUSTED
+        assert "queued for 0.01 s, with no room" in late.details()
+        queued = live.api.Join.future(live.rank("queued", 0, 1, queue=True).request)
+        until(lambda: [waiting.job for waiting in live.client.status().waiting] == ["queued"])
+        live.leave(first)
+        assert queued.result().lease

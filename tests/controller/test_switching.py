@@ -3,13 +3,11 @@
 import sys
 
 import pytest
-from controller.rig import BUILD
 from ranks import Job, fabric
 from testbed.conftest import mininet  # noqa: F401
 
 import netsum
 from controller import switching
-from netsum_pipelines import P4INFO, PROGRAM
 from netsum_testbed import requirements
 from netsum_testbed.plan import Plan
 from netsum_testbed.testbed import Testbed
@@ -36,7 +34,6 @@ def test_on_bmv2():
         hosts = [f"h{first}", f"h{first + 1}"]
         testbed.run([sys.executable, switching.__file__], hosts=hosts, job=name, timeout=300)
 
-    build = {"program": BUILD / PROGRAM, "p4info": BUILD / P4INFO}
-    plan = Plan(topology=Topology(hosts=6), switch="bmv2", slots=48, **build)
+    plan = Plan(topology=Topology(hosts=6), switch="bmv2", slots=48)
     with Testbed(plan) as testbed, netsum.Client(testbed.controller, timeout=60) as client:
         switching.switch_policies(client, run_job)

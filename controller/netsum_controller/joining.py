@@ -1,0 +1,76 @@
+"""Starts a group once its ranks have gathered and there is room, and tells them."""
+
+from collections.abc import Callable
+
+from netsum_controller.admission import Admission, Gathering, Ticket
+from netsum_controller.errors import FullError, RefusedError, SwitchError
+from netsum_controller.groups import Groups
+from netsum_controller.journal import Journal
+
+
+class Joining:
+    """start(gathering, now) gives each ticket its membership, or raises SwitchError."""
+
+    def __init__(
+        self,
+        admission: Admission,
+        groups: Groups,
+        journal: Journal,
+        start: Callable[[Gathering, float], None],
+    ) -> None:
+        self._admission = admission
+        self._groups = groups
+        self._journal = journal
+        self._start = start
+        self._settled: list[Ticket] = []
+
+    def arrive(self, ticket: Ticket, may_queue: bool, now: float) -> None:
+        gathering = ticket.gathering
+        try:
+            self._groups.check_room(gathering)
+        except FullError as error:
+            if may_queue and self._groups.could_fit(gathering):
+                self._enqueue(gathering, error, now)
+            elif gathering.missing:
+                self._admission.withdraw(ticket)
+                raise
+            else:
+                self._settle(gathering, error)
+        else:
+            if not gathering.missing:
+                self._try_start(gathering, now)
+
+    def start_queued(self, now: float) -> None:
+        for gathering in list(self._admission.queue):
+            try:
+                self._groups.check_room(gathering)
+            except FullError as error:
+                gathering.no_room = error
+            else:
+                self._try_start(gathering, now)
+
+    def announce(self) -> None:
+        settled, self._settled = self._settled, []
+        for ticket in settled:
+            if ticket.on_settled:
+                ticket.on_settled()
+
+    def _enqueue(self, gathering: Gathering, why: FullError, now: float) -> None:
+        gathering.no_room = why
+        if not gathering.missing:
+            self._admission.queue.append(gathering)
+            self._journal.log(now, "job", gathering.reason, gathering.job)
+
+    def _try_start(self, gathering: Gathering, now: float) -> None:
+        try:
+            self._start(gathering, now)
+        except SwitchError as error:
+            self._settle(gathering, error)
+        else:
+            self._settle(gathering, None)
+
+    def _settle(self, gathering: Gathering, error: RefusedError | None) -> None:
+        self._admission.close(gathering)
+        for ticket in gathering.tickets.values():
+            ticket.error = error
+            self._settled.append(ticket)
