@@ -4,6 +4,7 @@ A sample passes, or is skipped with the name of the construct that the switch re
 """
 
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -48,20 +49,25 @@ def compiled(source, cache):
     program, info = cache / f"{source.stem}.json", cache / f"{source.stem}.bin"
     if not program.exists():
         partial = program.with_suffix(".partial")
-        command = [COMPILER, "--Wdisable", source, "-o", partial]
+        command = [COMPILER, "--Wdisable", "--emit-externs", source, "-o", partial]
         # Not every sample can be described by a P4Info, and one that writes no table needs none.
         if subprocess.run([*command, "--p4runtime-files", info]).returncode:
             subprocess.run(command, check=True)
             info.write_bytes(b"")
         partial.rename(program)
-    return p4info.P4Info.FromString(info.read_bytes()), program.read_bytes()
+    described, text = p4info.P4Info.FromString(info.read_bytes()), program.read_bytes()
+    # p4c writes the P4Info before it removes unreachable tables. Its own tests load no P4Info.
+    kept = {table["name"] for part in json.loads(text)["pipelines"] for table in part["tables"]}
+    for table in [table for table in described.tables if table.preamble.name not in kept]:
+        described.tables.remove(table)
+    return described, text
 
 
 @pytest.mark.parametrize("script", samples())
 def test_a_sample_passes_or_is_refused_by_name(script, cache, monkeypatch):
     source = script.with_suffix(".p4")
-    if re.search(r"#include.*\bpsa\.p4", source.read_text()):
-        pytest.skip("written for PSA, not v1model")
+    if not re.search(r"#include.*\bv1model\.p4", source.read_text()):
+        pytest.skip("not written for v1model")
     monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
     try:
         loaded = Script(*compiled(source, cache))

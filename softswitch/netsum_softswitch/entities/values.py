@@ -45,5 +45,8 @@ def selected(things: Mapping[int, T], wanted: int, kind: str) -> dict[int, T]:
 
 def in_program(things: Mapping[str, T], name: str, kind: str) -> T:
     if name not in things:
-        raise ProgramError(f"the P4Info is for another program: this one has no {kind} {name!r}")
+        raise ProgramError(
+            f"the P4Info is for another program: this one has no {kind} {name!r}. "
+            f"Or else p4c removed the {kind} as unreachable: then delete it from the P4"
+        )
     return things[name]
