@@ -61,16 +61,21 @@ class Ranks:
 
 def joins(policy: str) -> None:
     with embedded_fabric(FabricOptions(policy=policy)) as address, connect(address) as channel:
-        ranks, times = Ranks(ControllerStub(channel)), []
+        ranks, times, work = Ranks(ControllerStub(channel)), [], []
         for _ in range(JOBS):
+            began = time.process_time()
             times.append(milliseconds(ranks.join))
+            work.append(1000 * (time.process_time() - began))
             ranks.renew()
-    first, last = mean(times[:SAMPLE]), mean(times[-SAMPLE:])
-    print(
-        f"{policy}: a join takes {first:.1f} ms among the first {SAMPLE} jobs and {last:.1f} ms "
-        f"among the last of {JOBS}, a ratio of {last / first:.2f} (target 1); "
-        f"at worst {max(times):.0f} ms"
-    )
+    # The process's CPU time covers client, controller and switch, and ignores other load.
+    for what, samples in (("elapsed", times), ("CPU", work)):
+        first, last = samples[:SAMPLE], samples[-SAMPLE:]
+        print(
+            f"{policy}, {what}: of {JOBS} joins, the first {SAMPLE} take {median(first):.1f} ms "
+            f"and the last {median(last):.1f} ms, a ratio of {median(last) / median(first):.2f} "
+            f"(target 1), or {mean(last) / mean(first):.2f} by means; "
+            f"at worst {max(samples):.0f} ms"
+        )
 
 
 def changes() -> None:

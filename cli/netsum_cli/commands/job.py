@@ -44,7 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def _spell(settings: "Settings") -> str:
     """As `netsum job set` takes them."""
     pairs = asdict(settings).items()
-    return " ".join(f"{key}={'default' if value is None else f'{value:g}'}" for key, value in pairs)
+    return " ".join(f"{key}={'default' if value is None else value}" for key, value in pairs)
 
 
 def _state(job: "Job") -> str:
