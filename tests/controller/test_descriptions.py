@@ -63,7 +63,7 @@ def test_bad_wiring_is_refused(ports, cause):
     [
         ({"slots": -1}, "0 to 16384 slots"),
         ({"slots": 16385}, "0 to 16384 slots"),
-        ({"policy": "lottery"}, "choose from preempt, static"),
+        ({"policy": "lottery"}, "choose from fair, fcfs, preempt, static"),
         ({"ring": 48}, "power of two"),
         ({"lease_seconds": 0}, "positive"),
     ],
