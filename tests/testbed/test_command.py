@@ -62,7 +62,8 @@ wait
 job slow h1 sleep 600
 job slow h2 true
 """
-    done = user("testbed", "net.yaml", EMBEDDED, "--engine=scapy", typed=typed, status=1)
+    env = {"NETSUM_CA": "elsewhere.pem", "NETSUM_TOKEN": "elsewhere"}
+    done = user("testbed", "net.yaml", EMBEDDED, "--engine=scapy", typed=typed, env=env, status=1)
     for text in ("(6/6 received)", "summed 1/2 scapy", "summed 0/1 scapy", "engine=scapy"):
         assert text in done.stdout
     assert re.search(r"^a +2 .*finished", done.stdout, re.MULTILINE)
@@ -76,6 +77,28 @@ job slow h2 true
         "stopped job slow",
     ):
         assert text in done.stderr
+
+
+def test_mistakes_at_the_prompt_neither_hang_nor_pass(user, mininet):
+    (user.folder / "net.yaml").write_text("hosts: 2\nlink: {rate: 5mbit}")
+    refusals = {
+        "job a h1 echo hi > log": "no shell to read >",
+        "job a h1 nonesuch": "nonesuch: command not found",
+        "h1 echo 'open": "unexpected EOF",
+        "link h1 h2 down": "usage: link HOST SWITCH",
+        "switch s1 stop": "runs for as long as the testbed",
+        "netsum status": "as in: h1 netsum status",
+        "h2 exit\nh2 true": "h2's shell has ended",
+    }
+    typed = "iperf h1 h2\njob a h1, h2 echo run#1 '# >' # comment\nwait\n"
+    typed += "\n".join(refusals) + "\nh1 echo still $((6 * 7))\n"
+    done = user("testbed", "net.yaml", EMBEDDED, typed=typed, status=1)
+    assert re.search(r"bits/sec +receiver", done.stdout)
+    assert done.stdout.count("run#1 # >\n") == 2
+    assert "still 42" in done.stdout
+    assert "failed" not in done.stderr
+    for message in refusals.values():
+        assert message in done.stderr
 
 
 def test_ctrl_c_at_a_terminal_stops_only_the_command_in_front(user, mininet):

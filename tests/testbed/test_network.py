@@ -47,7 +47,9 @@ def test_a_delay_applies_in_both_directions(testbed):
     assert float(re.search(r"time=([\d.]+) ms", ping(testbed, "h1", "h3").stdout)[1]) >= 60
 
 
-def test_link_faults_spare_the_management_link(testbed):
+def test_hosts_reach_the_controller_despite_faults_and_anothers_credentials(testbed, monkeypatch):
+    monkeypatch.setenv("NETSUM_CA", "elsewhere.pem")
+    monkeypatch.setenv("NETSUM_TOKEN", "elsewhere")
     assert ping(testbed, "h1", "h2").returncode == 0
     assert ping(testbed, "h4", "h2", seconds=1).returncode == 1
     assert testbed.hosts["h4"].run("netsum", "policy", "get").stdout.startswith("preempt")

@@ -55,6 +55,9 @@ def host_environment(interface: str) -> dict[str, str]:
     return {
         "PATH": requirements.search_path(),
         "NETSUM_CONTROLLER": CONTROLLER_ON_HOSTS,
+        # Credentials for another controller would make this one's clients insist on TLS.
+        "NETSUM_CA": "",
+        "NETSUM_TOKEN": "",
         # Gloo otherwise looks up the machine's name, which is not this host's.
         "GLOO_SOCKET_IFNAME": interface,
     }

@@ -73,9 +73,9 @@ def _serve(channel: Channel, stack: contextlib.ExitStack) -> None:
             for host in net.hosts:
                 network.export(host, message["prompt"])
             signal.signal(signal.SIGINT, signal.default_int_handler)
-            Prompt(net, plan.topology, channel)
+            prompt = Prompt(net, plan.topology, channel)
             signal.signal(signal.SIGINT, _ignore)
-            channel.send({})
+            channel.send({"refused": prompt.refused})
 
 
 def _ignore(*_: object) -> None:

@@ -4,12 +4,14 @@ The switches and the controller share the testbed's own network namespace. Nothi
 taken down, as the namespaces end with the testbed.
 """
 
+import os
 import shlex
 import subprocess
+import threading
 from typing import Any
 
 from mininet.net import Mininet
-from mininet.node import Switch
+from mininet.node import Host, Switch
 
 from netsum_protocol import wire
 from netsum_testbed.errors import TestbedError
@@ -27,6 +29,8 @@ from netsum_testbed.plan import (
 _LEAST_BURST = 80_000
 """A whole segmentation-offload frame, with the headers of all its segments."""
 _BURST_SECONDS = 0.001
+_SHELL_PROMPT = b"\x7f"
+"""Tells Mininet that a node's command is over."""
 # Without IPv6 a link carries only what users send. Some kernels have none to turn off.
 _NO_IPV6 = "echo 1 2>/dev/null >/proc/sys/net/ipv6/conf/default/disable_ipv6"
 
@@ -95,7 +99,7 @@ def build(plan: Plan) -> Any:
     topology = plan.topology
     # Otherwise Mininet raises limits for the whole machine.
     Mininet.inited = True
-    net = Mininet(controller=None, switch=_Switch, build=False)
+    net = Mininet(controller=None, host=_Host, switch=_Switch, build=False)
     run(f"{_NO_IPV6} || :", "ip link set dev lo up", f"ip address add {CONTROLLER_IP} dev lo")
     for number, name in enumerate(topology.switches, start=1):
         net.addSwitch(name, dpid=f"{number:x}")
@@ -113,7 +117,32 @@ def build(plan: Plan) -> Any:
     return net
 
 
-class _Switch(Switch):  # type: ignore[misc]
+class _Mortal:
+    """A node whose shell may end, as by `h1 exit`. Mininet alone would wait for it for ever."""
+
+    name: str
+    shell: "subprocess.Popen[bytes]"
+    slave: int
+
+    def startShell(self, *args: Any, **options: Any) -> None:
+        super().startShell(*args, **options)  # type: ignore[misc]
+        threading.Thread(target=self._watch, name="netsum-shell", daemon=True).start()
+
+    def _watch(self) -> None:
+        self.shell.wait()
+        os.write(self.slave, _SHELL_PROMPT)
+
+    def sendCmd(self, *args: Any, **options: Any) -> None:
+        if self.shell.returncode is not None:
+            raise TestbedError(f"{self.name}'s shell has ended: restart the testbed to get it back")
+        super().sendCmd(*args, **options)  # type: ignore[misc]
+
+
+class _Host(_Mortal, Host):  # type: ignore[misc]
+    pass
+
+
+class _Switch(_Mortal, Switch):  # type: ignore[misc]
     """Holds a switch's interfaces. switches.py runs what is attached to them."""
 
     def dpctl(self, *_: str) -> str:

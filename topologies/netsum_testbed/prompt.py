@@ -1,7 +1,9 @@
 """Mininet's prompt, with commands for jobs."""
 
 import itertools
+import re
 import shlex
+import subprocess
 import sys
 import time
 from typing import Any
@@ -9,21 +11,26 @@ from typing import Any
 from mininet.cli import CLI
 from mininet.log import lg, output
 
-from netsum_testbed import network
+from netsum_testbed import network, requirements
 from netsum_testbed.channel import Channel
 from netsum_testbed.topology import Topology
 
 _USAGE = "usage: job NAME h1,h2 CMD"
+_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""")
+_IPERF_OPTIONS = ("--port=5001", "--interval=0", "--forceflush")
 
 
-def _complain(message: str) -> None:
-    print(f"netsum: {message}", file=sys.stderr)
+def _unquoted(pattern: str, line: str) -> re.Match[str] | None:
+    """Searches the parts of a line that no quote or backslash protects."""
+    return re.search(pattern, _QUOTED.sub(lambda quoted: "_" * len(quoted[0]), line))
 
 
 class Prompt(CLI):  # type: ignore[misc]
     """Runs from its construction until the user leaves. The Testbed's caller runs the jobs."""
 
     def __init__(self, net: Any, topology: Topology, channel: Channel) -> None:
+        self.refused = False
+        """Whether any line could not be carried out."""
         self._topology = topology
         self._channel = channel
         self._ids = itertools.count()
@@ -35,20 +42,27 @@ class Prompt(CLI):  # type: ignore[misc]
     def do_job(self, line: str) -> None:
         """job NAME h1,h2 CMD: starts CMD in the background, with one rank on each host.
         For a job that the topology lists, the hosts and the command may be left out."""
+        if operator := _unquoted("[|&;<>]", line):
+            raise ValueError(
+                f"a job has no shell to read {operator[0]}: use job NAME h1,h2 sh -c 'CMD'"
+            )
         words = shlex.split(line)
         if not words:
             raise ValueError(_USAGE)
         name, *command = words
         listed = self._topology.jobs.get(name)
         if command and (not listed or command[0].lower().split(",")[0] in self._topology.hosts):
-            hosts = command.pop(0).lower().split(",")
+            names = command.pop(0)
+            while names.endswith(",") and command:
+                names += command.pop(0)
+            hosts = names.lower().split(",")
         else:
             hosts = list(listed.hosts) if listed else []
         command = command or shlex.split(listed.command if listed else "")
         if not command:
             raise ValueError(_USAGE)
         if refusal := self._ask(start=(name, hosts, command)).get("refused"):
-            _complain(refusal)
+            raise ValueError(refusal)
 
     def do_jobs(self, _line: str) -> None:
         """Lists the jobs that `job` started and that still run."""
@@ -61,10 +75,55 @@ class Prompt(CLI):  # type: ignore[misc]
 
     def do_link(self, line: str) -> None:
         """link NODE NODE up|down: mends or cuts the link between two nodes."""
+        words = line.split()
+        ends = [set(link.between) for link in self._topology.all_links()]
+        if words[2:] not in (["up"], ["down"]) or set(words[:2]) not in ends:
+            host, switch = self._topology.hosts[0], self._topology.switches[0]
+            raise ValueError(f"usage: link HOST SWITCH up|down, as in: link {host} {switch} down")
         super().do_link(line)
         for host in self.mn.hosts:
-            if host.name in line.split():
+            if host.name in words:
                 network.pin_switch(host)
+
+    def do_iperf(self, line: str) -> None:
+        """iperf [HOST HOST]: measures TCP goodput between two hosts for 3 s, with iperf3."""
+        # Mininet's own waits for ever for a line that today's iperf does not print.
+        hosts = self._topology.hosts
+        names = line.split() or [hosts[0], hosts[-1]]
+        if len(names) != 2 or not set(names) <= set(hosts):
+            raise ValueError("usage: iperf HOST HOST")
+        if not (installed := requirements.program("iperf3", "iperf3")).passed:
+            raise ValueError(str(installed))
+        source, sink = (self.mn[name] for name in names)
+        with sink.popen(["iperf3", "--server", *_IPERF_OPTIONS], text=True) as server:
+            try:
+                if not any("listening" in said for said in server.stdout):
+                    raise ValueError(server.stderr.read().strip())
+                options = "--time=3", "--connect-timeout=5000", *_IPERF_OPTIONS
+                source.sendCmd("iperf3", "--client", sink.IP(), *options)
+                self.waitForNode(source)
+            finally:
+                server.kill()
+
+    def do_switch(self, _line: str) -> None:
+        """Not available: the switch runs for as long as the testbed does."""
+        raise ValueError("the switch runs for as long as the testbed does: cut a `link` instead")
+
+    def precmd(self, line: str) -> str:
+        """A comment starts as in a shell. Mininet cuts the line at any #, even inside a word."""
+        comment = _unquoted(r"(^|\s)#", line)
+        return line[: comment.start()] if comment else line
+
+    def default(self, line: str) -> None:
+        name, command, _ = self.parseline(line)
+        if name not in self.mn:
+            example = f"{self._topology.hosts[0]} {line}"
+            raise ValueError(f"unknown command: see `help`, or put a host first, as in: {example}")
+        # The node's shell would wait for the rest of an unfinished command.
+        parsed = subprocess.run(["bash", "-nc", "--", command], capture_output=True, text=True)
+        if parsed.returncode:
+            raise ValueError(parsed.stderr.strip())
+        super().default(line)
 
     def onecmd(self, line: str) -> Any:
         try:
@@ -72,7 +131,8 @@ class Prompt(CLI):  # type: ignore[misc]
         except EOFError:
             raise
         except Exception as error:  # Mininet raises plain Exception. No typo may end the testbed.
-            _complain(str(error))
+            print(f"netsum: {error}", file=sys.stderr)
+            self.refused = True
             return False
 
     def waitForNode(self, node: Any) -> None:

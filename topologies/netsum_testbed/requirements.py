@@ -17,6 +17,7 @@ _PACKAGES = {
     "ip": "iproute2",
     "tc": "iproute2",
     "ethtool": "ethtool",
+    "ifconfig": "net-tools",
     "nsenter": "util-linux",
     "bash": "bash",
 }

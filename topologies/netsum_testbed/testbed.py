@@ -87,10 +87,10 @@ class Testbed:
         """
         return run_ranks(self.named(hosts or list(self.hosts)), command, job, env or {}, timeout)
 
-    def prompt(self, launcher: Launcher, env: Mapping[str, str] | None = None) -> None:
+    def prompt(self, launcher: Launcher, env: Mapping[str, str] | None = None) -> bool:
         """Gives the terminal to Mininet's prompt until the user leaves. Needs the main thread.
 
-        env adds to the environment of the hosts' shells.
+        env adds to the environment of the hosts' shells. Returns whether no line was refused.
         """
         self._after_stop.enter_context(_terminal_restored())
         # Ctrl-C reaches the prompt too, and is meant for it.
@@ -105,6 +105,7 @@ class Testbed:
                 except TestbedError as error:
                     reply["refused"] = str(error)
                 self._channel.send(reply | {"running": launcher.running()})
+            return not request["refused"]
         finally:
             signal.signal(signal.SIGINT, previous)
 

@@ -16,6 +16,7 @@ from netsum_testbed.errors import TestbedError
 MAX_HOSTS = 64
 DEFAULT_MTU = 1500
 _STAR_HOSTS = 4
+_QUEUE_NEEDS_RATE = "only a link with a rate has a queue"
 _SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "\N{MICRO SIGN}s": 1e-6}
 # The prompt would take a node with one of these names for its own command.
 _COMMANDS = "dpctl dump exit gterm help intfs iperf job jobs link links net nodes noecho pingall"
@@ -149,6 +150,10 @@ class Topology(FileModel):
             if hosts & linked:
                 raise ErrorAt(at, f"{min(hosts)} already has a link")
             linked |= hosts
+            if link.queue and not (link.rate or self.link.rate):
+                raise ErrorAt(("links", index, "queue"), _QUEUE_NEEDS_RATE)
+        if self.link.queue and not any(each.rate for each in (self.link, *self.links)):
+            raise ErrorAt(("link", "queue"), _QUEUE_NEEDS_RATE)
         for name, job in self.jobs.items():
             at = ("jobs", name, "hosts")
             if unknown := set(job.hosts) - set(self.hosts):

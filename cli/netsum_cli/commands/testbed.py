@@ -68,9 +68,9 @@ def _prompt(testbed: "Testbed", environment: dict[str, str]) -> int:
     say(f"the live page is at {testbed.web_url}")
     print(_hints(testbed.plan.topology), file=sys.stderr, flush=True)
     with BackgroundJobs(testbed, environment) as jobs:
-        testbed.prompt(jobs, environment)
+        understood = testbed.prompt(jobs, environment)
     # Someone at a terminal has seen the failure already. A script has only the status.
-    return FAILED if jobs.failed and not sys.stdin.isatty() else 0
+    return FAILED if (jobs.failed or not understood) and not sys.stdin.isatty() else 0
 
 
 def execute(args: argparse.Namespace) -> int:
