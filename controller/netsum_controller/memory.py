@@ -81,7 +81,12 @@ class Memory:
         views = {
             n: _view(j, self.moves.get(n, j.share), now) for n, j in jobs.items() if not j.evicted
         }
-        allocation = policy.allocate(View(self.slots, tuple(views.values())))
+        try:
+            allocation = policy.allocate(View(self.slots, tuple(views.values())))
+        except SystemExit as error:
+            raise ValueError(f"allocate called exit({error.code!r})") from error
+        if not isinstance(allocation, Mapping):
+            raise ValueError(f"allocate must return a Share for each name, not {allocation!r}")
         for name, share in allocation.items():
             if name not in jobs:
                 raise ValueError(f"no job is named {name!r}")
@@ -205,12 +210,16 @@ def _view(job: Job, share: Share, now: float) -> JobView:
 
 def _check(share: Share, slots: int) -> None:
     """The switch checks no index and lets a priority wrap, so nothing unchecked may reach it."""
+    if not (isinstance(share, Share) and isinstance(share.ranges, tuple | list)):
+        raise ValueError(f"a share is written Share((Range(...),)), not {share!r}")
     if share.window is not None and not (isinstance(share.window, int) and share.window >= 1):
         raise ValueError(f"a window is a whole number from 1, not {share.window}")
     for part in share.ranges:
         numbers = (part.first_slot, part.slots, part.priority, part.layer_cap)
         if not all(isinstance(number, int) and number >= 0 for number in numbers):
             raise ValueError(f"{part} needs whole numbers from 0")
+        if part.hold not in (True, False) or part.borrowed not in (True, False):
+            raise ValueError(f"{part} needs True or False for hold and borrowed")
         if part.first_slot + part.slots > slots:
             raise ValueError(f"{part} runs past the {slots} slots")
         if not MIN_PRIORITY <= part.priority <= MAX_PRIORITY - part.layer_cap:

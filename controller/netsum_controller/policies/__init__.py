@@ -1,6 +1,8 @@
 """The policies that decide which job may use which slots."""
 
+from ast import literal_eval
 from collections.abc import Mapping
+from contextlib import suppress
 
 from pydantic import ValidationError
 
@@ -61,7 +63,7 @@ def create(
     if name not in choices:
         raise InvalidError(f"no policy is named {name!r}; choose from {', '.join(sorted(choices))}")
     try:
-        return choices[name].model_validate(dict(parameters or {}))
+        return _validated(choices[name], dict(parameters or {}))
     except ValidationError as error:
         problem = error.errors()[0]
         key = ".".join(map(str, problem["loc"]))
@@ -70,4 +72,20 @@ def create(
             raise InvalidError(f"policy {name} has no parameter {key!r}; it has {known}") from None
         if problem["type"] == "missing":
             raise InvalidError(f"policy {name} needs a value for {key}") from None
-        raise InvalidError(f"policy {name}: {key}={problem['input']}: {problem['msg']}") from None
+        where = f"{key}={problem['input']}: " if key else ""
+        raise InvalidError(f"policy {name}: {where}{problem['msg']}") from None
+    except (Exception, SystemExit) as error:
+        raise InvalidError(f"policy {name} failed on these parameters: {error!r}") from error
+
+
+def _validated(kind: type[Policy], given: dict[str, object]) -> Policy:
+    """A text that its field refuses is read as a Python literal, such as None or [1, 2]."""
+    try:
+        return kind.model_validate(given)
+    except ValidationError as error:
+        for key in {str(part) for problem in error.errors() for part in problem["loc"][:1]}:
+            text = given.get(key)
+            if isinstance(text, str) and (text == "None" or text.startswith(("[", "(", "{"))):
+                with suppress(ValueError, SyntaxError):
+                    given[key] = literal_eval(text)
+    return kind.model_validate(given)
