@@ -195,3 +195,22 @@ def test_a_policy_file_that_cannot_be_used(tmp_path, spec, cause):
     (tmp_path / "typo.py").write_text("class Mine(")
     with pytest.raises(InvalidError, match=cause):
         policies.load(f"{tmp_path}/{spec}")
+
+
+@pytest.mark.parametrize(("least", "others"), [(0, 64), (3000, 64), (12800, 18)])
+def test_among_many_jobs_one_minimum_does_not_take_the_others_ranges(least, others):
+    jobs = tuple(
+        JobView(
+            name=str(n),
+            world_size=2,
+            age=0,
+            demand=64,
+            hints=Hints(),
+            settings=Settings(min_slots=0 if n else least),
+            usage=Usage(),
+            share=Share(),
+        )
+        for n in range(200)
+    )
+    shares = policies.Fair().allocate(View(16384, jobs)).values()
+    assert [s.slots - s.borrowed for s in shares] == [least or 64] + [others] * 199

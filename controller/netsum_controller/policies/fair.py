@@ -61,4 +61,6 @@ def _reserved(view: View) -> int:
     weight = sum(job.settings.weight for job in view.jobs)
     fraction, exponent = frexp(view.slots / weight)
     rate = ldexp(0.75 if fraction >= 0.75 else 0.5, exponent)
-    return min(view.slots, max(ceil(rate * weight), sum(minimums(view))))
+    floors = zip(view.jobs, minimums(view), strict=True)
+    beyond = sum(max(0.0, least - rate * job.settings.weight) for job, least in floors)
+    return min(view.slots, ceil(rate * weight + beyond))

@@ -10,7 +10,7 @@ from netsum_controller.policies.dividing import divide, limit, minimums, pack
 
 
 class Static(Policy):
-    """Equal private ranges, with each job's window fitted to its range (SwitchML)."""
+    """Private ranges by weight, with each job's window fitted to its range (SwitchML)."""
 
     name: ClassVar[str] = "static"
 
