@@ -39,7 +39,8 @@ class Lease:
         self._stub = ControllerStub(self._channel)
         self._membership: pb.Membership | None = None
         self._closing = threading.Event()
-        self._hints, self._hinted_at = hints, time.monotonic()
+        self._hinted = hints, time.monotonic()
+        """The hints, and when their remaining time was given. One value, as two threads use it."""
 
     def get_path(self, seconds: float) -> pb.Path:
         """Waits a little for a controller that is still starting."""
@@ -91,17 +92,18 @@ class Lease:
 
         A job that overruns is expected to need as long again as it is overdue.
         """
-        hints = pb.Hints()
-        hints.CopyFrom(self._hints)
+        hints, (given, since) = pb.Hints(), self._hinted
+        hints.CopyFrom(given)
         if hints.remaining_time:
-            passed = time.monotonic() - self._hinted_at
+            passed = time.monotonic() - since
             hints.remaining_time = max(abs(hints.remaining_time - passed), _LEAST_REMAINING)
         return hints
 
     def update_hints(self, changes: pb.Hints) -> None:
-        hints = self.hints()
+        hints, (given, since) = pb.Hints(), self._hinted
+        hints.CopyFrom(given)
         hints.MergeFrom(changes)
-        self._hints, self._hinted_at = hints, time.monotonic()
+        self._hinted = hints, time.monotonic() if changes.remaining_time else since
 
     def keep(self, report: Callable[[], pb.Report], set_window: Callable[[int], None]) -> None:
         """Renews in the background until close. Each answer waits for the window to change."""
