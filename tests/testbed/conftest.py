@@ -32,6 +32,8 @@ class User:
         self.folder = folder
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(("NETSUM_", "SUDO_"))}
         self.env["NETSUM_RUNTIME_DIR"] = str(folder / "registry")
+        # Otherwise each process that imports NumPy starts threads that spin.
+        self.env["OPENBLAS_NUM_THREADS"] = "1"
         self._stack = stack
 
     def start(self, *args, prefix=(), env=None, **streams):

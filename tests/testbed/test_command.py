@@ -25,11 +25,6 @@ def test_a_command_runs_on_every_host_despite_faults(user, switch):
     assert sum(size > 20_000 for size in sizes) >= 3
 
 
-def test_a_failed_command_fails_the_testbed(user, mininet):
-    done = user("testbed", EMBEDDED, "--", "sh", "-c", "exit $((RANK == 3))", status=1)
-    assert "rank 3 exited with status 1" in done.stderr
-
-
 @pytest.mark.parametrize(
     ("args", "message"),
     [
@@ -47,9 +42,6 @@ def test_bad_usage(user, args, message):
 def test_the_prompt_from_a_script(user, mininet):
     (user.folder / "net.yaml").write_text("hosts: 3\njobs: {a: {hosts: [h1, h2], command: sum.py}}")
     typed = """pingall
-job
-job x h1,h9 true
-job x h1 nonesuch
 link h1 s1 down
 link h1 s1 up
 job a
@@ -60,7 +52,6 @@ h3 echo engine=$NETSUM_ENGINE
 job bad h1 false
 wait
 job slow h1 sleep 600
-job slow h2 true
 """
     env = {"NETSUM_CA": "elsewhere.pem", "NETSUM_TOKEN": "elsewhere"}
     done = user("testbed", "net.yaml", EMBEDDED, "--engine=scapy", typed=typed, env=env, status=1)
@@ -69,11 +60,7 @@ job slow h2 true
     assert re.search(r"^a +2 .*finished", done.stdout, re.MULTILINE)
     for text in (
         "start the topology's job on h1,h2",
-        "usage: job NAME",
-        "no host is named 'h9'",
-        "nonesuch: command not found",
         "job bad failed",
-        "job slow still runs",
         "stopped job slow",
     ):
         assert text in done.stderr
@@ -82,6 +69,9 @@ job slow h2 true
 def test_mistakes_at_the_prompt_neither_hang_nor_pass(user, mininet):
     (user.folder / "net.yaml").write_text("hosts: 2\nlink: {rate: 5mbit}")
     refusals = {
+        "job": "usage: job NAME",
+        "job a h1,h9 true": "no host is named 'h9'",
+        "job slow h1 sleep 600\njob slow h2 true": "job slow still runs",
         "job a h1 echo hi > log": "no shell to read >",
         "job a h1 nonesuch": "nonesuch: command not found",
         "h1 echo 'open": "unexpected EOF",
@@ -106,7 +96,8 @@ def test_ctrl_c_at_a_terminal_stops_only_the_command_in_front(user, mininet):
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
     # The shell leads a session, so the terminal that it opens becomes its own.
     prefix = "sh", "-c", 'exec "$@" <>"$(tty)"', "sh"
-    process = user.start("testbed", "star:1", EMBEDDED, prefix=prefix, **streams)
+    homeless = {"HOME": str(user.folder / "absent")}
+    process = user.start("testbed", "star:1", EMBEDDED, prefix=prefix, env=homeless, **streams)
 
     def answer(keys, *expected):
         os.write(ours, keys.encode())
@@ -114,19 +105,22 @@ def test_ctrl_c_at_a_terminal_stops_only_the_command_in_front(user, mininet):
         while not re.search(".*".join(expected).encode(), seen, re.DOTALL):
             assert select.select([ours], [], [], 60)[0], seen
             seen += os.read(ours, 4096)
+        return seen
 
     answer("", "Try:", "mininet> ")
     answer("job kept h1 sleep 600\n", "mininet> ")
     answer("h1 ping 127.0.0.1\n", "bytes from")
     answer("\x03", "packets transmitted", "mininet> ")
     answer("jobs\n", "kept", "mininet> ")
-    answer("exit\n", "stopped job kept")
+    last = answer("exit\n", "stopped job kept")
     assert process.wait(60) == 0
+    os.write(theirs, b"the end")
+    assert b"Error" not in last + answer("", "the end")
     os.close(ours)
     os.close(theirs)
 
 
-def test_changed_p4_is_recompiled_or_refused(user, mininet):
+def test_changed_p4_is_refused_or_recompiled_once_and_a_failed_rank_fails_the_run(user, mininet):
     sources = shutil.copytree(ROOT / "p4src", user.folder / "p4src")
     with (sources / "netsum_v1model.p4").open("a") as file:
         file.write("// changed\n")
@@ -135,8 +129,8 @@ def test_changed_p4_is_recompiled_or_refused(user, mininet):
     for name in ("bash", "cp", "env", "mnexec", "nsenter", "sh", "true", "which"):
         (path / name).symlink_to(shutil.which(name))
     env = {"PYTHONPATH": str(sources), "PATH": str(path), "BUILD": f"{ROOT}/p4src/netsum_pipelines"}
-    command = "testbed", "star:1", EMBEDDED, "--words=32", "--", "true"
-    refused = user(*command, env=env, status=2)
+    command = "testbed", EMBEDDED, "--words=32", "--"
+    refused = user(*command, "true", env=env, status=2)
     assert "p4lang-p4c" in refused.stderr
     assert not refused.stdout
 
@@ -144,8 +138,10 @@ def test_changed_p4_is_recompiled_or_refused(user, mininet):
     (path / "p4c-bm2-ss").write_text('#!/bin/sh\ncp "$BUILD"/w32/netsum.* "${7%/*}"\n')
     (path / "p4c-bm2-ss").chmod(0o755)
     env["PATH"] += os.pathsep + os.environ["PATH"]
-    assert "recompiling" in user(*command, env=env).stderr
-    assert "recompiling" not in user(*command, env=env).stderr
+    assert "recompiling" in user(*command, "true", env=env).stderr
+    failed = user(*command, "sh", "-c", "exit $((RANK == 3))", env=env, status=1)
+    assert "recompiling" not in failed.stderr
+    assert "rank 3 exited with status 1" in failed.stderr
 
 
 def test_make_passes_its_variables_on(user, mininet):

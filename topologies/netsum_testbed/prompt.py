@@ -1,6 +1,7 @@
 """Mininet's prompt, with commands for jobs."""
 
 import itertools
+import os
 import re
 import shlex
 import subprocess
@@ -108,6 +109,13 @@ class Prompt(CLI):  # type: ignore[misc]
     def do_switch(self, _line: str) -> None:
         """Not available: the switch runs for as long as the testbed does."""
         raise ValueError("the switch runs for as long as the testbed does: cut a `link` instead")
+
+    def initReadline(self) -> None:
+        """Mininet saves its history on exit, with a traceback if it cannot."""
+        history = os.path.expanduser("~/.mininet_history")
+        place = history if os.path.exists(history) else os.path.dirname(history)
+        if self.isatty() and os.access(place, os.R_OK | os.W_OK):
+            super().initReadline()
 
     def precmd(self, line: str) -> str:
         """A comment starts as in a shell. Mininet cuts the line at any #, even inside a word."""
