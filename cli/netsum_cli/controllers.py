@@ -10,7 +10,6 @@ from netsum_cli.errors import UsageError
 from netsum_cli.serving import NO_WEB, ServingOptions
 from netsum_controller import Controller, Fabric, InvalidError, RefusedError, Store
 from netsum_controller.access import addresses
-from netsum_controller.core import LEASE_SECONDS
 
 
 @contextlib.contextmanager
@@ -70,5 +69,5 @@ def start_controller(
         insecure=serving.insecure,
         web=None if serving.web == NO_WEB else serving.web or addresses.FREE_LOOPBACK_PORT,
         store=store,
-        lease_seconds=LEASE_SECONDS if serving.lease is None else serving.lease,
+        lease_seconds=serving.lease,
     )

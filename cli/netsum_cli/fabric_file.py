@@ -1,5 +1,6 @@
 """The file that tells `netsum controller` about its switch. docs/operations.md has the keys."""
 
+import os
 from pathlib import Path
 
 import yaml
@@ -45,7 +46,9 @@ class FabricFile(Fabric):
 
 def _anchored(policy: str | None, folder: Path) -> str | None:
     """A policy's name as it is, or FILE.py:Class with the file found from the folder."""
-    return str(folder.absolute() / policy) if policy and ".py:" in policy else policy
+    if not policy or ".py:" not in policy:
+        return policy
+    return str(folder.absolute() / os.path.expanduser(policy))
 
 
 def read(path: Path) -> FabricFile:

@@ -16,6 +16,13 @@ _Mac = Annotated[
 ]
 
 
+def _host_and_port(address: str) -> str:
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 1 << 16):
+        raise ValueError(f"expected HOST:PORT with a port from 1 to 65535, not {address!r}")
+    return address
+
+
 class Port(FileModel):
     """A UDP socket of the embedded switch, or a cable to one host."""
 
@@ -65,7 +72,7 @@ class Wiring(FileModel):
 class SwitchConfig(Wiring):
     """A switch, and how the controller programs it."""
 
-    address: str = Field(pattern=r"^.+:\d{1,5}$")
+    address: Annotated[str, AfterValidator(_host_and_port)]
     """Its P4Runtime server."""
     device_id: int = Field(default=0, ge=0, lt=1 << 64)
     program: Path

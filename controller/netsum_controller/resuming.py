@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from netsum_controller import policies
+from netsum_controller.core import LEASE_SECONDS
 from netsum_controller.errors import InvalidError
 from netsum_controller.pipeline import Pipeline
 from netsum_controller.policies import Policy
@@ -55,3 +56,25 @@ def checked_build(pipeline: Pipeline, store: Store | None) -> dict[str, int]:
                     "Use that build until they end, or another folder"
                 )
     return build
+
+
+def checked_lease(given: float | None, state: State, earlier: Launch) -> float:
+    """Running ranks renew at the pace of the lease that they joined with, so it cannot shrink."""
+    before = earlier.lease_seconds
+    if given is None:
+        return before or LEASE_SECONDS
+    if state.jobs and before and given < before:
+        raise InvalidError(
+            f"the stored jobs renew a lease of {before:g} s, and could lose one of {given:g} s. "
+            "Shorten it once they have ended"
+        )
+    return given
+
+
+def check_protection(tls: bool, insecure: bool, earlier: Launch) -> None:
+    """A forgotten flag must not open a controller that needed tokens."""
+    if earlier.tls and not (tls or insecure):
+        raise InvalidError(
+            "this state was last served with TLS and tokens. "
+            "Give --tls again, or drop them with --insecure"
+        )

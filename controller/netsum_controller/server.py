@@ -17,12 +17,12 @@ from grpc_reflection.v1alpha import reflection  # type: ignore[import-untyped]
 from netsum_controller.access import addresses
 from netsum_controller.access.addresses import checked_host
 from netsum_controller.access.entrance import Entrance
-from netsum_controller.core import LEASE_SECONDS, Core
+from netsum_controller.core import Core
 from netsum_controller.fabric import Fabric
 from netsum_controller.p4client import P4RuntimeSwitch
 from netsum_controller.pipeline import Pipeline
 from netsum_controller.policies import Policy
-from netsum_controller.resuming import checked_build, choose_policy
+from netsum_controller.resuming import check_protection, checked_build, checked_lease, choose_policy
 from netsum_controller.service import Service
 from netsum_controller.state import Changes, State
 from netsum_controller.store import Launch, Store
@@ -59,9 +59,11 @@ class Controller:
         tls: Path | None = None,
         insecure: bool = False,
         store: Store | None = None,
-        lease_seconds: float = LEASE_SECONDS,
+        lease_seconds: float | None = None,
     ) -> None:
         state, earlier = (store.state, store.launch) if store else (State(), Launch())
+        check_protection(tls is not None, insecure, earlier)
+        lease_seconds = checked_lease(lease_seconds, state, earlier)
         listen = addresses.same_again(listen, earlier.listen)
         self._entrance = Entrance(listen, web, advertise, tls, insecure)
         (config,) = fabric.switches
@@ -75,6 +77,8 @@ class Controller:
             slots=earlier.slots if slots is None else slots,
             build=checked_build(pipeline, store),
             udp_ports=config.udp_ports,
+            lease_seconds=lease_seconds,
+            tls=tls is not None,
         )
         self._switch = P4RuntimeSwitch(config, pipeline)
         self._stop: Future[None] = Future()

@@ -1,8 +1,9 @@
 """Keeps a controller's State in SQLite.
 
 The format is a promise to later releases. Rows hold JSON, whose unknown fields are ignored and
-whose missing ones take their defaults, so a new field with a default needs no new version. Any
-other change to this file or to state.py raises VERSION and converts older files.
+whose missing ones take their defaults, so a new field with a default needs no new version, provided
+that an older release may drop it. Any other change to this file, to state.py or to the policies'
+records that it holds raises VERSION and converts older files.
 """
 
 import fcntl
@@ -47,6 +48,8 @@ class Launch:
     build: dict[str, int] = field(default_factory=dict)
     """The data plane's sizes that stored jobs depend on."""
     udp_ports: dict[int, int] = field(default_factory=dict)
+    lease_seconds: float | None = None
+    tls: bool = False
 
 
 class Store:

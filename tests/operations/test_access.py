@@ -191,6 +191,18 @@ def test_an_operators_own_certificate_is_used_as_it_is(tmp_path):
         identity(tmp_path, ["localhost"])
 
 
+def test_an_operators_own_key_is_never_overwritten(tmp_path):
+    used, own = tmp_path / "used", tmp_path / "own"
+    for folder in (used, used, own):
+        identity(folder, ["localhost"])
+    (own / "ca.pem").replace(used / "cert.pem")
+    (own / "ca-key.pem").replace(used / "key.pem")
+    key = (used / "key.pem").read_bytes()
+    with pytest.raises(InvalidError, match=r"did not issue cert\.pem"):
+        identity(used, ["localhost"])
+    assert (used / "key.pem").read_bytes() == key
+
+
 def test_the_commands_make_list_and_revoke_a_token(cli, monkeypatch):
     fabric = cli.start("up", "--tls", "--web", "off")
     address = ready(fabric)

@@ -67,7 +67,7 @@ def test_the_fabric_file(tmp_path, encoding):
     path.write_bytes(FABRIC.replace("\n", "\r\n").encode(encoding))
     fabric = fabric_file.read(path)
     (switch,) = fabric.switches
-    assert (fabric.slots, fabric.policy, Pipeline.load(switch.p4info).words) == (4096, "fair", 360)
+    assert (fabric.slots, fabric.policy, Pipeline.load(switch.p4info).words) == (4096, "fair", 32)
     assert [port.mac for port in switch.ports] == ["02:00:00:00:00:01", "02:00:00:00:00:02"]
 
 
@@ -75,8 +75,9 @@ def test_the_fabric_file(tmp_path, encoding):
     ("old", "new", "cause"),
     [
         ("window:", "windwo:", r"yaml:\d+: .*did you mean window"),
-        ("words: 360", "words: 100", r"yaml:6: .*choose from 32, 360"),
-        ("words: 360", "program: a.json", "both program and p4info"),
+        ("words: 32", "words: 100", r"yaml:6: .*choose from 32, 360"),
+        (":9559", ":95590", r"yaml:4: .*from 1 to 65535"),
+        ("words: 32", "program: a.json", "both program and p4info"),
         ("10.0.0.2,", "10.0.0.1,", "2 ports have the ip"),
     ],
 )
@@ -91,3 +92,10 @@ def test_the_switch_replaces_no_file_but_its_own(cli):
         (cli.folder / "file").write_text(text)
         assert "will not replace" in cli("switch", "--write-fabric", "file", status=2).stderr
         assert (cli.folder / "file").read_text() == text
+
+
+def test_a_policy_file_is_found_from_the_fabric_file_or_from_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/someone")
+    for given, folder in (("mine.py:Mine", tmp_path), ("~/mine.py:Mine", "/home/someone")):
+        (tmp_path / "fabric.yaml").write_text(FABRIC.replace("fair", given))
+        assert fabric_file.read(tmp_path / "fabric.yaml").policy == f"{folder}/mine.py:Mine"

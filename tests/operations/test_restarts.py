@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import time
 import urllib.request
 from contextlib import closing, suppress
@@ -14,11 +15,16 @@ from ranks import Job
 
 import netsum
 from netsum_cli import fabric_file
-from netsum_cli.embedded import embedded_switch
+from netsum_cli.embedded import embedded_switch, served_fabric
+from netsum_cli.errors import UsageError
 from netsum_cli.fabric_options import FabricOptions
-from netsum_controller import Pipeline, SwitchError
+from netsum_cli.serving import ServingOptions
+from netsum_controller import Pipeline, Store, SwitchError
 from netsum_controller.p4client import P4RuntimeSwitch
 from netsum_p4runtime import p4runtime
+from netsum_protocol.channel import connect
+from netsum_protocol.v1 import controller_pb2 as pb
+from netsum_protocol.v1.controller_pb2_grpc import ControllerStub
 from netsum_softswitch.server.service import Service
 
 CONTROLLER = ("controller", "--fabric", "fabric.yaml", "--state", "state")
@@ -180,3 +186,36 @@ def test_the_switch_and_the_controller_run_apart_and_the_switch_restarts(cli):
         kill(first)
         cli.start(*command)
         job(checked_sum)
+
+
+def served(folder, **flags):
+    return served_fabric(FabricOptions(words=32), ServingOptions(state=folder, **flags), None)
+
+
+def test_a_restart_keeps_the_lease_and_does_not_shorten_it_under_jobs(tmp_path):
+    def lease_of(job, udp_port, **flags):
+        with served(tmp_path, **flags) as controller, connect(controller.address) as channel:
+            api = ControllerStub(channel)
+            path = api.GetPath(pb.GetPathRequest())
+            rank = {"world_size": 1, "host": "127.0.0.1", "udp_port": udp_port}
+            return api.Join(pb.JoinRequest(job=job, path=path, **rank)).lease_seconds
+
+    with socket.socket(type=socket.SOCK_DGRAM) as rank:
+        rank.bind(("127.0.0.1", 0))
+        assert lease_of("first", rank.getsockname()[1], lease=600) == 600
+        with pytest.raises(UsageError, match="renew a lease of 600 s"), served(tmp_path, lease=5):
+            pass
+        with socket.socket(type=socket.SOCK_DGRAM) as other:
+            other.bind(("127.0.0.1", 0))
+            assert lease_of("second", other.getsockname()[1]) == 600
+
+
+def test_a_forgotten_flag_does_not_drop_tls(tmp_path):
+    with served(tmp_path, tls=tmp_path / "tls"):
+        pass
+    with pytest.raises(UsageError, match="Give --tls again"), served(tmp_path):
+        pass
+    with served(tmp_path, insecure=True):
+        pass
+    with Store(tmp_path) as store:
+        assert not store.launch.tls

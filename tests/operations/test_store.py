@@ -1,5 +1,6 @@
 """The state's file: what it keeps, what it refuses, and that its first format stays readable."""
 
+import json
 import sqlite3
 import stat
 from contextlib import closing
@@ -70,6 +71,30 @@ def test_a_file_of_version_1_opens_and_its_jobs_go_on(tmp_path):
     assert jobs == [("vision", 16, 3, False), ("speech", 0, 1, True)]
     assert [(job.name, job.failure) for job in status.recent] == [("done", "rank 0: out of memory")]
     assert store.state.events[0].job == "done"
+
+
+def stored_values(folder):
+    """Every value in the facts and the running jobs, with the keys that lead to it."""
+
+    def leaves(value, *path):
+        if not isinstance(value, dict | list):
+            return {(*path, value)}
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return {leaf for key, item in items for leaf in leaves(item, *path, key)}
+
+    with closing(sqlite3.connect(folder / FILE)) as db:
+        rows = db.execute("SELECT name, json FROM facts UNION SELECT name, json FROM jobs")
+        return leaves({name: json.loads(text) for name, text in rows})
+
+
+def test_no_field_of_version_1_is_renamed_or_dropped(tmp_path):
+    """Unknown fields are ignored, so such a change would lose data without an error."""
+    execute(tmp_path, VERSION_1)
+    before = stored_values(tmp_path)
+    with Store(tmp_path) as store:
+        store.save(store.state, Changes(jobs=set(store.state.jobs)))
+    assert ("vision", "settings", "weight", 3.0) in before
+    assert before - stored_values(tmp_path) == set()
 
 
 def test_what_a_later_release_adds_is_ignored(tmp_path):

@@ -2,6 +2,7 @@
 
 import ssl
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from ipaddress import ip_address
@@ -18,6 +19,7 @@ from netsum_controller.files import PRIVATE, PUBLIC, make_private_folder, write_
 
 AUTHORITY, AUTHORITY_KEY, CERTIFICATE, KEY = "ca.pem", "ca-key.pem", "cert.pem", "key.pem"
 _AUTHORITY_DAYS, _CERTIFICATE_DAYS = 3650, 820
+_ISSUED_TO = "netsum controller"
 _PEM = serialization.Encoding.PEM
 
 
@@ -39,6 +41,7 @@ def identity(folder: Path, hosts: Iterable[str]) -> Identity:
         if not any((folder / n).exists() for n in (AUTHORITY, AUTHORITY_KEY, CERTIFICATE, KEY)):
             _found_authority(folder)
         if (folder / AUTHORITY_KEY).exists():
+            _check_replaceable(folder / CERTIFICATE)
             _issue(folder, hosts)
         pair = (folder / KEY).read_bytes(), (folder / CERTIFICATE).read_bytes()
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -56,6 +59,20 @@ def identity(folder: Path, hosts: Iterable[str]) -> Identity:
     else:
         return Identity(grpc.ssl_server_credentials([pair]), context)
     raise InvalidError(f"cannot use the TLS folder {folder}: {problem}")
+
+
+def _check_replaceable(certificate: Path) -> None:
+    """Issuing overwrites the key too, and an operator's own may have no other copy."""
+    if not certificate.exists():
+        return
+    with suppress(ValueError):
+        subject = x509.load_pem_x509_certificates(certificate.read_bytes())[0].subject
+        if subject.rfc4514_string() == f"CN={_ISSUED_TO}":
+            return
+    raise ValueError(
+        f"netsum did not issue {CERTIFICATE}. To use it, move {AUTHORITY} and {AUTHORITY_KEY} "
+        f"away; to get a new one, move {CERTIFICATE} and {KEY} away"
+    )
 
 
 def _new_key(path: Path) -> ec.EllipticCurvePrivateKey:
@@ -109,7 +126,7 @@ def _issue(folder: Path, hosts: Iterable[str]) -> None:
     names = x509.SubjectAlternativeName(map(_host_name, dict.fromkeys(hosts)))
     signed_by = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
     signed = (
-        _draft("netsum controller", authority.subject, _new_key(folder / KEY), _CERTIFICATE_DAYS)
+        _draft(_ISSUED_TO, authority.subject, _new_key(folder / KEY), _CERTIFICATE_DAYS)
         .add_extension(names, critical=False)
         .add_extension(signed_by, critical=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
