@@ -218,7 +218,7 @@ def _check(share: Share, slots: int) -> None:
         numbers = (part.first_slot, part.slots, part.priority, part.layer_cap)
         if not all(isinstance(number, int) and number >= 0 for number in numbers):
             raise ValueError(f"{part} needs whole numbers from 0")
-        if part.hold not in (True, False) or part.borrowed not in (True, False):
+        if not (isinstance(part.hold, bool) and isinstance(part.borrowed, bool)):
             raise ValueError(f"{part} needs True or False for hold and borrowed")
         if part.first_slot + part.slots > slots:
             raise ValueError(f"{part} runs past the {slots} slots")
