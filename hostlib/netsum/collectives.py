@@ -5,22 +5,33 @@ Each method checks its arguments at once, and returns steps that have not begun.
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
 from netsum import dtypes
-from netsum.blocks import BlockSum
+from netsum.blocks import BLOCK, BlockSum
+from netsum.errors import MismatchError
 from netsum.exact import Coding, coding
 from netsum.flat import Flat, Sink, as_reals
+from netsum.fusion import Batch, Fusion, Layout, difference
 from netsum.native import lib
-from netsum.opening import CARGO_BYTES, PRECISIONS, ROW_BYTES, Collective, Opening, descriptor
+from netsum.opening import (
+    CARGO_BYTES,
+    PRECISIONS,
+    ROW_BYTES,
+    Collective,
+    Opening,
+    descriptor,
+    list_descriptor,
+)
 from netsum.runs import Array, Run, address, raw_run
 from netsum.stream import Steps, Stream
 from netsum_protocol.wire import PRIORITY_STEPS_PER_DOUBLING
 
 _SEGMENT_BYTES = 1 << 20
+_MEMBERS_COMPARED = 1024
 _CODES = np.dtype(np.uint16)
 
 
@@ -62,6 +73,7 @@ class Collectives:
         self.opening = Opening(rank, world_size)
         self._submit = submit
         self._sums = 0
+        self._fusion = Fusion(world_size)
 
     def barrier(self) -> Steps:
         return self._open(descriptor(Collective.BARRIER))
@@ -70,6 +82,12 @@ class Collectives:
         call = self._reduction(Collective.ALL_REDUCE, tensor, op)
         source = Flat(as_reals(_output(tensor)))
         return self._reduce(call, source, Sink(source, source), op, self._term(layer))
+
+    def all_reduce_list(
+        self, tensors: Sequence[Array], op: str = "sum", layer: int | None = None
+    ) -> Steps:
+        layout = self._fusion.layout(tensors, op)
+        return self._reduce_list(tensors, layout, op, self._term(layer))
 
     def reduce(
         self, tensor: Array, root: int = 0, op: str = "sum", layer: int | None = None
@@ -157,13 +175,56 @@ class Collectives:
             yield from self._open(call)
             yield from self._reduce_exactly(exact, source, sink, layer)
         else:
-            self._sums += 1
             block_sum = BlockSum(
                 source, sink, self.rank, self.world_size, divisor, self.precision, layer,
-                self._sums, self._submit,
+                self._sums + 1, self._submit,
             )  # fmt: skip
             yield from self._open(call, block_sum.first_codes.tobytes())
+            self._sums += 1
             yield from block_sum.steps(self.opening.cargo(_CODES, block_sum.first_codes.size))
+
+    def _reduce_list(self, tensors: Sequence[Array], layout: Layout, op: str, layer: int) -> Steps:
+        """Each part opens with the whole list's digest, so the first finds any mismatch."""
+        call = list_descriptor(len(tensors), layout.digest, op, self.precision)
+        try:
+            if not layout.parts:
+                yield from self._open(call)
+            for part in layout.parts:
+                values = part.pack(tensors) if isinstance(part, Batch) else as_reals(tensors[part])
+                if isinstance(part, Batch) and part.small and values.nbytes > CARGO_BYTES:
+                    yield from self._sum_in_rank_order(call, values, op, layer)
+                else:
+                    source = Flat(values)
+                    yield from self._reduce(call, source, Sink(source, source), op, layer)
+                if isinstance(part, Batch):
+                    part.unpack(tensors)
+        except MismatchError:
+            if self.opening.only_lengths_differ():
+                yield from self._compare(layout.members)
+            raise
+
+    def _compare(self, members: Array) -> Steps:
+        for first in range(0, len(members), _MEMBERS_COMPARED):
+            rows = yield from self._gather(members[first : first + _MEMBERS_COMPARED])
+            if found := difference(rows, first):
+                raise MismatchError(found)
+
+    def _gather(self, mine: Array, layer: int = 0) -> Generator[Run, None, Array]:
+        rows = np.empty((self.world_size, *mine.shape), mine.dtype)
+        run = raw_run(mine, rows, rows.nbytes, self.rank * mine.nbytes, layer=layer)
+        self._submit(run)
+        yield run
+        return rows
+
+    def _sum_in_rank_order(self, call: bytes, values: Array, op: str, layer: int) -> Steps:
+        yield from self._open(call)
+        rows = yield from self._gather(values, layer)
+        dtype, divisor = dtypes.float_type(values.dtype), self.world_size if op == "avg" else 1
+        for at in range(0, values.size, BLOCK):
+            first, out = address(rows[0, at:]), values[at : at + BLOCK]
+            lib.ns_sum_small(
+                dtype, first, values.nbytes, len(rows), out.size, divisor, address(out)
+            )
 
     def _reduce_cargo(self, exact: Coding | None, divisor: int, result: Array) -> None:
         if exact:

@@ -18,6 +18,7 @@ from netsum.work import Work
 
 T = TypeVar("T")
 Tensor = TypeVar("Tensor", bound="Array | np.generic | complex")
+Tensors = TypeVar("Tensors", bound="Array | np.generic | complex | Sequence[Array]")
 Reduction = Literal["sum", "avg", "max", "min"]
 
 
@@ -41,6 +42,16 @@ def _out(out: object) -> Array:
     if not isinstance(out, np.ndarray):
         raise TypeError(f"a result goes into a NumPy array, not a {type(out).__name__}")
     return np.asarray(out)
+
+
+def _members(tensors: Sequence[Any]) -> tuple[Array, ...]:
+    if set(map(type, tensors)) <= {np.ndarray}:
+        return tuple(tensors)
+    for index, tensor in enumerate(tensors):
+        if not isinstance(tensor, np.ndarray):
+            kind = type(tensor).__name__
+            raise TypeError(f"each tensor of a list is a NumPy array, but tensor {index} is {kind}")
+    return tuple(map(np.asarray, tensors))
 
 
 def _in_place(tensor: Any) -> tuple[Array, Callable[[], Any]]:
@@ -103,25 +114,31 @@ class Group:
     @overload
     def all_reduce(
         self,
-        tensor: Tensor,
+        tensor: Tensors,
         op: Reduction = ...,
         *,
         layer: int | None = ...,
         async_op: Literal[False] = ...,
-    ) -> Tensor: ...
+    ) -> Tensors: ...
     @overload
     def all_reduce(
         self,
-        tensor: Tensor,
+        tensor: Tensors,
         op: Reduction = ...,
         *,
         layer: int | None = ...,
         async_op: Literal[True],
-    ) -> Work[Tensor]: ...
+    ) -> Work[Tensors]: ...
     def all_reduce(
         self, tensor: Any, op: str = "sum", *, layer: int | None = None, async_op: bool = False
     ) -> Any:
-        """Combines the ranks' tensors in place, and returns the tensor."""
+        """Combines the ranks' tensors in place, and returns the tensor.
+
+        A list or tuple of arrays makes one call, in which each is combined as if alone.
+        """
+        if isinstance(tensor, list | tuple):
+            steps = self._collectives.all_reduce_list(_members(tensor), op, layer)
+            return self._call(steps, lambda: tensor, async_op)
         array, result = _in_place(tensor)
         return self._call(self._collectives.all_reduce(array, op, layer), result, async_op)
 

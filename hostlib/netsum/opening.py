@@ -25,9 +25,11 @@ class Collective(IntEnum):
     ALL_REDUCE = 4
     REDUCE = 5
     REDUCE_SCATTER = 6
+    ALL_REDUCE_LIST = 7
 
 
 _DESCRIPTOR = struct.Struct("<BBBxHHQ")
+_LENGTH_BYTES = 8
 ROW_BYTES = _DESCRIPTOR.size + CARGO_BYTES
 
 
@@ -44,9 +46,17 @@ def descriptor(
     )
 
 
+def list_descriptor(count: int, digest: int, op: str, precision: str) -> bytes:
+    """The count takes the place of the dtype and the root, and the digest that of the length."""
+    high, low = divmod(count, 1 << 16)
+    return descriptor(Collective.ALL_REDUCE_LIST, low, digest, op, precision, high)
+
+
 def _describe(packed: bytes) -> str:
     kind, op, precision, dtype, root, length = _DESCRIPTOR.unpack(packed)
     details = [f"{length} elements of {dtypes.name(dtype)}"] if dtype else []
+    if kind == Collective.ALL_REDUCE_LIST:
+        kind, details = Collective.ALL_REDUCE, [f"a list of {root << 16 | dtype} tensors"]
     if op:
         details.append(f"op={OPS[op]}")
     if precision > 1:
@@ -86,6 +96,11 @@ class Opening:
             callers.setdefault(row.tobytes(), []).append(rank)
         calls = (f"{name_ranks(ranks)} called {_describe(call)}" for call, ranks in callers.items())
         raise MismatchError(f"the ranks' calls differ: {'; '.join(calls)}")
+
+    def only_lengths_differ(self) -> bool:
+        """After a mismatch. Every rank gets the same answer."""
+        calls = self._descriptors[:, :-_LENGTH_BYTES]
+        return bool((calls == calls[0]).all())
 
     def cargo(self, dtype: dtypes.DType, count: int) -> Array:
         """A copy, with a row of count elements for each rank."""
