@@ -1,0 +1,145 @@
+"""The ranks agree, through PyTorch's store, on their job's identity and on its fabric."""
+
+import json
+import os
+import re
+import secrets
+import sys
+import time
+from dataclasses import asdict, dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import torch.distributed as dist
+
+from netsum import errors
+from netsum.client import Client
+from netsum.opening import name_ranks
+from netsum.settings import variable
+from netsum.torch.errors import ControllerError, DeadlineError
+from netsum.torch.private_fabric import PrivateFabric
+
+_POLL_SECONDS = 0.02
+_NO_CONTROLLER = (
+    "the ranks are on several machines, and NETSUM_CONTROLLER is not set. On a machine that all "
+    "can reach, run `netsum up --listen HOST:PORT --tls DIR` (or --insecure, on a trusted "
+    "network), and export the NETSUM_CONTROLLER=HOST:PORT that it prints for every rank"
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    launch: str
+    controller: str
+    token: str
+    """New at every rendezvous. It keeps the store's keys apart from an earlier attempt's."""
+    one_machine: bool
+
+
+def _machine() -> str:
+    """The same for processes that share a loopback and can see each other."""
+    spaces = [os.stat(f"/proc/self/ns/{kind}").st_ino for kind in ("net", "pid")]
+    return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {spaces}"
+
+
+def _script() -> str:
+    stem = Path(sys.argv[0]).stem if sys.argv and sys.argv[0] != "-c" else ""
+    return re.sub(r"[^A-Za-z0-9]+", "-", stem)[:32].strip("-") or "torch"
+
+
+class Rendezvous:
+    """torchrun's store outlives a restart, so no rank trusts a key that was there before it.
+
+    Each rank posts a nonce, and rank 0 answers under that nonce with a new token.
+    """
+
+    def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
+        self.fabric: PrivateFabric | None = None
+        self._store = dist.PrefixStore("netsum", store)
+        self._rank, self._size, self._timeout = rank, size, timeout
+        self._deadline = time.monotonic() + timeout.total_seconds()
+        self._me = {
+            "machine": _machine(),
+            "pid": os.getpid(),
+            "controller": variable("NETSUM_CONTROLLER"),
+            "restarted": variable("TORCHELASTIC_RESTART_COUNT") not in ("", "0"),
+        }
+
+    def meet(self, whole: bool, again: bool) -> Job:
+        """whole: these are all the job's ranks. again: this process has had a job before."""
+        if self._rank:
+            return self._follow()
+        token = secrets.token_hex(8)
+        try:
+            job = self._decide(token, self._gather(token), whole, again)
+        except errors.Error as error:
+            self._store.set(f"{token}/job", json.dumps({"error": str(error)}))
+            self._linger(token)
+            raise
+        self._store.set(f"{token}/job", json.dumps(asdict(job)))
+        return job
+
+    def _follow(self) -> Job:
+        nonce = secrets.token_hex(8)
+        self._store.set(f"nonce/{self._rank}", nonce)
+        token = self._await(f"token/{nonce}")
+        self._store.set(f"{token}/rank/{self._rank}", json.dumps(self._me))
+        answer = json.loads(self._await(f"{token}/job"))
+        if "error" in answer:
+            self._store.set(f"{token}/told/{self._rank}", "")
+            raise ControllerError(answer["error"])
+        # Each machine may know the controller by another name.
+        return Job(**answer | {"controller": self._me["controller"] or answer["controller"]})
+
+    def _await(self, key: str) -> str:
+        try:
+            self._store.wait([key], self._timeout)
+        except RuntimeError as error:
+            raise DeadlineError(f"rank {self._rank}: no word from rank 0: {error}", (0,)) from None
+        return self._store.get(key).decode()
+
+    def _gather(self, token: str) -> list[dict[str, Any]]:
+        store, ranks = self._store, {0: self._me}
+        while missing := tuple(rank for rank in range(self._size) if rank not in ranks):
+            self._pause(f"rank 0: the rendezvous timed out, without {name_ranks(missing)}", missing)
+            for rank in missing:
+                if store.check([f"{token}/rank/{rank}"]):
+                    ranks[rank] = json.loads(store.get(f"{token}/rank/{rank}"))
+                elif store.check([f"nonce/{rank}"]):
+                    store.set(f"token/{store.get(f'nonce/{rank}').decode()}", token)
+        return list(ranks.values())
+
+    def _decide(self, token: str, ranks: list[dict[str, Any]], whole: bool, again: bool) -> Job:
+        one_machine = len({rank["machine"] for rank in ranks}) == 1
+        controller = next((rank["controller"] for rank in ranks if rank["controller"]), "")
+        name = variable("NETSUM_JOB")
+        launch = variable("NETSUM_LAUNCH") or (token if whole else "")
+        if not controller:
+            if not one_machine:
+                raise ControllerError(_NO_CONTROLLER)
+            seconds = max(0.0, self._deadline - time.monotonic())
+            self.fabric = PrivateFabric([rank["pid"] for rank in ranks], seconds)
+            controller = self.fabric.address
+        elif name and whole and (again or any(rank["restarted"] for rank in ranks)):
+            self._await_name(controller, name, launch)
+        return Job(name or f"{_script()}-{token[:6]}", launch, controller, token, one_machine)
+
+    def _await_name(self, controller: str, name: str, launch: str) -> None:
+        """A dead attempt holds the name until its leases run out."""
+        with Client(controller) as client:
+            while any(job.name == name and job.launch != launch for job in client.status().jobs):
+                self._pause(f"job {name!r}, rank 0: an earlier launch still has the name", (), 0.2)
+
+    def _linger(self, token: str) -> None:
+        """The store may end with this process, and the others have yet to read the error."""
+        keys = [f"{token}/told/{rank}" for rank in range(1, self._size)]
+        until = min(self._deadline, time.monotonic() + 5)
+        while keys and not self._store.check(keys) and time.monotonic() < until:
+            time.sleep(_POLL_SECONDS)
+
+    def _pause(self, late: str, ranks: tuple[int, ...], seconds: float = _POLL_SECONDS) -> None:
+        if time.monotonic() >= self._deadline:
+            raise DeadlineError(late, ranks)
+        time.sleep(seconds)

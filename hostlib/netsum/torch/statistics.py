@@ -1,0 +1,60 @@
+"""What went through the switch, and what went to Gloo."""
+
+import threading
+from collections import Counter
+from dataclasses import dataclass, field, fields
+
+from netsum import group
+from netsum.group import Group
+
+
+@dataclass
+class Stats(group.Stats):
+    switch_calls: dict[str, int] = field(default_factory=dict)
+    """Calls that went through the switch, by collective."""
+    gloo_calls: dict[str, int] = field(default_factory=dict)
+    """Calls that were handed to Gloo."""
+    layers: int = 0
+    """Gradient reductions in the last whole backward pass, by which the next are ranked."""
+
+
+class Ledger:
+    """One group's counts, which outlive it."""
+
+    def __init__(self, members: Group) -> None:
+        self.layers = 0
+        self._source: Group | group.Stats = members
+        self._calls: dict[str, Counter[str]] = {"switch_calls": Counter(), "gloo_calls": Counter()}
+        self._lock = threading.Lock()
+        _ledgers.append(self)
+
+    def count(self, collective: str, *, gloo: bool) -> None:
+        with self._lock:
+            self._calls["gloo_calls" if gloo else "switch_calls"][collective] += 1
+
+    def close(self) -> None:
+        self._source = self._counts()
+
+    def stats(self) -> Stats:
+        with self._lock:
+            calls = {name: dict(counts) for name, counts in self._calls.items()}
+        return Stats(**vars(self._counts()), **calls, layers=self.layers)
+
+    def _counts(self) -> group.Stats:
+        return self._source.stats() if isinstance(self._source, Group) else self._source
+
+
+_ledgers: list[Ledger] = []
+
+
+def total() -> Stats:
+    result, parts = Stats(), [ledger.stats() for ledger in _ledgers]
+    for name in (each.name for each in fields(Stats)):
+        values = [getattr(part, name) for part in parts]
+        if isinstance(getattr(result, name), dict):
+            setattr(result, name, dict(sum(map(Counter, values), Counter())))
+        elif isinstance(getattr(result, name), str):
+            setattr(result, name, ", ".join(dict.fromkeys(values)))
+        else:
+            setattr(result, name, max(values, default=0) if name == "layers" else sum(values))
+    return result
