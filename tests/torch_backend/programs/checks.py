@@ -1,0 +1,232 @@
+"""Checks that share one launch of three ranks. Each rank writes what became of each."""
+
+import copy
+import json
+import sys
+import traceback
+import warnings
+from datetime import timedelta
+from pathlib import Path
+
+import matrix
+import pytest
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+import netsum
+import netsum.torch
+
+CHECKS = []
+
+
+def check(function):
+    CHECKS.append(function)
+
+
+def ramp(rank, *shape):
+    """Sums of these are exact."""
+    return (torch.arange(torch.Size(shape).numel()) % 61 + rank).float().reshape(shape)
+
+
+def ramp_sum(*shape, ranks=range(3)):
+    return sum(ramp(rank, *shape) for rank in ranks)
+
+
+@check
+def any_layout(rank):
+    base = ramp(rank, 40, 60)
+    dist.all_reduce(base.t()[::2])
+    assert torch.equal(base[:, ::2], ramp_sum(40, 60)[:, ::2])
+    assert torch.equal(base[:, 1::2], ramp(rank, 40, 60)[:, 1::2])
+
+    out = torch.zeros(50, 30, dtype=torch.bfloat16).t()
+    dist.all_gather_into_tensor(out, ramp(rank, 50, 10).bfloat16().t())
+    assert torch.equal(out.float(), torch.cat([ramp(each, 50, 10).t() for each in range(3)]))
+
+    scalar = torch.tensor(rank + 1.0, requires_grad=True)
+    dist.all_reduce(scalar)
+    assert scalar.item() == 6
+
+    lazy = (ramp(rank, 500) * 1j).conj()
+    dist.group.WORLD.allreduce([lazy]).wait()
+    assert torch.equal(lazy, ramp_sum(500) * -1j)
+
+    with torch.inference_mode():
+        dist.reduce_scatter(out := torch.zeros(500), list(ramp(rank, 3, 500)))
+    assert torch.equal(out, ramp_sum(3, 500)[rank])
+
+
+@check
+def empty_and_uneven_tensors(rank):
+    for collective in matrix.REDUCTIONS + matrix.SWITCH_MOVES:
+        assert not any(out.numel() for out in collective(lambda salt=0: torch.empty(0, 3)))
+    sizes = [700, 0, 5]
+    dist.reduce_scatter(out := torch.empty(sizes[rank]), list(ramp(rank, 705).split(sizes)))
+    assert torch.equal(out, ramp_sum(705).split(sizes)[rank])
+
+
+@check
+def in_place_gather_and_scatter(rank):
+    whole = ramp(rank, 3, 900)
+    dist.reduce_scatter_tensor(whole[rank], whole.view(-1))
+    dist.all_gather_into_tensor(whole.view(-1), whole[rank])
+    assert torch.equal(whole, ramp_sum(3, 900))
+
+
+@check
+def objects_sparse_tensors_and_batches(rank):
+    dist.all_gather_object(found := [None] * 3, {"rank": "x" * 999 * rank})
+    assert found == [{"rank": "x" * 999 * each} for each in range(3)]
+    dist.all_reduce(sparse := torch.eye(3)[rank].to_sparse())
+    assert torch.equal(sparse.to_dense(), torch.ones(3))
+    got = torch.empty(9)
+    calls = [(dist.isend, ramp(rank, 9), (rank + 1) % 3), (dist.irecv, got, (rank - 1) % 3)]
+    for work in dist.batch_isend_irecv([dist.P2POp(*call) for call in calls]):
+        work.wait()
+    assert torch.equal(got, ramp((rank - 1) % 3, 9))
+
+
+@check
+def bad_arguments_are_refused(rank):
+    with pytest.raises(ValueError, match="has 8 elements, not 3 times the 3"):
+        dist.all_gather_into_tensor(torch.empty(8), torch.empty(3))
+    with pytest.raises(TypeError, match="dense"):
+        dist.broadcast(torch.eye(3).to_sparse(), 0)
+    with pytest.raises(TypeError, match="CPU and CUDA"):
+        dist.all_reduce(torch.empty(3, device="meta"))
+    dist.barrier()
+
+
+@check
+def work_is_pending_until_all_have_called(rank):
+    tensor, go = ramp(rank, 999), torch.zeros(1)
+    if rank == 0:
+        work = dist.all_reduce(tensor, async_op=True)
+        doubled = work.get_future().then(lambda done: 2 * done.value()[0])
+        with pytest.raises(RuntimeError, match="timed out"):
+            work.wait(timedelta(milliseconds=20))
+        assert not work.is_completed() and not doubled.done()
+        dist.send(go, 1)
+        assert torch.equal(doubled.wait(), 2 * ramp_sum(999))
+    else:
+        if rank == 1:
+            dist.recv(go, 0)
+        work = dist.all_reduce(tensor, async_op=True)
+    assert work.wait() and work.is_completed() and work.exception() is None
+    assert torch.equal(tensor, ramp_sum(999))
+
+
+@check
+def a_callback_may_wait_for_another_call(rank):
+    def again(done):
+        return dist.all_reduce(done.value()[0], async_op=True).get_future().wait()[0]
+
+    future = dist.all_reduce(ramp(rank, 99999), async_op=True).get_future().then(again)
+    assert torch.equal(future.wait(), 3 * ramp_sum(99999))
+
+
+@check
+def a_mismatch_fails_the_work_and_its_future(rank):
+    work = dist.all_reduce(torch.ones(500 + rank), async_op=True)
+    with pytest.raises(RuntimeError, match="MismatchError"):
+        work.get_future().wait()
+    with pytest.raises(netsum.MismatchError) as caught:
+        work.wait()
+    assert isinstance(caught.value, dist.DistBackendError) and work.exception() is caught.value
+    dist.barrier()
+
+
+@check
+def sub_groups_have_their_own_sums_in_one_job(rank):
+    groups = {ranks: dist.new_group(list(ranks)) for ranks in [(0, 1), (1, 2), (2,)]}
+    mine = {ranks: ramp(rank, 5000) for ranks in groups if rank in ranks}
+    works = [dist.all_reduce(t, group=groups[ranks], async_op=True) for ranks, t in mine.items()]
+    for work, (ranks, tensor) in zip(works, mine.items(), strict=True):
+        work.wait()
+        assert torch.equal(tensor, ramp_sum(5000, ranks=ranks))
+        counts = netsum.torch.stats(groups[ranks])
+        assert counts.switch_calls == {"all_reduce": 1}
+        assert counts.switch_chunks > 10 or len(ranks) == 1
+    with netsum.Client() as client:
+        assert len(client.status().jobs) == 1
+    before = netsum.torch.stats().chunks
+    for group in groups.values():
+        dist.destroy_process_group(group)
+    assert netsum.torch.stats().chunks == before
+
+
+@check
+def a_deadline_names_the_global_rank(rank):
+    dist.barrier()
+    group = dist.new_group([1, 2], timeout=timedelta(seconds=3))
+    if rank == 1:
+        with pytest.raises(netsum.DeadlineError, match=r"after 3 s.*global rank 2") as caught:
+            dist.barrier(group)
+        assert caught.value.ranks == (2,)
+    dist.barrier()
+
+
+@check
+def functional_collectives_on_a_mesh(rank):
+    import torch.distributed._functional_collectives as functional
+    from torch.distributed.device_mesh import init_device_mesh
+
+    line = init_device_mesh("cpu", (1, 3), mesh_dim_names=("across", "along"))["along"]
+    before = netsum.torch.stats(line.get_group())
+    shard = functional.reduce_scatter_tensor(ramp(rank, 3000), "avg", 0, line)
+    whole = functional.all_gather_tensor(shard, 0, line)
+    assert torch.equal(functional.all_reduce(whole, "sum", line) + 0, ramp_sum(3000))
+    after = netsum.torch.stats(line.get_group())
+    assert after.switch_chunks - before.switch_chunks >= 3 * 8
+    assert after.gloo_calls == before.gloo_calls
+
+
+@check
+def ddp_gives_gloos_gradients_and_orders_its_buckets(rank):
+    torch.manual_seed(rank)
+    model = torch.nn.Sequential(*(torch.nn.Linear(64, 64, bias=False) for _ in range(4)))
+    model.unused = torch.nn.Identity()
+    model.unused.weight = torch.nn.Parameter(torch.ones(3))
+    how = {"bucket_cap_mb": 0.01, "find_unused_parameters": True}
+    theirs = DistributedDataParallel(copy.deepcopy(model), process_group=GLOO, **how)
+    group = dist.new_group()
+    ours = DistributedDataParallel(model, process_group=group, **how)
+    layers, all_reduce = [], group._group.all_reduce
+    group._group.all_reduce = lambda *a, **k: layers.append(k["layer"]) or all_reduce(*a, **k)
+    for batch in torch.randn(3, 8, 64):
+        layers.clear()
+        for each in (ours, theirs):
+            each(batch).square().sum().backward()
+    for a, b in zip(ours.parameters(), theirs.parameters(), strict=True):
+        torch.testing.assert_close(a.grad, b.grad)
+    counts = netsum.torch.stats(group)
+    assert counts.layers >= 4 and counts.switch_chunks > 3 * 4 * 10 and not counts.gloo_calls
+    assert [layer for layer in layers if layer] == list(range(counts.layers, 0, -1))
+
+
+@check
+def cuda_tensors_are_staged(rank):
+    if torch.cuda.is_available():
+        for collective in matrix.REDUCTIONS + matrix.SWITCH_MOVES + matrix.GLOO_MOVES[:3]:
+            on_cpu = collective(lambda salt=0: ramp(rank + salt, 5000))
+            on_gpu = collective(lambda salt=0: ramp(rank + salt, 5000).cuda())
+            assert all(a.is_cuda and a.cpu().equal(b) for a, b in zip(on_gpu, on_cpu, strict=True))
+
+
+def outcome(function):
+    try:
+        function(dist.get_rank())
+    except (Exception, pytest.fail.Exception):
+        return traceback.format_exc()
+    return "passed"
+
+
+warnings.simplefilter("ignore", FutureWarning)
+dist.init_process_group("netsum", timeout=timedelta(seconds=60))
+GLOO = dist.new_group(backend="gloo", timeout=timedelta(seconds=60))
+report = {function.__name__: outcome(function) for function in CHECKS}
+report |= {"matrix": matrix.run(GLOO), "cuda": torch.cuda.is_available()}
+Path(sys.argv[1], f"{dist.get_rank()}.json").write_text(json.dumps(report))
+# No destroy_process_group: a plain exit finishes this call, and leaves.
+dist.all_reduce(torch.ones(100_000), async_op=True).get_future()

@@ -1,0 +1,97 @@
+"""Jobs that start and end in various ways, with no launcher. It prints one JSON line a rank.
+
+The ranks are forked, so that torch is imported once.
+"""
+
+import ctypes
+import json
+import multiprocessing
+import os
+import signal
+import sys
+import time
+from datetime import timedelta
+from pathlib import Path
+
+import torch
+import torch._dynamo  # DDP would import it in every rank.
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+CLONE_NEWUSER, CLONE_NEWNET = 0x10000000, 0x40000000
+FOLDER = Path(sys.argv[1])
+
+
+def start(name, rank, size):
+    store = dist.FileStore(str(FOLDER / name), -1)
+    dist.init_process_group(
+        "netsum", store=store, rank=rank, world_size=size, timeout=timedelta(seconds=100)
+    )
+
+
+def children():
+    tasks = Path("/proc/self/task").glob("*/children")
+    return [int(pid) for task in tasks for pid in task.read_text().split()]
+
+
+def say(scene, rank, **facts):
+    os.write(1, (json.dumps({"scene": scene, "rank": rank, **facts}) + "\n").encode())
+
+
+def killed(rank):
+    """Rank 0 dies, although it started the fabric. The others then die too, with no farewell."""
+    start("killed", rank, 3)
+    model = DistributedDataParallel(torch.nn.Linear(100, 100))
+    for step in range(4):
+        loss = model(torch.ones(1, 100)).sum()
+        if (step, rank) == (3, 0):
+            say("killed", rank, fabrics=children())
+            break
+        try:
+            loss.backward()
+        except RuntimeError as error:
+            say("killed", rank, step=step, error=str(error))
+    if rank:
+        # Neither may go before the other has its error.
+        store = dist.FileStore(str(FOLDER / "seen"), -1)
+        store.set(str(rank), "")
+        store.wait(["1", "2"])
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def twice(rank):
+    """The second start finds the first one's keys in the store."""
+    sums, fabrics = [], []
+    for _ in range(2):
+        start("twice", rank, 2)
+        dist.all_reduce(tensor := torch.full((999,), rank + 1.0))
+        sums.append(tensor.mean().item())
+        fabrics += children()
+        dist.destroy_process_group()
+        deadline = time.monotonic() + 30
+        while children() and time.monotonic() < deadline:
+            time.sleep(0.05)
+    say("twice", rank, sums=sums, fabrics=fabrics, left=children())
+
+
+def apart(rank):
+    isolated = rank == 0 or ctypes.CDLL(None).unshare(CLONE_NEWUSER | CLONE_NEWNET) == 0
+    try:
+        start("apart", rank, 2)
+    except RuntimeError as error:
+        say("apart", rank, isolated=isolated, error=str(error))
+    else:
+        say("apart", rank, isolated=isolated, error="")
+        dist.destroy_process_group()
+
+
+say("import", 0, modules=sorted(name for name in sys.modules if name.startswith("netsum")))
+import netsum.torch.backend  # noqa: E402, F401
+
+fork = multiprocessing.get_context("fork")
+scenes = {killed: 3, twice: 2, apart: 2}
+ranks = [fork.Process(target=s, args=(rank,)) for s, size in scenes.items() for rank in range(size)]
+for process in ranks:
+    process.start()
+for process in ranks:
+    process.join()

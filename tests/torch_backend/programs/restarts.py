@@ -1,0 +1,15 @@
+"""Under torchrun: the first attempt is killed, and leaves its lease running."""
+
+import os
+import signal
+
+import torch
+import torch.distributed as dist
+
+dist.init_process_group("netsum")
+dist.all_reduce(tensor := torch.full((999,), dist.get_rank() + 1.0))
+dist.barrier()
+if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
+    os.kill(os.getpid(), signal.SIGKILL)
+os.write(1, f"sum {tensor.mean()}\n".encode())
+dist.destroy_process_group()
