@@ -31,17 +31,9 @@ def test_check(reports, name):
 
 
 def test_what_gloo_supports_gives_gloos_result(rows):
-    both = [row for row in rows if not row["refusal"] and not row["gloo_refusal"]]
-    assert len(both) > 3 * 300
-    assert [row["case"] for row in both if not row["agrees"]] == []
-
-
-def test_only_the_average_of_integers_is_refused_where_gloo_answers(rows):
-    for row in rows:
-        if row["refusal"] and not row["gloo_refusal"]:
-            _, dtype, op = row["case"]
-            assert op == "AVG" and re.fullmatch(r"u?int\d+|bool", dtype), row
-            assert f"the average of {dtype}" in row["refusal"]
+    supported = [row for row in rows if not row["gloo_refusal"]]
+    assert len(supported) > 3 * 300
+    assert [row for row in supported if not row["agrees"]] == []
 
 
 def test_the_statistics_say_what_went_where(rows):
