@@ -25,6 +25,7 @@ class Ticket:
 
     gathering: "Gathering"
     member: Member
+    place: pb.Place
     membership: pb.Membership | None = None
     error: RefusedError | None = None
     on_settled: Callable[[], object] | None = None
@@ -38,6 +39,8 @@ class Gathering:
     group: str
     world_size: int
     rendezvous: str = ""
+    stands_for: int = 0
+    """In a group of hosts, the ranks that they hold."""
     no_room: RefusedError | None = None
     """Why it is queued, if it is."""
     tickets: dict[int, Ticket] = field(default_factory=dict)
@@ -104,10 +107,15 @@ class Admission:
                 "until that job ends (a dead job's name is free within seconds)"
             )
         gathering = waiting.get(request.group) or Gathering(
-            request.job, request.launch, request.group, request.world_size, request.rendezvous
+            request.job,
+            request.launch,
+            request.group,
+            request.world_size,
+            request.rendezvous,
+            request.stands_for,
         )
         _check_fits(request, gathering, running)
-        ticket = gathering.tickets[request.rank] = Ticket(gathering, member)
+        ticket = gathering.tickets[request.rank] = Ticket(gathering, member, request.place)
         gathering.came.add(request.rank)
         self._gatherings.setdefault(request.job, {})[request.group] = gathering
         return ticket
@@ -139,10 +147,13 @@ class Admission:
             text = getattr(request, what)
             if len(text) > MAX_NAME or not text.isprintable():
                 raise InvalidError(f"a {what}'s name is at most {MAX_NAME} printable characters")
-        if not 1 <= request.world_size <= wire.MAX_RANKS:
-            raise InvalidError(
-                f"world size {request.world_size}: a group has 1 to {wire.MAX_RANKS} ranks"
-            )
+        if request.place.ByteSize() > MAX_NAME:
+            raise InvalidError(f"a rank's place is at most {MAX_NAME} bytes")
+        if request.stands_for > wire.MAX_WORLD_SIZE:
+            raise InvalidError(f"a group of hosts holds at most {wire.MAX_WORLD_SIZE} ranks")
+        most = wire.MAX_WORLD_SIZE if request.place.host else wire.MAX_RANKS
+        if not 1 <= request.world_size <= most:
+            raise InvalidError(f"world size {request.world_size}: a group has 1 to {most} ranks")
         if request.rank >= request.world_size:
             raise InvalidError(
                 f"rank {request.rank} is out of range for world size {request.world_size}"

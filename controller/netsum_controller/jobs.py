@@ -81,7 +81,7 @@ class Jobs:
         job = state.jobs[gathering.job]
         before = job.world_size, job.hints
         job.groups[group.id] = group
-        job.world_size = max(job.world_size, gathering.world_size)
+        job.world_size = max(job.world_size, gathering.world_size, gathering.stands_for)
         for member in reversed(group.members):
             member.expires = expires
             reports.merge_hints(job, member.hints)

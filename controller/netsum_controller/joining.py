@@ -6,6 +6,8 @@ from netsum_controller.admission import Admission, Gathering, Ticket
 from netsum_controller.errors import FullError, RefusedError, SwitchError
 from netsum_controller.groups import Groups
 from netsum_controller.journal import Journal
+from netsum_protocol.v1 import controller_pb2 as pb
+from netsum_protocol.wire import MAX_RANKS
 
 
 class Joining:
@@ -26,6 +28,9 @@ class Joining:
 
     def arrive(self, ticket: Ticket, may_queue: bool, now: float) -> None:
         gathering = ticket.gathering
+        if gathering.world_size > MAX_RANKS:
+            self._introduce(gathering)
+            return
         try:
             self._groups.check_room(gathering)
         except FullError as error:
@@ -55,6 +60,13 @@ class Joining:
             if ticket.on_settled:
                 ticket.on_settled()
 
+    def _introduce(self, gathering: Gathering) -> None:
+        """Too many ranks for a bitmap take no room: their hosts' leaders join next."""
+        if not gathering.missing:
+            for ticket in gathering.tickets.values():
+                ticket.membership = pb.Membership()
+            self._settle(gathering, None)
+
     def _enqueue(self, gathering: Gathering, why: FullError, now: float) -> None:
         gathering.no_room = why
         if not gathering.missing:
@@ -71,6 +83,9 @@ class Joining:
 
     def _settle(self, gathering: Gathering, error: RefusedError | None) -> None:
         self._admission.close(gathering)
+        places = [ticket.place for _, ticket in sorted(gathering.tickets.items())]
         for ticket in gathering.tickets.values():
+            if ticket.membership:
+                ticket.membership.places.extend(places)
             ticket.error = error
             self._settled.append(ticket)

@@ -13,6 +13,7 @@ from netsum.native import ffi, lib
 from netsum.opening import CARGO_BYTES
 from netsum.runs import Array, Run, address, raw_run
 from netsum.stream import Steps, Stream
+from netsum_protocol.wire import MAX_RANKS, Op
 
 BLOCK: int = lib.NS_BLOCK
 _NON_FINITE = np.uint16(lib.NS_NON_FINITE)
@@ -77,17 +78,21 @@ class BlockSum:
         start, values = 0, self._first
         for following, stop in pairwise([*range(values.size, size, step), size]):
             next_values = self.source.read(following, stop)
-            mine = block_codes(next_values)
-            next_codes = np.empty((self.world_size, mine.size), np.uint16)
-            gather = raw_run(
-                mine, next_codes, next_codes.nbytes, self.rank * mine.nbytes, layer=self.layer
-            )
+            gather, next_codes = self._exchange(block_codes(next_values))
             self.submit(gather)
             yield from self._send(stream, start, values, codes)
             yield gather
             start, values, codes = following, next_values, next_codes
         yield from self._send(stream, start, values, codes)
         yield from stream.drain()
+
+    def _exchange(self, mine: Array) -> tuple[Run, Array]:
+        """A run that fills rows of codes, whose largest codes and exponents are the group's."""
+        if self.world_size > MAX_RANKS:
+            rows = np.array([mine, mine & _EXPONENT], np.uint32)
+            return raw_run(rows, rows, rows.nbytes, op=Op.MAX32, layer=self.layer), rows
+        rows = np.empty((self.world_size, mine.size), np.uint16)
+        return raw_run(mine, rows, rows.nbytes, self.rank * mine.nbytes, layer=self.layer), rows
 
     def _send(self, stream: Stream, start: int, values: Array, every_code: Array) -> Steps:
         result = self.sink.room(start, values)
@@ -102,10 +107,11 @@ class BlockSum:
         blocks = np.flatnonzero(codes).astype(np.uint32)
         if blocks.size < codes.size and result is not None:
             _clear(result, codes == 0)
+        listed = codes[blocks].astype(np.uint16, copy=False)
         double = values.itemsize == 8
         runs.append(
             Run(
-                {"input": values, "output": result, "blocks": blocks, "codes": codes[blocks]},
+                {"input": values, "output": result, "blocks": blocks, "codes": listed},
                 format=lib.NS_DOUBLE if double else _FORMATS[self.precision],
                 layer=self.layer,
                 length=blocks.size * BLOCK - (-values.size % BLOCK if codes[-1] else 0),

@@ -26,6 +26,13 @@ Reduction = Literal["sum", "avg", "max", "min"]
 class Stats(Counters):
     seconds: float = 0.0
     """Time with a collective in progress."""
+    hierarchy_bytes: int = 0
+    """What this rank has summed with its host's other ranks in shared memory."""
+
+    @property
+    def path(self) -> Literal["flat", "hierarchy"]:
+        """Whether any call so far has gone through shared memory."""
+        return "hierarchy" if self.hierarchy_bytes else "flat"
 
 
 def _array(tensor: object) -> Array:
@@ -98,7 +105,10 @@ class Group:
     def stats(self) -> Stats:
         self._session.check_process()
         counters = self._session.engine.inspect()[0]
-        return Stats(**asdict(counters), seconds=self._session.runner.busy_seconds)
+        seconds, shared = self._session.runner.busy_seconds, self._session.shared
+        return Stats(
+            **asdict(counters), seconds=seconds, hierarchy_bytes=shared.bytes if shared else 0
+        )
 
     def hint(
         self,
@@ -108,7 +118,7 @@ class Group:
         comm_ratio: float | None = None,
     ) -> None:
         """Changes some of the hints given to join. The policy hears within a second."""
-        self._session.lease.update_hints(settings.hints(remaining_time, layers, comm_ratio))
+        self._session.update_hints(settings.hints(remaining_time, layers, comm_ratio))
         self._collectives.layers = layers or self._collectives.layers
 
     @overload
@@ -228,6 +238,7 @@ def join(
     timeout: float = 60.0,
     engine: str | None = None,
     precision: str | None = None,
+    hierarchy: bool | str | None = None,
     remaining_time: float | None = None,
     layers: int | None = None,
     comm_ratio: float | None = None,
@@ -243,5 +254,7 @@ def join(
     who = settings.identity(job, launch, group, rank, world_size)
     engine, precision = settings.engine(engine), settings.precision(precision)
     timeout, hints = settings.timeout(timeout), settings.hints(remaining_time, layers, comm_ratio)
-    session = Session(who, Lease(controller, who, hints), engine, timeout)
+    hierarchy = settings.hierarchy(hierarchy)
+    settings.check_size(who, hierarchy, precision)
+    session = Session(who, Lease(controller, who, hints), engine, timeout, hierarchy)
     return Group(session, precision, layers or 0)

@@ -53,7 +53,9 @@ class Lease:
             raise ControllerError(f"{self._who}: {explain(error, self.address, wait)}") from error
         return path
 
-    def join(self, sock: socket.socket, path: pb.Path, window: int, wait: float) -> pb.Membership:
+    def join(
+        self, sock: socket.socket, path: pb.Path, window: int, wait: float, place: pb.Place | None
+    ) -> pb.Membership:
         who, (host, udp_port) = self._who, sock.getsockname()
         request = pb.JoinRequest(
             job=who.job,
@@ -68,11 +70,13 @@ class Lease:
             hints=self.hints(),
             wait_seconds=wait,
             queue=True,
+            place=place,
+            stands_for=who.stands_for,
             rendezvous="" if who.launch else _rendezvous(),
         )
         with self._refusals(wait):
             membership: pb.Membership = self._stub.Join(request, timeout=wait + _REPLY_SECONDS)
-        self._membership = membership
+        self._membership = membership if membership.lease else None
         return membership
 
     @contextlib.contextmanager

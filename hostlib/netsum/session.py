@@ -1,87 +1,96 @@
-"""One rank's life in a group: its socket, engine and lease, and the order of its calls."""
+"""One rank's life in a group: its ways to the switch, and the order of its calls."""
 
 import atexit
 import contextlib
 import os
-import socket
-import sys
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeVar
 
-from netsum.duty import Duty
-from netsum.engine import Config, Engine
-from netsum.errors import Error, PathError
+from netsum.engine import Engine
+from netsum.errors import Error
+from netsum.hierarchy.engine import SharedEngine, TwoPaths
+from netsum.hierarchy.hosts import Hosts, arrange, this_host
+from netsum.hierarchy.hub import Hub
+from netsum.hierarchy.meeting import Door, visit
 from netsum.lease import Lease
-from netsum.native_engine import NativeEngine
-from netsum.path import open_path
 from netsum.runner import SLICE_SECONDS, Runner
 from netsum.settings import Identity
 from netsum.stream import Steps
+from netsum.uplink import Uplink
 from netsum.work import Background, Work
 from netsum_protocol import wire
 from netsum_protocol.v1 import controller_pb2 as pb
 
 T = TypeVar("T")
-_LEAST_WAIT = 0.05
 _SWITCH_GONE_SECONDS = 5.0
 
 
-def _engine_type(name: str) -> tuple[Callable[[Config, socket.socket], Engine], int]:
-    """The engine, and the largest window that it keeps up with."""
-    if name == "native":
-        return NativeEngine, sys.maxsize
-    from netsum.scapy.engine import ScapyEngine
-    from netsum.scapy.worker import MAX_WINDOW
-
-    return ScapyEngine, MAX_WINDOW
-
-
 class Session:
-    def __init__(self, who: Identity, lease: Lease, engine: str, timeout: float) -> None:
+    def __init__(
+        self, who: Identity, lease: Lease, engine: str, timeout: float, hierarchy: str
+    ) -> None:
         """Joins. The lease is closed if that fails."""
-        self.who, self.lease, self.timeout = who, lease, timeout
-        with contextlib.ExitStack() as undo:
-            undo.callback(lease.close)
-            # Scapy takes a second to load, and the peers listen for heartbeats once all have come.
-            engine_type, most = _engine_type(engine)
-            deadline = time.monotonic() + timeout
-            path = lease.get_path(timeout)
-            self._socket = undo.enter_context(self._open(path))
-            buffer = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
-            window = min(most, wire.window_for(buffer, path.words))
-            m = lease.join(
-                self._socket, path, window, max(deadline - time.monotonic(), _LEAST_WAIT)
+        self.who, self.timeout = who, timeout
+        self.shared: SharedEngine | None = None
+        self._uplinks: list[Uplink] = []
+        self._joined = False
+        with contextlib.closing(Door()) as door, contextlib.ExitStack() as undo:
+
+            def place(ip: str) -> pb.Place:
+                return pb.Place(host=this_host(ip), door=door.name, hierarchy=hierarchy)
+
+            own = self._keep(Uplink(who, lease, engine, timeout, place), undo)
+            if hosts := arrange(who, own.places):
+                self.shared = self._share(hosts, door, engine, undo)
+            chosen: Engine | None = own.engine or self.shared
+            assert chosen
+            self.engine = (
+                TwoPaths(own.engine, self.shared) if own.engine and self.shared else chosen
             )
-            config = Config(
-                path.words,
-                who.world_size,
-                who.rank,
-                m.group,
-                m.epoch,
-                m.first_seq,
-                m.ring,
-                m.window,
-            )
-            self.engine = engine_type(config, self._socket)
             undo.pop_all()
         self.runner = Runner(self.engine, who, timeout)
         self._turn = threading.RLock()
         self._caller: int | None = None
         self._background = Background(self.runner.abort)
-        self._duty = Duty()
-        self._closed = False
+        self._closed = self._left = False
         self._process = os.getpid()
-        lease.keep(self._report, self.engine.set_window)
+        self._joined = True
         atexit.register(self.close)
 
-    def _open(self, path: pb.Path) -> socket.socket:
-        host = path.host or self.lease.address.rpartition(":")[0]
-        try:
-            return open_path(host, path.udp_port, path.words, self.timeout)
-        except PathError as error:
-            raise PathError(f"{self.who}: {error}") from None
+    def _keep(self, uplink: Uplink, undo: contextlib.ExitStack) -> Uplink:
+        undo.callback(uplink.close)
+        self._uplinks.append(uplink)
+        if uplink.engine:
+            uplink.lease.keep(lambda: self._report(uplink), uplink.engine.set_window)
+        return uplink
+
+    def _share(
+        self, hosts: Hosts, door: Door, engine: str, undo: contextlib.ExitStack
+    ) -> SharedEngine:
+        """The leaders form a group of their own, in which each host is a rank."""
+        who, own, leader = self.who, self._uplinks[0], hosts.local[0]
+        if who.rank != leader:
+            memory, line = visit(who, leader, own.places[leader].door, own.deadline)
+            return SharedEngine(who.rank, hosts, memory, line, None)
+        host = replace(
+            who,
+            group=f"{who.group}/hosts",
+            rank=hosts.index,
+            world_size=len(hosts.ranks),
+            stands_for=who.world_size,
+        )
+        lease = Lease(own.lease.address, host, own.lease.hints())
+        uplink = self._keep(Uplink(host, lease, engine, own.seconds_left), undo)
+        assert uplink.engine
+        memory, lines, line = door.admit(who, hosts.local, own.deadline)
+        return SharedEngine(who.rank, hosts, memory, line, Hub(uplink.engine, hosts, memory, lines))
+
+    def update_hints(self, changes: pb.Hints) -> None:
+        for uplink in self._uplinks:
+            uplink.lease.update_hints(changes)
 
     def call(self, steps: Steps, result: Callable[[], T]) -> T:
         """Runs the steps on this thread, unless earlier calls are still in the background."""
@@ -111,7 +120,7 @@ class Session:
 
     def _run(self, steps: Steps, result: Callable[[], T], deadline: float) -> T:
         with self._turn:
-            if self._socket.fileno() < 0:
+            if self._left:
                 raise Error(f"{self.who}: the group is closed")
             self._caller = threading.get_ident()
             try:
@@ -136,10 +145,12 @@ class Session:
             self.runner.abort(error)
             raise
         finally:
+            failure = str(self.runner.failure or "")
             with self._turn:
+                self._left = True
                 self.engine.close()
-                self._socket.close()
-            self.lease.close(self._report(), str(self.runner.failure or ""))
+            for uplink in self._uplinks:
+                uplink.close(self._report(uplink), failure)
         if not cause:
             self._background.warn_of_unseen_error()
 
@@ -153,8 +164,12 @@ class Session:
                 if silent or time.monotonic() >= deadline:
                     return
 
-    def _report(self) -> pb.Report:
-        counters, runner = self.engine.inspect()[0], self.runner
+    def _report(self, uplink: Uplink) -> pb.Report:
+        if not (self._joined and uplink.engine):
+            return pb.Report()
+        counters, runner = uplink.engine.inspect()[0], self.runner
+        # The leaders' group numbers hosts, not ranks.
+        waited_for = dict(runner.waited_for) if uplink is self._uplinks[0] else {}
         busy = runner.busy_seconds
         elapsed = time.monotonic() - runner.first_call if runner.first_call else 0
         return pb.Report(
@@ -166,7 +181,7 @@ class Session:
             bytes_received=counters.bytes_received,
             busy_seconds=busy,
             elapsed_seconds=elapsed,
-            comm_ratio=self._duty.ratio(busy, elapsed),
-            waited_for={rank: micros / 1e6 for rank, micros in dict(runner.waited_for).items()},
+            comm_ratio=uplink.duty.ratio(busy, elapsed),
+            waited_for={rank: micros / 1e6 for rank, micros in waited_for.items()},
             evicted_by=counters.evicted_by,
         )

@@ -11,6 +11,11 @@ from netsum_protocol import wire
 from netsum_protocol.v1 import controller_pb2 as pb
 
 ENGINES = ("native", "scapy")
+_HIERARCHY = {
+    "on": ("on", "1", "true", "yes"),
+    "off": ("off", "0", "false", "no"),
+    "auto": ("auto",),
+}
 _HOW = "start the workers with `netsum run -n N -- COMMAND`"
 
 
@@ -21,6 +26,8 @@ class Identity:
     group: str
     rank: int
     world_size: int
+    stands_for: int = 0
+    """In a group of hosts, the ranks that they hold."""
 
     def __str__(self) -> str:
         group = f", group {self.group!r}" if self.group else ""
@@ -51,10 +58,28 @@ def identity(
         raise ValueError(f"NETSUM_JOB is not set: pass job= to join, or {_HOW}")
     if not 0 <= rank < size:
         raise ValueError(f"rank {rank} is out of range for world size {size}")
-    who = Identity(job, variable("NETSUM_LAUNCH") if launch is None else launch, group, rank, size)
-    if size > wire.MAX_RANKS:
-        raise AdmissionError(f"{who}: a group has at most {wire.MAX_RANKS} ranks, not {size}")
-    return who
+    return Identity(job, variable("NETSUM_LAUNCH") if launch is None else launch, group, rank, size)
+
+
+def check_size(who: Identity, hierarchy: str, precision: str) -> None:
+    if precision == "half":
+        most, when = wire.MAX_RANKS, ' with precision="half"'
+    elif hierarchy == "off":
+        most, when = wire.MAX_RANKS, " without hierarchy"
+    else:
+        most, when = wire.MAX_WORLD_SIZE, ""
+    if who.world_size > most:
+        raise AdmissionError(f"{who}: a group has at most {most} ranks{when}, not {who.world_size}")
+
+
+def hierarchy(given: bool | str | None = None) -> str:
+    """As "on", "off" or "auto"."""
+    text = (variable("NETSUM_HIERARCHY") or "auto") if given is None else str(given)
+    for name, spellings in _HIERARCHY.items():
+        if text.lower() in spellings:
+            return name
+    source = "NETSUM_HIERARCHY" if given is None else "hierarchy"
+    raise ValueError(f'{source} is "on", "off" or "auto" (or 1 or 0), not {text!r}')
 
 
 def engine(given: str | None) -> str:

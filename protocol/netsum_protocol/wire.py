@@ -15,6 +15,8 @@ SWITCH_MAC = "02:4e:53:00:00:01"
 CPU_PORT = 510
 TARGET_ALL = 255
 MAX_RANKS = 32
+MAX_WORLD_SIZE = 256
+"""With hierarchy. Past it, two words an element no longer keep float64's bound."""
 IP_UDP_BYTES = 28
 PRIORITY_STEPS_PER_DOUBLING = 4
 """Priorities, the layer term included, are on a log scale: this many steps for a factor of 2."""

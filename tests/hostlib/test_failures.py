@@ -48,7 +48,8 @@ def test_a_mismatch_changes_nothing_and_the_group_goes_on(four, odd_call, words)
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
-        (lambda g: g.all_reduce([1.0]), TypeError, "not list"),
+        (lambda g: g.all_reduce([1.0]), TypeError, "tensor 0 is float"),
+        (lambda group: group.broadcast([1.0]), TypeError, "not list"),
         (lambda g: g.all_reduce(ones(), "prod"), ValueError, "'prod'"),
         (lambda g: g.all_reduce(ones(3, int), "avg"), TypeError, "average of int64"),
         (lambda g: g.all_reduce(ones(3, complex), "max"), TypeError, "no order"),

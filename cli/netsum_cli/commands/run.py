@@ -3,17 +3,31 @@ a private fabric and removes it afterwards."""
 
 import argparse
 
-from netsum_cli.arguments import add_engine, engine_environment, worker_count
+from netsum_cli.arguments import add_engine, checked, engine_environment, whole_number, worker_count
 from netsum_cli.errors import UsageError
 from netsum_cli.fabric_options import FabricOptions, add_fabric_options
 from netsum_cli.launch import controller_for, run_job
 from netsum_cli.workers import Workers, default_name, runnable
+from netsum_protocol.wire import MAX_RANKS, MAX_WORLD_SIZE
+
+
+def _world_size(text: str) -> int:
+    if text.strip().isdecimal() and int(text) > MAX_RANKS:
+        from netsum import settings  # loads NumPy, which few launches need
+
+        if checked(lambda _: settings.hierarchy())(text) != "on":
+            raise argparse.ArgumentTypeError(
+                f"{text!r} is not a whole number from 1 to {MAX_RANKS}: set NETSUM_HIERARCHY=1 for "
+                f"up to {MAX_WORLD_SIZE} workers"
+            )
+        return whole_number(1, MAX_WORLD_SIZE)(text)
+    return worker_count(text)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s -n N [--job NAME] [--engine ENGINE] [FABRIC] -- CMD..."
     parser.add_argument(
-        "-n", "--workers", type=worker_count, required=True, metavar="N", help="the world size"
+        "-n", "--workers", type=_world_size, required=True, metavar="N", help="the world size"
     )
     parser.add_argument("--job", metavar="NAME", help="default: the script's name and a suffix")
     add_engine(parser)

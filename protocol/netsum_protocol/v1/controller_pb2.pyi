@@ -87,6 +87,8 @@ class JoinRequest(google.protobuf.message.Message):
     WAIT_SECONDS_FIELD_NUMBER: builtins.int
     QUEUE_FIELD_NUMBER: builtins.int
     RENDEZVOUS_FIELD_NUMBER: builtins.int
+    PLACE_FIELD_NUMBER: builtins.int
+    STANDS_FOR_FIELD_NUMBER: builtins.int
     job: builtins.str
     launch: builtins.str
     """The same on all ranks of one launch, and different between launches. May be empty."""
@@ -107,12 +109,20 @@ class JoinRequest(google.protobuf.message.Message):
     """For ranks with no launch: what their launcher gave them all, such as a port. Ranks that differ
     in it never merge. Unlike a launch, it may be the same next time.
     """
+    stands_for: builtins.int
+    """In a group of hosts: how many ranks they hold in all, which is the job's world size."""
     @property
     def path(self) -> global___Path:
         """The path it tested."""
 
     @property
     def hints(self) -> global___Hints: ...
+    @property
+    def place(self) -> global___Place:
+        """With a place, a group may have up to 256 ranks. Past 32 they only learn each other's places:
+        they get no lease, and one rank of each host then joins a group of hosts.
+        """
+
     def __init__(
         self,
         *,
@@ -129,11 +139,39 @@ class JoinRequest(google.protobuf.message.Message):
         wait_seconds: builtins.float = ...,
         queue: builtins.bool = ...,
         rendezvous: builtins.str = ...,
+        place: global___Place | None = ...,
+        stands_for: builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["hints", b"hints", "path", b"path"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["group", b"group", "hints", b"hints", "host", b"host", "job", b"job", "launch", b"launch", "max_window", b"max_window", "path", b"path", "queue", b"queue", "rank", b"rank", "rendezvous", b"rendezvous", "udp_port", b"udp_port", "wait_seconds", b"wait_seconds", "world_size", b"world_size"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["hints", b"hints", "path", b"path", "place", b"place"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["group", b"group", "hints", b"hints", "host", b"host", "job", b"job", "launch", b"launch", "max_window", b"max_window", "path", b"path", "place", b"place", "queue", b"queue", "rank", b"rank", "rendezvous", b"rendezvous", "stands_for", b"stands_for", "udp_port", b"udp_port", "wait_seconds", b"wait_seconds", "world_size", b"world_size"]) -> None: ...
 
 global___JoinRequest = JoinRequest
+
+@typing.final
+class Place(google.protobuf.message.Message):
+    """Where a rank runs. The controller passes it on to the group, and does not keep it."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    HOST_FIELD_NUMBER: builtins.int
+    DOOR_FIELD_NUMBER: builtins.int
+    HIERARCHY_FIELD_NUMBER: builtins.int
+    host: builtins.str
+    """Equal for ranks that can share memory."""
+    door: builtins.str
+    """Names the rank's Unix socket there."""
+    hierarchy: builtins.str
+    """"on", "off" or "auto"."""
+    def __init__(
+        self,
+        *,
+        host: builtins.str = ...,
+        door: builtins.str = ...,
+        hierarchy: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["door", b"door", "hierarchy", b"hierarchy", "host", b"host"]) -> None: ...
+
+global___Place = Place
 
 @typing.final
 class Membership(google.protobuf.message.Message):
@@ -146,6 +184,7 @@ class Membership(google.protobuf.message.Message):
     FIRST_SEQ_FIELD_NUMBER: builtins.int
     RING_FIELD_NUMBER: builtins.int
     WINDOW_FIELD_NUMBER: builtins.int
+    PLACES_FIELD_NUMBER: builtins.int
     lease: builtins.str
     """Names this rank's lease in Renew and Leave."""
     lease_seconds: builtins.float
@@ -155,6 +194,10 @@ class Membership(google.protobuf.message.Message):
     ring: builtins.int
     window: builtins.int
     """No chunk is sent this many seqs or more past the oldest that lacks a result."""
+    @property
+    def places(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Place]:
+        """Every rank's, in order."""
+
     def __init__(
         self,
         *,
@@ -165,8 +208,9 @@ class Membership(google.protobuf.message.Message):
         first_seq: builtins.int = ...,
         ring: builtins.int = ...,
         window: builtins.int = ...,
+        places: collections.abc.Iterable[global___Place] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["epoch", b"epoch", "first_seq", b"first_seq", "group", b"group", "lease", b"lease", "lease_seconds", b"lease_seconds", "ring", b"ring", "window", b"window"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["epoch", b"epoch", "first_seq", b"first_seq", "group", b"group", "lease", b"lease", "lease_seconds", b"lease_seconds", "places", b"places", "ring", b"ring", "window", b"window"]) -> None: ...
 
 global___Membership = Membership
 

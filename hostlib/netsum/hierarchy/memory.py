@@ -1,0 +1,44 @@
+"""What the ranks of one host share: a few pieces each, their sums, and the hub's health.
+
+The memory has no name, so it goes when its last user does, however they end.
+"""
+
+import mmap
+import os
+import struct
+import time
+
+import numpy as np
+
+from netsum_protocol.wire import MAX_WORLD_SIZE
+
+PIECE_WORDS = 1 << 16
+DEPTH = 4
+"""Pieces in flight. A rank offers piece p + DEPTH only once it has read the sum of piece p."""
+BITMAP_BYTES = MAX_WORLD_SIZE // 8
+_BOARD = struct.Struct(f"<ddI{BITMAP_BYTES}s")
+_BOARD_BYTES = 4096
+
+
+def allocate(ranks: int) -> int:
+    """A file descriptor, which the caller closes."""
+    descriptor = os.memfd_create("netsum")
+    os.ftruncate(descriptor, _BOARD_BYTES + (ranks + 1) * DEPTH * PIECE_WORDS * 4)
+    return descriptor
+
+
+class Memory:
+    def __init__(self, descriptor: int) -> None:
+        self._map = mmap.mmap(descriptor, 0)
+        words = np.frombuffer(self._map, np.uint32, offset=_BOARD_BYTES)
+        rows = words.reshape(-1, DEPTH, PIECE_WORDS)
+        self.sums, self.pieces = rows[0], rows[1:]
+
+    def post(self, behind: int, corrupt: int, switch_silence: float) -> None:
+        bitmap = behind.to_bytes(BITMAP_BYTES, "little")
+        self._map[: _BOARD.size] = _BOARD.pack(time.monotonic(), switch_silence, corrupt, bitmap)
+
+    def posted(self) -> tuple[float, int, int, float]:
+        """How long ago the hub last posted, and what."""
+        when, switch_silence, corrupt, bitmap = _BOARD.unpack_from(self._map)
+        return time.monotonic() - when, int.from_bytes(bitmap, "little"), corrupt, switch_silence

@@ -1,0 +1,78 @@
+"""One place in one of the switch's groups: a socket, an engine and a lease."""
+
+import contextlib
+import socket
+import sys
+import time
+from collections.abc import Callable
+
+from netsum.duty import Duty
+from netsum.engine import Config, Engine
+from netsum.errors import PathError
+from netsum.lease import Lease
+from netsum.native_engine import NativeEngine
+from netsum.path import open_path
+from netsum.settings import Identity
+from netsum_protocol import wire
+from netsum_protocol.v1 import controller_pb2 as pb
+
+_LEAST_WAIT = 0.05
+
+
+def _engine_type(name: str) -> tuple[Callable[[Config, socket.socket], Engine], int]:
+    """The engine, and the largest window that it keeps up with."""
+    if name == "native":
+        return NativeEngine, sys.maxsize
+    from netsum.scapy.engine import ScapyEngine
+    from netsum.scapy.worker import MAX_WINDOW
+
+    return ScapyEngine, MAX_WINDOW
+
+
+class Uplink:
+    """A group with more ranks than a bitmap only learns their places, and has no engine."""
+
+    def __init__(
+        self,
+        who: Identity,
+        lease: Lease,
+        engine: str,
+        timeout: float,
+        place: Callable[[str], pb.Place] | None = None,
+    ) -> None:
+        """Joins, or else closes the lease. place is given this rank's IP address."""
+        self.lease, self.duty = lease, Duty()
+        self.engine: Engine | None = None
+        with contextlib.ExitStack() as undo:
+            undo.callback(lease.close)
+            # Scapy takes a second to load, and the peers listen for heartbeats once all have come.
+            engine_type, most = _engine_type(engine)
+            self.deadline = time.monotonic() + timeout
+            path = lease.get_path(timeout)
+            host = path.host or lease.address.rpartition(":")[0]
+            try:
+                sock = undo.enter_context(open_path(host, path.udp_port, path.words, timeout))
+            except PathError as error:
+                raise PathError(f"{who}: {error}") from None
+            buffer = sock.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
+            window = min(most, wire.window_for(buffer, path.words))
+            mine = place(sock.getsockname()[0]) if place else None
+            m = lease.join(sock, path, window, self.seconds_left, mine)
+            self.places = m.places
+            if m.lease:
+                limits = m.group, m.epoch, m.first_seq, m.ring, m.window
+                config = Config(path.words, who.world_size, who.rank, *limits)
+                self.engine = engine_type(config, sock)
+            self._socket = sock
+            undo.pop_all()
+
+    @property
+    def seconds_left(self) -> float:
+        """Of the time allowed for joining."""
+        return max(self.deadline - time.monotonic(), _LEAST_WAIT)
+
+    def close(self, report: pb.Report | None = None, failure: str = "") -> None:
+        if self.engine:
+            self.engine.close()
+        self._socket.close()
+        self.lease.close(report, failure)
