@@ -1,5 +1,8 @@
 """The process group: which calls go through the switch, and as what."""
 
+# The stubs of ProcessGroup name their arguments differently from one overload to the next.
+# mypy: disable-error-code="override, assignment"
+
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -25,6 +28,16 @@ def _op(opts: Any) -> Any:
     """netsum's name for the reduction, or None if it is Gloo's to do. opts may be a bare op."""
     op = dist.ReduceOp.SUM if opts is None else getattr(opts, "reduceOp", opts)
     return _OPS.get(getattr(op, "op", op).name)
+
+
+def _rooted(opts: Any, root: int, op: Any = None) -> Any:
+    """ProcessGroup's methods also take a root, and an op, in the place of options."""
+    if opts is not None and not isinstance(opts, int):
+        return opts
+    options: Any = dist.ReduceOptions()
+    options.rootRank = root if opts is None else opts
+    options.reduceOp = dist.ReduceOp.SUM if op is None else op
+    return options
 
 
 def _listed(tensors: Any) -> Any:
@@ -66,8 +79,8 @@ class ProcessGroupNetsum(dist.ProcessGroup):
 
         self._order = LayerOrder(on_depth)
 
-    def allreduce(self, tensors: Any, opts: Any = None) -> dist.Work:
-        tensors = _listed(tensors)
+    def allreduce(self, tensors: Any, opts: Any = None, *, op: Any = None) -> dist.Work:
+        tensors, opts = _listed(tensors), op if opts is None else opts
         if not _op(opts) or len(tensors) > 1 or any(t.is_sparse for t in tensors):
             return self._hand_over("all_reduce", "allreduce", tensors, opts)
         staging, tensor = Staging(), _only(tensors)
@@ -83,16 +96,17 @@ class ProcessGroupNetsum(dist.ProcessGroup):
         call = self._group.all_reduce(arrays, _op(opts), layer=layer, async_op=True)
         return self._watch("all_reduce", [call], staging, tensors, opts)
 
-    def reduce(self, tensors: Any, opts: Any = None) -> dist.Work:  # type: ignore[override]
+    def reduce(self, tensors: Any, opts: Any = None, op: Any = None, *, root: int = 0) -> dist.Work:
+        tensors, opts = _listed(tensors), _rooted(opts, root, op)
         if not _op(opts):
             return self._hand_over("reduce", "reduce", tensors, opts)
-        staging, tensor, root = Staging(), _only(tensors), getattr(opts, "rootRank", 0)
+        staging, tensor, root = Staging(), _only(tensors), opts.rootRank
         array, layer = staging.array(tensor, write=root == self.rank()), self._order.next(tensor)
         call = self._group.reduce(array, root, _op(opts), layer=layer, async_op=True)
         return self._watch("reduce", [call], staging, tensors, opts)
 
-    def broadcast(self, tensors: Any, opts: Any = None) -> dist.Work:  # type: ignore[override]
-        root = opts if isinstance(opts, int) else getattr(opts, "rootRank", 0)
+    def broadcast(self, tensors: Any, opts: Any = None, *, root: int = 0) -> dist.Work:
+        root = _rooted(opts, root).rootRank
         staging, mine = Staging(), root == self.rank()
         array = staging.array(_only(tensors), read=mine, write=not mine)
         call = self._group.broadcast(array, root, async_op=True)
@@ -122,29 +136,23 @@ class ProcessGroupNetsum(dist.ProcessGroup):
         return self.all_gather_single_coalesced([output], [input], opts)
 
     def reduce_scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> dist.Work:
-        """The parts may differ in size."""
-        if not _op(opts):
-            return self._hand_over("reduce_scatter", "reduce_scatter", outputs, inputs, opts)
+        """The parts may differ in size, so this is an all-reduce of a copy."""
         output, parts = _only(outputs), inputs if isinstance(outputs, Tensor) else _only(inputs)
         if len(parts) != self.size() or parts[self.rank()].numel() != output.numel():
             raise ValueError("the input has a part for each rank, and this rank's fits the output")
-        if any(part.dtype != output.dtype for part in parts):
-            raise TypeError(f"the output is {output.dtype}, so every part must be")
-        staging, layer = Staging(), self._order.next(output)
-        whole = torch.cat([staging.tensor(part, flat=True) for part in parts])
-        staging.deliver(whole.split([part.numel() for part in parts])[self.rank()], output)
-        call = self._group.all_reduce(staging.array(whole), _op(opts), layer=layer, async_op=True)
-        return self._watch("reduce_scatter", [call], staging, outputs, opts)
+        return self._reduce_copies([output], [parts], opts)
 
     def reduce_scatter_single_coalesced(
         self, outputs: Any, inputs: Any, opts: Any = None
     ) -> dist.Work:
-        if not _op(opts):
-            method = "reduce_scatter_tensor_coalesced"
-            return self._hand_over("reduce_scatter", method, outputs, inputs, opts)
-        staging, calls = Staging(), []
         for output, tensor in zip(outputs, inputs, strict=True):
             self._check_parts(tensor, output, "the input", "the output")
+        if not _op(opts):
+            # Gloo's own reduce-scatter sums, whatever the op, in PyTorch 2.5.
+            parts = [tensor.reshape(-1).tensor_split(self.size()) for tensor in inputs]
+            return self._reduce_copies(outputs, parts, opts)
+        staging, calls = Staging(), []
+        for output, tensor in zip(outputs, inputs, strict=True):
             array, into = staging.array(tensor), staging.array(output, read=False, write=True)
             layer = self._order.next(tensor)
             calls.append(
@@ -153,8 +161,6 @@ class ProcessGroupNetsum(dist.ProcessGroup):
         return self._watch("reduce_scatter", calls, staging, outputs, opts)
 
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> dist.Work:
-        if not _op(opts):
-            return self._hand_over("reduce_scatter", "_reduce_scatter_base", output, input, opts)
         return self.reduce_scatter_single_coalesced([output], [input], opts)
 
     def barrier(self, opts: Any = None) -> dist.Work:
@@ -200,6 +206,24 @@ class ProcessGroupNetsum(dist.ProcessGroup):
                 f"{its_name} has {whole.numel()} elements, not {self.size()} times the "
                 f"{part.numel()} of {part_name}"
             )
+
+    def _reduce_copies(self, outputs: list[Tensor], inputs: Any, opts: Any) -> dist.Work:
+        """inputs has, for each output, a part for each rank."""
+        staging, wholes = Staging(), []
+        for output, parts in zip(outputs, inputs, strict=True):
+            if any(part.dtype != output.dtype for part in parts):
+                raise TypeError(f"the output is {output.dtype}, so the input must be too")
+            wholes.append(torch.cat([staging.tensor(part, flat=True) for part in parts]))
+            start = sum(part.numel() for part in parts[: self.rank()])
+            staging.deliver(wholes[-1][start : start + output.numel()], output)
+        if not _op(opts):
+            options = dist.AllreduceCoalescedOptions()
+            options.reduceOp = getattr(opts, "reduceOp", opts)
+            work = self._hand_over("reduce_scatter", "allreduce_coalesced", wholes, options)
+            return self._gloo.unstage(work, staging, outputs)
+        arrays, layer = [staging.array(whole) for whole in wholes], self._order.next(wholes[0])
+        call = self._group.all_reduce(arrays, _op(opts), layer=layer, async_op=True)
+        return self._watch("reduce_scatter", [call], staging, outputs, opts)
 
     def _hand_over(self, collective: str, method: str, *arguments: Any, **named: Any) -> dist.Work:
         work = self._gloo.call(method, *(a for a in arguments if a is not None), **named)

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, Store
 
 from netsum.settings import variable
 from netsum.torch.rendezvous import Job
@@ -28,9 +29,9 @@ def _own_address(job: Job) -> str | None:
     return None
 
 
-def _backend(job: Job, store: dist.Store, rank: int, size: int, timeout: timedelta) -> Any:
+def _backend(job: Job, store: Store, rank: int, size: int, timeout: timedelta) -> Any:
     gloo: Any = dist.ProcessGroupGloo
-    store = dist.PrefixStore(f"gloo/{job.token}", store)
+    store = PrefixStore(f"gloo/{job.token}", store)
     address = None if variable("GLOO_SOCKET_IFNAME") else _own_address(job)
     if address is None:
         return gloo(store, rank, size, timeout)
@@ -74,7 +75,11 @@ class Gloo:
             return direct
         staging = Staging()
         hosts = [_staged(staging, a, i == 0 and method != "send") for i, a in enumerate(arguments)]
-        inner, work = start(*hosts, **named), Work(method, leaves(arguments[0]))
+        return self.unstage(start(*hosts, **named), staging, leaves(arguments[0]))
+
+    def unstage(self, inner: dist.Work, staging: Staging, outputs: list[torch.Tensor]) -> Work:
+        """Ends once Gloo's work has, and the results are delivered."""
+        work = Work("a call handed to Gloo", outputs)
         work._source_rank = inner._source_rank  # type: ignore[method-assign]
 
         def finish() -> None:

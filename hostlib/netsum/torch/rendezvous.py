@@ -11,7 +11,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, Store
 
 from netsum import errors
 from netsum.client import Client
@@ -55,9 +55,9 @@ class Rendezvous:
     Each rank posts a nonce, and rank 0 answers under that nonce with a new token.
     """
 
-    def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
+    def __init__(self, store: Store, rank: int, size: int, timeout: timedelta) -> None:
         self.fabric: PrivateFabric | None = None
-        self._store = dist.PrefixStore("netsum", store)
+        self._store = PrefixStore("netsum", store)
         self._rank, self._size, self._timeout = rank, size, timeout
         self._deadline = time.monotonic() + timeout.total_seconds()
         self._me = {

@@ -24,21 +24,23 @@ class Ledger:
     def __init__(self, members: Group) -> None:
         self.layers = 0
         self._source: Group | group.Stats = members
-        self._calls: dict[str, Counter[str]] = {"switch_calls": Counter(), "gloo_calls": Counter()}
+        self._switch: Counter[str] = Counter()
+        self._gloo: Counter[str] = Counter()
         self._lock = threading.Lock()
         _ledgers.append(self)
 
     def count(self, collective: str, *, gloo: bool) -> None:
         with self._lock:
-            self._calls["gloo_calls" if gloo else "switch_calls"][collective] += 1
+            (self._gloo if gloo else self._switch)[collective] += 1
 
     def close(self) -> None:
         self._source = self._counts()
 
     def stats(self) -> Stats:
         with self._lock:
-            calls = {name: dict(counts) for name, counts in self._calls.items()}
-        return Stats(**vars(self._counts()), **calls, layers=self.layers)
+            switch, gloo = dict(self._switch), dict(self._gloo)
+        counts = vars(self._counts())
+        return Stats(**counts, switch_calls=switch, gloo_calls=gloo, layers=self.layers)
 
     def _counts(self) -> group.Stats:
         return self._source.stats() if isinstance(self._source, Group) else self._source
@@ -53,8 +55,6 @@ def total() -> Stats:
         values = [getattr(part, name) for part in parts]
         if isinstance(getattr(result, name), dict):
             setattr(result, name, dict(sum(map(Counter, values), Counter())))
-        elif isinstance(getattr(result, name), str):
-            setattr(result, name, ", ".join(dict.fromkeys(values)))
         else:
             setattr(result, name, max(values, default=0) if name == "layers" else sum(values))
     return result

@@ -88,6 +88,15 @@ def objects_sparse_tensors_and_batches(rank):
 
 
 @check
+def a_groups_short_forms(rank):
+    world, tensor = dist.group.WORLD, ramp(rank, 999)
+    world.allreduce(tensor, op=dist.ReduceOp.MAX).wait()
+    world.reduce(tensor, 2, dist.ReduceOp.SUM).wait()
+    world.broadcast(tensor, root=2).wait()
+    assert torch.equal(tensor, 3 * ramp(2, 999))
+
+
+@check
 def bad_arguments_are_refused(rank):
     with pytest.raises(ValueError, match="has 8 elements, not 3 times the 3"):
         dist.all_gather_into_tensor(torch.empty(8), torch.empty(3))

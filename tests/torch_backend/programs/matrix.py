@@ -127,6 +127,10 @@ def agree(ours, theirs, op):
         ours, theirs = torch.view_as_real(ours), torch.view_as_real(theirs)
     if ours.dtype == torch.bool:
         return torch.equal(ours.view(torch.uint8) != 0, theirs.view(torch.uint8) != 0)
+    if op == "PRODUCT" and ours.is_floating_point():
+        # The order in which Gloo multiplies the ranks depends on an element's position.
+        limits = torch.finfo(ours.dtype)
+        return torch.allclose(ours, theirs, rtol=2 * limits.eps, atol=6 * limits.eps * limits.tiny)
     if op not in ("SUM", "AVG") or not ours.is_floating_point():
         return torch.equal(ours.view(torch.uint8), theirs.view(torch.uint8))
     # Our bound, and a rounding for each of Gloo's additions. No input reaches 6.
