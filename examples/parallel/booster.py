@@ -14,6 +14,7 @@ import torch.distributed as dist
 from colossalai.accelerator import CpuAccelerator, set_accelerator
 from colossalai.booster import Booster
 from colossalai.booster.plugin import HybridParallelPlugin, Plugin, TorchDDPPlugin
+from colossalai.device.device_mesh import DeviceMesh
 from colossalai.shardformer.layer import Linear1D_Col, Linear1D_Row
 from colossalai.shardformer.policies.base_policy import (
     ModulePolicyDescription,
@@ -68,6 +69,8 @@ def torch_ddp() -> list[float]:
 
 def hybrid_parallel() -> list[float]:
     set_accelerator(SeededCpu())
+    # Colossal-AI finds a group's device from the name of its backend, in a table of its own.
+    DeviceMesh._DIST_BACKEND["cpu"] = "netsum"
     plugin = HybridParallelPlugin(
         tp_size=2, pp_size=1, precision="fp32", custom_policy=SplitBlocks()
     )

@@ -47,9 +47,10 @@ def _listed(calls: dict[str, int]) -> str:
 
 def main(*trainings: Train, world_sizes: tuple[int, ...]) -> None:
     """world_sizes are those that cut the model and the batch evenly."""
-    if os.environ.get("WORLD_SIZE") not in map(str, world_sizes):
-        sizes = ", ".join(map(str, world_sizes))
-        print(f"use `netsum run -n N -- python {sys.argv[0]}`, N one of {sizes}", file=sys.stderr)
+    sizes = [str(size) for size in world_sizes]
+    if os.environ.get("WORLD_SIZE") not in sizes:
+        command = f"netsum run -n N -- python {sys.argv[0]}"
+        print(f"use `{command}`, with N one of {', '.join(sizes)}", file=sys.stderr)
         sys.exit(2)
     dist.init_process_group("netsum")
     for train in trainings:

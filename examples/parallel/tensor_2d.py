@@ -6,6 +6,7 @@ along rows and columns in the forward pass and reduces in the backward. Attentio
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -48,8 +49,9 @@ class Linear2D(nn.Module):
         self.weight = nn.Parameter(strip.chunk(self.side, 1)[grid.get_local_rank(1)].contiguous())
 
     def forward(self, x: Tensor) -> Tensor:
+        broadcast: Callable[..., Tensor] = Broadcast.apply
         products = [
-            Broadcast.apply(x, self.row, k) @ Broadcast.apply(self.weight, self.column, k)
+            broadcast(x, self.row, k) @ broadcast(self.weight, self.column, k)
             for k in range(self.side)
         ]
         return torch.stack(products).sum(0)

@@ -14,7 +14,7 @@ from torch.nn import functional
 VOCABULARY = 32
 WIDTH = 64
 HEADS = 4
-BLOCKS = 4
+BLOCKS = 2
 BATCH = 16
 LENGTH = 16
 STEPS = 6
@@ -40,8 +40,8 @@ class Block(nn.Module):
         )
         heads = functional.scaled_dot_product_attention(query, key, value)
         x = x + self.out(heads.transpose(1, 2).flatten(2))
-        x = x + self.mlp(self.norm2(x))
-        return x
+        output: Tensor = x + self.mlp(self.norm2(x))
+        return output
 
 
 def build() -> nn.Sequential:

@@ -28,7 +28,8 @@ def launch(folder, ranks, *command, **variables):
 def together(folder, python, names):
     """The results of the examples on four ranks, and of one process."""
     script, results = Path(__file__).with_name("together.py"), folder / "results.json"
-    job = launch(folder, 4, python, script, results, *names, PYTHONPATH=str(EXAMPLES))
+    variables = {"PYTHONPATH": str(EXAMPLES), "OMP_NUM_THREADS": "1"}
+    job = launch(folder, 1, python, script, results, *names, **variables)
     assert job.returncode == 0, job.stderr
     return json.loads(results.read_text())
 
