@@ -39,7 +39,7 @@ def fine_tune(name: str, steps: int, group: dist.ProcessGroup | None = None) -> 
     torch.manual_seed(0)
     task = TASKS[name]()
     # The ranks have loaded the same weights, so there is no need to broadcast them.
-    model = DistributedDataParallel(task.model.train(), process_group=group, init_sync=False)
+    model = DistributedDataParallel(task.model, process_group=group, init_sync=False)
     optimizer = torch.optim.SGD(model.parameters(), task.learning_rate, momentum=0.9)
     batches = torch.randint(len(task.labels), (steps, world_size, task.batch))[:, rank]
 

@@ -55,9 +55,12 @@ def resnet18() -> Task:
         if not name.startswith("fc."):
             weights[name] = tensor
     model.resnet.load_state_dict(weights)
+    # BatchNorm keeps its pretrained statistics. With those of so small a batch, training is
+    # chaotic: one rounding in the last bit moves the loss by 0.1 in six steps, even in one process.
+    model.eval()
     images = torch.from_numpy(digits.IMAGES).view(-1, 1, 8, 8)
     images = nn.functional.interpolate(images, PIXELS, mode="bilinear").expand(-1, 3, -1, -1)
-    return Task(model, images, torch.from_numpy(digits.LABELS), batch=16, learning_rate=2e-2)
+    return Task(model, images, torch.from_numpy(digits.LABELS), batch=16, learning_rate=3e-3)
 
 
 def distilgpt2() -> Task:
@@ -65,6 +68,7 @@ def distilgpt2() -> Task:
     logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     model = GPT2LMHeadModel.from_pretrained(DISTILGPT2)
+    nn.Module.train(model)
     tokenizer = Tokenizer.from_file(hf_hub_download(DISTILGPT2, "tokenizer.json"))
     text = " ".join(" ".join(topics.values()).split())
     rows = torch.tensor(tokenizer.encode(text).ids).unfold(0, TOKENS, TOKENS)

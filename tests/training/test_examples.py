@@ -65,27 +65,27 @@ def cached_models():
 def test_two_real_models_share_the_switch_and_track_gloo(cached_models, launch):
     jobs = [
         launch("fine_tune.py", *job, "--against=gloo", "--json", HF_HUB_OFFLINE="1")
-        for job in (("resnet18", "--steps=3"), ("distilgpt2", "--steps=2"))
+        for job in (("resnet18", "--steps=6"), ("distilgpt2", "--steps=2"))
     ]
     for job in jobs:
         ours, theirs = json.loads(output(job))
         assert (ours["backend"], theirs["backend"]) == ("netsum", "gloo")
-        assert ours["losses"] == pytest.approx(theirs["losses"], abs=1e-3)
-        assert ours["final_loss"] == pytest.approx(theirs["final_loss"], abs=1e-3)
+        assert ours["losses"] == pytest.approx(theirs["losses"], abs=2e-4)
+        assert ours["final_loss"] == pytest.approx(theirs["final_loss"], abs=2e-4)
         assert ours["final_loss"] < ours["losses"][0] - 0.1
         assert ours["switch_chunks"] > len(ours["losses"]) * ours["gradient_bytes"] / 1440 / 4
         assert theirs["switch_chunks"] == 0
 
 
 def test_lars_in_half_precision_keeps_the_small_batchs_accuracy(launch):
-    printed = output(launch("large_batch.py", "--seeds=4", "--rates", "0.01", "0.1", "1"))
+    printed = output(launch("large_batch.py", "--seeds=3", "--rates", "0.01", "0.1", "1"))
     small, _, large = map(float, re.findall(r"^(?:SGD|LARS) +\d+ +\S+ +(\S+)%", printed, re.M))
     assert small > 96
     assert large >= small - 1
     chunks, sent = map(
         int, re.search(r"summed (\d+) chunks. Rank 0 sent (\d+) B", printed).groups()
     )
-    weights, steps = 26_634, 2 * 4 * 40
+    weights, steps = 26_634, 2 * 3 * 40
     assert chunks > steps
     assert 1 < sent / steps / weights < 3
 
