@@ -14,7 +14,11 @@ pytestmark = [
     ),
     pytest.mark.timeout(400),
 ]
-PLUGINS = ["booster:torch_ddp", "booster:hybrid_parallel"]
+PLUGINS = {
+    "booster:torch_ddp": {"all_reduce"},
+    # Each tensor-parallel layer all-gathers once, when it is made.
+    "booster:hybrid_parallel": {"all_reduce", "all_gather"},
+}
 
 
 @pytest.fixture(scope="module")
@@ -25,4 +29,4 @@ def results(tmp_path_factory):
 @pytest.mark.parametrize("name", PLUGINS)
 def test_a_plugin_trains_through_the_switch_as_one_process_does(results, name):
     check_losses(results["runs"][name]["losses"], results["alone"])
-    check_traffic(results, name, {"all_reduce"}, 1, set())
+    check_traffic(results, name, PLUGINS[name], 1, set())
