@@ -57,7 +57,7 @@ def resnet18() -> Task:
     model.resnet.load_state_dict(weights)
     # BatchNorm keeps its pretrained statistics. With those of so small a batch, training is
     # chaotic: one rounding in the last bit moves the loss by 0.1 in six steps, even in one process.
-    model.eval()
+    nn.Module.eval(model)
     images = torch.from_numpy(digits.IMAGES).view(-1, 1, 8, 8)
     images = nn.functional.interpolate(images, PIXELS, mode="bilinear").expand(-1, 3, -1, -1)
     return Task(model, images, torch.from_numpy(digits.LABELS), batch=16, learning_rate=3e-3)
