@@ -1,7 +1,7 @@
 """Colossal-AI's own Booster: TorchDDPPlugin, and then HybridParallelPlugin with tensor parallelism
 inside each pair of ranks and data parallelism across the pairs.
 
-    netsum run -n 4 -- python examples/parallel/booster.py
+    netsum run -n 2 -- python examples/parallel/booster.py
 
 It needs Colossal-AI 0.5.0, and so PyTorch 2.5.1 or older. colossalai.launch() ignores the backend
 it is given, so init_process_group() is called in its place.
