@@ -1,11 +1,9 @@
 """Colossal-AI's own Booster, in the environment that it needs."""
 
 import os
-import re
-import subprocess
 
 import pytest
-from parallel.jobs import EXAMPLES, check_losses, launch
+from parallel.jobs import check_losses, check_traffic, together
 
 PYTHON = os.environ.get("NETSUM_COLOSSALAI_PYTHON")
 pytestmark = [
@@ -16,17 +14,19 @@ pytestmark = [
     ),
     pytest.mark.timeout(400),
 ]
+PLUGINS = {
+    "booster:torch_ddp": {"all_reduce"},
+    # Each tensor-parallel layer all-gathers once, when it is made.
+    "booster:hybrid_parallel": {"all_reduce", "all_gather"},
+}
 
 
-def test_two_plugins_train_through_the_switch_as_one_process_does(tmp_path):
-    python = os.path.abspath(PYTHON)
-    alone = subprocess.check_output([python, EXAMPLES / "transformer.py"], text=True)
-    job = launch(tmp_path, 2, python, EXAMPLES / "booster.py")
-    assert job.returncode == 0, job.stderr
-    runs = re.findall(r"losses: (.*)\nswitch: (\d+) chunks.*\nGloo: (.*)", job.stdout)
-    assert len(runs) == 2
-    for losses, chunks, gloo in runs:
-        check_losses(list(map(float, losses.split())), list(map(float, alone.split()[1:])))
-        # Six all-reduces of the model take over 1,700.
-        assert int(chunks) > 1700
-        assert gloo == "nothing"
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    return together(tmp_path_factory.mktemp("booster"), os.path.abspath(PYTHON), PLUGINS)
+
+
+@pytest.mark.parametrize("name", PLUGINS)
+def test_a_plugin_trains_through_the_switch_as_one_process_does(results, name):
+    check_losses(results["runs"][name]["losses"], results["alone"])
+    check_traffic(results, name, PLUGINS[name], 1, set())
