@@ -102,6 +102,16 @@ class Group:
         """Waits for calls in the background and for peers that need this rank, and leaves."""
         self._session.close()
 
+    def abort(self, cause: BaseException) -> None:
+        """Fails this rank's calls, now and later, and tells its peers. Any thread may call it.
+
+        The calls raise cause if it is a netsum.Error. The group must still be closed.
+        """
+        if not isinstance(cause, BaseException):
+            raise TypeError(f"the cause is an exception, not a {type(cause).__name__}")
+        self._session.check_process()
+        self._session.runner.abort(cause)
+
     def stats(self) -> Stats:
         self._session.check_process()
         counters = self._session.engine.inspect()[0]

@@ -72,10 +72,11 @@ class Runner:
 
     def abort(self, cause: BaseException) -> None:
         """Any thread may call it. The peers are told at once, and the first cause stands."""
-        self._engine.stop(State.INTERRUPTED, 1 << self._who.rank)
+        # The cause comes first: a call on another thread looks for it once the engine stops.
         if not self.failure:
             interrupted = Error(f"{self._who}: a call was cut short by {type(cause).__name__}")
             self.failure = cause if isinstance(cause, Error) else interrupted
+        self._engine.stop(State.INTERRUPTED, 1 << self._who.rank)
 
     def _wait(self, run: Run, deadline: float) -> None:
         clean_at = now = time.monotonic()

@@ -187,3 +187,19 @@ def test_faulty_links_give_the_same_bytes(four):
         results, retransmits = zip(*job(work), strict=True)
     assert set(results) == {four(work)[0][0]}
     assert all(retransmits)
+
+
+@pytest.mark.parametrize("hierarchy", [False, True])
+def test_abort_ends_a_running_call_and_tells_the_peers(controller, hierarchy):
+    with Job(controller, 3, hierarchy=hierarchy) as job:
+        group, cause = job.groups[1], netsum.Error("out of data")
+        with pytest.raises(TypeError, match="not a str"):
+            group.abort("out of data")
+        running = group.all_reduce(ones(100_000), async_op=True)
+        group.abort(cause)
+        group.abort(KeyError())
+        with pytest.raises(netsum.Error, match="out of data"):
+            running.wait()
+        first, own, last = job.errors(lambda group: group.all_reduce(ones(100_000)))
+    assert own is cause
+    assert {(type(e), e.ranks) for e in (first, last)} == {(netsum.PeerLostError, (1,))}
