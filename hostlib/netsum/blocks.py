@@ -22,6 +22,13 @@ _FIRST_SEGMENT = CARGO_BYTES // 2 * BLOCK
 """Elements whose codes fit in the opening."""
 _SEGMENT_BYTES = 4 << 20
 _FORMATS = {"half": lib.NS_HALF, "single": lib.NS_SINGLE, "high": lib.NS_DOUBLE}
+_SUM_STRIDE, _RANK_STRIDE = 0x9E3779B9, 0x6A09E667
+"""Large odd numbers, which keep the seeds of different sums and ranks apart."""
+
+
+def block_seed(sums: int, rank: int = 0, block: int = 0) -> int:
+    """For half precision's noise. It is linear, so a list's seeds are worked out only once."""
+    return (sums * _SUM_STRIDE + rank * _RANK_STRIDE + block) & 0xFFFFFFFF
 
 
 def block_codes(values: Array) -> Array:
@@ -64,8 +71,11 @@ class BlockSum:
     divisor: int
     precision: str
     layer: int
-    seed: int
+    sums: int
+    """How many came before this one."""
     submit: Callable[[Run], None]
+    seeds: Array | None = None
+    """For a batch, each block's seed as if its list were rank 0's first call."""
 
     def __post_init__(self) -> None:
         self._first = self.source.read(0, min(_FIRST_SEGMENT, self.source.size))
@@ -109,20 +119,26 @@ class BlockSum:
             _clear(result, codes == 0)
         listed = codes[blocks].astype(np.uint16, copy=False)
         double = values.itemsize == 8
+        seeds = self._seeds(start, blocks) if self.precision == "half" else None
+        per_block = {"blocks": blocks, "codes": listed, "seeds": seeds}
         runs.append(
             Run(
-                {"input": values, "output": result, "blocks": blocks, "codes": listed},
+                {"input": values, "output": result, **per_block},
                 format=lib.NS_DOUBLE if double else _FORMATS[self.precision],
                 layer=self.layer,
                 length=blocks.size * BLOCK - (-values.size % BLOCK if codes[-1] else 0),
                 dtype=float_type(values.dtype) or 0,
                 ranks=self.world_size,
                 divisor=self.divisor,
-                seed=hash((self.seed, self.rank, start)) & 0xFFFFFFFF,
             )
         )
         finish = partial(self._finish, start, result, non_finite)
         return stream.add(runs, values.size * max(4, values.itemsize), finish)
+
+    def _seeds(self, start: int, blocks: Array) -> Array:
+        places = blocks + np.uint32(start // BLOCK & 0xFFFFFFFF)
+        seeds: Array = places if self.seeds is None else self.seeds[places]
+        return seeds + np.uint32(block_seed(self.sums, self.rank))
 
     def _finish(
         self, start: int, result: Array | None, non_finite: tuple[Array, Array] | None

@@ -158,7 +158,9 @@ class Collectives:
         yield self.opening.run
         self.opening.check()
 
-    def _reduce(self, call: bytes, source: Flat, sink: Sink, op: str, layer: int) -> Steps:
+    def _reduce(
+        self, call: bytes, source: Flat, sink: Sink, op: str, layer: int, seeds: Array | None = None
+    ) -> Steps:
         exact = coding(source.dtype, op)
         divisor = self.world_size if op == "avg" else 1
         if source.size * source.dtype.itemsize <= CARGO_BYTES:
@@ -177,7 +179,7 @@ class Collectives:
         else:
             block_sum = BlockSum(
                 source, sink, self.rank, self.world_size, divisor, self.precision, layer,
-                self._sums + 1, self._submit,
+                self._sums, self._submit, seeds,
             )  # fmt: skip
             yield from self._open(call, block_sum.first_codes.tobytes())
             self._sums += 1
@@ -186,18 +188,25 @@ class Collectives:
     def _reduce_list(self, tensors: Sequence[Array], layout: Layout, op: str, layer: int) -> Steps:
         """Each part opens with the whole list's digest, so the first finds any mismatch."""
         call = list_descriptor(len(tensors), layout.digest, op, self.precision)
+        before = self._sums
         try:
             if not layout.parts:
                 yield from self._open(call)
             for part in layout.parts:
-                values = part.pack(tensors) if isinstance(part, Batch) else as_reals(tensors[part])
+                if isinstance(part, Batch):
+                    values, seeds = part.pack(tensors), np.asarray(part.seeds)
+                    self._sums = before
+                else:
+                    values, seeds = as_reals(tensors[part]), None
+                    self._sums = before + layout.sums[part]
                 if isinstance(part, Batch) and part.small and values.nbytes > CARGO_BYTES:
                     yield from self._sum_in_rank_order(call, values, op, layer)
                 else:
                     source = Flat(values)
-                    yield from self._reduce(call, source, Sink(source, source), op, layer)
+                    yield from self._reduce(call, source, Sink(source, source), op, layer, seeds)
                 if isinstance(part, Batch):
                     part.unpack(tensors)
+            self._sums = before + layout.sums[-1]
         except MismatchError:
             if self.opening.only_lengths_differ():
                 yield from self._compare(layout.members)

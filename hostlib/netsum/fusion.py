@@ -7,6 +7,7 @@ and no Python bytecode.
 import functools
 import hashlib
 import math
+from array import array
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from operator import attrgetter, setitem
 import numpy as np
 
 from netsum import dtypes
-from netsum.blocks import BLOCK
+from netsum.blocks import BLOCK, block_seed
 from netsum.exact import coding
 from netsum.flat import as_reals
 from netsum.opening import CARGO_BYTES, name_ranks
@@ -43,6 +44,8 @@ class Batch:
     padded: bool = False
     indices: list[int] = field(default_factory=list)
     views: list[Array] = field(default_factory=list)
+    seeds: "array[int]" = field(default_factory=lambda: array("I"))
+    """Of each block, for blocks.BlockSum."""
 
     def pack(self, tensors: Sequence[Array]) -> Array:
         values = self.room[: self.used]
@@ -62,6 +65,8 @@ class Layout:
     digest: int
     parts: list[Batch | int]
     """A number is the index of a tensor that travels alone."""
+    sums: list[int]
+    """How many block sums come before each tensor, and last of all how many there are."""
 
 
 class Fusion:
@@ -86,19 +91,21 @@ class Fusion:
         self, shapes: tuple[tuple[int, ...], ...], types: tuple[dtypes.DType, ...], op: str
     ) -> Layout:
         dtypes.check_reducible(np.dtype(np.float32), op)  # an empty list has an op too
-        members, parts = [], list[Batch | int]()
+        members, parts, sums = [], list[Batch | int](), [0]
         filling: dict[tuple[dtypes.DType, bool], Batch] = {}
         for index, (shape, given) in enumerate(zip(shapes, types, strict=True)):
             dtypes.check_reducible(given, op)
             size = math.prod(shape)
             members.append((dtypes.number(given), size))
+            dtype, real = _native_and_real(given)
+            rounded, length = coding(real, op) is None, size * dtype.itemsize // real.itemsize
+            small = rounded and size * dtype.itemsize <= CARGO_BYTES
+            scaled = rounded and not small
+            sums.append(sums[index] + scaled)
             if size * given.itemsize > _MEMBER_BYTES:
                 parts.append(index)
             elif size:
-                dtype, real = _native_and_real(given)
-                rounded, length = coding(real, op) is None, size * dtype.itemsize // real.itemsize
-                small = rounded and size * dtype.itemsize <= CARGO_BYTES
-                padding = -length % BLOCK if rounded and not small else 0
+                padding = -length % BLOCK if scaled else 0
                 batch = filling.get((real, small))
                 if batch is None or batch.used + length + padding > batch.room.size:
                     # Every rank's copy of a small batch is gathered.
@@ -111,9 +118,11 @@ class Fusion:
                 batch.views.append(place.view(dtype).reshape(shape))
                 batch.used += length + padding
                 batch.padded |= padding > 0
+                blocks = range((length + padding) // BLOCK if scaled else 0)
+                batch.seeds.extend(block_seed(sums[index], block=block) for block in blocks)
         rows = np.array(members, np.uint64).reshape(-1, 2)
         digest = hashlib.blake2b(rows.tobytes(), digest_size=8).digest()
-        return Layout(rows, int.from_bytes(digest, "little"), parts)
+        return Layout(rows, int.from_bytes(digest, "little"), parts, sums)
 
 
 @functools.cache

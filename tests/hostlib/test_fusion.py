@@ -120,3 +120,19 @@ def test_half_precision_halves_a_lists_bytes_and_is_unbiased_and_repeatable(cont
     assert half < 0.52 * whole
     assert first.tobytes() == second.tobytes()
     assert first[:, 1:].mean() == pytest.approx(2e-5, rel=0.03)
+
+
+def test_half_precision_rounds_a_list_as_it_would_one_call_after_another(controller):
+    def work(group, fused):
+        tensors = assorted(group.rank, ("f2", "f4", "f8", "c8", "i4"))
+        more = np.random.default_rng(group.rank).normal(size=(3, 40_001)).astype(np.float32)
+        more[1, 200:900] = 0
+        tensors, later = [*tensors, *more[:2]], more[2]
+        for argument in [tensors] if fused else tensors:
+            group.all_reduce(argument)
+        return [tensor.tobytes() for tensor in (*tensors, group.all_reduce(later))]
+
+    with Job(controller, 3, precision="half") as job:
+        alone = job(lambda group: work(group, fused=False))
+    with Job(controller, 3, precision="half") as job:
+        assert job(lambda group: work(group, fused=True)) == alone

@@ -30,9 +30,9 @@ typedef struct ns_run {
 
     /* Fixed point. */
     int32_t dtype, ranks, divisor;
-    uint32_t seed;              /* for NS_HALF's stochastic rounding */
     const uint32_t *blocks;     /* which blocks of input and output travel, in order */
     const uint16_t *codes;      /* the agreed code of each listed block */
+    const uint32_t *seeds;      /* NS_HALF only: seeds each listed block's rounding */
 
     /* Written by the engine. */
     uint64_t chunks, sent, received;

@@ -65,7 +65,7 @@ int ns_encode(const ns_run *run, uint64_t chunk, uint32_t words, uint32_t *out)
     uint64_t modes = enter_ieee();
     for (uint64_t at = s.first; at < s.stop;) {
         piece p = piece_at(run, at, s.stop);
-        fixed_encode(run, p.code, (uint32_t)p.position,
+        fixed_encode(run, p.code, at,
                      (const char *)run->input + p.position * dtype_bytes(run->dtype), p.count,
                      out + words_for(run, at - s.first));
         at += p.count;

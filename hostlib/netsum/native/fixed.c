@@ -127,7 +127,7 @@ static void split_doubles(const double *x, size_t count, int shift, int low_bits
     }
 }
 
-void fixed_encode(const ns_run *run, uint16_t code, uint32_t position, const void *values,
+void fixed_encode(const ns_run *run, uint16_t code, uint64_t at, const void *values,
                   size_t count, uint32_t *words)
 {
     prefetch_after(values, count * dtype_bytes(run->dtype));
@@ -146,7 +146,8 @@ void fixed_encode(const ns_run *run, uint16_t code, uint32_t position, const voi
     uint32_t lanes[NS_BLOCK + 1];
     quantise(x, count, 16 - (code - CODE_BIAS), (float)half_limit(run), lanes);
     lanes[count] = 0;
-    pack_lanes(lanes, (count + 1) / 2, mix(run->seed) + position / 2, words);
+    uint32_t seed = mix(run->seeds[at / NS_BLOCK]) + (uint32_t)(at % NS_BLOCK / 2);
+    pack_lanes(lanes, (count + 1) / 2, seed, words);
 }
 
 /* ---- Decoding ---- */
