@@ -43,14 +43,20 @@ class Lease:
         """The hints, and when their remaining time was given. One value, as two threads use it."""
 
     def get_path(self, seconds: float) -> pb.Path:
-        """Waits a little for a controller that is still starting."""
-        wait = min(seconds, _CONNECT_SECONDS)
+        """Waits a little for a controller that is still starting, and longer for a busy one."""
+        request, wait = pb.GetPathRequest(), min(seconds, _CONNECT_SECONDS)
+        path: pb.Path
         try:
-            path: pb.Path = self._stub.GetPath(
-                pb.GetPathRequest(), timeout=wait, wait_for_ready=True
-            )
+            try:
+                path = self._stub.GetPath(request, timeout=wait, wait_for_ready=True)
+            except grpc.RpcError as error:
+                if error.code() != grpc.StatusCode.DEADLINE_EXCEEDED or wait == seconds:
+                    raise
+                # Without wait_for_ready, this fails at once if the connection was refused.
+                path = self._stub.GetPath(request, timeout=seconds - wait)
         except grpc.RpcError as error:
-            raise ControllerError(f"{self._who}: {explain(error, self.address, wait)}") from error
+            reason = explain(error, self.address, seconds)
+            raise ControllerError(f"{self._who}: {reason}") from error
         return path
 
     def join(

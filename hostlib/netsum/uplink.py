@@ -51,7 +51,8 @@ class Uplink:
             path = lease.get_path(timeout)
             host = path.host or lease.address.rpartition(":")[0]
             try:
-                sock = undo.enter_context(open_path(host, path.udp_port, path.words, timeout))
+                sock = open_path(host, path.udp_port, path.words, self.seconds_left)
+                undo.enter_context(sock)
             except PathError as error:
                 raise PathError(f"{who}: {error}") from None
             buffer = sock.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)

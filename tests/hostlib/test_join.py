@@ -111,3 +111,13 @@ group.barrier()
     with netsum.Client(controller) as client:
         (job,) = [job for job in client.status().recent if job.name == "careless"]
     assert not job.failure
+
+
+def test_only_an_absent_controller_is_given_up_on_before_the_timeout(controller, monkeypatch):
+    monkeypatch.setattr("netsum.lease._CONNECT_SECONDS", 1e-6)  # no controller is this quick
+    with Job(controller, 2) as job:
+        assert job(lambda group: group.all_reduce(1)) == [2, 2]
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        with pytest.raises(netsum.ControllerError, match="is `netsum up` running"):
+            netsum.join("j", 0, 1, f"127.0.0.1:{holder.getsockname()[1]}", timeout=600)

@@ -20,7 +20,6 @@ from netsum.settings import Identity
 from netsum_protocol.wire import MAX_WORLD_SIZE
 
 _CREDENTIALS = struct.Struct("iII")
-_HELLO_SECONDS = 5.0
 
 
 def _address(door: str) -> str:
@@ -79,7 +78,7 @@ class Door:
         self._listener.settimeout(_left(deadline))
         with contextlib.suppress(TimeoutError, ConnectionError), contextlib.ExitStack() as undo:
             sock = undo.enter_context(self._listener.accept()[0])
-            sock.settimeout(min(_HELLO_SECONDS, _left(deadline)))
+            sock.settimeout(_left(deadline))
             hello = sock.recv(2) if _same_user(sock) else b""
             if (rank := int.from_bytes(hello, "little")) in missing:
                 undo.pop_all()
