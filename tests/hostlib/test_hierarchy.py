@@ -1,5 +1,6 @@
 """Hierarchy, with ranks as threads. test_hosts.py has real hosts and kills."""
 
+import os
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -144,3 +145,10 @@ def test_ranks_that_disagree_are_refused(controller):
     assert all("on for rank 1, and off for rank 0" in str(join.exception()) for join in joins)
     with pytest.raises(ValueError, match="'maybe'"):
         netsum.join(name, 0, 2, controller, hierarchy="maybe")
+
+
+def test_a_python_without_memfd_create(controller, monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    with Job(controller, 2, hierarchy=True) as job:
+        assert np.all(np.array(job(lambda group: group.all_reduce(np.ones(LONG)))) == 2)
+        assert job.groups[1].stats().path == "hierarchy"

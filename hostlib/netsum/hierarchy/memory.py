@@ -3,6 +3,7 @@
 The memory has no name, so it goes when its last user does, however they end.
 """
 
+import ctypes
 import mmap
 import os
 import struct
@@ -18,11 +19,16 @@ DEPTH = 4
 BITMAP_BYTES = MAX_WORLD_SIZE // 8
 _BOARD = struct.Struct(f"<ddI{BITMAP_BYTES}s")
 _BOARD_BYTES = 4096
+_MFD_CLOEXEC = 1
 
 
 def allocate(ranks: int) -> int:
     """A file descriptor, which the caller closes."""
-    descriptor = os.memfd_create("netsum")
+    # Some Pythons, such as conda's, are built without os.memfd_create.
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"netsum", _MFD_CLOEXEC)
+    if descriptor < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, f"cannot make the host's shared memory: {os.strerror(code)}")
     os.ftruncate(descriptor, _BOARD_BYTES + (ranks + 1) * DEPTH * PIECE_WORDS * 4)
     return descriptor
 
