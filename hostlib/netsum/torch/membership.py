@@ -60,7 +60,7 @@ class Membership:
 
     def abort(self, cause: BaseException) -> None:
         """Ends the calls in progress, here and on the other ranks."""
-        self.group._session.runner.abort(cause)
+        self.group.abort(cause)
 
     def close(self) -> None:
         """Finishes the calls in progress, and leaves."""
