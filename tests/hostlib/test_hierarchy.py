@@ -1,9 +1,11 @@
 """Hierarchy, with ranks as threads. test_hosts.py has real hosts and kills."""
 
+import gc
 import os
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -152,3 +154,15 @@ def test_a_python_without_memfd_create(controller, monkeypatch):
     with Job(controller, 2, hierarchy=True) as job:
         assert np.all(np.array(job(lambda group: group.all_reduce(np.ones(LONG)))) == 2)
         assert job.groups[1].stats().path == "hierarchy"
+
+
+def test_the_memory_has_no_name_and_goes_when_the_group_closes(controller):
+    def mappings():
+        return Path("/proc/self/maps").read_text().count("/memfd:netsum (deleted)")
+
+    gc.collect()
+    before = mappings()
+    with Job(controller, 3, hierarchy=True) as job:
+        job(lambda group: group.all_reduce(np.ones(LONG)))
+        assert mappings() == before + 3
+    assert mappings() <= before

@@ -81,6 +81,9 @@ class Hub:
             self.engine.stop(State.INTERRUPTED, 1 << self._hosts.index)
             for line in self._lines:
                 line.socket.close()
+            # A closed group may be kept for its statistics, and must not keep the memory.
+            self._flights.clear()
+            del self._memory
 
     def _listen(self) -> Note | None:
         wait = 0 if self._flights else 1000 * _SLICE_SECONDS if any(self._offers) else None
