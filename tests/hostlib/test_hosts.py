@@ -1,32 +1,30 @@
 """Hierarchy with ranks as processes, and hosts as network namespaces."""
 
 import contextlib
+import json
 import os
 import subprocess
 import sys
-import uuid
 from pathlib import Path
 
 import pytest
 
 from netsum_testbed import Plan, Testbed, Topology, requirements
 
-# One process holds several ranks, so that a large job is cheap. It prints a line for each.
+# Starting Python is most of the cost, so one process holds several ranks, of several jobs at once.
 WORKER = """
-import hashlib, os, signal, sys
+import hashlib, json, os, signal, sys
 from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import netsum
 
-job, size, victim, *ranks = sys.argv[1:]
-
-def work(rank):
+def work(job, rank, size, victim, hierarchy):
     tensor = np.random.default_rng(rank).normal(size=40_000).astype(np.float32)
-    with netsum.join(job, rank, int(size)) as group:
-        if victim == "none":
+    with netsum.join(job, rank, size, hierarchy=hierarchy) as group:
+        if victim is None:
             digest = hashlib.sha256(group.all_reduce(tensor)).hexdigest()
             return f"{group.stats().path} {digest}"
-        if rank == int(victim):
+        if rank == victim:
             group.all_reduce(tensor)
             if not os.fork():  # like a data loader, it outlives its parent
                 os.close(1)
@@ -39,8 +37,9 @@ def work(rank):
         except netsum.PeerLostError as error:
             return f"lost {error.ranks}"
 
+ranks = json.loads(sys.argv[1])
 with ThreadPoolExecutor(len(ranks)) as threads:
-    print(*threads.map(work, map(int, ranks)), sep="\\n")
+    print(*threads.map(lambda rank: f"{rank[0]} {work(*rank)}", ranks), sep="\\n")
 """
 
 
@@ -53,30 +52,43 @@ def testbed():
         yield testbed
 
 
-def run(testbed, processes, victim="none", hierarchy=""):
-    """processes has a host and its ranks for each. Returns the surviving ranks' lines."""
-    job, size = uuid.uuid4().hex, sum(len(ranks) for _, ranks in processes)
-    env = {"NETSUM_HIERARCHY": hierarchy, "OPENBLAS_NUM_THREADS": "1"}
+def run(testbed, processes):
+    """Each process is a host and its ranks' arguments. Returns the survivors' lines, by job."""
+    env = {"NETSUM_HIERARCHY": "", "OPENBLAS_NUM_THREADS": "1"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    started, lines = [], {}
     with contextlib.ExitStack() as stack:
-        started = []
         for host, ranks in processes:
-            command = [sys.executable, "-c", WORKER, *map(str, (job, size, victim, *ranks))]
+            command = [sys.executable, "-c", WORKER, json.dumps(ranks)]
             started.append(stack.enter_context(testbed.hosts[host].popen(command, env, **pipes)))
             stack.callback(started[-1].kill)
-        return [line for process in started for line in process.stdout.read().splitlines()]
+        for process in started:
+            for line in process.stdout.read().splitlines():
+                job, outcome = line.split(" ", 1)
+                lines.setdefault(job, []).append(outcome)
+    return lines
 
 
 def test_a_namespace_is_a_host_and_the_bytes_are_the_flat_paths(testbed):
-    processes = [("h1", [0, 3]), ("h2", [1, 4]), ("h1", [2])]
-    flat, shared = run(testbed, processes, hierarchy="off"), run(testbed, processes)
-    assert set(flat) == {f"flat {flat[0].split()[1]}"}
-    assert shared == [line.replace("flat", "hierarchy") for line in flat]
+    jobs = {"off": False, "default": None}
+    processes = [
+        (host, [(job, rank, 5, None, wish) for job, wish in jobs.items() for rank in ranks])
+        for host, ranks in [("h1", [0, 3]), ("h2", [1, 4]), ("h1", [2])]
+    ]
+    lines = run(testbed, processes)
+    digest = lines["off"][0].split()[1]
+    assert lines == {"off": [f"flat {digest}"] * 5, "default": [f"hierarchy {digest}"] * 5}
 
 
-@pytest.mark.parametrize(("size", "victim"), [(4, 3), (34, 2), (34, 3)])
-def test_a_killed_leader_or_follower_is_named_on_every_host(testbed, size, victim):
-    others = [rank for rank in range(2, size) if rank != victim]
-    lines = run(testbed, [("h1", [0, 1]), ("h2", others), ("h2", [victim])], victim)
-    assert lines == [f"lost ({victim},)"] * (size - 1)
+def test_a_killed_leader_or_follower_is_named_on_every_host(testbed):
+    jobs = {"small": (4, 3), "large-leader": (34, 2), "large-follower": (34, 3)}
+    survivors, victims = {"h1": [], "h2": []}, []
+    for job, (size, victim) in jobs.items():
+        ranks = [(job, rank, size, victim, None) for rank in range(size)]
+        victims.append(("h2", [ranks.pop(victim)]))
+        survivors["h1"] += ranks[:2]
+        survivors["h2"] += ranks[2:]
+    assert run(testbed, [*survivors.items(), *victims]) == {
+        job: [f"lost ({victim},)"] * (size - 1) for job, (size, victim) in jobs.items()
+    }
     assert not list(Path("/dev/shm").glob("*netsum*"))
