@@ -13,6 +13,7 @@ def python(tmp_path_factory):
     if not find_spec("torch"):
         pytest.skip("PyTorch is not installed")
     clean = {k: v for k, v in os.environ.items() if k == "NETSUM_CFLAGS" or "NETSUM_" not in k}
+    clean.pop("GRPC_VERBOSITY", None)
     clean |= {"NETSUM_RUNTIME_DIR": str(tmp_path_factory.mktemp("run")), "OMP_NUM_THREADS": "1"}
 
     def run(*arguments, **env):

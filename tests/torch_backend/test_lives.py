@@ -14,7 +14,7 @@ from netsum_cli.fabric_options import FabricOptions
 @pytest.fixture(scope="module")
 def scenes(python, tmp_path_factory):
     done, found = python("lives.py", tmp_path_factory.mktemp("stores")), {}
-    assert "Traceback" not in done.stderr, done.stderr
+    assert "Traceback" not in done.stderr and "No backend" not in done.stderr, done.stderr
     for facts in map(json.loads, done.stdout.splitlines()):
         found.setdefault(facts["scene"], {})[facts["rank"]] = facts
     return found
@@ -29,6 +29,10 @@ def runs(pid):
 
 def test_import_torch_finds_the_backend_and_loads_nothing_heavy(scenes):
     assert scenes["import"][0]["modules"] == ["netsum", "netsum.errors", "netsum.torch"]
+
+
+def test_installing_netsum_changes_nothing_for_gloos_users(scenes):
+    assert scenes["bystander"][0]["name"] == "gloo"
 
 
 def test_a_killed_rank_raises_in_the_others_backward_with_its_rank(scenes):
@@ -64,5 +68,6 @@ def test_a_restart_under_torchrun_takes_over_the_jobs_name(python):
         done = python(*torchrun, "restarts.py", NETSUM_CONTROLLER=address, NETSUM_JOB="mine")
         status = client.status()
     assert done.stdout.splitlines() == ["sum 3.0"] * 2
+    assert "gRPC" not in done.stderr
     assert [job.name for job in status.recent] == ["mine"] * 2 and not status.jobs
     assert len({job.launch for job in status.recent}) == 2

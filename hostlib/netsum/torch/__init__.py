@@ -4,6 +4,7 @@ Every `import torch` runs this file through an entry point, so it loads nothing 
 is made. It imports torch only inside register, which that entry point must find already defined.
 """
 
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -27,9 +28,22 @@ def stats(group: "ProcessGroupNetsum | None" = None) -> "Stats":
 
 
 def _create(options: Any, _backend_options: object) -> "ProcessGroupNetsum":
+    # gRPC reads this as it loads. It would log a line whenever a data loader forks a worker.
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     from netsum.torch.backend import ProcessGroupNetsum
 
     return ProcessGroupNetsum(options)
+
+
+class _Plugins(dict[str, Any]):
+    """PyTorch's table of plug-ins, in which netsum can be looked up but is not among the keys.
+
+    If the table has any keys, PyTorch gives a "cpu:gloo" group no default backend. Installing
+    netsum must change nothing for a program that does not use it.
+    """
+
+    def keys(self) -> Any:
+        return dict.fromkeys(name for name in self if name != BACKEND.upper()).keys()
 
 
 def register() -> None:
@@ -38,6 +52,8 @@ def register() -> None:
 
     if dist.is_available() and BACKEND not in dist.Backend.backend_list:
         dist.Backend.register_backend(BACKEND, _create, extended_api=True, devices=["cpu", "cuda"])
+        if type(plugins := getattr(dist.Backend, "_plugins", None)) is dict:
+            dist.Backend._plugins = _Plugins(plugins)
 
 
 register()

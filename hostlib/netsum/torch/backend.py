@@ -13,6 +13,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from netsum import work as host
+from netsum.group import Group
 from netsum.torch import BACKEND
 from netsum.torch.errors import Error, translated
 from netsum.torch.gloo import Gloo, leaves
@@ -67,7 +68,7 @@ class ProcessGroupNetsum(dist.ProcessGroup):
         super().__init__(options.group_rank, options.group_size)  # type: ignore[call-arg]
         self._store = options.store
         self._member = member = Membership(options)
-        self._group, self.ledger = member.group, member.ledger
+        self.ledger = member.ledger
         weakref.finalize(self, member.close).atexit = False
         self._gloo = Gloo(member.job, options)
         # PyTorch keeps a group's name on its backend, and asks that about devices.
@@ -164,7 +165,8 @@ class ProcessGroupNetsum(dist.ProcessGroup):
         return self.reduce_scatter_single_coalesced([output], [input], opts)
 
     def barrier(self, opts: Any = None) -> dist.Work:
-        return self._watch("barrier", [self._group.barrier(async_op=True)], Staging(), [], opts)
+        work = self._watch("barrier", [self._group.barrier(async_op=True)], Staging(), [], opts)
+        return self._gloo.after_pending(work)
 
     # The names before PyTorch 2.13.
     _allgather_base = all_gather_single
@@ -185,7 +187,7 @@ class ProcessGroupNetsum(dist.ProcessGroup):
         self._member.close()
 
     def abort(self) -> None:
-        self._member.abort(Error(f"{self._who()}: the group was aborted"))
+        self._member.group.abort(Error(f"{self._who()}: the group was aborted"))
         self._member.close()
 
     def getBackendName(self) -> str:
@@ -197,8 +199,14 @@ class ProcessGroupNetsum(dist.ProcessGroup):
     def get_group_store(self) -> Any:
         return self._store
 
+    @property
+    def _group(self) -> Group:
+        if self._member.closed:
+            raise Error(f"{self._who()}: the group was destroyed or aborted")
+        return self._member.group
+
     def _who(self) -> str:
-        return f"job {self._group.job!r}, rank {self.rank()}"
+        return f"job {self._member.group.job!r}, rank {self.rank()}"
 
     def _check_parts(self, whole: Tensor, part: Tensor, its_name: str, part_name: str) -> None:
         if whole.numel() != part.numel() * self.size():
@@ -220,7 +228,7 @@ class ProcessGroupNetsum(dist.ProcessGroup):
             options = dist.AllreduceCoalescedOptions()
             options.reduceOp = getattr(opts, "reduceOp", opts)
             work = self._hand_over("reduce_scatter", "allreduce_coalesced", wholes, options)
-            return self._gloo.unstage(work, staging, outputs)
+            return self._gloo.track(self._gloo.unstage(work, staging, outputs))
         arrays, layer = [staging.array(whole) for whole in wholes], self._order.next(wholes[0])
         call = self._group.all_reduce(arrays, _op(opts), layer=layer, async_op=True)
         return self._watch("reduce_scatter", [call], staging, outputs, opts)
@@ -239,8 +247,9 @@ class ProcessGroupNetsum(dist.ProcessGroup):
         opts: Any,
     ) -> Work:
         member, limit = self._member, getattr(opts, "timeout", None)
-        work = Work(f"{self._who()}, {collective}", leaves(outputs), limit, member.abort)
+        work = Work(f"{self._who()}, {collective}", leaves(outputs), limit, member.group.abort)
         self.ledger.count(collective, gloo=False)
+        self._gloo.forget_completed()
 
         def finish(_: object = None) -> None:
             try:

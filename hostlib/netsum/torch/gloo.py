@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import threading
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from ipaddress import ip_address
 from typing import Any
@@ -15,6 +16,8 @@ from netsum.settings import variable
 from netsum.torch.rendezvous import Job
 from netsum.torch.staging import Staging
 from netsum.torch.work import Work
+
+_POINT_TO_POINT = ("send", "recv", "recv_anysource")
 
 
 def _own_address(job: Job) -> str | None:
@@ -59,6 +62,8 @@ class Gloo:
         self._backend = _backend(job, options.store, rank, size, options.timeout)
         self._group = dist.ProcessGroup(rank, size)  # type: ignore[call-arg]
         self.register_on(self._group)
+        self._pending: list[dist.Work] = []
+        self._lock = threading.Lock()
 
     def register_on(self, group: dist.ProcessGroup) -> None:
         kind = dist.ProcessGroup.BackendType.GLOO
@@ -70,26 +75,50 @@ class Gloo:
     def call(self, method: str, *arguments: Any, **named: Any) -> dist.Work:
         """Results go to the first argument, except in a send."""
         start = getattr(self._group, method)
-        if not any(t.is_cuda and t.layout == torch.strided for t in leaves(arguments)):
-            direct: dist.Work = start(*arguments, **named)
-            return direct
-        staging = Staging()
-        hosts = [_staged(staging, a, i == 0 and method != "send") for i, a in enumerate(arguments)]
-        return self.unstage(start(*hosts, **named), staging, leaves(arguments[0]))
+        work: dist.Work
+        if any(t.is_cuda and t.layout == torch.strided for t in leaves(arguments)):
+            staging, receives = Staging(), method != "send"
+            hosts = [_staged(staging, a, i == 0 and receives) for i, a in enumerate(arguments)]
+            work = self.unstage(start(*hosts, **named), staging, leaves(arguments[0]))
+        else:
+            work = start(*arguments, **named)
+        return work if method in _POINT_TO_POINT else self.track(work)
 
     def unstage(self, inner: dist.Work, staging: Staging, outputs: list[torch.Tensor]) -> Work:
         """Ends once Gloo's work has, and the results are delivered."""
-        work = Work("a call handed to Gloo", outputs)
+        work = _after(Work("a call handed to Gloo", outputs), [inner.wait, staging.finish])
         work._source_rank = inner._source_rank  # type: ignore[method-assign]
-
-        def finish() -> None:
-            try:
-                inner.wait()
-                staging.finish()
-            except Exception as error:
-                work.finish(error)
-            else:
-                work.finish()
-
-        threading.Thread(target=finish, name="netsum-gloo", daemon=True).start()
         return work
+
+    def track(self, work: dist.Work) -> dist.Work:
+        """Has later barriers wait for this collective, as Gloo's own do."""
+        self.forget_completed()
+        with self._lock:
+            self._pending.append(work)
+        return work
+
+    def forget_completed(self) -> None:
+        """Lets go of their tensors."""
+        with self._lock:
+            self._pending = [work for work in self._pending if not work.is_completed()]
+
+    def after_pending(self, barrier: Work) -> Work:
+        if not (waits := [work.wait for work in self._pending]):
+            return barrier
+        return _after(Work("a barrier", []), [barrier.wait, *waits])
+
+
+def _after(work: Work, steps: Sequence[Callable[[], object]]) -> Work:
+    """Takes the steps in the background, and then ends the work."""
+
+    def finish() -> None:
+        try:
+            for step in steps:
+                step()
+        except Exception as error:
+            work.finish(error)
+        else:
+            work.finish()
+
+    threading.Thread(target=finish, name="netsum-gloo", daemon=True).start()
+    return work

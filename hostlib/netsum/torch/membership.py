@@ -58,13 +58,13 @@ class Membership:
         self._fabric = meeting.fabric
         return job
 
-    def abort(self, cause: BaseException) -> None:
-        """Ends the calls in progress, here and on the other ranks."""
-        self.group.abort(cause)
+    @property
+    def closed(self) -> bool:
+        return self not in self._open
 
     def close(self) -> None:
         """Finishes the calls in progress, and leaves."""
-        if self not in self._open or os.getpid() != self._process:
+        if self.closed or os.getpid() != self._process:
             return
         self._open.remove(self)
         atexit.unregister(self.close)

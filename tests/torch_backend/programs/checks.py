@@ -127,6 +127,45 @@ def work_is_pending_until_all_have_called(rank):
 
 
 @check
+def a_barrier_waits_for_collectives_handed_to_gloo(rank):
+    """Rank 2 holds its part of the gather back until rank 0 is through the switch's barrier."""
+    parts, go = [torch.zeros(9) for _ in range(3)] if rank == 0 else None, torch.zeros(1)
+    if rank == 2:
+        dist.barrier()
+        dist.barrier()
+        dist.recv(go, 0, GLOO)
+        dist.gather(ramp(rank, 9))
+        return
+    gather = dist.gather(ramp(rank, 9), parts, async_op=True)
+    barrier = dist.barrier(async_op=True)
+    dist.group.WORLD._group.barrier()
+    if rank == 0:
+        early = barrier.is_completed()
+        dist.send(go, 2, GLOO)
+        barrier.wait()
+        assert not early and gather.is_completed() and torch.equal(parts[2], ramp(2, 9))
+    barrier.wait()
+
+
+@check
+def an_aborted_group_fails_its_calls(rank):
+    group = dist.new_group()
+    dist.barrier()
+    if rank == 0:
+        work = dist.barrier(group, async_op=True)
+        group.abort()
+    dist.barrier()
+    if rank == 0:
+        with pytest.raises(dist.DistBackendError, match="the group was aborted"):
+            work.wait()
+        with pytest.raises(dist.DistBackendError, match="destroyed or aborted"):
+            dist.barrier(group)
+    else:
+        with pytest.raises(netsum.PeerLostError, match="rank 0"):
+            dist.all_reduce(torch.ones(9), group=group)
+
+
+@check
 def a_callback_may_wait_for_another_call(rank):
     def again(done):
         return dist.all_reduce(done.value()[0], async_op=True).get_future().wait()[0]

@@ -14,7 +14,6 @@ from datetime import timedelta
 from pathlib import Path
 
 import torch
-import torch._dynamo  # DDP would import it in every rank.
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
@@ -85,10 +84,23 @@ def apart(rank):
         dist.destroy_process_group()
 
 
+def bystander():
+    """A program that has no use for netsum."""
+    dist.init_process_group("cpu:gloo", store=dist.HashStore(), rank=0, world_size=1)
+    say("bystander", 0, name=dist.group.WORLD.name())
+    dist.destroy_process_group()
+
+
 say("import", 0, modules=sorted(name for name in sys.modules if name.startswith("netsum")))
+fork = multiprocessing.get_context("fork")
+# First, since the imports below register a plug-in of PyTorch's own.
+(alone := fork.Process(target=bystander)).start()
+alone.join()
+
+import torch._dynamo  # noqa: E402  # DDP would import it in every rank.
+
 import netsum.torch.backend  # noqa: E402, F401
 
-fork = multiprocessing.get_context("fork")
 scenes = {killed: 3, twice: 2, apart: 2}
 ranks = [fork.Process(target=s, args=(rank,)) for s, size in scenes.items() for rank in range(size)]
 for process in ranks:
