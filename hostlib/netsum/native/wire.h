@@ -27,13 +27,47 @@ typedef struct {
 
 _Static_assert(sizeof(header) == HEADER_BYTES, "the struct is the wire layout");
 
-header header_read(const uint8_t *packet);
-void header_write(header h, uint8_t *packet);
+/* Inline, so that a header stays in registers: a wide load of narrow stores would stall. */
+#define HEADER_FIELDS(BYTE, SHORT, WORD) \
+    BYTE(version) BYTE(kind) BYTE(flags) BYTE(layer) SHORT(group) BYTE(epoch) BYTE(target) \
+    WORD(seq) WORD(bitmap) WORD(check) WORD(aux) BYTE(source) BYTE(op) SHORT(ranks) BYTE(level) \
+    BYTE(reserved) SHORT(ack)
+
+static inline header header_read(const uint8_t *packet)
+{
+    header h;
+#define LOAD(field) memcpy(&h.field, packet + offsetof(header, field), sizeof h.field);
+#define LOAD16(field) LOAD(field) h.field = __builtin_bswap16(h.field);
+#define LOAD32(field) LOAD(field) h.field = __builtin_bswap32(h.field);
+    HEADER_FIELDS(LOAD, LOAD16, LOAD32)
+    return h;
+}
+
+static inline void header_write(header h, uint8_t *packet)
+{
+#define STORE(field) memcpy(packet + offsetof(header, field), &h.field, sizeof h.field);
+#define STORE16(field) h.field = __builtin_bswap16(h.field); STORE(field)
+#define STORE32(field) h.field = __builtin_bswap32(h.field); STORE(field)
+    HEADER_FIELDS(STORE, STORE16, STORE32)
+}
 
 /* check = sum of weight * word, plus the salt. Both terms add up over disjoint bitmaps, so the
  * switch keeps a check right by summing it. */
 void check_weights(uint32_t *weights, uint32_t count);
-uint32_t check_salt(const header *h);
+
+static inline uint32_t check_name(const header *h)
+{
+    return mix(mix(h->seq) ^ ((uint32_t)h->group << 16 | (uint32_t)h->epoch << 8 | h->op));
+}
+
+static inline uint32_t check_salt(const header *h)
+{
+    uint32_t chunk = check_name(h), salt = 0;
+    for (uint32_t ranks = h->bitmap; ranks; ranks &= ranks - 1)
+        salt += mix(chunk + (uint32_t)__builtin_ctz(ranks));
+    return salt;
+}
+
 /* The check of a heartbeat, which covers the fields that the switch leaves alone. */
 uint32_t check_seal(const header *h);
 
