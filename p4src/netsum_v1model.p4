@@ -5,9 +5,12 @@
 #include <v1model.p4>
 
 #define LESSER(a, b) (a < b ? a : b)
+#define EXTRACT_PAYLOAD packet.extract(hdr.payload);
 #include "shared/all.p4"
 
 const port_t CPU_PORT = 510;
+// Microseconds in a queue. Software switches send in bursts, which must not count as congestion.
+const bit<32> CONGESTED_WAIT = 4096;
 
 parser NetsumParser(packet_in packet, out headers_t hdr, inout metadata_t meta,
                     inout standard_metadata_t standard) {
@@ -48,6 +51,7 @@ control NetsumEgress(inout headers_t hdr, inout metadata_t meta,
         bool discard;
         if (hdr.netsum.isValid()) {
             addresses.apply(hdr, standard.egress_rid, discard);
+            if (standard.deq_timedelta >= CONGESTED_WAIT) { MARK_CONGESTED(hdr); }
         } else {
             discard = standard.egress_port == standard.ingress_port;
         }
@@ -57,10 +61,8 @@ control NetsumEgress(inout headers_t hdr, inout metadata_t meta,
 
 control NetsumComputeChecksum(inout headers_t hdr, inout metadata_t meta) {
     apply {
-        update_checksum(hdr.ipv4.isValid(),
-            { hdr.ipv4.version_ihl, hdr.ipv4.tos, hdr.ipv4.length, hdr.ipv4.id, hdr.ipv4.fragment,
-              hdr.ipv4.ttl, hdr.ipv4.protocol, hdr.ipv4.src, hdr.ipv4.dst },
-            hdr.ipv4.checksum, HashAlgorithm.csum16);
+        update_checksum(hdr.ipv4.isValid(), IPV4_FIELDS(hdr.ipv4), hdr.ipv4.checksum,
+                        HashAlgorithm.csum16);
     }
 }
 

@@ -4,10 +4,6 @@
 #include "headers.p4"
 #include "metadata.p4"
 
-#include "../stateful/counters.p4"
-#include "../stateful/tracker_entry.p4"
-#include "../stateful/slot_tag.p4"
-#include "../stateful/slot_name.p4"
 #include "../stateful/slot_words.p4"
 
 #include "forwarding.p4"

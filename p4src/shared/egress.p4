@@ -1,5 +1,8 @@
 // Gives each netsum packet, or each replica of one, its receiver's address.
 
+// For a packet that waited in a long queue. Each architecture says how long.
+#define MARK_CONGESTED(hdr) hdr.netsum.flags = hdr.netsum.flags | FLAG_CONGESTED
+
 control Addresses(inout headers_t hdr, in bit<16> instance, out bool unknown) {
     @name(".address") action address(bit<48> mac, bit<32> ip, bit<16> udp_port) {
         hdr.ethernet.dst = mac;
@@ -23,15 +26,12 @@ control Addresses(inout headers_t hdr, in bit<16> instance, out bool unknown) {
 
     action from_switch() {
         hdr.ethernet.src = SWITCH_MAC;
+        hdr.ipv4.length = hdr.udp.length + 20;
         hdr.ipv4.id = 0;
         hdr.ipv4.fragment = 0x4000;     // do not fragment
         hdr.ipv4.ttl = 64;
         hdr.udp.src = UDP_PORT;
         hdr.udp.checksum = 0;           // the netsum check covers the words end to end
-    }
-    action set_length(bit<16> udp_length, bit<16> ip_length) {
-        hdr.udp.length = udp_length;
-        hdr.ipv4.length = ip_length;
     }
 
     apply {
@@ -44,10 +44,5 @@ control Addresses(inout headers_t hdr, in bit<16> instance, out bool unknown) {
             addresses.apply();
         }
         from_switch();
-        if (hdr.payload.isValid()) {
-            set_length(UDP_FULL, UDP_FULL + 20);
-        } else {
-            set_length(UDP_EMPTY, UDP_EMPTY + 20);
-        }
     }
 }

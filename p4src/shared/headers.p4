@@ -45,6 +45,10 @@ header ipv4_t {
     bit<32> dst;
 }
 
+// What its checksum covers.
+#define IPV4_FIELDS(h) \
+    { h.version_ihl, h.tos, h.length, h.id, h.fragment, h.ttl, h.protocol, h.src, h.dst }
+
 header udp_t {
     bit<16> src;
     bit<16> dst;

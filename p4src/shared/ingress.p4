@@ -1,6 +1,8 @@
 // The ingress stages, in the order a packet meets them.
 
 control Stages(inout headers_t hdr, inout metadata_t meta) {
+    #include "../stateful/counters.p4"
+
     Forwarding() forwarding;
     Members() members;
     Pages() pages;
@@ -14,6 +16,12 @@ control Stages(inout headers_t hdr, inout metadata_t meta) {
         hdr.payload.setValid();
         EACH_WORD(ZERO_WORD)
     }
+
+    action drop_words() {
+        hdr.payload.setInvalid();
+        hdr.udp.length = UDP_EMPTY;
+    }
+    action keep_words() { hdr.udp.length = UDP_FULL; }
 
     apply {
         if (meta.for_switch == 0) {
@@ -33,14 +41,14 @@ control Stages(inout headers_t hdr, inout metadata_t meta) {
                 tracker.apply(hdr, meta);
                 slots.apply(hdr, meta);
                 if (meta.drop == DROP_NONE) { routes.apply(hdr, meta); }
-                count_event(meta.sender, meta.event);
-                if (meta.evicted == 1) { count_eviction(GROUP_INDEX(hdr.netsum.owner)); }
-                if (meta.change != SLOT_UNCHANGED) { count_occupancy(meta.change); }
+                count_event();
+                if (meta.evicted == 1) { count_eviction(); }
+                if (meta.change != SLOT_UNCHANGED) { count_occupancy(); }
             } else {
                 meta.drop = DROP_FOREIGN;
             }
-            if (meta.has_words == 0) { hdr.payload.setInvalid(); }
+            if (meta.has_words == 0) { drop_words(); } else { keep_words(); }
         }
-        if (meta.drop != DROP_NONE) { count_drop(meta.drop); }
+        if (meta.drop != DROP_NONE) { count_drop(); }
     }
 }

@@ -4,17 +4,27 @@ typedef bit<9> port_t;
 typedef bit<SLOT_BITS> slot_t;
 typedef bit<TRACKER_BITS> entry_t;
 
+// What one stateful ALU can keep.
+struct pair_t {
+    bit<32> seq;
+    bit<32> value;
+}
+
 // How a page uses memory.
 const bit<2> MODE_UNMAPPED = 0;     // no page: everything goes to the reducer
 const bit<2> MODE_BYPASS = 1;       // a tracker page, but no slots
 const bit<2> MODE_PREEMPT = 2;      // a resident's priority decays each time it turns a chunk away
 const bit<2> MODE_HOLD = 3;         // a resident's priority stays
 
-// What a packet does to its slot.
-const bit<2> STEP_NONE = 0;
-const bit<2> STEP_ADD = 1;          // add to the slot; the packet ends here
-const bit<2> STEP_SWAP = 2;         // take the slot; the packet carries off what was in it
-const bit<2> STEP_DRAIN = 3;        // add the slot to the packet, and free it
+// What a packet does to its slot, if its step has any of these bits. The low four are a Tofino
+// ALU's predicate, 1 << (same seq + 2 * weaker resident).
+typedef bit<5> step_t;
+const step_t STEP_ADD = 0b01010;    // add to the slot; the packet ends here
+const step_t STEP_SWAP = 0b00100;   // take the slot; the packet carries off what was in it
+const step_t STEP_DRAIN = 0b10000;  // add the slot to the packet, and free it
+const step_t STEP_ANY = STEP_ADD | STEP_SWAP | STEP_DRAIN;
+#define IS(step, bits) (step & bits != 0)
+#define HAS(bit) bit &&& bit
 
 // Counted in events[group * 16 + event], for the sender's group.
 const bit<4> EVENT_OTHER = 0;
@@ -68,7 +78,7 @@ struct metadata_t {
     bit<32> seen;               // ranks that arrived before this packet
 
     // From the slot.
-    bit<2> step;
+    step_t step;
     bit<32> held;               // the slot's bitmap before this packet
     bit<32> overlap;
     bit<32> held_seq;

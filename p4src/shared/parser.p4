@@ -3,8 +3,16 @@
 
 state parse_ethernet {
     packet.extract(hdr.ethernet);
-    transition select(hdr.ethernet.dst) {
-        SWITCH_MAC: for_switch;
+    // A Tofino's parser matches 32 bits at a time.
+    transition select(hdr.ethernet.dst[47:16]) {
+        SWITCH_MAC[47:16]: match_mac;
+        default: accept;
+    }
+}
+
+state match_mac {
+    transition select(hdr.ethernet.dst[15:0]) {
+        SWITCH_MAC[15:0]: for_switch;
         default: accept;
     }
 }
@@ -49,7 +57,7 @@ state parse_empty {
 }
 
 state parse_payload {
-    packet.extract(hdr.payload);
+    EXTRACT_PAYLOAD
     meta.well_formed = 1;
     meta.has_words = 1;
     transition accept;

@@ -6,6 +6,7 @@
 // workers then recover the chunk as if it had been lost. A free slot has no bits and zero words.
 
 control Slots(inout headers_t hdr, inout metadata_t meta) {
+    #include "../stateful/slot_name.p4"
     SlotWords() words;
 
     action claimed() {
@@ -69,25 +70,24 @@ control Slots(inout headers_t hdr, inout metadata_t meta) {
         }
         const default_action = NoAction;
         const entries = {
-            // The slot was free.
-            (KIND_CONTRIBUTION, STEP_ADD, 0, _, _): claimed();
-            (KIND_CONTRIBUTION, STEP_SWAP, 0, _, _): claimed();
-            // It held this chunk, or a weaker one.
-            (KIND_CONTRIBUTION, STEP_ADD, _, _, _): added();
-            (KIND_CONTRIBUTION, STEP_SWAP, _, _, _): preempted();
             // The contribution leaves as it came.
             (KIND_CONTRIBUTION, _, 0, EVENT_REPEATED, _): to_reducer();
-            (KIND_CONTRIBUTION, _, 0, _, _): diverted();
+            (KIND_CONTRIBUTION, 0 &&& (STEP_ADD | STEP_SWAP), 0, _, _): diverted();
+            // It stays in a slot that was free, held a weaker chunk, or held this one.
+            (KIND_CONTRIBUTION, _, 0, _, _): claimed();
+            (KIND_CONTRIBUTION, HAS(STEP_SWAP), _, _, _): preempted();
+            (KIND_CONTRIBUTION, 0 &&& STEP_DRAIN, _, _, _): added();
             (KIND_FLUSH, _, 0, _, _): nothing_held();
             (KIND_SWEEP, _, 0, _, _): nothing_held();
             // The slot is freed, and its sum leaves.
-            (_, STEP_DRAIN, _, _, _): drained();
+            (_, HAS(STEP_DRAIN), _, _, _): drained();
             (KIND_SWEEP, _, _, _, _): swept();
             // Not a matter for the slots, but counted.
             (KIND_RESULT, _, _, _, TARGET_ALL): reduced();
         }
     }
 
+    action find_overlap() { meta.overlap = meta.held & meta.rank_bit; }
     action completed() {
         hdr.netsum.kind = KIND_RESULT;
         TARGET(hdr.netsum.owner) = TARGET_ALL;
@@ -95,35 +95,35 @@ control Slots(inout headers_t hdr, inout metadata_t meta) {
     }
 
     apply {
-        if (meta.step == STEP_DRAIN) {
-            bitmap_drain(meta.slot, meta.held);
-        } else if (meta.step == STEP_ADD) {
-            bitmap_add(meta.slot, meta.rank_bit, meta.held);
-        } else if (meta.step == STEP_SWAP) {
-            bitmap_swap(meta.slot, meta.rank_bit, meta.held);
+        if (IS(meta.step, STEP_DRAIN)) {
+            bitmap_drain();
+        } else if (IS(meta.step, STEP_ADD)) {
+            bitmap_add();
+        } else if (IS(meta.step, STEP_SWAP)) {
+            bitmap_swap();
         }
-        if (meta.step != STEP_NONE) { seq_swap(meta.slot, hdr.netsum.seq, meta.held_seq); }
-        meta.overlap = meta.held & meta.rank_bit;
+        if (IS(meta.step, STEP_ANY)) { seq_swap(); }
+        find_overlap();
 
-        if (meta.step == STEP_SWAP) {
-            owner_swap(meta.slot, hdr.netsum.owner, meta.held_owner);
-        } else if (meta.step != STEP_NONE) {
+        if (IS(meta.step, STEP_SWAP)) {
+            owner_swap();
+        } else if (IS(meta.step, STEP_ANY)) {
             if (meta.held == 0) {
-                owner_swap(meta.slot, hdr.netsum.owner, meta.held_owner);
+                owner_swap();
             } else if (meta.overlap != 0) {
-                owner_spoil(meta.slot);
+                owner_spoil();
             } else {
-                owner_confirm(meta.slot, hdr.netsum.owner, meta.held_owner);
+                owner_confirm();
             }
         }
         words.apply(meta.slot, meta.step, hdr.netsum.check, hdr.payload);
 
-        switch (outcome.apply().action_run) {
-            diverted:
-            drained: {
-                if (GROUP(hdr.netsum.owner) != 0) {
-                    if (hdr.netsum.bitmap == meta.full) { completed(); }
-                }
+        outcome.apply();
+        // Not a branch on the outcome's action: on a Tofino, a branch that spans two stages keeps
+        // the words out of the first.
+        if (meta.event == EVENT_DIVERTED || meta.event == EVENT_SPLIT) {
+            if (GROUP(hdr.netsum.owner) != 0) {
+                if (hdr.netsum.bitmap == meta.full) { completed(); }
             }
         }
     }

@@ -2,8 +2,12 @@
 // The tracker only saves time: a sum is right even if every entry here is wrong (see slots.p4).
 
 control Tracker(inout headers_t hdr, inout metadata_t meta) {
+    #include "../stateful/tracker_entry.p4"
+    #include "../stateful/slot_tag.p4"
+
     action behind() { hdr.netsum.aux = 0xffffffff; }
     action repeated() { meta.event = EVENT_REPEATED; }
+    action overdue() { meta.event = EVENT_REPEATED; }
     action reported() { hdr.netsum.aux = meta.seen; }
     action missing() {
         hdr.netsum.kind = KIND_RESEND;
@@ -28,11 +32,13 @@ control Tracker(inout headers_t hdr, inout metadata_t meta) {
             meta.rank_bit: ternary;
             meta.full: ternary;
         }
-        actions = { behind; repeated; reported; missing; offer; close; flush; sweep; NoAction; }
+        actions = {
+            behind; overdue; repeated; reported; missing; offer; close; flush; sweep; NoAction;
+        }
         const default_action = NoAction;
         const entries = {
             // A late contribution, or one whose rank was seen, goes to the reducer.
-            (KIND_CONTRIBUTION, _, 1, _, _, _): repeated();
+            (KIND_CONTRIBUTION, _, 1, _, _, _): overdue();
             EACH_BIT(SEEN_CONTRIBUTION)
             // A new one is offered to the slot, unless it is its chunk's last.
             EACH_BIT(OTHERS_TO_COME)
@@ -62,25 +68,30 @@ control Tracker(inout headers_t hdr, inout metadata_t meta) {
 
         if (meta.mode == MODE_UNMAPPED) {
             meta.stale = 1;
-        } else if (hdr.netsum.kind == KIND_CONTRIBUTION) {
-            tracker_arrive(meta.tracker_page, hdr.netsum.seq, meta.rank_bit, meta.stale, meta.seen);
-        } else if (hdr.netsum.kind == KIND_PROBE) {
-            tracker_arrive(meta.tracker_page, hdr.netsum.seq, 0, meta.stale, meta.seen);
+        } else if (hdr.netsum.kind == KIND_CONTRIBUTION || hdr.netsum.kind == KIND_PROBE) {
+            tracker_date();
+            if (hdr.netsum.kind == KIND_PROBE) { tracker_look(); } else { tracker_mark(); }
         }
 
         switch (arrival.apply().action_run) {
             offer: {
                 if (meta.mode == MODE_PREEMPT) {
-                    tag_offer(meta.slot, hdr.netsum.seq, meta.priority, 1, meta.step);
+                    tag_offer_or_decay();
                 } else if (meta.mode == MODE_HOLD) {
-                    tag_offer(meta.slot, hdr.netsum.seq, meta.priority, 0, meta.step);
+                    tag_offer();
                 }
             }
             close:
             flush: {
-                if (meta.mode[1:1] == 1) { tag_close(meta.slot, hdr.netsum.seq, meta.step); }
+                if (meta.mode[1:1] == 1) { tag_close(); }
             }
-            sweep: { tag_clear(meta.slot, meta.step); }
+            // If a late contribution set the last bit, the rank's real one must close the slot.
+            repeated: {
+                if (meta.mode[1:1] == 1) {
+                    if (meta.seen == meta.full) { tag_close(); }
+                }
+            }
+            sweep: { tag_clear(); }
         }
     }
 }

@@ -1,17 +1,21 @@
-// Packet counters. shared/metadata.p4 lists their indices.
+// Packet counters, included in Stages. shared/metadata.p4 lists their indices.
 
-@name(".events") counter<bit<(GROUP_BITS + 4)>>(1 << (GROUP_BITS + 4), CounterType.packets) events;
-@name(".evictions") counter<bit<GROUP_BITS>>(1 << GROUP_BITS, CounterType.packets) evictions;
-@name(".occupancy") counter<bit<2>>(4, CounterType.packets) occupancy;
-@name(".drops") counter<bit<3>>(8, CounterType.packets) drops;
+#ifdef TNA
+#define COUNTER(bits) Counter<bit<64>, bit<(bits)>>(1 << (bits), CounterType_t.PACKETS)
+#else
+#define COUNTER(bits) counter<bit<(bits)>>(1 << (bits), CounterType.packets)
+#endif
 
-@hidden action count_event(in bit<GROUP_BITS> group, in bit<4> event) {
-    events.count(group ++ event);
-}
+@name(".events") COUNTER(GROUP_BITS + 4) events;
+@name(".evictions") COUNTER(GROUP_BITS) evictions;
+@name(".occupancy") COUNTER(2) occupancy;
+@name(".drops") COUNTER(3) drops;
+
+@hidden action count_event() { events.count(meta.sender ++ meta.event); }
 
 // By the victim's group. Group 0 counts spoiled victims.
-@hidden action count_eviction(in bit<GROUP_BITS> group) { evictions.count(group); }
+@hidden action count_eviction() { evictions.count(GROUP_INDEX(hdr.netsum.owner)); }
 
-@hidden action count_occupancy(in bit<2> change) { occupancy.count(change); }
+@hidden action count_occupancy() { occupancy.count(meta.change); }
 
-@hidden action count_drop(in bit<3> reason) { drops.count(reason); }
+@hidden action count_drop() { drops.count(meta.drop); }

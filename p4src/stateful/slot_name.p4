@@ -1,41 +1,67 @@
-// Whose sum a slot holds: the ranks in it, its seq, and its group, epoch and reducer.
+// Whose sum a slot holds, included in Slots: the ranks in it, its seq, and its group, epoch and
+// reducer.
 
-@name(".slot_bitmap") register<bit<32>, slot_t>(1 << SLOT_BITS) slot_bitmap;
-@name(".slot_seq") register<bit<32>, slot_t>(1 << SLOT_BITS) slot_seq;
-@name(".slot_owner") register<bit<32>, slot_t>(1 << SLOT_BITS) slot_owner;
+// EXCHANGE gives what a register held, and stores a value that may depend on it.
+#ifdef TNA
 
-@hidden action bitmap_add(in slot_t slot, in bit<32> rank_bit, out bit<32> held) {
-    slot_bitmap.read(held, slot);
-    slot_bitmap.write(slot, held | rank_bit);
+#define SLOT_REGISTER Register<bit<32>, slot_t>(1 << SLOT_BITS)
+#define EXCHANGE(name, cells, result, value) \
+    RegisterAction<bit<32>, slot_t, bit<32>>(cells) name##_alu = { \
+        void apply(inout bit<32> cell, out bit<32> before) { \
+            before = cell; \
+            cell = value; \
+        } \
+    }; \
+    @hidden action name() { result = name##_alu.execute(meta.slot); }
+
+#else
+
+#define SLOT_REGISTER register<bit<32>, slot_t>(1 << SLOT_BITS)
+bit<32> cell;
+#define EXCHANGE(name, cells, result, value) \
+    @hidden action name() { \
+        cells.read(cell, meta.slot); \
+        result = cell; \
+        cells.write(meta.slot, value); \
+    }
+
+#endif
+
+@name(".slot_bitmap") SLOT_REGISTER slot_bitmap;
+@name(".slot_seq") SLOT_REGISTER slot_seq;
+@name(".slot_owner") SLOT_REGISTER slot_owner;
+
+EXCHANGE(bitmap_add, slot_bitmap, meta.held, cell | meta.rank_bit)
+EXCHANGE(bitmap_swap, slot_bitmap, meta.held, meta.rank_bit)
+EXCHANGE(bitmap_drain, slot_bitmap, meta.held, 0)
+EXCHANGE(seq_swap, slot_seq, meta.held_seq, hdr.netsum.seq)
+EXCHANGE(owner_swap, slot_owner, meta.held_owner, hdr.netsum.owner)
+
+// owner_confirm gives the owner back if the slot is its own. Otherwise it spoils the slot, as
+// owner_spoil does, and gives 0.
+#ifdef TNA
+
+RegisterAction<bit<32>, slot_t, bit<32>>(slot_owner) confirm_alu = {
+    void apply(inout bit<32> cell, out bit<32> owner) {
+        owner = 0;
+        if (cell == hdr.netsum.owner) { owner = cell; } else { cell = 0; }
+    }
+};
+@hidden action owner_confirm() { meta.held_owner = confirm_alu.execute(meta.slot); }
+
+RegisterAction<bit<32>, slot_t, void>(slot_owner) spoil_alu = {
+    void apply(inout bit<32> cell) { cell = 0; }
+};
+@hidden action owner_spoil() { spoil_alu.execute(meta.slot); }
+
+#else
+
+@hidden action owner_confirm() {
+    slot_owner.read(cell, meta.slot);
+    meta.held_owner = cell == hdr.netsum.owner ? cell : 0;
+    slot_owner.write(meta.slot, meta.held_owner);
 }
 
-@hidden action bitmap_swap(in slot_t slot, in bit<32> rank_bit, out bit<32> held) {
-    slot_bitmap.read(held, slot);
-    slot_bitmap.write(slot, rank_bit);
-}
+@hidden action owner_spoil() { slot_owner.write(meta.slot, 0); }
 
-@hidden action bitmap_drain(in slot_t slot, out bit<32> held) {
-    slot_bitmap.read(held, slot);
-    slot_bitmap.write(slot, 0);
-}
-
-@hidden action seq_swap(in slot_t slot, in bit<32> seq, out bit<32> held_seq) {
-    slot_seq.read(held_seq, slot);
-    slot_seq.write(slot, seq);
-}
-
-@hidden action owner_swap(in slot_t slot, in bit<32> owner, out bit<32> held_owner) {
-    slot_owner.read(held_owner, slot);
-    slot_owner.write(slot, owner);
-}
-
-// Gives the owner back if the slot is its own, and otherwise spoils the slot and gives 0.
-@hidden action owner_confirm(in slot_t slot, in bit<32> owner, out bit<32> held_owner) {
-    slot_owner.read(held_owner, slot);
-    held_owner = held_owner == owner ? owner : 0;
-    slot_owner.write(slot, held_owner);
-}
-
-@hidden action owner_spoil(in slot_t slot) {
-    slot_owner.write(slot, 0);
-}
+#endif

@@ -12,9 +12,20 @@ from properties.harness.switch import shipped_build
 from softswitch.running import PATIENCE, Client
 
 from netsum_p4runtime import p4runtime
+from netsum_protocol import wire
 from netsum_softswitch import Device
 
 BMV2 = "simple_switch_grpc"
+_SWITCH_MAC = bytes.fromhex(wire.SWITCH_MAC.replace(":", ""))
+_FLAGS_AT = 14 + wire.IP_UDP_BYTES + 2
+
+
+def _timeless(frame):
+    """Without the congestion mark, which depends on how long BMv2's threads let it wait."""
+    frame = bytearray(frame)
+    if frame[6:12] == _SWITCH_MAC and len(frame) > _FLAGS_AT:
+        frame[_FLAGS_AT] &= ~int(wire.Flag.CONGESTED)
+    return frame.hex()
 
 
 def replay(switch, words, steps):
@@ -25,7 +36,7 @@ def replay(switch, words, steps):
             switch.write([p4runtime.Update.FromString(bytes.fromhex(u)) for u in step["write"]])
         else:
             out = switch.exchange([(port, bytes.fromhex(frame)) for port, frame in step["frames"]])
-            left.append([[port, frame.hex()] for port, frame in sorted(out, key=lambda o: o[0])])
+            left.append([[port, _timeless(f)] for port, f in sorted(out, key=lambda o: o[0])])
     counters = {
         f"{counter.preamble.alias}[{cell.index.index}]": cell.data.packet_count
         for counter in shipped_build(words).pipeline.info.counters
