@@ -9,10 +9,19 @@ ELEMENT_BYTES = 4
 class Plan:
     sizes: list[int]
     engines: list[str]
+    precisions: list[str]
+    zeros: list[float]
+    """Shares of the blocks that are zero on every rank."""
     against: list[str]
     runs: int
-    folder: str
+    link: float | None
+    """Bits a second, or None on loopback."""
+    folder: str = ""
     """Scratch space that every rank can reach. Rank 0 leaves ROWS there."""
+    controller: str | None = None
+    """In place of NETSUM_CONTROLLER."""
+    interfaces: list[str] | None = None
+    """Each rank's data link, unless that is loopback."""
 
 
 ROWS = "rows.json"
@@ -24,7 +33,14 @@ class Row:
     setting: str
     workers: int
     bytes: int
+    """Of the tensor as float32."""
     seconds: float
     """The median of the runs."""
     runs: list[float]
     """For each run, the time of one all-reduce on the slowest rank."""
+    precision: str
+    """netsum's, or a peer's dtype."""
+    zeros: float
+    path: str
+    """What netsum's statistics report, or a peer's transport."""
+    link: float | None

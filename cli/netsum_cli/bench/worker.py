@@ -1,85 +1,119 @@
 """One rank of `netsum bench`. Its argument is the plan. Every rank runs every backend, in turns."""
 
 import contextlib
+import itertools
 import json
 import os
 import statistics
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import netsum
-from netsum_cli.bench.plan import ROWS, Plan, Row
+from netsum_cli.bench.plan import ELEMENT_BYTES, ROWS, Plan, Row
+from netsum_cli.bench.turns import best_setting, interleave
 from netsum_cli.bench.workload import Backend, Workload
 from netsum_cli.errors import FAILED, CommandError, say
 
-TUNING_RUNS = 5
 DEADLINE_SECONDS = 600.0
 """Long enough for the Scapy engine to finish a few megabytes."""
+TRIAL_SECONDS = 0.04
+"""A tensor that takes longer than this on a link is too slow to try every setting on."""
 
 
-def _interleave(workload: Workload, backends: Sequence[Backend], runs: int) -> list[list[float]]:
-    """Each backend's times after a warm-up. Turns rotate, so a drift in load hits all alike."""
-    times: list[list[float]] = [[] for _ in backends]
-    for run in range(runs + 1):
-        for turn in range(len(backends)):
-            index = (run + turn) % len(backends)
-            times[index].append(workload.run(backends[index]))
-    return [seconds[1:] for seconds in times]
-
-
-def _fastest(workload: Workload, settings: Sequence[Backend]) -> Backend:
-    """Every rank sees the same times, and so picks the same setting."""
-    medians = [statistics.median(times) for times in _interleave(workload, settings, TUNING_RUNS)]
-    return settings[medians.index(min(medians))]
-
-
-def _peers(plan: Plan, rank: int, world_size: int) -> list[list[Backend]]:
+def _peers(plan: Plan, group: netsum.Group, stack: contextlib.ExitStack) -> list[list[Backend]]:
     """For each peer, its settings."""
-    if "gloo" not in plan.against:
-        return []
-    from netsum_cli.bench.gloo import gloo_settings
+    interface = plan.interfaces[group.rank] if plan.interfaces else "lo"
+    peers = []
+    for name in plan.against:
+        if name == "mpi":
+            from netsum_cli.bench.mpi import mpi_settings
 
-    settings = gloo_settings(os.path.join(plan.folder, "gloo"), rank, world_size)
-    return [[Backend("gloo", setting, call) for setting, call in settings.items()]]
+            peers.append(stack.enter_context(mpi_settings(Path(plan.folder), group, interface)))
+        else:
+            from netsum_cli.bench.gloo import gloo_settings
+
+            store = os.path.join(plan.folder, "gloo")
+            settings = gloo_settings(store, group.rank, group.world_size, interface)
+            if "half" in plan.precisions:
+                peers.append([replace(setting, precision="float16") for setting in settings])
+            peers.append(settings)
+    return peers
 
 
-def _join(engine: Any) -> netsum.Group:
-    job = f"{os.environ['NETSUM_JOB']}-{engine}"
-    return netsum.join(job=job, engine=engine, timeout=DEADLINE_SECONDS)
+def _join(plan: Plan, engine: Any, precision: Any) -> netsum.Group:
+    return netsum.join(
+        job=f"{os.environ['NETSUM_JOB']}-{engine}-{precision}",
+        controller=plan.controller,
+        engine=engine,
+        precision=precision,
+        hierarchy=False,
+        timeout=DEADLINE_SECONDS,
+    )
 
 
-def _measure(plan: Plan, rank: int, world_size: int) -> list[Row]:
-    rows = []
-    peers = _peers(plan, rank, world_size)
+def _trial(plan: Plan, group: netsum.Group, workload: Workload) -> Workload:
+    if plan.link is None or workload.size <= (most := int(plan.link / 8 * TRIAL_SECONDS)):
+        return workload
+    return Workload(group, most - most % ELEMENT_BYTES)
+
+
+def _time(
+    plan: Plan,
+    group: netsum.Group,
+    size: int,
+    ours: dict[Backend, netsum.Group],
+    peers: Sequence[Sequence[Backend]],
+) -> list[Row]:
+    workloads = [Workload(group, size, zeros) for zeros in plan.zeros]
+    trial = _trial(plan, group, workloads[0])
+    backends = [*ours, *(best_setting(workloads[0], trial, settings) for settings in peers)]
+    interleave([(trial, backend) for backend in backends], 1)
+    cases = list(itertools.product(workloads, backends))
+    return [
+        Row(
+            backend.name,
+            backend.setting,
+            group.world_size,
+            size,
+            statistics.median(times),
+            times,
+            backend.precision,
+            workload.zeros,
+            ours[backend].stats().path if backend in ours else "tcp",
+            plan.link,
+        )
+        for (workload, backend), times in zip(cases, interleave(cases, plan.runs), strict=True)
+    ]
+
+
+def _measure(plan: Plan) -> list[Row]:
     with contextlib.ExitStack() as stack:
+        timed = list(itertools.product(plan.engines, plan.precisions))
         # The native engine's barrier is the tightest, so it joins even when it is not timed.
+        lining_up = "native", plan.precisions[0]
         groups = {
-            engine: stack.enter_context(_join(engine))
-            for engine in dict.fromkeys(["native", *plan.engines])
+            kind: stack.enter_context(_join(plan, *kind))
+            for kind in dict.fromkeys([lining_up, *timed])
         }
-        ours = [
-            Backend("netsum", f"engine={name}", groups[name].all_reduce) for name in plan.engines
-        ]
-        for size in plan.sizes:
-            workload = Workload(groups["native"], size)
-            backends = ours + [_fastest(workload, settings) for settings in peers]
-            for backend, times in zip(
-                backends, _interleave(workload, backends, plan.runs), strict=True
-            ):
-                median = statistics.median(times)
-                rows.append(Row(backend.name, backend.setting, world_size, size, median, times))
-    return rows
+        ours = {
+            Backend("netsum", f"engine={engine}", group.all_reduce, precision): group
+            for engine, precision in timed
+            for group in [groups[engine, precision]]
+        }
+        group = groups[lining_up]
+        peers = _peers(plan, group, stack)
+        return [row for size in plan.sizes for row in _time(plan, group, size, ours, peers)]
 
 
 def main() -> int:
     plan = Plan(**json.loads(sys.argv[1]))
     rank = int(os.environ["RANK"])
     try:
-        rows = _measure(plan, rank, int(os.environ["WORLD_SIZE"]))
-    # PyTorch reports a lost peer as a RuntimeError.
+        rows = _measure(plan)
+    # PyTorch and mpi4py report a lost peer as a RuntimeError.
     except (netsum.Error, CommandError, RuntimeError, MemoryError, ValueError) as error:
         say(f"rank {rank}: {error}")
         return FAILED

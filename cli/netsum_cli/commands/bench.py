@@ -5,19 +5,20 @@ import argparse
 import importlib.util
 import json
 import os
-import tempfile
+import shutil
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from pathlib import Path
 
-from netsum_cli.arguments import ENGINES, add_json, list_of, whole_number, worker_count
-from netsum_cli.bench.plan import ELEMENT_BYTES, ROWS, Plan, Row
+from netsum_cli.arguments import ENGINES, add_json, checked, list_of, whole_number, worker_count
+from netsum_cli.bench.fabrics import on_links, on_loopback
+from netsum_cli.bench.plan import ELEMENT_BYTES, Plan, Row
 from netsum_cli.errors import UsageError, say
 from netsum_cli.fabric_options import FabricOptions, add_fabric_options
-from netsum_cli.launch import controller_for, run_job
 from netsum_cli.tables import format_table
-from netsum_cli.workers import Workers, python_module, unique_name
-from netsum_protocol.units import format_size, parse_size
+from netsum_protocol.units import format_size, parse_probability, parse_rate, parse_size
 
+PEERS = ("gloo", "mpi")
+PRECISIONS = ("single", "half", "high")
 DEFAULT_SIZE = "16MB"
 SCAPY_SIZE = "256kB"
 COPIES = 7
@@ -31,14 +32,29 @@ def _size(text: str) -> int:
     return size
 
 
-def _engine(text: str) -> str:
-    if text not in ENGINES:
-        raise ValueError(f"{text!r} is not an engine; choose from {', '.join(ENGINES)}")
-    return text
+def _one_of(what: str, choices: Sequence[str]) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text not in choices:
+            raise ValueError(f"{text!r} is not {what}; choose from {', '.join(choices)}")
+        return text
+
+    return parse
+
+
+def _rate(text: str) -> float:
+    if not 1e5 <= (rate := parse_rate(text)) <= 1e11:
+        raise ValueError(f"{text!r} is not a rate from 100kbit to 100Gbit")
+    return rate
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--against", choices=["gloo"], help="also time a peer, at its best setting")
+    parser.add_argument(
+        "--against",
+        type=list_of(_one_of("a peer", PEERS)),
+        action="extend",
+        metavar="PEER[,PEER]",
+        help="also time gloo, mpi or both, each at its best setting",
+    )
     parser.add_argument(
         "-n",
         "--workers",
@@ -56,10 +72,35 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--engine",
-        type=list_of(_engine),
+        type=list_of(_one_of("an engine", ENGINES)),
         action="extend",
         metavar="ENGINE[,ENGINE]",
         help="native, scapy or both (default: native)",
+    )
+    parser.add_argument(
+        "--precision",
+        type=list_of(_one_of("a precision", PRECISIONS)),
+        action="extend",
+        metavar="NAME[,NAME...]",
+        help="single, half or high (default: single); half adds Gloo's float16",
+    )
+    parser.add_argument(
+        "--zeros",
+        type=list_of(parse_probability),
+        action="extend",
+        metavar="P[,P...]",
+        help="shares of the blocks that are zero on every rank, such as 0,90%% (default: 0)",
+    )
+    parser.add_argument(
+        "--link",
+        type=checked(_rate),
+        metavar="RATE",
+        help="run in Mininet, on links such as 200mbit (default: loopback)",
+    )
+    parser.add_argument(
+        "--switch",
+        choices=("embedded", "bmv2", "host"),
+        help="with --link; host is the embedded switch behind one link (default: embedded)",
     )
     parser.add_argument(
         "--runs", type=whole_number(1), default=9, metavar="N", help="timed runs (default: 9)"
@@ -78,48 +119,66 @@ def _check_memory(size: int, world_size: int) -> None:
         )
 
 
-def _measure(plan: Plan, world_size: int, controller: str) -> list[Row]:
-    say(f"timing world size {world_size} on {', '.join(map(format_size, plan.sizes))}")
-    command = python_module("netsum_cli.bench.worker", json.dumps(asdict(plan)))
-    run_job(Workers(command, world_size, job=unique_name("bench"), controller=controller))
-    return [Row(**row) for row in json.loads(Path(plan.folder, ROWS).read_text())]
+def missing_for(peer: str) -> str | None:
+    """Why the peer cannot run here."""
+    if peer == "gloo" and importlib.util.find_spec("torch") is None:
+        return "--against gloo needs PyTorch, which is not installed: pip install torch"
+    if peer == "mpi" and importlib.util.find_spec("mpi4py") is None:
+        return "--against mpi needs mpi4py, which is not installed: pip install mpi4py"
+    if peer == "mpi" and shutil.which("mpirun") is None:
+        return "--against mpi needs Open MPI, and mpirun is not on PATH: apt install openmpi-bin"
+    return None
 
 
 def _table(rows: list[Row]) -> str:
-    # The last row of each world size and tensor size is the peer's, if there is one.
-    baseline = {(row.workers, row.bytes): row.seconds for row in rows}
-    header = ("backend", "setting", "workers", "size", "median ms", "range ms", "MB/s", "speed")
+    # The last row of each workload is a peer's, if there is one.
+    baseline = {(row.workers, row.bytes, row.zeros): row.seconds for row in rows}
+    header = ("backend", "setting", "workers", "size", "zeros", "precision", "path")
     lines = [
         (
             row.backend,
             row.setting,
             row.workers,
             format_size(row.bytes),
+            f"{row.zeros * 100:g}%",
+            row.precision,
+            row.path,
             f"{row.seconds * 1e3:,.3f}",
             f"{min(row.runs) * 1e3:,.3f} to {max(row.runs) * 1e3:,.3f}",
             f"{row.bytes / row.seconds / 1e6:,.2f}",
-            f"{baseline[row.workers, row.bytes] / row.seconds:,.2f}x",
+            f"{baseline[row.workers, row.bytes, row.zeros] / row.seconds:,.2f}x",
         )
         for row in rows
     ]
-    return format_table(header, lines, "<<>>>>>>")
+    return format_table((*header, "median ms", "range ms", "MB/s", "speed"), lines, "<<>>><<>>>>")
 
 
 def execute(args: argparse.Namespace) -> int:
-    if args.against and importlib.util.find_spec("torch") is None:
-        raise UsageError("--against gloo needs PyTorch, which is not installed: pip install torch")
+    peers = list(dict.fromkeys(args.against or []))
+    if missing := next(filter(None, map(missing_for, peers)), None):
+        raise UsageError(missing)
+    if args.switch and not args.link:
+        raise UsageError("--switch needs --link, as in: --link 200mbit")
     engines = list(dict.fromkeys(args.engine or [os.environ.get("NETSUM_ENGINE") or "native"]))
     default_size = parse_size(SCAPY_SIZE if "scapy" in engines else DEFAULT_SIZE)
-    sizes = list(dict.fromkeys(args.size or [default_size]))
+    precisions = args.precision or [os.environ.get("NETSUM_PRECISION") or "single"]
+    plan = Plan(
+        sizes=list(dict.fromkeys(args.size or [default_size])),
+        engines=engines,
+        precisions=list(dict.fromkeys(precisions)),
+        zeros=list(dict.fromkeys(args.zeros or [0.0])),
+        against=peers,
+        runs=args.runs,
+        link=args.link,
+    )
     world_sizes = list(dict.fromkeys(args.workers or [4]))
-    _check_memory(max(sizes), max(world_sizes))
-    rows = []
-    with controller_for(FabricOptions.from_args(args), "bench") as controller:
-        for world_size in world_sizes:
-            with tempfile.TemporaryDirectory(prefix="netsum-bench-") as folder:
-                plan = Plan(
-                    sizes, engines, [args.against] if args.against else [], args.runs, folder
-                )
-                rows += _measure(plan, world_size, controller)
+    _check_memory(max(plan.sizes) * len(plan.zeros), max(world_sizes))
+    options = FabricOptions.from_args(args)
+    if args.link:
+        rows = on_links(plan, world_sizes, options, args.switch or "embedded")
+    else:
+        if peers and (options.loss or options.duplicate or options.reorder or options.corrupt):
+            say("warning: without --link, the faults apply to netsum and not to its peers")
+        rows = on_loopback(plan, world_sizes, options)
     print(json.dumps([asdict(row) for row in rows], indent=2) if args.json else _table(rows))
     return 0

@@ -1,0 +1,106 @@
+"""Runs a plan's workers on loopback, or on a testbed whose links have a rate."""
+
+import contextlib
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from netsum_cli.bench.plan import ROWS, Plan, Row
+from netsum_cli.errors import UsageError, say
+from netsum_cli.fabric_options import FabricOptions
+from netsum_cli.launch import controller_for, run_job
+from netsum_cli.workers import Workers, python_module, unique_name
+from netsum_protocol import wire
+from netsum_protocol.units import format_size
+
+if TYPE_CHECKING:
+    from netsum_testbed import Host
+
+_USUAL_MTU = 1500
+
+
+@contextlib.contextmanager
+def _job(
+    plan: Plan, world_size: int, controller: str, rows: list[Row], hosts: Sequence["Host"] = ()
+) -> Iterator[Workers]:
+    """Workers to run inside the context. Leaving it adds what they measured to rows."""
+    say(f"timing world size {world_size} on {', '.join(map(format_size, plan.sizes))}")
+    with tempfile.TemporaryDirectory(prefix="netsum-bench-", ignore_cleanup_errors=True) as folder:
+        plan = replace(plan, folder=folder, interfaces=[host.interface for host in hosts] or None)
+        command = python_module("netsum_cli.bench.worker", json.dumps(asdict(plan)))
+        job = unique_name("bench")
+        yield Workers(command, world_size, job=job, controller=controller, hosts=hosts)
+        rows += [Row(**row) for row in json.loads(Path(folder, ROWS).read_text())]
+
+
+def on_loopback(plan: Plan, world_sizes: Sequence[int], options: FabricOptions) -> list[Row]:
+    rows: list[Row] = []
+    with controller_for(options, "bench") as controller:
+        for world_size in world_sizes:
+            with _job(plan, world_size, controller, rows) as workers:
+                run_job(workers)
+    return rows
+
+
+@contextlib.contextmanager
+def _fabric_on(host: "Host", options: FabricOptions) -> Iterator[str]:
+    """The address of `netsum up` on a host. The faults stay with the testbed's links."""
+    command = [sys.executable, "-m", "netsum_cli", "up", f"--listen={host.ip}:0", "--insecure"]
+    for name in ("slots", "policy", "words", "pipeline"):
+        if (value := getattr(options, name)) is not None:
+            command.append(f"--{name}={value}")
+    with (
+        tempfile.TemporaryDirectory(prefix="netsum-bench-") as registry,
+        tempfile.TemporaryFile("w+") as log,
+        host.popen(
+            command, {"NETSUM_RUNTIME_DIR": registry}, stdout=subprocess.PIPE, stderr=log, text=True
+        ) as process,
+    ):
+        try:
+            assert process.stdout
+            if not (address := process.stdout.readline().strip().partition("=")[2]):
+                log.seek(0)
+                raise UsageError(f"the switch did not start on {host.name}: {log.read().strip()}")
+            yield address
+        finally:
+            process.terminate()
+
+
+def _mtu(options: FabricOptions) -> int:
+    """A build of jumbo packets gets jumbo links, and so do the peers beside it."""
+    needed = wire.IP_UDP_BYTES + wire.packet_bytes(options.words or 0)
+    return _USUAL_MTU if needed <= _USUAL_MTU else 9000
+
+
+def on_links(
+    plan: Plan, world_sizes: Sequence[int], options: FabricOptions, switch: Any
+) -> list[Row]:
+    """switch is a testbed's kind, or "host" for the embedded switch behind a link of its own."""
+    from netsum_cli.testbeds import running_testbed
+    from netsum_testbed import star
+
+    rows: list[Row] = []
+    on_host = switch == "host"
+    topology = star(max(world_sizes) + on_host, rate=plan.link, mtu=_mtu(options))
+    with contextlib.ExitStack() as stack:
+        testbed = stack.enter_context(
+            running_testbed(topology, "embedded" if on_host else switch, options)
+        )
+        hosts = list(testbed.hosts.values())
+        if on_host:
+            plan = replace(plan, controller=stack.enter_context(_fabric_on(hosts[-1], options)))
+        for world_size in world_sizes:
+            with _job(plan, world_size, testbed.controller, rows, hosts[:world_size]) as workers:
+                if (
+                    on_host
+                ):  # Its controller, which has the summary, is out of this process's reach.
+                    with workers:
+                        workers.wait()
+                else:
+                    run_job(workers)
+    return rows
