@@ -25,7 +25,7 @@ _USUAL_MTU = 1500
 
 
 @contextlib.contextmanager
-def _job(
+def bench_job(
     plan: Plan, world_size: int, controller: str, rows: list[Row], hosts: Sequence["Host"] = ()
 ) -> Iterator[Workers]:
     """Workers to run inside the context. Leaving it adds what they measured to rows."""
@@ -42,7 +42,7 @@ def on_loopback(plan: Plan, world_sizes: Sequence[int], options: FabricOptions) 
     rows: list[Row] = []
     with controller_for(options, "bench") as controller:
         for world_size in world_sizes:
-            with _job(plan, world_size, controller, rows) as workers:
+            with bench_job(plan, world_size, controller, rows) as workers:
                 run_job(workers)
     return rows
 
@@ -95,7 +95,9 @@ def on_links(
         if on_host:
             plan = replace(plan, controller=stack.enter_context(_fabric_on(hosts[-1], options)))
         for world_size in world_sizes:
-            with _job(plan, world_size, testbed.controller, rows, hosts[:world_size]) as workers:
+            with bench_job(
+                plan, world_size, testbed.controller, rows, hosts[:world_size]
+            ) as workers:
                 if (
                     on_host
                 ):  # Its controller, which has the summary, is out of this process's reach.

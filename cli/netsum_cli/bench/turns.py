@@ -7,8 +7,9 @@ from netsum_cli.bench.workload import Backend, Workload
 
 Case = tuple[Workload, Backend]
 
-TUNING_RUNS = 5
-TRIAL_RUNS = 2
+TUNING_RUNS = 9
+TUNING_SECONDS = 1.0
+"""Past this, two runs of each setting have to do."""
 
 
 def interleave(cases: Sequence[Case], runs: int) -> list[list[float]]:
@@ -22,9 +23,12 @@ def interleave(cases: Sequence[Case], runs: int) -> list[list[float]]:
     return times
 
 
-def _fastest(workload: Workload, settings: Sequence[Backend], runs: int) -> Backend:
-    """The lower median leaves out a first run that had to connect."""
-    times = interleave([(workload, setting) for setting in settings], runs)
+def _fastest(workload: Workload, settings: Sequence[Backend], least_runs: int) -> Backend:
+    cases = [(workload, setting) for setting in settings]
+    times = interleave(cases, least_runs)
+    while len(times[0]) < TUNING_RUNS and sum(map(sum, times)) < TUNING_SECONDS:
+        times = [old + new for old, new in zip(times, interleave(cases, 1), strict=True)]
+    # The lower median leaves out a first run that had to connect.
     medians = [statistics.median_low(seconds) for seconds in times]
     return settings[medians.index(min(medians))]
 
@@ -35,6 +39,6 @@ def best_setting(workload: Workload, trial: Workload, settings: Sequence[Backend
     The winner of a smaller trial must then beat the default at full size.
     """
     if trial is workload:
-        return _fastest(workload, settings, TUNING_RUNS)
-    winner = _fastest(trial, [setting for setting in settings if setting.frugal], TRIAL_RUNS)
+        return _fastest(workload, settings, 2)
+    winner = _fastest(trial, [setting for setting in settings if setting.frugal], 2)
     return winner if winner is settings[0] else _fastest(workload, [settings[0], winner], 1)

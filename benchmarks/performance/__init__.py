@@ -1,0 +1,1 @@
+"""`make bench`: measures the targets of docs/performance.md, and rewrites its tables and plots."""
