@@ -43,8 +43,8 @@ format: dev-env ## Format the code and sort its imports
 	$(BIN)/ruff check --select I --fix .
 	$(BIN)/ruff format .
 
-bench: dev-env ## Time all-reduce beside Gloo (ARGS= goes to netsum bench)
-	$(BIN)/netsum bench --against gloo $(ARGS)
+bench: dev-env ## Measure the speed targets, and rewrite docs/performance.md (ARGS=--help)
+	$(BIN)/python -m benchmarks.performance $(ARGS)
 
 shell: demo-env ## Attach p4runtime-shell, read-only, to the running switch (ARGS=--help)
 	@tools/p4runtime-shell $(ARGS)
@@ -69,4 +69,4 @@ testbed-env:
 	@$(AS_OWNER) tools/setup-venv demo,testbed
 
 dev-env:
-	@tools/setup-venv demo,dev,testbed,torch
+	@tools/setup-venv bench,demo,dev,testbed,torch

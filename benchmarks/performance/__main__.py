@@ -8,7 +8,9 @@ from pathlib import Path
 from benchmarks.performance import page, results, targets
 from benchmarks.performance.measurements import MEASUREMENTS, SkippedError
 from netsum import Error
+from netsum_cc import BuildError
 from netsum_cli.errors import CommandError
+from netsum_testbed import TestbedError
 
 ROOT = Path(__file__).parents[2]
 RESULTS = Path(__file__).with_name("results.json")
@@ -40,7 +42,7 @@ def _measure(name: str, quick: bool) -> results.Result:
         MEASUREMENTS[name](result, quick)
     except SkippedError as error:
         result.gaps.append(f"skipped: {error}")
-    except (CommandError, Error) as error:
+    except (CommandError, Error, TestbedError, BuildError, RuntimeError) as error:
         result.gaps.append(f"failed: {error}")
     took = f"{name} took {time.monotonic() - start:.0f} s"
     print(took, *result.gaps, sep="; ", file=sys.stderr)

@@ -72,6 +72,17 @@ def _idle(result: Result, quick: bool) -> None:
     result.samples = idle.measure(MTU_WORDS, *((0.1, 1) if quick else (1.0, 5)))
 
 
+def _sharing(result: Result, quick: bool) -> None:
+    from benchmarks import sharing
+
+    _require(mininet=True, bmv2=False)
+    result.words = default_words("embedded")
+    for names in [["job"]] if quick else [sharing.available(), ["job"], ["job"]]:
+        for name, shares in sharing.measure(names).items():
+            result.samples.setdefault(f"{name} ours", []).append(shares.job)
+            result.samples.setdefault(f"{name} rival", []).append(shares.rival)
+
+
 MEASUREMENTS: dict[str, Measurement] = {
     "links": _bench(f"{LINK} --precision single,half --zeros 0,90%", "8", "16MB", 3),
     "loss": _bench(f"{LINK} --loss 1%", "8", "16MB", 3),
@@ -82,6 +93,7 @@ MEASUREMENTS: dict[str, Measurement] = {
     "packets": _packets,
     "codec": _codec,
     "idle": _idle,
+    "sharing": _sharing,
     "host": _bench(f"{LINK} --switch host", "8", "2MB", 3),
     "bmv2": _bench(f"{LINK} --switch bmv2", "8", "256kB", 3, default_words("bmv2")),
     # Eight workers are in links, and so is 16 MB.

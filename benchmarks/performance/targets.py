@@ -1,6 +1,7 @@
 """The targets, and how the saved results stand against each."""
 
 import operator
+import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -182,6 +183,23 @@ def _idle(results: Results) -> Iterator[Line]:
         yield _sampled(result, work, Target("{}% of a core", "<", 0.01), result.median(name))
 
 
+def _sharing(results: Results) -> Iterator[Line]:
+    result = results["sharing"]
+    for name in dict.fromkeys(key.split()[0] for key in result.samples):
+        ours, rival = result.median(f"{name} ours"), result.median(f"{name} rival")
+        shown = f"job {ours:.0f} Mbit/s, rival {rival:.0f} Mbit/s"
+        if name == "job":
+            pairs = zip(result.samples["job ours"], result.samples["job rival"], strict=True)
+            gap = statistics.median(1 - min(pair) / max(pair) for pair in pairs)
+            yield _sampled(
+                result, "Two jobs on one link", Target("{}% apart", "≤", 0.2), gap, shown
+            )
+        else:
+            work = "A TCP flow ({}) on a job's {}".format(*name.split("-", 1))
+            target = Target("{}% of the goodput for TCP", "≥", 0.2)
+            yield _sampled(result, work, target, rival / (ours + rival), shown)
+
+
 _JUDGES: dict[str, Callable[[Results], Iterator[Line]]] = {
     "links": _links,
     "loss": _loss,
@@ -193,6 +211,7 @@ _JUDGES: dict[str, Callable[[Results], Iterator[Line]]] = {
     "packets": _packets,
     "codec": _codec,
     "idle": _idle,
+    "sharing": _sharing,
 }
 
 

@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 
 import netsum
+from netsum_cli.bench.turns import best_setting
 from netsum_cli.bench.workload import Backend, Workload
+from netsum_cli.commands.bench import missing_for
 from netsum_cli.errors import CommandError
+from netsum_testbed import requirements
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="Gloo comes with PyTorch")
@@ -49,3 +52,64 @@ def test_a_misplaced_stale_or_nan_sum_is_caught(controller):
         ):
             with pytest.raises(CommandError, match="wrong sum"):
                 workload.run(Backend("wrong", "", wrong))
+
+
+@pytest.mark.parametrize("precision", ["half", "float16"])
+def test_low_precision_allows_rounding_and_no_more(controller, precision):
+    with netsum.join(job=precision, rank=0, world_size=1, controller=controller) as group:
+        workload = Workload(group, 1 << 16)
+        workload.run(Backend("right", "", lambda tensor: np.add(tensor, 3e-5, tensor), precision))
+        with pytest.raises(CommandError, match="wrong sum"):
+            workload.run(
+                Backend("wrong", "", lambda tensor: np.add(tensor, 0.01, tensor), precision)
+            )
+
+
+def test_zeros_are_whole_blocks(controller):
+    with netsum.join(job="zeros", rank=0, world_size=1, controller=controller) as group:
+        seen = []
+        Workload(group, 100 * 1024, 0.9).run(Backend("spy", "", lambda t: seen.append(t.copy())))
+    filled = np.count_nonzero(seen[0].reshape(100, 256), axis=1)
+    assert sorted(filled) == [0] * 90 + [256] * 10
+
+
+class Timetable(dict):
+    """A workload that takes the seconds listed for each setting."""
+
+    def run(self, backend):
+        return self[backend.setting]
+
+
+def test_a_trials_winner_must_beat_the_default_at_full_size():
+    settings = [Backend("peer", name, None) for name in ("default", "a", "b")]
+    trial = Timetable(default=3, a=2, b=1)
+    assert best_setting(trial, trial, settings).setting == "b"
+    assert best_setting(Timetable(default=9, b=8), trial, settings).setting == "b"
+    assert best_setting(Timetable(default=8, b=9), trial, settings).setting == "default"
+
+
+@pytest.mark.skipif(bool(missing_for("mpi")), reason=str(missing_for("mpi")))
+@pytest.mark.parametrize("link", [None, 200e6])
+def test_open_mpi_on_loopback_and_on_links(cli, link):
+    if link and not all(each.passed for each in (*requirements.programs(), *requirements.kernel())):
+        pytest.skip("no testbed can run here")
+    line = "bench --against mpi -n 2 --size 8kB --precision single,half --runs 1 --json"
+    done = cli(*line.split(), *(["--link", "200mbit"] if link else []), NETSUM_HIERARCHY="on")
+    rows = json.loads(done.stdout)
+    assert [(row["backend"], row["precision"], row["path"], row["link"]) for row in rows] == [
+        ("netsum", "single", "flat", link),
+        ("netsum", "half", "flat", link),
+        ("mpi", "float32", "tcp", link),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--against gloo,nccl", "'nccl' is not a peer"),
+        ("--link 1bit", "100kbit to 100Gbit"),
+        ("--switch bmv2", "needs --link"),
+    ],
+)
+def test_bad_flags_are_named(cli, flags, message):
+    assert message in cli("bench", *flags.split(), status=2).stderr
