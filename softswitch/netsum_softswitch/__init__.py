@@ -8,6 +8,7 @@ from netsum_softswitch.errors import ProgramError, RequestError, UnsupportedErro
 if TYPE_CHECKING:
     from netsum_softswitch.device import Device
     from netsum_softswitch.faults import Faults
+    from netsum_softswitch.shaping import Shaping
     from netsum_softswitch.switch import SoftSwitch
     from netsum_softswitch.udp import UdpPorts
     from netsum_softswitch.veth import VethPorts
@@ -18,6 +19,7 @@ __all__ = [
     "Faults",
     "ProgramError",
     "RequestError",
+    "Shaping",
     "SoftSwitch",
     "UdpPorts",
     "UnsupportedError",
@@ -30,6 +32,7 @@ __all__ = [
 _MODULES = {
     "Device": "device",
     "Faults": "faults",
+    "Shaping": "shaping",
     "SoftSwitch": "switch",
     "UdpPorts": "udp",
     "VethPorts": "veth",

@@ -19,6 +19,7 @@ from netsum_softswitch.entities.values import (
 )
 from netsum_softswitch.errors import RequestError, WriteError
 from netsum_softswitch.native import Core
+from netsum_softswitch.shaping import Shaping
 from netsum_softswitch.translator import translate
 
 _ONLY_MODIFIED = ("counter_entry", "direct_counter_entry", "register_entry")
@@ -51,10 +52,25 @@ class Device:
 
     def process(self, port: int, frame: bytes, now_us: int = 0) -> list[tuple[int, bytes]]:
         """The (port, frame) pairs that leave when frame arrives. now_us feeds the timestamps."""
-        if not 0 <= port < PORTS:
-            raise ValueError(f"ports are 0 to {PORTS - 1}, not {port}")
+        _check_port(port)
         with self._lock:
             return self.core.process(port, bytes(frame), now_us)
+
+    def shape(self, port: int, shaping: Shaping) -> None:
+        """Gives a port a rate and a queue. Frames that must wait there come out of release."""
+        _check_port(port)
+        with self._lock:
+            self.core.shape(port, shaping)
+
+    def release(self, now_us: int) -> list[tuple[int, bytes]]:
+        """The (port, frame) pairs whose turn in a queue has come."""
+        with self._lock:
+            return self.core.release(now_us)
+
+    def wakeup(self) -> int | None:
+        """When to call release, or None while no frame waits."""
+        with self._lock:
+            return self.core.wakeup()
 
     def registers(self, name: str) -> list[int]:
         """Every cell of the register with this name, or with this last part of a dotted name."""
@@ -119,6 +135,11 @@ class Device:
             yield from self._registers.read(message)
         else:
             yield from self._groups.read(message)
+
+
+def _check_port(port: int) -> None:
+    if not 0 <= port < PORTS:
+        raise ValueError(f"ports are 0 to {PORTS - 1}, not {port}")
 
 
 def _unwrap(entity: Message) -> tuple[str, Message]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 from netsum_softswitch.faults import Faults
 from netsum_softswitch.native import Core, allocated, ffi, runtime
+from netsum_softswitch.shaping import Shaping
 
 
 class Ports(Protocol):
@@ -52,6 +53,7 @@ class Loop:
         self._lock = threading.Lock()
         self._numbers: set[int] = set()
         self._captures: dict[int, Path] = {}
+        self._shaping: dict[int, Shaping] = {}
         self._core: Core | None = None
 
     def add(self, number: int, port: Any, faults: Faults | None = None) -> None:
@@ -59,6 +61,10 @@ class Loop:
         chances = ffi.new("struct ss_faults *", asdict(faults)) if faults else ffi.NULL
         _check(self._library.ss_loop_add(self._pointer, allocated(port), chances))
         self._numbers.add(number)
+
+    def shape(self, number: int, shaping: Shaping) -> None:
+        """Before the first run. Every core that runs gets this rate and queue for that port."""
+        self._shaping[number] = shaping
 
     def join(self, one: int, other: int) -> None:
         """Before the first run. What enters either port leaves the other, and meets no core."""
@@ -73,6 +79,9 @@ class Loop:
         """From now on frames go through this core. With none, they are dropped."""
         with self._lock:
             if self._pointer:
+                if core and core is not self._core:
+                    for number, shaping in self._shaping.items():
+                        core.shape(number, shaping)
                 error = self._library.ss_loop_start(
                     self._pointer, core.pointer if core else ffi.NULL
                 )

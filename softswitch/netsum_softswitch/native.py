@@ -3,18 +3,21 @@
 import struct
 from array import array
 from collections.abc import Iterable
+from dataclasses import asdict
 from functools import cache, lru_cache
 from typing import Any
 
 import cffi
 
 from netsum_softswitch.prebuild import PREBUILT, pipeline_library, runtime_library
+from netsum_softswitch.shaping import Shaping
 from netsum_softswitch.translator.memory import Block
 
 ffi: Any = cffi.FFI()
 ffi.cdef(runtime_library().sources["api.h"] + "const struct ss_pipeline *ss_pipeline(void);")
 
 _RECORD = struct.Struct("=II")
+_NEVER = (1 << 64) - 1
 _ARRAY_CODES = {1: "B", 2: "H", 4: "I", 8: "Q"}
 
 
@@ -81,10 +84,27 @@ class Core:
             int.from_bytes(cells[at : at + size], "little") for at in range(0, len(cells), size)
         ]
 
+    def shape(self, port: int, shaping: Shaping) -> None:
+        """Before a loop runs this core."""
+        limits = ffi.new("struct ss_shaping *", asdict(shaping))
+        if not self._library.ss_core_shape(self.pointer, port, limits):
+            allocated(ffi.NULL)
+
+    def wakeup(self) -> int | None:
+        due_us: int = self._library.ss_core_wakeup(self.pointer)
+        return None if due_us == _NEVER else due_us
+
     def process(self, port: int, frame: bytes, now_us: int) -> list[tuple[int, bytes]]:
-        frames = allocated(
+        return self._unpack(
             self._library.ss_core_collect(self.pointer, port, frame, len(frame), now_us)
         )
+
+    def release(self, now_us: int) -> list[tuple[int, bytes]]:
+        return self._unpack(self._library.ss_core_collect_due(self.pointer, now_us))
+
+    @staticmethod
+    def _unpack(collected: Any) -> list[tuple[int, bytes]]:
+        frames = allocated(collected)
         out, at, end = [], 0, frames.length
         records = ffi.buffer(frames.bytes, end)
         while at < end:

@@ -14,6 +14,7 @@ from netsum_softswitch.loop import Loop, PortCounts, Ports
 from netsum_softswitch.server.arbitration import MAX_CLIENTS
 from netsum_softswitch.server.packets import CpuPort
 from netsum_softswitch.server.service import Service
+from netsum_softswitch.shaping import Shaping
 from netsum_softswitch.translator.actions import DROP_PORT
 
 _OPTIONS = (
@@ -28,7 +29,8 @@ class SoftSwitch:
     """Runs inside a with block. It drops every frame until a client loads a pipeline.
 
     Faults apply to every port but the CPU port, or are given by port. The folder pcap gets a file
-    port<N>.pcap for each port, with the frames that the program sees and emits there.
+    port<N>.pcap for each port, with the frames that the program sees and emits there. shaping gives
+    ports a rate and a queue.
 
     Entering raises OSError if a socket or file cannot be opened, and BuildError if the runtime is
     not prebuilt and does not compile. Leaving raises OSError if a file was cut short.
@@ -49,6 +51,7 @@ class SoftSwitch:
         cpu_port: int = 510,
         faults: Faults | Mapping[int, Faults] | None = None,
         pcap: str | Path | None = None,
+        shaping: Mapping[int, Shaping] | None = None,
     ) -> None:
         if not 0 <= cpu_port < DROP_PORT or cpu_port in ports.numbers:
             raise ValueError(f"the CPU port must be unused and below {DROP_PORT}, not {cpu_port}")
@@ -64,6 +67,9 @@ class SoftSwitch:
         )
         if unknown := self._faults.keys() - ports.numbers:
             raise ValueError(f"there are faults for port {min(unknown)}, which the switch lacks")
+        self._shaping = shaping or {}
+        if unknown := self._shaping.keys() - ports.numbers:
+            raise ValueError(f"there is a rate for port {min(unknown)}, which the switch lacks")
         self._pcap = None if pcap is None else Path(pcap)
 
     def __enter__(self) -> "SoftSwitch":
@@ -78,6 +84,8 @@ class SoftSwitch:
             cpu.attach(loop, self._cpu_port, service.packet_in)
             for number, opened in sockets.items():
                 loop.add(number, self._ports.wrap(number, opened), self._faults.get(number))
+            for number, shaping in self._shaping.items():
+                loop.shape(number, shaping)
             if self._pcap:
                 self._pcap.mkdir(parents=True, exist_ok=True)
                 for number in (*sockets, self._cpu_port):

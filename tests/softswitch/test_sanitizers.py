@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
-TESTS = ("test_ports.py", "test_tables.py", "test_translation.py", "test_veths.py")
+TESTS = [f"test_{name}.py" for name in ("ports", "queues", "tables", "translation", "veths")]
 
 
 def test_the_c_is_clean_under_sanitizers(tmp_path):

@@ -26,9 +26,6 @@ from netsum_testbed.plan import (
     cables,
 )
 
-_LEAST_BURST = 80_000
-"""A whole segmentation-offload frame, with the headers of all its segments."""
-_BURST_SECONDS = 0.001
 _SHELL_PROMPT = b"\x7f"
 """Tells Mininet that a node's command is over."""
 # Without IPv6 a link carries only what users send. Some kernels have none to turn off.
@@ -58,8 +55,7 @@ def prepare(interface: str, mtu: int, *, offloads: bool) -> list[str]:
 def _shape(interface: str, cable: Cable) -> list[str]:
     if cable.link.rate is None:
         return []
-    burst = max(_LEAST_BURST, round(cable.link.rate / 8 * _BURST_SECONDS))
-    limits = f"rate {cable.link.rate:.0f}bit burst {burst} limit {cable.queue}"
+    limits = f"rate {cable.link.rate:.0f}bit burst {cable.burst} limit {cable.queue}"
     return [f"tc qdisc add dev {interface} root tbf {limits}"]
 
 
@@ -111,7 +107,9 @@ def build(plan: Plan) -> Any:
         net.addLink(near.node, far.node, near.port, far.port, **mac)
         for end in (near, far):
             up = prepare(end.interface, cable.mtu, offloads=plan.switch == "embedded")
-            run(*up, *_shape(end.interface, cable), node=net[end.node])
+            # The embedded switch has queues of its own, which its program can measure.
+            queues = plan.switch == "embedded" and end.node in topology.switches
+            run(*up, *([] if queues else _shape(end.interface, cable)), node=net[end.node])
     for host in net.hosts:
         _configure_host(plan, host)
     return net

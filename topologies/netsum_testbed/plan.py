@@ -24,6 +24,9 @@ CONTROLLER_ON_HOSTS = f"{CONTROLLER_IP}:20050"
 
 _QUEUE_SECONDS = 0.05
 _LEAST_QUEUE = 256_000
+_LEAST_BURST = 80_000
+"""A whole segmentation-offload frame, with the headers of all its segments."""
+_BURST_SECONDS = 0.001
 
 
 def default_switch() -> SwitchKind:
@@ -100,6 +103,11 @@ class Cable:
         if self.link.rate is None:
             return None
         return self.link.queue or max(_LEAST_QUEUE, round(self.link.rate / 8 * _QUEUE_SECONDS))
+
+    @property
+    def burst(self) -> int:
+        """The bytes that an idle end may send ahead of the link's rate."""
+        return max(_LEAST_BURST, round((self.link.rate or 0) / 8 * _BURST_SECONDS))
 
 
 def cables(topology: Topology) -> list[Cable]:

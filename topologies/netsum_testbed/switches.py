@@ -12,12 +12,14 @@ from typing import IO, NamedTuple
 
 from netsum_controller import Port, SwitchConfig
 from netsum_protocol import wire
-from netsum_softswitch import Faults, SoftSwitch, VethPorts, Wire
+from netsum_softswitch import Faults, Shaping, SoftSwitch, VethPorts, Wire
 from netsum_testbed import network
 from netsum_testbed.errors import TestbedError
 from netsum_testbed.plan import BMV2, DEVICE_ID, SWITCH_IP, Cable, Plan, addresses, cables
 
 _ETHERNET_BYTES = 14
+_LONG_QUEUE = 512
+"""In frames."""
 _BMV2_FIRST_PORT = 9559
 _BMV2_WINDOW = 32
 """Half of BMv2's egress queue, which also carries partial sums."""
@@ -61,6 +63,11 @@ def _start_embedded(
         cpu_port=wire.CPU_PORT,
         faults={number: each.faults for number, each in plugs.items()},
         pcap=plan.pcap,
+        shaping={
+            number: Shaping(cable.link.rate, int(cable.queue), cable.burst)
+            for number, (_, cable, _) in plugs.items()
+            if cable.link.rate and cable.queue
+        },
     )
     stack.enter_context(switch)
     return switch.address, wire.window_for(switch.receive_buffer, words)
@@ -129,11 +136,15 @@ def _start_bmv2(
 
 
 def _link_window(cable: Cable, frame: int) -> int | None:
-    """What is in flight on a round trip, and half of the queue: the rest is for other traffic."""
+    """What is in flight on a round trip, and what the queue holds.
+
+    Engines keep to a part of a long queue by themselves. Half of a short one is left for others.
+    """
     if cable.link.rate is None or cable.queue is None:
         return None
     in_flight = cable.link.rate / 8 * 2 * (cable.link.delay or 0.0)
-    return max(1, int((in_flight + cable.queue / 2) / frame))
+    queued = cable.queue if cable.queue >= _LONG_QUEUE * frame else cable.queue / 2
+    return max(1, int((in_flight + queued) / frame))
 
 
 def start(plan: Plan, name: str, words: int, stack: contextlib.ExitStack) -> SwitchConfig:

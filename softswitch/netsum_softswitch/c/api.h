@@ -19,6 +19,17 @@ bool ss_core_apply(struct ss_core *core, const uint64_t *commands, size_t words)
 void ss_core_peek(struct ss_core *core, size_t offset, size_t stride, size_t count,
                   size_t cell_bytes, uint8_t *out);
 
+/* Bits a second; the bytes that may wait; and the bytes that an idle port sends at once. */
+struct ss_shaping {
+    double rate;
+    uint64_t queue, burst;
+};
+
+/* Gives a port below 512 a rate and a queue. False if memory ran out. */
+bool ss_core_shape(struct ss_core *core, uint32_t port, const struct ss_shaping *shaping);
+/* When to release queued packets, or UINT64_MAX. Only for the thread that runs the frames. */
+uint64_t ss_core_wakeup(const struct ss_core *core);
+
 /* Frames, each after its port and its length as two 32-bit words. */
 struct ss_frames {
     uint8_t *bytes;
@@ -28,6 +39,8 @@ struct ss_frames {
 /* Runs one frame. What comes out stays valid until the next call. NULL if memory ran out. */
 const struct ss_frames *ss_core_collect(struct ss_core *core, uint32_t port, const uint8_t *frame,
                                         size_t length, uint64_t now_us);
+/* Likewise, for the queued packets that are due. */
+const struct ss_frames *ss_core_collect_due(struct ss_core *core, uint64_t now_us);
 
 struct ss_loop;
 struct ss_port;

@@ -6,6 +6,10 @@
 
 #include "api.h"
 
+#define SS_NEVER UINT64_MAX
+
+enum { SS_PORTS = 1 << 9 };
+
 /* Where frames leave. The deparser writes straight into the room that reserve gives. */
 struct ss_sink {
     /* Room for up to size bytes, or NULL to lose the frame. */
@@ -19,6 +23,8 @@ void ss_core_unlock(struct ss_core *core);
 /* The caller holds the lock. */
 void ss_core_process(struct ss_core *core, u32 port, const u8 *frame, size_t length, u64 now_us,
                      struct ss_sink *sink);
+/* Sends what is due from the ports' queues. The caller holds the lock. */
+void ss_core_release(struct ss_core *core, u64 now_us, struct ss_sink *sink);
 
 bool ss_table_init(struct ss_table *table, struct ss_shape shape);
 void ss_table_release(struct ss_table *table);

@@ -9,8 +9,6 @@ enum { SS_OVERTAKERS = 4, SS_HOLD_US = 1000 };
 /* A delayed link holds this much, and loses what comes on top. */
 enum { SS_FLYING_BYTES = 64 << 20 };
 
-#define SS_NEVER UINT64_MAX
-
 struct ss_flying {
     struct ss_flying *next;
     u64 due_us;

@@ -13,7 +13,7 @@
 #include "capture.h"
 #include "link.h"
 
-enum { PORTS = 1 << 9, EVENTS = 64 };
+enum { EVENTS = 64 };
 
 /* A port's place in the loop. */
 struct jack {
@@ -33,7 +33,7 @@ struct ss_loop {
     bool running, locked;
     u64 now_us, born_us, alarm_us;
     size_t written_count, faulty_count, captured_count;
-    struct jack *jacks[PORTS], *written[PORTS], *faulty[PORTS], *captured[PORTS];
+    struct jack *jacks[SS_PORTS], *written[SS_PORTS], *faulty[SS_PORTS], *captured[SS_PORTS];
     u8 *reserved;
     u8 outgoing[SS_MAX_FRAME]; /* a frame on its way to a faulty link */
     struct ss_inbox inbox;
@@ -45,6 +45,8 @@ static u64 clock_us(void) {
     return (u64)now.tv_sec * 1000000 + (u64)now.tv_nsec / 1000;
 }
 
+static u64 sooner(u64 one, u64 other) { return one < other ? one : other; }
+
 static u8 *port_reserve(struct jack *jack, size_t size) {
     if (!jack->written) jack->loop->written[jack->loop->written_count++] = jack;
     jack->written = true;
@@ -53,7 +55,7 @@ static u8 *port_reserve(struct jack *jack, size_t size) {
 
 static u8 *sink_reserve(struct ss_sink *sink, u32 port, size_t size) {
     struct ss_loop *loop = (struct ss_loop *)sink;
-    struct jack *jack = port < PORTS ? loop->jacks[port] : NULL;
+    struct jack *jack = port < SS_PORTS ? loop->jacks[port] : NULL;
     if (!jack) return NULL;
     if (size <= SS_MAX_FRAME)
         return loop->reserved = jack->faulty ? loop->outgoing : port_reserve(jack, size);
@@ -106,18 +108,32 @@ static void to_link(void *context, u8 *frame, size_t length) {
     ss_link_carry(&jack->in, frame, length, jack->loop->now_us);
 }
 
-/* Delivers the frames that are due on faulty links, and sets the timer for the next one. */
-static void release(struct ss_loop *loop) {
+/* Each of these passes on the frames that are due, and returns when the next are. */
+
+static u64 release_links(struct ss_loop *loop, bool outward) {
     u64 next_us = SS_NEVER;
-    /* Inward links go first, since what they deliver may enter any outward one. */
-    for (int outward = 0; outward < 2; outward++) {
-        for (size_t i = 0; i < loop->faulty_count; i++) {
-            struct jack *jack = loop->faulty[i];
-            u64 due_us = ss_link_release(outward ? &jack->out : &jack->in, loop->now_us);
-            if (due_us < next_us) next_us = due_us;
-        }
-        let_go(loop);
+    for (size_t i = 0; i < loop->faulty_count; i++) {
+        struct jack *jack = loop->faulty[i];
+        next_us = sooner(next_us, ss_link_release(outward ? &jack->out : &jack->in, loop->now_us));
     }
+    let_go(loop);
+    return next_us;
+}
+
+static u64 release_queues(struct ss_loop *loop) {
+    u64 next_us = loop->core ? ss_core_wakeup(loop->core) : SS_NEVER;
+    if (next_us > loop->now_us) return next_us;
+    ss_core_lock(loop->core);
+    ss_core_release(loop->core, loop->now_us, &loop->sink);
+    ss_core_unlock(loop->core);
+    return ss_core_wakeup(loop->core);
+}
+
+/* Goes in the order that a frame does, and sets the timer for the next one. */
+static void release(struct ss_loop *loop) {
+    u64 next_us = release_links(loop, false);
+    next_us = sooner(next_us, release_queues(loop));
+    next_us = sooner(next_us, release_links(loop, true));
     if (next_us == loop->alarm_us) return;
     loop->alarm_us = next_us;
     /* Setting the timer also clears it, so it is never read. */
@@ -185,7 +201,7 @@ int ss_loop_add(struct ss_loop *loop, struct ss_port *port, const struct ss_faul
     u32 number = port->number;
     struct jack *jack = calloc(1, sizeof *jack);
     int error = !jack                 ? ENOMEM
-                : number >= PORTS     ? ERANGE
+                : number >= SS_PORTS  ? ERANGE
                 : loop->jacks[number] ? EEXIST
                                       : watch(loop, port->fd, jack);
     if (error) {
@@ -245,7 +261,7 @@ struct ss_port_counts ss_loop_counts(struct ss_loop *loop, u32 number) {
 
 void ss_loop_free(struct ss_loop *loop) {
     ss_loop_stop(loop);
-    for (size_t number = 0; number < PORTS; number++) {
+    for (size_t number = 0; number < SS_PORTS; number++) {
         struct jack *jack = loop->jacks[number];
         if (!jack) continue;
         ss_link_discard(&jack->in);

@@ -1,0 +1,25 @@
+"""A port's rate and queue."""
+
+from dataclasses import dataclass
+
+_MOST_BYTES = 1 << 32
+
+
+@dataclass(frozen=True)
+class Shaping:
+    """Holds what leaves a port to a rate, with a token bucket. A full queue drops what arrives."""
+
+    rate: float
+    """Bits a second, of whole Ethernet frames."""
+    queue: int
+    """The bytes that may wait, by each frame's length on arrival."""
+    burst: int = 0
+    """The bytes that an idle port may send ahead of its rate."""
+
+    def __post_init__(self) -> None:
+        if not 1e3 <= self.rate <= 1e12:
+            raise ValueError(f"a rate is 10^3 to 10^12 bits a second, not {self.rate}")
+        for name in ("queue", "burst"):
+            size = getattr(self, name)
+            if not (isinstance(size, int) and 0 <= size <= _MOST_BYTES):
+                raise ValueError(f"a {name} is 0 to 2^32 whole bytes, not {size}")
