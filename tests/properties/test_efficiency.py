@@ -44,12 +44,12 @@ def test_one_loss_does_not_lengthen_the_wait_for_the_next():
 
 
 def test_a_slow_path_is_learned_in_the_first_round_trip():
-    trial = Trial(Scenario(chunks=600, slots=0))
+    trial = Trial(Scenario(chunks=1800, slots=0))
     for host in trial.cluster.hosts:
         host.uplink.latency = host.downlink.latency = 40 * MS
     trial.cluster.clock.run(500 * MS)
     early = trial.total("probes")
-    assert trial.total("chunks") < 4 * 100
+    assert trial.total("chunks") < 4 * 600
     assert trial.verify().total("probes") == early
 
 

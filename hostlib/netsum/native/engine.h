@@ -24,7 +24,7 @@ typedef struct {
     uint32_t bitmap;
     uint8_t op, flags, last_rank;
     uint32_t waiting;           /* reducer: ranks whose probes are unanswered */
-    uint64_t ask_at;            /* reducer: the earliest time to ask again */
+    uint64_t quiet_until;       /* probes before this time cause no packet */
 } sum;
 
 /* A packet to send. It is built when its turn comes, from the state at that time. */
@@ -38,6 +38,14 @@ typedef struct {
     uint32_t blame, missed;
     uint8_t state;
 } peer;
+
+/* A heartbeat to this rank alone, sent among the chunks once a round. It meets the queues that they
+ * meet and waits for no peer, so its delay tells congestion from a rank that is late. */
+typedef struct {
+    uint64_t position, results; /* next, and the count of results, when it was sent */
+    uint64_t sent_at;
+    bool out;
+} sounding;
 
 struct ns_engine {
     ns_config config;
@@ -57,6 +65,7 @@ struct ns_engine {
     uint64_t scan_at, stall_at;
     uint32_t stalls, corrupt;
     pace pace;
+    sounding sounding;
 
     /* Reducer. A peer can be a ring ahead of this rank's next, so there are two rings of sums. */
     sum *sums;
@@ -130,6 +139,7 @@ void reducer_on_result(ns_engine *e, uint64_t position);
 
 /* peers.c */
 size_t peers_write_heartbeat(ns_engine *e, uint8_t *packet, uint64_t now);
+size_t peers_write_sounding(ns_engine *e, uint8_t *packet, uint64_t now);
 void peers_on_heartbeat(ns_engine *e, const header *h, uint64_t now);
 /* Stops the engine if a submitted chunk needs a peer that is gone. */
 void peers_judge(ns_engine *e);

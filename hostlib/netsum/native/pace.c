@@ -1,13 +1,26 @@
+/* The window keeps a set number of this rank's packets queued on its own path, as TCP Vegas does.
+ * Jobs that keep the same number get the same share of a link. No delay, whatever its cause, takes
+ * the window below that number: only marks and loss do. */
 #include "pace.h"
 
+#include "wire.h"
+
 enum { FIRST_WINDOW = 32, LEAST_WINDOW = 16 };
+
+/* The packets to keep queued, and those delivered in a short time on top: enough for the link to
+ * stay busy while a process waits for a core. A shorter queue fills a gap sooner. */
+enum { BACKLOG = 160, GAPPED_BACKLOG = 80, MARKED_BACKLOG = 32 };
+#define SLACK (3 * MS)
+/* A queue this long is kept by a flow that answers only loss. It would take whatever is yielded. */
+#define FOREIGN_QUEUE (30 * MS)
+
 #define LEAST_PATIENCE (2 * MS)
 #define MOST_BACKOFF (250 * MS)
 
 pace pace_new(void)
 {
-    return (pace){.rtt = 2 * MS, .deviation = MS, .echo = NEVER, .window = FIRST_WINDOW,
-                  .growing = true};
+    return (pace){.rtt = 2 * MS, .deviation = MS, .echo = NEVER, .least_echo = NEVER,
+                  .window = FIRST_WINDOW, .growing = true, .detoured = true};
 }
 
 void pace_sample(pace *p, uint64_t rtt, bool came_last)
@@ -27,28 +40,87 @@ void pace_echo(pace *p, uint64_t rtt)
     /* One late packet says little, so the echo before it must agree. */
     p->rtt = MAX(p->rtt, MIN(rtt, p->echo));
     p->echo = rtt;
+    p->path = MAX(rtt, (3 * p->path + rtt) / 4);
+    p->least_echo = MIN(p->least_echo, rtt);
 }
 
-void pace_result(pace *p, bool marked, bool lost, uint32_t limit)
+static uint64_t delivered_in(const pace *p, uint64_t time)
 {
-    p->marked += marked;
+    return p->round_rate * time / (1000 * MS);
+}
+
+/* How many packets to keep queued, in a queue that takes this long. */
+static uint64_t backlog(const pace *p, uint64_t wait)
+{
+    if (wait >= FOREIGN_QUEUE)
+        return BACKLOG + delivered_in(p, SLACK);
+    if (p->congested)
+        return MARKED_BACKLOG;
+    return (p->gapped ? GAPPED_BACKLOG : BACKLOG) + delivered_in(p, SLACK);
+}
+
+void pace_sounding(pace *p, uint64_t rtt, uint64_t results, uint32_t limit)
+{
+    rtt = MAX(rtt, 1);
+    pace_echo(p, rtt);
+    uint64_t wait = rtt - p->least_echo, queued = results * wait / rtt;
+    uint64_t wanted = backlog(p, wait), window = p->window;
+    if (window > p->overflow)
+        p->overflow = 0;
+    p->growing &= 2 * queued < wanted;
+    if (p->growing)
+        window *= 2;
+    else if (queued > wanted)
+        window -= MIN((queued - wanted) / 2, window / 4);
+    else
+        window += MIN((wanted - queued) / 2, p->overflow ? 1 + window / 64 : window / 8);
+
+    /* A rank that is ahead of its peers finds its own queue empty at any window. What it cannot
+     * use would leave in one burst after a pause, and its probes would wait behind that. */
+    uint64_t useful = wanted + delivered_in(p, (p->detoured ? 3 : 2) * p->least_echo);
+    window = MIN(window, MAX(useful, p->window - p->window / 8));
+    p->window = (uint32_t)MAX(MIN(window, limit), LEAST_WINDOW);
+}
+
+void pace_result(pace *p, uint8_t flags, bool gap, bool lost, uint64_t now)
+{
+    p->marked += !!(flags & FLAG_CONGESTED);
+    p->reduced += !!(flags & FLAG_REDUCED);
+    p->gaps += gap;
     p->lost += lost;
     if (++p->results < p->window)
         return;
-    /* A chunk is lost if any rank's packet is, so a lossy link looks many times worse than it is.
-     * Only heavy loss is taken for an overflowing queue. */
-    if (2 * p->marked > p->results || 4 * p->lost > p->results) {
-        p->window /= 2;
+    /* One round's results may all be read at once, but no round is shorter than the path. */
+    p->round_rate = p->results * (1000 * MS) / MAX(now - p->round_began, pace_round_trip(p) + 1);
+    p->round_began = now;
+    p->congested = 2 * p->marked > p->results;
+    p->detoured = 32 * p->reduced > p->results;
+    p->gapped = 100 * p->gaps > p->results;
+    /* A link may lose a few packets at any speed. Only heavy loss is taken for a full queue. */
+    if (8 * p->lost > p->results) {
+        p->overflow = MAX(p->overflow, p->window);
+        p->window = MAX(p->window / 2, LEAST_WINDOW);
         p->growing = false;
-    } else {
-        p->window += p->growing ? p->window : 1 + p->window / 16;
     }
-    p->window = MAX(MIN(p->window, limit), LEAST_WINDOW);
-    p->results = p->marked = p->lost = 0;
+    p->results = p->marked = p->reduced = p->gaps = p->lost = 0;
+}
+
+uint64_t pace_round_trip(const pace *p)
+{
+    return MAX(p->rtt, p->path);
 }
 
 uint64_t pace_patience(const pace *p, uint32_t attempts)
 {
     uint64_t patience = 2 * p->rtt + 4 * p->deviation + LEAST_PATIENCE;
     return MAX(patience, MIN(patience << MIN(attempts, 8), MOST_BACKOFF));
+}
+
+uint64_t pace_gap_wait(const pace *p, uint32_t probes)
+{
+    /* A chunk that goes through a reducer is overtaken as a matter of course. */
+    if (p->detoured || probes > PATIENT_PROBES)
+        return pace_patience(p, probes / 2);
+    /* The ring stops at a gap, so a gap has only a few round trips to be filled in. */
+    return (probes ? pace_round_trip(p) : 0) + pace_round_trip(p) / 8 + MS;
 }

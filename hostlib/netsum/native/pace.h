@@ -4,12 +4,20 @@
 
 #include "netsum.h"
 
+/* After this many probes for a chunk the tracker is no longer trusted. */
+enum { PATIENT_PROBES = 4 };
+
 typedef struct {
     uint64_t rtt, deviation;
-    uint64_t echo;              /* the latest time to the switch and back */
+    uint64_t echo, least_echo;  /* the latest time to the switch and back, and the least */
+    uint64_t path;              /* the same time, quick to rise and slow to fall */
     uint32_t window;            /* chunks in flight */
+    uint32_t overflow;          /* the window that last met heavy loss; 0 once it is passed */
+    uint64_t round_rate;        /* results a second, in the last round */
+    uint64_t round_began;
     bool growing;               /* doubles each round until the first sign of congestion */
-    uint32_t results, marked, lost;     /* in this round */
+    bool congested, detoured, gapped;   /* the last round had marks, reducers' results, gaps */
+    uint32_t results, marked, reduced, gaps, lost;  /* in this round */
 } pace;
 
 pace pace_new(void);
@@ -17,9 +25,17 @@ pace pace_new(void);
 void pace_sample(pace *p, uint64_t rtt, bool came_last);
 /* A packet took this long to the switch and back, and no result can be quicker. */
 void pace_echo(pace *p, uint64_t rtt);
-/* Counts one result. The window changes once a round, and stays at or below limit. */
-void pace_result(pace *p, bool marked, bool lost, uint32_t limit);
+/* Moves the window, which stays at or below limit. A sounding took rtt to the switch and back, and
+ * so many results came meanwhile. */
+void pace_sounding(pace *p, uint64_t rtt, uint64_t results, uint32_t limit);
+/* Counts one result, with its header's flags. A round is a window of results.
+ * gap: it was probed for, after others overtook it. lost: this rank's own link was the cause. */
+void pace_result(pace *p, uint8_t flags, bool gap, bool lost, uint64_t now);
+/* A round trip through this rank's queues as they are now. */
+uint64_t pace_round_trip(const pace *p);
 /* How long a reply may take before it is given up. Doubles with each attempt, up to a bound. */
 uint64_t pace_patience(const pace *p, uint32_t attempts);
+/* The wait before the next probe for a chunk that later results have overtaken. */
+uint64_t pace_gap_wait(const pace *p, uint32_t probes);
 
 #endif

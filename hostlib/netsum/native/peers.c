@@ -14,19 +14,41 @@ static bool is_silent(const peer *p)
     return p->missed >= MISSED_BEATS;
 }
 
-size_t peers_write_heartbeat(ns_engine *e, uint8_t *packet, uint64_t now)
+static size_t write_heartbeat(const ns_engine *e, uint8_t target, bool urgent, uint8_t *packet)
 {
-    bool hurry = e->state == STATE_LEAVING && !ns_engine_settled(e);
-    header h = engine_header(e, KIND_HEARTBEAT, TARGET_ALL, e->base);
+    header h = engine_header(e, KIND_HEARTBEAT, target, e->base);
     h.aux = seq_of(e, e->next);
     h.op = e->state;
     h.bitmap = e->blame;
-    h.flags = hurry ? FLAG_URGENT : 0;
+    h.flags = urgent ? FLAG_URGENT : 0;
     h.check = check_seal(&h);
     header_write(h, packet);
+    return HEADER_BYTES;
+}
+
+size_t peers_write_heartbeat(ns_engine *e, uint8_t *packet, uint64_t now)
+{
+    bool hurry = e->state == STATE_LEAVING && !ns_engine_settled(e);
     e->beat_at = now + (hurry ? FAREWELL_BEAT(e->config.ranks) : BEAT);
     e->beat_sent_at = now;
-    return HEADER_BYTES;
+    return write_heartbeat(e, TARGET_ALL, hurry, packet);
+}
+
+/* No other heartbeat of a running rank is urgent. */
+size_t peers_write_sounding(ns_engine *e, uint8_t *packet, uint64_t now)
+{
+    e->sounding = (sounding){e->next, e->counters.chunks, now, true};
+    return write_heartbeat(e, (uint8_t)e->config.rank, true, packet);
+}
+
+static void on_sounding(ns_engine *e, const header *h, uint64_t now)
+{
+    sounding *s = &e->sounding;
+    if (!s->out || h->aux != seq_of(e, s->position))
+        return;
+    s->out = false;
+    pace_sounding(&e->pace, MIN(now - s->sent_at, BEAT), e->counters.chunks - s->results,
+                  e->config.window);
 }
 
 static void on_own_heartbeat(ns_engine *e, uint64_t now)
@@ -59,6 +81,8 @@ void peers_on_heartbeat(ns_engine *e, const header *h, uint64_t now)
         /* Only news that lets the peer go is hurried, or leaving ranks would set each other off. */
         if (h->flags & FLAG_URGENT && e->state == STATE_RUNNING && e->base >= p->base)
             e->beat_at = MIN(e->beat_at, now + MS);
+    } else if (h->flags & FLAG_URGENT && h->op == STATE_RUNNING) {
+        on_sounding(e, h, now);
     } else {
         on_own_heartbeat(e, now);
     }

@@ -83,6 +83,9 @@ void reducer_on_partial(ns_engine *e, const header *h, uint64_t position, const 
 void reducer_on_probe(ns_engine *e, const header *h, uint64_t position, uint64_t now)
 {
     if (holds_result(e, position)) {
+        /* A probe that comes on the heels of the result has crossed it on the way. */
+        if (now < e->results[ring_index(e, position)].quiet_until)
+            return;
         engine_note(e, (note){position, KIND_RESULT, h->source, 0});
         return;
     }
@@ -91,9 +94,9 @@ void reducer_on_probe(ns_engine *e, const header *h, uint64_t position, uint64_t
     if (!s || (h->aux & e->full) != e->full)
         return;
     s->waiting |= UINT32_C(1) << h->source;
-    if (now < s->ask_at)
+    if (now < s->quiet_until)
         return;
-    s->ask_at = now + pace_patience(&e->pace, 0) / 2;
+    s->quiet_until = now + pace_patience(&e->pace, 0) / 2;
     /* The replies go round the tracker, so nothing would close a slot that the chunk may hold. */
     if (h->flags & FLAG_URGENT)
         engine_note(e, (note){position, KIND_FLUSH, (uint8_t)e->config.rank, 0});

@@ -6,8 +6,8 @@
 #define LEAST_STALL (20 * MS)
 enum { STALL_PROBES = 16 };
 
-/* After this many probes the tracker is no longer trusted. */
-enum { PATIENT_PROBES = 3 };
+/* A sounding is lost once the results of this many later chunks are in. */
+enum { SOUNDING_OVERTAKERS = 16 };
 
 static uint32_t *result_words(const ns_engine *e, uint64_t position)
 {
@@ -16,7 +16,7 @@ static uint32_t *result_words(const ns_engine *e, uint64_t position)
 
 static void restart_stall_timer(ns_engine *e, uint64_t now)
 {
-    uint64_t wait = MAX(LEAST_STALL, pace_patience(&e->pace, e->stalls + 1));
+    uint64_t wait = MAX(LEAST_STALL, pace_patience(&e->pace, e->stalls));
     e->stall_at = e->in_flight ? now + wait : NEVER;
 }
 
@@ -52,11 +52,22 @@ size_t worker_write_result(ns_engine *e, uint64_t position, uint8_t target, uint
     return engine_write(e, h, result_words(e, position), packet);
 }
 
+/* At most twice a window of chunks, and only while the window is in use. */
+static bool sounding_is_due(const ns_engine *e)
+{
+    const sounding *s = &e->sounding;
+    if (s->out)
+        return e->overtaken > s->position + SOUNDING_OVERTAKERS;
+    return 2 * e->in_flight >= e->pace.window && e->next - s->position >= e->pace.window / 2;
+}
+
 size_t worker_send_next(ns_engine *e, uint8_t *packet, uint64_t now)
 {
     ns_run *run = e->sending;
     if (!run || e->next - e->base >= e->config.window || e->in_flight >= e->pace.window)
         return 0;
+    if (sounding_is_due(e))
+        return peers_write_sounding(e, packet, now);
     e->flights[ring_index(e, e->next)] =
         (flight){.run = run, .chunk = run->sent, .sent_at = now, .probe_at = NEVER};
     if (++run->sent == run->chunks)
@@ -84,6 +95,7 @@ void worker_accept(ns_engine *e, uint64_t position, sum result, const uint32_t *
 {
     const flight *f = &e->flights[ring_index(e, position)];
     result.after = position + 1;
+    result.quiet_until = now + pace_round_trip(&e->pace) * 3 / 4;
     e->results[ring_index(e, position)] = result;
     memcpy(result_words(e, position), words, 4 * (size_t)e->config.words);
     ns_decode(f->run, f->chunk, e->config.words, words);
@@ -98,13 +110,16 @@ void worker_accept(ns_engine *e, uint64_t position, sum result, const uint32_t *
         e->counters.switch_chunks++;
     if (!f->resent)
         pace_sample(&e->pace, now - f->sent_at, result.last_rank == e->config.rank);
-    bool lost = f->probes && position < e->overtaken;
-    pace_result(&e->pace, result.flags & FLAG_CONGESTED, lost, e->config.window);
+    /* Only this rank's own packets count, or a lossy link would look worse in a larger group. A
+     * copy of the switch's result names the reducer as its source. */
+    bool gap = f->probes && position < e->overtaken && !(result.flags & FLAG_REDUCED);
+    bool copied = gap && result.last_rank == reducer_of(e, position);
+    pace_result(&e->pace, result.flags, gap, f->resent || copied, now);
 
     /* Every rank sends in order, so an earlier chunk with no result is lost, or is on its way
      * through a reducer. */
     for (; e->overtaken <= position; e->overtaken++)
-        probe_by(e, e->overtaken, now + pace_patience(&e->pace, 0));
+        probe_by(e, e->overtaken, now + pace_gap_wait(&e->pace, 0));
     while (e->base < e->next && holds_result(e, e->base))
         e->base++;
     if (!--e->in_flight)
@@ -129,7 +144,9 @@ static void probe(ns_engine *e, uint64_t position, flight *f, uint64_t now)
                   (position < e->overtaken || !peers_behind(e, position));
     engine_note(e, (note){position, KIND_PROBE, reducer_of(e, position), urgent ? FLAG_URGENT : 0});
     e->counters.probes++;
-    f->probe_at = now + pace_patience(&e->pace, f->probes++ / 2);
+    f->probe_at = now + (position < e->overtaken ? pace_gap_wait(&e->pace, f->probes + 1)
+                                                 : pace_patience(&e->pace, f->probes / 2));
+    f->probes++;
 }
 
 void worker_tick(ns_engine *e, uint64_t now)

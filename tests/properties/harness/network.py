@@ -10,6 +10,7 @@ from netsum_protocol.wire import Header
 US = 1_000
 MS = 1_000_000
 SECOND = 1_000_000_000
+FRAMING_BYTES = 42
 
 
 class Clock:
@@ -72,20 +73,34 @@ class Link:
         self.deliver = deliver
         self.tap = None
         """A list that receives a copy of every datagram sent."""
+        self.rate = None
+        """Bits a second. What must wait does so in a queue with no bound and no marks."""
         self._clock = clock
         self._random = random
         self._damaged = damaged
+        self._sender = self
         self._free_at = 0
+
+    @property
+    def backlog(self):
+        """How long a datagram sent now would wait."""
+        return max(0, self._sender._free_at - self._clock.now)
+
+    def share(self, other):
+        """From now on both wait in one queue, as two processes on a host do."""
+        self._sender = other
 
     def send(self, datagram: bytes):
         chance, faults = self._random.random, self.faults
         if self.tap is not None:
             self.tap.append(datagram)
-        self._free_at = max(self._free_at, self._clock.now) + int(chance() * US)
+        bits = 8 * (FRAMING_BYTES + len(datagram))
+        takes = bits * SECOND / self.rate if self.rate else chance() * US
+        sent = self._sender._free_at = self._clock.now + self.backlog + int(takes)
         for _ in range(1 + (chance() < faults.duplication)):
             if chance() < faults.loss:
                 continue
-            arrival = self._free_at + self.latency
+            arrival = sent + self.latency
             if chance() < faults.reordering:
                 arrival += int(chance() * 100 * US)
             if chance() < faults.delay:

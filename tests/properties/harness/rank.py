@@ -57,10 +57,11 @@ class Rank:
         self._lib.ns_engine_set_window(self._engine, window)
         self._serve()
 
-    def receive(self, datagram):
+    def receive(self, *datagrams):
         if not self.alive:
             return
-        self._lib.ns_engine_receive(self._engine, datagram, len(datagram), self._clock.now)
+        for datagram in datagrams:
+            self._lib.ns_engine_receive(self._engine, datagram, len(datagram), self._clock.now)
         if self._awaited and self._awaited.done:
             self._resume()
         else:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from ipaddress import IPv4Address
 
+from properties.harness.network import US
+
 from netsum_controller import Pipeline, Port
 from netsum_p4runtime import p4runtime
 from netsum_pipelines import P4INFO, PROGRAM, shipped
@@ -47,11 +49,17 @@ class Switch:
     def __init__(self, build: Build, emit):
         self._build = build
         self._emit = emit
+        self._clock = self._alarm = None
         self.restart()
 
     def restart(self):
         """Loses every table entry, register and counter."""
         self.device = Device(self._build.pipeline.info, self._build.program)
+
+    def shape(self, clock, port, shaping):
+        """Gives a port a rate and a queue, until a restart."""
+        self._clock = clock
+        self.device.shape(port, shaping)
 
     def receive(self, port, datagram):
         self._process(port, _framing(port, len(datagram)) + datagram)
@@ -80,5 +88,16 @@ class Switch:
         self._process(wire.CPU_PORT, frame)
 
     def _process(self, port, frame):
-        for egress, out in self.device.process(port, frame):
+        self._send(self.device.process(port, frame, self._clock.now // US if self._clock else 0))
+
+    def _release(self, alarm):
+        if alarm == self._alarm:
+            self._alarm = None
+            self._send(self.device.release(alarm))
+
+    def _send(self, frames):
+        for egress, out in frames:
             self._emit(egress, out[_FRAMING.size :])
+        if self._clock and (due := self.device.wakeup()) and due != self._alarm:
+            self._alarm = due
+            self._clock.at(due * US, self._release, due)
