@@ -7,6 +7,7 @@ import math
 import operator
 from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,6 @@ from netsum.native import lib
 from netsum.opening import (
     CARGO_BYTES,
     PRECISIONS,
-    ROW_BYTES,
     Collective,
     Opening,
     descriptor,
@@ -71,6 +71,8 @@ class Collectives:
         self.layers = layers
         """The model's depth, or the deepest layer named so far if that is more."""
         self.opening = Opening(rank, world_size)
+        self.small_sums: dict[tuple[dtypes.DType, int, str], Any] = {}
+        """An ns_small_sum for each dtype, size and op that all_reduce has accepted: under 1,000."""
         self._submit = submit
         self._sums = 0
         self._fusion = Fusion(world_size)
@@ -80,8 +82,18 @@ class Collectives:
 
     def all_reduce(self, tensor: Array, op: str = "sum", layer: int | None = None) -> Steps:
         call = self._reduction(Collective.ALL_REDUCE, tensor, op)
-        source = Flat(as_reals(_output(tensor)))
+        reals = as_reals(_output(tensor))
+        source = Flat(reals)
+        key, fits = (tensor.dtype, tensor.size, op), 0 < tensor.nbytes <= CARGO_BYTES
+        if fits and source.direct and key not in self.small_sums and not coding(source.dtype, op):
+            self.small_sums[key] = self.opening.small_sum(call, reals, self._divisor(op))
         return self._reduce(call, source, Sink(source, source), op, self._term(layer))
+
+    def finish_small_sum(self, small: Any, values: Any) -> Steps:
+        """The rest of a sum that ns_driver_sum began."""
+        yield self.opening.run
+        self.opening.check()
+        lib.ns_opening_sum(small, values)
 
     def all_reduce_list(
         self, tensors: Sequence[Array], op: str = "sum", layer: int | None = None
@@ -152,6 +164,9 @@ class Collectives:
         dtype = dtypes.number(tensor.dtype)
         return descriptor(collective, dtype, tensor.size, op, self.precision, root)
 
+    def _divisor(self, op: str) -> int:
+        return self.world_size if op == "avg" else 1
+
     def _open(self, call: bytes, cargo: bytes = b"") -> Steps:
         self.opening.fill(call, cargo)
         self._submit(self.opening.run)
@@ -161,13 +176,12 @@ class Collectives:
     def _reduce(
         self, call: bytes, source: Flat, sink: Sink, op: str, layer: int, seeds: Array | None = None
     ) -> Steps:
-        exact = coding(source.dtype, op)
-        divisor = self.world_size if op == "avg" else 1
+        exact, divisor = coding(source.dtype, op), self._divisor(op)
         if source.size * source.dtype.itemsize <= CARGO_BYTES:
             values = source.read(0, source.size)
             yield from self._open(call, values.tobytes())
             if values.size and (result := sink.room(0, values)) is not None:
-                self._reduce_cargo(exact, divisor, result)
+                self._reduce_cargo(call, exact, divisor, result)
                 sink.commit(0, result)
         elif self.world_size == 1:
             yield from self._open(call)
@@ -228,20 +242,18 @@ class Collectives:
     def _sum_in_rank_order(self, call: bytes, values: Array, op: str, layer: int) -> Steps:
         yield from self._open(call)
         rows = yield from self._gather(values, layer)
-        dtype, divisor = dtypes.float_type(values.dtype), self.world_size if op == "avg" else 1
+        dtype, divisor = dtypes.float_type(values.dtype), self._divisor(op)
         for at in range(0, values.size, BLOCK):
             first, out = address(rows[0, at:]), values[at : at + BLOCK]
             lib.ns_sum_small(
                 dtype, first, values.nbytes, len(rows), out.size, divisor, address(out)
             )
 
-    def _reduce_cargo(self, exact: Coding | None, divisor: int, result: Array) -> None:
+    def _reduce_cargo(self, call: bytes, exact: Coding | None, divisor: int, result: Array) -> None:
         if exact:
             result[:] = exact.reduce(self.opening.cargo(result.dtype, result.size))
         else:
-            dtype, cargo = dtypes.float_type(result.dtype), self.opening.cargo_address
-            ranks, out = self.world_size, address(result)
-            lib.ns_sum_small(dtype, cargo, ROW_BYTES, ranks, result.size, divisor, out)
+            lib.ns_opening_sum(self.opening.small_sum(call, result, divisor), address(result))
 
     def _reduce_exactly(self, exact: Coding, source: Flat, sink: Sink, layer: int) -> Steps:
         def finish(start: int, words: Array, result: Array | None) -> None:

@@ -1,10 +1,14 @@
 """What a group asks of an engine: one rank's worker and reducer, on a connected UDP socket."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from netsum.runs import Run
 from netsum_protocol.wire import State
+
+SumAtOnce = Callable[[Any, Any], int]
+"""ns_driver_sum on one driver: a short cut that only the native engine has."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from netsum import settings
 from netsum.collectives import Collectives
 from netsum.engine import Counters
 from netsum.lease import Lease
-from netsum.runs import Array
+from netsum.runs import Array, address
 from netsum.session import Session
 from netsum.stream import Steps
 from netsum.work import Work
@@ -156,6 +156,12 @@ class Group:
 
         A list or tuple of arrays makes one call, in which each is combined as if alone.
         """
+        if type(tensor) is np.ndarray and layer is None and not async_op:
+            small = self._collectives.small_sums.get((tensor.dtype, tensor.size, op))
+            if small and tensor.flags.carray:
+                finish = self._collectives.finish_small_sum
+                if self._session.sum_small(small, address(tensor), finish):
+                    return tensor
         if isinstance(tensor, list | tuple):
             steps = self._collectives.all_reduce_list(_members(tensor), op, layer)
             return self._call(steps, lambda: tensor, async_op)
@@ -236,7 +242,10 @@ class Group:
         return array
 
     def _call(self, steps: Steps, result: Callable[[], T], async_op: bool) -> T | Work[T]:
-        return (self._session.start if async_op else self._session.call)(steps, result)
+        if async_op:
+            return self._session.start(steps, result)
+        self._session.call(steps)
+        return result()
 
 
 def join(

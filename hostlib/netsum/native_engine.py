@@ -3,8 +3,9 @@
 import socket
 import threading
 from dataclasses import asdict, fields
+from functools import partial
 
-from netsum.engine import Config, Counters, Health
+from netsum.engine import Config, Counters, Health, SumAtOnce
 from netsum.native import ffi, lib
 from netsum.runs import Run
 from netsum_protocol.wire import State
@@ -14,7 +15,7 @@ _TOTALS = [field.name for field in fields(Counters) if field.name != "evicted_by
 
 
 class NativeEngine:
-    """Nobody may be in submit, wait or settle during close. Other calls are safe at any time."""
+    """submit, wait, settle and sum_at_once must end before close. The rest are safe at any time."""
 
     def __init__(self, config: Config, sock: socket.socket) -> None:
         self._lock = threading.Lock()
@@ -22,6 +23,7 @@ class NativeEngine:
         self._driver = lib.ns_driver_new(ffi.new("ns_config *", asdict(config)), sock.fileno())
         if not self._driver:
             raise MemoryError("no memory, thread or file descriptor is left for netsum's engine")
+        self.sum_at_once: SumAtOnce = partial(lib.ns_driver_sum, self._driver)
 
     def submit(self, run: Run) -> None:
         lib.ns_driver_submit(self._driver, run.c)

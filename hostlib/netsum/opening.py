@@ -6,14 +6,17 @@ disagree find out before any later seq is used, and a small tensor needs one rou
 
 import struct
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
 from netsum import dtypes
 from netsum.errors import MismatchError
+from netsum.native import ffi, lib
 from netsum.runs import Array, address, raw_run
+from netsum_protocol.wire import MAX_RANKS
 
-CARGO_BYTES = 256
+CARGO_BYTES: int = lib.NS_CARGO_BYTES
 OPS = ("", "sum", "avg", "max", "min")
 PRECISIONS = ("", "single", "high", "half")
 
@@ -30,7 +33,7 @@ class Collective(IntEnum):
 
 _DESCRIPTOR = struct.Struct("<BBBxHHQ")
 _LENGTH_BYTES = 8
-ROW_BYTES = _DESCRIPTOR.size + CARGO_BYTES
+_ROW_BYTES = _DESCRIPTOR.size + CARGO_BYTES
 
 
 def descriptor(
@@ -74,22 +77,27 @@ class Opening:
     """Its buffers and its run serve one collective after another."""
 
     def __init__(self, rank: int, world_size: int) -> None:
-        self._row = bytearray(ROW_BYTES)
-        rows = np.zeros((world_size, ROW_BYTES), np.uint8)
+        rows = np.zeros((world_size, _ROW_BYTES), np.uint8)
         self._descriptors = rows[:, : _DESCRIPTOR.size]
         self._cargo = rows[:, _DESCRIPTOR.size :]
-        self._sent = b""
-        self.cargo_address = address(rows) + _DESCRIPTOR.size
-        """Of rank 0's cargo. Each next rank's is ROW_BYTES further on."""
-        self.run = raw_run(np.frombuffer(self._row, np.uint8), rows, rows.size, rank * ROW_BYTES)
+        # Packets of one size cross the kernel together, so the zeros in other rows are sent too.
+        first, count = (0, world_size) if world_size <= MAX_RANKS else (rank, 1)
+        sent = np.zeros((count, _ROW_BYTES), np.uint8)
+        self.run = raw_run(sent, rows, rows.size, first * _ROW_BYTES)
+        mine, every = (ffi.cast("ns_row *", address(a)) for a in (sent[rank - first], rows))
+        self._c = ffi.new("ns_opening *", (self.run.c, mine, every, world_size))
 
     def fill(self, call: bytes, cargo: bytes) -> None:
-        self._sent = call
-        self._row[:] = (call + cargo).ljust(ROW_BYTES, b"\0")
+        lib.ns_opening_fill(self._c, call, cargo, len(cargo))
+
+    def small_sum(self, call: bytes, values: Array, divisor: int) -> Any:
+        """The ns_small_sum for floats of this type and number."""
+        dtype = dtypes.float_type(values.dtype)
+        return ffi.new("ns_small_sum *", (self._c, call, dtype, divisor, values.size))
 
     def check(self) -> None:
         """Once the run is done, raises MismatchError unless every rank made the same call."""
-        if self._descriptors.tobytes() == self._sent * len(self._descriptors):
+        if lib.ns_opening_agreed(self._c):
             return
         callers: dict[bytes, list[int]] = {}
         for rank, row in enumerate(self._descriptors):

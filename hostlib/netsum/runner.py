@@ -1,15 +1,19 @@
 """Drives collectives on an engine in real time, and ends each by its deadline."""
 
 import time
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
 
-from netsum.engine import Engine, Health
+from netsum.engine import Engine, Health, SumAtOnce
 from netsum.errors import CorruptionError, DeadlineError, Error, MismatchError, PeerLostError
 from netsum.opening import name_ranks
 from netsum.runs import Run
 from netsum.settings import Identity
 from netsum.stream import Steps
 from netsum_protocol.wire import State
+
+Finish = Callable[[Any, Any], Steps]
 
 SLICE_SECONDS = 0.1
 """The longest that Python's signal handlers wait."""
@@ -31,8 +35,8 @@ class Runner:
         self._busy: tuple[float, float | None] = (0.0, None)
         """The seconds of calls that have ended, and when the one in progress began."""
         self.first_call: float | None = None
-        self.waited_for: Counter[int] = Counter()
-        """Microseconds spent waiting for collectives to open, by the rank that came last."""
+        self.waited_for: defaultdict[int, float] = defaultdict(float)
+        """Seconds spent waiting for collectives to open, by the rank that came last."""
         self._engine, self._who, self._timeout = engine, who, timeout
         self._submitted: list[Run] = []
 
@@ -49,16 +53,16 @@ class Runner:
         self._submitted.append(run)
         self._engine.submit(run)
 
-    def run(self, steps: Steps, deadline: float) -> None:
+    def run(self, steps: Steps, deadline: float, began: float | None = None) -> None:
         if self.failure:
             raise self.failure.with_traceback(None)
-        began = time.monotonic()
+        began = began or time.monotonic()
         self.first_call = self.first_call or began
         self._busy = (self._busy[0], began)
         try:
             opening = next(steps)
             self._wait(opening, deadline)
-            self.waited_for[opening.c.last_rank] += int(1e6 * (time.monotonic() - began))
+            self.waited_for[opening.c.last_rank] += time.monotonic() - began
             for run in steps:
                 self._wait(run, deadline)
         except MismatchError as error:
@@ -67,8 +71,24 @@ class Runner:
             self.abort(error)
             raise
         finally:
-            self._busy = (self.busy_seconds, None)
+            self._busy = (self._busy[0] + time.monotonic() - began, None)
             self._submitted.clear()
+
+    def sum_small(self, at_once: SumAtOnce, small: Any, values: Any, finish: Finish) -> None:
+        """One call to the engine. Whatever that leaves undone, finish's steps do."""
+        began = time.monotonic()
+        try:
+            if after_last := at_once(small, values):
+                seconds = time.monotonic() - began
+                self.waited_for[after_last - 1] += seconds
+                self._busy = (self._busy[0] + seconds, None)
+            else:
+                self.run(finish(small, values), began + self._timeout, began)
+        except MismatchError:
+            raise
+        except BaseException as error:
+            self.abort(error)
+            raise
 
     def abort(self, cause: BaseException) -> None:
         """Any thread may call it. The peers are told at once, and the first cause stands."""

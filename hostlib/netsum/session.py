@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from netsum.engine import Engine
 from netsum.errors import Error
@@ -16,7 +16,8 @@ from netsum.hierarchy.hosts import Hosts, arrange, this_host
 from netsum.hierarchy.hub import Hub
 from netsum.hierarchy.meeting import Door, visit
 from netsum.lease import Lease
-from netsum.runner import SLICE_SECONDS, Runner
+from netsum.native_engine import NativeEngine
+from netsum.runner import SLICE_SECONDS, Finish, Runner
 from netsum.settings import Identity
 from netsum.stream import Steps
 from netsum.uplink import Uplink
@@ -51,6 +52,7 @@ class Session:
                 TwoPaths(own.engine, self.shared) if own.engine and self.shared else chosen
             )
             undo.pop_all()
+        self._at_once = own.engine.sum_at_once if isinstance(own.engine, NativeEngine) else None
         self.runner = Runner(self.engine, who, timeout)
         self._turn = threading.RLock()
         self._caller: int | None = None
@@ -92,19 +94,42 @@ class Session:
         for uplink in self._uplinks:
             uplink.lease.update_hints(changes)
 
-    def call(self, steps: Steps, result: Callable[[], T]) -> T:
+    def call(self, steps: Steps) -> None:
         """Runs the steps on this thread, unless earlier calls are still in the background."""
         self._check_may_block()
         if self._background.busy:
-            return self.start(steps, result).wait()
-        return self._run(steps, result, time.monotonic() + self.timeout)
+            self.start(steps, lambda: None).wait()
+        else:
+            self._run(steps, time.monotonic() + self.timeout)
+
+    def sum_small(self, small: Any, values: Any, finish: Finish) -> bool:
+        """A short cut for call. If anything is out of the ordinary, it does nothing and says so."""
+        thread, background = threading.get_ident(), self._background
+        if self._caller or background.busy or thread == background.thread_id:
+            return False
+        if not self._at_once or os.getpid() != self._process:
+            return False
+        with self._turn:
+            if self._closed or self.runner.failure:
+                return False
+            self._caller = thread
+            try:
+                self.runner.sum_small(self._at_once, small, values, finish)
+            finally:
+                self._caller = None
+        return True
 
     def start(self, steps: Steps, result: Callable[[], T]) -> Work[T]:
         self.check_process()
         if self._closed:
             raise Error(f"{self.who}: the group is closed")
         deadline = time.monotonic() + self.timeout
-        return self._background.start(lambda: self._run(steps, result, deadline))
+
+        def call() -> T:
+            self._run(steps, deadline)
+            return result()
+
+        return self._background.start(call)
 
     def check_process(self) -> None:
         if os.getpid() != self._process:
@@ -118,7 +143,7 @@ class Session:
                 "in a call: use async_op=True, or set a flag for the training loop"
             )
 
-    def _run(self, steps: Steps, result: Callable[[], T], deadline: float) -> T:
+    def _run(self, steps: Steps, deadline: float) -> None:
         with self._turn:
             if self._left:
                 raise Error(f"{self.who}: the group is closed")
@@ -127,7 +152,6 @@ class Session:
                 self.runner.run(steps, deadline)
             finally:
                 self._caller = None
-        return result()
 
     def close(self, cause: BaseException | None = None) -> None:
         """Finishes the calls in the background, unless there is a cause, and leaves."""
@@ -182,6 +206,6 @@ class Session:
             busy_seconds=busy,
             elapsed_seconds=elapsed,
             comm_ratio=uplink.duty.ratio(busy, elapsed),
-            waited_for={rank: micros / 1e6 for rank, micros in waited_for.items()},
+            waited_for=waited_for,
             evicted_by=counters.evicted_by,
         )

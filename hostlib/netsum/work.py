@@ -54,15 +54,12 @@ class Background:
         self.abort = abort
         self.unseen: BaseException | None = None
         """An error that no wait has raised yet."""
+        self.thread_id: int | None = None
         self._queue: queue.SimpleQueue[tuple[Work[Any], Callable[[], Any]] | None]
         self._queue = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="netsum-calls", daemon=True)
         self._lock = threading.RLock()
         self._latest: Work[Any] | None = None
-
-    @property
-    def thread_id(self) -> int | None:
-        return self._thread.ident if self._thread.is_alive() else None
 
     @property
     def busy(self) -> bool:
@@ -87,9 +84,11 @@ class Background:
             warnings.warn(f"a call failed and was never waited for: {self.unseen}", stacklevel=4)
 
     def _serve(self) -> None:
+        self.thread_id = threading.get_ident()
         while task := self._queue.get():
             self._perform(*task)
             del task  # lets go of the tensors
+        self.thread_id = None
 
     def _perform(self, work: Work[T], call: Callable[[], T]) -> None:
         try:

@@ -49,6 +49,33 @@ void ns_block_codes(int dtype, const void *values, uint64_t count, uint16_t *cod
 void ns_sum_small(int dtype, const void *values, uint64_t stride, int ranks, uint32_t count,
                   int divisor, void *out);
 
+/* ---- Opening: the exchange that begins every collective. opening.py explains it. ---- */
+
+enum { NS_DESCRIPTOR_BYTES = 16, NS_CARGO_BYTES = 256 };
+
+typedef struct {
+    char descriptor[NS_DESCRIPTOR_BYTES], cargo[NS_CARGO_BYTES];
+} ns_row;
+
+typedef struct {
+    ns_run *run;                /* sends mine, and fills rows with every rank's */
+    ns_row *mine, *rows;
+    int32_t ranks;
+} ns_opening;
+
+/* A sum of floats that fit in the cargo. */
+typedef struct {
+    ns_opening *opening;
+    char descriptor[NS_DESCRIPTOR_BYTES];
+    int32_t dtype, divisor;
+    uint32_t count;
+} ns_small_sum;
+
+void ns_opening_fill(ns_opening *opening, const char *descriptor, const void *cargo, size_t size);
+/* Once the run is done: whether every rank made the same call, and then the sum of their cargo. */
+int ns_opening_agreed(const ns_opening *opening);
+void ns_opening_sum(const ns_small_sum *sum, void *out);
+
 /* ---- Engine: one rank of one group. Packets and the time go in, packets come out. ---- */
 
 typedef struct {
@@ -100,6 +127,9 @@ ns_driver *ns_driver_new(const ns_config *config, int socket);
 void ns_driver_submit(ns_driver *driver, ns_run *run);
 /* Returns 1 once the run is done, -1 if the engine has stopped, and 0 on a signal or a timeout. */
 int ns_driver_wait(ns_driver *driver, const ns_run *run, uint64_t timeout);
+/* Fills and submits the opening. If it is soon done and agreed, sums into values and returns 1 +
+ * the rank that came last. After 0, values is untouched, and the caller waits for the run. */
+int ns_driver_sum(ns_driver *driver, const ns_small_sum *sum, void *values);
 void ns_driver_set_window(ns_driver *driver, uint32_t window);
 void ns_driver_stop(ns_driver *driver, int state, uint32_t blame);
 /* Like ns_driver_wait, for ns_engine_settled. */

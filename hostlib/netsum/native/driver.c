@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -17,6 +18,17 @@
 #include "udp.h"
 
 #define HAND_OVER (3 * MS)
+
+/* Waking a thread costs more than a round trip on a fast path, so the wait for a short run polls
+ * at first, and yields the core between looks. */
+#define POLLING (MS / 4)
+enum { SHORT_RUN_BYTES = 16384 };
+/* With more ranks to a core than this, the turns spent looking cost more than the wake-ups. */
+enum { POLLERS_A_CORE = 2 };
+/* A yield that takes this long gave the core to a thread that computes, which a sleeper would have
+ * preempted. Polling then rests. */
+#define SLOW_YIELD MS
+#define LONGEST_REST (1000 * MS)
 
 /* The last heartbeat has no retry, so it is sent several times. */
 enum { FAREWELLS = 4 };
@@ -29,7 +41,8 @@ struct ns_driver {
     int socket, bell;
     int waiters;
     uint64_t waited_at;
-    bool closing;
+    uint64_t poll_from, rest;   /* when polling may go on, and how long it last rested */
+    bool parked, closing;       /* a parked keeper sleeps until the last waiter rings */
 };
 
 static uint64_t clock_now(void)
@@ -74,8 +87,14 @@ static void *keep(void *argument)
     pthread_mutex_lock(&d->lock);
     while (!d->closing) {
         uint64_t now = clock_now();
-        if (d->waiters || now < d->waited_at + HAND_OVER) {
-            sleep_until(d, &(struct pollfd){d->bell, POLLIN, 0}, 1, now + HAND_OVER);
+        struct pollfd bell = {d->bell, POLLIN, 0};
+        if (now < d->waited_at + HAND_OVER) {
+            sleep_until(d, &bell, 1, now + HAND_OVER);
+        } else if (d->waiters) {
+            d->parked = true;
+            pthread_mutex_unlock(&d->lock);
+            eventfd_read(d->bell, &(eventfd_t){0});
+            pthread_mutex_lock(&d->lock);
         } else {
             receive(d);
             send_and_sleep(d, NEVER, true);
@@ -103,6 +122,7 @@ ns_driver *ns_driver_new(const ns_config *config, int socket)
         return NULL;
     pthread_mutex_init(&d->lock, NULL);
     d->socket = socket;
+    d->poll_from = config->ranks > POLLERS_A_CORE * sysconf(_SC_NPROCESSORS_ONLN) ? NEVER : 0;
     d->bell = eventfd(0, EFD_CLOEXEC);
     d->engine = ns_engine_new(config, clock_now());
     d->udp = udp_new(socket, HEADER_BYTES + 4 * (size_t)config->words);
@@ -139,13 +159,40 @@ static int outcome(const ns_driver *d, const ns_run *run)
     return run->received == run->chunks ? 1 : d->engine->state == STATE_RUNNING ? 0 : -1;
 }
 
+static bool is_short(const ns_driver *d, const ns_run *run)
+{
+    return run->chunks == 1 || run->chunks * d->engine->config.words * 4 <= SHORT_RUN_BYTES;
+}
+
+static void poll_briefly(ns_driver *d, const ns_run *run, uint64_t now, uint64_t until)
+{
+    while (!outcome(d, run) && now < until && now >= d->poll_from) {
+        udp_send(d->udp, d->engine, now);
+        pthread_mutex_unlock(&d->lock);
+        sched_yield();
+        pthread_mutex_lock(&d->lock);
+        receive(d);
+        uint64_t before = now;
+        now = clock_now();
+        if (now - before > SLOW_YIELD) {
+            /* The rest doubles while slow yields come close together. */
+            bool again = before < d->poll_from + 4 * SLOW_YIELD;
+            d->rest = again ? MIN(2 * d->rest, LONGEST_REST) : SLOW_YIELD;
+            d->poll_from = now + d->rest;
+        }
+    }
+}
+
 int ns_driver_wait(ns_driver *d, const ns_run *run, uint64_t timeout)
 {
     pthread_mutex_lock(&d->lock);
     d->waiters++;
-    uint64_t until = clock_now() + timeout;
-    if (!outcome(d, run) && ns_engine_wakeup(d->engine) <= clock_now())
+    uint64_t now = clock_now(), until = now + timeout;
+    d->waited_at = now;
+    if (!outcome(d, run) && ns_engine_wakeup(d->engine) <= now)
         receive(d);
+    if (run && !run->sent && is_short(d, run))
+        poll_briefly(d, run, now, MIN(until, now + POLLING));
     for (bool calm = true; calm && !outcome(d, run) && clock_now() < until;) {
         calm = send_and_sleep(d, until, false);
         receive(d);
@@ -153,7 +200,10 @@ int ns_driver_wait(ns_driver *d, const ns_run *run, uint64_t timeout)
     /* Peers may be waiting for what this rank's reducer has just finished. */
     d->waited_at = clock_now();
     udp_send(d->udp, d->engine, d->waited_at);
-    d->waiters--;
+    if (!--d->waiters && d->parked) {
+        d->parked = false;
+        eventfd_write(d->bell, 1);
+    }
     int result = outcome(d, run);
     pthread_mutex_unlock(&d->lock);
     return result;
