@@ -1,6 +1,5 @@
 /* Cuts a run into chunks. Blocks and chunks need not line up, so a chunk is coded in pieces. */
 #include "fixed.h"
-#include "floats.h"
 #include "wire.h"
 
 /* Bytes in a raw chunk, or elements in any other. A 64-bit value never spans two chunks. */
@@ -14,7 +13,7 @@ static uint64_t chunk_length(const ns_run *run, uint32_t words)
     }
 }
 
-static size_t words_for(const ns_run *run, uint64_t elements)
+INLINE size_t words_for(const ns_run *run, uint64_t elements)
 {
     return run->format == NS_HALF ? (elements + 1) / 2
          : run->format == NS_DOUBLE ? 2 * elements : elements;
@@ -42,11 +41,43 @@ typedef struct {
     uint16_t code;
 } piece;
 
-static piece piece_at(const ns_run *run, uint64_t at, uint64_t stop)
+INLINE piece piece_at(const ns_run *run, uint64_t at, uint64_t stop)
 {
     uint64_t listed = at / NS_BLOCK, offset = at % NS_BLOCK;
     return (piece){MIN(NS_BLOCK - offset, stop - at),
                    (size_t)run->blocks[listed] * NS_BLOCK + offset, run->codes[listed]};
+}
+
+/* The run is copied, so that the compiler knows that no store changes it, and works out the scales'
+ * common terms once. A constant count unrolls a whole block's loops. */
+VECTOR static void encode_span(const ns_run *original, span s, uint32_t *out)
+{
+    const ns_run run = *original;
+    for (uint64_t at = s.first; at < s.stop;) {
+        piece p = piece_at(&run, at, s.stop);
+        const void *values = (const char *)run.input + p.position * dtype_bytes(run.dtype);
+        uint32_t *words = out + words_for(&run, at - s.first);
+        if (p.count == NS_BLOCK)
+            fixed_encode(&run, p.code, at, values, NS_BLOCK, words);
+        else
+            fixed_encode(&run, p.code, at, values, p.count, words);
+        at += p.count;
+    }
+}
+
+VECTOR static void decode_span(const ns_run *original, span s, const uint32_t *in)
+{
+    const ns_run run = *original;
+    for (uint64_t at = s.first; at < s.stop;) {
+        piece p = piece_at(&run, at, s.stop);
+        void *values = (char *)run.output + p.position * dtype_bytes(run.dtype);
+        const uint32_t *words = in + words_for(&run, at - s.first);
+        if (p.count == NS_BLOCK)
+            fixed_decode(&run, p.code, words, NS_BLOCK, values);
+        else
+            fixed_decode(&run, p.code, words, p.count, values);
+        at += p.count;
+    }
 }
 
 int ns_encode(const ns_run *run, uint64_t chunk, uint32_t words, uint32_t *out)
@@ -63,13 +94,7 @@ int ns_encode(const ns_run *run, uint64_t chunk, uint32_t words, uint32_t *out)
         return 1;
     }
     uint64_t modes = enter_ieee();
-    for (uint64_t at = s.first; at < s.stop;) {
-        piece p = piece_at(run, at, s.stop);
-        fixed_encode(run, p.code, at,
-                     (const char *)run->input + p.position * dtype_bytes(run->dtype), p.count,
-                     out + words_for(run, at - s.first));
-        at += p.count;
-    }
+    encode_span(run, s, out);
     leave_ieee(modes);
     size_t used = words_for(run, s.stop - s.first);
     memset(out + used, 0, 4 * (words - used));
@@ -86,11 +111,6 @@ void ns_decode(const ns_run *run, uint64_t chunk, uint32_t words, const uint32_t
         return;
     }
     uint64_t modes = enter_ieee();
-    for (uint64_t at = s.first; at < s.stop;) {
-        piece p = piece_at(run, at, s.stop);
-        fixed_decode(run, p.code, in + words_for(run, at - s.first), p.count,
-                     (char *)run->output + p.position * dtype_bytes(run->dtype));
-        at += p.count;
-    }
+    decode_span(run, s, in);
     leave_ieee(modes);
 }

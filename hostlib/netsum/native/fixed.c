@@ -1,15 +1,9 @@
+/* Finds each block's code. */
 #include "fixed.h"
 
-#include <math.h>
+enum { INFINITE_BITS = 0x7f800000, LEAST_NORMAL_BITS = 0x00800000 };
 
-#include "floats.h"
-
-/* A block's magnitudes are below 2^(code - CODE_BIAS). */
-enum { CODE_BIAS = 1075 };
-
-/* ---- Block codes ---- */
-
-VECTOR static uint32_t largest_bits(const float *x, size_t count, uint32_t below)
+INLINE uint32_t largest_bits(const float *x, size_t count, uint32_t below)
 {
     uint32_t largest = 0;
     for (size_t i = 0; i < count; i++) {
@@ -20,194 +14,53 @@ VECTOR static uint32_t largest_bits(const float *x, size_t count, uint32_t below
     return largest;
 }
 
-static uint16_t block_code(int dtype, const void *values, size_t count)
+static uint16_t code_of(double largest)
 {
-    prefetch_after(values, count * dtype_bytes(dtype));
+    return largest > 0 ? ilogb(largest) + 1 + CODE_BIAS : 0;
+}
+
+static uint16_t doubles_code(const double *x, size_t count)
+{
     double largest = 0;
     uint16_t flag = 0;
-    if (dtype == NS_FLOAT64) {
-        const double *x = values;
-        for (size_t i = 0; i < count; i++) {
-            if (isfinite(x[i]))
-                largest = MAX(largest, fabs(x[i]));
-            else
-                flag = NS_NON_FINITE;
-        }
-    } else {
-        float scratch[NS_BLOCK];
-        const float *x = load_floats(dtype, values, count, scratch);
-        uint32_t bits = largest_bits(x, count, UINT32_MAX);
-        if (bits >= 0x7f800000) {
+    for (size_t i = 0; i < count; i++) {
+        if (isfinite(x[i]))
+            largest = MAX(largest, fabs(x[i]));
+        else
             flag = NS_NON_FINITE;
-            bits = largest_bits(x, count, 0x7f800000);
-        }
-        largest = bits_float(bits);
     }
-    return flag | (largest > 0 ? ilogb(largest) + 1 + CODE_BIAS : 0);
+    return flag | code_of(largest);
+}
+
+INLINE uint16_t floats_code(const float *x, size_t count)
+{
+    uint32_t bits = largest_bits(x, count, UINT32_MAX);
+    if (bits >= INFINITE_BITS)
+        return NS_NON_FINITE | code_of(bits_float(largest_bits(x, count, INFINITE_BITS)));
+    return bits >= LEAST_NORMAL_BITS ? (bits >> 23) - 127 + 1 + CODE_BIAS
+                                     : code_of(bits_float(bits));
+}
+
+VECTOR static void find_codes(int dtype, const char *values, uint64_t count, uint16_t *codes)
+{
+    float scratch[NS_BLOCK];
+    for (uint64_t at = 0; at < count; at += NS_BLOCK) {
+        const void *block = values + at * dtype_bytes(dtype);
+        size_t length = MIN(NS_BLOCK, count - at);
+        prefetch_after(block, length * dtype_bytes(dtype));
+        if (dtype == NS_FLOAT64) {
+            *codes++ = doubles_code(block, length);
+            continue;
+        }
+        /* A constant count unrolls the loop. */
+        const float *x = as_floats(dtype, block, length, scratch);
+        *codes++ = length == NS_BLOCK ? floats_code(x, NS_BLOCK) : floats_code(x, length);
+    }
 }
 
 void ns_block_codes(int dtype, const void *values, uint64_t count, uint16_t *codes)
 {
     uint64_t modes = enter_ieee();
-    for (uint64_t at = 0; at < count; at += NS_BLOCK)
-        *codes++ = block_code(dtype, (const char *)values + at * dtype_bytes(dtype),
-                              MIN(NS_BLOCK, count - at));
+    find_codes(dtype, values, count, codes);
     leave_ieee(modes);
-}
-
-/* ---- Scales ---- */
-
-static inline double power_of_two(int exponent)
-{
-    uint64_t bits = (uint64_t)(exponent + 1023) << 52;
-    double power;
-    memcpy(&power, &bits, 8);
-    return power;
-}
-
-/* The bits that a sum over all ranks needs beyond one rank's. */
-static int headroom(int ranks)
-{
-    return ranks > 1 ? 32 - __builtin_clz((unsigned)ranks - 1) : 0;
-}
-
-/* A step finer than the dtype's smallest gains nothing, and would round the result twice. */
-static int single_shift(const ns_run *run, uint16_t code)
-{
-    return MIN(31 - headroom(run->ranks) - (code - CODE_BIAS), 149);
-}
-
-static int double_shift(const ns_run *run, uint16_t code)
-{
-    return MIN(63 - 2 * headroom(run->ranks) - (code - CODE_BIAS), 1074);
-}
-
-/* The largest lane that one rank may send. */
-static int half_limit(const ns_run *run)
-{
-    return INT16_MAX / MAX(run->ranks, 2);
-}
-
-/* ---- Encoding. A shift may exceed a float's range, so it is applied as two factors. ---- */
-
-static inline float finite_or_zero(float x)
-{
-    uint32_t bits = float_bits(x);
-    return bits_float(bits & -(uint32_t)((bits & 0x7f800000) != 0x7f800000));
-}
-
-VECTOR static void quantise(const float *restrict x, size_t count, int shift, float factor,
-                            uint32_t *restrict out)
-{
-    float first = (float)power_of_two(shift / 2);
-    float second = (float)power_of_two(shift - shift / 2) * factor;
-    for (size_t i = 0; i < count; i++)
-        out[i] = (uint32_t)(int32_t)rintf(finite_or_zero(x[i]) * first * second);
-}
-
-/* Each lane has 16 bits of fraction, which are its chance of rounding up. The word is
- * low + 65536 * high, so a negative low lane borrows, and the borrows cancel in the sum. */
-VECTOR static void pack_lanes(const uint32_t *restrict lanes, size_t words, uint32_t seed,
-                              uint32_t *restrict out)
-{
-    for (size_t i = 0; i < words; i++) {
-        uint32_t noise = mix(seed + (uint32_t)i);
-        int32_t low = (int32_t)(lanes[2 * i] + (noise & 0xffff)) >> 16;
-        out[i] = (uint32_t)low + ((lanes[2 * i + 1] + (noise >> 16)) & 0xffff0000);
-    }
-}
-
-static void split_doubles(const double *x, size_t count, int shift, int low_bits, uint32_t *out)
-{
-    double first = power_of_two(shift / 2), second = power_of_two(shift - shift / 2);
-    for (size_t i = 0; i < count; i++) {
-        int64_t q = isfinite(x[i]) ? llrint(x[i] * first * second) : 0;
-        out[2 * i] = (uint32_t)(q & ((INT64_C(1) << low_bits) - 1));
-        out[2 * i + 1] = (uint32_t)(q >> low_bits);
-    }
-}
-
-void fixed_encode(const ns_run *run, uint16_t code, uint64_t at, const void *values,
-                  size_t count, uint32_t *words)
-{
-    prefetch_after(values, count * dtype_bytes(run->dtype));
-    if (run->format == NS_DOUBLE) {
-        double scratch[NS_BLOCK];
-        split_doubles(load_doubles(run->dtype, values, count, scratch), count,
-                      double_shift(run, code), 32 - headroom(run->ranks), words);
-        return;
-    }
-    float scratch[NS_BLOCK];
-    const float *x = load_floats(run->dtype, values, count, scratch);
-    if (run->format == NS_SINGLE) {
-        quantise(x, count, single_shift(run, code), 1, words);
-        return;
-    }
-    uint32_t lanes[NS_BLOCK + 1];
-    quantise(x, count, 16 - (code - CODE_BIAS), (float)half_limit(run), lanes);
-    lanes[count] = 0;
-    uint32_t seed = mix(run->seeds[at / NS_BLOCK]) + (uint32_t)(at % NS_BLOCK / 2);
-    pack_lanes(lanes, (count + 1) / 2, seed, words);
-}
-
-/* ---- Decoding ---- */
-
-VECTOR static void unpack_lanes(const uint32_t *restrict words, size_t count,
-                                uint32_t *restrict lanes)
-{
-    for (size_t i = 0; i < count; i++) {
-        uint32_t low = (uint32_t)((int32_t)(words[i] << 16) >> 16);
-        lanes[2 * i] = low;
-        lanes[2 * i + 1] = (uint32_t)((int32_t)(words[i] - low) >> 16);
-    }
-}
-
-VECTOR static void scale_sums(const uint32_t *restrict sums, size_t count, double step, int dtype,
-                              void *restrict out)
-{
-    if (dtype == NS_FLOAT32) {
-        float *floats = out, narrow = (float)step;
-        /* A normal power of two scales exactly, so rounding first gives the same bytes. */
-        if (narrow == step && isnormal(narrow) && !(float_bits(narrow) & 0x7fffff))
-            for (size_t i = 0; i < count; i++)
-                floats[i] = (float)(int32_t)sums[i] * narrow;
-        else
-            for (size_t i = 0; i < count; i++)
-                floats[i] = (float)((int32_t)sums[i] * step);
-        return;
-    }
-    double x[NS_BLOCK];
-    for (size_t i = 0; i < count; i++)
-        x[i] = (int32_t)sums[i] * step;
-    store_doubles(dtype, x, count, out);
-}
-
-static void join_doubles(const ns_run *run, int shift, const uint32_t *words, size_t count,
-                         void *out)
-{
-    double x[NS_BLOCK];
-    double first = power_of_two(-shift / 2), second = power_of_two(shift / 2 - shift);
-    int64_t high = INT64_C(1) << (32 - headroom(run->ranks));
-    for (size_t i = 0; i < count; i++) {
-        int64_t sum = (int32_t)words[2 * i + 1] * high + words[2 * i];
-        x[i] = (double)sum / run->divisor * first * second;
-    }
-    store_doubles(run->dtype, x, count, out);
-}
-
-void fixed_decode(const ns_run *run, uint16_t code, const uint32_t *words, size_t count,
-                  void *values)
-{
-    prefetch_after(values, count * dtype_bytes(run->dtype));
-    if (run->format == NS_DOUBLE) {
-        join_doubles(run, double_shift(run, code), words, count, values);
-    } else if (run->format == NS_SINGLE) {
-        double step = power_of_two(-single_shift(run, code)) / run->divisor;
-        scale_sums(words, count, step, run->dtype, values);
-    } else {
-        uint32_t lanes[NS_BLOCK];
-        unpack_lanes(words, (count + 1) / 2, lanes);
-        double step = power_of_two(code - CODE_BIAS) / (half_limit(run) * run->divisor);
-        scale_sums(lanes, count, step, run->dtype, values);
-    }
 }

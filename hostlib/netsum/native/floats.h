@@ -29,6 +29,12 @@ const double *load_doubles(int dtype, const void *values, size_t count, double *
 /* Rounds once, to nearest even. */
 void store_doubles(int dtype, const double *values, size_t count, void *out);
 
+/* load_floats, with no call for the usual dtype. */
+INLINE const float *as_floats(int dtype, const void *values, size_t count, float *scratch)
+{
+    return dtype == NS_FLOAT32 ? values : load_floats(dtype, values, count, scratch);
+}
+
 /* A caller's thread may flush tiny floats to zero, or round another way, and every rank must get
  * the same bytes. Returns what leave_ieee restores. */
 #if defined(__x86_64__)

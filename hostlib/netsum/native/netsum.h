@@ -22,6 +22,9 @@
 #define VECTOR
 #endif
 
+/* Part of such a loop: it is compiled again inside each variant. */
+#define INLINE static inline __attribute__((always_inline))
+
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define MS UINT64_C(1000000)
