@@ -11,7 +11,7 @@ from netsum_controller.counters import Counters
 from netsum_controller.entries import forwarding_entries
 from netsum_controller.errors import InvalidError
 from netsum_controller.fabric import Wiring
-from netsum_controller.groups import DEFAULT_RING, Groups
+from netsum_controller.groups import Groups, default_ring
 from netsum_controller.installer import Installer
 from netsum_controller.jobs import Jobs
 from netsum_controller.joining import Joining
@@ -47,7 +47,7 @@ class Core:
         *,
         policy: Policy | str | None = None,
         slots: int | None = None,
-        ring: int = DEFAULT_RING,
+        ring: int | None = None,
         first_seq: int | None = None,
         seed: int | None = None,
         lease_seconds: float = LEASE_SECONDS,
@@ -71,6 +71,7 @@ class Core:
         self._now = 0.0
         self._journal = journal = Journal(state, on_change)
         self._admission = Admission(wiring, pipeline.words)
+        ring = default_ring(pipeline.words) if ring is None else ring
         self._groups = Groups(pipeline, state, Random(seed), ring, wiring.window)
         self._counters = Counters(pipeline, switch)
         self._installer = installer = Installer(pipeline, switch)

@@ -8,8 +8,15 @@ from netsum_controller.errors import FullError, InvalidError
 from netsum_controller.pipeline import PAGE, Pipeline
 from netsum_controller.state import Group, State
 
-DEFAULT_RING = 1024
 MAX_RING = 1 << 16
+_USUAL_RING = 1024
+_RING_BYTES = 3 << 19
+
+
+def default_ring(words: int) -> int:
+    """Large chunks get a shorter ring, so that a rank's results and its slots stay in the cache."""
+    fitting = _RING_BYTES // (4 * words)
+    return min(_USUAL_RING, 1 << (fitting.bit_length() - 1))
 
 
 class Groups:

@@ -154,7 +154,7 @@ def test_a_folder_serves_one_controller_at_a_time(tmp_path):
 
 def test_stored_jobs_refuse_another_build(tmp_path):
     execute(tmp_path, VERSION_1)
-    (other,) = set(SHIPPED_WORDS) - {pipeline().words}
+    other = min(set(SHIPPED_WORDS) - {pipeline().words})
     with Store(tmp_path) as store:
         checked_build(pipeline(), store)
         with pytest.raises(InvalidError, match=f"words, not {other}"):

@@ -49,7 +49,7 @@ def test_a_shipped_pipeline_echoes_and_counts(words):
         echo = wire.Header(kind=wire.Kind.ECHO).pack() + struct.pack(f"!{words}I", *range(words))
         for packet in (b"malformed", b"", echo):
             host.send(packet)
-        assert host.recv(2000) == echo
+        assert host.recv(len(echo) + 1) == echo
         drops = client.read(counter_entry={"counter_id": ids["drops"]})
         assert [each.data.packet_count for each in drops] == [0, 2, 0, 0, 0, 0, 0, 0]
         events = client.read(counter_entry={"counter_id": ids["events"]})
