@@ -36,10 +36,12 @@ _LOOPS = """
 typedef int encoder(void *run, uint64_t chunk, uint32_t words, void *out);
 typedef void decoder(void *run, uint64_t chunk, uint32_t words, void *in);
 void encode_all(void *encode, void *run, uint64_t chunks, uint32_t words, void *packet) {
-    for (uint64_t chunk = 0; chunk < chunks; chunk++) ((encoder *)encode)(run, chunk, words, packet);
+    for (uint64_t chunk = 0; chunk < chunks; chunk++)
+        ((encoder *)encode)(run, chunk, words, packet);
 }
 void decode_all(void *decode, void *run, uint64_t chunks, uint32_t words, void *packet) {
-    for (uint64_t chunk = 0; chunk < chunks; chunk++) ((decoder *)decode)(run, chunk, words, packet);
+    for (uint64_t chunk = 0; chunk < chunks; chunk++)
+        ((decoder *)decode)(run, chunk, words, packet);
 }
 """
 
