@@ -59,7 +59,7 @@ def _bench(flags: str, workers: str, sizes: str, runs: int, *builds: int) -> Mea
 def _packets(result: Result, quick: bool) -> None:
     _require(mininet=True, bmv2=True)
     result.words = default_words("bmv2")
-    result.samples = packets.measure(result.words, *((32_000, 1) if quick else (1_024_000, 3)))
+    result.samples = packets.measure(result.words, *((32_000, 1) if quick else (512_000, 3)))
 
 
 def _codec(result: Result, quick: bool) -> None:
@@ -95,7 +95,7 @@ MEASUREMENTS: dict[str, Measurement] = {
     "idle": _idle,
     "sharing": _sharing,
     "host": _bench(f"{LINK} --switch host", "8", "2MB", 3),
-    "bmv2": _bench(f"{LINK} --switch bmv2", "8", "256kB", 3, default_words("bmv2")),
+    "bmv2": _bench(f"{LINK} --switch bmv2", "4", "256kB", 3, default_words("bmv2")),
     # Eight workers are in links, and so is 16 MB.
     "workers": _bench(LINK, "2,4,16", "16MB", 3),
     "sizes": _bench(LINK, "8", "4kB,128kB,2MB", 3),
