@@ -1,6 +1,7 @@
 """One rank of `netsum bench`. Its argument is the plan. Every rank runs every backend, in turns."""
 
 import contextlib
+import gc
 import itertools
 import json
 import os
@@ -104,7 +105,11 @@ def _measure(plan: Plan) -> list[Row]:
             for group in [groups[engine, precision]]
         }
         group = groups[lining_up]
+        # Collecting among PyTorch's objects slows its import, and would land in timed runs.
+        gc.disable()
         peers = _peers(plan, group, stack)
+        gc.freeze()
+        gc.enable()
         return [row for size in plan.sizes for row in _time(plan, group, size, ours, peers)]
 
 
@@ -121,4 +126,4 @@ def main() -> int:
         return FAILED
     if rank == 0:
         Path(plan.folder, ROWS).write_text(json.dumps([asdict(row) for row in rows]))
-    return 0
+    os._exit(0)  # Everything is closed, and unloading PyTorch takes half a second a rank.
