@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 
+from benchmarks import sharing
 from benchmarks.performance import codec, idle, packets
 from benchmarks.performance.results import Result
 from netsum_cli.bench.plan import Row
@@ -73,8 +74,6 @@ def _idle(result: Result, quick: bool) -> None:
 
 
 def _sharing(result: Result, quick: bool) -> None:
-    from benchmarks import sharing
-
     _require(mininet=True, bmv2=False)
     result.words = default_words("embedded")
     for names in [["job"]] if quick else [sharing.available(), ["job"], ["job"]]:

@@ -76,6 +76,8 @@ def test_zeros_are_whole_blocks(controller):
 class Timetable(dict):
     """A workload that takes the seconds listed for each setting."""
 
+    calls = 1
+
     def run(self, backend):
         return self[backend.setting]
 

@@ -26,7 +26,7 @@ def interleave(cases: Sequence[Case], runs: int) -> list[list[float]]:
 def _fastest(workload: Workload, settings: Sequence[Backend], least_runs: int) -> Backend:
     cases = [(workload, setting) for setting in settings]
     times = interleave(cases, least_runs)
-    while len(times[0]) < TUNING_RUNS and sum(map(sum, times)) < TUNING_SECONDS:
+    while len(times[0]) < TUNING_RUNS and sum(map(sum, times)) * workload.calls < TUNING_SECONDS:
         times = [old + new for old, new in zip(times, interleave(cases, 1), strict=True)]
     # The lower median leaves out a first run that had to connect.
     medians = [statistics.median_low(seconds) for seconds in times]

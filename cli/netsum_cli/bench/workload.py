@@ -41,7 +41,8 @@ class Workload:
     def __init__(self, group: netsum.Group, size: int, zeros: float = 0.0) -> None:
         self.size, self.zeros = size, zeros
         self._group = group
-        self._shape = (min(max(BATCH_BYTES // size, 1), MOST_CALLS), size // ELEMENT_BYTES)
+        self.calls = min(max(BATCH_BYTES // size, 1), MOST_CALLS)
+        self._shape = (self.calls, size // ELEMENT_BYTES)
         blocks = -(-self._shape[1] // BLOCK)
         kept = np.random.default_rng(size).permutation(blocks) >= round(zeros * blocks)
         self._zeroed = np.repeat(~kept, BLOCK)[: self._shape[1]]
