@@ -65,7 +65,8 @@ void pace_sounding(pace *p, uint64_t rtt, uint64_t results, uint32_t limit)
     pace_echo(p, rtt);
     uint64_t wait = rtt - p->least_echo, queued = results * wait / rtt;
     uint64_t wanted = backlog(p, wait), window = p->window;
-    if (window > p->overflow)
+    /* In a foreign queue, loss says nothing of how much this window may hold. */
+    if (window > p->overflow || wait >= FOREIGN_QUEUE)
         p->overflow = 0;
     p->growing &= 2 * queued < wanted;
     if (p->growing)
