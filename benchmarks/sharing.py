@@ -9,7 +9,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -87,7 +87,7 @@ def _send(ip: str, algorithm: str) -> Iterator[int]:
             yield connection.send(bytes(1 << 16))
 
 
-ROLES = {"sum": _sum, "receive": _receive, "send": _send}
+ROLES: dict[str, Callable[..., Iterator[int]]] = {"sum": _sum, "receive": _receive, "send": _send}
 
 
 def _goodput(output: str, start: float, end: float) -> float:
@@ -98,7 +98,7 @@ def _goodput(output: str, start: float, end: float) -> float:
 
 def _contend(testbed: Testbed, name: str) -> Shares:
     (one, other), tcp = CASES[name]
-    roles = [("h1", "sum", name, "0"), ("h2", "sum", name, "1")]
+    roles: list[tuple[str, ...]] = [("h1", "sum", name, "0"), ("h2", "sum", name, "1")]
     if tcp:
         ip = testbed.hosts[other].ip
         roles += [(other, "receive", ip), (one, "send", ip, tcp)]
