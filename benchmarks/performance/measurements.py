@@ -20,6 +20,7 @@ Measurement = Callable[[Result, bool], None]
 
 MTU_WORDS = 360
 LINK = "--link 200mbit"
+_ALWAYS = "--engine native --precision single --json"
 
 
 class SkippedError(Exception):
@@ -50,7 +51,7 @@ def _bench(flags: str, workers: str, sizes: str, runs: int, *builds: int) -> Mea
         )
         line += "".join(f" --against {peer}" for peer in PEERS if not missing[peer])
         for words in builds or [MTU_WORDS]:
-            arguments = f"bench {flags} {line} --words {words} --engine native --json".split()
+            arguments = f"bench {flags} {line} --words {words} {_ALWAYS}".split()
             rows = json.loads(_output("-m", "netsum_cli", *arguments))
             result.rows[words] = [Row(**row) for row in rows]
 
@@ -88,14 +89,14 @@ MEASUREMENTS: dict[str, Measurement] = {
     "loopback": _bench(
         "", "4", "4kB,64kB,1MB,16MB", 9, *(words for words in SHIPPED_WORDS if words >= MTU_WORDS)
     ),
-    "latency": _bench("", "2,4,8", "4,32,256", 25),
+    "latency": _bench("", "2,4,8", "4,256", 15),
     "packets": _packets,
     "codec": _codec,
     "idle": _idle,
+    # links has 16 MB at eight workers, so workers and sizes leave that out.
+    "workers": _bench(LINK, "2,4,16", "16MB", 3),
     "sharing": _sharing,
     "host": _bench(f"{LINK} --switch host", "8", "2MB", 3),
     "bmv2": _bench(f"{LINK} --switch bmv2", "4", "256kB", 3, default_words("bmv2")),
-    # Eight workers are in links, and so is 16 MB.
-    "workers": _bench(LINK, "2,4,16", "16MB", 3),
     "sizes": _bench(LINK, "8", "4kB,128kB,2MB", 3),
 }

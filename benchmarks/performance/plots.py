@@ -35,12 +35,11 @@ def _panel(axes: Axes, found: Sequence[Case], along: str) -> None:
         _series(axes, [row for row in rows if row], along, NAMES[peer])
     row, places = found[0].ours, sorted({getattr(case.ours, along) for case in found})
     axes.set_xscale("log")
-    if along == "bytes":
-        axes.set_yscale("log")
-        axes.set_xticks(places, map(format_size, places))
-    else:
+    axes.set_xticks(places, [(format_size if along == "bytes" else str)(at) for at in places])
+    if along == "workers" and row.link:
         axes.set_ylim(bottom=0)
-        axes.set_xticks(places, map(str, places))
+    else:
+        axes.set_yscale("log")
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
     axes.minorticks_off()
     fixed = f"{row.workers} workers" if along == "bytes" else format_size(row.bytes)
