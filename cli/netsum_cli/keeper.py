@@ -54,6 +54,15 @@ def _prctl(option: int, value: int) -> None:
     ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
 
 
+def _become_worker() -> None:
+    """Each worker has its own process group, for signals, and stays in the keeper's session.
+
+    Linux schedules each session as a group, and a rank that yields only gives way within its own.
+    """
+    os.setpgid(0, 0)
+    _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
 def _children() -> list[int]:
     found = []
     for name in filter(str.isdecimal, os.listdir("/proc")):
@@ -88,8 +97,7 @@ class Keeper:
                 argv,
                 env=env,
                 stdin=None if rank == 0 else subprocess.DEVNULL,
-                start_new_session=True,
-                preexec_fn=lambda: _prctl(PR_SET_PDEATHSIG, signal.SIGKILL),
+                preexec_fn=_become_worker,
             )
         except OSError as error:
             sys.stderr.write(f"netsum: cannot start {argv[0]}: {error.strerror}\n")

@@ -45,6 +45,16 @@ def test_private_fabric_sums_through_faults_and_is_removed(cli):
     assert os.listdir(cli.folder / "registry") == []
 
 
+def test_workers_share_a_session_and_each_leads_a_process_group(cli, controller):
+    script = cli.script("""
+        import os
+        assert os.getpgrp() == os.getpid()
+        os.write(1, b"%d\\n" % os.getsid(0))
+    """)
+    first, second = cli("run", "-n", 2, "--", script, NETSUM_CONTROLLER=controller).stdout.split()
+    assert first == second
+
+
 def test_warns_when_the_switch_sums_nothing(cli):
     done = cli("run", "-n", 2, "--slots", 0, "--", cli.script(SUM))
     assert "warning: the switch summed nothing" in done.stderr
