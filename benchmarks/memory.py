@@ -6,8 +6,10 @@ netsum run -n 2 -- python benchmarks/memory.py [SIZE]
 import re
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import netsum
 from netsum_protocol.units import parse_size
@@ -26,7 +28,11 @@ def main() -> None:
     join = netsum.join  # loads the library, which the interpreter's own size includes
     interpreter = resident("VmRSS")
     memory = np.ones(size // 4, np.float32)
-    tensors = {"float32": memory, "strided": memory[::-1], "int64": memory.view(np.int64)}
+    tensors: dict[str, NDArray[Any]] = {
+        "float32": memory,
+        "strided": memory[::-1],
+        "int64": memory.view(np.int64),
+    }
     with join(timeout=600) as group:
         for name, tensor in tensors.items():
             tensor[...] = group.rank + 1
