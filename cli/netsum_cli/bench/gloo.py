@@ -16,6 +16,11 @@ SETTINGS = ((1, 1), (1, 2), (1, 4), (1, 8), (2, 2), (2, 4), (4, 4))
 """Devices, each with its own sockets and I/O thread, and buckets reduced at the same time."""
 
 
+def _shape(devices: int, buckets: int) -> tuple[int, int]:
+    """A group's devices and threads: Gloo's own two for each device, unless that is too few."""
+    return devices, 2 * devices if buckets <= 2 * devices else max(most for _, most in SETTINGS)
+
+
 def _group(
     store: Any, rank: int, world_size: int, interface: str, devices: int, threads: int
 ) -> Any:
@@ -41,19 +46,14 @@ def gloo_settings(rendezvous: str, rank: int, world_size: int, interface: str) -
     """The default comes first."""
     store = dist.FileStore(rendezvous, world_size)
     groups = {
-        devices: _group(
-            dist.PrefixStore(str(devices), store),
-            rank,
-            world_size,
-            interface,
-            devices,
-            threads=max(buckets for count, buckets in SETTINGS if count == devices),
-        )
-        for devices in sorted({devices for devices, _ in SETTINGS})
+        shape: _group(dist.PrefixStore(str(shape), store), rank, world_size, interface, *shape)
+        for shape in sorted({_shape(*setting) for setting in SETTINGS})
     }
     return [
         Backend(
-            "gloo", f"devices={devices} buckets={buckets}", _in_buckets(groups[devices], buckets)
+            "gloo",
+            f"devices={devices} buckets={buckets}",
+            _in_buckets(groups[_shape(devices, buckets)], buckets),
         )
         for devices, buckets in SETTINGS
     ]

@@ -22,6 +22,8 @@ SCALES = (1.0, -2.0, 0.5, -1.0, 2.0, -0.5, 4.0)
 _ERRORS = {"half": 2.0**-13, "float16": 2.0**-11}
 _FLOAT32_ERROR = 2.0**-23
 """Times the world size squared, these cover rounding and additions in any order of data in ±1."""
+_MOST_ERROR = 0.5
+"""At any world size, a sum that lacks one rank's data must fail."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ class Workload:
 
     def _check(self, backend: Backend, result: NDArray[Any], scale: np.float32) -> None:
         tolerance = self._group.world_size**2 * _ERRORS.get(backend.precision, _FLOAT32_ERROR)
+        tolerance = min(tolerance, _MOST_ERROR)
         np.divide(result, scale, out=self._buffer, dtype=np.float32)
         self._buffer -= self._expected
         worst = np.abs(self._buffer, out=self._buffer).max()
