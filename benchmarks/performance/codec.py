@@ -15,6 +15,8 @@ from netsum_cc import Library, read_sources
 from netsum_cli.errors import CommandError
 
 RANKS = 8
+_FORMATS = {"single": (lib.NS_SINGLE, RANKS * 2.0**-27), "half": (lib.NS_HALF, RANKS * 2.0**-14)}
+"""Each precision's format, and the error that it may leave in data within ±1."""
 _LOOPS = """
 void encode_all(void *encode, void *run, uint64_t chunks, uint32_t words, void *out);
 void decode_all(void *decode, void *run, uint64_t chunks, uint32_t words, void *in);
@@ -28,20 +30,20 @@ def _loops() -> Any:
     return loader.dlopen(str(Library("loops", read_sources(folder)).find(folder)))
 
 
-def measure(words: int, size: int, runs: int) -> dict[str, list[float]]:
-    """Encoding includes the scan for each block's exponent, which is also timed alone."""
+def _time(loops: Any, precision: str, words: int, size: int, runs: int) -> dict[str, list[float]]:
     values = np.random.default_rng(0).random(size // 4, np.float32) * 2 - 1
     decoded, copied, codes = np.empty_like(values), np.empty_like(values), block_codes(values)
     blocks = np.arange(codes.size, dtype=np.uint32)
+    format, tolerance = _FORMATS[precision]
     run = Run(
-        {"input": values, "output": decoded, "blocks": blocks, "codes": codes},
-        format=lib.NS_SINGLE,
+        {"input": values, "output": decoded, "blocks": blocks, "codes": codes, "seeds": blocks},
+        format=format,
         length=values.size,
         dtype=lib.NS_FLOAT32,
         ranks=RANKS,
         divisor=1,
     )
-    loops, chunks = _loops(), lib.ns_chunks(run.c, words)
+    chunks = lib.ns_chunks(run.c, words)
     walk = run.c, chunks, words, address(np.empty(chunks * words, np.uint32))
     steps: dict[str, Callable[[], object]] = {
         "scan": lambda: block_codes(values),
@@ -56,7 +58,17 @@ def measure(words: int, size: int, runs: int) -> dict[str, list[float]]:
             start = time.perf_counter()
             step()
             seconds[name].append(time.perf_counter() - start)
-        if not np.abs(decoded - values).max() <= RANKS**2 * 2.0**-30:
-            raise CommandError("decoding did not give back what was encoded")
+        if not np.abs(decoded - values).max() <= tolerance:
+            raise CommandError(f"{precision} precision did not decode to what it encoded")
     seconds["encode"] = list(map(sum, zip(seconds["scan"], seconds["convert"], strict=True)))
     return {name: times[1:] for name, times in seconds.items()}
+
+
+def measure(words: int, size: int, runs: int) -> dict[str, list[float]]:
+    """By precision and step. Encoding is the scan for each block's exponent plus the conversion."""
+    loops = _loops()
+    return {
+        f"{precision} {step}": seconds
+        for precision in _FORMATS
+        for step, seconds in _time(loops, precision, words, size, runs).items()
+    }

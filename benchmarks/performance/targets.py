@@ -158,29 +158,38 @@ def _sampled(result: Result, work: str, target: Target, value: float, shown: str
 
 def _packets(results: Results) -> Iterator[Line]:
     result = results["packets"]
-    for name, work, bound in (
-        ("embedded", "The embedded switch beside BMv2", "≥"),
-        ("unbatched", "The same, with hosts that send frame by frame", ""),
+    for name, work in (
+        ("embedded", "The embedded switch beside BMv2"),
+        ("unbatched", "The same, with hosts that send frame by frame"),
     ):
         ours, theirs = result.median(name), result.median("bmv2")
         shown = f"embedded {ours:,.0f}, BMv2 {theirs:,.0f}"
-        target = Target("{} x the packets a second", bound, 20)
+        target = Target("{} x the packets a second", "≥", 20)
         yield _sampled(result, work, target, ours / theirs, shown)
 
 
 def _codec(results: Results) -> Iterator[Line]:
-    result = results["codec"]
-    for name, work in (("encode", "Encoding float32"), ("decode", "Decoding float32")):
-        parts = ("scan", "convert", "memcpy") if name == "encode" else ("decode", "memcpy")
-        shown = ", ".join(f"{part} {duration(result.median(part))}" for part in parts)
-        ratio = result.median(name) / result.median("memcpy")
-        yield _sampled(result, work, Target("{} x memcpy's time", "≤", 2), ratio, shown)
+    result, target = results["codec"], Target("{} x memcpy's time", "≤", 2)
+    for precision in dict.fromkeys(key.split()[0] for key in result.samples):
+        for work, total, parts in (
+            ("Encoding", "encode", ("scan", "convert", "memcpy")),
+            ("Decoding", "decode", ("decode", "memcpy")),
+        ):
+            seconds = {step: result.median(f"{precision} {step}") for step in (total, *parts)}
+            shown = ", ".join(f"{part} {duration(seconds[part])}" for part in parts)
+            ratio = seconds[total] / seconds["memcpy"]
+            yield _sampled(result, f"{work}, {precision} precision", target, ratio, shown)
 
 
 def _idle(results: Results) -> Iterator[Line]:
     result = results["idle"]
-    for name, work in (("worker", "An idle worker"), ("switch", "An idle switch and controller")):
-        yield _sampled(result, work, Target("{}% of a core", "<", 0.01), result.median(name))
+    for name, work, bound in (
+        ("worker", "An idle worker", "<"),
+        ("switch", "An idle switch", "<"),
+        ("thread", "The switch's packet thread alone", ""),
+        ("controller", "An idle controller, with eight workers", ""),
+    ):
+        yield _sampled(result, work, Target("{}% of a core", bound, 0.01), result.median(name))
 
 
 def _sharing(results: Results) -> Iterator[Line]:

@@ -72,7 +72,9 @@ def test_results_merge_and_a_missing_tool_skips_its_row(run, monkeypatch):
     monkeypatch.setattr("shutil.which", lambda *_, **__: None)
     status, saved = run("--quick", "packets")
     assert status == 0
-    assert saved["codec"].median("encode") > saved["codec"].median("scan") > 0
+    for precision in ("single", "half"):
+        encode, scan = (saved["codec"].median(f"{precision} {step}") for step in ("encode", "scan"))
+        assert encode > scan > 0
     assert saved["packets"].gaps[0].startswith("skipped: ")
 
 
