@@ -96,6 +96,25 @@ def test_marks_keep_the_switchs_queue_near_their_threshold():
     assert 0 < sum(marks) < 0.8 * len(marks)
 
 
+def test_marks_are_still_answered_after_the_limit_is_cut_between_calls():
+    def two_calls(rank):
+        first = yield from summing(1500)(rank)
+        yield 40 * MS
+        return first and (yield from summing(3000)(rank))
+
+    cluster = links(2)
+    ranks = cluster.launch("job", cluster.hosts, two_calls)
+    cluster.clock.run(110 * MS)
+    assert total(ranks, "chunks") == 2 * 1500
+    for number, host in enumerate(cluster.hosts):
+        host.rank.set_window(80)
+        cluster.switch.shape(cluster.clock, number, Shaping(RATE * 2 / 3, 800 * FRAME))
+    cluster.hosts[0].downlink.tap = []
+    finish(cluster, ranks)
+    marks = [bool(header.flags & Flag.CONGESTED) for header in results(cluster.hosts[0].downlink)]
+    assert 0 < sum(marks) < 0.8 * len(marks)
+
+
 def test_loss_at_a_short_queue_shrinks_the_window():
     cluster = links(2, uplinks=None, queue=40)
     ranks = cluster.launch("job", cluster.hosts, summing(4000))

@@ -39,8 +39,8 @@ ns_engine *ns_engine_new(const ns_config *config, uint64_t now)
         return NULL;
     }
     check_weights(e->weights, config->words);
-    ns_engine_set_window(e, config->window);
     e->pace = pace_new();
+    ns_engine_set_window(e, config->window);
     e->scan_at = e->stall_at = e->beat_sent_at = NEVER;
     e->beat_at = e->echo_at = now;
     return e;
@@ -67,6 +67,7 @@ uint64_t ns_engine_memory(const ns_engine *e)
 void ns_engine_set_window(ns_engine *e, uint32_t window)
 {
     e->config.window = MAX(1, MIN(window, e->config.ring));
+    pace_limit(&e->pace, e->config.window);
 }
 
 void ns_engine_submit(ns_engine *e, ns_run *run)

@@ -80,7 +80,13 @@ void pace_sounding(pace *p, uint64_t rtt, uint64_t results, uint32_t limit)
      * use would leave in one burst after a pause, and its probes would wait behind that. */
     uint64_t useful = wanted + delivered_in(p, (p->detoured ? 3 : 2) * p->least_echo);
     window = MIN(window, MAX(useful, p->window - p->window / 8));
-    p->window = (uint32_t)MAX(MIN(window, limit), LEAST_WINDOW);
+    p->window = (uint32_t)window;
+    pace_limit(p, limit);
+}
+
+void pace_limit(pace *p, uint32_t limit)
+{
+    p->window = MAX(MIN(p->window, limit), LEAST_WINDOW);
 }
 
 void pace_result(pace *p, uint8_t flags, bool gap, bool lost, uint64_t now)

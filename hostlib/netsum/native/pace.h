@@ -28,6 +28,8 @@ void pace_echo(pace *p, uint64_t rtt);
 /* Moves the window, which stays at or below limit. A sounding took rtt to the switch and back, and
  * so many results came meanwhile. */
 void pace_sounding(pace *p, uint64_t rtt, uint64_t results, uint32_t limit);
+/* Cuts the window to limit. One far above it would never look in use, and so never be sounded. */
+void pace_limit(pace *p, uint32_t limit);
 /* Counts one result, with its header's flags. A round is a window of results.
  * gap: it was probed for, after others overtook it. lost: this rank's own link was the cause. */
 void pace_result(pace *p, uint8_t flags, bool gap, bool lost, uint64_t now);
