@@ -15,7 +15,7 @@ endif
 endif
 
 .DEFAULT_GOAL := help
-.PHONY: help screenshot demo testbed testbed-demo testbed-env test lint format bench shell p4 traces lock demo-env dev-env
+.PHONY: help screenshot demo testbed testbed-demo testbed-env test lint format bench shell p4 tofino traces lock demo-env dev-env
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
@@ -54,6 +54,9 @@ screenshot: dev-env ## Retake the picture of the live page (needs chromium)
 
 p4: demo-env ## Recompile the data plane with the p4c on PATH
 	$(BIN)/python -m netsum_pipelines.compile
+
+tofino: demo-env ## Compile for Tofino 1 and 2, and fail unless the program fits (ARGS=--help)
+	@$(BIN)/python -m netsum_pipelines.tofino $(ARGS)
 
 traces: dev-env ## Record the parity traces again from BMv2, after a change to the P4
 	$(BIN)/python -m netsum_pipelines.compile --if-stale

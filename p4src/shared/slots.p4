@@ -9,6 +9,27 @@ control Slots(inout headers_t hdr, inout metadata_t meta) {
     #include "../stateful/slot_name.p4"
     SlotWords() words;
 
+    action find_overlap() { meta.overlap = meta.held & meta.rank_bit; }
+
+    @hidden table ownership {
+        key = {
+            meta.step: ternary;
+            meta.held: ternary;
+            meta.overlap: ternary;
+        }
+        actions = { owner_swap; owner_confirm; owner_spoil; NoAction; }
+        const default_action = NoAction;
+        const entries = {
+            (0 &&& STEP_ANY, _, _): NoAction();
+            // The packet takes the slot from a weaker chunk, or finds it free.
+            (HAS(STEP_SWAP), _, _): owner_swap();
+            (_, 0, _): owner_swap();
+            // Its rank is new to the sum, or is in it twice.
+            (_, _, 0): owner_confirm();
+            (_, _, _): owner_spoil();
+        }
+    }
+
     action claimed() {
         meta.event = EVENT_CLAIMED;
         meta.change = SLOT_TAKEN;
@@ -87,7 +108,6 @@ control Slots(inout headers_t hdr, inout metadata_t meta) {
         }
     }
 
-    action find_overlap() { meta.overlap = meta.held & meta.rank_bit; }
     action completed() {
         hdr.netsum.kind = KIND_RESULT;
         TARGET(hdr.netsum.owner) = TARGET_ALL;
@@ -104,18 +124,7 @@ control Slots(inout headers_t hdr, inout metadata_t meta) {
         }
         if (IS(meta.step, STEP_ANY)) { seq_swap(); }
         find_overlap();
-
-        if (IS(meta.step, STEP_SWAP)) {
-            owner_swap();
-        } else if (IS(meta.step, STEP_ANY)) {
-            if (meta.held == 0) {
-                owner_swap();
-            } else if (meta.overlap != 0) {
-                owner_spoil();
-            } else {
-                owner_confirm();
-            }
-        }
+        ownership.apply();
         words.apply(meta.slot, meta.step, hdr.netsum.check, hdr.payload);
 
         outcome.apply();

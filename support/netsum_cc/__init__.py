@@ -69,4 +69,6 @@ class Library:
         """The library from prebuilt if it is there, and otherwise from the user's cache."""
         if (prebuilt / self.file_name).exists():
             return prebuilt / self.file_name
-        return self.build(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "netsum"))
+        return self.build(
+            Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "netsum")
+        )

@@ -31,7 +31,9 @@ def _load(module: str) -> Any:
     if found is None:
         raise ImportError(f"{path} holds no protobuf descriptor; reinstall p4runtime")
     file = _POOL.AddSerializedFile(ast.literal_eval(found[1]))
-    messages = {n: message_factory.GetMessageClass(d) for n, d in file.message_types_by_name.items()}
+    messages = {
+        n: message_factory.GetMessageClass(d) for n, d in file.message_types_by_name.items()
+    }
     enums = {n: EnumTypeWrapper(d) for n, d in file.enum_types_by_name.items()}
     return SimpleNamespace(DESCRIPTOR=file, **messages, **enums)
 

@@ -3,6 +3,7 @@
 import queue
 import socket
 import subprocess
+import time
 from contextlib import ExitStack, contextmanager
 
 import grpc
@@ -16,6 +17,7 @@ from netsum_protocol import wire
 from netsum_softswitch import Device
 
 BMV2 = "simple_switch_grpc"
+_PACKET_STREAM = "/p4.bm.DataplaneInterface/PacketStream"
 _SWITCH_MAC = bytes.fromhex(wire.SWITCH_MAC.replace(":", ""))
 _FLAGS_AT = 14 + wire.IP_UDP_BYTES + 2
 
@@ -76,7 +78,7 @@ class _Bmv2:
         self._outgoing = queue.SimpleQueue()
         stack.callback(self._outgoing.put, None)
         self._incoming = channel.stream_stream(
-            "/p4.bm.DataplaneInterface/PacketStream",
+            _PACKET_STREAM,
             self._packet.SerializeToString,
             self._packet.FromString,
         )(iter(self._outgoing.get, None), timeout=10 * PATIENCE)
@@ -105,6 +107,19 @@ def _free_addresses():
         return [f"127.0.0.1:{each.getsockname()[1]}" for each in (a, b)]
 
 
+def _await_data_plane(channel):
+    """BMv2 refuses a stream until its threads have started, which may be after the load returns."""
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        try:
+            list(channel.stream_stream(_PACKET_STREAM)(iter(()), timeout=PATIENCE))
+            return
+        except grpc.RpcError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
+
+
 @contextmanager
 def bmv2(words):
     control, data = _free_addresses()
@@ -120,4 +135,5 @@ def bmv2(words):
         stack.callback(client.leave)
         assert client.standing() == 0
         client.load({"p4info": build.pipeline.info, "p4_device_config": build.program})
+        _await_data_plane(channels[1])
         yield _Bmv2(client, channels[1], stack)
