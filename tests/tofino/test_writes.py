@@ -18,7 +18,7 @@ WIRING = Wiring(host="10.0.0.254", window=1024, ports=PORTS)
 
 
 def fits(value, field):
-    return 0 < len(value) and int.from_bytes(value, "big") < 1 << field.bitwidth
+    return len(value) > 0 and int.from_bytes(value, "big") < 1 << field.bitwidth
 
 
 class Referee:
