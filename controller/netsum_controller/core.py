@@ -7,7 +7,7 @@ from random import Random
 
 from netsum_controller import policies, reports, status
 from netsum_controller.admission import Admission, Gathering, Ticket, checked_hints
-from netsum_controller.counters import Counters
+from netsum_controller.counters import Counters, Polling
 from netsum_controller.entries import forwarding_entries
 from netsum_controller.errors import InvalidError
 from netsum_controller.fabric import Wiring
@@ -74,6 +74,7 @@ class Core:
         ring = default_ring(pipeline.words) if ring is None else ring
         self._groups = Groups(pipeline, state, Random(seed), ring, wiring.window)
         self._counters = Counters(pipeline, switch)
+        self._polling = Polling()
         self._installer = installer = Installer(pipeline, switch)
         self._sweeper = Sweeper(switch, wiring.host)
         self._memory = memory = Memory(slots, policy, state, journal, installer, self._sweeper)
@@ -156,11 +157,14 @@ class Core:
             for group, member in [p for p in self._jobs.leases.values() if p[1].expires <= now]:
                 self._jobs.depart(group, member, "its lease ran out", now)
             self._joining.start_queued(now)
-            self._jobs.collect(now)
+            counts = [(name, job.usage) for name, job in self.state.jobs.items()]
+            reading = self._polling.due(counts, now) or not self._installer.in_sync
+            if reading:
+                self._jobs.collect(now)
             self._memory.reallocate(now)
             with self._jobs.despite_switch(now):
                 self._installer.flush()
-                if not self.state.jobs and self._counters.in_use():
+                if reading and not self.state.jobs and self._counters.in_use():
                     self._sweeper.suspect_all()
                 self._journal.clear(now, "switch", "the switch is back")
         self.sweep()
