@@ -7,7 +7,7 @@ from google.protobuf import text_format
 
 from netsum_controller import Core, Pipeline, Port, Wiring, policies
 from netsum_p4runtime import p4info, p4runtime
-from netsum_pipelines import P4INFO, shipped
+from netsum_pipelines import P4INFO
 from netsum_pipelines.tofino import CHIPS, Fit
 from netsum_protocol.v1 import controller_pb2 as pb
 
@@ -75,9 +75,9 @@ class Referee:
         return cells
 
 
-def exercise(folder, referee):
+def exercise(build, referee):
     """More jobs than the tracker has full rings for, under every policy."""
-    core = Core(Pipeline.load(folder / P4INFO), WIRING, referee, seed=1)
+    core = Core(build, WIRING, referee, seed=1)
     core.resync()
     tickets = [
         core.join(
@@ -105,13 +105,16 @@ def exercise(folder, referee):
 @pytest.mark.parametrize("chip", CHIPS, ids=lambda chip: chip.target)
 def test_the_controller_writes_what_the_p4info_allows(chip):
     referee, fit = Referee(chip.folder / P4INFO), Fit.load(chip)
-    core, written = exercise(chip.folder, referee)
+    core, written = exercise(Pipeline.load(chip.folder / P4INFO), referee)
     assert written == {table.preamble.alias for table in referee.tables.values()}
     assert [name for name, held in referee.entries.items() if held] == ["hosts"]
     status = core.status(0.0)
     assert (status.words, status.slots.total) == (fit.words, fit.slots)
 
 
-def test_writes_for_another_build_are_noticed():
+def test_writes_for_a_larger_tracker_are_noticed():
+    path = CHIPS[0].folder / P4INFO
+    larger = Pipeline.load(path)
+    larger.tracker_pages *= 2
     with pytest.raises(AssertionError, match="tracker_page"):
-        exercise(shipped(32), Referee(CHIPS[0].folder / P4INFO))
+        exercise(larger, Referee(path))
