@@ -141,7 +141,8 @@ def test_a_switch_that_is_gone_is_named():
 
 
 LOOPING_RANK = """
-import sys, netsum, numpy as np
+import signal, sys, netsum, numpy as np
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell job ignores it
 with netsum.join(sys.argv[1], 1, 2, sys.argv[2]) as group:
     tensor = np.ones(30_000_000, np.float32)
     group.barrier()
@@ -167,6 +168,7 @@ def test_a_rank_ended_in_mid_tensor_is_named_and_its_slots_serve_the_next_job(en
                     peer.send_signal(ending)
                     with pytest.raises(netsum.PeerLostError, match=f"rank 1 .*{cause}") as lost:
                         work.wait()
+                        group.all_reduce(tensor, "avg")  # if the signal came just too late
                     assert lost.value.ranks == (1,)
             finally:
                 peer.kill()

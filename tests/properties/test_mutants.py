@@ -114,7 +114,7 @@ def test_a_broken_pipeline_is_noticed(name, scratch_builds):
 def test_a_broken_engine_is_noticed(name, scratch_builds):
     file, text, replacement, scenario, symptom = ENGINE_MUTANTS[name]
     shipped = library()
-    sources = {n: s for n, s in shipped.sources.items() if n not in ("driver.c", "udp.c")}
+    sources = dict(shipped.sources)
     assert sources[file].count(text) == 1, "the mutation no longer applies"
     sources[file] = sources[file].replace(text, replacement)
     path = replace(shipped, sources=sources).build(scratch_builds)

@@ -92,13 +92,14 @@ def test_a_capture_that_cannot_be_written_is_named(tmp_path):
 
 
 def test_an_idle_switch_sleeps():
+    others = set(Path("/proc/self/task").iterdir())
     with (
         running(mirror().config(), Faults(reorder=1)) as (switch, _, _),
         plugged(switch, 1) as host,
     ):
         host.send(b"held, and then released by the timer")
         host.recv(99)
-        tasks = Path("/proc/self/task").iterdir()
+        tasks = set(Path("/proc/self/task").iterdir()) - others
         (task,) = (t for t in tasks if (t / "comm").read_text() == "softswitch\n")
 
         def asleep():
