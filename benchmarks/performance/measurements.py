@@ -98,5 +98,5 @@ MEASUREMENTS: dict[str, Measurement] = {
     "sharing": _sharing,
     "host": _bench(f"{LINK} --switch host", "8", "2MB", 3),
     "bmv2": _bench(f"{LINK} --switch bmv2", "4", "256kB", 3, default_words("bmv2")),
-    "sizes": _bench(LINK, "8", "4kB,128kB,2MB", 3),
+    "sizes": _bench(LINK, "8", "128kB,2MB", 3),
 }
