@@ -12,6 +12,7 @@ from netsum_controller.fabric import Port, Wiring
 from netsum_controller.policies import Hints
 from netsum_controller.state import Job, Member
 from netsum_protocol import wire
+from netsum_protocol.units import name_ranks
 from netsum_protocol.v1 import controller_pb2 as pb
 
 MAX_NAME = 200
@@ -64,10 +65,6 @@ class Gathering:
 
     def __str__(self) -> str:
         return f"group {self.group!r} of job {self.job!r}" if self.group else f"job {self.job!r}"
-
-
-def name_ranks(ranks: list[int]) -> str:
-    return f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks))}"
 
 
 def checked_hints(hints: pb.Hints) -> Hints:

@@ -183,7 +183,7 @@ class Core:
         """Reads a switch that is new or may have restarted, and writes the difference."""
         self._installer.in_sync = False
         self._installer.flush()
-        self._counters.collect((self.state.jobs[g.job], g) for g in self._groups.by_id.values())
+        self._jobs.read_counts()
         if self._counters.in_use():
             self._sweeper.note_used(self._all_slots)
 

@@ -128,10 +128,14 @@ class Jobs:
             self._journal.changes.recent = True
             self._journal.log(now, "job", "ended" if job.failure else "finished", job.name)
 
+    def read_counts(self) -> None:
+        """Of every group. Raises SwitchError, where collect only warns."""
+        jobs = self._state.jobs
+        self._counters.collect((jobs[g.job], g) for g in self._groups.by_id.values())
+
     def collect(self, now: float) -> None:
         with self.despite_switch(now):
-            jobs = self._state.jobs
-            self._counters.collect((jobs[g.job], g) for g in self._groups.by_id.values())
+            self.read_counts()
 
     @contextmanager
     def despite_switch(self, now: float) -> Iterator[None]:

@@ -11,11 +11,12 @@ from typing import Any, NoReturn, TypeVar
 import grpc
 
 from netsum_controller import errors, status
-from netsum_controller.admission import Ticket, name_ranks
+from netsum_controller.admission import Ticket
 from netsum_controller.clock import Clock
 from netsum_controller.core import Core
 from netsum_controller.p4client import P4RuntimeSwitch
 from netsum_controller.policies import BUILT_IN, Policy, create
+from netsum_protocol.units import name_ranks
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.v1.controller_pb2_grpc import ControllerServicer
 

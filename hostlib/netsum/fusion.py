@@ -20,8 +20,9 @@ from netsum import dtypes
 from netsum.blocks import BLOCK, block_seed
 from netsum.exact import coding
 from netsum.flat import as_reals
-from netsum.opening import CARGO_BYTES, name_ranks
+from netsum.opening import CARGO_BYTES
 from netsum.runs import Array
+from netsum_protocol.units import name_ranks
 
 _BATCH_BYTES = 4 << 20
 _MEMBER_BYTES = 1 << 20

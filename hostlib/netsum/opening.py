@@ -14,6 +14,7 @@ from netsum import dtypes
 from netsum.errors import MismatchError
 from netsum.native import ffi, lib
 from netsum.runs import Array, address, raw_run
+from netsum_protocol.units import name_ranks
 from netsum_protocol.wire import MAX_RANKS
 
 CARGO_BYTES: int = lib.NS_CARGO_BYTES
@@ -67,10 +68,6 @@ def _describe(packed: bytes) -> str:
     if kind in (Collective.BROADCAST, Collective.REDUCE):
         details.append(f"root={root}")
     return f"{Collective(kind).name.lower()}({', '.join(details)})"
-
-
-def name_ranks(ranks: list[int] | tuple[int, ...]) -> str:
-    return f"rank{'s' if len(ranks) > 1 else ''} {', '.join(map(str, ranks))}"
 
 
 class Opening:

@@ -7,10 +7,10 @@ from typing import Any
 
 from netsum.engine import Engine, Health, SumAtOnce
 from netsum.errors import CorruptionError, DeadlineError, Error, MismatchError, PeerLostError
-from netsum.opening import name_ranks
 from netsum.runs import Run
 from netsum.settings import Identity
 from netsum.stream import Steps
+from netsum_protocol.units import name_ranks
 from netsum_protocol.wire import State
 
 Finish = Callable[[Any, Any], Steps]

@@ -1,10 +1,11 @@
-"""Sizes, rates and probabilities as people write them, on the command line and in files.
+"""Sizes, rates, probabilities and ranks as people write them, in commands, files and messages.
 
 k, M, G and T are powers of 1000; Ki, Mi, Gi and Ti are powers of 1024. Each parser takes text or a
 number, and raises ValueError with the value and an example of what it accepts.
 """
 
 import re
+from collections.abc import Sequence
 from fractions import Fraction
 
 # A comma is refused: 1,500 is a thousand times larger in some countries than in others.
@@ -66,3 +67,7 @@ def format_size(size: int) -> str:
         if size % _PREFIXES[prefix.lower()] == 0
     ]
     return min(reversed(spellings), key=len)
+
+
+def name_ranks(ranks: Sequence[int]) -> str:
+    return f"rank{'s' if len(ranks) > 1 else ''} {', '.join(map(str, ranks))}"

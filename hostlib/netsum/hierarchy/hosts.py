@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from netsum.errors import AdmissionError
-from netsum.opening import name_ranks
 from netsum.settings import Identity
 from netsum_protocol import wire
+from netsum_protocol.units import name_ranks
 from netsum_protocol.v1 import controller_pb2 as pb
 
 

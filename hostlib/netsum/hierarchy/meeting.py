@@ -15,8 +15,8 @@ from netsum.errors import DeadlineError, PeerLostError
 from netsum.hierarchy import memory
 from netsum.hierarchy.line import Line
 from netsum.hierarchy.memory import Memory
-from netsum.opening import name_ranks
 from netsum.settings import Identity
+from netsum_protocol.units import name_ranks
 from netsum_protocol.wire import MAX_WORLD_SIZE
 
 _CREDENTIALS = struct.Struct("iII")

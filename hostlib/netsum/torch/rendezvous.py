@@ -15,10 +15,10 @@ from torch._C._distributed_c10d import PrefixStore, Store
 
 from netsum import errors
 from netsum.client import Client
-from netsum.opening import name_ranks
 from netsum.settings import variable
 from netsum.torch.errors import ControllerError, DeadlineError
 from netsum.torch.private_fabric import PrivateFabric
+from netsum_protocol.units import name_ranks
 
 _POLL_SECONDS = 0.02
 _NO_CONTROLLER = (
