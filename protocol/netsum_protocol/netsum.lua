@@ -9,7 +9,7 @@ local KINDS = {
     "ASK", "HEARTBEAT", "ECHO", "FLUSH", "SWEEP",
 }
 -- From the lowest bit up.
-local FLAGS = { "REDUCED", "EVICTED", "URGENT", "CONGESTED", "DROPPABLE" }
+local FLAGS = { "REDUCED", "EVICTED", "URGENT", "CONGESTED", "DROPPABLE", "SMALL" }
 local OPS = { [0] = "SUM", "MAX32", "MAX64" }
 -- What a heartbeat carries in op.
 local STATES = { [0] = "RUNNING", "LEAVING", "PEER_LOST", "DEADLINE", "CORRUPT", "INTERRUPTED" }
@@ -92,6 +92,7 @@ local function summary(header, count)
         local target = header.target == TARGET_ALL and "all" or header.target
         say("group=%d.%d seq=%.0f", header.group, header.epoch, header.seq)
         say("from=%d to=%s", header.source, target)
+        if header.level ~= 0 then say("level=%d", header.level) end
     end
     if kind == "HEARTBEAT" then
         say("%s", op_name(header))
@@ -99,7 +100,7 @@ local function summary(header, count)
     elseif kind == "PROBE" then
         say("seen=%s", ranks(header.aux))
     elseif kind == "CONTRIBUTION" or kind == "PARTIAL" or kind == "RESULT" then
-        say("ranks=%s", ranks(header.bitmap))
+        say("%s=%s", header.level == 1 and "racks" or "ranks", ranks(header.bitmap))
         if header.op ~= 0 then say("%s", op_name(header)) end
         if count == 0 then say("zeros") end
     end

@@ -12,11 +12,18 @@ from typing import NamedTuple
 VERSION = 1
 UDP_PORT = 20051
 SWITCH_MAC = "02:4e:53:00:00:01"
+"""Hosts send to this. Between switches each has its own: see switch_mac."""
 CPU_PORT = 510
 TARGET_ALL = 255
 MAX_RANKS = 32
 MAX_WORLD_SIZE = 256
 """With hierarchy. Past it, two words an element no longer keep float64's bound."""
+MAX_RACKS = 32
+LANES = 64
+"""A chunk's lane is seq modulo this. The lane chooses its spine, and each rack's delegate."""
+HEARTBEAT_LAYER = 255
+"""The layer whose queue heartbeats use, so that words never starve them. Soundings use their own."""
+QUEUES = 8
 IP_UDP_BYTES = 28
 PRIORITY_STEPS_PER_DOUBLING = 4
 """Priorities, the layer term included, are on a log scale: this many steps for a factor of 2."""
@@ -54,6 +61,9 @@ class Flag(IntFlag):
     """A probe that goes to the reducer whatever the tracker says, or a heartbeat that wants one."""
     CONGESTED = 8
     DROPPABLE = 16
+    """Of a chunk that may finish without some ranks. Only its reducer publishes it."""
+    SMALL = 32
+    """Of a droppable chunk of small gradients, which a filling queue sheds first."""
 
 
 class Op(IntEnum):
@@ -73,6 +83,28 @@ class State(IntEnum):
     DEADLINE = 3
     CORRUPT = 4
     INTERRUPTED = 5
+
+
+class TrafficClass(IntEnum):
+    """What a frame is to a filling queue: the key of the switch's shedding table."""
+
+    ORDINARY = 0
+    CONTROL = 1
+    RELIABLE = 2
+    """Results, and words that are not droppable."""
+    DROPPABLE = 3
+    SMALL = 4
+
+
+class Contest(IntEnum):
+    """How a baseline's chunk fares against another in its slot."""
+
+    PRIORITY = 0
+    ALWAYS = 1
+    HALF = 2
+    """It wins half the time, by a hash of its name and its rank."""
+    HALVING = 3
+    """By priority, and a resident that wins has its priority halved."""
 
 
 class Header(NamedTuple):
@@ -98,8 +130,9 @@ class Header(NamedTuple):
     ranks: int = 0
     """Zero. Reserved for the number of ranks behind a bitmap that names switches."""
     level: int = 0
-    """Zero. Reserved for the level in a tree of switches."""
+    """0 within a rack. 1 between racks, where source, target and bitmap count racks."""
     reserved: int = 0
+    """Over racks: a contribution's reducer rack, or the rank in its rack that sent a sounding."""
     ack: int = 0
     """Zero. Reserved for acknowledging results."""
 
@@ -113,6 +146,13 @@ class Header(NamedTuple):
 
 LAYOUT = struct.Struct("!BBBB HBB I I I I BBH BBH")
 HEADER_BYTES = LAYOUT.size
+
+
+def switch_mac(number: int) -> str:
+    """A switch's own address, for frames between switches. Number 1 would be SWITCH_MAC."""
+    if not 2 <= number <= 0xFFFF:
+        raise ValueError(f"a switch's number is from 2 to 65,535, not {number}")
+    return f"{SWITCH_MAC[:11]}:{number >> 8:02x}:{number & 0xFF:02x}"
 
 
 def packet_bytes(words: int) -> int:

@@ -16,7 +16,7 @@ from netsum.runs import raw_run
 from netsum.scapy.layers import Netsum, Words
 from netsum_pipelines import PROGRAM, SHIPPED_WORDS, shipped
 from netsum_protocol import wire
-from netsum_protocol.wire import Flag, Header, Kind, Op, State
+from netsum_protocol.wire import Contest, Flag, Header, Kind, Op, State, TrafficClass
 
 ROOT = Path(__file__).parents[2]
 C_HEADER = ROOT / "hostlib/netsum/native/wire.h"
@@ -26,9 +26,10 @@ CONSTANTS = {
     **{name: value for name, value in vars(wire).items() if name.isupper()},
     **{
         f"{enum.__name__.upper()}_{member.name}": member.value
-        for enum in (Kind, Flag, Op, State)
+        for enum in (Kind, Flag, Op, State, Contest)
         for member in enum
     },
+    **{f"CLASS_{member.name}": member.value for member in TrafficClass},
     "SWITCH_MAC": int(wire.SWITCH_MAC.replace(":", ""), 16),
 }
 
