@@ -8,7 +8,7 @@ from netsum_softswitch.errors import ProgramError, RequestError, UnsupportedErro
 if TYPE_CHECKING:
     from netsum_softswitch.device import Device
     from netsum_softswitch.faults import Faults
-    from netsum_softswitch.shaping import Shaping
+    from netsum_softswitch.shaping import QueueCounts, Shaping
     from netsum_softswitch.switch import SoftSwitch
     from netsum_softswitch.udp import UdpPorts
     from netsum_softswitch.veth import VethPorts
@@ -18,6 +18,7 @@ __all__ = [
     "Device",
     "Faults",
     "ProgramError",
+    "QueueCounts",
     "RequestError",
     "Shaping",
     "SoftSwitch",
@@ -32,6 +33,7 @@ __all__ = [
 _MODULES = {
     "Device": "device",
     "Faults": "faults",
+    "QueueCounts": "shaping",
     "Shaping": "shaping",
     "SoftSwitch": "switch",
     "UdpPorts": "udp",

@@ -19,8 +19,10 @@ from netsum_softswitch.entities.values import (
 )
 from netsum_softswitch.errors import RequestError, WriteError
 from netsum_softswitch.native import Core
-from netsum_softswitch.shaping import Shaping
+from netsum_softswitch.shaping import PRIORITIES, QueueCounts, Shaping
 from netsum_softswitch.translator import translate
+from netsum_softswitch.translator.document import ones
+from netsum_softswitch.translator.memory import Register
 
 _ONLY_MODIFIED = ("counter_entry", "direct_counter_entry", "register_entry")
 
@@ -28,13 +30,17 @@ _ONLY_MODIFIED = ("counter_entry", "direct_counter_entry", "register_entry")
 class Device:
     """Runs p4c's BMv2 JSON for v1model, and takes P4Runtime's entities as p4info names them.
 
+    The program's timestamps count ticks of tick_ns nanoseconds: microseconds, as in BMv2.
+
     Raises UnsupportedError for a construct it does not implement, and ProgramError for JSON that
     is malformed or that p4info does not describe.
     """
 
-    def __init__(self, p4info: Message, program: bytes) -> None:
+    def __init__(self, p4info: Message, program: bytes, tick_ns: int = 1000) -> None:
+        if tick_ns < 1:
+            raise ValueError(f"a tick is at least 1 ns, not {tick_ns}")
         translation = translate(program)
-        self.core = Core(program)
+        self.core = Core(program, tick_ns)
         self._lock = threading.Lock()
         self._memory = translation.memory
         actions = {action.preamble.id: action for action in p4info.actions}
@@ -54,10 +60,10 @@ class Device:
         """The (port, frame) pairs that leave when frame arrives. now_us feeds the timestamps."""
         _check_port(port)
         with self._lock:
-            return self.core.process(port, bytes(frame), now_us)
+            return self.core.process(port, bytes(frame), 1000 * now_us)
 
     def shape(self, port: int, shaping: Shaping) -> None:
-        """Gives a port a rate and a queue. Frames that must wait there come out of release."""
+        """Gives a port a rate and queues. Frames that must wait there come out of release."""
         _check_port(port)
         with self._lock:
             self.core.shape(port, shaping)
@@ -65,21 +71,66 @@ class Device:
     def release(self, now_us: int) -> list[tuple[int, bytes]]:
         """The (port, frame) pairs whose turn in a queue has come."""
         with self._lock:
-            return self.core.release(now_us)
+            return self.core.release(1000 * now_us)
 
     def wakeup(self) -> int | None:
         """When to call release, or None while no frame waits."""
         with self._lock:
-            return self.core.wakeup()
+            due_ns = self.core.wakeup()
+        return None if due_ns is None else -(-due_ns // 1000)
+
+    def queue_counts(self, port: int, priority: int | None = None) -> QueueCounts:
+        """Of one of a port's queues, or of all together. Zeros for a port that has no rate."""
+        _check_port(port)
+        if priority is not None and not 0 <= priority < PRIORITIES:
+            raise ValueError(f"priorities are 0 to {PRIORITIES - 1}, not {priority}")
+        wanted = range(PRIORITIES) if priority is None else [priority]
+        counts = [self.core.queue_counts(port, each) for each in wanted]
+        return QueueCounts(*map(sum, zip(*counts, strict=True)))
 
     def registers(self, name: str) -> list[int]:
         """Every cell of the register with this name, or with this last part of a dotted name."""
+        register = self._register(name)
+        return self.core.peek(register.block, register.column, range(register.block.rows))
+
+    def flip(self, name: str, index: int, bit: int) -> None:
+        """A fault: inverts one bit of a register's cell, between two packets. Bit 0 is lowest."""
+        register = self._register(name)
+        if not 0 <= bit < register.width:
+            raise ValueError(f"{name} has bits 0 to {register.width - 1}, not {bit}")
+        self._damage("SS_FLIP", register, index, 1 << bit)
+
+    def stick(self, name: str, index: int, value: int, mask: int | None = None) -> None:
+        """A fault: a cell keeps this value, or its bits that are in mask, whatever is written."""
+        register = self._register(name)
+        mask = ones(register.width) if mask is None else mask
+        if (value | mask) & ~ones(register.width):
+            raise ValueError(f"the value and the mask must fit the {register.width} bits of {name}")
+        self._damage("SS_STICK", register, index, mask, value)
+
+    def unstick(self) -> None:
+        """Lets every stuck cell be written again."""
+        with self._lock:
+            self.core.stage("SS_UNSTICK", [])
+            self.core.commit()
+
+    def _register(self, name: str) -> Register:
         known = self._memory.registers
         names = [name] if name in known else [full for full in known if full.endswith(f".{name}")]
         if len(names) != 1:
             raise KeyError(f"{len(names)} registers are named {name!r}")
-        register = known[names[0]]
-        return self.core.peek(register.block, register.column, range(register.block.rows))
+        return known[names[0]]
+
+    def _damage(self, command: str, register: Register, index: int, *operands: int) -> None:
+        block = register.block
+        if not 0 <= index < block.rows:
+            raise ValueError(f"the register has cells 0 to {block.rows - 1}, not {index}")
+        start = block.address(index, register.column)
+        columns = [operand.to_bytes(block.cell_bytes, "little") for operand in operands]
+        with self._lock:
+            for at, each in enumerate(zip(*columns, strict=True)):
+                self.core.stage(command, [start + at, *each])
+            self.core.commit()
 
     def write(self, updates: Iterable[Message]) -> None:
         """Applies the updates in order, all between two packets.

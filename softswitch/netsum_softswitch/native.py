@@ -5,12 +5,12 @@ from array import array
 from collections.abc import Iterable
 from dataclasses import asdict
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import cffi
 
 from netsum_softswitch.prebuild import PREBUILT, pipeline_library, runtime_library
-from netsum_softswitch.shaping import Shaping
+from netsum_softswitch.shaping import QueueCounts, Shaping
 from netsum_softswitch.translator.memory import Block
 
 ffi: Any = cffi.FFI()
@@ -31,6 +31,22 @@ def _pipeline(program: bytes) -> Any:
     return ffi.dlopen(str(pipeline_library(program).find(PREBUILT)))
 
 
+class EntryPoints(NamedTuple):
+    """The addresses of the data path's functions in c/api.h, for a caller that is C itself."""
+
+    process: int
+    release: int
+    wakeup: int
+
+
+def entry_points() -> EntryPoints:
+    return EntryPoints(*(_address(getattr(runtime(), f"ss_core_{n}")) for n in EntryPoints._fields))
+
+
+def _address(pointer: Any) -> int:
+    return int(ffi.cast("uintptr_t", pointer))
+
+
 def allocated(pointer: Any) -> Any:
     if pointer == ffi.NULL:
         raise MemoryError("the embedded switch is out of memory")
@@ -48,15 +64,20 @@ class Core:
     Changes are staged, and reach the data path together at commit. The caller serialises calls.
     """
 
-    def __init__(self, program: bytes) -> None:
+    def __init__(self, program: bytes, tick_ns: int = 1000) -> None:
         pipeline, library = _pipeline(program), runtime()
         # The destructor holds the program's library, which must outlive the core.
         self.pointer = ffi.gc(
-            allocated(library.ss_core_new(pipeline.ss_pipeline())),
+            allocated(library.ss_core_new(pipeline.ss_pipeline(), tick_ns)),
             lambda core, _=pipeline: library.ss_core_free(core),
         )
         self._library = library
         self._commands = array("Q")
+
+    @property
+    def address(self) -> int:
+        """Of the struct ss_core, for as long as this object lives."""
+        return _address(self.pointer)
 
     def stage(self, command: str, operands: Iterable[int]) -> None:
         """c/api.h lists the commands."""
@@ -90,17 +111,21 @@ class Core:
         if not self._library.ss_core_shape(self.pointer, port, limits):
             allocated(ffi.NULL)
 
-    def wakeup(self) -> int | None:
-        due_us: int = self._library.ss_core_wakeup(self.pointer)
-        return None if due_us == _NEVER else due_us
+    def queue_counts(self, port: int, priority: int) -> QueueCounts:
+        counts = self._library.ss_core_queue_counts(self.pointer, port, priority)
+        return QueueCounts(counts.waiting, counts.overflowed, counts.discarded)
 
-    def process(self, port: int, frame: bytes, now_us: int) -> list[tuple[int, bytes]]:
+    def wakeup(self) -> int | None:
+        due_ns: int = self._library.ss_core_wakeup(self.pointer)
+        return None if due_ns == _NEVER else due_ns
+
+    def process(self, port: int, frame: bytes, now_ns: int) -> list[tuple[int, bytes]]:
         return self._unpack(
-            self._library.ss_core_collect(self.pointer, port, frame, len(frame), now_us)
+            self._library.ss_core_collect(self.pointer, port, frame, len(frame), now_ns)
         )
 
-    def release(self, now_us: int) -> list[tuple[int, bytes]]:
-        return self._unpack(self._library.ss_core_collect_due(self.pointer, now_us))
+    def release(self, now_ns: int) -> list[tuple[int, bytes]]:
+        return self._unpack(self._library.ss_core_collect_due(self.pointer, now_ns))
 
     @staticmethod
     def _unpack(collected: Any) -> list[tuple[int, bytes]]:

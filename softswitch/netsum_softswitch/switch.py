@@ -9,6 +9,7 @@ from pathlib import Path
 import grpc
 
 from netsum_p4runtime import add_servicer
+from netsum_softswitch.device import Device
 from netsum_softswitch.faults import Faults
 from netsum_softswitch.loop import Loop, PortCounts, Ports
 from netsum_softswitch.server.arbitration import MAX_CLIENTS
@@ -30,7 +31,7 @@ class SoftSwitch:
 
     Faults apply to every port but the CPU port, or are given by port. The folder pcap gets a file
     port<N>.pcap for each port, with the frames that the program sees and emits there. shaping gives
-    ports a rate and a queue.
+    ports a rate and queues.
 
     Entering raises OSError if a socket or file cannot be opened, and BuildError if the runtime is
     not prebuilt and does not compile. Leaving raises OSError if a file was cut short.
@@ -80,7 +81,7 @@ class SoftSwitch:
             stack.callback(cpu.close)
             loop = self._loop = Loop()
             stack.callback(loop.close)
-            service = Service(self._device_id, loop, cpu)
+            service = self._service = Service(self._device_id, loop, cpu)
             cpu.attach(loop, self._cpu_port, service.packet_in)
             for number, opened in sockets.items():
                 loop.add(number, self._ports.wrap(number, opened), self._faults.get(number))
@@ -103,6 +104,11 @@ class SoftSwitch:
 
     def __exit__(self, *exception: object) -> None:
         self._stack.close()
+
+    @property
+    def device(self) -> Device | None:
+        """The running program, if any: for its queue counts and registers, and to inject faults."""
+        return self._service.device
 
     def counts(self, port: int) -> PortCounts:
         return self._loop.counts(port)

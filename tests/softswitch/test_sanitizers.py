@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
-TESTS = [f"test_{name}.py" for name in ("ports", "queues", "tables", "translation", "veths")]
+NAMES = ("ports", "queues", "register_faults", "tables", "translation", "veths")
+TESTS = [f"test_{name}.py" for name in NAMES]
 
 
 def test_the_c_is_clean_under_sanitizers(tmp_path):

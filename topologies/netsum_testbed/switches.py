@@ -13,6 +13,7 @@ from typing import IO, NamedTuple
 from netsum_controller import Port, SwitchConfig
 from netsum_protocol import wire
 from netsum_softswitch import Faults, Shaping, SoftSwitch, VethPorts, Wire
+from netsum_softswitch.shaping import PRIORITIES
 from netsum_testbed import network
 from netsum_testbed.errors import TestbedError
 from netsum_testbed.plan import BMV2, DEVICE_ID, SWITCH_IP, Cable, Plan, addresses, cables
@@ -122,6 +123,7 @@ def _start_bmv2(
     if plan.pcap:
         command.append(f"--pcap={plan.pcap}")
     command += ["--", "--grpc-server-addr", address, "--cpu-port", str(wire.CPU_PORT)]
+    command += ["--priority-queues", str(PRIORITIES)]
     log = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     process = subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True

@@ -2,16 +2,23 @@
 
 struct ss_pipeline;
 struct ss_core;
+struct ss_sink;
 
 /* A command is one of these words, followed by its operands:
  *   INSERT   table, mask words, entry words
  *   DELETE   table, handle
  *   DEFAULT  table, entry words
  *   GROUP    id, count, then port | instance << 32 for each replica
- *   FILL     offset, stride, count, cell bytes, two words of value */
-enum ss_command { SS_INSERT, SS_DELETE, SS_DEFAULT, SS_GROUP, SS_FILL };
+ *   FILL     offset, stride, count, cell bytes, two words of value
+ *   FLIP     a byte's offset, mask
+ *   STICK    a byte's offset, mask, value
+ *   UNSTICK */
+enum ss_command {
+    SS_INSERT, SS_DELETE, SS_DEFAULT, SS_GROUP, SS_FILL, SS_FLIP, SS_STICK, SS_UNSTICK
+};
 
-struct ss_core *ss_core_new(const struct ss_pipeline *pipeline);
+/* The program's timestamps count ticks of this many nanoseconds. */
+struct ss_core *ss_core_new(const struct ss_pipeline *pipeline, uint64_t tick_ns);
 void ss_core_free(struct ss_core *core);
 /* Applies commands, which the caller has checked, between two packets. False if memory ran out. */
 bool ss_core_apply(struct ss_core *core, const uint64_t *commands, size_t words);
@@ -19,15 +26,31 @@ bool ss_core_apply(struct ss_core *core, const uint64_t *commands, size_t words)
 void ss_core_peek(struct ss_core *core, size_t offset, size_t stride, size_t count,
                   size_t cell_bytes, uint8_t *out);
 
-/* Bits a second; the bytes that may wait; and the bytes that an idle port sends at once. */
+/* shaping.py says what these mean. */
 struct ss_shaping {
     double rate;
     uint64_t queue, burst;
+    double batch;
 };
 
-/* Gives a port below 512 a rate and a queue. False if memory ran out. */
+struct ss_queue_counts {
+    uint64_t waiting, overflowed, discarded;
+};
+
+enum { SS_PRIORITIES = 8 };
+
+/* Gives a port below 512 a rate and queues. False if memory ran out. */
 bool ss_core_shape(struct ss_core *core, uint32_t port, const struct ss_shaping *shaping);
-/* When to release queued packets, or UINT64_MAX. Only for the thread that runs the frames. */
+/* For a port below 512. Zeros if it has no rate. */
+struct ss_queue_counts ss_core_queue_counts(struct ss_core *core, uint32_t port, uint32_t priority);
+
+/* The data path, for one thread, whose time never goes back. It holds the core's lock if any other
+ * thread uses the core. core.h has the lock and the sink. */
+void ss_core_process(struct ss_core *core, uint32_t port, const uint8_t *frame, size_t length,
+                     uint64_t now_ns, struct ss_sink *sink);
+/* Sends what is due from the ports' queues. */
+void ss_core_release(struct ss_core *core, uint64_t now_ns, struct ss_sink *sink);
+/* When to release queued packets, or UINT64_MAX. It needs no lock. */
 uint64_t ss_core_wakeup(const struct ss_core *core);
 
 /* Frames, each after its port and its length as two 32-bit words. */
@@ -38,9 +61,9 @@ struct ss_frames {
 
 /* Runs one frame. What comes out stays valid until the next call. NULL if memory ran out. */
 const struct ss_frames *ss_core_collect(struct ss_core *core, uint32_t port, const uint8_t *frame,
-                                        size_t length, uint64_t now_us);
+                                        size_t length, uint64_t now_ns);
 /* Likewise, for the queued packets that are due. */
-const struct ss_frames *ss_core_collect_due(struct ss_core *core, uint64_t now_us);
+const struct ss_frames *ss_core_collect_due(struct ss_core *core, uint64_t now_ns);
 
 struct ss_loop;
 struct ss_port;

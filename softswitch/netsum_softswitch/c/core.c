@@ -6,11 +6,17 @@
 
 #include "queue.h"
 
-enum { GROUPS = 1 << 16, QUEUES_PER_PORT = 1, CACHE_LINE = 64, RECORD = 2 * sizeof(u32) };
+enum { GROUPS = 1 << 16, CACHE_LINE = 64, RECORD = 2 * sizeof(u32) };
 
 struct group {
     size_t count;
     u64 replicas[];
+};
+
+/* Bits of the registers that keep their value, whatever is written there. */
+struct stuck {
+    size_t offset;
+    u8 mask, value;
 };
 
 struct collector {
@@ -27,16 +33,21 @@ struct ss_core {
     void *headers;
     struct ss_table *tables;
     struct collector collector;
-    size_t shaped_count;
-    struct ss_queue *queues[SS_PORTS], *shaped[SS_PORTS]; /* by port, and as a list */
+    u64 tick_ns;
+    size_t stuck_count;
+    struct stuck *stuck;
+    u32 shaped_count;
+    struct ss_shaper *shapers[SS_PORTS], *shaped[SS_PORTS]; /* by port, and as a list */
+    u64 wakeups_ns[SS_PORTS];                               /* in the order of that list */
     struct ss_stored *stored; /* the packet being processed, once a replica has had to wait */
     struct group *groups[GROUPS];
 };
 
-struct ss_core *ss_core_new(const struct ss_pipeline *pipeline) {
+struct ss_core *ss_core_new(const struct ss_pipeline *pipeline, u64 tick_ns) {
     struct ss_core *core = calloc(1, sizeof *core);
     if (!core) return NULL;
     core->pipeline = pipeline;
+    core->tick_ns = tick_ns;
     pthread_mutex_init(&core->lock, NULL);
     pthread_mutex_init(&core->turnstile, NULL);
     /* The kernel zeroes each page when it is first touched, so unused registers cost nothing. */
@@ -58,13 +69,14 @@ void ss_core_free(struct ss_core *core) {
         ss_table_release(&core->tables[t]);
     for (size_t g = 0; g < GROUPS; g++) free(core->groups[g]);
     for (size_t q = 0; q < core->shaped_count; q++) {
-        while (core->shaped[q]->oldest) ss_queue_pop(core->shaped[q]);
+        while (core->shaped[q]->occupied) ss_shaper_pop(core->shaped[q]);
         free(core->shaped[q]);
     }
     if (core->state) munmap(core->state, core->pipeline->state_size);
     pthread_mutex_destroy(&core->lock);
     pthread_mutex_destroy(&core->turnstile);
     free(core->collector.frames.bytes);
+    free(core->stuck);
     free(core->tables);
     free(core->headers);
     free(core);
@@ -81,82 +93,129 @@ void ss_core_unlock(struct ss_core *core) { pthread_mutex_unlock(&core->lock); }
 
 bool ss_core_shape(struct ss_core *core, u32 port, const struct ss_shaping *shaping) {
     ss_core_lock(core);
-    struct ss_queue *queue = core->queues[port];
-    if (!queue && (queue = calloc(1, sizeof *queue)))
-        core->queues[port] = core->shaped[core->shaped_count++] = queue;
-    if (queue) {
-        queue->port = port;
-        queue->shaping = *shaping;
+    struct ss_shaper *shaper = core->shapers[port];
+    if (!shaper && (shaper = calloc(1, sizeof *shaper))) {
+        shaper->port = port;
+        shaper->place = core->shaped_count++;
+        core->shapers[port] = core->shaped[shaper->place] = shaper;
+    }
+    if (shaper) {
+        ss_shaper_set(shaper, shaping);
+        core->wakeups_ns[shaper->place] = ss_shaper_wakeup(shaper);
     }
     ss_core_unlock(core);
-    return queue != NULL;
+    return shaper != NULL;
 }
 
-/* Returns the bytes that left. */
-static size_t depart(struct ss_core *core, const struct ss_packet *packet, const void *headers,
-                     const struct ss_departure *departure, struct ss_sink *sink) {
+struct ss_queue_counts ss_core_queue_counts(struct ss_core *core, u32 port, u32 priority) {
+    struct ss_queue_counts counts = {0};
+    ss_core_lock(core);
+    if (core->shapers[port]) counts = core->shapers[port]->queues[priority].counts;
+    ss_core_unlock(core);
+    return counts;
+}
+
+/* Follows whatever may have written a register. */
+static void hold_stuck(struct ss_core *core) {
+    for (size_t i = 0; i < core->stuck_count; i++) {
+        struct stuck stuck = core->stuck[i];
+        core->state[stuck.offset] = (u8)((core->state[stuck.offset] & ~stuck.mask) | stuck.value);
+    }
+}
+
+/* Returns the bytes that left, or -1 if egress dropped the packet. */
+static ptrdiff_t depart(struct ss_core *core, const struct ss_packet *packet, const void *headers,
+                        const struct ss_departure *departure, u64 now_ns, struct ss_sink *sink) {
     const struct ss_pipeline *pipeline = core->pipeline;
+    sink->leaves_ns = now_ns;
     u8 *out = sink->reserve(sink, departure->port, pipeline->max_emitted + packet->rest_length);
     if (!out) return 0;
     ptrdiff_t length = pipeline->egress(core->state, core->tables, packet, headers, departure, out);
+    hold_stuck(core);
     sink->commit(sink, departure->port, length);
-    return length < 0 ? 0 : (size_t)length;
+    return length;
 }
 
-static void drain(struct ss_core *core, struct ss_queue *queue, u64 now_us, struct ss_sink *sink) {
-    for (const struct ss_waiting *first; (first = queue->oldest); ss_queue_pop(queue)) {
-        const struct ss_stored *stored = first->stored;
-        u64 turn_us = ss_queue_turn(queue, stored->packet.arrived_us);
-        if (turn_us > now_us) return;
-        struct ss_departure departure = {queue->port, first->instance, first->depth_on_entry,
-                                         queue->depth - 1, turn_us};
-        size_t length = depart(core, &stored->packet, stored->headers, &departure, sink);
-        ss_queue_charge(queue, length, turn_us);
+static void account(struct ss_shaper *shaper, u32 priority, ptrdiff_t length, u64 now_ns) {
+    if (length < 0)
+        shaper->queues[priority].counts.discarded++;
+    else
+        ss_shaper_charge(shaper, (size_t)length, now_ns);
+}
+
+static void drain(struct ss_core *core, struct ss_shaper *shaper, u64 now_ns,
+                  struct ss_sink *sink) {
+    for (u64 turn_ns; shaper->occupied && (turn_ns = ss_shaper_turn(shaper)) <= now_ns;) {
+        const struct ss_queue *queue = ss_shaper_first(shaper);
+        const struct ss_waiting *first = queue->oldest;
+        const struct ss_packet *packet = &first->stored->packet;
+        struct ss_departure departure = {shaper->port, first->instance, first->depth_on_entry,
+                                         (u32)queue->counts.waiting - 1, turn_ns / core->tick_ns};
+        /* A burst that has grown since the packet came must not send it back in time. */
+        if (departure.now < packet->arrived) departure.now = packet->arrived;
+        ptrdiff_t length = depart(core, packet, first->stored->headers, &departure, turn_ns, sink);
+        account(shaper, packet->priority, length, turn_ns);
+        ss_shaper_pop(shaper);
     }
 }
 
 u64 ss_core_wakeup(const struct ss_core *core) {
-    u64 next_us = SS_NEVER;
-    for (size_t q = 0; q < core->shaped_count; q++) {
-        u64 due_us = ss_queue_wakeup(core->shaped[q]);
-        if (due_us < next_us) next_us = due_us;
-    }
-    return next_us;
+    u64 next_ns = SS_NEVER;
+    for (u32 s = 0; s < core->shaped_count; s++)
+        if (core->wakeups_ns[s] < next_ns) next_ns = core->wakeups_ns[s];
+    return next_ns;
 }
 
-void ss_core_release(struct ss_core *core, u64 now_us, struct ss_sink *sink) {
-    for (size_t q = 0; q < core->shaped_count; q++) drain(core, core->shaped[q], now_us, sink);
+void ss_core_release(struct ss_core *core, u64 now_ns, struct ss_sink *sink) {
+    for (u32 s = 0; s < core->shaped_count; s++) {
+        if (core->wakeups_ns[s] == SS_NEVER || ss_shaper_turn(core->shaped[s]) > now_ns) continue;
+        drain(core, core->shaped[s], now_ns, sink);
+        core->wakeups_ns[s] = ss_shaper_wakeup(core->shaped[s]);
+    }
+}
+
+static bool keep(struct ss_core *core, struct ss_shaper *shaper, const struct ss_packet *packet,
+                 u32 instance) {
+    if (!ss_shaper_has_room(shaper, packet)) return false;
+    if (!core->stored) core->stored = ss_store(packet, core->headers, core->pipeline->headers_size);
+    return ss_shaper_push(shaper, core->stored, instance);
 }
 
 /* Between ingress and egress. A replica that need not wait is never copied. */
 static void enqueue(struct ss_core *core, const struct ss_packet *packet, u32 port, u32 instance,
-                    struct ss_sink *sink) {
-    if (packet->priority >= QUEUES_PER_PORT) return;
-    u64 now_us = packet->arrived_us;
-    struct ss_queue *queue = port < SS_PORTS ? core->queues[port] : NULL;
-    /* Packets that are due, and only wait for their batch, must not keep this one out. */
-    if (queue && !ss_queue_has_room(queue, packet->length)) drain(core, queue, now_us, sink);
-    if (!queue || (!queue->oldest && ss_queue_turn(queue, now_us) == now_us)) {
-        struct ss_departure departure = {.port = port, .instance = instance, .now_us = now_us};
-        size_t length = depart(core, packet, core->headers, &departure, sink);
-        if (queue) ss_queue_charge(queue, length, now_us);
-    } else if (ss_queue_has_room(queue, packet->length)) {
-        if (!core->stored)
-            core->stored = ss_store(packet, core->headers, core->pipeline->headers_size);
-        ss_queue_push(queue, core->stored, instance);
+                    u64 now_ns, struct ss_sink *sink) {
+    if (packet->priority >= SS_PRIORITIES) return;
+    struct ss_departure at_once = {.port = port, .instance = instance, .now = packet->arrived};
+    struct ss_shaper *shaper = port < SS_PORTS ? core->shapers[port] : NULL;
+    if (!shaper) {
+        depart(core, packet, core->headers, &at_once, now_ns, sink);
+        return;
     }
+    drain(core, shaper, now_ns, sink);
+    if (ss_shaper_turn(shaper) <= now_ns) {
+        ptrdiff_t length = depart(core, packet, core->headers, &at_once, now_ns, sink);
+        account(shaper, packet->priority, length, now_ns);
+    } else if (!keep(core, shaper, packet, instance)) {
+        shaper->queues[packet->priority].counts.overflowed++;
+    }
+    core->wakeups_ns[shaper->place] = ss_shaper_wakeup(shaper);
 }
 
-void ss_core_process(struct ss_core *core, u32 port, const u8 *frame, size_t length, u64 now_us,
+void ss_core_process(struct ss_core *core, u32 port, const u8 *frame, size_t length, u64 now_ns,
                      struct ss_sink *sink) {
-    struct ss_packet packet = {.length = length, .arrived_us = now_us, .ingress_port = port};
-    if (!core->pipeline->ingress(core->state, core->tables, &packet, core->headers, frame)) return;
+    struct ss_packet packet = {
+        .length = length, .arrived = now_ns / core->tick_ns, .ingress_port = port};
+    bool passes = core->pipeline->ingress(core->state, core->tables, &packet, core->headers, frame);
+    hold_stuck(core);
+    if (!passes) return;
     if (!packet.group) {
-        enqueue(core, &packet, packet.port, 0, sink);
+        enqueue(core, &packet, packet.port, 0, now_ns, sink);
     } else {
         const struct group *group = packet.group < GROUPS ? core->groups[packet.group] : NULL;
-        for (size_t r = 0; group && r < group->count; r++)
-            enqueue(core, &packet, (u32)group->replicas[r], (u32)(group->replicas[r] >> 32), sink);
+        for (size_t r = 0; group && r < group->count; r++) {
+            u64 replica = group->replicas[r];
+            enqueue(core, &packet, (u32)replica, (u32)(replica >> 32), now_ns, sink);
+        }
     }
     if (core->stored) ss_stored_let_go(core->stored);
     core->stored = NULL;
@@ -188,7 +247,7 @@ static void collector_commit(struct ss_sink *sink, u32 port, ptrdiff_t length) {
 static struct ss_sink *start_collecting(struct ss_core *core) {
     struct collector *collector = &core->collector;
     ss_core_lock(core);
-    collector->sink = (struct ss_sink){collector_reserve, collector_commit};
+    collector->sink = (struct ss_sink){.reserve = collector_reserve, .commit = collector_commit};
     collector->frames.length = 0;
     collector->failed = false;
     return &collector->sink;
@@ -200,13 +259,13 @@ static const struct ss_frames *collected(struct ss_core *core) {
 }
 
 const struct ss_frames *ss_core_collect(struct ss_core *core, u32 port, const u8 *frame,
-                                        size_t length, u64 now_us) {
-    ss_core_process(core, port, frame, length, now_us, start_collecting(core));
+                                        size_t length, u64 now_ns) {
+    ss_core_process(core, port, frame, length, now_ns, start_collecting(core));
     return collected(core);
 }
 
-const struct ss_frames *ss_core_collect_due(struct ss_core *core, u64 now_us) {
-    ss_core_release(core, now_us, start_collecting(core));
+const struct ss_frames *ss_core_collect_due(struct ss_core *core, u64 now_ns) {
+    ss_core_release(core, now_ns, start_collecting(core));
     return collected(core);
 }
 
@@ -242,15 +301,30 @@ static const u64 *fill(struct ss_core *core, const u64 *at) {
     return at + 6;
 }
 
+static const u64 *stick(struct ss_core *core, const u64 *at) {
+    struct stuck *all = realloc(core->stuck, (core->stuck_count + 1) * sizeof *all);
+    if (!all) return NULL;
+    core->stuck = all;
+    all[core->stuck_count++] = (struct stuck){at[0], (u8)at[1], (u8)(at[1] & at[2])};
+    return at + 3;
+}
+
+static const u64 *obey(struct ss_core *core, u64 command, const u64 *at) {
+    switch (command) {
+    case SS_GROUP: return set_group(core, at);
+    case SS_FILL: return fill(core, at);
+    case SS_FLIP: core->state[at[0]] ^= (u8)at[1]; return at + 2;
+    case SS_STICK: return stick(core, at);
+    case SS_UNSTICK: core->stuck_count = 0; return at;
+    default: return change_table(core, command, at);
+    }
+}
+
 bool ss_core_apply(struct ss_core *core, const u64 *commands, size_t words) {
     const u64 *at = commands;
     ss_core_lock(core);
-    while (at && at < commands + words) {
-        u64 command = *at++;
-        at = command == SS_GROUP  ? set_group(core, at)
-             : command == SS_FILL ? fill(core, at)
-                                  : change_table(core, command, at);
-    }
+    while (at && at < commands + words) at = obey(core, *at, at + 1);
+    hold_stuck(core);
     ss_core_unlock(core);
     return at != NULL;
 }

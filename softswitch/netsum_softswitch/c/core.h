@@ -16,15 +16,12 @@ struct ss_sink {
     u8 *(*reserve)(struct ss_sink *sink, u32 port, size_t size);
     /* Follows each reserve that gave room. A length of -1 gives the room back. */
     void (*commit)(struct ss_sink *sink, u32 port, ptrdiff_t length);
+    /* Set by the core before each reserve: the frame's own turn, however late the release. */
+    u64 leaves_ns;
 };
 
 void ss_core_lock(struct ss_core *core);
 void ss_core_unlock(struct ss_core *core);
-/* The caller holds the lock. */
-void ss_core_process(struct ss_core *core, u32 port, const u8 *frame, size_t length, u64 now_us,
-                     struct ss_sink *sink);
-/* Sends what is due from the ports' queues. The caller holds the lock. */
-void ss_core_release(struct ss_core *core, u64 now_us, struct ss_sink *sink);
 
 bool ss_table_init(struct ss_table *table, struct ss_shape shape);
 void ss_table_release(struct ss_table *table);

@@ -95,7 +95,8 @@ static void to_core(void *context, u8 *frame, size_t length) {
     ss_capture_write(&jack->capture, frame, length);
     if (!loop->locked) ss_core_lock(loop->core);
     loop->locked = true;
-    ss_core_process(loop->core, jack->port->number, frame, length, loop->now_us, &loop->sink);
+    ss_core_process(loop->core, jack->port->number, frame, length, 1000 * loop->now_us,
+                    &loop->sink);
 }
 
 static void let_go(struct ss_loop *loop) {
@@ -106,6 +107,11 @@ static void let_go(struct ss_loop *loop) {
 static void to_link(void *context, u8 *frame, size_t length) {
     struct jack *jack = context;
     ss_link_carry(&jack->in, frame, length, jack->loop->now_us);
+}
+
+static u64 queues_due_us(const struct ss_loop *loop) {
+    u64 due_ns = loop->core ? ss_core_wakeup(loop->core) : SS_NEVER;
+    return due_ns == SS_NEVER ? SS_NEVER : (due_ns + 999) / 1000;
 }
 
 /* Each of these passes on the frames that are due, and returns when the next are. */
@@ -121,12 +127,12 @@ static u64 release_links(struct ss_loop *loop, bool outward) {
 }
 
 static u64 release_queues(struct ss_loop *loop) {
-    u64 next_us = loop->core ? ss_core_wakeup(loop->core) : SS_NEVER;
+    u64 next_us = queues_due_us(loop);
     if (next_us > loop->now_us) return next_us;
     ss_core_lock(loop->core);
-    ss_core_release(loop->core, loop->now_us, &loop->sink);
+    ss_core_release(loop->core, 1000 * loop->now_us, &loop->sink);
     ss_core_unlock(loop->core);
-    return ss_core_wakeup(loop->core);
+    return queues_due_us(loop);
 }
 
 /* Goes in the order that a frame does, and sets the timer for the next one. */
@@ -182,7 +188,7 @@ struct ss_loop *ss_loop_new(void) {
     struct ss_loop *loop = aligned_alloc(_Alignof(struct ss_loop), sizeof *loop);
     if (!loop) return NULL;
     memset(loop, 0, offsetof(struct ss_loop, outgoing));
-    loop->sink = (struct ss_sink){sink_reserve, sink_commit};
+    loop->sink = (struct ss_sink){.reserve = sink_reserve, .commit = sink_commit};
     loop->born_us = clock_us();
     loop->epoll = epoll_create1(EPOLL_CLOEXEC);
     loop->stop = eventfd(0, EFD_CLOEXEC);

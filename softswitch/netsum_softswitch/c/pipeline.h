@@ -90,7 +90,7 @@ SS_INLINE const u64 *ss_lookup(const struct ss_table *table, struct ss_shape sha
 /* With the saved headers and the bytes at rest, all that a queue must keep of a packet. */
 struct ss_packet {
     size_t length;
-    u64 arrived_us;
+    u64 arrived; /* in ticks, the unit of the program's timestamps */
     u32 ingress_port;
     /* Set by ingress. */
     u32 port, group, priority;
@@ -102,7 +102,7 @@ struct ss_packet {
 struct ss_departure {
     u32 port, instance;
     u32 depth_on_entry, depth_on_exit;
-    u64 now_us;
+    u64 now; /* in ticks */
 };
 
 struct ss_pipeline {

@@ -78,6 +78,11 @@ class Service:
         self._saved: _Pipeline | None = None
         self._running: _Pipeline | None = None
 
+    @property
+    def device(self) -> Device | None:
+        """The one that frames go through."""
+        return self._running.device if self._running else None
+
     def Capabilities(self, request: Message, context: Context) -> Message:
         return p4runtime.CapabilitiesResponse(p4runtime_api_version=API_VERSION)
 
