@@ -2,7 +2,7 @@
 
 from netsum_controller.core import Core
 from netsum_controller.errors import InvalidError, RefusedError, SwitchError
-from netsum_controller.fabric import Fabric, Port, SwitchConfig, Wiring
+from netsum_controller.fabric import Fabric, Port, SwitchConfig, Topology, Trunk, Wiring
 from netsum_controller.pipeline import Pipeline
 from netsum_controller.server import Controller
 from netsum_controller.store import Store
@@ -20,5 +20,7 @@ __all__ = [
     "Switch",
     "SwitchConfig",
     "SwitchError",
+    "Topology",
+    "Trunk",
     "Wiring",
 ]

@@ -42,6 +42,7 @@ class Gathering:
     rendezvous: str = ""
     stands_for: int = 0
     """In a group of hosts, the ranks that they hold."""
+    servers: int = 0
     no_room: RefusedError | None = None
     """Why it is queued, if it is."""
     tickets: dict[int, Ticket] = field(default_factory=dict)
@@ -49,8 +50,12 @@ class Gathering:
     """Ranks that are here, or were and gave up."""
 
     @property
+    def size(self) -> int:
+        return self.world_size + self.servers
+
+    @property
     def missing(self) -> list[int]:
-        return [rank for rank in range(self.world_size) if rank not in self.tickets]
+        return [rank for rank in range(self.size) if rank not in self.tickets]
 
     @property
     def absent(self) -> list[int]:
@@ -110,6 +115,7 @@ class Admission:
             request.world_size,
             request.rendezvous,
             request.stands_for,
+            request.servers,
         )
         _check_fits(request, gathering, running)
         ticket = gathering.tickets[request.rank] = Ticket(gathering, member, request.place)
@@ -151,7 +157,12 @@ class Admission:
         most = wire.MAX_WORLD_SIZE if request.place.host else wire.MAX_RANKS
         if not 1 <= request.world_size <= most:
             raise InvalidError(f"world size {request.world_size}: a group has 1 to {most} ranks")
-        if request.rank >= request.world_size:
+        if request.servers and request.world_size + request.servers > wire.MAX_RANKS:
+            raise InvalidError(
+                f"{request.world_size} ranks and {request.servers} servers: "
+                f"a group with servers has at most {wire.MAX_RANKS} of both together"
+            )
+        if request.rank >= request.world_size + request.servers:
             raise InvalidError(
                 f"rank {request.rank} is out of range for world size {request.world_size}"
             )
@@ -194,6 +205,11 @@ def _check_fits(request: pb.JoinRequest, gathering: Gathering, running: Job | No
         raise InvalidError(
             f"rank {request.rank} gives {gathering} world size {request.world_size}, "
             f"but rank {min(gathering.tickets)} gave {gathering.world_size}"
+        )
+    if request.servers != gathering.servers:
+        raise InvalidError(
+            f"rank {request.rank} gives {gathering} {request.servers} servers, "
+            f"but rank {min(gathering.tickets)} gave {gathering.servers}"
         )
     # A rank that has left may gather again while its old peers are still leaving.
     groups = running.groups.values() if running else ()

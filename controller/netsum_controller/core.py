@@ -7,7 +7,7 @@ from random import Random
 
 from netsum_controller import policies, reports, status
 from netsum_controller.admission import Admission, Gathering, Ticket, checked_hints
-from netsum_controller.counters import Counters, Polling
+from netsum_controller.counters import Counters
 from netsum_controller.entries import forwarding_entries
 from netsum_controller.errors import InvalidError
 from netsum_controller.fabric import Wiring
@@ -74,10 +74,11 @@ class Core:
         ring = default_ring(pipeline.words) if ring is None else ring
         self._groups = Groups(pipeline, state, Random(seed), ring, wiring.window)
         self._counters = Counters(pipeline, switch)
-        self._polling = Polling()
         self._installer = installer = Installer(pipeline, switch)
         self._sweeper = Sweeper(switch, wiring.host)
-        self._memory = memory = Memory(slots, policy, state, journal, installer, self._sweeper)
+        self._memory = memory = Memory(
+            slots, policy, state, journal, installer, self._sweeper, "baselines" in pipeline.sizes
+        )
         self._jobs = Jobs(
             state, journal, self._groups, memory, installer, self._counters, self._sweeper
         )
@@ -114,6 +115,12 @@ class Core:
         held = self._jobs.leases.get(lease)
         return held[0].window if held else None
 
+    def limits_of_lease(self, lease: str) -> pb.RenewResponse | None:
+        """Any thread may ask."""
+        held = self._jobs.leases.get(lease)
+        job = self.state.jobs.get(held[0].job) if held else None
+        return status.limits(job, held[0]) if held and job else None
+
     def get_path(self) -> pb.Path:
         return self._admission.path()
 
@@ -142,7 +149,7 @@ class Core:
             member.hints = hints
             reports.merge_hints(job, hints)
         reports.record(job, group, member, request.report, self._groups.owners)
-        return pb.RenewResponse(window=group.window)
+        return status.limits(job, group)
 
     def leave(self, request: pb.LeaveRequest, now: float) -> None:
         job, group, member = self._jobs.lease(request.lease)
@@ -157,14 +164,11 @@ class Core:
             for group, member in [p for p in self._jobs.leases.values() if p[1].expires <= now]:
                 self._jobs.depart(group, member, "its lease ran out", now)
             self._joining.start_queued(now)
-            counts = [(name, job.usage) for name, job in self.state.jobs.items()]
-            reading = self._polling.due(counts, now) or not self._installer.in_sync
-            if reading:
-                self._jobs.collect(now)
+            self._jobs.collect(now)
             self._memory.reallocate(now)
             with self._jobs.despite_switch(now):
                 self._installer.flush()
-                if reading and not self.state.jobs and self._counters.in_use():
+                if not self.state.jobs and self._counters.in_use():
                     self._sweeper.suspect_all()
                 self._journal.clear(now, "switch", "the switch is back")
         self.sweep()
@@ -244,8 +248,9 @@ class Core:
 
     def _start(self, gathering: Gathering, now: float) -> None:
         group = self._jobs.start(gathering, self.first_seq, now, now + self.lease_seconds)
+        share = self.state.jobs[group.job].share
         for ticket in gathering.tickets.values():
-            ticket.membership = status.membership(group, ticket.member, self.lease_seconds)
+            ticket.membership = status.membership(group, ticket.member, self.lease_seconds, share)
 
     @contextmanager
     def _request(self, now: float) -> Iterator[None]:

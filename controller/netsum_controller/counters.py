@@ -12,26 +12,8 @@ from netsum_p4runtime import p4runtime
 EVENTS = {"claimed": 1, "preempting": 3, "summed": 5, "split": 6, "reduced": 7}
 SLOT_TAKEN = 1
 SLOT_FREED = 2
-RESTING_SECONDS = 2.0
 
 _Cell = tuple[int, int]
-
-
-class Polling:
-    """When a tick reads the counters: each time, or only now and then while they stand still."""
-
-    def __init__(self) -> None:
-        self._counts: object = None
-        self._changed = self._read = 0.0
-
-    def due(self, counts: object, now: float) -> bool:
-        """counts is whatever is known before the read."""
-        if counts != self._counts:
-            self._counts, self._changed = counts, now
-        if now - self._read < RESTING_SECONDS < now - self._changed:
-            return False
-        self._read = now
-        return True
 
 
 class Counters:

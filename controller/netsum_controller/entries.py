@@ -5,7 +5,7 @@ from ipaddress import IPv4Address
 from netsum_controller.fabric import Wiring
 from netsum_controller.pipeline import MULTICAST, Entries, action, key, replicas
 from netsum_controller.placement import page_blocks
-from netsum_controller.policies import Range
+from netsum_controller.policies import Baseline, Range
 from netsum_controller.state import Group
 from netsum_protocol import wire
 
@@ -36,7 +36,7 @@ def forwarding_entries(wiring: Wiring, flood_group: int) -> Entries:
 def member_entries(group: Group) -> Entries:
     """Who may send, and where packets go. These stay the same for the group's life."""
     name = {"group": group.id, "epoch": group.epoch}
-    full = (1 << len(group.members)) - 1
+    full = (1 << len(group.workers)) - 1
     everyone = [(member.port, _FIRST_INSTANCE + member.rank) for member in group.members]
     entries = {
         key(MULTICAST, id=group.id): replicas(everyone),
@@ -45,7 +45,7 @@ def member_entries(group: Group) -> Entries:
     for member in group.members:
         rank, port = member.rank, member.port
         socket = {"ip": int(IPv4Address(member.host)), "udp_port": member.udp_port}
-        admit = action("admit", rank_bit=1 << rank, full=full)
+        admit = action("admit", rank_bit=full & 1 << rank, full=full)
         address = action("address", mac=mac_number(member.mac), **socket)
         entries[key("members", **name, **socket, rank=rank, port=port)] = admit
         entries[key("routes", **name, target=rank)] = action("to_rank", port=port)
@@ -53,8 +53,15 @@ def member_entries(group: Group) -> Entries:
     return entries
 
 
-def page_entries(group: Group) -> Entries:
+def page_entries(group: Group, baseline: Baseline | None = None) -> Entries:
     entries = {}
+    if baseline:
+        entries[key("baselines", group=group.id)] = action(
+            "baseline",
+            untracked=int(baseline.untracked),
+            through_reducer=int(baseline.through_reducer),
+            contest=int(baseline.contest),
+        )
     mask = len(group.tracker_pages) - 1
     for page, block in enumerate(page_blocks(group)):
         mode = MODE_BYPASS if block is None else MODE_HOLD if block.hold else MODE_PREEMPT

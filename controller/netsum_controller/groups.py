@@ -43,21 +43,21 @@ class Groups:
 
     def could_fit(self, gathering: Gathering) -> bool:
         """Whether an empty switch would have room."""
-        return self._pipeline.groups > 0 and gathering.world_size <= self._rank_limit(0)
+        return self._pipeline.groups > 0 and gathering.size <= self._rank_limit(0)
 
     def check_room(self, gathering: Gathering) -> None:
         if len(self.by_id) >= self._pipeline.groups:
             raise FullError(f"no room for {gathering}: all {len(self.by_id)} groups are in use")
         room = self._rank_limit(len(self.by_id)) - self._ranks
-        if gathering.world_size > room:
+        if gathering.size > room:
             raise FullError(
-                f"no room for the {gathering.world_size} ranks of {gathering}: "
+                f"no room for the {gathering.size} ranks of {gathering}: "
                 f"the switch's tables hold {self._ranks} and can take {max(room, 0)} more"
             )
 
     def create(self, gathering: Gathering, first_seq: int | None) -> Group:
         """A group for a whole gathering that check_room has passed."""
-        members = [gathering.tickets[rank].member for rank in range(gathering.world_size)]
+        members = [gathering.tickets[rank].member for rank in range(gathering.size)]
         group_id, epoch = self._next_name()
         pages = [self._free_pages.popleft() for _ in range(self._page_count())]
         ring = min(self._ring, len(pages) * PAGE) or self._ring
@@ -75,6 +75,7 @@ class Groups:
             tracker_pages=pages,
             max_window=window,
             window=window,
+            servers=gathering.servers,
         )
         return group
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from netsum_controller.pipeline import TABLES, Entries, Key, Pipeline
+from netsum_controller.pipeline import WRITE_ORDER, Entries, Key, Pipeline
 from netsum_controller.switch import Switch
 from netsum_p4runtime import p4runtime
 
@@ -39,7 +39,7 @@ class Installer:
             self._installed = dict(map(self._pipeline.decode, found))
             self._dirty = {*self._installed, *self._wanted}
         changed = [k for k in self._dirty if self._wanted.get(k) != self._installed.get(k)]
-        changed.sort(key=lambda key: (TABLES.index(key.table), key))
+        changed.sort(key=lambda key: (WRITE_ORDER.index(key.table), key))
         kinds, update = p4runtime.Update, self._pipeline.update
         # Deletions go first, to make room, and backwards, to stop admitting before routes go.
         updates = [update(kinds.DELETE, k, None) for k in changed[::-1] if k not in self._wanted]

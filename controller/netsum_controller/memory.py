@@ -1,19 +1,22 @@
 """Turns a policy's allocation into pages."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from itertools import islice
 
 from netsum_controller.entries import page_entries
+from netsum_controller.errors import InvalidError
 from netsum_controller.installer import Installer
 from netsum_controller.journal import Journal
 from netsum_controller.placement import Placement, page_blocks, slots_of
-from netsum_controller.policies import JobView, Policy, Range, Share, View
+from netsum_controller.policies import Baseline, Contest, JobView, Policy, Range, Share, View
 from netsum_controller.policies.base import MAX_PRIORITY, MIN_PRIORITY
 from netsum_controller.reports import told_hints
 from netsum_controller.state import Group, Job, State
 from netsum_controller.sweeper import Sweeper
 
 _NOTHING = Share()
+_LACKS = "this build of the data plane has no `baselines` table"
 _MOVES = 4
 """Jobs moved at a time, unless an operator is waiting for all of them."""
 _FEW_JOBS = 32
@@ -35,6 +38,7 @@ class Memory:
         journal: Journal,
         installer: Installer,
         sweeper: Sweeper,
+        has_baselines: bool,
     ) -> None:
         self.slots = slots
         self.resizes = 0
@@ -48,15 +52,24 @@ class Memory:
         self._installer = installer
         self._sweeper = sweeper
         self._placement = Placement(slots)
+        self._baselines: dict[int, Baseline | None] = {}
+        self._has_baselines = has_baselines
+        self.check_supported(policy)
         self.adopt(policy)
         for job in state.jobs.values():
             # The state may come from a controller that had more slots.
             if any(part.first_slot + part.slots > slots for part in job.share.ranges):
                 job.share = _NOTHING
+            if not has_baselines:
+                job.share = replace(job.share, baseline=None)
             for group in job.groups.values():
                 group.blocks = group.blocks if job.share.ranges else []
                 self._placement.add(group.blocks)
-                installer.want(("pages", group.id), page_entries(group))
+                self._install(group, job.share)
+
+    def check_supported(self, policy: Policy) -> None:
+        if policy.runs_baseline() and not self._has_baselines:
+            raise InvalidError(f"policy {policy.name} cannot run with these parameters: {_LACKS}")
 
     def adopt(self, policy: Policy) -> None:
         self.policy = policy
@@ -92,6 +105,8 @@ class Memory:
                 raise ValueError(f"no job is named {name!r}")
             if name in views and share != views[name].share:
                 _check(share, self.slots)
+                if share.baseline and not self._has_baselines:
+                    raise ValueError(_LACKS)
         return {
             name: allocation.get(name, _NOTHING) if name in views else _NOTHING for name in jobs
         }
@@ -127,6 +142,7 @@ class Memory:
 
     def release(self, job: Job, group: Group, now: float) -> None:
         self._placement.remove(group.blocks)
+        self._baselines.pop(group.id, None)
         self._installer.want(("pages", group.id), {})
         if not job.groups:
             self.moves.pop(job.name, None)
@@ -173,9 +189,12 @@ class Memory:
         self._placement.place(group, share)
         self.resizes += group.window != window
         self._journal.changes.jobs.add(group.job)
-        if blocks and blocks == group.blocks:
+        if blocks and blocks == group.blocks and self._baselines.get(group.id) == share.baseline:
             return
-        self._installer.want(("pages", group.id), page_entries(group))
+        # A chunk that is open while the rules change may never be closed.
+        if self._baselines.get(group.id) != share.baseline:
+            self._sweeper.suspect(slots_of(blocks))
+        self._install(group, share)
         self._sweeper.note_used(slots_of(group.blocks))
         # A chunk that was open when its page moved is never closed in its old slot.
         moved = {
@@ -184,6 +203,10 @@ class Memory:
             if old and (not new or (old.first_slot, old.slots) != (new.first_slot, new.slots))
         }
         self._sweeper.suspect(slots_of(moved))
+
+    def _install(self, group: Group, share: Share) -> None:
+        self._baselines[group.id] = share.baseline
+        self._installer.want(("pages", group.id), page_entries(group, share.baseline))
 
     def _spread(self, freed: Iterable[Range]) -> None:
         """Moves groups that share slots into blocks that a departed group left unused."""
@@ -214,6 +237,13 @@ def _check(share: Share, slots: int) -> None:
         raise ValueError(f"a share is written Share((Range(...),)), not {share!r}")
     if share.window is not None and not (isinstance(share.window, int) and share.window >= 1):
         raise ValueError(f"a window is a whole number from 1, not {share.window}")
+    if (baseline := share.baseline) is not None:
+        if not (isinstance(baseline, Baseline) and isinstance(baseline.contest, Contest)):
+            raise ValueError(f"expected a Baseline with a Contest, not {baseline!r}")
+        if {baseline.untracked, baseline.through_reducer} - {True, False}:
+            raise ValueError(f"{baseline} needs True or False for untracked and through_reducer")
+        if not 0 <= baseline.reminder <= 60 or (baseline.untracked and not baseline.reminder):
+            raise ValueError(f"{baseline} needs a reminder of up to 60 s, above 0 if untracked")
     for part in share.ranges:
         numbers = (part.first_slot, part.slots, part.priority, part.layer_cap)
         if not all(isinstance(number, int) and number >= 0 for number in numbers):

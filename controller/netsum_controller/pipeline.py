@@ -14,7 +14,10 @@ PAGE = 32
 MULTICAST = "multicast"
 """Multicast groups, as if they were a table: keyed by id, with (port, instance) replicas."""
 TABLES = (MULTICAST, "hosts", "addresses", "routes", "pages", "members")
-"""In the order they are written, so that a packet is admitted only once it has somewhere to go."""
+"""What every build has."""
+OPTIONAL_TABLES = ("baselines",)
+WRITE_ORDER = (*TABLES[:-1], *OPTIONAL_TABLES, TABLES[-1])
+"""A packet is admitted only once it has somewhere to go."""
 
 
 class Key(NamedTuple):
@@ -69,6 +72,7 @@ class Pipeline:
             self.counter_id("occupancy")
         except KeyError as error:
             raise InvalidError(f"the P4Info is not netsum's: it has no {error}") from None
+        self.sizes |= {n: self._tables[n].size for n in OPTIONAL_TABLES if n in self._tables}
         self.words = sum(bool(re.fullmatch(r"w\d+_[01]*", name)) for name in registers)
 
     @classmethod
@@ -84,10 +88,10 @@ class Pipeline:
         return int(self._counters[alias].preamble.id)
 
     def wildcards(self) -> list[Any]:
-        """Entities that read every entry of TABLES."""
-        entities = [p4runtime.Entity() for _ in TABLES]
+        """Entities that read every entry that the controller may write."""
+        entities = [p4runtime.Entity() for _ in (MULTICAST, *self.sizes)]
         entities[0].packet_replication_engine_entry.multicast_group_entry.SetInParent()
-        for entity, name in zip(entities[1:], TABLES[1:], strict=True):
+        for entity, name in zip(entities[1:], self.sizes, strict=True):
             entity.table_entry.table_id = self._tables[name].preamble.id
         return entities
 

@@ -119,7 +119,7 @@ class Service(ControllerServicer):
                 await _wait(resized, min(request.wait_seconds, self._core.lease_seconds / 2))
             finally:
                 del self._held[resized]
-        return pb.RenewResponse(window=self._core.window_of_lease(request.lease) or reply.window)
+        return self._core.limits_of_lease(request.lease) or reply
 
     async def Leave(self, request: pb.LeaveRequest, context: _Context) -> pb.LeaveResponse:
         await self._answer(context, lambda now: self._core.leave(request, now))
@@ -227,7 +227,7 @@ class Service(ControllerServicer):
         gathering = ticket.gathering
         why = f"{name_ranks(gathering.absent)} of {gathering} did not join within {wait:.3g} s"
         self._core.cancel(ticket, now)
-        if gathering.no_room and len(gathering.came) == gathering.world_size:
+        if gathering.no_room and len(gathering.came) == gathering.size:
             why = f"queued for {wait:.3g} s, with {gathering.no_room}"
             ticket.error = errors.FullError(why)
         self._core.log(now, "job", why, gathering.job, failure=True)

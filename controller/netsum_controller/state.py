@@ -65,6 +65,12 @@ class Group:
     held: int = 0
     """By those counters, the slots it took and did not give up."""
     busy_seconds: float = 0.0
+    servers: int = 0
+    """The last members are this many dedicated reducers, which contribute nothing."""
+
+    @property
+    def workers(self) -> list[Member]:
+        return self.members[: len(self.members) - self.servers]
 
 
 @dataclass

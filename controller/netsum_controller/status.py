@@ -1,6 +1,7 @@
 """The controller's state as the API's messages."""
 
 from dataclasses import asdict
+from typing import Literal, get_args, get_origin
 
 from netsum_controller import reports
 from netsum_controller.placement import fitted_window
@@ -9,7 +10,7 @@ from netsum_controller.state import Event, Group, Job, Member
 from netsum_protocol.v1 import controller_pb2 as pb
 
 
-def membership(group: Group, member: Member, lease_seconds: float) -> pb.Membership:
+def membership(group: Group, member: Member, lease_seconds: float, share: Share) -> pb.Membership:
     return pb.Membership(
         lease=member.lease,
         lease_seconds=lease_seconds,
@@ -18,7 +19,13 @@ def membership(group: Group, member: Member, lease_seconds: float) -> pb.Members
         first_seq=group.first_seq,
         ring=group.ring,
         window=group.window,
+        reminder_seconds=share.reminder,
+        servers=group.servers,
     )
+
+
+def limits(state: Job, group: Group) -> pb.RenewResponse:
+    return pb.RenewResponse(window=group.window, reminder_seconds=state.share.reminder)
 
 
 def job(state: Job, now: float) -> pb.Job:
@@ -94,11 +101,17 @@ def policy(current: Policy) -> pb.Policy:
     return pb.Policy(name=current.name, parameters={key: str(value) for key, value in current})
 
 
+def _type_name(annotation: object) -> str:
+    if get_origin(annotation) is Literal:
+        annotation = type(get_args(annotation)[0])
+    return getattr(annotation, "__name__", str(annotation))
+
+
 def policy_info(kind: type[Policy]) -> pb.PolicyInfo:
     parameters = [
         pb.Parameter(
             name=name,
-            type=getattr(field.annotation, "__name__", str(field.annotation)),
+            type=_type_name(field.annotation),
             default="" if field.is_required() else str(field.default),
             description=field.description or "",
         )

@@ -23,6 +23,7 @@ class Steering:
         self._installer = installer
 
     def set_policy(self, policy: Policy, now: float, dry_run: bool) -> list[pb.Share]:
+        self._memory.check_supported(policy)
         shares = self._install(policy, self._state.jobs, now, dry_run)
         if not dry_run:
             self._memory.adopt(policy)

@@ -123,23 +123,3 @@ def test_a_change_that_the_switch_takes_only_half_of_is_undone(change):
     assert (rig.entries(), rig.status()) == before
     rig.send(ranks[0], 0)
     assert rig.send(ranks[1], 0)[0][1].kind == wire.Kind.RESULT
-
-
-def test_idle_counters_are_read_seldom_and_traffic_is_still_noticed():
-    rig = Rig(lease_seconds=100)
-    ranks = rig.start("a")
-
-    def reads(ticks):
-        count = 0
-        for _ in range(ticks):
-            rig.link.kinds_read.clear()
-            rig.tick(0.5)
-            count += "counter_entry" in rig.link.kinds_read
-        return count
-
-    assert reads(5) == 5
-    assert reads(8) == 2
-    rig.summed(ranks, range(5))
-    reads(4)
-    assert rig.core.state.jobs["a"].usage.switch_chunks == 5
-    assert reads(3) == 3

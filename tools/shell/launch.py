@@ -56,9 +56,9 @@ def _rights(tables: list[str]) -> dict[str, Any]:
     if not tables:
         return {}
     from netsum_controller.p4client import _ELECTION_ID
-    from netsum_controller.pipeline import TABLES
+    from netsum_controller.pipeline import WRITE_ORDER
 
-    if taken := [name for name in tables if name in TABLES]:
+    if taken := [name for name in tables if name in WRITE_ORDER]:
         raise UsageError(f"the table {taken[0]} is the controller's. --write is for your own")
     return {"writable": tables, "election_id": [_ELECTION_ID["high"], _ELECTION_ID["low"]]}
 

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from netsum_controller.errors import InvalidError
 from netsum_controller.policies.base import (
     Allocation,
+    Baseline,
     Hints,
     JobView,
     Policy,
@@ -23,10 +24,13 @@ from netsum_controller.policies.fcfs import Fcfs
 from netsum_controller.policies.loading import installed, load
 from netsum_controller.policies.preempt import Preempt
 from netsum_controller.policies.static import Static
+from netsum_protocol.wire import Contest
 
 __all__ = [
     "BUILT_IN",
     "Allocation",
+    "Baseline",
+    "Contest",
     "Fair",
     "Fcfs",
     "Hints",

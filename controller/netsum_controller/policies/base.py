@@ -8,6 +8,8 @@ from typing import ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
+from netsum_protocol.wire import Contest
+
 MIN_PRIORITY = 2
 MAX_PRIORITY = 255
 
@@ -28,12 +30,33 @@ class Range:
 
 
 @dataclass(frozen=True)
+class Baseline:
+    """Another system's way to use the slots, for comparison. Not every build has them."""
+
+    untracked: bool = False
+    """No arrival tracker: a chunk that is split between a slot and its reducer needs a reminder."""
+    through_reducer: bool = False
+    """A full sum goes to the reducer, and its slot is held until the result passes."""
+    contest: Contest = Contest.PRIORITY
+    reminder: float = 0.0
+    """Seconds after which a reducer flushes an incomplete chunk's slot. Zero means never."""
+
+
+DEFAULT_REMINDER = 0.005
+
+
+@dataclass(frozen=True)
 class Share:
     """What one job may use. Each of its groups takes what its window needs, by priority."""
 
     ranges: tuple[Range, ...] = ()
     window: int | None = None
     """A limit on each group's window."""
+    baseline: Baseline | None = None
+
+    @property
+    def reminder(self) -> float:
+        return self.baseline.reminder if self.baseline else 0.0
 
     @property
     def slots(self) -> int:
@@ -118,6 +141,10 @@ class Policy(BaseModel):
     @abstractmethod
     def allocate(self, view: View) -> Allocation:
         """Called on each join, leave and tick. If it raises, the last allocation stays."""
+
+    def runs_baseline(self) -> Baseline | None:
+        """What its parameters ask for, so that a build with no baselines can refuse it at once."""
+        return None
 
     @classmethod
     def summary(cls) -> str:

@@ -3,7 +3,15 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from netsum_controller.policies.base import MAX_PRIORITY, Allocation, JobView, Range, Share, View
+from netsum_controller.policies.base import (
+    MAX_PRIORITY,
+    Allocation,
+    Baseline,
+    JobView,
+    Range,
+    Share,
+    View,
+)
 
 
 def limit(job: JobView, slots: int) -> int:
@@ -74,7 +82,9 @@ def _fill_gaps(slots: int, sizes: Mapping[str, int], kept: dict[str, int]) -> di
     return starts
 
 
-def pooled(view: View, whole_pool: Callable[[JobView], Range]) -> Allocation:
+def pooled(
+    view: View, whole_pool: Callable[[JobView], Range], baseline: Baseline | None = None
+) -> Allocation:
     """One pool for all. A job's min_slots are at its top, where that job outranks the rest."""
     shares, top = {}, view.slots
     for job, least in zip(view.jobs, minimums(view), strict=True):
@@ -86,5 +96,5 @@ def pooled(view: View, whole_pool: Callable[[JobView], Range]) -> Allocation:
             slots = min(slots - least, top)
         if slots:
             ranges.append(pool if slots == pool.slots else replace(pool, slots=slots))
-        shares[job.name] = Share(tuple(ranges))
+        shares[job.name] = Share(tuple(ranges), baseline=baseline)
     return shares

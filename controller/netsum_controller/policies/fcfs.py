@@ -2,7 +2,16 @@
 
 from typing import ClassVar
 
-from netsum_controller.policies.base import Allocation, Policy, Range, View
+from pydantic import Field
+
+from netsum_controller.policies.base import (
+    DEFAULT_REMINDER,
+    Allocation,
+    Baseline,
+    Policy,
+    Range,
+    View,
+)
 from netsum_controller.policies.dividing import pooled
 
 
@@ -12,6 +21,22 @@ class Fcfs(Policy):
     name: ClassVar[str] = "fcfs"
     independent: ClassVar[bool] = True
 
+    atp: bool = Field(
+        default=False,
+        description="As published: no tracker, and every sum goes through its reducer.",
+    )
+    reminder: float = Field(
+        default=DEFAULT_REMINDER,
+        gt=0,
+        le=60,
+        description="With atp: seconds until a reducer flushes a split chunk's slot.",
+    )
+
+    def runs_baseline(self) -> Baseline | None:
+        if not self.atp:
+            return None
+        return Baseline(untracked=True, through_reducer=True, reminder=self.reminder)
+
     def allocate(self, view: View) -> Allocation:
         pool = Range(0, view.slots, hold=True)
-        return pooled(view, lambda _: pool)
+        return pooled(view, lambda _: pool, self.runs_baseline())

@@ -1,21 +1,23 @@
 """DSA's way to share a switch."""
 
 from math import log2
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
 from netsum_controller.policies.base import (
+    DEFAULT_REMINDER,
     MAX_PRIORITY,
     MIN_PRIORITY,
     Allocation,
+    Baseline,
     JobView,
     Policy,
     Range,
     View,
 )
 from netsum_controller.policies.dividing import pooled
-from netsum_protocol.wire import PRIORITY_STEPS_PER_DOUBLING
+from netsum_protocol.wire import PRIORITY_STEPS_PER_DOUBLING, Contest
 
 _NEUTRAL = 128
 """The priority of a job with one second left, which communicates for as long as it computes."""
@@ -36,9 +38,35 @@ class Preempt(Policy):
     min_service: float = Field(
         default=1.0, gt=0, description="Seconds of attained service that a new job starts with."
     )
+    tracker: bool = Field(
+        default=True, description="A split chunk finishes at once, not after a reminder."
+    )
+    contest: Literal["priority", "always", "half", "halving"] = Field(
+        default="priority",
+        description="Who wins a slot: priority, always (the newcomer), half (of the newcomers), "
+        "or halving (by priority, which halves with each win of the resident).",
+    )
+    reminder: float = Field(
+        default=DEFAULT_REMINDER,
+        gt=0,
+        le=60,
+        description="Without the tracker: seconds until a reducer flushes a split chunk's slot.",
+    )
+
+    def runs_baseline(self) -> Baseline | None:
+        baseline = Baseline(
+            untracked=not self.tracker,
+            contest=Contest[self.contest.upper()],
+            reminder=0.0 if self.tracker else self.reminder,
+        )
+        return None if baseline == Baseline() else baseline
 
     def allocate(self, view: View) -> Allocation:
-        return pooled(view, lambda job: Range(0, view.slots, self._bounded(job), self.layer_cap))
+        return pooled(
+            view,
+            lambda job: Range(0, view.slots, self._bounded(job), self.layer_cap),
+            self.runs_baseline(),
+        )
 
     def _bounded(self, job: JobView) -> int:
         return min(max(self._priority(job), MIN_PRIORITY), MAX_PRIORITY - self.layer_cap)

@@ -29,19 +29,23 @@ class Path(google.protobuf.message.Message):
     HOST_FIELD_NUMBER: builtins.int
     UDP_PORT_FIELD_NUMBER: builtins.int
     WORDS_FIELD_NUMBER: builtins.int
+    RACKS_FIELD_NUMBER: builtins.int
     host: builtins.str
     """The switch's IPv4 address and UDP port. An empty host means the controller's own."""
     udp_port: builtins.int
     words: builtins.int
     """Words in a packet."""
+    racks: builtins.int
+    """Leaves in the fabric. A group may have 32 ranks on each of up to 32."""
     def __init__(
         self,
         *,
         host: builtins.str = ...,
         udp_port: builtins.int = ...,
         words: builtins.int = ...,
+        racks: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["host", b"host", "udp_port", b"udp_port", "words", b"words"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["host", b"host", "racks", b"racks", "udp_port", b"udp_port", "words", b"words"]) -> None: ...
 
 global___Path = Path
 
@@ -89,6 +93,7 @@ class JoinRequest(google.protobuf.message.Message):
     RENDEZVOUS_FIELD_NUMBER: builtins.int
     PLACE_FIELD_NUMBER: builtins.int
     STANDS_FOR_FIELD_NUMBER: builtins.int
+    SERVERS_FIELD_NUMBER: builtins.int
     job: builtins.str
     launch: builtins.str
     """The same on all ranks of one launch, and different between launches. May be empty."""
@@ -111,6 +116,10 @@ class JoinRequest(google.protobuf.message.Message):
     """
     stands_for: builtins.int
     """In a group of hosts: how many ranks they hold in all, which is the job's world size."""
+    servers: builtins.int
+    """Dedicated reducers, which join as ranks world_size, world_size + 1... and contribute nothing.
+    With the workers they are at most 32, all in one rack.
+    """
     @property
     def path(self) -> global___Path:
         """The path it tested."""
@@ -120,7 +129,8 @@ class JoinRequest(google.protobuf.message.Message):
     @property
     def place(self) -> global___Place:
         """With a place, a group may have up to 256 ranks. Past 32 they only learn each other's places:
-        they get no lease, and one rank of each host then joins a group of hosts.
+        they get no lease, and one rank of each host then joins a group of hosts. On a fabric of
+        several racks, ranks with no place, or with hierarchy "off", form one group of up to 1,024.
         """
 
     def __init__(
@@ -141,9 +151,10 @@ class JoinRequest(google.protobuf.message.Message):
         rendezvous: builtins.str = ...,
         place: global___Place | None = ...,
         stands_for: builtins.int = ...,
+        servers: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["hints", b"hints", "path", b"path", "place", b"place"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["group", b"group", "hints", b"hints", "host", b"host", "job", b"job", "launch", b"launch", "max_window", b"max_window", "path", b"path", "place", b"place", "queue", b"queue", "rank", b"rank", "rendezvous", b"rendezvous", "stands_for", b"stands_for", "udp_port", b"udp_port", "wait_seconds", b"wait_seconds", "world_size", b"world_size"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["group", b"group", "hints", b"hints", "host", b"host", "job", b"job", "launch", b"launch", "max_window", b"max_window", "path", b"path", "place", b"place", "queue", b"queue", "rank", b"rank", "rendezvous", b"rendezvous", "servers", b"servers", "stands_for", b"stands_for", "udp_port", b"udp_port", "wait_seconds", b"wait_seconds", "world_size", b"world_size"]) -> None: ...
 
 global___JoinRequest = JoinRequest
 
@@ -185,6 +196,9 @@ class Membership(google.protobuf.message.Message):
     RING_FIELD_NUMBER: builtins.int
     WINDOW_FIELD_NUMBER: builtins.int
     PLACES_FIELD_NUMBER: builtins.int
+    REMINDER_SECONDS_FIELD_NUMBER: builtins.int
+    RACKS_FIELD_NUMBER: builtins.int
+    SERVERS_FIELD_NUMBER: builtins.int
     lease: builtins.str
     """Names this rank's lease in Renew and Leave."""
     lease_seconds: builtins.float
@@ -194,9 +208,16 @@ class Membership(google.protobuf.message.Message):
     ring: builtins.int
     window: builtins.int
     """No chunk is sent this many seqs or more past the oldest that lacks a result."""
+    reminder_seconds: builtins.float
+    """How long a reducer waits before it flushes a chunk's slot. Zero means that it never does."""
+    servers: builtins.int
     @property
     def places(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Place]:
         """Every rank's, in order."""
+
+    @property
+    def racks(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """Every rank's rack, numbered in the order of their first ranks. Empty within one rack."""
 
     def __init__(
         self,
@@ -209,8 +230,11 @@ class Membership(google.protobuf.message.Message):
         ring: builtins.int = ...,
         window: builtins.int = ...,
         places: collections.abc.Iterable[global___Place] | None = ...,
+        reminder_seconds: builtins.float = ...,
+        racks: collections.abc.Iterable[builtins.int] | None = ...,
+        servers: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["epoch", b"epoch", "first_seq", b"first_seq", "group", b"group", "lease", b"lease", "lease_seconds", b"lease_seconds", "places", b"places", "ring", b"ring", "window", b"window"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["epoch", b"epoch", "first_seq", b"first_seq", "group", b"group", "lease", b"lease", "lease_seconds", b"lease_seconds", "places", b"places", "racks", b"racks", "reminder_seconds", b"reminder_seconds", "ring", b"ring", "servers", b"servers", "window", b"window"]) -> None: ...
 
 global___Membership = Membership
 
@@ -263,6 +287,8 @@ class Report(google.protobuf.message.Message):
     WAITED_FOR_FIELD_NUMBER: builtins.int
     EVICTED_BY_FIELD_NUMBER: builtins.int
     COMM_RATIO_FIELD_NUMBER: builtins.int
+    CORRUPT_FIELD_NUMBER: builtins.int
+    CORRUPT_SEQS_FIELD_NUMBER: builtins.int
     chunks: builtins.int
     switch_chunks: builtins.int
     reducer_chunks: builtins.int
@@ -274,6 +300,8 @@ class Report(google.protobuf.message.Message):
     elapsed_seconds: builtins.float
     comm_ratio: builtins.float
     """Time in collectives over time between them, of late. Zero means unknown."""
+    corrupt: builtins.int
+    """Sums from the switch that failed their checksum, and the seqs of the last 64, oldest first."""
     @property
     def waited_for(self) -> google.protobuf.internal.containers.ScalarMap[builtins.int, builtins.float]:
         """Time spent waiting for collectives to open, by the rank that came last."""
@@ -282,6 +310,8 @@ class Report(google.protobuf.message.Message):
     def evicted_by(self) -> google.protobuf.internal.containers.ScalarMap[builtins.int, builtins.int]:
         """Partial sums that reached this rank's reducer after losing their slot, by the winner's group."""
 
+    @property
+    def corrupt_seqs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
     def __init__(
         self,
         *,
@@ -296,8 +326,10 @@ class Report(google.protobuf.message.Message):
         waited_for: collections.abc.Mapping[builtins.int, builtins.float] | None = ...,
         evicted_by: collections.abc.Mapping[builtins.int, builtins.int] | None = ...,
         comm_ratio: builtins.float = ...,
+        corrupt: builtins.int = ...,
+        corrupt_seqs: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["busy_seconds", b"busy_seconds", "bytes_received", b"bytes_received", "bytes_sent", b"bytes_sent", "chunks", b"chunks", "comm_ratio", b"comm_ratio", "elapsed_seconds", b"elapsed_seconds", "evicted_by", b"evicted_by", "reducer_chunks", b"reducer_chunks", "retransmits", b"retransmits", "switch_chunks", b"switch_chunks", "waited_for", b"waited_for"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["busy_seconds", b"busy_seconds", "bytes_received", b"bytes_received", "bytes_sent", b"bytes_sent", "chunks", b"chunks", "comm_ratio", b"comm_ratio", "corrupt", b"corrupt", "corrupt_seqs", b"corrupt_seqs", "elapsed_seconds", b"elapsed_seconds", "evicted_by", b"evicted_by", "reducer_chunks", b"reducer_chunks", "retransmits", b"retransmits", "switch_chunks", b"switch_chunks", "waited_for", b"waited_for"]) -> None: ...
 
 global___Report = Report
 
@@ -339,13 +371,17 @@ class RenewResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     WINDOW_FIELD_NUMBER: builtins.int
+    REMINDER_SECONDS_FIELD_NUMBER: builtins.int
     window: builtins.int
+    reminder_seconds: builtins.float
+    """As in Membership. It follows the policy."""
     def __init__(
         self,
         *,
         window: builtins.int = ...,
+        reminder_seconds: builtins.float = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["window", b"window"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["reminder_seconds", b"reminder_seconds", "window", b"window"]) -> None: ...
 
 global___RenewResponse = RenewResponse
 
@@ -404,6 +440,9 @@ class Status(google.protobuf.message.Message):
     WORDS_FIELD_NUMBER: builtins.int
     WARNINGS_FIELD_NUMBER: builtins.int
     WAITING_FIELD_NUMBER: builtins.int
+    SWITCHES_FIELD_NUMBER: builtins.int
+    TRUNKS_FIELD_NUMBER: builtins.int
+    RETIRED_SLOTS_FIELD_NUMBER: builtins.int
     policy: builtins.str
     words: builtins.int
     """Words in a packet."""
@@ -425,6 +464,14 @@ class Status(google.protobuf.message.Message):
     def waiting(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Waiting]:
         """Groups that wait for ranks, or for room in the switch."""
 
+    @property
+    def switches(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SwitchState]: ...
+    @property
+    def trunks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TrunkState]: ...
+    @property
+    def retired_slots(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """Slots that kept spoiling sums, and that no job is given any more."""
+
     def __init__(
         self,
         *,
@@ -435,14 +482,80 @@ class Status(google.protobuf.message.Message):
         words: builtins.int = ...,
         warnings: collections.abc.Iterable[builtins.str] | None = ...,
         waiting: collections.abc.Iterable[global___Waiting] | None = ...,
+        switches: collections.abc.Iterable[global___SwitchState] | None = ...,
+        trunks: collections.abc.Iterable[global___TrunkState] | None = ...,
+        retired_slots: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["slots", b"slots"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["jobs", b"jobs", "policy", b"policy", "recent", b"recent", "slots", b"slots", "waiting", b"waiting", "warnings", b"warnings", "words", b"words"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["jobs", b"jobs", "policy", b"policy", "recent", b"recent", "retired_slots", b"retired_slots", "slots", b"slots", "switches", b"switches", "trunks", b"trunks", "waiting", b"waiting", "warnings", b"warnings", "words", b"words"]) -> None: ...
 
 global___Status = Status
 
 @typing.final
+class SwitchState(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    ROLE_FIELD_NUMBER: builtins.int
+    UP_FIELD_NUMBER: builtins.int
+    PROBLEM_FIELD_NUMBER: builtins.int
+    SLOTS_IN_USE_FIELD_NUMBER: builtins.int
+    LANES_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    role: builtins.str
+    """"leaf" or "spine". A star's switch is a leaf."""
+    up: builtins.bool
+    """Whether the controller can program it, and if not, why."""
+    problem: builtins.str
+    slots_in_use: builtins.int
+    lanes: builtins.int
+    """On a spine: the lanes that meet there, over all groups. A group over several racks has 64."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        role: builtins.str = ...,
+        up: builtins.bool = ...,
+        problem: builtins.str = ...,
+        slots_in_use: builtins.int = ...,
+        lanes: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["lanes", b"lanes", "name", b"name", "problem", b"problem", "role", b"role", "slots_in_use", b"slots_in_use", "up", b"up"]) -> None: ...
+
+global___SwitchState = SwitchState
+
+@typing.final
+class TrunkState(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    LEAF_FIELD_NUMBER: builtins.int
+    LEAF_PORT_FIELD_NUMBER: builtins.int
+    SPINE_FIELD_NUMBER: builtins.int
+    SPINE_PORT_FIELD_NUMBER: builtins.int
+    UP_FIELD_NUMBER: builtins.int
+    leaf: builtins.str
+    leaf_port: builtins.int
+    spine: builtins.str
+    spine_port: builtins.int
+    up: builtins.bool
+    """Whether probes cross it both ways."""
+    def __init__(
+        self,
+        *,
+        leaf: builtins.str = ...,
+        leaf_port: builtins.int = ...,
+        spine: builtins.str = ...,
+        spine_port: builtins.int = ...,
+        up: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["leaf", b"leaf", "leaf_port", b"leaf_port", "spine", b"spine", "spine_port", b"spine_port", "up", b"up"]) -> None: ...
+
+global___TrunkState = TrunkState
+
+@typing.final
 class Slots(google.protobuf.message.Message):
+    """Every switch has this many slots, and shares them out alike."""
+
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     TOTAL_FIELD_NUMBER: builtins.int
@@ -452,7 +565,7 @@ class Slots(google.protobuf.message.Message):
     allocated: builtins.int
     """Slots that at least one job may use."""
     in_use: builtins.int
-    """Slots that hold a partial sum."""
+    """Slots that hold a partial sum, on the switch with the most."""
     def __init__(
         self,
         *,
