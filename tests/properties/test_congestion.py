@@ -3,13 +3,12 @@
 Chunks are small and the links slow to match, so a chunk takes as long as a full one at 200 Mbit/s.
 """
 
-import numpy as np
 import pytest
 from properties.harness.cluster import Cluster
 from properties.harness.network import FRAMING_BYTES, MS, NO_FAULTS, SECOND, US, Faults
 from properties.harness.switch import shipped_build
+from properties.harness.workloads import summing
 
-from netsum.runs import raw_run
 from netsum_protocol import wire
 from netsum_protocol.wire import Flag, Header, Kind
 from netsum_softswitch import Shaping
@@ -25,18 +24,6 @@ def links(hosts, faults=NO_FAULTS, uplinks=RATE, queue=800, slots=2048):
         host.uplink.rate = uplinks
         cluster.switch.shape(cluster.clock, number, Shaping(RATE, queue * FRAME, 50 * FRAME))
     return cluster
-
-
-def summing(chunks):
-    def program(rank):
-        base = np.arange(chunks * WORDS, dtype=np.uint32)
-        data = base + np.uint32(rank.rank)
-        run = raw_run(data, data, data.nbytes)
-        rank.submit(run)
-        yield run
-        return bool((data == base * rank.ranks + sum(range(rank.ranks))).all())
-
-    return program
 
 
 def finish(cluster, ranks):

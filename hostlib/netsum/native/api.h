@@ -80,6 +80,13 @@ void ns_opening_sum(const ns_small_sum *sum, void *out);
 
 typedef struct {
     uint32_t words, ranks, rank, group, epoch, first_seq, ring, window;
+
+    /* The rest may be left 0. */
+    uint32_t servers;           /* dedicated reducers, whose ranks follow the workers' */
+    uint32_t fixed_window;      /* keeps the whole window in flight, whatever the path does */
+    uint32_t backlog;           /* packets to keep queued on the path; 0 for 160 */
+    uint64_t reminder;          /* with no tracker: how often a reducer flushes an open sum's slot */
+    uint64_t grain;             /* how late a host may be in serving a packet; 0 for 1 ms */
 } ns_config;
 
 typedef struct {
@@ -88,6 +95,7 @@ typedef struct {
     /* The groups that evicted this reducer's chunks, as far as they fit. */
     uint32_t rival[NS_RIVALS];
     uint64_t evicted[NS_RIVALS];
+    uint64_t reminders;
 } ns_counters;
 
 typedef struct {
@@ -112,9 +120,11 @@ size_t ns_engine_poll(ns_engine *engine, uint8_t *packet, uint64_t now);
 /* When to poll again if nothing arrives. */
 uint64_t ns_engine_wakeup(const ns_engine *engine);
 void ns_engine_set_window(ns_engine *engine, uint32_t window);
+void ns_engine_set_reminder(ns_engine *engine, uint64_t reminder);
 /* Leaves or fails: drops every run and tells the peers. Results already held are still served. */
 void ns_engine_stop(ns_engine *engine, int state, uint32_t blame);
-/* Whether no live peer can still need a result from this rank. */
+/* Whether no live peer can still need a result from this rank. A server is needed for as long as
+ * any worker runs. */
 int ns_engine_settled(const ns_engine *engine);
 void ns_engine_inspect(const ns_engine *engine, uint64_t now, ns_counters *counters,
                        ns_health *health);
@@ -131,6 +141,7 @@ int ns_driver_wait(ns_driver *driver, const ns_run *run, uint64_t timeout);
  * the rank that came last. After 0, values is untouched, and the caller waits for the run. */
 int ns_driver_sum(ns_driver *driver, const ns_small_sum *sum, void *values);
 void ns_driver_set_window(ns_driver *driver, uint32_t window);
+void ns_driver_set_reminder(ns_driver *driver, uint64_t reminder);
 void ns_driver_stop(ns_driver *driver, int state, uint32_t blame);
 /* Like ns_driver_wait, for ns_engine_settled. */
 int ns_driver_settle(ns_driver *driver, uint64_t timeout);

@@ -228,6 +228,13 @@ void ns_driver_set_window(ns_driver *d, uint32_t window)
     pthread_mutex_unlock(&d->lock);
 }
 
+void ns_driver_set_reminder(ns_driver *d, uint64_t reminder)
+{
+    pthread_mutex_lock(&d->lock);
+    ns_engine_set_reminder(d->engine, reminder);
+    pthread_mutex_unlock(&d->lock);
+}
+
 void ns_driver_stop(ns_driver *d, int state, uint32_t blame)
 {
     pthread_mutex_lock(&d->lock);

@@ -9,10 +9,19 @@ static void *allocate(ns_engine *e, size_t count, size_t size)
     return calloc(count, size);
 }
 
+static bool allocate_timers(ns_engine *e, timers *t, size_t count)
+{
+    t->heap = allocate(e, count, sizeof *t->heap);
+    t->places = allocate(e, count, sizeof *t->places);
+    t->mask = (uint32_t)count - 1;
+    return t->heap && t->places;
+}
+
 static bool valid(const ns_config *c)
 {
     return c->words >= 2 && c->words <= 16000 && c->ranks >= 1 && c->ranks <= NS_MAX_RANKS &&
-           c->rank < c->ranks && c->ring >= 1 && c->ring <= 1 << 16 && !(c->ring & (c->ring - 1));
+           c->servers <= NS_MAX_RANKS - c->ranks && c->rank < c->ranks + c->servers &&
+           c->ring >= 1 && c->ring <= 1 << 16 && !(c->ring & (c->ring - 1));
 }
 
 ns_engine *ns_engine_new(const ns_config *config, uint64_t now)
@@ -34,14 +43,15 @@ ns_engine *ns_engine_new(const ns_config *config, uint64_t now)
     e->sum_words = allocate(e, 2 * ring, chunk);
     e->notes = allocate(e, e->note_capacity, sizeof(note));
     if (!e->weights || !e->scratch || !e->flights || !e->results || !e->result_words || !e->sums ||
-        !e->sum_words || !e->notes) {
+        !e->sum_words || !e->notes || !allocate_timers(e, &e->probes, ring) ||
+        !allocate_timers(e, &e->reminders, 2 * ring)) {
         ns_engine_free(e);
         return NULL;
     }
     check_weights(e->weights, config->words);
-    e->pace = pace_new();
+    e->pace = pace_new(config);
     ns_engine_set_window(e, config->window);
-    e->scan_at = e->stall_at = e->beat_sent_at = NEVER;
+    e->stall_at = e->beat_sent_at = NEVER;
     e->beat_at = e->echo_at = now;
     return e;
 }
@@ -56,6 +66,10 @@ void ns_engine_free(ns_engine *e)
     free(e->sums);
     free(e->sum_words);
     free(e->notes);
+    free(e->probes.heap);
+    free(e->probes.places);
+    free(e->reminders.heap);
+    free(e->reminders.places);
     free(e);
 }
 
@@ -68,6 +82,11 @@ void ns_engine_set_window(ns_engine *e, uint32_t window)
 {
     e->config.window = MAX(1, MIN(window, e->config.ring));
     pace_limit(&e->pace, e->config.window);
+}
+
+void ns_engine_set_reminder(ns_engine *e, uint64_t reminder)
+{
+    e->config.reminder = reminder;
 }
 
 void ns_engine_submit(ns_engine *e, ns_run *run)
@@ -93,7 +112,8 @@ void ns_engine_stop(ns_engine *e, int state, uint32_t blame)
         e->blame = blame;
         e->witness = (uint8_t)e->config.rank;
         e->sending = NULL;
-        e->scan_at = e->stall_at = NEVER;
+        e->stall_at = NEVER;
+        e->probes.count = e->reminders.count = 0;
     }
     e->beat_at = 0;
 }
@@ -124,7 +144,7 @@ bool engine_read(ns_engine *e, const header *h, const uint8_t *payload, uint32_t
 static bool is_ours(const ns_engine *e, const header *h)
 {
     return h->version == VERSION && h->group == e->config.group && h->epoch == e->config.epoch &&
-           !(h->bitmap & ~e->full);
+           (h->kind == KIND_HEARTBEAT || !(h->bitmap & ~e->full));
 }
 
 void ns_engine_receive(ns_engine *e, const uint8_t *packet, size_t size, uint64_t now)
@@ -132,7 +152,7 @@ void ns_engine_receive(ns_engine *e, const uint8_t *packet, size_t size, uint64_
     bool sized = size == HEADER_BYTES || size == HEADER_BYTES + 4 * (size_t)e->config.words;
     header h = sized ? header_read(packet) : (header){0};
     /* A partial sum's source may be a rank of the group that evicted it. */
-    if (!is_ours(e, &h) || (h.kind != KIND_PARTIAL && h.source >= e->config.ranks)) {
+    if (!is_ours(e, &h) || (h.kind != KIND_PARTIAL && h.source >= members(e))) {
         e->counters.foreign++;
         return;
     }
@@ -203,7 +223,11 @@ static size_t write_note(ns_engine *e, note n, uint8_t *packet)
 size_t ns_engine_poll(ns_engine *e, uint8_t *packet, uint64_t now)
 {
     size_t size = now >= e->beat_at ? peers_write_heartbeat(e, packet, now) : 0;
+    if (!size && e->unicasts)
+        size = peers_write_unicast(e, packet);
     worker_tick(e, now);
+    if (now >= timers_next(&e->reminders))
+        reducer_tick(e, now);
     while (!size && e->note_count) {
         note n = e->notes[e->note_first];
         e->note_first = (e->note_first + 1) % e->note_capacity;
@@ -218,5 +242,6 @@ size_t ns_engine_poll(ns_engine *e, uint8_t *packet, uint64_t now)
 
 uint64_t ns_engine_wakeup(const ns_engine *e)
 {
-    return MIN(e->beat_at, MIN(e->scan_at, e->stall_at));
+    uint64_t timer = MIN(timers_next(&e->probes), timers_next(&e->reminders));
+    return MIN(timer, MIN(e->beat_at, e->stall_at));
 }

@@ -5,6 +5,7 @@
 #define ENGINE_H
 
 #include "pace.h"
+#include "timers.h"
 #include "wire.h"
 
 /* A chunk that this rank has sent. Its words are encoded again if they must be resent: the input
@@ -13,7 +14,6 @@ typedef struct {
     ns_run *run;
     uint64_t chunk;             /* its number in the run */
     uint64_t sent_at;
-    uint64_t probe_at;          /* NEVER until it looks lost */
     uint32_t probes;
     bool resent;
 } flight;
@@ -62,7 +62,8 @@ struct ns_engine {
     flight *flights;            /* ring entries, as are results */
     sum *results;
     uint32_t *result_words;
-    uint64_t scan_at, stall_at;
+    timers probes;              /* for the chunks that look lost */
+    uint64_t stall_at;
     uint32_t stalls, corrupt;
     pace pace;
     sounding sounding;
@@ -70,6 +71,7 @@ struct ns_engine {
     /* Reducer. A peer can be a ring ahead of this rank's next, so there are two rings of sums. */
     sum *sums;
     uint32_t *sum_words;
+    timers reminders;
 
     note *notes;
     uint32_t note_capacity, note_first, note_count;
@@ -78,6 +80,8 @@ struct ns_engine {
     uint8_t state, witness;
     uint32_t blame;
     uint64_t beat_at, echo_at;
+    uint64_t news_at;           /* the next heartbeat's time, if a chunk is sent before it */
+    uint32_t unicasts;          /* the ranks still due a copy of the heartbeat */
     uint64_t beat_sent_at;      /* NEVER once it has come back */
 };
 
@@ -94,7 +98,20 @@ static inline int64_t position_of(const ns_engine *e, uint32_t seq)
 
 static inline uint8_t reducer_of(const ns_engine *e, uint64_t position)
 {
-    return (uint8_t)(seq_of(e, position) % e->config.ranks);
+    const ns_config *c = &e->config;
+    uint32_t seq = seq_of(e, position);
+    return (uint8_t)(c->servers ? c->ranks + seq % c->servers : seq % c->ranks);
+}
+
+/* A server sends no chunks, so its base is only what it knows of the slowest worker's. */
+static inline bool is_server(const ns_engine *e)
+{
+    return e->config.rank >= e->config.ranks;
+}
+
+static inline uint32_t members(const ns_engine *e)
+{
+    return e->config.ranks + e->config.servers;
 }
 
 static inline size_t ring_index(const ns_engine *e, uint64_t position)
@@ -111,6 +128,13 @@ static inline bool awaits_result(const ns_engine *e, uint64_t position)
 {
     return e->state == STATE_RUNNING && position >= e->base && position < e->next &&
            !holds_result(e, position);
+}
+
+static inline bool wants_result(const ns_engine *e, uint64_t position)
+{
+    if (is_server(e))
+        return e->results[ring_index(e, position)].after <= position;
+    return awaits_result(e, position);
 }
 
 /* engine.c */
@@ -136,9 +160,11 @@ void reducer_on_partial(ns_engine *e, const header *h, uint64_t position, const 
                         uint64_t now);
 void reducer_on_probe(ns_engine *e, const header *h, uint64_t position, uint64_t now);
 void reducer_on_result(ns_engine *e, uint64_t position);
+void reducer_tick(ns_engine *e, uint64_t now);
 
 /* peers.c */
 size_t peers_write_heartbeat(ns_engine *e, uint8_t *packet, uint64_t now);
+size_t peers_write_unicast(ns_engine *e, uint8_t *packet);
 size_t peers_write_sounding(ns_engine *e, uint8_t *packet, uint64_t now);
 void peers_on_heartbeat(ns_engine *e, const header *h, uint64_t now);
 /* Stops the engine if a submitted chunk needs a peer that is gone. */

@@ -9,17 +9,18 @@ enum { FIRST_WINDOW = 32, LEAST_WINDOW = 16 };
 
 /* The packets to keep queued, and those delivered in a short time on top: enough for the link to
  * stay busy while a process waits for a core. A shorter queue fills a gap sooner. */
-enum { BACKLOG = 160, GAPPED_BACKLOG = 80, MARKED_BACKLOG = 32 };
-#define SLACK (3 * MS)
-/* A queue this long is kept by a flow that answers only loss. It would take whatever is yielded. */
-#define FOREIGN_QUEUE (30 * MS)
+enum { BACKLOG = 160, GAPPED_PART = 2, MARKED_PART = 5 };
 
-#define LEAST_PATIENCE (2 * MS)
-#define MOST_BACKOFF (250 * MS)
+/* In grains. A foreign queue is kept by a flow that answers only loss, and would take whatever is
+ * yielded. */
+enum { SLACK = 3, FOREIGN_QUEUE = 30, LEAST_PATIENCE = 2, MOST_BACKOFF = 250 };
 
-pace pace_new(void)
+pace pace_new(const ns_config *c)
 {
-    return (pace){.rtt = 2 * MS, .deviation = MS, .echo = NEVER, .least_echo = NEVER,
+    uint64_t grain = c->grain ? c->grain : MS;
+    return (pace){.grain = grain, .backlog = c->backlog ? c->backlog : BACKLOG,
+                  .fixed = c->fixed_window,
+                  .rtt = 2 * grain, .deviation = grain, .echo = NEVER, .least_echo = NEVER,
                   .window = FIRST_WINDOW, .growing = true, .detoured = true};
 }
 
@@ -29,7 +30,7 @@ void pace_sample(pace *p, uint64_t rtt, bool came_last)
      * Were that time counted, each loss would lengthen the wait for the next, without bound. */
     if (!came_last && rtt > p->rtt)
         return;
-    rtt = MIN(rtt, 2 * p->rtt + 2 * MS);
+    rtt = MIN(rtt, 2 * p->rtt + 2 * p->grain);
     uint64_t error = rtt > p->rtt ? rtt - p->rtt : p->rtt - rtt;
     p->deviation = (7 * p->deviation + error) / 8;
     p->rtt = (15 * p->rtt + rtt) / 16;
@@ -52,11 +53,12 @@ static uint64_t delivered_in(const pace *p, uint64_t time)
 /* How many packets to keep queued, in a queue that takes this long. */
 static uint64_t backlog(const pace *p, uint64_t wait)
 {
-    if (wait >= FOREIGN_QUEUE)
-        return BACKLOG + delivered_in(p, SLACK);
+    uint64_t slack = delivered_in(p, SLACK * p->grain);
+    if (wait >= FOREIGN_QUEUE * p->grain)
+        return p->backlog + slack;
     if (p->congested)
-        return MARKED_BACKLOG;
-    return (p->gapped ? GAPPED_BACKLOG : BACKLOG) + delivered_in(p, SLACK);
+        return p->backlog / MARKED_PART;
+    return p->backlog / (p->gapped ? GAPPED_PART : 1) + slack;
 }
 
 void pace_sounding(pace *p, uint64_t rtt, uint64_t results, uint32_t limit)
@@ -66,7 +68,7 @@ void pace_sounding(pace *p, uint64_t rtt, uint64_t results, uint32_t limit)
     uint64_t wait = rtt - p->least_echo, queued = results * wait / rtt;
     uint64_t wanted = backlog(p, wait), window = p->window;
     /* In a foreign queue, loss says nothing of how much this window may hold. */
-    if (window > p->overflow || wait >= FOREIGN_QUEUE)
+    if (window > p->overflow || wait >= FOREIGN_QUEUE * p->grain)
         p->overflow = 0;
     p->growing &= 2 * queued < wanted;
     if (p->growing)
@@ -86,7 +88,7 @@ void pace_sounding(pace *p, uint64_t rtt, uint64_t results, uint32_t limit)
 
 void pace_limit(pace *p, uint32_t limit)
 {
-    p->window = MAX(MIN(p->window, limit), LEAST_WINDOW);
+    p->window = p->fixed ? limit : MAX(MIN(p->window, limit), LEAST_WINDOW);
 }
 
 void pace_result(pace *p, uint8_t flags, bool gap, bool lost, uint64_t now)
@@ -104,7 +106,7 @@ void pace_result(pace *p, uint8_t flags, bool gap, bool lost, uint64_t now)
     p->detoured = 32 * p->reduced > p->results;
     p->gapped = 100 * p->gaps > p->results;
     /* A link may lose a few packets at any speed. Only heavy loss is taken for a full queue. */
-    if (8 * p->lost > p->results) {
+    if (8 * p->lost > p->results && !p->fixed) {
         p->overflow = MAX(p->overflow, p->window);
         p->window = MAX(p->window / 2, LEAST_WINDOW);
         p->growing = false;
@@ -119,8 +121,8 @@ uint64_t pace_round_trip(const pace *p)
 
 uint64_t pace_patience(const pace *p, uint32_t attempts)
 {
-    uint64_t patience = 2 * p->rtt + 4 * p->deviation + LEAST_PATIENCE;
-    return MAX(patience, MIN(patience << MIN(attempts, 8), MOST_BACKOFF));
+    uint64_t patience = 2 * p->rtt + 4 * p->deviation + LEAST_PATIENCE * p->grain;
+    return MAX(patience, MIN(patience << MIN(attempts, 8), MOST_BACKOFF * p->grain));
 }
 
 uint64_t pace_gap_wait(const pace *p, uint32_t probes)
@@ -129,5 +131,5 @@ uint64_t pace_gap_wait(const pace *p, uint32_t probes)
     if (p->detoured || probes > PATIENT_PROBES)
         return pace_patience(p, probes / 2);
     /* The ring stops at a gap, so a gap has only a few round trips to be filled in. */
-    return (probes ? pace_round_trip(p) : 0) + pace_round_trip(p) / 8 + MS;
+    return (probes ? pace_round_trip(p) : 0) + pace_round_trip(p) / 8 + p->grain;
 }

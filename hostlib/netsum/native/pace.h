@@ -8,6 +8,9 @@
 enum { PATIENT_PROBES = 4 };
 
 typedef struct {
+    uint64_t grain;             /* the unit of every wait that is not measured */
+    uint32_t backlog;
+    bool fixed;
     uint64_t rtt, deviation;
     uint64_t echo, least_echo;  /* the latest time to the switch and back, and the least */
     uint64_t path;              /* the same time, quick to rise and slow to fall */
@@ -20,7 +23,7 @@ typedef struct {
     uint32_t results, marked, reduced, gaps, lost;  /* in this round */
 } pace;
 
-pace pace_new(void);
+pace pace_new(const ns_config *config);
 /* came_last: whether this rank's contribution completed the sum. */
 void pace_sample(pace *p, uint64_t rtt, bool came_last);
 /* A packet took this long to the switch and back, and no result can be quicker. */

@@ -8,6 +8,8 @@
 /* Every rank hears every heartbeat, so a larger group hurries less. */
 #define FAREWELL_BEAT(ranks) (MAX(5, ranks) * 2 * MS)
 enum { MISSED_BEATS = 15 };
+/* A rank that has sent chunks since its last heartbeat says so within this many grains. */
+enum { NEWS = 200 };
 
 static bool is_silent(const peer *p)
 {
@@ -31,7 +33,25 @@ size_t peers_write_heartbeat(ns_engine *e, uint8_t *packet, uint64_t now)
     bool hurry = e->state == STATE_LEAVING && !ns_engine_settled(e);
     e->beat_at = now + (hurry ? FAREWELL_BEAT(e->config.ranks) : BEAT);
     e->beat_sent_at = now;
+    e->news_at = now + NEWS * e->pace.grain;
+    /* Servers are spared the group's results, and so do not get what is sent to all. */
+    e->unicasts = (UINT32_MAX >> (32 - members(e))) & ~e->full;
     return write_heartbeat(e, TARGET_ALL, hurry, packet);
+}
+
+size_t peers_write_unicast(ns_engine *e, uint8_t *packet)
+{
+    uint8_t target = (uint8_t)__builtin_ctz(e->unicasts);
+    e->unicasts &= e->unicasts - 1;
+    return write_heartbeat(e, target, false, packet);
+}
+
+static void follow_slowest_worker(ns_engine *e)
+{
+    uint64_t least = NEVER;
+    for (uint32_t rank = 0; rank < e->config.ranks; rank++)
+        least = MIN(least, e->peers[rank].base);
+    e->base = MAX(e->base, least);
 }
 
 /* No other heartbeat of a running rank is urgent. */
@@ -59,7 +79,7 @@ static void on_own_heartbeat(ns_engine *e, uint64_t now)
     if (now - e->echo_at < BEAT * 3 / 4)
         return;
     e->echo_at = now;
-    for (uint32_t rank = 0; rank < e->config.ranks; rank++)
+    for (uint32_t rank = 0; rank < members(e); rank++)
         e->peers[rank].missed += rank != e->config.rank;
 }
 
@@ -80,7 +100,9 @@ void peers_on_heartbeat(ns_engine *e, const header *h, uint64_t now)
         }
         /* Only news that lets the peer go is hurried, or leaving ranks would set each other off. */
         if (h->flags & FLAG_URGENT && e->state == STATE_RUNNING && e->base >= p->base)
-            e->beat_at = MIN(e->beat_at, now + MS);
+            e->beat_at = MIN(e->beat_at, now + e->pace.grain);
+        if (is_server(e))
+            follow_slowest_worker(e);
     } else if (h->flags & FLAG_URGENT && h->op == STATE_RUNNING) {
         on_sounding(e, h, now);
     } else {
@@ -92,10 +114,10 @@ void peers_on_heartbeat(ns_engine *e, const header *h, uint64_t now)
 /* A peer that has stopped serves the results it holds, and finishes no other chunk. */
 void peers_judge(ns_engine *e)
 {
-    if (e->state != STATE_RUNNING || e->base == e->end)
+    if (e->state != STATE_RUNNING || e->base >= e->end)
         return;
     uint32_t dead = 0, stopped = 0;
-    for (uint32_t rank = 0; rank < e->config.ranks; rank++) {
+    for (uint32_t rank = 0; rank < members(e); rank++) {
         const peer *p = &e->peers[rank];
         if (p->state == STATE_RUNNING)
             dead |= (uint32_t)is_silent(p) << rank;
@@ -129,7 +151,7 @@ int ns_engine_settled(const ns_engine *e)
     for (uint32_t rank = 0; rank < e->config.ranks; rank++) {
         const peer *p = &e->peers[rank];
         if (rank != e->config.rank && p->state == STATE_RUNNING && !is_silent(p) &&
-            p->base < e->base)
+            (is_server(e) || p->base < e->base))
             return 0;
     }
     return 1;

@@ -5,12 +5,22 @@
 static sum *open_sum(ns_engine *e, uint64_t position)
 {
     uint64_t span = 2 * (uint64_t)e->config.ring;
-    if (e->state != STATE_RUNNING || position - e->base >= span || holds_result(e, position))
+    bool possible = is_server(e) ? position >= e->base && wants_result(e, position)
+                                 : position - e->base < span && !holds_result(e, position);
+    if (e->state != STATE_RUNNING || !possible)
         return NULL;
     sum *s = &e->sums[position & (span - 1)];
-    if (s->after != position + 1)
+    if (s->after != position + 1) {
         *s = (sum){.after = position + 1};
+        timers_cancel(&e->reminders, position);
+    }
     return s;
+}
+
+static void remind_later(ns_engine *e, uint64_t position, uint64_t now)
+{
+    if (e->config.reminder && !timers_has(&e->reminders, position))
+        timers_set(&e->reminders, position, now + e->config.reminder);
 }
 
 VECTOR static void combine(int op, uint32_t *restrict into, const uint32_t *restrict words,
@@ -58,6 +68,9 @@ void reducer_on_partial(ns_engine *e, const header *h, uint64_t position, const 
         return;
     if (h->flags & FLAG_EVICTED)
         count_eviction(&e->counters, h->aux >> 16);
+    /* Its sender has the result a ring back, so every rank has the one two rings back. */
+    if (is_server(e) && position - e->base >= 2 * (uint64_t)e->config.ring)
+        e->base = position + 1 - 2 * (uint64_t)e->config.ring;
 
     uint32_t *words = e->sum_words + (size_t)(s - e->sums) * e->config.words;
     if (!(s->bitmap & ~h->bitmap)) {
@@ -72,11 +85,14 @@ void reducer_on_partial(ns_engine *e, const header *h, uint64_t position, const 
     }
     s->bitmap |= h->bitmap;
 
-    if (s->bitmap == e->full && awaits_result(e, position)) {
+    if (s->bitmap == e->full && wants_result(e, position)) {
         uint8_t last_rank = (uint8_t)__builtin_ctz(h->bitmap);
         sum result = {.op = h->op, .flags = FLAG_REDUCED, .last_rank = last_rank};
         worker_accept(e, position, result, words, now);
         engine_note(e, (note){position, KIND_RESULT, TARGET_ALL, 0});
+        timers_cancel(&e->reminders, position);
+    } else {
+        remind_later(e, position, now);
     }
 }
 
@@ -93,6 +109,11 @@ void reducer_on_probe(ns_engine *e, const header *h, uint64_t position, uint64_t
     sum *s = open_sum(e, position);
     if (!s || (h->aux & e->full) != e->full)
         return;
+    /* With no tracker, nothing says that the others have sent it, until the prober insists. */
+    if (e->config.reminder && !(h->flags & FLAG_URGENT)) {
+        remind_later(e, position, now);
+        return;
+    }
     s->waiting |= UINT32_C(1) << h->source;
     if (now < s->quiet_until)
         return;
@@ -109,4 +130,18 @@ void reducer_on_result(ns_engine *e, uint64_t position)
     const sum *s = &e->sums[position & (2 * (uint64_t)e->config.ring - 1)];
     if (s->after == position + 1)
         note_each(e, s->waiting & ~(UINT32_C(1) << e->config.rank), KIND_RESULT, position);
+}
+
+/* Ranks that come after a flush may claim the slot again, so reminders go on until the result. */
+void reducer_tick(ns_engine *e, uint64_t now)
+{
+    while (now >= timers_next(&e->reminders)) {
+        uint64_t position = e->reminders.heap->position;
+        timers_remove(&e->reminders, position);
+        if (!open_sum(e, position))
+            continue;
+        engine_note(e, (note){position, KIND_FLUSH, (uint8_t)e->config.rank, 0});
+        e->counters.reminders++;
+        remind_later(e, position, now);
+    }
 }

@@ -2,9 +2,8 @@
 #include "engine.h"
 
 /* When nothing at all arrives, a peer is usually just late, so the wait is longer than for a gap,
- * and only a few chunks are probed. */
-#define LEAST_STALL (20 * MS)
-enum { STALL_PROBES = 16 };
+ * in grains, and only a few chunks are probed. */
+enum { LEAST_STALL = 20, STALL_PROBES = 16 };
 
 /* A sounding is lost once the results of this many later chunks are in. */
 enum { SOUNDING_OVERTAKERS = 16 };
@@ -16,17 +15,14 @@ static uint32_t *result_words(const ns_engine *e, uint64_t position)
 
 static void restart_stall_timer(ns_engine *e, uint64_t now)
 {
-    uint64_t wait = MAX(LEAST_STALL, pace_patience(&e->pace, e->stalls));
+    uint64_t wait = MAX(LEAST_STALL * e->pace.grain, pace_patience(&e->pace, e->stalls));
     e->stall_at = e->in_flight ? now + wait : NEVER;
 }
 
 static void probe_by(ns_engine *e, uint64_t position, uint64_t when)
 {
-    flight *f = &e->flights[ring_index(e, position)];
-    if (f->probe_at == NEVER && !holds_result(e, position)) {
-        f->probe_at = when;
-        e->scan_at = MIN(e->scan_at, when);
-    }
+    if (!holds_result(e, position) && !timers_has(&e->probes, position))
+        timers_set(&e->probes, position, when);
 }
 
 size_t worker_write_contribution(ns_engine *e, uint64_t position, bool direct, uint8_t *packet)
@@ -56,6 +52,8 @@ size_t worker_write_result(ns_engine *e, uint64_t position, uint8_t target, uint
 static bool sounding_is_due(const ns_engine *e)
 {
     const sounding *s = &e->sounding;
+    if (e->pace.fixed)
+        return false;
     if (s->out)
         return e->overtaken > s->position + SOUNDING_OVERTAKERS;
     return 2 * e->in_flight >= e->pace.window && e->next - s->position >= e->pace.window / 2;
@@ -69,7 +67,8 @@ size_t worker_send_next(ns_engine *e, uint8_t *packet, uint64_t now)
     if (sounding_is_due(e))
         return peers_write_sounding(e, packet, now);
     e->flights[ring_index(e, e->next)] =
-        (flight){.run = run, .chunk = run->sent, .sent_at = now, .probe_at = NEVER};
+        (flight){.run = run, .chunk = run->sent, .sent_at = now};
+    e->beat_at = MIN(e->beat_at, e->news_at);
     if (++run->sent == run->chunks)
         e->sending = run->next;
     if (!e->in_flight++)
@@ -82,7 +81,7 @@ void worker_on_result(ns_engine *e, const header *h, uint64_t position, const ui
 {
     /* The words go to scratch first: a corrupt packet must not touch the result that the ring
      * entry still holds for a slower peer. */
-    if (!awaits_result(e, position) || h->bitmap != e->full ||
+    if (!wants_result(e, position) || h->bitmap != e->full ||
         !engine_read(e, h, payload, e->scratch))
         return;
     uint8_t last_rank = h->flags & FLAG_REDUCED ? (uint8_t)(h->aux % e->config.ranks) : h->source;
@@ -98,6 +97,11 @@ void worker_accept(ns_engine *e, uint64_t position, sum result, const uint32_t *
     result.quiet_until = now + pace_round_trip(&e->pace) * 3 / 4;
     e->results[ring_index(e, position)] = result;
     memcpy(result_words(e, position), words, 4 * (size_t)e->config.words);
+    if (is_server(e)) {
+        e->counters.reducer_chunks += result.flags & FLAG_REDUCED;
+        return;
+    }
+    timers_cancel(&e->probes, position);
     ns_decode(f->run, f->chunk, e->config.words, words);
     f->run->last_rank = result.last_rank;
     /* Last: a thread that sees the run done may free it. */
@@ -117,13 +121,13 @@ void worker_accept(ns_engine *e, uint64_t position, sum result, const uint32_t *
     pace_result(&e->pace, result.flags, gap, f->resent || copied, now);
 
     /* Every rank sends in order, so an earlier chunk with no result is lost, or is on its way
-     * through a reducer. */
-    for (; e->overtaken <= position; e->overtaken++)
-        probe_by(e, e->overtaken, now + pace_gap_wait(&e->pace, 0));
+     * through a reducer, perhaps waiting for a reminder. */
+    for (; e->overtaken < position; e->overtaken++)
+        probe_by(e, e->overtaken, now + pace_gap_wait(&e->pace, 0) + 2 * e->config.reminder);
+    e->overtaken = MAX(e->overtaken, position + 1);
     while (e->base < e->next && holds_result(e, e->base))
         e->base++;
-    if (!--e->in_flight)
-        e->scan_at = NEVER;
+    e->in_flight--;
     e->stalls = e->corrupt = 0;
     restart_stall_timer(e, now);
 }
@@ -137,15 +141,17 @@ void worker_on_ask(ns_engine *e, const header *h, uint64_t position)
     engine_note(e, (note){.position = position, .kind = kind, .target = h->source});
 }
 
-static void probe(ns_engine *e, uint64_t position, flight *f, uint64_t now)
+static void probe(ns_engine *e, uint64_t position, uint64_t now)
 {
+    flight *f = &e->flights[ring_index(e, position)];
     /* An urgent probe makes every rank resend, which is wasted while one has yet to send at all. */
     bool urgent = f->probes >= PATIENT_PROBES &&
                   (position < e->overtaken || !peers_behind(e, position));
     engine_note(e, (note){position, KIND_PROBE, reducer_of(e, position), urgent ? FLAG_URGENT : 0});
     e->counters.probes++;
-    f->probe_at = now + (position < e->overtaken ? pace_gap_wait(&e->pace, f->probes + 1)
-                                                 : pace_patience(&e->pace, f->probes / 2));
+    uint64_t wait = position < e->overtaken ? pace_gap_wait(&e->pace, f->probes + 1)
+                                            : pace_patience(&e->pace, f->probes / 2);
+    timers_set(&e->probes, position, now + MAX(wait, e->config.reminder));
     f->probes++;
 }
 
@@ -159,15 +165,6 @@ void worker_tick(ns_engine *e, uint64_t now)
         e->stalls++;
         restart_stall_timer(e, now);
     }
-    if (now < e->scan_at)
-        return;
-    e->scan_at = NEVER;
-    for (uint64_t p = e->base; p < e->next; p++) {
-        flight *f = &e->flights[ring_index(e, p)];
-        if (holds_result(e, p))
-            continue;
-        if (f->probe_at <= now)
-            probe(e, p, f, now);
-        e->scan_at = MIN(e->scan_at, f->probe_at);
-    }
+    while (now >= timers_next(&e->probes))
+        probe(e, e->probes.heap->position, now);
 }

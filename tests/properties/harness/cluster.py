@@ -49,13 +49,18 @@ class Cluster:
         self._leases = {}
         self.clock.after(TICK, self._tick_regularly)
 
-    def launch(self, job, hosts, program, remaining_time=0.0) -> list[Rank]:
-        """Joins one rank on each host, and starts the program there."""
+    def launch(self, job, hosts, program, remaining_time=0.0, servers=0, **tuning) -> list[Rank]:
+        """Joins one rank on each host, and starts the program there. The last hosts are servers.
+
+        tuning is for the engines' configuration.
+        """
+        ranks = len(hosts) - servers
         requests = [
             pb.JoinRequest(
                 job=job,
                 rank=rank,
-                world_size=len(hosts),
+                world_size=ranks,
+                servers=servers,
                 host=host.port.ip,
                 udp_port=WORKER_UDP_PORT,
                 hints={"remaining_time": remaining_time},
@@ -64,9 +69,10 @@ class Cluster:
         ]
         tickets = [self.core.join(request, self.clock.seconds) for request in requests]
         for host, request, ticket in zip(hosts, requests, tickets, strict=True):
-            granted = ("group", "epoch", "first_seq", "ring", "window")
+            granted = ("group", "epoch", "first_seq", "ring", "window", "servers")
             config = {name: getattr(ticket.membership, name) for name in granted}
-            config.update(words=self._words, ranks=len(hosts), rank=request.rank)
+            config.update(words=self._words, ranks=ranks, rank=request.rank, **tuning)
+            config.update(reminder=round(ticket.membership.reminder_seconds * SECOND))
             renewal = pb.RenewRequest(lease=ticket.membership.lease, hints=request.hints)
             self._leases[self.start(host, config, program)] = renewal
         return [host.rank for host in hosts]

@@ -9,7 +9,7 @@ class Rank:
     """program(rank) is a generator. It yields each Run to wait for, or nanoseconds to compute for.
 
     What it returns becomes result. The rank then leaves as a worker does: it serves its peers until
-    none can need it, and calls on_exit(rank).
+    none can need it, and calls on_exit(rank). A server has no program, and only serves.
     """
 
     def __init__(self, lib, clock, config: dict, send, program, on_exit):
@@ -29,11 +29,12 @@ class Rank:
         self._engine = ffi.gc(engine, lib.ns_engine_free)
         self._packet = ffi.new("uint8_t[]", wire.packet_bytes(self.words))
         self._counters, self._health = ffi.new("ns_counters *"), ffi.new("ns_health *")
-        self._steps = program(self)
         self._awaited = None
         self._runs = []
         self._alarm = None
-        clock.after(0, self._resume)
+        self.is_server = self.rank >= self.ranks
+        self._steps = None if self.is_server else program(self)
+        clock.after(0, self._serve if self.is_server else self._resume)
 
     @property
     def counters(self):
@@ -96,11 +97,10 @@ class Rank:
         if not self.alive:
             return
         lib, engine = self._lib, self._engine
-        while size := lib.ns_engine_poll(engine, self._packet, self._clock.now):
-            self._send(ffi.buffer(self._packet, size)[:])
+        self._drain()
         if self._awaited:
             self.most_open = max(self.most_open, self._awaited.c.sent - self._awaited.c.received)
-        if self.health.state != State.RUNNING and lib.ns_engine_settled(engine):
+        if (self.is_server or self.health.state) and lib.ns_engine_settled(engine):
             self._exit()
             return
         wakeup = lib.ns_engine_wakeup(engine)
@@ -117,7 +117,10 @@ class Rank:
         """Each stop makes the engine say farewell once more, and no peer will ask again."""
         for _ in range(4):
             self._lib.ns_engine_stop(self._engine, State.LEAVING, 0)
-            size = self._lib.ns_engine_poll(self._engine, self._packet, self._clock.now)
-            self._send(ffi.buffer(self._packet, size)[:])
+            self._drain()
         self.alive = False
         self._on_exit(self)
+
+    def _drain(self):
+        while size := self._lib.ns_engine_poll(self._engine, self._packet, self._clock.now):
+            self._send(ffi.buffer(self._packet, size)[:])

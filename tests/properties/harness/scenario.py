@@ -1,6 +1,6 @@
 """A whole experiment as one value, and the properties that every experiment must have."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from random import Random
 
@@ -27,7 +27,7 @@ class Scenario:
     chunks: int = 100
     words: int = 32
     slots: int = 1024
-    policy: str = "preempt"
+    policy: object = "preempt"
     ring: int = 256
     first_seq: int | None = None
     """Jobs that have the same one meet in the same slots under the same tags."""
@@ -36,6 +36,10 @@ class Scenario:
     """Each happens twice, at random points in the first round of traffic."""
     skew: int = 50 * US
     workload: object = Words
+    servers: int = 0
+    """Of each job."""
+    tuning: dict = field(default_factory=dict)
+    """For the engines' configuration."""
 
     @classmethod
     def at_random(cls, seed):
@@ -72,7 +76,7 @@ class Trial:
         self.scenario = s = scenario
         self.cluster = cluster = Cluster(
             build or shipped_build(s.words),
-            sum(s.jobs) + spare_hosts,
+            sum(s.jobs) + len(s.jobs) * s.servers + spare_hosts,
             s.seed,
             s.faults,
             lib=lib,
@@ -84,11 +88,11 @@ class Trial:
         if s.first_seq == WRAP:
             # To a tracker of zeros, the seqs before the wrap are late, and would go round it.
             cluster.switch.fill("tracker_seq", 1 << 31)
-        self.jobs = []
+        self.jobs, self.servers = [], []
         self._workloads = []
         for index, ranks in enumerate(s.jobs):
-            first = sum(s.jobs[:index])
-            self.launch(cluster.hosts[first : first + ranks])
+            first = sum(s.jobs[:index]) + index * s.servers
+            self.launch(cluster.hosts[first : first + ranks + s.servers])
         points = cluster.random.sample(range(1, sum(s.jobs) * s.chunks), 2 * len(s.disturbances))
         for point, disturb in zip(points, 2 * s.disturbances, strict=True):
             cluster.triggers[point] = partial(disturb, cluster)
@@ -99,17 +103,21 @@ class Trial:
 
     def launch(self, hosts):
         s, index = self.scenario, len(self.jobs)
-        workload = s.workload((s.seed, index), len(hosts), s.words, s.chunks, s.skew)
+        workers = len(hosts) - s.servers
+        workload = s.workload((s.seed, index), workers, s.words, s.chunks, s.skew)
         self._workloads.append(workload)
-        self.jobs.append(self.cluster.launch(f"job{index}", hosts, workload, 100 / 4**index))
+        urgency = 100 / 4**index
+        ranks = self.cluster.launch(f"job{index}", hosts, workload, urgency, s.servers, **s.tuning)
+        self.jobs.append(ranks[:workers])
+        self.servers += ranks[workers:]
         return self.jobs[-1]
 
     def total(self, counter):
-        return sum(getattr(rank.counters, counter) for rank in self.ranks)
+        return sum(getattr(rank.counters, counter) for rank in self.ranks + self.servers)
 
     def verify(self, limit=300 * SECOND):
         """Runs every job to its end, and asserts the invariants."""
-        finished = self.cluster.finish(self.ranks, limit)
+        finished = self.cluster.finish(self.ranks + self.servers, limit)
         # A rank's check turns a bad sum into a retry, which must not hide a fault of the protocol.
         if not self.scenario.faults.corruption:
             assert not self.total("corrupt"), "bad check: a sum was wrong before it was retried"
@@ -136,5 +144,5 @@ class Trial:
             )
             assert rank.result == job[0].result, f"wrong sum: ranks 0 and {rank.rank} differ"
             assert rank.most_open <= ring, "overrun: more chunks were open than the ring holds"
-            assert rank.memory <= 8192 + 4 * (ring + 1) * wire.packet_bytes(rank.words)
+            assert rank.memory <= 8192 + 5 * (ring + 1) * wire.packet_bytes(rank.words)
         workload.check(job[0].result)

@@ -8,6 +8,20 @@ from netsum.runs import raw_run
 from netsum_protocol.wire import Op
 
 
+def summing(chunks):
+    """One long run. The program returns whether its sum is right."""
+
+    def program(rank):
+        base = np.arange(chunks * rank.words, dtype=np.uint32)
+        data = base + np.uint32(rank.rank)
+        run = raw_run(data, data, data.nbytes)
+        rank.submit(run)
+        yield run
+        return bool((data == base * rank.ranks + sum(range(rank.ranks))).all())
+
+    return program
+
+
 class Words:
     """Runs of raw words: sums in place, a gather whose contributions are mostly empty, and a max.
 
