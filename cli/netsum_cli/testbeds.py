@@ -3,7 +3,7 @@
 import contextlib
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -49,9 +49,16 @@ def _recompile_if_stale(words: int) -> None:
 
 @contextlib.contextmanager
 def running_testbed(
-    topology: Topology, switch: SwitchKind, options: FabricOptions, pcap: Path | None = None
+    topology: Topology,
+    switch: SwitchKind,
+    options: FabricOptions,
+    pcap: Path | None = None,
+    without: Collection[str] = (),
 ) -> Iterator[Testbed]:
-    """A testbed that other terminals find. Raises UsageError if it cannot start."""
+    """A testbed that other terminals find. Raises UsageError if it cannot start.
+
+    without names the mechanisms of a Plan that are turned off.
+    """
     require(switch)
     # They are another controller's, and would make this one's clients insist on TLS.
     for name in ("NETSUM_CA", "NETSUM_TOKEN"):
@@ -64,7 +71,8 @@ def running_testbed(
     )
     with contextlib.ExitStack() as stack:
         try:
-            say(f"starting {SWITCH_NAMES[switch]}, with hosts {','.join(topology.hosts)}")
+            nodes = f" as {','.join(topology.switches)}" if len(topology.switches) > 1 else ""
+            say(f"starting {SWITCH_NAMES[switch]}{nodes}, with hosts {','.join(topology.hosts)}")
             if options.pipeline is None:
                 words = options.words or default_words(switch)
                 _recompile_if_stale(words)
@@ -79,6 +87,7 @@ def running_testbed(
                 slots=options.slots,
                 seed=options.seed or 0,
                 pcap=pcap,
+                **dict.fromkeys(without, False),
             )
             testbed = stack.enter_context(Testbed(plan))
         except TestbedError as error:

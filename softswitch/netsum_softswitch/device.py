@@ -84,9 +84,7 @@ class Device:
         _check_port(port)
         if priority is not None and not 0 <= priority < PRIORITIES:
             raise ValueError(f"priorities are 0 to {PRIORITIES - 1}, not {priority}")
-        wanted = range(PRIORITIES) if priority is None else [priority]
-        counts = [self.core.queue_counts(port, each) for each in wanted]
-        return QueueCounts(*map(sum, zip(*counts, strict=True)))
+        return self.core.queue_counts(port, priority)
 
     def registers(self, name: str) -> list[int]:
         """Every cell of the register with this name, or with this last part of a dotted name."""

@@ -90,11 +90,18 @@ class Loop:
                 _check(error)
 
     def counts(self, number: int) -> PortCounts:
+        counts = self._counts(number)
+        return PortCounts(counts.received, counts.sent, counts.unsent)
+
+    def byte_counts(self, number: int) -> tuple[int, int]:
+        counts = self._counts(number)
+        return counts.bytes_in, counts.bytes_out
+
+    def _counts(self, number: int) -> Any:
         with self._lock:
             if number not in self._numbers:
                 raise KeyError(f"the switch has no open port {number}")
-            counts = self._library.ss_loop_counts(self._pointer, number)
-        return PortCounts(counts.received, counts.sent, counts.unsent)
+            return self._library.ss_loop_counts(self._pointer, number)
 
     def close(self) -> None:
         """Raises OSError if a capture is cut short, once all is closed."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import cffi
 
 from netsum_softswitch.prebuild import PREBUILT, pipeline_library, runtime_library
-from netsum_softswitch.shaping import QueueCounts, Shaping
+from netsum_softswitch.shaping import PRIORITIES, QueueCounts, Shaping
 from netsum_softswitch.translator.memory import Block
 
 ffi: Any = cffi.FFI()
@@ -64,12 +64,15 @@ class Core:
     Changes are staged, and reach the data path together at commit. The caller serialises calls.
     """
 
-    def __init__(self, program: bytes, tick_ns: int = 1000) -> None:
-        pipeline, library = _pipeline(program), runtime()
+    def __init__(self, program: bytes | None, tick_ns: int = 1000) -> None:
+        """With no program, it runs the one in c/diffserv.c."""
+        library = runtime()
+        code = None if program is None else _pipeline(program)
+        pipeline = code.ss_pipeline() if code else library.ss_diffserv_pipeline()
         # The destructor holds the program's library, which must outlive the core.
         self.pointer = ffi.gc(
-            allocated(library.ss_core_new(pipeline.ss_pipeline(), tick_ns)),
-            lambda core, _=pipeline: library.ss_core_free(core),
+            allocated(library.ss_core_new(pipeline, tick_ns)),
+            lambda core, _=code: library.ss_core_free(core),
         )
         self._library = library
         self._commands = array("Q")
@@ -111,9 +114,10 @@ class Core:
         if not self._library.ss_core_shape(self.pointer, port, limits):
             allocated(ffi.NULL)
 
-    def queue_counts(self, port: int, priority: int) -> QueueCounts:
-        counts = self._library.ss_core_queue_counts(self.pointer, port, priority)
-        return QueueCounts(counts.waiting, counts.overflowed, counts.discarded)
+    def queue_counts(self, port: int, priority: int | None = None) -> QueueCounts:
+        wanted = range(PRIORITIES) if priority is None else [priority]
+        counts = [self._library.ss_core_queue_counts(self.pointer, port, each) for each in wanted]
+        return QueueCounts(*(sum(getattr(c, name) for c in counts) for name in QueueCounts._fields))
 
     def wakeup(self) -> int | None:
         due_ns: int = self._library.ss_core_wakeup(self.pointer)

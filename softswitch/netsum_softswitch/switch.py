@@ -113,6 +113,10 @@ class SoftSwitch:
     def counts(self, port: int) -> PortCounts:
         return self._loop.counts(port)
 
+    def byte_counts(self, port: int) -> tuple[int, int]:
+        """The bytes of the Ethernet frames that a port has taken in, and been given to send."""
+        return self._loop.byte_counts(port)
+
     def _serve(self, service: Service, stack: ExitStack) -> str:
         # Each stream keeps a thread, and the rest answer calls.
         threads = ThreadPoolExecutor(MAX_CLIENTS + 8, "softswitch-p4runtime")

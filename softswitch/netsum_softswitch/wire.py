@@ -1,10 +1,40 @@
-"""A faulty link on its own, for a switch that has no faults of its own."""
+"""A link on its own, for a switch that has no faults or rates of its own."""
 
 from contextlib import ExitStack
+from dataclasses import dataclass
 
 from netsum_softswitch.faults import Faults
 from netsum_softswitch.loop import Loop
+from netsum_softswitch.native import Core
+from netsum_softswitch.shaping import PRIORITIES, QueueCounts, Shaping
 from netsum_softswitch.veth import VethPorts
+
+_PRECEDENCES = 4
+
+
+@dataclass(frozen=True)
+class DiffServ:
+    """Queues chosen by an IPv4 frame's DSCP: its priority in three bits, its precedence in two."""
+
+    shaping: Shaping
+    unmarked: int = 0
+    """The priority of frames whose DSCP is 0, or that have none."""
+    shed_from: tuple[int, ...] = ()
+    """By drop precedence, from 0: a frame with this many behind it is dropped. 0 means never."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.unmarked < PRIORITIES:
+            raise ValueError(f"priorities are 0 to {PRIORITIES - 1}, not {self.unmarked}")
+        if len(self.shed_from) > _PRECEDENCES or any(depth < 0 for depth in self.shed_from):
+            raise ValueError(f"shed_from is up to {_PRECEDENCES} depths, not {self.shed_from}")
+
+    def core(self, ports: tuple[int, int]) -> Core:
+        """One that relays between these ports. Its state is c/api.h's struct ss_diffserv."""
+        core = Core(None)
+        for at, word in enumerate((*ports, self.unmarked, *self.shed_from)):
+            core.stage("SS_FILL", [8 * at, 0, 1, 8, word, 0])
+        core.commit()
+        return core
 
 
 class Wire:
@@ -12,7 +42,8 @@ class Wire:
 
     A frame meets the faults once, whichever way it goes. They are the ones that it would meet at
     this port of a SoftSwitch, with interface_a as the host's side, so wires that share a seed need
-    different ports to be independent. offload is as in VethPorts.
+    different ports to be independent. Likewise, queues are for what leaves by interface_a. offload
+    is as in VethPorts.
     """
 
     def __init__(
@@ -22,10 +53,13 @@ class Wire:
         faults: Faults | None = None,
         port: int = 1,
         offload: bool = True,
+        queues: DiffServ | None = None,
     ) -> None:
         self._near, self._far = port, 0 if port else 1
         self._ports = VethPorts({self._near: interface_a, self._far: interface_b}, offload)
         self._faults = faults
+        self._queues = queues
+        self._core: Core | None = None
 
     def __enter__(self) -> "Wire":
         with ExitStack() as stack:
@@ -34,10 +68,17 @@ class Wire:
             stack.callback(loop.close)
             for number, faults in ((self._near, self._faults), (self._far, None)):
                 loop.add(number, self._ports.wrap(number, sockets[number]), faults)
-            loop.join(self._near, self._far)
-            loop.run(None)
+            if self._queues:
+                self._core = self._queues.core((self._near, self._far))
+                loop.shape(self._near, self._queues.shaping)
+            else:
+                loop.join(self._near, self._far)
+            loop.run(self._core)
             self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._stack.close()
+
+    def queue_counts(self) -> QueueCounts:
+        return self._core.queue_counts(self._near) if self._core else QueueCounts(0, 0, 0)

@@ -14,7 +14,7 @@ from softswitch.namespaces import mac, star
 from softswitch.programs import Program, assign
 from softswitch.running import captured, running, wait_for
 
-from netsum_softswitch import Faults, SoftSwitch, VethPorts, Wire
+from netsum_softswitch import DiffServ, Faults, Shaping, SoftSwitch, VethPorts, Wire
 
 UDP_SEGMENT, UDP_GRO = 103, 104
 FAMILIES = [(socket.AF_INET, "10.0.0.2"), (socket.AF_INET6, "fd00::2")]
@@ -106,6 +106,8 @@ def test_datagrams_keep_their_bounds(tmp_path, offloads, family, address):
         receiver.setsockopt(socket.SOL_UDP, UDP_GRO, 1)
         sender.sendmsg([bytes(9000)], [(socket.SOL_UDP, UDP_SEGMENT, struct.pack("H", 1000))])
         assert len(receiver.recv(9999)) == (9000 if offloads else 1000)
+        carried = sum(map(len, sent)) + 9000 + (len(sent) + 9) * (42 if "." in address else 62)
+        wait_for(lambda: switch.byte_counts(2)[1] == switch.byte_counts(1)[0] >= carried)
     frames = [frame for frame in captured(tmp_path / "port1.pcap") if UDP in Ether(frame)]
     assert [bytes(Ether(frame)[UDP].payload) for frame in frames[: len(sent)]] == sent
     assert frames == [with_fresh_checksums(frame) for frame in frames]
@@ -186,6 +188,23 @@ def test_a_delay_holds_each_frame_and_keeps_the_order(way):
         start = time.monotonic()
         assert numbered(hosts, *way, 100) == list(range(100))
         assert time.monotonic() - start >= 0.2
+
+
+def test_a_wire_queues_and_sheds_by_dscp():
+    """The first frame holds the link for a second, while all the others arrive."""
+    small, plain, urgent = 1 << 3 | 2 << 1, 1 << 3, 6 << 3
+    marks = [small, plain] * 4 + [0, urgent] + [plain] * 4
+    frames = [bytes(ETHER / IP(tos=mark << 2, id=n) / bytes(26)) for n, mark in enumerate(marks)]
+    queues = DiffServ(Shaping(12e3, queue=10 * 60), unmarked=3, shed_from=(0, 0, 6))
+    with star(addressed=False) as (centre, hosts), ExitStack() as stack:
+        with centre.entered():
+            wire = stack.enter_context(Wire("p1", "p2", queues=queues))
+        near, far = hosts[1].tap("eth0"), hosts[2].tap("eth0")
+        for frame in (bytes(ETHER) + bytes(1486), *frames):
+            far.send(frame)
+        near.recv(2000)
+        assert [Ether(near.recv(99)).id for _ in range(10)] == [9, 8, 1, 3, 4, 5, 6, 7, 10, 11]
+        wait_for(lambda: wire.queue_counts() == (0, 2, 2))
 
 
 def test_a_port_outlives_its_link_going_down():

@@ -44,6 +44,7 @@ def test_the_prompt_from_a_script(user, mininet):
     typed = """pingall
 link h1 s1 down
 link h1 s1 up
+traffic
 job a
 job b h3 python "sum.py"
 wait
@@ -57,6 +58,7 @@ job slow h1 sleep 600
     done = user("testbed", "net.yaml", EMBEDDED, "--engine=scapy", typed=typed, env=env, status=1)
     for text in ("(6/6 received)", "summed 1/2 scapy", "summed 0/1 scapy", "engine=scapy"):
         assert text in done.stdout
+    assert re.search(r"^s1 +h3 +[1-9]\d* +0 +0", done.stdout, re.MULTILINE)
     assert re.search(r"^a +2 .*finished", done.stdout, re.MULTILINE)
     for text in (
         "start the topology's job on h1,h2",
@@ -75,8 +77,9 @@ def test_mistakes_at_the_prompt_neither_hang_nor_pass(user, mininet):
         "job a h1 echo hi > log": "no shell to read >",
         "job a h1 nonesuch": "nonesuch: command not found",
         "h1 echo 'open": "unexpected EOF",
-        "link h1 h2 down": "usage: link HOST SWITCH",
-        "switch s1 stop": "runs for as long as the testbed",
+        "link h1 h2 down": "usage: link NODE NODE",
+        "switch s1 halt": "usage: switch NAME",
+        "switch s9 stop": "no switch is named",
         "netsum status": "as in: h1 netsum status",
         "h2 exit\nh2 true": "h2's shell has ended",
     }

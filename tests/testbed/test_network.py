@@ -33,7 +33,12 @@ def testbed(switch):
     topology = Topology(
         hosts=4,
         link={"rate": "20mbit"},
-        links=(Link(between=("h3", "s1"), delay="30ms"), Link(between=("h4", "s1"), loss=1)),
+        bridges=["b1"],
+        links=(
+            Link(between=("b1", "s1")),
+            Link(between=("h3", "b1"), delay="30ms"),
+            Link(between=("h4", "s1"), loss=1),
+        ),
     )
     with Testbed(Plan(topology=topology, switch=switch)) as testbed:
         yield testbed
@@ -45,6 +50,27 @@ def ping(testbed, source, target, seconds=30):
 
 def test_a_delay_applies_in_both_directions(testbed):
     assert float(re.search(r"time=([\d.]+) ms", ping(testbed, "h1", "h3").stdout)[1]) >= 60
+
+
+def test_a_link_is_cut_and_mended_and_counts_its_bytes(testbed):
+    testbed.fail_link("s1", "b1")
+    assert ping(testbed, "h1", "h3", seconds=1).returncode == 1
+    testbed.restore_link("b1", "s1")
+    before = testbed.traffic()
+    assert testbed.hosts["h1"].run("ping", "-c1", "-w30", "-s1000", "10.0.0.3").returncode == 0
+    carrying = {
+        way for way, now in testbed.traffic().items() if now.bytes > before[way].bytes + 999
+    }
+    path = [("h1", "s1"), ("s1", "b1"), ("b1", "h3")]
+    assert carrying == {*path, *(way[::-1] for way in path)}
+    with pytest.raises(TestbedError, match="no link joins h1 and h2"):
+        testbed.fail_link("h1", "h2")
+
+
+def test_a_register_that_cannot_be_damaged_is_refused(testbed, switch):
+    cause = "cells 0 to" if switch == "embedded" else "only the embedded"
+    with pytest.raises(TestbedError, match=cause):
+        testbed.flip("s1", "slot_check", 1 << 30, 0)
 
 
 def test_hosts_reach_the_controller_despite_faults_and_anothers_credentials(testbed, monkeypatch):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from netsum_testbed import LinkSettings, TestbedError, load_topology, star
+from netsum_testbed import LinkSettings, TestbedError, leaf_spine, load_topology, star
 
 SHIPPED = Path(__file__).parents[2] / "topologies"
 TEXT = "# café\nhosts: 2\nlink:\n  rate: 200mbit\n  delay: 2ms\n  loss: 1%\n"
@@ -32,6 +32,40 @@ def test_the_shipped_files():
 def test_the_shorthand():
     assert load_topology("star:8") == star(8)
     assert star(8).hosts[-1] == "h8"
+
+
+def test_leaves_and_spines():
+    topology = load_topology("leaf-spine:3x2x1")
+    assert topology == leaf_spine(3, 2, 1)
+    links = " ".join(map(str, topology.all_links()))
+    assert links == "h1-l1 h2-l2 l1-s1 l1-s2 l1-s3 l2-s1 l2-s2 l2-s3"
+    assert load_topology(str(SHIPPED / "leaf-spine.yaml")).bridges == ("b1", "b2")
+
+
+@pytest.mark.parametrize("size", ["", "2x2", "0x2x2", "2x2x33", "9x32x1", "axbxc", "2x2x2x2"])
+def test_wrong_leaves_and_spines(size):
+    with pytest.raises(TestbedError, match="leaf-spine:SxLxH"):
+        load_topology(f"leaf-spine:{size}")
+
+
+@pytest.mark.parametrize(
+    ("links", "message"),
+    [
+        ("l1-s1 l2-s1 l1-b1 b1-b2 b2-s2 l1-l2", "l1 and l2 are joined, but"),
+        ("l1-s1 l2-s1 l1-b1 b1-b2 b2-s2 s1-s2", "s1 and s2 are joined, but"),
+        ("l1-s1 l2-s1 l1-b1 b1-b2 b2-s2 l1-s2", "l1 and s2 are joined 2 times"),
+        ("l1-s1 l2-s1 l1-b1 b1-b2 b2-s2 b2-b1", "b1-b2 closes a loop"),
+        ("l1-b1 l2-b1 b1-b2 b2-s1 b2-s2", "one leaf to spines, or one spine to leaves"),
+        ("l1-b1 l2-b1 b1-b2 b2-s1", "no link joins s2 to another switch"),
+        ("l1-s1 l2-s1 l1-b1 b1-s2", "a bridge must lead to at least two"),
+        ("l1-s1 l2-s2 h3-b1 b1-b2 b1-l1 b2-l2", "h3 must reach one port of one switch, not 2"),
+    ],
+)
+def test_what_is_no_fabric_is_refused(load, links, message):
+    pairs = (f"{{between: [{pair.replace('-', ', ')}]}}" for pair in ("h2-l2", *links.split()))
+    text = f"hosts: 3\nswitches: [l1, l2, s1, s2]\nbridges: [b1, b2]\nlinks: [{', '.join(pairs)}]"
+    with pytest.raises(TestbedError, match=message):
+        load(text)
 
 
 @pytest.mark.parametrize("text", ["star:0", "star:65", "star:", "star:two", "ring:4"])

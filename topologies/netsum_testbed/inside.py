@@ -11,8 +11,9 @@ from urllib.parse import urlsplit
 from netsum_cc import BuildError
 from netsum_controller import Controller, Fabric, Pipeline, RefusedError
 from netsum_protocol import wire
-from netsum_testbed import network, sandbox, switches
+from netsum_testbed import network, sandbox
 from netsum_testbed.channel import Channel
+from netsum_testbed.equipment import Equipment
 from netsum_testbed.errors import TestbedError
 from netsum_testbed.plan import BMV2_MOST_WORDS, CONTROLLER_ON_HOSTS, Plan, cables, default_words
 from netsum_testbed.prompt import Prompt
@@ -34,15 +35,20 @@ def _check_words(plan: Plan, words: int) -> None:
             )
 
 
-def _start(plan: Plan, doors: list[int], stack: contextlib.ExitStack) -> Any:
+def _start(plan: Plan, doors: list[int], stack: contextlib.ExitStack) -> Equipment:
     words = Pipeline.load(plan.files[1]).words
     _check_words(plan, words)
     if plan.pcap:
         plan.pcap.mkdir(parents=True, exist_ok=True)
-    net = network.build(plan)
-    configs = tuple(switches.start(plan, name, words, stack) for name in plan.topology.switches)
+    equipment = Equipment(plan, words, stack)
+    configs = tuple(switch.config() for switch in equipment.switches.values())
     controller = Controller(
-        Fabric(switches=configs),
+        Fabric(
+            switches=configs,
+            spraying=plan.spraying,
+            layer_queues=plan.layer_queues,
+            selective_dropping=plan.selective_dropping,
+        ),
         policy=plan.policy,
         slots=plan.slots,
         listen=CONTROLLER_ON_HOSTS,
@@ -54,26 +60,36 @@ def _start(plan: Plan, doors: list[int], stack: contextlib.ExitStack) -> Any:
     servers = controller.address, page, *(config.address for config in configs)
     for door, server in zip(doors, servers, strict=True):
         relay(socket.socket(fileno=door), server)
-    return net
+    return equipment
+
+
+def _answer(equipment: Equipment, method: str, *arguments: Any) -> dict[str, Any]:
+    try:
+        return {"result": getattr(equipment, method)(*arguments)}
+    except TestbedError as error:
+        return {"error": str(error)}
 
 
 def _serve(channel: Channel, stack: contextlib.ExitStack) -> None:
     message, doors = channel.receive()
     plan = Plan.model_validate(message)
     try:
-        net = _start(plan, doors, stack)
+        equipment = _start(plan, doors, stack)
     except (TestbedError, RefusedError, BuildError, OSError, ValueError) as error:
         channel.send({"error": f"cannot start the testbed: {error}"})
         return
+    net = equipment.net
     namespaces = ["/proc/self/ns/user", *(f"/proc/{host.pid}/ns/net" for host in net.hosts)]
     channel.send({}, [os.open(path, os.O_RDONLY) for path in namespaces])
     while True:
         # Anything else is a late answer to a prompt that has closed.
-        if "prompt" in (message := channel.receive()[0]):
+        if "call" in (message := channel.receive()[0]):
+            channel.send(_answer(equipment, *message["call"]))
+        elif "prompt" in message:
             for host in net.hosts:
                 network.export(host, message["prompt"])
             signal.signal(signal.SIGINT, signal.default_int_handler)
-            prompt = Prompt(net, plan.topology, channel)
+            prompt = Prompt(equipment, channel)
             signal.signal(signal.SIGINT, _ignore)
             channel.send({"refused": prompt.refused})
 

@@ -32,8 +32,8 @@ _SHELL_PROMPT = b"\x7f"
 _NO_IPV6 = "echo 1 2>/dev/null >/proc/sys/net/ipv6/conf/default/disable_ipv6"
 
 
-def run(*commands: str, node: Any = None) -> None:
-    """Runs shell commands on a node, or else beside the switches. Raises TestbedError."""
+def run(*commands: str, node: Any = None) -> str:
+    """The output of shell commands on a node, or else beside the switches. Raises TestbedError."""
     enter = ["mnexec", "-a", str(node.pid)] if node else []
     done = subprocess.run(
         [*enter, "sh", "-exc", "\n".join(commands)],
@@ -44,12 +44,17 @@ def run(*commands: str, node: Any = None) -> None:
     if done.returncode:
         failure = " ".join(f"\n{done.stderr}".rpartition("\n+ ")[2].split())
         raise TestbedError(f"cannot build the network: {failure}. `netsum doctor` may say why")
+    return done.stdout
 
 
 def prepare(interface: str, mtu: int, *, offloads: bool) -> list[str]:
     """The commands that bring an interface up."""
     plain = [] if offloads else [f"ethtool -K {interface} rx off tx off sg off gso off gro off"]
     return [*plain, f"ip link set dev {interface} mtu {mtu} up"]
+
+
+def set_interface(interface: str, up: bool, node: Any = None) -> None:
+    run(f"ip link set dev {interface} {'up' if up else 'down'}", node=node)
 
 
 def _shape(interface: str, cable: Cable) -> list[str]:
@@ -97,7 +102,7 @@ def build(plan: Plan) -> Any:
     Mininet.inited = True
     net = Mininet(controller=None, host=_Host, switch=_Switch, build=False)
     run(f"{_NO_IPV6} || :", "ip link set dev lo up", f"ip address add {CONTROLLER_IP} dev lo")
-    for number, name in enumerate(topology.switches, start=1):
+    for number, name in enumerate((*topology.switches, *topology.bridges), start=1):
         net.addSwitch(name, dpid=f"{number:x}")
     for name in topology.hosts:
         net.addHost(name).cmd(_NO_IPV6)
@@ -107,9 +112,9 @@ def build(plan: Plan) -> Any:
         net.addLink(near.node, far.node, near.port, far.port, **mac)
         for end in (near, far):
             up = prepare(end.interface, cable.mtu, offloads=plan.switch == "embedded")
-            # The embedded switch has queues of its own, which its program can measure.
-            queues = plan.switch == "embedded" and end.node in topology.switches
-            run(*up, *([] if queues else _shape(end.interface, cable)), node=net[end.node])
+            # switches.py gives a P4 switch's ports priority queues instead.
+            limits = [] if end.node in topology.switches else _shape(end.interface, cable)
+            run(*up, *limits, node=net[end.node])
     for host in net.hosts:
         _configure_host(plan, host)
     return net
@@ -141,7 +146,7 @@ class _Host(_Mortal, Host):  # type: ignore[misc]
 
 
 class _Switch(_Mortal, Switch):  # type: ignore[misc]
-    """Holds a switch's interfaces. switches.py runs what is attached to them."""
+    """Holds a switch's interfaces. equipment.py runs what is attached to them."""
 
     def dpctl(self, *_: str) -> str:
         return "a P4 switch has no dpctl: `make shell` shows its tables\n"

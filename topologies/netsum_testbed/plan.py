@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from netsum_pipelines import DEFAULT_WORDS, P4INFO, PROGRAM, SHIPPED_WORDS, shipped
+from netsum_pipelines import DEFAULT_WORDS, P4INFO, PROGRAM, shipped
 from netsum_testbed.topology import DEFAULT_MTU, Link, Topology
 
 SwitchKind = Literal["embedded", "bmv2"]
@@ -16,12 +16,14 @@ BMV2 = "simple_switch_grpc"
 BMV2_MOST_WORDS = 128
 """BMv2 aborts if a frame grows by over 512 bytes, and a flush grows by a slot's words."""
 DEVICE_ID = 0
+"""The first switch's. The others count up from it."""
 DATA_PREFIX = 24
 SWITCH_IP = "10.0.0.254"
 CONTROLLER_IP = "10.255.0.254"
 CONTROLLER_ON_HOSTS = f"{CONTROLLER_IP}:20050"
 """The same in every testbed, as each has a network of its own."""
 
+_BMV2_WORDS = 32
 _QUEUE_SECONDS = 0.05
 _LEAST_QUEUE = 256_000
 _LEAST_BURST = 80_000
@@ -34,9 +36,7 @@ def default_switch() -> SwitchKind:
 
 
 def default_words(switch: SwitchKind) -> int:
-    if switch == "bmv2":
-        return max(words for words in SHIPPED_WORDS if words <= BMV2_MOST_WORDS)
-    return DEFAULT_WORDS
+    return _BMV2_WORDS if switch == "bmv2" else DEFAULT_WORDS
 
 
 class Plan(BaseModel):
@@ -53,6 +53,10 @@ class Plan(BaseModel):
     """Of the link faults."""
     pcap: Path | None = None
     """The folder for each port's captures."""
+    spraying: bool = True
+    layer_queues: bool = True
+    selective_dropping: bool = True
+    """These three go to the controller, as in its fabric file."""
 
     @property
     def files(self) -> tuple[Path, Path]:
@@ -87,7 +91,7 @@ class End:
 
 @dataclass(frozen=True)
 class Cable:
-    """A link, plugged in. The far end is always at a switch."""
+    """A link, plugged in. The far end is at a P4 switch if either is, and never at a host."""
 
     link: Link
     near: End
@@ -112,7 +116,9 @@ class Cable:
 
 def cables(topology: Topology) -> list[Cable]:
     """As in Mininet, a host's ports count from 0 and a switch's from 1."""
-    last = dict.fromkeys(topology.hosts, -1) | dict.fromkeys(topology.switches, 0)
+    last = dict.fromkeys(topology.hosts, -1) | dict.fromkeys(
+        (*topology.bridges, *topology.switches), 0
+    )
 
     def plug(node: str) -> End:
         last[node] += 1

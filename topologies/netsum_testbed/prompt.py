@@ -12,11 +12,12 @@ from typing import Any
 from mininet.cli import CLI
 from mininet.log import lg, output
 
-from netsum_testbed import network, requirements
+from netsum_testbed import requirements
 from netsum_testbed.channel import Channel
-from netsum_testbed.topology import Topology
+from netsum_testbed.equipment import Equipment
 
 _USAGE = "usage: job NAME h1,h2 CMD"
+_SWITCH_STEPS = {"stop": [False], "start": [True], "restart": [False, True]}
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""")
 _IPERF_OPTIONS = ("--port=5001", "--interval=0", "--forceflush")
 
@@ -29,16 +30,17 @@ def _unquoted(pattern: str, line: str) -> re.Match[str] | None:
 class Prompt(CLI):  # type: ignore[misc]
     """Runs from its construction until the user leaves. The Testbed's caller runs the jobs."""
 
-    def __init__(self, net: Any, topology: Topology, channel: Channel) -> None:
+    def __init__(self, equipment: Equipment, channel: Channel) -> None:
         self.refused = False
         """Whether any line could not be carried out."""
-        self._topology = topology
+        self._equipment = equipment
+        self._topology = equipment.topology
         self._channel = channel
         self._ids = itertools.count()
         lg.setLogLevel("output")
         for handler in lg.handlers:
             handler.setStream(sys.stdout)
-        super().__init__(net)
+        super().__init__(equipment.net)
 
     def do_job(self, line: str) -> None:
         """job NAME h1,h2 CMD: starts CMD in the background, with one rank on each host.
@@ -79,12 +81,23 @@ class Prompt(CLI):  # type: ignore[misc]
         words = line.split()
         ends = [set(link.between) for link in self._topology.all_links()]
         if words[2:] not in (["up"], ["down"]) or set(words[:2]) not in ends:
-            host, switch = self._topology.hosts[0], self._topology.switches[0]
-            raise ValueError(f"usage: link HOST SWITCH up|down, as in: link {host} {switch} down")
-        super().do_link(line)
-        for host in self.mn.hosts:
-            if host.name in words:
-                network.pin_switch(host)
+            example = " ".join(self._topology.all_links()[-1].between)
+            raise ValueError(f"usage: link NODE NODE up|down, as in: link {example} down")
+        self._equipment.set_link(words[0], words[1], words[2] == "up")
+
+    def do_switch(self, line: str) -> None:
+        """switch NAME stop|start|restart: a switch that starts again has lost all that it held."""
+        name, _, verb = " ".join(line.split()).partition(" ")
+        if verb not in _SWITCH_STEPS:
+            example = f"switch {self._topology.switches[-1]} restart"
+            raise ValueError(f"usage: switch NAME stop|start|restart, as in: {example}")
+        for up in _SWITCH_STEPS[verb]:
+            self._equipment.set_switch(name, up)
+
+    def do_traffic(self, _line: str) -> None:
+        """Lists the bytes that each link has carried each way, and the frames that queues lost."""
+        for row in [("FROM", "TO", ("BYTES", "DROPPED", "SHED")), *self._equipment.traffic()]:
+            output("{:8}{:8}{:>14}{:>10}{:>10}\n".format(*row[:2], *row[2]))
 
     def do_iperf(self, line: str) -> None:
         """iperf [HOST HOST]: measures TCP goodput between two hosts for 3 s, with iperf3."""
@@ -105,10 +118,6 @@ class Prompt(CLI):  # type: ignore[misc]
                 self.waitForNode(source)
             finally:
                 server.kill()
-
-    def do_switch(self, _line: str) -> None:
-        """Not available: the switch runs for as long as the testbed does."""
-        raise ValueError("the switch runs for as long as the testbed does: cut a `link` instead")
 
     def initReadline(self) -> None:
         """Mininet saves its history on exit, with a traceback if it cannot."""

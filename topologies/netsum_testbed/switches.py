@@ -1,175 +1,117 @@
-"""Runs BMv2 or the embedded switch on a node's interfaces, and describes it to the controller."""
+"""A P4 switch on a node's interfaces, which can be stopped and started again."""
 
 import contextlib
-import signal
-import socket
-import subprocess
-import sys
-import tempfile
-import threading
-import time
-from typing import IO, NamedTuple
+from abc import ABC, abstractmethod
+from pathlib import Path
 
-from netsum_controller import Port, SwitchConfig
+from netsum_controller import SwitchConfig
 from netsum_protocol import wire
-from netsum_softswitch import Faults, Shaping, SoftSwitch, VethPorts, Wire
-from netsum_softswitch.shaping import PRIORITIES
-from netsum_testbed import network
+from netsum_softswitch import Device, QueueCounts, SoftSwitch, VethPorts
+from netsum_testbed import network, ports
 from netsum_testbed.errors import TestbedError
-from netsum_testbed.plan import BMV2, DEVICE_ID, SWITCH_IP, Cable, Plan, addresses, cables
+from netsum_testbed.plan import Plan
 
-_ETHERNET_BYTES = 14
-_LONG_QUEUE = 512
-"""In frames."""
-_BMV2_FIRST_PORT = 9559
-_BMV2_WINDOW = 32
-"""Half of BMv2's egress queue, which also carries partial sums."""
-_BMV2_START_SECONDS = 30.0
-_BMV2_STOP_SECONDS = 2.0
+_FIRST_PORT = 9559
 
 
-class _Plug(NamedTuple):
-    """What is plugged into one port."""
-
-    interface: str
-    cable: Cable
-    faults: Faults
+def kernel_bytes(interface: str) -> tuple[int, int]:
+    """Received and sent. Frames that travel joined count their headers once."""
+    folder = Path("/sys/class/net", interface, "statistics")
+    return int((folder / "rx_bytes").read_text()), int((folder / "tx_bytes").read_text())
 
 
-def _plugs(plan: Plan, name: str) -> dict[int, _Plug]:
-    """A link's faults, for both directions, are applied at its far end."""
-    found = {}
-    for index, cable in enumerate(cables(plan.topology)):
-        link = cable.link
-        faults = Faults(
-            loss=link.loss or 0.0,
-            duplicate=link.duplicate or 0.0,
-            reorder=link.reorder or 0.0,
-            corrupt=link.corrupt or 0.0,
-            delay=link.delay or 0.0,
-            seed=(plan.seed + (index << 32)) % (1 << 64),
+class Switch(ABC):
+    """Each start has the same address, and no pipeline. It stops when the stack is closed."""
+
+    window: int
+    """The chunks that a port buffers. Known once the switch has started."""
+
+    def __init__(self, plan: Plan, name: str, words: int, stack: contextlib.ExitStack) -> None:
+        self.plan, self.name, self.words = plan, name, words
+        self.plugs = ports.plugs(plan, name)
+        self.server = ("127.0.0.1", _FIRST_PORT + plan.topology.switches.index(name))
+        self.address = ":".join(map(str, self.server))
+        self._running: contextlib.ExitStack | None = None
+        stack.callback(self.stop)
+
+    def start(self) -> None:
+        if not self._running:
+            with contextlib.ExitStack() as stack:
+                self._launch(stack)
+                self._running = stack.pop_all()
+
+    def stop(self) -> None:
+        running, self._running = self._running, None
+        if running:
+            running.close()
+
+    def config(self) -> SwitchConfig:
+        return ports.describe(self.plan, self.name, self.words, self.address, self.window)
+
+    def set_port(self, port: int, up: bool) -> None:
+        network.set_interface(self.plugs[port].interface, up)
+
+    def byte_counts(self, port: int) -> tuple[int, int]:
+        """Received and sent, over all of the switch's lives."""
+        return kernel_bytes(self.plugs[port].interface)
+
+    @property
+    def device(self) -> Device:
+        raise TestbedError("only the embedded switch's registers can be damaged")
+
+    @abstractmethod
+    def queue_counts(self, port: int) -> QueueCounts:
+        """The drops are those of all of the switch's lives."""
+
+    @abstractmethod
+    def _launch(self, stack: contextlib.ExitStack) -> None: ...
+
+
+class Embedded(Switch):
+    def __init__(self, plan: Plan, name: str, words: int, stack: contextlib.ExitStack) -> None:
+        super().__init__(plan, name, words, stack)
+        self._switch: SoftSwitch | None = None
+        self._earlier = dict.fromkeys(self.plugs, (0, 0, 0, 0))
+
+    @property
+    def device(self) -> Device:
+        if not (self._switch and self._switch.device):
+            raise TestbedError(f"{self.name} runs no program")
+        return self._switch.device
+
+    def byte_counts(self, port: int) -> tuple[int, int]:
+        return self._totals(port)[:2]
+
+    def queue_counts(self, port: int) -> QueueCounts:
+        return QueueCounts(0, *self._totals(port)[2:])
+
+    def _totals(self, port: int) -> tuple[int, int, int, int]:
+        """Bytes in and out, and frames that overflowed and were discarded."""
+        received, sent, overflowed, discarded = self._earlier[port]
+        if self._switch:
+            more = self._switch.byte_counts(port)
+            received, sent = received + more[0], sent + more[1]
+        if self._switch and (device := self._switch.device):
+            counts = device.queue_counts(port)
+            overflowed, discarded = overflowed + counts.overflowed, discarded + counts.discarded
+        return received, sent, overflowed, discarded
+
+    def _launch(self, stack: contextlib.ExitStack) -> None:
+        plan, plugs = self.plan, self.plugs
+        several = len(plan.topology.switches) > 1
+        switch = SoftSwitch(
+            VethPorts({number: plug.interface for number, plug in plugs.items()}),
+            listen=self.address,
+            device_id=ports.device_id(plan, self.name),
+            cpu_port=wire.CPU_PORT,
+            faults={number: plug.faults for number, plug in plugs.items()},
+            pcap=plan.pcap / self.name if plan.pcap and several else plan.pcap,
+            shaping={number: plug.shaping for number, plug in plugs.items() if plug.shaping},
         )
-        for end, its_faults in ((cable.near, Faults()), (cable.far, faults)):
-            if end.node == name:
-                found[end.port] = _Plug(end.interface, cable, its_faults)
-    return found
+        self._switch = stack.enter_context(switch)
+        stack.callback(self._retire)
+        self.window = wire.window_for(switch.receive_buffer, self.words)
 
-
-def _start_embedded(
-    plan: Plan, plugs: dict[int, _Plug], words: int, stack: contextlib.ExitStack
-) -> tuple[str, int]:
-    switch = SoftSwitch(
-        VethPorts({number: each.interface for number, each in plugs.items()}),
-        device_id=DEVICE_ID,
-        cpu_port=wire.CPU_PORT,
-        faults={number: each.faults for number, each in plugs.items()},
-        pcap=plan.pcap,
-        shaping={
-            number: Shaping(cable.link.rate, int(cable.queue), cable.burst)
-            for number, (_, cable, _) in plugs.items()
-            if cable.link.rate and cable.queue
-        },
-    )
-    stack.enter_context(switch)
-    return switch.address, wire.window_for(switch.receive_buffer, words)
-
-
-def _behind_wire(each: _Plug, stack: contextlib.ExitStack) -> str:
-    """BMv2 has no link faults of its own, so a relay goes between it and a link that has some."""
-    if not each.faults:
-        return each.interface
-    relayed, attached = f"{each.interface}w", f"{each.interface}p"
-    network.run(
-        f"ip link add {relayed} type veth peer name {attached}",
-        *network.prepare(relayed, each.cable.mtu, offloads=False),
-        *network.prepare(attached, each.cable.mtu, offloads=False),
-    )
-    stack.enter_context(Wire(each.interface, relayed, each.faults))
-    return attached
-
-
-def _last_words(log: IO[bytes]) -> str:
-    log.seek(0)
-    return log.read()[-1000:].decode(errors="replace").strip()
-
-
-def _watch(process: "subprocess.Popen[bytes]", log: IO[bytes], stack: contextlib.ExitStack) -> None:
-    """Stops BMv2 with the stack, and says so if it ends sooner."""
-    stopping = threading.Event()
-
-    def report() -> None:
-        code = process.wait()
-        if not stopping.is_set():
-            cause = signal.strsignal(-code) if code < 0 else f"status {code}"
-            sys.stderr.write(f"netsum: {BMV2} ended ({cause}). It said:\n{_last_words(log)}\n")
-
-    def stop() -> None:
-        stopping.set()
-        process.terminate()
-        watcher.join(_BMV2_STOP_SECONDS)
-
-    watcher = threading.Thread(target=report, name="netsum-bmv2", daemon=True)
-    watcher.start()
-    stack.callback(stop)
-
-
-def _start_bmv2(
-    plan: Plan, plugs: dict[int, _Plug], port: int, stack: contextlib.ExitStack
-) -> tuple[str, int]:
-    address = f"127.0.0.1:{port}"
-    command = [BMV2, "--no-p4", "--device-id", str(DEVICE_ID)]
-    for number, each in plugs.items():
-        command += ["-i", f"{number}@{_behind_wire(each, stack)}"]
-    if plan.pcap:
-        command.append(f"--pcap={plan.pcap}")
-    command += ["--", "--grpc-server-addr", address, "--cpu-port", str(wire.CPU_PORT)]
-    command += ["--priority-queues", str(PRIORITIES)]
-    log = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-    process = subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
-    )
-    deadline = time.monotonic() + _BMV2_START_SECONDS
-    while process.poll() is None and time.monotonic() < deadline:
-        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-            _watch(process, log, stack)
-            return address, _BMV2_WINDOW
-        time.sleep(0.02)
-    raise TestbedError(f"{BMV2} did not start: {_last_words(log)}")
-
-
-def _link_window(cable: Cable, frame: int) -> int | None:
-    """What is in flight on a round trip, and what the queue holds.
-
-    Engines keep to a part of a long queue by themselves. Half of a short one is left for others.
-    """
-    if cable.link.rate is None or cable.queue is None:
-        return None
-    in_flight = cable.link.rate / 8 * 2 * (cable.link.delay or 0.0)
-    queued = cable.queue if cable.queue >= _LONG_QUEUE * frame else cable.queue / 2
-    return max(1, int((in_flight + queued) / frame))
-
-
-def start(plan: Plan, name: str, words: int, stack: contextlib.ExitStack) -> SwitchConfig:
-    """Starts the named switch, which runs until the stack is closed."""
-    topology, plugs = plan.topology, _plugs(plan, name)
-    if plan.switch == "bmv2":
-        port = _BMV2_FIRST_PORT + topology.switches.index(name)
-        address, window = _start_bmv2(plan, plugs, port, stack)
-    else:
-        address, window = _start_embedded(plan, plugs, words, stack)
-    frame = _ETHERNET_BYTES + wire.IP_UDP_BYTES + wire.packet_bytes(words)
-    hosts = {
-        number: addresses(topology, each.cable.near.node)
-        for number, each in plugs.items()
-        if each.cable.near.node in topology.hosts
-    }
-    program, p4info = plan.files
-    return SwitchConfig(
-        address=address,
-        device_id=DEVICE_ID,
-        program=program,
-        p4info=p4info,
-        host=SWITCH_IP,
-        window=min(window, *(_link_window(s.cable, frame) or window for s in plugs.values())),
-        ports=tuple(Port(number=n, ip=host.ip, mac=host.mac) for n, host in hosts.items()),
-    )
+    def _retire(self) -> None:
+        self._earlier = {port: self._totals(port) for port in self.plugs}
+        self._switch = None

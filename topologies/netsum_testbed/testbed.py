@@ -12,6 +12,7 @@ import socket
 import subprocess
 import sys
 import termios
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -20,6 +21,7 @@ from netsum_testbed.channel import Channel
 from netsum_testbed.errors import TestbedError
 from netsum_testbed.hosts import Host, run_ranks
 from netsum_testbed.plan import End, Plan, addresses
+from netsum_testbed.traffic import Traffic
 
 _INSIDE = (
     "import sys; sys.path[:] = filter(None, sys.path); import netsum_testbed.inside as i; i.main()"
@@ -52,6 +54,7 @@ class Testbed:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
+        self._calling = threading.Lock()
 
     def __enter__(self) -> "Testbed":
         requirements.require(self.plan.switch)
@@ -87,6 +90,46 @@ class Testbed:
         """
         return run_ranks(self.named(hosts or list(self.hosts)), command, job, env or {}, timeout)
 
+    def fail_link(self, one: str, other: str) -> None:
+        """Cuts the link between two nodes. This and the calls below wait for a prompt to end."""
+        self._call("set_link", one, other, False)
+
+    def restore_link(self, one: str, other: str) -> None:
+        self._call("set_link", one, other, True)
+
+    def fail_switch(self, name: str) -> None:
+        """Stops a P4 switch, and its P4Runtime server. Its links stay up."""
+        self._call("set_switch", name, False)
+
+    def restore_switch(self, name: str) -> None:
+        """Starts a stopped switch at its old address, with nothing loaded."""
+        self._call("set_switch", name, True)
+
+    def restart_switch(self, name: str) -> None:
+        self.fail_switch(name)
+        self.restore_switch(name)
+
+    def flip(self, switch: str, register: str, index: int, bit: int) -> None:
+        """This and the next two are netsum_softswitch.Device's, for the embedded switch."""
+        self._call("damage", switch, "flip", register, index, bit)
+
+    def stick(
+        self, switch: str, register: str, index: int, value: int, mask: int | None = None
+    ) -> None:
+        self._call("damage", switch, "stick", register, index, value, mask)
+
+    def unstick(self, switch: str) -> None:
+        self._call("damage", switch, "unstick")
+
+    def traffic(self) -> dict[tuple[str, str], Traffic]:
+        """By (sender, receiver), for both directions of every link."""
+        return {(one, other): Traffic(*counts) for one, other, counts in self._call("traffic")}
+
+    def _call(self, *call: object) -> Any:
+        with self._calling:
+            self._channel.send({"call": call})
+            return self._receive()[0]["result"]
+
     def prompt(self, launcher: Launcher, env: Mapping[str, str] | None = None) -> bool:
         """Gives the terminal to Mininet's prompt until the user leaves. Needs the main thread.
 
@@ -95,6 +138,7 @@ class Testbed:
         self._after_stop.enter_context(_terminal_restored())
         # Ctrl-C reaches the prompt too, and is meant for it.
         previous = signal.signal(signal.SIGINT, lambda *_: None)
+        self._calling.acquire()
         try:
             self._channel.send({"prompt": dict(env or {})})
             while "id" in (request := self._receive()[0]):
@@ -107,6 +151,7 @@ class Testbed:
                 self._channel.send(reply | {"running": launcher.running()})
             return not request["refused"]
         finally:
+            self._calling.release()
             signal.signal(signal.SIGINT, previous)
 
     def _spawn(self, stack: contextlib.ExitStack) -> None:

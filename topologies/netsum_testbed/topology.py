@@ -1,55 +1,25 @@
 """Switches, hosts and the links between them. docs/testbed.md has the keys."""
 
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from netsum_protocol import yaml_files
-from netsum_protocol.units import parse_probability, parse_rate, parse_size
 from netsum_protocol.wire import MAX_RANKS
 from netsum_protocol.yaml_files import ErrorAt, FileModel, Location
 from netsum_testbed.errors import TestbedError
+from netsum_testbed.links import Link as Link
+from netsum_testbed.links import LinkSettings as LinkSettings
+from netsum_testbed.links import Name
+from netsum_testbed.wiring import check_wiring
 
 MAX_HOSTS = 64
+MAX_SWITCHES = 40
 DEFAULT_MTU = 1500
 _STAR_HOSTS = 4
 _QUEUE_NEEDS_RATE = "only a link with a rate has a queue"
-_SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "\N{MICRO SIGN}s": 1e-6}
-# The prompt would take a node with one of these names for its own command.
-_COMMANDS = "dpctl dump exit gterm help intfs iperf job jobs link links net nodes noecho pingall"
-_COMMANDS += " ports px py quit sh source switch time wait x xterm"
-
-
-def _parse_delay(text: str) -> float:
-    found = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(\D*)", text.strip().lower())
-    if found and (found[2] in _SECONDS or (not found[2] and float(found[1]) == 0)):
-        return float(found[1]) * _SECONDS.get(found[2], 0)
-    raise ValueError(f"{text!r} is not a time such as 2ms, 500us or 0.1s")
-
-
-def _quantity(parse: Callable[[str], float], least: str, most: str) -> BeforeValidator:
-    """Text has a unit. A number, which only Python can give, is in the base unit."""
-
-    def convert(value: object) -> float:
-        number = value if isinstance(value, int | float) else parse(str(value))
-        if not parse(least) <= number <= parse(most):
-            raise ValueError(f"{value} is not from {least} to {most}")
-        return number
-
-    return BeforeValidator(convert)
-
-
-def _node_name(text: str) -> str:
-    name = text.strip().lower()
-    # Linux allows an interface 15 characters, and its name starts with its node's.
-    if not re.fullmatch("[a-z][a-z0-9]{0,6}", name):
-        raise ValueError(f"{text!r} is not a name: use a letter, then up to 6 letters or digits")
-    if name in _COMMANDS.split():
-        raise ValueError(f"{text!r} is a command at the prompt: choose another name")
-    return name
 
 
 def _numbered_hosts(value: Any) -> Any:
@@ -63,46 +33,19 @@ def _numbered_hosts(value: Any) -> Any:
     return value
 
 
-_Name = Annotated[str, AfterValidator(_node_name)]
-_Probability = Annotated[float, _quantity(parse_probability, "0", "1")]
-
-
-class LinkSettings(FileModel):
-    """Each applies to both directions separately. None leaves the choice to the next in line."""
-
-    rate: Annotated[float, _quantity(parse_rate, "100kbit", "100Gbit")] | None = None
-    """Bits a second."""
-    queue: Annotated[int, _quantity(parse_size, "16kB", "1GB")] | None = None
-    """The bytes that may wait for a link that has a rate."""
-    delay: Annotated[float, _quantity(_parse_delay, "0", "1s")] | None = None
-    """Seconds."""
-    loss: _Probability | None = None
-    duplicate: _Probability | None = None
-    reorder: _Probability | None = None
-    corrupt: _Probability | None = None
-    mtu: Annotated[int, _quantity(parse_size, "576", "9000")] | None = None
-
-    def given(self) -> dict[str, Any]:
-        return self.model_dump(include=set(LinkSettings.model_fields), exclude_none=True)
-
-
-class Link(LinkSettings):
-    between: tuple[_Name, _Name]
-
-    def __str__(self) -> str:
-        return "-".join(self.between)
-
-
 class Job(FileModel):
     """What `job NAME` starts at the prompt."""
 
-    hosts: tuple[_Name, ...]
+    hosts: tuple[Name, ...]
     command: str = ""
 
 
 class Topology(FileModel):
-    hosts: Annotated[tuple[_Name, ...], BeforeValidator(_numbered_hosts)]
-    switches: tuple[_Name, ...] = ("s1",)
+    hosts: Annotated[tuple[Name, ...], BeforeValidator(_numbered_hosts)]
+    switches: tuple[Name, ...] = ("s1",)
+    """P4 switches. Of several, those with hosts are leaves and the others are spines."""
+    bridges: tuple[Name, ...] = ()
+    """Switches that only forward."""
     link: LinkSettings = LinkSettings()
     """For every link, unless it says otherwise."""
     links: tuple[Link, ...] = ()
@@ -110,10 +53,10 @@ class Topology(FileModel):
     jobs: dict[str, Job] = Field(default_factory=dict)
 
     def all_links(self) -> list[Link]:
-        """Every link with the settings that apply to it. A host's link has the host first."""
+        """Every link with its settings. Of the two ends a host comes first, then a bridge."""
         listed = {name for link in self.links for name in link.between}
         implied = [Link(between=(h, self.switches[0])) for h in self.hosts if h not in listed]
-        order = (*self.hosts, *self.switches).index
+        order = (*self.hosts, *self.bridges, *self.switches).index
         links = [
             Link(
                 between=tuple(sorted(link.between, key=order)),  # type: ignore[arg-type]
@@ -121,7 +64,7 @@ class Topology(FileModel):
             )
             for link in (*self.links, *implied)
         ]
-        return sorted(links, key=lambda link: order(link.between[0]))
+        return sorted(links, key=lambda link: [*map(order, link.between)])
 
     def overridden(self, settings: LinkSettings) -> "Topology":
         """The same topology, with these settings on every link."""
@@ -131,11 +74,13 @@ class Topology(FileModel):
 
     @model_validator(mode="after")
     def _is_a_network(self) -> "Topology":
-        if len(self.switches) != 1:
-            raise ErrorAt(("switches",), f"a testbed has one switch, not {len(self.switches)}")
+        if not 1 <= len(self.switches) <= MAX_SWITCHES:
+            raise ErrorAt(("switches",), f"a testbed has 1 to {MAX_SWITCHES} switches")
+        if len(self.bridges) > MAX_HOSTS:
+            raise ErrorAt(("bridges",), f"a testbed has at most {MAX_HOSTS} bridges")
         names: set[str] = set()
-        for key, group in (("switches", self.switches), ("hosts", self.hosts)):
-            for index, name in enumerate(group):
+        for key in ("switches", "bridges", "hosts"):
+            for index, name in enumerate(getattr(self, key)):
                 if name in names:
                     raise ErrorAt((key, index), f"two nodes are named {name}")
                 names.add(name)
@@ -145,8 +90,8 @@ class Topology(FileModel):
             if unknown := set(link.between) - names:
                 raise ErrorAt(at, f"no host or switch is named {min(unknown)}")
             hosts = set(link.between) & set(self.hosts)
-            if len(hosts) != 1 or len(set(link.between)) != 2:
-                raise ErrorAt(at, "a link joins a host and a switch")
+            if len(hosts) > 1 or len(set(link.between)) != 2:
+                raise ErrorAt(at, "a link joins a host and a switch, or two switches")
             if hosts & linked:
                 raise ErrorAt(at, f"{min(hosts)} already has a link")
             linked |= hosts
@@ -154,6 +99,7 @@ class Topology(FileModel):
                 raise ErrorAt(("links", index, "queue"), _QUEUE_NEEDS_RATE)
         if self.link.queue and not any(each.rate for each in (self.link, *self.links)):
             raise ErrorAt(("link", "queue"), _QUEUE_NEEDS_RATE)
+        check_wiring(self.hosts, self.bridges, self.switches, self.all_links())
         for name, job in self.jobs.items():
             at = ("jobs", name, "hosts")
             if unknown := set(job.hosts) - set(self.hosts):
@@ -168,16 +114,46 @@ def star(hosts: int, **link: object) -> Topology:
     return Topology.model_validate({"hosts": hosts, "link": link})
 
 
+def leaf_spine(spines: int, leaves: int, hosts: int, **link: object) -> Topology:
+    """Leaves l1... with that many hosts each, and a link to each of the spines s1... As star."""
+    if (
+        min(spines, leaves, hosts) < 1
+        or spines + leaves > MAX_SWITCHES
+        or leaves * hosts > MAX_HOSTS
+    ):
+        raise ValueError(f"a testbed has up to {MAX_SWITCHES} switches and {MAX_HOSTS} hosts")
+    lower, upper = (
+        [f"{c}{n + 1}" for n in range(count)] for c, count in (("l", leaves), ("s", spines))
+    )
+    pairs = [(f"h{number + 1}", lower[number // hosts]) for number in range(leaves * hosts)]
+    pairs += [(leaf, spine) for leaf in lower for spine in upper]
+    links = [{"between": pair} for pair in pairs]
+    return Topology.model_validate(
+        {"hosts": leaves * hosts, "switches": lower + upper, "link": link, "links": links}
+    )
+
+
 def load_topology(text: str) -> Topology:
-    """From `star`, `star:N` or a YAML file's path. Raises TestbedError."""
+    """From `star`, `star:N`, `leaf-spine:SxLxH` or a YAML file's path. Raises TestbedError."""
     shape, colon, size = text.strip().lower().partition(":")
     if shape == "star":
         try:
             return star(int(size) if colon else _STAR_HOSTS)
         except ValueError:
             raise TestbedError(f"{text}: write star:N, with 1 to {MAX_HOSTS} hosts") from None
+    if shape == "leaf-spine":
+        try:
+            spines, leaves, hosts = map(int, size.split("x")) if colon else (2, 2, 2)
+            return leaf_spine(spines, leaves, hosts)
+        except ValueError:
+            raise TestbedError(
+                f"{text}: write leaf-spine:SxLxH, for S spines and L leaves of H hosts, with up "
+                f"to {MAX_SWITCHES} switches and {MAX_HOSTS} hosts"
+            ) from None
     if not Path(text).exists():
-        raise TestbedError(f"{text}: no such file. A topology is a YAML file, or star:N")
+        raise TestbedError(
+            f"{text}: no such file. A topology is a YAML file, star:N or leaf-spine:SxLxH"
+        )
     try:
         return yaml_files.load(Path(text), Topology)
     except yaml_files.FileError as error:

@@ -1,4 +1,4 @@
-"""Builds a Mininet network, starts the switch and the controller, and gives Mininet's prompt.
+"""Builds a Mininet network, starts the switches and the controller, and gives Mininet's prompt.
 With -- CMD it runs CMD once on every host, as one job, and then ends."""
 
 import argparse
@@ -13,6 +13,12 @@ from netsum_cli.fabric_options import FabricOptions, add_fabric_options
 if TYPE_CHECKING:
     from netsum_testbed import Testbed, Topology
 
+_MECHANISMS = {
+    "spraying": "send all of a group's chunks to one spine",
+    "layer_queues": "put every layer's packets in one queue",
+    "selective_dropping": "drop only what finds its queue full",
+}
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [TOPOLOGY] [--switch SWITCH] [OPTIONS] [FABRIC] [-- CMD...]"
@@ -20,13 +26,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--switch", choices=("embedded", "bmv2"), help="default: bmv2 where it is installed"
     )
     parser.add_argument("--pcap", type=Path, metavar="DIR", help="capture each port's packets")
+    for name, instead in _MECHANISMS.items():
+        flag = f"--no-{name.replace('_', '-')}"
+        parser.add_argument(flag, action="append_const", const=name, dest="without", help=instead)
     add_engine(parser)
     add_fabric_options(parser)
     parser.add_argument(
         "rest",
         nargs=argparse.REMAINDER,
         metavar="TOPOLOGY",
-        help="a YAML file, or star:N for N hosts (default: star:4)",
+        help="a YAML file, star:N for N hosts (default: star:4), or leaf-spine:SxLxH for S "
+        "spines and L leaves of H hosts",
     )
     parser.set_defaults(parser=parser)
 
@@ -55,6 +65,7 @@ def _hints(topology: "Topology") -> str:
         **(listed or {f"job a {pair} {script}": "start a job in the background"}),
         f"{first} netsum status": "see the slots and the jobs; also in another terminal",
         f"{first} netsum policy set static": "change how jobs share the slots",
+        "traffic": "see the bytes on each link",
         "wait": "wait for the jobs",
         "exit": "stop everything",
     }
@@ -86,7 +97,8 @@ def execute(args: argparse.Namespace) -> int:
     switch = args.switch or default_switch()
     try:
         topology = load_topology(described)
-        with running_testbed(topology, switch, FabricOptions.from_args(args), args.pcap) as testbed:
+        options = FabricOptions.from_args(args)
+        with running_testbed(topology, switch, options, args.pcap, args.without or ()) as testbed:
             print(f"NETSUM_CONTROLLER={testbed.controller}", flush=True)
             if not command:
                 return _prompt(testbed, environment)

@@ -65,6 +65,13 @@ const struct ss_frames *ss_core_collect(struct ss_core *core, uint32_t port, con
 /* Likewise, for the queued packets that are due. */
 const struct ss_frames *ss_core_collect_due(struct ss_core *core, uint64_t now_ns);
 
+/* The state of the program that a wire runs. wire.py says what the fields mean. */
+struct ss_diffserv {
+    uint64_t ports[2], unmarked, shed_from[4];
+};
+
+const struct ss_pipeline *ss_diffserv_pipeline(void);
+
 struct ss_loop;
 struct ss_port;
 
@@ -74,7 +81,7 @@ struct ss_faults {
 };
 
 struct ss_port_counts {
-    uint64_t received, sent, unsent;
+    uint64_t received, sent, unsent, bytes_in, bytes_out;
 };
 
 /* Ports borrow their file descriptors. NULL if memory ran out. */

@@ -21,6 +21,7 @@ struct jack {
     struct ss_port *port;
     struct jack *joined; /* where its frames go in place of the core */
     bool faulty, written;
+    _Atomic u64 bytes_in, bytes_out; /* on the socket's side of the faults */
     struct ss_capture capture;
     struct ss_link in, out;
 };
@@ -47,6 +48,17 @@ static u64 clock_us(void) {
 
 static u64 sooner(u64 one, u64 other) { return one < other ? one : other; }
 
+/* Only the loop's thread writes, so no locked instruction is needed. */
+static void count(_Atomic u64 *total, size_t bytes) {
+    u64 before = atomic_load_explicit(total, memory_order_relaxed);
+    atomic_store_explicit(total, before + bytes, memory_order_relaxed);
+}
+
+static void port_commit(struct jack *jack, ptrdiff_t length) {
+    if (length > 0) count(&jack->bytes_out, (size_t)length);
+    jack->port->commit(jack->port, length);
+}
+
 static u8 *port_reserve(struct jack *jack, size_t size) {
     if (!jack->written) jack->loop->written[jack->loop->written_count++] = jack;
     jack->written = true;
@@ -68,7 +80,7 @@ static void sink_commit(struct ss_sink *sink, u32 port, ptrdiff_t length) {
     struct jack *jack = loop->jacks[port];
     if (length >= 0) ss_capture_write(&jack->capture, loop->reserved, (size_t)length);
     if (!jack->faulty)
-        jack->port->commit(jack->port, length);
+        port_commit(jack, length);
     else if (length >= 0)
         ss_link_carry(&jack->out, loop->outgoing, (size_t)length, loop->now_us);
 }
@@ -76,7 +88,7 @@ static void sink_commit(struct ss_sink *sink, u32 port, ptrdiff_t length) {
 static void to_port(void *context, u8 *frame, size_t length) {
     struct jack *jack = context;
     memcpy(port_reserve(jack, length), frame, length);
-    jack->port->commit(jack->port, (ptrdiff_t)length);
+    port_commit(jack, (ptrdiff_t)length);
 }
 
 static void relay(struct ss_sink *sink, u32 port, const u8 *frame, size_t length) {
@@ -104,9 +116,13 @@ static void let_go(struct ss_loop *loop) {
     loop->locked = false;
 }
 
-static void to_link(void *context, u8 *frame, size_t length) {
+static void from_port(void *context, u8 *frame, size_t length) {
     struct jack *jack = context;
-    ss_link_carry(&jack->in, frame, length, jack->loop->now_us);
+    count(&jack->bytes_in, length);
+    if (jack->faulty)
+        ss_link_carry(&jack->in, frame, length, jack->loop->now_us);
+    else
+        to_core(jack, frame, length);
 }
 
 static u64 queues_due_us(const struct ss_loop *loop) {
@@ -162,15 +178,14 @@ static void *run(void *argument) {
     pthread_setname_np(pthread_self(), "softswitch");
     for (bool stopping = false; !stopping;) {
         struct epoll_event events[EVENTS];
-        int count = epoll_wait(loop->epoll, events, EVENTS, -1);
-        for (int i = 0; i < count; i++) {
+        int ready = epoll_wait(loop->epoll, events, EVENTS, -1);
+        for (int i = 0; i < ready; i++) {
             loop->now_us = clock_us() - loop->born_us;
             void *source = events[i].data.ptr;
             stopping |= source == &loop->stop;
             if (source == &loop->stop || source == &loop->timer) continue;
             struct jack *jack = source;
-            struct ss_receiver receiver = {jack->faulty ? to_link : to_core, jack};
-            jack->port->receive(jack->port, &loop->inbox, receiver);
+            jack->port->receive(jack->port, &loop->inbox, (struct ss_receiver){from_port, jack});
             let_go(loop);
         }
         release(loop);
@@ -261,8 +276,9 @@ void ss_loop_stop(struct ss_loop *loop) {
 }
 
 struct ss_port_counts ss_loop_counts(struct ss_loop *loop, u32 number) {
-    struct ss_port *port = loop->jacks[number]->port;
-    return (struct ss_port_counts){port->received, port->sent, port->unsent};
+    struct jack *jack = loop->jacks[number];
+    return (struct ss_port_counts){jack->port->received, jack->port->sent, jack->port->unsent,
+                                   jack->bytes_in, jack->bytes_out};
 }
 
 void ss_loop_free(struct ss_loop *loop) {

@@ -1,0 +1,90 @@
+"""The running switches, bridges and links, as the prompt and a Testbed break and measure them."""
+
+import contextlib
+import json
+from typing import Any
+
+from netsum_testbed import network, ports
+from netsum_testbed.bmv2 import Bmv2
+from netsum_testbed.errors import TestbedError
+from netsum_testbed.plan import End, Plan, cables
+from netsum_testbed.switches import Embedded, Switch, kernel_bytes
+from netsum_testbed.traffic import Traffic
+
+
+def _start_bridge(plan: Plan, name: str, stack: contextlib.ExitStack) -> None:
+    """A Linux bridge that learns addresses, and sends nothing of its own."""
+    bridge, plugs = f"{name}-bridge", ports.plugs(plan, name).values()
+    members = [ports.behind_wire(plan, plug, None, stack)[0] for plug in plugs]
+    network.run(
+        f"ip link add name {bridge} type bridge mcast_snooping 0",
+        *(f"ip link set dev {member} master {bridge}" for member in members),
+        f"ip link set dev {bridge} up",
+    )
+
+
+class Equipment:
+    """Runs until the stack is closed. Its methods raise TestbedError."""
+
+    def __init__(self, plan: Plan, words: int, stack: contextlib.ExitStack) -> None:
+        self.topology = plan.topology
+        self.net = network.build(plan)
+        self._cables = cables(plan.topology)
+        for name in self.topology.bridges:
+            _start_bridge(plan, name, stack)
+        kind = Bmv2 if plan.switch == "bmv2" else Embedded
+        self.switches: dict[str, Switch] = {
+            name: kind(plan, name, words, stack) for name in self.topology.switches
+        }
+        for switch in self.switches.values():
+            switch.start()
+
+    def set_link(self, one: str, other: str, up: bool) -> None:
+        cable = next((c for c in self._cables if {*c.link.between} == {one, other}), None)
+        if cable is None:
+            raise TestbedError(f"no link joins {one} and {other}")
+        for end in (cable.near, cable.far):
+            if end.node in self.switches:
+                self.switches[end.node].set_port(end.port, up)
+            else:
+                network.set_interface(end.interface, up, self.net[end.node])
+        if cable.near.node in self.topology.hosts:
+            network.pin_switch(self.net[cable.near.node])
+
+    def set_switch(self, name: str, up: bool) -> None:
+        switch = self._switch(name)
+        try:
+            (switch.start if up else switch.stop)()
+        except OSError as error:
+            raise TestbedError(f"{name}: {error}") from None
+
+    def damage(self, name: str, fault: str, *arguments: Any) -> None:
+        """fault is Device's flip, stick or unstick."""
+        device = self._switch(name).device
+        try:
+            getattr(device, fault)(*arguments)
+        except (KeyError, ValueError, TypeError) as error:
+            raise TestbedError(str(error.args[0])) from None
+
+    def traffic(self) -> list[tuple[str, str, Traffic]]:
+        """From each end of each link to the other. Bytes are counted at the far end."""
+        found = []
+        for cable in self._cables:
+            near, far = cable.near, cable.far
+            switch = self.switches.get(far.node)
+            counts = switch.byte_counts(far.port) if switch else kernel_bytes(far.interface)
+            for sender, receiver, carried in zip((near, far), (far, near), counts, strict=True):
+                drops = self._drops(sender) if cable.link.rate else (0, 0)
+                found.append((sender.node, receiver.node, Traffic(carried, *drops)))
+        return found
+
+    def _drops(self, end: End) -> tuple[int, int]:
+        if switch := self.switches.get(end.node):
+            return switch.queue_counts(end.port)[1:]
+        listed = network.run(f"tc -s -j qdisc show dev {end.interface}", node=self.net[end.node])
+        return json.loads(listed)[0]["drops"], 0
+
+    def _switch(self, name: str) -> Switch:
+        if name not in self.switches:
+            raise TestbedError(f"no switch is named {name!r}; there are {','.join(self.switches)}")
+        return self.switches[name]

@@ -1,0 +1,126 @@
+"""What is plugged into each port of a switch or a bridge, and how the controller is told of it."""
+
+import contextlib
+from typing import NamedTuple
+
+from netsum_controller import Port, SwitchConfig, Trunk
+from netsum_protocol import wire
+from netsum_softswitch import DiffServ, Faults, Shaping, Wire
+from netsum_testbed import network
+from netsum_testbed.plan import DEVICE_ID, SWITCH_IP, Cable, Plan, addresses, cables
+from netsum_testbed.wiring import beside_hosts, segments
+
+_ETHERNET_BYTES = 14
+_LONG_QUEUE = 512
+"""In frames."""
+
+
+class Plug(NamedTuple):
+    """What is plugged into one port."""
+
+    interface: str
+    cable: Cable
+    faults: Faults
+
+    @property
+    def shaping(self) -> Shaping | None:
+        rate, queue = self.cable.link.rate, self.cable.queue
+        return Shaping(rate, int(queue), self.cable.burst) if rate and queue else None
+
+
+def plugs(plan: Plan, name: str) -> dict[int, Plug]:
+    """By port. A link's faults, for both directions, are applied at its far end."""
+    found = {}
+    for index, cable in enumerate(cables(plan.topology)):
+        link = cable.link
+        faults = Faults(
+            loss=link.loss or 0.0,
+            duplicate=link.duplicate or 0.0,
+            reorder=link.reorder or 0.0,
+            corrupt=link.corrupt or 0.0,
+            delay=link.delay or 0.0,
+            seed=(plan.seed + (index << 32)) % (1 << 64),
+        )
+        for end, its_faults in ((cable.near, Faults()), (cable.far, faults)):
+            if end.node == name:
+                found[end.port] = Plug(end.interface, cable, its_faults)
+    return found
+
+
+def behind_wire(
+    plan: Plan, plug: Plug, queues: DiffServ | None, stack: contextlib.ExitStack
+) -> tuple[str, Wire | None]:
+    """The interface to attach to, for a node with no faults or queues of its own.
+
+    If the link needs either, a relay goes between it and the node.
+    """
+    if not (plug.faults or queues):
+        return plug.interface, None
+    relayed, attached = f"{plug.interface}w", f"{plug.interface}p"
+    offloads = plan.switch == "embedded"
+    network.run(
+        f"ip link add {relayed} type veth peer name {attached}",
+        *network.prepare(relayed, plug.cable.mtu, offloads=offloads),
+        *network.prepare(attached, plug.cable.mtu, offloads=offloads),
+    )
+    relay = Wire(plug.interface, relayed, plug.faults, offload=offloads, queues=queues)
+    return attached, stack.enter_context(relay)
+
+
+def device_id(plan: Plan, name: str) -> int:
+    return DEVICE_ID + plan.topology.switches.index(name)
+
+
+def _frame_bytes(words: int) -> int:
+    return _ETHERNET_BYTES + wire.IP_UDP_BYTES + wire.packet_bytes(words)
+
+
+def queue_frames(plan: Plan, name: str, words: int) -> int | None:
+    """The whole chunks that the switch's shortest queue holds, if it has any."""
+    sizes = [plug.shaping.queue for plug in plugs(plan, name).values() if plug.shaping]
+    return max(1, min(sizes) // _frame_bytes(words)) if sizes else None
+
+
+def _link_window(cable: Cable, frame: int) -> int | None:
+    """What is in flight on a round trip, and what the queue holds.
+
+    Engines keep to a part of a long queue by themselves. Half of a short one is left for others.
+    """
+    if cable.link.rate is None or cable.queue is None:
+        return None
+    in_flight = cable.link.rate / 8 * 2 * (cable.link.delay or 0.0)
+    queued = cable.queue if cable.queue >= _LONG_QUEUE * frame else cable.queue / 2
+    return max(1, int((in_flight + queued) / frame))
+
+
+def describe(plan: Plan, name: str, words: int, address: str, window: int) -> SwitchConfig:
+    """The switch that serves P4Runtime at address, and whose ports each buffer a window."""
+    topology, all_cables = plan.topology, cables(plan.topology)
+    numbers = {(end.node, c.link): end.port for c in all_cables for end in (c.near, c.far)}
+    found = segments(topology.bridges, [cable.link for cable in all_cables])
+    leaves = beside_hosts(topology.hosts, found)
+    ports, trunks = [], []
+    for segment in found:
+        neighbours = {node: numbers[node, link] for node, link in segment}
+        if (number := neighbours.pop(name, None)) is None:
+            continue
+        for node, its_number in neighbours.items():
+            if node in topology.hosts:
+                host = addresses(topology, node)
+                ports.append(Port(number=number, ip=host.ip, mac=host.mac))
+            elif (node in leaves) != (name in leaves):
+                trunks.append(Trunk(port=number, to=node, to_port=its_number))
+    limits = [_link_window(cable, _frame_bytes(words)) for cable in all_cables]
+    program, p4info = plan.files
+    return SwitchConfig(
+        name=name,
+        address=address,
+        device_id=device_id(plan, name),
+        program=program,
+        p4info=p4info,
+        host=SWITCH_IP,
+        window=min([window, *filter(None, limits)]),
+        queue=queue_frames(plan, name, words),
+        ports=tuple(ports),
+        trunks=tuple(trunks),
+    )
