@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from random import Random
 
 from netsum_controller.pipeline import PAGE
 from netsum_controller.policies import Range, Share
@@ -30,7 +31,7 @@ def fitted_window(group: Group, share: Share) -> int:
     """The group's window. One that its slots could hold is cut to what never meets itself."""
     window = _asked_window(group, share)
     size, count = _shape(group, share)
-    if not count or share.slots < window or _tiered(share):
+    if not count or share.slots < window or _tiered(share) or share.hashed:
         return window
     pages = len(group.tracker_pages)
     shortest_lap = pages // -(-pages // count)
@@ -70,6 +71,15 @@ def _shape(group: Group, share: Share) -> tuple[int, int]:
     return PAGE, min(need // PAGE, sum(part.slots // PAGE for part in share.ranges))
 
 
+def _hashed(group: Group, share: Share) -> list[Range]:
+    """A block for each page, drawn alike each time."""
+    size = min(PAGE, 1 << share.slots.bit_length() >> 1) or 1
+    blocks = [(part, *block) for part in share.ranges for block in _cut(part, size, tails=True)]
+    count = len(group.tracker_pages) if blocks else 0
+    drawn = Random(group.id << 32 | group.first_seq).choices(blocks, k=count)
+    return [replace(part, first_slot=first, slots=slots) for part, first, slots in drawn]
+
+
 class Placement:
     """Counts the groups on each slot, to keep groups apart while there is room."""
 
@@ -91,8 +101,13 @@ class Placement:
         return any(self._weight(block.first_slot, block.slots) > block.slots for block in blocks)
 
     def place(self, group: Group, share: Share) -> None:
-        """Takes blocks by priority, then the least loaded, then those the group already has."""
         self.remove(group.blocks)
+        group.blocks = _hashed(group, share) if share.hashed else self._apart(group, share)
+        group.window = fitted_window(group, share)
+        self.add(group.blocks)
+
+    def _apart(self, group: Group, share: Share) -> list[Range]:
+        """Takes blocks by priority, then the least loaded, then those the group already has."""
         size, count = _shape(group, share)
         had = {block.first_slot for block in group.blocks}
         tails = _tiered(share)
@@ -105,9 +120,7 @@ class Placement:
             count = min(-(-_asked_window(group, share) // PAGE), len(group.tracker_pages))
         # A short lap leaves out the last blocks, so the best come first.
         chosen = sorted((c[0], c[-2], c[-1], -c[1]) for c in candidates[:count])
-        group.blocks = [replace(share.ranges[i], first_slot=at, slots=n) for _, at, i, n in chosen]
-        group.window = fitted_window(group, share)
-        self.add(group.blocks)
+        return [replace(share.ranges[i], first_slot=at, slots=n) for _, at, i, n in chosen]
 
     def _weight(self, first: int, size: int) -> int:
         return sum(self._load[first : first + size])

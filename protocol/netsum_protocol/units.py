@@ -1,4 +1,4 @@
-"""Sizes, rates, probabilities and ranks as people write them, in commands, files and messages.
+"""Sizes, rates, times, probabilities and ranks as people write them.
 
 k, M, G and T are powers of 1000; Ki, Mi, Gi and Ti are powers of 1024. Each parser takes text or a
 number, and raises ValueError with the value and an example of what it accepts.
@@ -21,6 +21,8 @@ _RATE_UNIT = re.compile(
     re.IGNORECASE,
 )
 _PROBABILITY_UNIT = re.compile("%?")
+_PER_SECOND = {"": 1, "s": 1, "ms": 10**3, "us": 10**6, "\N{MICRO SIGN}s": 10**6, "ns": 10**9}
+_TIME_UNIT = re.compile("|".join(_PER_SECOND), re.IGNORECASE | re.ASCII)
 
 
 def _split(
@@ -48,6 +50,15 @@ def parse_rate(value: str | float) -> float:
     if number == 0:
         raise ValueError(f"{value!r} is not a rate above zero")
     return float(number * _PREFIXES[unit["prefix"].lower()] * (8 if unit["bytes"] else 1))
+
+
+def parse_time(value: str | float) -> float:
+    """Seconds, from 2ms, 500 us or 0.1s. Only zero needs no unit."""
+    expected = "a time such as 2ms, 500us or 0.1s"
+    number, unit = _split(value, _TIME_UNIT, expected)
+    if number and not unit[0]:
+        raise ValueError(f"{value!r} is not {expected}")
+    return float(number / _PER_SECOND[unit[0].lower()])
 
 
 def parse_probability(value: str | float) -> float:

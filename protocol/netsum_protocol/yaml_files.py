@@ -6,12 +6,12 @@ is a word, `010` is ten, and a MAC address is not a number in base 60.
 
 import codecs
 import difflib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
@@ -33,6 +33,18 @@ class ErrorAt(ValueError):
     def __init__(self, location: Location, message: str) -> None:
         super().__init__(message)
         self.location = location
+
+
+def quantity(parse: Callable[[str], float], least: str, most: str) -> BeforeValidator:
+    """Text has a unit. A number, which only Python can give, is in the base unit."""
+
+    def convert(value: object) -> float:
+        number = value if isinstance(value, int | float) else parse(str(value))
+        if not parse(least) <= number <= parse(most):
+            raise ValueError(f"{value} is not from {least} to {most}")
+        return number
+
+    return BeforeValidator(convert)
 
 
 def _folded(key: object) -> str:
@@ -162,6 +174,23 @@ def _explain(mistake: Any) -> tuple[Location, str]:
     message = str(cause) if cause else plainer.get(mistake["type"], mistake["msg"])
     name = ".".join(part for part in location if isinstance(part, str))
     return location, f"{name}: {message}" if name else message
+
+
+def changed(original: M, values: Mapping[str, object]) -> M:
+    """A copy with other values, whose keys may be paths such as link.rate. Raises ValueError."""
+    whole = original.model_dump()
+    for path, value in values.items():
+        *outer, key = path.split(".")
+        at = whole
+        for part in outer:
+            at = at.get(part if part in at else _folded(part), None)
+            if not isinstance(at, dict):
+                raise ValueError(f"{path}: {part} has no keys")
+        at[key if key in at else _folded(key)] = value
+    try:
+        return type(original).model_validate(whole)
+    except ValidationError as error:
+        raise ValueError(_explain(error.errors()[0])[1]) from None
 
 
 def load(path: Path, model: type[M]) -> M:

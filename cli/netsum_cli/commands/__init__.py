@@ -17,6 +17,7 @@ COMMANDS = {
     "policy": "list, show or set the policy that shares the slots",
     "job": "list, explain, tune, evict or restore jobs",
     "bench": "time all-reduce, alone or beside Gloo",
+    "sim": "compare policies on a scenario, in simulated time",
     "testbed": "run hosts, a switch and the controller in Mininet",
     "doctor": "check what the testbed needs, and say how to get it",
 }

@@ -53,6 +53,8 @@ class Share:
     window: int | None = None
     """A limit on each group's window."""
     baseline: Baseline | None = None
+    hashed: bool = False
+    """Pages fall on its slots at random, as in ATP and DSA, and are not kept apart from others."""
 
     @property
     def reminder(self) -> float:

@@ -83,7 +83,10 @@ def _fill_gaps(slots: int, sizes: Mapping[str, int], kept: dict[str, int]) -> di
 
 
 def pooled(
-    view: View, whole_pool: Callable[[JobView], Range], baseline: Baseline | None = None
+    view: View,
+    whole_pool: Callable[[JobView], Range],
+    baseline: Baseline | None = None,
+    hashed: bool = False,
 ) -> Allocation:
     """One pool for all. A job's min_slots are at its top, where that job outranks the rest."""
     shares, top = {}, view.slots
@@ -96,5 +99,5 @@ def pooled(
             slots = min(slots - least, top)
         if slots:
             ranges.append(pool if slots == pool.slots else replace(pool, slots=slots))
-        shares[job.name] = Share(tuple(ranges), baseline=baseline)
+        shares[job.name] = Share(tuple(ranges), baseline=baseline, hashed=hashed)
     return shares

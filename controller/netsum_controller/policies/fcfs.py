@@ -25,18 +25,24 @@ class Fcfs(Policy):
         default=False,
         description="As published: no tracker, and every sum goes through its reducer.",
     )
+    tracker: bool = Field(
+        default=True, description="A split chunk finishes at once, not after a reminder."
+    )
+    hashed: bool = Field(
+        default=False, description="Chunks fall on slots at random, instead of being kept apart."
+    )
     reminder: float = Field(
         default=DEFAULT_REMINDER,
         gt=0,
         le=60,
-        description="With atp: seconds until a reducer flushes a split chunk's slot.",
+        description="Without the tracker: seconds until a reducer flushes a split chunk's slot.",
     )
 
     def runs_baseline(self) -> Baseline | None:
-        if not self.atp:
+        if self.tracker and not self.atp:
             return None
-        return Baseline(untracked=True, through_reducer=True, reminder=self.reminder)
+        return Baseline(untracked=True, through_reducer=self.atp, reminder=self.reminder)
 
     def allocate(self, view: View) -> Allocation:
         pool = Range(0, view.slots, hold=True)
-        return pooled(view, lambda _: pool, self.runs_baseline())
+        return pooled(view, lambda _: pool, self.runs_baseline(), self.hashed)

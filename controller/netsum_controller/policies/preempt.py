@@ -46,6 +46,9 @@ class Preempt(Policy):
         description="Who wins a slot: priority, always (the newcomer), half (of the newcomers), "
         "or halving (by priority, which halves with each win of the resident).",
     )
+    hashed: bool = Field(
+        default=False, description="Chunks fall on slots at random, instead of being kept apart."
+    )
     reminder: float = Field(
         default=DEFAULT_REMINDER,
         gt=0,
@@ -66,6 +69,7 @@ class Preempt(Policy):
             view,
             lambda job: Range(0, view.slots, self._bounded(job), self.layer_cap),
             self.runs_baseline(),
+            self.hashed,
         )
 
     def _bounded(self, job: JobView) -> int:

@@ -1,0 +1,1 @@
+"""Measures the simulator, and writes the figures of docs/simulator.md."""

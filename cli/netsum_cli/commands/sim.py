@@ -1,0 +1,134 @@
+"""Runs a scenario's jobs on the real engine, P4 and policies in simulated time, and compares the
+policies. Every sum is checked."""
+
+import argparse
+import importlib.util
+import json
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from netsum_cli.arguments import add_json, checked, list_of, whole_number
+from netsum_cli.errors import CommandError, UsageError, say
+from netsum_cli.tables import format_table
+
+_QUIET_SECONDS = 3.0
+_COLUMNS = {
+    "mean ms": ("mean", 1e3, 3),
+    "tail ms": ("tail", 1e3, 3),
+    "ratio": ("ratio", 1, 2),
+    "utilisation %": ("utilisation", 100, 0),
+    "fairness": ("fairness", 1, 3),
+    "to reducers %": ("reducer_traffic", 100, 1),
+}
+
+
+def _sweep(text: str) -> tuple[str, list[str]]:
+    key, _, listed = text.partition("=")
+    values = [value.strip() for value in listed.split(",")]
+    if not (key.strip() and all(values)):
+        raise ValueError(f"{text!r} is not KEY=VALUE[,VALUE...], such as jobs=2,4,8")
+    return key.strip(), list(dict.fromkeys(values))
+
+
+def _name(text: str) -> str:
+    if not text:
+        raise ValueError("a policy needs a name")
+    return text
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("scenario", metavar="SCENARIO", help="a YAML file, or smoke, dsa, models, shared, testbed")
+    add(
+        "--policy",
+        type=list_of(_name),
+        action="extend",
+        metavar="A[,B...]",
+        help="contenders, policies or FILE.py:Class (default: the scenario's)",
+    )
+    add(
+        "--sweep",
+        type=checked(_sweep),
+        action="append",
+        metavar="KEY=V[,V...]",
+        help="values for a scenario's key, such as memory=1MB,5MB; several make a grid",
+    )
+    add("--seeds", type=whole_number(1, 1000), default=1, metavar="N", help="seeds (default: 1)")
+    add("--seed", type=whole_number(0, 1 << 32), default=0, metavar="S", help="the first seed")
+    add(
+        "--tune",
+        type=Path,
+        metavar="FILE",
+        help="search for the baselines' settings; keep them here",
+    )
+    add("--plot", type=Path, metavar="DIR", help="draw the figures and write their CSV here")
+    add("--processes", type=whole_number(1, 1024), metavar="N", help="default: one for each core")
+    add_json(parser)
+
+
+class _Progress:
+    """A line every few seconds, so a short run says nothing."""
+
+    def __init__(self) -> None:
+        self._began = self._said = time.monotonic()
+
+    def __call__(self, what: str, done: int, total: int) -> None:
+        if (now := time.monotonic()) - self._said >= _QUIET_SECONDS:
+            self._said = now
+            say(f"{done:,} of {total:,} {what} done, after {now - self._began:,.0f} s")
+
+
+def _table(found: Sequence[dict[str, Any]]) -> str:
+    from netsum_sim.report import spell
+
+    keys = list(found[0]["point"])
+    lines = [
+        (*r["point"].values(), r["policy"], *(spell(r, *how) for how in _COLUMNS.values()))
+        for r in found
+    ]
+    align = "<" * (len(keys) + 1) + ">" * len(_COLUMNS)
+    return format_table((*keys, "policy", *_COLUMNS), lines, align)
+
+
+def execute(args: argparse.Namespace) -> int:
+    for module in ("simpy", "scipy", *(["matplotlib"] if args.plot else [])):
+        if importlib.util.find_spec(module) is None:
+            raise UsageError(f"the simulator needs {module}: pip install 'netsum[sim]'")
+    from netsum_sim import report, scenario, study, tuning
+    from netsum_sim.errors import ScenarioError, SimulationError
+
+    sweep = dict(args.sweep or [])
+    if len(sweep) < len(args.sweep or []):
+        raise UsageError("--sweep names a key twice")
+    try:
+        chosen = scenario.load(args.scenario)
+        if args.plot:
+            args.plot.mkdir(parents=True, exist_ok=True)
+        rows = study.run(
+            chosen,
+            args.policy or (),
+            sweep,
+            range(args.seed, args.seed + args.seeds),
+            tune=tuning.Store(args.tune) if args.tune else None,
+            processes=args.processes,
+            progress=_Progress(),
+        )
+        found = report.records(rows)
+        print(json.dumps(found, indent=2) if args.json else _table(found), flush=True)
+        if args.plot:
+            from netsum_sim import plots
+
+            plots.draw(found, args.plot)
+    except ScenarioError as error:
+        raise UsageError(str(error)) from None
+    except (SimulationError, MemoryError) as error:
+        raise CommandError(str(error)) from None
+    except OSError as error:
+        if not error.filename:
+            raise
+        raise UsageError(f"{error.filename}: {error.strerror}") from None
+    if untuned := dict.fromkeys(r.policy for r in rows if r.contender.tune and r.tuned != "here"):
+        say(f"{', '.join(untuned)}: not tuned for this scenario; --tune FILE searches")
+    return 0

@@ -1,0 +1,1 @@
+"""The simulator: the real engine, P4 and controller in simulated time."""

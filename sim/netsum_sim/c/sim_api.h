@@ -1,0 +1,70 @@
+/* What Python calls. cffi reads this file, so it holds declarations only. Times are nanoseconds. */
+
+struct sim_network;
+struct sim_node;
+struct sim_link;
+struct sim_rank;
+
+/* The addresses of the real code: the switch's core, and the host engine. */
+struct sim_calls {
+    uintptr_t switch_process, switch_release, switch_wakeup;
+    uintptr_t engine_submit, engine_receive, engine_poll, engine_wakeup;
+};
+
+/* One direction of a cable. */
+struct sim_cable {
+    double rate, loss;          /* bits a second, and the chance that a frame is lost */
+    uint64_t delay, seed;
+};
+
+struct sim_link_counts {
+    uint64_t frames, bytes, lost;
+};
+
+/* What a rank sums. Each piece of a tensor is read from inputs at an offset below period, and must
+ * come back as expected has it there. Both hold period + piece_words words. */
+struct sim_pattern {
+    const uint32_t *inputs, *expected;
+    uint32_t period, piece_words;
+};
+
+struct sim_rank_counts {
+    uint64_t finished, finished_at;     /* tensors, and when the latest was */
+    uint64_t verified, wrong;           /* bytes of results */
+    uint64_t partials;                  /* partial sums that reached its reducer */
+};
+
+/* A function that returns a pointer gives NULL if memory ran out. The network owns all it makes. */
+struct sim_network *sim_network_new(const struct sim_calls *calls, uint32_t words);
+void sim_network_free(struct sim_network *network);
+/* The core's ports must be shaped to the rates of their links. */
+struct sim_node *sim_switch_new(struct sim_network *network, uintptr_t core);
+/* Its ranks are asked for packets only while fewer than queue bytes wait to leave. */
+struct sim_node *sim_host_new(struct sim_network *network, uint64_t queue);
+/* Ports are below 512. A host has only port 0. */
+struct sim_link *sim_link_new(struct sim_node *from, uint32_t from_port, struct sim_node *to,
+                              uint32_t to_port, const struct sim_cable *cable);
+/* A loss of 1 cuts the link. */
+void sim_link_set_loss(struct sim_link *link, double loss);
+struct sim_link_counts sim_link_counts(const struct sim_link *link);
+
+/* Runs the packets of the time before until, or stops sooner because tensors have finished.
+ * Returns how many ranks that holds for, or -1 if memory ran out. Each one's host stands still at
+ * finished_at until a later call goes past that time. */
+int sim_advance(struct sim_network *network, uint64_t until);
+/* Takes one of those ranks. */
+struct sim_rank *sim_take_finished(struct sim_network *network);
+/* A frame arrives at a switch from outside the network: the controller's. */
+void sim_inject(struct sim_node *node, uint32_t port, const uint8_t *frame, size_t length,
+                uint64_t now);
+
+/* framing is the Ethernet, IPv4 and UDP headers of what the engine sends. */
+struct sim_rank *sim_rank_new(struct sim_node *host, uintptr_t engine, const uint8_t *framing,
+                              const struct sim_pattern *pattern, uint64_t now);
+/* The engine is not called again. */
+void sim_rank_free(struct sim_rank *rank);
+/* Queues a tensor of whole words. Tensors finish in order. False if memory ran out. */
+bool sim_rank_send(struct sim_rank *rank, uint64_t words, int32_t layer_term, uint64_t now);
+/* For after the caller has changed the engine. */
+void sim_rank_wake(struct sim_rank *rank, uint64_t now);
+struct sim_rank_counts sim_rank_counts(const struct sim_rank *rank);

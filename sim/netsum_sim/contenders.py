@@ -1,0 +1,77 @@
+"""What is compared: a controller's policy, with the way its jobs' hosts behave."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import Field
+
+from netsum_controller import InvalidError, policies
+from netsum_controller.state import State
+from netsum_protocol.yaml_files import FileModel
+from netsum_sim.errors import ScenarioError
+
+DEFAULT = "netsum"
+COMPARED = ("static", "fcfs", "dsa", "always", "half", "none", DEFAULT)
+
+
+class Contender(FileModel):
+    policy: str | None = None
+    """A policy's name, or FILE.py:Class. None is the controller's default."""
+    parameters: dict[str, Any] = Field(default_factory=dict)
+    servers: int = Field(default=0, ge=0, le=8)
+    """Dedicated reducers for each job, on hosts of their own."""
+    slots: bool = True
+    """If false, the switch only forwards."""
+    openings: bool | None = None
+    """Replaces the scenario's."""
+    window: float | None = Field(default=None, gt=0, le=1e6)
+    """A fixed window, in round trips at the link's rate. By default the engine finds its own."""
+    reminder: float | None = Field(default=None, gt=0, le=1e6)
+    """The policy's reminder, in round trips."""
+    tune: bool = False
+    """Takes the window, and the reminder if it has one, that a search has found best."""
+
+    def create(self, round_trip: float) -> policies.Policy:
+        """Raises ScenarioError."""
+        name, choices = self.policy or State().policy, policies.available()
+        timer = {"reminder": self.reminder * round_trip} if self.reminder else {}
+        try:
+            if ":" in name:
+                choices[name] = policies.load(name)
+            return policies.create(name, self.parameters | timer, choices)
+        except InvalidError as error:
+            others = "" if name in choices or ":" in name else f"; or {', '.join(BUILT_IN)}"
+            raise ScenarioError(f"{error}{others}") from None
+
+
+def _baseline(policy: str, servers: int = 1, **parameters: object) -> Contender:
+    untracked = parameters.get("atp") or not parameters.get("tracker", True)
+    return Contender(
+        policy=policy,
+        parameters={"hashed": True, **parameters},
+        servers=servers,
+        reminder=20 if untracked else None,
+        tune=True,
+    )
+
+
+BUILT_IN: Mapping[str, Contender] = {
+    "static": Contender(policy="static", tune=True),
+    "fcfs": _baseline("fcfs", atp=True),
+    "dsa": _baseline("preempt", tracker=False, contest="halving"),
+    "always": _baseline("preempt", tracker=False, contest="always"),
+    "half": _baseline("preempt", tracker=False, contest="half"),
+    "none": Contender(policy="fcfs", slots=False, tune=True),
+    DEFAULT: Contender(),
+    # The ablation: DSA, less or more one thing.
+    "dsa-no-preemption": _baseline("fcfs", tracker=False),
+    "dsa-tracker": _baseline("preempt", contest="halving"),
+    "dsa-shared": _baseline("preempt", servers=0, tracker=False, contest="halving"),
+    "dsa-tracker-shared": _baseline("preempt", servers=0, contest="halving"),
+    "netsum-openings": Contender(openings=True),
+}
+
+
+def find(name: str, own: Mapping[str, Contender]) -> Contender:
+    """A scenario's own, a built-in one, or else the policy of that name as it is shipped."""
+    return own.get(name) or BUILT_IN.get(name) or Contender(policy=name)

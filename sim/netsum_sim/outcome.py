@@ -1,0 +1,70 @@
+"""What one run measured."""
+
+import math
+from dataclasses import dataclass
+from statistics import fmean
+
+
+@dataclass(frozen=True)
+class JobOutcome:
+    name: str
+    workers: int
+    seconds: float
+    """From its arrival until its last worker ends."""
+    alone: float
+    busy: float
+    """A worker's seconds with a tensor under way, on average."""
+    chunks: int
+    reducer_chunks: int
+    partials: int
+    """Partial sums that reached its reducers."""
+    retransmits: int
+    verified: int
+    """Bytes of results, over all workers, each compared with the true sum."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    jobs: tuple[JobOutcome, ...]
+    end: float
+    """When the last job ended."""
+    occupancy: float
+    """The share of the slots that held a sum, on average."""
+    frame_time: float
+    frames: int
+    """Those that crossed a link."""
+
+    @property
+    def mean(self) -> float:
+        return fmean(job.seconds for job in self.jobs)
+
+    @property
+    def tail(self) -> float:
+        """The 95th percentile, by nearest rank: the slowest of up to 19 jobs."""
+        return sorted(job.seconds for job in self.jobs)[math.ceil(0.95 * len(self.jobs)) - 1]
+
+    @property
+    def slowdown(self) -> float:
+        return fmean(job.seconds / job.alone for job in self.jobs)
+
+    @property
+    def fairness(self) -> float:
+        """Jain's index of the jobs' speeds, each over its speed alone."""
+        speeds = [job.alone / job.seconds for job in self.jobs]
+        return fmean(speeds) ** 2 / fmean(speed**2 for speed in speeds)
+
+    @property
+    def utilisation(self) -> float:
+        """The additions that slots made, over those that busy workers' links could have fed."""
+        made = sum(j.chunks * (j.workers - 1) - (j.partials - j.reducer_chunks) for j in self.jobs)
+        most = sum(job.busy / self.frame_time * (job.workers - 1) for job in self.jobs)
+        return max(0, made) / most if most else 0.0
+
+    @property
+    def reducer_traffic(self) -> float:
+        """The partial sums that reached reducers, over the workers' contributions."""
+        contributions = sum(job.chunks * job.workers for job in self.jobs)
+        return sum(job.partials for job in self.jobs) / contributions
+
+
+METRICS = ("mean", "tail", "slowdown", "utilisation", "occupancy", "fairness", "reducer_traffic")

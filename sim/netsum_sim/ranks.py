@@ -1,0 +1,129 @@
+"""A real engine on a simulated host, and the worker that gives it a job's steps."""
+
+import math
+import struct
+from collections import deque
+from collections.abc import Generator, Iterable, Mapping
+from ipaddress import IPv4Address
+from typing import Any
+
+import numpy as np
+import simpy
+
+from netsum import native as engine
+from netsum_controller import Port
+from netsum_protocol import wire
+from netsum_sim.native import address, allocated, ffi, lib
+from netsum_sim.network import SECOND, SWITCH_IP, Network
+from netsum_sim.timeline import Compute, Send, Step
+
+Process = Generator[simpy.Event, Any, None]
+
+_FRAMING = struct.Struct("!6s6sH Bx2x4xBB2x4s4s HH4x")
+_PIECE_CHUNKS = 32
+_PERIOD = 1021
+_RANK_STRIDE = 1031
+
+
+class Pattern:
+    """One job's words, which differ by rank and by place, and their sum."""
+
+    def __init__(self, ranks: int, words: int, seed: int) -> None:
+        self._piece = _PIECE_CHUNKS * words
+        size = _PERIOD + self._piece
+        pool = np.random.default_rng(seed).integers(
+            1 << 32, size=size + ranks * _RANK_STRIDE, dtype=np.uint32
+        )
+        self.inputs = [pool[rank * _RANK_STRIDE :][:size] for rank in range(ranks)]
+        self.expected = np.sum(self.inputs, axis=0, dtype=np.uint32)
+
+    def of(self, rank: int) -> Any:
+        """A dedicated reducer, whose rank is past the workers', never reads its own."""
+        arrays = (self.inputs[rank % len(self.inputs)], self.expected)
+        pointers = [ffi.from_buffer("uint32_t[]", array) for array in arrays]
+        return ffi.new("struct sim_pattern *", [*pointers, _PERIOD, self._piece])
+
+
+def _framing(port: Port, udp_port: int) -> bytes:
+    macs = [bytes.fromhex(str(mac).replace(":", "")) for mac in (wire.SWITCH_MAC, port.mac)]
+    ips = [IPv4Address(ip).packed for ip in (port.ip, SWITCH_IP)]
+    return _FRAMING.pack(*macs, 0x0800, 0x45, 64, 17, *ips, udp_port, wire.UDP_PORT)
+
+
+class Rank:
+    """config has the fields of ns_config."""
+
+    def __init__(
+        self, network: Network, host: int, udp_port: int, config: Mapping[str, Any], words: Pattern
+    ) -> None:
+        self._network, self._clock, self._pattern = network, network.clock, words
+        self._ranks: int = config["ranks"]
+        self._pending: deque[simpy.Event] = deque()
+        self._sent = 0
+        self.busy = 0
+        """Nanoseconds with a tensor under way, up to the last that finished."""
+        self._busy_since = 0.0
+        made = engine.lib.ns_engine_new(engine.ffi.new("ns_config *", config), self._clock.now)
+        self._engine = engine.ffi.gc(allocated(made), engine.lib.ns_engine_free)
+        port, node = network.hosts[host]
+        framing, pattern = _framing(port, udp_port), words.of(config["rank"])
+        self._c = allocated(
+            lib.sim_rank_new(node, address(self._engine), framing, pattern, self._clock.now)
+        )
+        network.listeners[address(self._c)] = self._on_finished
+
+    def work(self, steps: Iterable[Step], layers: int, openings: bool) -> Process:
+        sums: list[simpy.Event] = []
+        for step in steps:
+            if isinstance(step, Compute):
+                yield self._clock.timeout(round(step.seconds * SECOND))
+            elif isinstance(step, Send):
+                term = round(wire.PRIORITY_STEPS_PER_DOUBLING * math.log2(layers / step.layer))
+                sums.append(
+                    self._clock.process(self._collective(sums[-1:], step.words, term))
+                    if openings
+                    else self._send(step.words, term)
+                )
+            else:
+                yield sums[step.number]
+
+    def set_window(self, window: int) -> None:
+        engine.lib.ns_engine_set_window(self._engine, window)
+        lib.sim_rank_wake(self._c, self._clock.now)
+
+    def counts(self) -> Any:
+        return lib.sim_rank_counts(self._c)
+
+    def inspect(self) -> tuple[Any, Any]:
+        """The engine's ns_counters and ns_health."""
+        counters, health = engine.ffi.new("ns_counters *"), engine.ffi.new("ns_health *")
+        engine.lib.ns_engine_inspect(self._engine, self._clock.now, counters, health)
+        return counters, health
+
+    def close(self) -> None:
+        del self._network.listeners[address(self._c)]
+        lib.sim_rank_free(self._c)
+        engine.ffi.release(self._engine)
+
+    def _collective(self, before: Iterable[simpy.Event], words: int, term: int) -> Process:
+        yield from before
+        yield self._send(self._ranks * engine.ffi.sizeof("ns_row") // 4, 0)
+        yield self._send(words, term)
+
+    def _send(self, words: int, term: int) -> simpy.Event:
+        allocated(lib.sim_rank_send(self._c, words, term, self._clock.now))
+        self._busy_since = self._busy_since if self._pending else self._clock.now
+        self._sent += 1
+        self._pending.append(self._clock.event())
+        return self._pending[-1]
+
+    def _on_finished(self) -> None:
+        counts = self.counts()
+        wait = self._clock.timeout(counts.finished_at - self._clock.now, counts.finished)
+        wait.callbacks.append(self._finish)
+
+    def _finish(self, tensors: simpy.Event) -> None:
+        self.busy += self._clock.now - self._busy_since
+        self._busy_since = self._clock.now
+        while self._sent - len(self._pending) < tensors.value:
+            self._pending.popleft().succeed()

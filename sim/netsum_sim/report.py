@@ -1,0 +1,51 @@
+"""A study's rows as plain records, for tables, JSON, CSV and figures."""
+
+import csv
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from netsum_sim.contenders import DEFAULT
+from netsum_sim.outcome import METRICS
+from netsum_sim.study import Row
+
+Record = dict[str, Any]
+
+
+def records(rows: Sequence[Row]) -> list[Record]:
+    """ratio is the mean completion time over netsum's at that point, or else the last policy's."""
+    found = []
+    for row in rows:
+        peers = {other.policy: other for other in rows if other.point == row.point}
+        reference = peers.get(DEFAULT, [*peers.values()][-1])
+        record: Record = {
+            "point": dict(row.point),
+            "policy": row.policy,
+            "seeds": len(row.outcomes),
+            "window": row.contender.window,
+            "reminder": row.contender.reminder,
+            "tuned": row.tuned,
+        }
+        estimates = {name: row.metric(name) for name in METRICS} | {"ratio": row.over(reference)}
+        for name, (value, interval) in estimates.items():
+            record |= {name: value, f"{name}_interval": interval}
+        found.append(record | {"runs": [asdict(outcome) for outcome in row.outcomes]})
+    return found
+
+
+def spell(record: Mapping[str, Any], name: str, factor: float = 1, digits: int = 2) -> str:
+    value, interval = record[name], record[f"{name}_interval"]
+    within = "" if interval is None else f" \N{PLUS-MINUS SIGN} {interval * factor:,.{digits}f}"
+    return f"{value * factor:,.{digits}f}{within}"
+
+
+def write_csv(found: Sequence[Record], path: Path) -> None:
+    flat = [
+        record["point"] | {k: v for k, v in record.items() if k not in ("point", "runs")}
+        for record in found
+    ]
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(flat[0]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(flat)

@@ -1,0 +1,195 @@
+"""A network, and the jobs that come to it. docs/simulator.md has the keys."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from netsum_pipelines import SHIPPED_WORDS
+from netsum_protocol import wire, yaml_files
+from netsum_protocol.units import parse_probability, parse_rate, parse_size, parse_time
+from netsum_protocol.yaml_files import ErrorAt, FileModel, quantity
+from netsum_sim import models
+from netsum_sim.contenders import COMPARED, Contender
+from netsum_sim.errors import ScenarioError
+
+FOLDER = Path(__file__).parent / "scenarios"
+MAX_RANKS = 4096
+FRAMING_BYTES = 14 + wire.IP_UDP_BYTES
+
+
+def _listed(value: Any) -> Any:
+    return [part.strip() for part in value.split("+")] if isinstance(value, str) else value
+
+
+_Time = Annotated[float, quantity(parse_time, "0", "3600s")]
+_Size = Annotated[int, quantity(parse_size, "4", "100GB")]
+_Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+_Workers = Annotated[int, Field(ge=1, le=wire.MAX_RANKS**2)]
+_Iterations = Annotated[int, Field(ge=1, le=10_000)]
+
+
+class Link(FileModel):
+    """Each applies to both directions separately."""
+
+    rate: Annotated[float, quantity(parse_rate, "100kbit", "1000Gbit")] = 100e9
+    """Bits a second, of whole Ethernet frames."""
+    delay: Annotated[float, quantity(parse_time, "0", "1s")] = 2.5e-6
+    queue: Annotated[int, quantity(parse_size, "16kB", "1GB")] = 4_000_000
+    loss: Annotated[float, quantity(parse_probability, "0", "50%")] = 0.0
+
+
+class Layer(FileModel):
+    size: _Size
+    """The bytes of its gradient."""
+    forward: _Time = 0.0
+    backward: _Time = 0.0
+    partitions: int = Field(default=1, ge=1, le=1000)
+
+
+class Kind(FileModel):
+    """A kind of job: either layers, or a model and its compute time."""
+
+    layers: tuple[Layer, ...] = ()
+    """From the input on."""
+    order: tuple[int, ...] = ()
+    """The layer of each partition, as sent after the backward pass. Layers count from 1."""
+    model: str | None = None
+    compute: _Time | None = None
+    """One iteration's: a third of it is the forward pass."""
+    bucket: _Size = 25 << 20
+    workers: _Workers | None = None
+    iterations: _Iterations | None = None
+    arrival: _Time = 0.0
+    straggler: _Time = 0.0
+    """How late the last rank is, in each iteration."""
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> "Kind":
+        if bool(self.layers) == bool(self.model):
+            raise ValueError("give either layers or a model")
+        if self.model and self.model not in models.names():
+            raise ErrorAt(("model",), f"choose from {', '.join(models.names())}")
+        if bool(self.model) == (self.compute is None):
+            raise ErrorAt(("compute",), "a model needs it, and layers have their own times")
+        parts = [n for n, layer in enumerate(self.layers, 1) for _ in range(layer.partitions)]
+        if self.order and sorted(self.order) != parts:
+            raise ErrorAt(("order",), "name each layer once for each of its partitions")
+        return self
+
+
+class Scenario(FileModel):
+    kinds: dict[str, Kind] = Field(min_length=1)
+    mix: _Names = ()
+    """The kinds that jobs take in turn. Empty means all of them."""
+    jobs: int = Field(default=1, ge=1, le=256)
+    workers: _Workers = 4
+    iterations: _Iterations = 1
+    spread: _Time = 0.0
+    """A job comes up to this long after its kind's arrival."""
+    jitter: _Time = 0.0
+    """A worker starts each iteration up to this late."""
+    openings: bool = True
+    """Collectives go one at a time, and each begins with an exchange, as the library's do."""
+    hints: bool = True
+    grain: Annotated[float, quantity(parse_time, "100ns", "1s")] = 1e-3
+    """How late a host may be in serving a packet. The engine's timers are multiples of it."""
+
+    link: Link = Link()
+    hosts: int | None = Field(default=None, ge=1, le=MAX_RANKS)
+    """Workers take these in turn. By default each has its own."""
+    words: int = 64
+    memory: Annotated[int, quantity(parse_size, "0", "1GB")] = 1_000_000
+    """The bytes of words that a switch's slots hold."""
+    ring: int = Field(default=1024, ge=32, le=1 << 16)
+    scale: float = Field(default=1.0, ge=1 / 1024, le=1)
+    """Multiplies rates and sizes. Times stay, so a run is cheaper and takes as long."""
+
+    policies: _Names = COMPARED
+    contenders: dict[str, Contender] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> "Scenario":
+        if unknown := [name for name in self.mix if name not in self.kinds]:
+            known = ", ".join(self.kinds)
+            raise ErrorAt(("mix",), f"no kind is named {unknown[0]!r}; choose from {known}")
+        if self.words not in SHIPPED_WORDS:
+            raise ErrorAt(("words",), f"choose from {', '.join(map(str, SHIPPED_WORDS))}")
+        if self.ring & (self.ring - 1):
+            raise ErrorAt(("ring",), "it is a power of two")
+        if sum(self.world_sizes) > MAX_RANKS:
+            raise ErrorAt(("jobs",), f"they have over {MAX_RANKS:,} workers in all")
+        if self.rate < 1e3:
+            raise ErrorAt(("scale",), "it takes the links below 1 kbit/s")
+        return self
+
+    @property
+    def job_kinds(self) -> list[str]:
+        mix = self.mix or tuple(self.kinds)
+        return [mix[job % len(mix)] for job in range(self.jobs)]
+
+    @property
+    def world_sizes(self) -> list[int]:
+        return [self.kinds[name].workers or self.workers for name in self.job_kinds]
+
+    @property
+    def worker_hosts(self) -> int:
+        return min(self.hosts or MAX_RANKS, sum(self.world_sizes))
+
+    @property
+    def rate(self) -> float:
+        return self.link.rate * self.scale
+
+    @property
+    def queue(self) -> int:
+        return max(round(self.link.queue * self.scale), 2 * self.frame_bytes)
+
+    @property
+    def slots(self) -> int:
+        return int(self.memory * self.scale) // (4 * self.words)
+
+    @property
+    def scaled_ring(self) -> int:
+        return max(32, 1 << (max(1, round(self.ring * self.scale)) - 1).bit_length())
+
+    @property
+    def frame_bytes(self) -> int:
+        return FRAMING_BYTES + wire.packet_bytes(self.words)
+
+    @property
+    def frame_time(self) -> float:
+        return 8 * self.frame_bytes / self.rate
+
+    @property
+    def round_trip(self) -> float:
+        """Seconds from a worker to its switch and back, with empty queues."""
+        return 2 * (self.link.delay + self.frame_time)
+
+    @property
+    def path_chunks(self) -> float:
+        """The chunks that a link carries in that time: the least window that fills it."""
+        return self.round_trip / self.frame_time
+
+
+def built_in() -> list[str]:
+    return sorted(path.stem for path in FOLDER.glob("*.yaml"))
+
+
+def load(name: str | Path) -> Scenario:
+    """A built-in scenario by name, or a file. Raises ScenarioError."""
+    path = FOLDER / f"{name}.yaml" if name in built_in() else Path(name)
+    if not path.exists():
+        raise ScenarioError(f"{str(name)!r} is no file, nor one of {', '.join(built_in())}")
+    try:
+        return yaml_files.load(path, Scenario)
+    except yaml_files.FileError as error:
+        raise ScenarioError(str(error)) from None
+
+
+def changed(scenario: Scenario, values: Mapping[str, object]) -> Scenario:
+    """A copy with other values, as text or numbers. Raises ScenarioError."""
+    try:
+        return yaml_files.changed(scenario, values)
+    except ValueError as error:
+        raise ScenarioError(str(error)) from None

@@ -1,0 +1,219 @@
+"""One run: a scenario's jobs come to the real controller, sum their tensors, and leave."""
+
+from contextlib import closing
+from statistics import fmean
+from typing import Any
+
+from netsum_controller import Core, RefusedError
+from netsum_controller.counters import Counters
+from netsum_controller.service import TICK_SECONDS
+from netsum_protocol.units import format_size
+from netsum_protocol.v1 import controller_pb2 as pb
+from netsum_protocol.wire import MAX_RANKS, State
+from netsum_sim import timeline
+from netsum_sim.contenders import Contender
+from netsum_sim.errors import ScenarioError, SimulationError, UnfinishedError
+from netsum_sim.network import SECOND, Network, pipeline, star
+from netsum_sim.outcome import JobOutcome, Outcome
+from netsum_sim.ranks import Pattern, Process, Rank
+from netsum_sim.scenario import Scenario
+from netsum_sim.timeline import Job
+
+_FIRST_UDP_PORT = 40000
+_BACKLOG = 160
+"""The engine's own, which scales with the rates."""
+_SAMPLES = 100
+"""Of the slots in use, in the time that the jobs would take alone."""
+_PATIENCE = 1000
+"""A run is given up after this many times that time, and at least a minute."""
+
+
+def check(scenario: Scenario, contender: Contender) -> None:
+    """Raises ScenarioError for what is sure to be refused."""
+    contender.create(scenario.round_trip)
+    if scenario.slots > (most := pipeline(scenario.words).slots):
+        raise ScenarioError(
+            f"memory: the build with {scenario.words} words has {most:,} slots, or "
+            f"{format_size(4 * most * scenario.words)}, and this is {scenario.slots:,}"
+        )
+    if (members := max(scenario.world_sizes) + contender.servers) > MAX_RANKS:
+        raise ScenarioError(
+            f"workers: a job on one switch has at most {MAX_RANKS}, dedicated reducers "
+            f"included, not {members}"
+        )
+
+
+class Simulation:
+    """The controller takes no simulated time."""
+
+    def __init__(self, scenario: Scenario, contender: Contender, seed: int) -> None:
+        self._scenario, self._contender, self._seed = scenario, contender, seed
+        self._jobs = timeline.plan(scenario, seed)
+        self._shortest = max(job.arrival + job.alone for job in self._jobs)
+        self._slots = scenario.slots if contender.slots else 0
+        check(scenario, contender)
+        policy, build = contender.create(scenario.round_trip), pipeline(scenario.words)
+        topology = star(scenario, scenario.worker_hosts + scenario.jobs * contender.servers)
+        self.network = Network(scenario, topology, seed)
+        self._clock = self.network.clock
+        try:
+            self.core = Core(
+                build,
+                topology.switches[0],
+                self.network.switches[topology.switches[0].name],
+                policy=policy,
+                slots=self._slots,
+                ring=scenario.scaled_ring,
+                seed=seed,
+            )
+        except RefusedError as error:
+            self.close()
+            raise ScenarioError(str(error)) from None
+        self._counters = [Counters(build, switch) for switch in self.network.switches.values()]
+        self._in_use: list[float] = []
+        self._running: dict[str, tuple[Job, Rank]] = {}
+        """By lease."""
+
+    def run(self, limit: float | None = None) -> Outcome:
+        """Raises UnfinishedError if the jobs still run after limit simulated seconds."""
+        jobs = [self._clock.process(self._job(number)) for number in range(len(self._jobs))]
+        self._clock.process(self._tick())
+        self._clock.process(self._sample())
+        self._clock.process(self._give_up(limit or max(60, _PATIENCE * self._shortest)))
+        self.network.run(self._clock.all_of(jobs))
+        return Outcome(
+            jobs=tuple(job.value for job in jobs),
+            end=self._now,
+            occupancy=fmean(self._in_use or [0]) / max(1, self._slots),
+            frame_time=self._scenario.frame_time,
+            frames=self.network.frames(),
+        )
+
+    def close(self) -> None:
+        self.network.close()
+
+    @property
+    def _now(self) -> float:
+        return self._clock.now / SECOND
+
+    def _job(self, number: int) -> Any:
+        scenario, contender, job = self._scenario, self._contender, self._jobs[number]
+        yield self._clock.timeout(round(job.arrival * SECOND))
+        began, size = self._now, len(job.hosts)
+        first_server = scenario.worker_hosts + number * contender.servers
+        hosts = [*job.hosts, *range(first_server, first_server + contender.servers)]
+        first_port = (
+            _FIRST_UDP_PORT + sum(scenario.world_sizes[:number]) + number * len(hosts[size:])
+        )
+        memberships = self._join(job, hosts, first_port)
+        pattern, ranks = Pattern(size, scenario.words, self._seed << 16 | number), []
+        for rank, (host, granted) in enumerate(zip(hosts, memberships, strict=True)):
+            config = self._config(granted) | {"ranks": size, "rank": rank}
+            ranks.append(Rank(self.network, host, first_port + rank, config, pattern))
+            self._running[granted.lease] = job, ranks[-1]
+        self._settle()
+
+        openings = scenario.openings if contender.openings is None else contender.openings
+        yield self._clock.all_of(
+            self._clock.process(rank.work(steps, job.layers, openings))
+            for rank, steps in zip(ranks, job.steps, strict=False)
+        )
+        outcome = _outcome(job, ranks, self._now - began)
+        for granted in memberships:
+            self._running.pop(granted.lease)[1].close()
+            self.core.leave(pb.LeaveRequest(lease=granted.lease), self._now)
+        self._settle()
+        return outcome
+
+    def _join(self, job: Job, hosts: list[int], first_port: int) -> list[pb.Membership]:
+        window = (self._contender.window or 0) * self._scenario.path_chunks
+        requests = [
+            pb.JoinRequest(
+                job=job.name,
+                rank=rank,
+                world_size=len(job.hosts),
+                servers=self._contender.servers,
+                host=self.network.hosts[host][0].ip,
+                udp_port=first_port + rank,
+                max_window=max(1, round(window)) if window else 0,
+                hints=timeline.hints(self._scenario, job),
+            )
+            for rank, host in enumerate(hosts)
+        ]
+        try:
+            tickets = [self.core.join(request, self._now) for request in requests]
+        except RefusedError as error:
+            raise ScenarioError(f"job {job.name} is refused: {error}") from None
+        if error_ := tickets[0].error:
+            raise ScenarioError(f"job {job.name} is refused: {error_}")
+        return [ticket.membership for ticket in tickets if ticket.membership]
+
+    def _config(self, granted: pb.Membership) -> dict[str, Any]:
+        names = ("group", "epoch", "first_seq", "ring", "window", "servers")
+        return {name: getattr(granted, name) for name in names} | {
+            "words": self._scenario.words,
+            "fixed_window": self._contender.window is not None,
+            "backlog": max(1, round(_BACKLOG * self._scenario.scale)),
+            "reminder": round(granted.reminder_seconds * SECOND),
+            "grain": round(self._scenario.grain * SECOND),
+        }
+
+    def _settle(self) -> None:
+        """Lets the controller finish what it has put off, and tells the ranks their windows."""
+        while self.core.sweeps_pending:
+            self.core.sweep()
+        if warning := next(iter(self.core.status(self._now).warnings), None):
+            raise SimulationError(warning)
+        for lease, (_, rank) in self._running.items():
+            rank.set_window(self.core.window_of_lease(lease) or 1)
+
+    def _tick(self) -> Process:
+        while True:
+            yield self._clock.timeout(round(TICK_SECONDS * SECOND))
+            for lease, (job, rank) in self._running.items():
+                state = State(rank.inspect()[1].state)
+                if state != State.RUNNING:
+                    raise SimulationError(f"job {job.name} failed: {state.name.lower()}")
+                hints = timeline.hints(self._scenario, job)
+                if hints:
+                    hints["remaining_time"] = abs(job.arrival + job.alone - self._now)
+                report = pb.Report(busy_seconds=rank.busy / SECOND)
+                self.core.renew(pb.RenewRequest(lease=lease, hints=hints, report=report), self._now)
+            self.core.tick(self._now)
+            self._settle()
+
+    def _sample(self) -> Process:
+        while True:
+            yield self._clock.timeout(max(1, round(self._shortest * SECOND / _SAMPLES)))
+            self._in_use.append(fmean(counters.in_use() for counters in self._counters))
+
+    def _give_up(self, limit: float) -> Process:
+        yield self._clock.timeout(round(limit * SECOND))
+        raise UnfinishedError(f"the jobs had not ended after {limit:g} simulated seconds")
+
+
+def _outcome(job: Job, ranks: list[Rank], seconds: float) -> JobOutcome:
+    counts, engines = [rank.counts() for rank in ranks], [rank.inspect()[0] for rank in ranks]
+    if wrong := sum(count.wrong for count in counts):
+        raise SimulationError(f"job {job.name} got wrong sums, in pieces of {wrong:,} bytes in all")
+    workers = len(job.hosts)
+    return JobOutcome(
+        name=job.name,
+        workers=workers,
+        seconds=seconds,
+        alone=job.alone,
+        busy=fmean(rank.busy for rank in ranks[:workers]) / SECOND,
+        chunks=engines[0].chunks,
+        reducer_chunks=engines[0].reducer_chunks,
+        partials=sum(count.partials for count in counts),
+        retransmits=sum(engine.retransmits for engine in engines),
+        verified=sum(count.verified for count in counts),
+    )
+
+
+def simulate(
+    scenario: Scenario, contender: Contender, seed: int = 0, limit: float | None = None
+) -> Outcome:
+    """The same arguments give the same outcome. Raises ScenarioError or SimulationError."""
+    with closing(Simulation(scenario, contender, seed)) as simulation:
+        return simulation.run(limit)

@@ -1,0 +1,133 @@
+"""Many runs: each contender at each point of a sweep, over seeds."""
+
+import math
+import multiprocessing
+import os
+import signal
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import product
+from statistics import fmean, stdev
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from netsum_sim import contenders, tuning
+from netsum_sim.contenders import Contender
+from netsum_sim.errors import ScenarioError
+from netsum_sim.outcome import Outcome
+from netsum_sim.scenario import Scenario, changed
+from netsum_sim.simulation import check, simulate
+
+MAX_RUNS = 100_000
+T = TypeVar("T")
+Progress = Callable[[str, int, int], None]
+"""Takes what is being done, how many of them are finished, and how many there are."""
+
+
+class Estimate(NamedTuple):
+    value: float
+    interval: float | None
+    """Half the width of Student's 95% interval. One seed gives none."""
+
+
+def estimate(samples: Sequence[float]) -> Estimate:
+    if len(samples) < 2:
+        return Estimate(samples[0], None)
+    from scipy.special import stdtrit
+
+    error = stdev(samples) / math.sqrt(len(samples))
+    return Estimate(fmean(samples), float(stdtrit(len(samples) - 1, 0.975)) * error)
+
+
+@dataclass
+class Row:
+    point: Mapping[str, str]
+    """The swept keys' values."""
+    policy: str
+    scenario: Scenario
+    contender: Contender
+    tuned: Literal["here", "nearby", "no"] = "no"
+    """Where its window and reminder were found best."""
+    outcomes: list[Outcome] = field(default_factory=list)
+    """One for each seed."""
+
+    def metric(self, name: str) -> Estimate:
+        return estimate([getattr(outcome, name) for outcome in self.outcomes])
+
+    def over(self, other: "Row") -> Estimate:
+        """Its mean completion time over the other's, paired by seed."""
+        pairs = zip(self.outcomes, other.outcomes, strict=True)
+        return estimate([mine.mean / theirs.mean for mine, theirs in pairs])
+
+
+def _call(task: tuple[int, Callable[[], T]]) -> tuple[int, T]:
+    return task[0], task[1]()
+
+
+def _in_parallel(tasks: Sequence[Callable[[], T]], processes: int) -> Iterator[tuple[int, T]]:
+    """Each task's index and result, as they end."""
+    if min(processes, len(tasks)) <= 1:
+        yield from map(_call, enumerate(tasks))
+        return
+    with multiprocessing.get_context("fork").Pool(min(processes, len(tasks)), _obey_parent) as pool:
+        yield from pool.imap_unordered(_call, enumerate(tasks))
+
+
+def _obey_parent() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _rows(
+    scenario: Scenario, policies: Sequence[str], sweep: Mapping[str, Sequence[str]]
+) -> Iterator[Row]:
+    for values in product(*sweep.values()):
+        point = dict(zip(sweep, values, strict=True))
+        varied = changed(scenario, point)
+        for name in dict.fromkeys(policies or varied.policies):
+            contender = contenders.find(name, varied.contenders)
+            check(varied, contender)
+            yield Row(point, name, varied, contender)
+
+
+def run(
+    scenario: Scenario,
+    policies: Sequence[str] = (),
+    sweep: Mapping[str, Sequence[str]] | None = None,
+    seeds: Sequence[int] = (0,),
+    *,
+    tune: tuning.Store | None = None,
+    processes: int | None = None,
+    progress: Progress = lambda *_: None,
+) -> list[Row]:
+    """With tune, searches for the settings that it lacks. Otherwise the shipped ones are used.
+
+    The result does not depend on the processes. Raises ScenarioError or SimulationError.
+    """
+    sweep, processes = sweep or {}, processes or len(os.sched_getaffinity(0))
+    runs = math.prod(map(len, sweep.values())) * len(policies or scenario.policies) * len(seeds)
+    if not 0 < runs <= MAX_RUNS:
+        raise ScenarioError(f"a study has 1 to {MAX_RUNS:,} runs, not {runs:,}")
+    rows = list(_rows(scenario, policies, sweep))
+
+    def each(what: str, tasks: Sequence[Callable[[], Any]]) -> Iterator[tuple[int, Any]]:
+        for done, result in enumerate(_in_parallel(tasks, processes), 1):
+            yield result
+            progress(what, done, len(tasks))
+
+    tunable, store = [row for row in rows if row.contender.tune], tune or tuning.Store()
+    if tune:
+        lacking = [row for row in tunable if not store.exact(row.scenario, row.contender)]
+        searches = [partial(tuning.search, r.scenario, r.policy, r.contender) for r in lacking]
+        for _, found in each("searches", searches):
+            store.add(found)
+    for row in tunable:
+        exact = store.exact(row.scenario, row.contender)
+        own = row.policy in row.scenario.contenders
+        if found := exact or (None if own else store.nearest(row.scenario, row.policy)):
+            row.contender, row.tuned = found.apply(row.contender), "here" if exact else "nearby"
+
+    tasks = [partial(simulate, row.scenario, row.contender, seed) for row in rows for seed in seeds]
+    for index, outcome in sorted(each("runs", tasks)):
+        rows[index // len(seeds)].outcomes.append(outcome)
+    return rows

@@ -1,0 +1,133 @@
+"""What each worker does, as steps that a simulated worker and a real one can both follow."""
+
+import math
+from dataclasses import dataclass
+from random import Random
+from typing import NamedTuple
+
+from netsum_sim import models
+from netsum_sim.scenario import Kind, Layer, Scenario
+
+
+class Compute(NamedTuple):
+    seconds: float
+
+
+class Send(NamedTuple):
+    """Starts an all-reduce of 32-bit words, and goes on at once. Layers count from 1."""
+
+    words: int
+    layer: int
+
+
+class Wait(NamedTuple):
+    """Until the Send with this number, and so each before it, is done. They count from 0."""
+
+    number: int
+
+
+Step = Compute | Send | Wait
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    arrival: float
+    hosts: tuple[int, ...]
+    """Each rank's, counting from 0."""
+    steps: tuple[tuple[Step, ...], ...]
+    """Each rank's. They differ only in how long they compute."""
+    layers: int
+    alone: float
+    """Its seconds with the links to itself, and every sum in the switch: a lower bound."""
+    comm_ratio: float
+
+
+def _layers(kind: Kind) -> tuple[Layer, ...]:
+    if kind.model is None or kind.compute is None:
+        return kind.layers
+    buckets = models.buckets(kind.model, kind.bucket)
+    each = kind.compute / 3 / sum(bucket.operations for bucket in buckets)
+    return tuple(
+        Layer(size=size * models.PARAMETER_BYTES, forward=work * each, backward=2 * work * each)
+        for size, work in buckets
+    )
+
+
+def _iteration(kind: Kind, scale: float, sent: int) -> list[Step]:
+    """The backward pass sends gradients, and each layer of the forward pass waits for its own."""
+    layers = dict(enumerate(_layers(kind), 1))
+    steps: list[Step] = []
+    last: dict[int, int] = {}
+
+    def send(number: int) -> None:
+        layer = layers[number]
+        steps.append(Send(max(1, round(layer.size * scale / 4 / layer.partitions)), number))
+        last[number] = max(last.values(), default=sent - 1) + 1
+
+    for number, layer in reversed(layers.items()):
+        steps.append(Compute(layer.backward))
+        for _ in range(0 if kind.order else layer.partitions):
+            send(number)
+    for number in kind.order:
+        send(number)
+    for number, layer in layers.items():
+        steps += [Wait(last[number]), Compute(layer.forward)]
+    return steps
+
+
+def _alone(scenario: Scenario, steps: list[list[Step]]) -> float:
+    clocks, done = [0.0] * len(steps), list[float]()
+    link_free = 0.0
+    for together in zip(*steps, strict=True):
+        step = together[0]
+        if isinstance(step, Send):
+            chunks = math.ceil(step.words / scenario.words)
+            link_free = max(link_free, *clocks) + chunks * scenario.frame_time
+            done.append(link_free - scenario.frame_time + scenario.round_trip)
+        elif isinstance(step, Wait):
+            clocks = [max(clock, done[step.number]) for clock in clocks]
+        else:
+            clocks = [clock + own[0] for clock, own in zip(clocks, together, strict=True)]
+    return max(clocks)
+
+
+def _job(scenario: Scenario, number: int, first_rank: int, random: Random) -> Job:
+    name, workers = scenario.job_kinds[number], scenario.world_sizes[number]
+    kind = scenario.kinds[name]
+    arrival = kind.arrival + random.uniform(0, scenario.spread)
+    steps: list[list[Step]] = [[] for _ in range(workers)]
+    sent = 0
+    for _ in range(kind.iterations or scenario.iterations):
+        iteration = _iteration(kind, scenario.scale, sent)
+        sent += sum(isinstance(step, Send) for step in iteration)
+        for rank, own in enumerate(steps, 1):
+            late = random.uniform(0, scenario.jitter) + (kind.straggler if rank == workers else 0)
+            own += [Compute(late), *iteration]
+    layers = _layers(kind)
+    sending = sum(8 * layer.size for layer in layers) / scenario.link.rate
+    computing = sum(layer.forward + layer.backward for layer in layers)
+    return Job(
+        name=f"{name}-{number + 1}",
+        arrival=arrival,
+        hosts=tuple((first_rank + rank) % scenario.worker_hosts for rank in range(workers)),
+        steps=tuple(map(tuple, steps)),
+        layers=len(layers),
+        alone=_alone(scenario, steps),
+        comm_ratio=sending / max(computing, sending / 64),
+    )
+
+
+def plan(scenario: Scenario, seed: int) -> list[Job]:
+    """The jobs. Each draws on its own, so that a sweep changes only what it sweeps."""
+    sizes = scenario.world_sizes
+    return [
+        _job(scenario, number, sum(sizes[:number]), Random(f"{seed} {number}"))
+        for number in range(scenario.jobs)
+    ]
+
+
+def hints(scenario: Scenario, job: Job) -> dict[str, float]:
+    """What the job tells netsum.join."""
+    told = {"remaining_time": job.alone, "layers": job.layers, "comm_ratio": job.comm_ratio}
+    return told if scenario.hints else {}
