@@ -72,4 +72,4 @@ testbed-env:
 	@$(AS_OWNER) tools/setup-venv demo,testbed
 
 dev-env:
-	@tools/setup-venv bench,demo,dev,testbed,torch
+	@tools/setup-venv bench,demo,dev,sim,testbed,torch

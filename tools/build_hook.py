@@ -1,4 +1,4 @@
-"""Hatchling's build hook: compiles the host engine and the shipped pipelines.
+"""Hatchling's build hook: compiles the host engine, the simulator and the shipped pipelines.
 
 A wheel then needs no compiler where it is installed. The package's dependencies are absent while
 it builds, so everything that runs from here uses only the standard library.
@@ -16,12 +16,14 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 def _prebuild(root: Path, packages: list[str]) -> list[Path]:
     sys.path[:0] = [str((root / package).parent) for package in packages]
     from netsum_pipelines import PROGRAM, SHIPPED_WORDS, shipped
+    from netsum_sim import build as simulator
     from netsum_softswitch import prebuild as switch
 
     # By path, because importing the netsum package needs NumPy and gRPC.
     engine = runpy.run_path(str(root / "hostlib/netsum/native/build.py"))
     return [
         engine["prebuild"](),
+        simulator.library(engine["FOLDER"]).build(simulator.FOLDER),
         switch.runtime_library().build(switch.PREBUILT),
         *(switch.prebuild((shipped(words) / PROGRAM).read_bytes()) for words in SHIPPED_WORDS),
     ]
