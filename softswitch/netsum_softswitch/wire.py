@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from netsum_softswitch.faults import Faults
 from netsum_softswitch.loop import Loop
 from netsum_softswitch.native import Core
-from netsum_softswitch.shaping import PRIORITIES, QueueCounts, Shaping
+from netsum_softswitch.shaping import QueueCounts, Shaping
 from netsum_softswitch.veth import VethPorts
 
 _PRECEDENCES = 4
@@ -17,21 +17,17 @@ class DiffServ:
     """Queues chosen by an IPv4 frame's DSCP: its priority in three bits, its precedence in two."""
 
     shaping: Shaping
-    unmarked: int = 0
-    """The priority of frames whose DSCP is 0, or that have none."""
     shed_from: tuple[int, ...] = ()
     """By drop precedence, from 0: a frame with this many behind it is dropped. 0 means never."""
 
     def __post_init__(self) -> None:
-        if not 0 <= self.unmarked < PRIORITIES:
-            raise ValueError(f"priorities are 0 to {PRIORITIES - 1}, not {self.unmarked}")
         if len(self.shed_from) > _PRECEDENCES or any(depth < 0 for depth in self.shed_from):
             raise ValueError(f"shed_from is up to {_PRECEDENCES} depths, not {self.shed_from}")
 
     def core(self, ports: tuple[int, int]) -> Core:
         """One that relays between these ports. Its state is c/api.h's struct ss_diffserv."""
         core = Core(None)
-        for at, word in enumerate((*ports, self.unmarked, *self.shed_from)):
+        for at, word in enumerate((*ports, *self.shed_from)):
             core.stage("SS_FILL", [8 * at, 0, 1, 8, word, 0])
         core.commit()
         return core

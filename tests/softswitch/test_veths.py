@@ -195,7 +195,7 @@ def test_a_wire_queues_and_sheds_by_dscp():
     small, plain, urgent = 1 << 3 | 2 << 1, 1 << 3, 6 << 3
     marks = [small, plain] * 4 + [0, urgent] + [plain] * 4
     frames = [bytes(ETHER / IP(tos=mark << 2, id=n) / bytes(26)) for n, mark in enumerate(marks)]
-    queues = DiffServ(Shaping(12e3, queue=10 * 60), unmarked=3, shed_from=(0, 0, 6))
+    queues = DiffServ(Shaping(12e3, queue=10 * 60), shed_from=(0, 0, 6))
     with star(addressed=False) as (centre, hosts), ExitStack() as stack:
         with centre.entered():
             wire = stack.enter_context(Wire("p1", "p2", queues=queues))
@@ -203,7 +203,7 @@ def test_a_wire_queues_and_sheds_by_dscp():
         for frame in (bytes(ETHER) + bytes(1486), *frames):
             far.send(frame)
         near.recv(2000)
-        assert [Ether(near.recv(99)).id for _ in range(10)] == [9, 8, 1, 3, 4, 5, 6, 7, 10, 11]
+        assert [Ether(near.recv(99)).id for _ in range(10)] == [9, 1, 3, 4, 5, 6, 7, 10, 11, 8]
         wait_for(lambda: wire.queue_counts() == (0, 2, 2))
 
 

@@ -67,7 +67,7 @@ const struct ss_frames *ss_core_collect_due(struct ss_core *core, uint64_t now_n
 
 /* The state of the program that a wire runs. wire.py says what the fields mean. */
 struct ss_diffserv {
-    uint64_t ports[2], unmarked, shed_from[4];
+    uint64_t ports[2], shed_from[4];
 };
 
 const struct ss_pipeline *ss_diffserv_pipeline(void);

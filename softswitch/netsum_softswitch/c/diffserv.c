@@ -13,9 +13,8 @@ static bool ingress(void *state, const struct ss_table *tables, struct ss_packet
                     void *headers, const u8 *frame) {
     (void)tables, (void)headers;
     const struct ss_diffserv *hop = state;
-    u32 mark = dscp(frame, packet->length);
     packet->port = (u32)hop->ports[packet->ingress_port == hop->ports[0]];
-    packet->priority = mark ? mark >> 3 : (u32)hop->unmarked;
+    packet->priority = dscp(frame, packet->length) >> 3;
     packet->rest = frame;
     packet->rest_length = packet->length;
     return true;
