@@ -5,7 +5,9 @@
 #include <v1model.p4>
 
 #define LESSER(a, b) (a < b ? a : b)
+#define COUNTER(bits) counter<bit<(bits)>>(1 << (bits), CounterType.packets)
 #define EXTRACT_PAYLOAD packet.extract(hdr.payload);
+typedef bit<3> queue_t;
 #include "shared/all.p4"
 
 const port_t CPU_PORT = 510;
@@ -25,6 +27,7 @@ control NetsumVerifyChecksum(inout headers_t hdr, inout metadata_t meta) {
 control NetsumIngress(inout headers_t hdr, inout metadata_t meta,
                       inout standard_metadata_t standard) {
     Stages() stages;
+    Queues() queues;
 
     apply {
         meta.ingress_port = standard.ingress_port;
@@ -37,6 +40,7 @@ control NetsumIngress(inout headers_t hdr, inout metadata_t meta,
         if (meta.drop != DROP_NONE) {
             mark_to_drop(standard);
         } else {
+            queues.apply(hdr, meta.layer, standard.priority);
             standard.egress_spec = meta.egress_port;
             standard.mcast_grp = meta.multicast_group;
         }
@@ -46,15 +50,17 @@ control NetsumIngress(inout headers_t hdr, inout metadata_t meta,
 control NetsumEgress(inout headers_t hdr, inout metadata_t meta,
                      inout standard_metadata_t standard) {
     Addresses() addresses;
+    Shedding() shedding;
 
     apply {
         bool discard;
         if (hdr.netsum.isValid()) {
-            addresses.apply(hdr, standard.egress_rid, discard);
+            addresses.apply(hdr, standard.egress_port, standard.egress_rid, discard);
             if (standard.deq_timedelta >= CONGESTED_WAIT) { MARK_CONGESTED(hdr); }
         } else {
             discard = standard.egress_port == standard.ingress_port;
         }
+        shedding.apply(hdr, standard.deq_qdepth, discard);
         if (discard) { mark_to_drop(standard); }
     }
 }

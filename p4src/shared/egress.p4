@@ -3,7 +3,7 @@
 // For a packet that waited in a long queue. Each architecture says how long.
 #define MARK_CONGESTED(hdr) hdr.netsum.flags = hdr.netsum.flags | FLAG_CONGESTED
 
-control Addresses(inout headers_t hdr, in bit<16> instance, out bool unknown) {
+control Addresses(inout headers_t hdr, in port_t port, in bit<16> instance, out bool unknown) {
     @name(".address") action address(bit<48> mac, bit<32> ip, bit<16> udp_port) {
         hdr.ethernet.dst = mac;
         hdr.ipv4.src = hdr.ipv4.dst;
@@ -20,6 +20,20 @@ control Addresses(inout headers_t hdr, in bit<16> instance, out bool unknown) {
         actions = { address; @defaultonly no_address; }
         const default_action = no_address;
         size = MEMBERS;
+    }
+
+    // The level is for the sum that a sweep, which knows of none, takes from a spine.
+    @name(".trunk") action trunk(bit<48> mac) {
+        hdr.ethernet.src = mac;
+        hdr.netsum.level = 1;
+    }
+
+    // The ports that lead to other switches.
+    @name(".trunks") table trunks {
+        key = { port: exact @name("port"); }
+        actions = { trunk; @defaultonly NoAction; }
+        const default_action = NoAction;
+        size = PORTS;
     }
 
     bit<32> echo_ip;
@@ -39,10 +53,14 @@ control Addresses(inout headers_t hdr, in bit<16> instance, out bool unknown) {
         if (hdr.netsum.kind == KIND_ECHO) {
             echo_ip = hdr.ipv4.src;
             address(hdr.ethernet.src, echo_ip, hdr.udp.src);
+        } else if (SWITCH_NUMBER(hdr.ethernet.dst) != SWITCH_NUMBER(SWITCH_MAC)) {
+            // It climbs, and every switch has the same IP address.
+            hdr.ipv4.src = hdr.ipv4.dst;
         } else {
             if (instance != 0) { TARGET(hdr.netsum.owner) = instance[7:0]; }
             addresses.apply();
         }
         from_switch();
+        trunks.apply();
     }
 }

@@ -9,7 +9,7 @@ control Forwarding(in headers_t hdr, inout metadata_t meta) {
         key = { hdr.ethernet.dst: exact @name("mac"); }
         actions = { forward; flood; @defaultonly unknown_host; }
         const default_action = unknown_host;
-        size = 1024;
+        size = 4096;
     }
 
     apply { hosts.apply(); }

@@ -2,9 +2,12 @@
 // together.
 
 const bit<48> SWITCH_MAC = 0x024e53000001;
+// Each switch also has an address of its own, which differs from SWITCH_MAC only here.
+#define SWITCH_NUMBER(mac) mac[15:0]
 const bit<16> UDP_PORT = 20051;
 const bit<8> VERSION = 1;
 const bit<8> TARGET_ALL = 255;
+const bit<8> HEARTBEAT_LAYER = 255;
 
 const bit<8> KIND_CONTRIBUTION = 1;
 const bit<8> KIND_PARTIAL = 2;
@@ -16,11 +19,30 @@ const bit<8> KIND_HEARTBEAT = 7;
 const bit<8> KIND_ECHO = 8;
 const bit<8> KIND_FLUSH = 9;
 const bit<8> KIND_SWEEP = 10;
+// Kinds up to 15 are the hosts' to define, and are delivered to their target.
+#define IS_KIND(kind) (kind != 0 && kind[7:4] == 0)
 
 const bit<8> FLAG_REDUCED = 1;
 const bit<8> FLAG_EVICTED = 2;
 const bit<8> FLAG_URGENT = 4;
 const bit<8> FLAG_CONGESTED = 8;
+const bit<8> FLAG_DROPPABLE = 16;
+const bit<8> FLAG_SMALL = 32;
+
+const bit<8> STATE_RUNNING = 0;
+
+// Values in the controller's table entries.
+const bit<3> CLASS_ORDINARY = 0;
+const bit<3> CLASS_CONTROL = 1;
+const bit<3> CLASS_RELIABLE = 2;
+const bit<3> CLASS_DROPPABLE = 3;
+const bit<3> CLASS_SMALL = 4;
+
+const bit<2> CONTEST_PRIORITY = 0;
+const bit<2> CONTEST_ALWAYS = 1;
+const bit<2> CONTEST_HALF = 2;
+const bit<2> CONTEST_HALVING = 3;
+const bit<8> PRIORITY_STEPS_PER_DOUBLING = 4;
 
 // UDP lengths of the two packet sizes.
 const bit<16> UDP_EMPTY = 8 + 32;

@@ -6,8 +6,12 @@ control Stages(inout headers_t hdr, inout metadata_t meta) {
     Forwarding() forwarding;
     Members() members;
     Pages() pages;
+    Racks() racks;
+    Baselines() baselines;
     Tracker() tracker;
+    Relay() relay;
     Slots() slots;
+    Holds() holds;
     Routes() routes;
 
     // A packet with no payload means zeros.
@@ -26,20 +30,35 @@ control Stages(inout headers_t hdr, inout metadata_t meta) {
     apply {
         if (meta.for_switch == 0) {
             forwarding.apply(hdr, meta);
-        } else if (meta.well_formed == 0) {
+        } else if (meta.well_formed == 0 || !IS_KIND(hdr.netsum.kind)) {
             meta.drop = DROP_MALFORMED;
         } else if (hdr.netsum.kind == KIND_ECHO) {
+            // Two switches would return it to each other for ever.
+            if (meta.link_level == 1) { meta.drop = DROP_FOREIGN; }
             meta.egress_port = meta.ingress_port;
         } else {
             members.apply(hdr, meta);
             pages.apply(hdr, meta);
+            racks.apply(hdr, meta);
             if (meta.has_words == 0) { fill_zeros(); }
+            if (hdr.netsum.kind == KIND_HEARTBEAT && hdr.netsum.flags & FLAG_URGENT == 0) {
+                meta.layer = HEARTBEAT_LAYER;
+            } else {
+                meta.layer = hdr.netsum.layer;
+            }
 
-            // Members may send anything but a sweep, and the controller nothing else.
+            // Members and spines may send anything but a sweep, and the controller nothing else.
             if ((hdr.netsum.kind == KIND_SWEEP && meta.from_controller == 1) ||
-                (hdr.netsum.kind != KIND_SWEEP && meta.admitted == 1)) {
-                tracker.apply(hdr, meta);
+                (hdr.netsum.kind != KIND_SWEEP && (meta.admitted == 1 || meta.from_parent == 1))) {
+                baselines.apply(hdr, meta);
+                if (meta.from_controller == 1 ||
+                    (meta.from_parent == 0 && hdr.netsum.level == meta.link_level)) {
+                    tracker.apply(hdr, meta);
+                } else {
+                    relay.apply(hdr, meta);
+                }
                 slots.apply(hdr, meta);
+                holds.apply(meta);
                 if (meta.drop == DROP_NONE) { routes.apply(hdr, meta); }
                 count_event();
                 if (meta.evicted == 1) { count_eviction(); }

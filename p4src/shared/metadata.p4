@@ -23,6 +23,8 @@ const step_t STEP_ADD = 0b01010;    // add to the slot; the packet ends here
 const step_t STEP_SWAP = 0b00100;   // take the slot; the packet carries off what was in it
 const step_t STEP_DRAIN = 0b10000;  // add the slot to the packet, and free it
 const step_t STEP_ANY = STEP_ADD | STEP_SWAP | STEP_DRAIN;
+// v1model only, where that bit of the predicate is free: zero the words, and leave the packet's.
+const step_t STEP_CLEAR = 0b00001;
 #define IS(step, bits) (step & bits != 0)
 #define HAS(bit) bit &&& bit
 
@@ -36,11 +38,14 @@ const bit<4> EVENT_SUMMED = 5;      // completed a sum in the switch
 const bit<4> EVENT_SPLIT = 6;       // took a partial sum from its slot to the reducer
 const bit<4> EVENT_REDUCED = 7;     // is a result that a reducer published
 const bit<4> EVENT_REPEATED = 8;    // is a contribution that is late, seen before, or has no page
+const bit<4> EVENT_WHOLE = 9;       // completed a sum that only its reducer may publish
+const bit<4> EVENT_CLIMBED = 10;    // went from a rank to the spine as it came
+const bit<4> EVENT_DESCENDED = 11;  // came down from the spine
 
 // Counted in drops[reason].
 const bit<3> DROP_NONE = 0;
 const bit<3> DROP_MALFORMED = 1;    // addressed to the switch, but not a netsum packet of this build
-const bit<3> DROP_FOREIGN = 2;      // not from the address and port where its rank joined
+const bit<3> DROP_FOREIGN = 2;      // not from where its rank joined, or not for this level or rack
 const bit<3> DROP_NO_ROUTE = 3;
 const bit<3> DROP_ABSORBED = 4;     // its words are in a slot
 const bit<3> DROP_SPOILED = 5;      // carries a sum that took in a duplicate or a foreign chunk
@@ -51,11 +56,19 @@ const bit<2> SLOT_UNCHANGED = 0;
 const bit<2> SLOT_TAKEN = 1;
 const bit<2> SLOT_FREED = 2;
 
+struct baseline_t {
+    bit<1> untracked;
+    bit<1> through_reducer;
+    bit<2> contest;
+    bit<1> lucky;               // wins under CONTEST_HALF
+}
+
 struct metadata_t {
     // From the architecture and the parser.
     port_t ingress_port;
     bit<1> from_controller;
-    bit<1> for_switch;          // addressed to SWITCH_MAC
+    bit<1> for_switch;          // addressed to SWITCH_MAC, or to a switch's own address
+    bit<8> link_level;          // 1 for the latter
     bit<1> well_formed;
     bit<1> has_words;           // the packet leaves with a payload
 
@@ -73,6 +86,18 @@ struct metadata_t {
     bit<8> priority;
     bit<8> layer_term;
 
+    baseline_t baseline;
+
+    // From a leaf's tables.
+    bit<1> has_lane;
+    port_t spine_port;
+    bit<16> spine;
+    bit<8> rack;
+    bit<8> delegate;            // the rank that speaks for the rack on this lane
+    bit<1> from_parent;
+    bit<1> relayed;
+    bit<1> climbs;
+
     // From the tracker.
     bit<1> stale;               // the entry has moved on to a later seq
     bit<32> seen;               // ranks that arrived before this packet
@@ -83,12 +108,14 @@ struct metadata_t {
     bit<32> overlap;
     bit<32> held_seq;
     bit<32> held_owner;
+    bit<1> may_be_whole;        // a contribution that leaves, with whatever the slot had
 
     // For the counters and the architecture.
     bit<4> event;
     bit<2> change;
     bit<1> evicted;
     bit<3> drop;
+    bit<8> layer;               // chooses the queue
     port_t egress_port;
     bit<16> multicast_group;
 }

@@ -11,10 +11,15 @@ state parse_ethernet {
 }
 
 state match_mac {
-    transition select(hdr.ethernet.dst[15:0]) {
-        SWITCH_MAC[15:0]: for_switch;
-        default: accept;
+    transition select(SWITCH_NUMBER(hdr.ethernet.dst)) {
+        SWITCH_NUMBER(SWITCH_MAC): for_switch;
+        default: between_switches;
     }
+}
+
+state between_switches {
+    meta.link_level = 1;
+    transition for_switch;
 }
 
 state for_switch {

@@ -1,10 +1,16 @@
-// Where a netsum packet goes: to one rank of its group, or to all of them.
+// Where a netsum packet goes: to one rank of its group, to all of them, or up to a spine.
+//
+// Only a packet that climbs is addressed here. The others reach egress with SWITCH_MAC.
 
-control Routes(in headers_t hdr, inout metadata_t meta) {
-    @name(".to_rank") action to_rank(port_t port) { meta.egress_port = port; }
+control Routes(inout headers_t hdr, inout metadata_t meta) {
+    @name(".to_rank") action to_rank(port_t port) {
+        meta.egress_port = port;
+        SWITCH_NUMBER(hdr.ethernet.dst) = SWITCH_NUMBER(SWITCH_MAC);
+    }
     // The group's replica for rank r has instance 256 + r.
     @name(".to_group") action to_group(bit<16> multicast_group) {
         meta.multicast_group = multicast_group;
+        SWITCH_NUMBER(hdr.ethernet.dst) = SWITCH_NUMBER(SWITCH_MAC);
     }
     @name(".no_route") action no_route() { meta.drop = DROP_NO_ROUTE; }
 
@@ -19,9 +25,17 @@ control Routes(in headers_t hdr, inout metadata_t meta) {
         size = MEMBERS + (1 << GROUP_BITS);
     }
 
+    action to_spine() {
+        meta.egress_port = meta.spine_port;
+        SWITCH_NUMBER(hdr.ethernet.dst) = meta.spine;
+        hdr.netsum.source = meta.rack;
+    }
+
     apply {
         if (GROUP(hdr.netsum.owner) == 0) {
             meta.drop = DROP_SPOILED;
+        } else if (meta.climbs == 1) {
+            to_spine();
         } else {
             routes.apply();
         }

@@ -4,7 +4,11 @@
 #define WORDS 360           // 1500-byte MTU less 20 (IPv4), 8 (UDP) and 32 (netsum), in words
 #endif
 #ifndef SLOT_BITS
+#if WORDS == 64
+#define SLOT_BITS 15        // DSA's evaluation has 5 MB of slots of this size
+#else
 #define SLOT_BITS 14        // 16,384 slots
+#endif
 #endif
 #ifndef TRACKER_BITS
 #define TRACKER_BITS 18     // one tracker entry for each ring position of each group
@@ -15,7 +19,12 @@
 #ifndef MEMBERS
 #define MEMBERS 4096        // ranks, over all groups
 #endif
+#ifndef LANES
+#define LANES 16384         // 64 for each group over several racks
+#endif
 
+#define PORTS 512
+#define LANE_BITS 6         // a chunk's lane is the low bits of its seq
 #define PAGE_BITS 5         // a page is 32 consecutive seqs
 #define GROUP_BITS 10       // group ids are 1 to 1,023
 

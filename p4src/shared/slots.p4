@@ -42,6 +42,7 @@ control Slots(inout headers_t hdr, inout metadata_t meta) {
     action nothing_held() { meta.drop = DROP_NOTHING_HELD; }
     action diverted() {
         meta.event = EVENT_DIVERTED;
+        meta.may_be_whole = 1;
         hdr.netsum.kind = KIND_PARTIAL;
         hdr.netsum.bitmap = meta.rank_bit;
     }
@@ -63,13 +64,18 @@ control Slots(inout headers_t hdr, inout metadata_t meta) {
         carry_resident();
         meta.change = SLOT_FREED;
     }
-    action drained() {
+    action flushed() {
         hdr.netsum.kind = KIND_PARTIAL;
         hdr.netsum.owner = meta.held_owner;
         hdr.netsum.bitmap = meta.held | meta.rank_bit;
         meta.has_words = 1;
         meta.event = EVENT_SPLIT;
         meta.change = SLOT_FREED;
+    }
+    // Only a contribution knows whether its chunk is droppable, and which rack reduces it.
+    action drained() {
+        flushed();
+        meta.may_be_whole = 1;
     }
     action to_reducer() {
         hdr.netsum.kind = KIND_PARTIAL;
@@ -79,6 +85,7 @@ control Slots(inout headers_t hdr, inout metadata_t meta) {
 
     @hidden table outcome {
         key = {
+            meta.relayed: ternary;
             hdr.netsum.kind: ternary;
             meta.step: ternary;
             meta.held: ternary;
@@ -86,31 +93,39 @@ control Slots(inout headers_t hdr, inout metadata_t meta) {
             TARGET(hdr.netsum.owner): ternary;
         }
         actions = {
-            claimed; added; nothing_held; diverted; preempted; swept; drained; to_reducer; reduced;
-            NoAction;
+            claimed; added; nothing_held; diverted; preempted; swept; flushed; drained; to_reducer;
+            reduced; NoAction;
         }
         const default_action = NoAction;
         const entries = {
             // The contribution leaves as it came.
-            (KIND_CONTRIBUTION, _, 0, EVENT_REPEATED, _): to_reducer();
-            (KIND_CONTRIBUTION, 0 &&& (STEP_ADD | STEP_SWAP), 0, _, _): diverted();
+            (0, KIND_CONTRIBUTION, _, 0, EVENT_REPEATED, _): to_reducer();
+            (0, KIND_CONTRIBUTION, 0 &&& (STEP_ADD | STEP_SWAP), 0, _, _): diverted();
             // It stays in a slot that was free, held a weaker chunk, or held this one.
-            (KIND_CONTRIBUTION, _, 0, _, _): claimed();
-            (KIND_CONTRIBUTION, HAS(STEP_SWAP), _, _, _): preempted();
-            (KIND_CONTRIBUTION, 0 &&& STEP_DRAIN, _, _, _): added();
-            (KIND_FLUSH, _, 0, _, _): nothing_held();
-            (KIND_SWEEP, _, 0, _, _): nothing_held();
+            (0, KIND_CONTRIBUTION, _, 0, _, _): claimed();
+            (0, KIND_CONTRIBUTION, HAS(STEP_SWAP), _, _, _): preempted();
+            (0, KIND_CONTRIBUTION, 0 &&& STEP_DRAIN, _, _, _): added();
+            (0, KIND_FLUSH, _, 0, _, _): nothing_held();
+            (0, KIND_SWEEP, _, 0, _, _): nothing_held();
             // The slot is freed, and its sum leaves.
-            (_, HAS(STEP_DRAIN), _, _, _): drained();
-            (KIND_SWEEP, _, _, _, _): swept();
+            (0, KIND_FLUSH, _, _, _, _): flushed();
+            (0, KIND_CONTRIBUTION, _, _, _, _): drained();
+            (0, KIND_SWEEP, _, _, _, _): swept();
             // Not a matter for the slots, but counted.
-            (KIND_RESULT, _, _, _, TARGET_ALL): reduced();
+            (0, KIND_RESULT, _, _, _, TARGET_ALL): reduced();
         }
     }
 
     action completed() {
         hdr.netsum.kind = KIND_RESULT;
         TARGET(hdr.netsum.owner) = TARGET_ALL;
+        meta.event = EVENT_SUMMED;
+    }
+    action rack_completed() {
+        hdr.netsum.kind = KIND_CONTRIBUTION;
+        TARGET(hdr.netsum.owner) = hdr.netsum.reserved;
+        hdr.netsum.level = 1;
+        meta.climbs = 1;
         meta.event = EVENT_SUMMED;
     }
 
@@ -130,9 +145,17 @@ control Slots(inout headers_t hdr, inout metadata_t meta) {
         outcome.apply();
         // Not a branch on the outcome's action: on a Tofino, a branch that spans two stages keeps
         // the words out of the first.
-        if (meta.event == EVENT_DIVERTED || meta.event == EVENT_SPLIT) {
-            if (GROUP(hdr.netsum.owner) != 0) {
-                if (hdr.netsum.bitmap == meta.full) { completed(); }
+        if (meta.may_be_whole == 1 && GROUP(hdr.netsum.owner) != 0) {
+            if (hdr.netsum.bitmap == meta.full) {
+                if (meta.has_lane == 1) {
+                    rack_completed();
+                } else if (hdr.netsum.flags & FLAG_DROPPABLE != 0 ||
+                           BASELINE(through_reducer) == 1) {
+                    // The reducer may already have published a sum with ranks left out.
+                    meta.event = EVENT_WHOLE;
+                } else {
+                    completed();
+                }
             }
         }
     }

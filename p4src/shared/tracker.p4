@@ -68,7 +68,8 @@ control Tracker(inout headers_t hdr, inout metadata_t meta) {
 
         if (meta.mode == MODE_UNMAPPED) {
             meta.stale = 1;
-        } else if (hdr.netsum.kind == KIND_CONTRIBUTION || hdr.netsum.kind == KIND_PROBE) {
+        } else if (BASELINE(untracked) == 0 &&
+                   (hdr.netsum.kind == KIND_CONTRIBUTION || hdr.netsum.kind == KIND_PROBE)) {
             tracker_date();
             if (hdr.netsum.kind == KIND_PROBE) { tracker_look(); } else { tracker_mark(); }
         }

@@ -1,11 +1,5 @@
 // Packet counters, included in Stages. shared/metadata.p4 lists their indices.
 
-#ifdef TNA
-#define COUNTER(bits) Counter<bit<64>, bit<(bits)>>(1 << (bits), CounterType_t.PACKETS)
-#else
-#define COUNTER(bits) counter<bit<(bits)>>(1 << (bits), CounterType.packets)
-#endif
-
 @name(".events") COUNTER(GROUP_BITS + 4) events;
 @name(".evictions") COUNTER(GROUP_BITS) evictions;
 @name(".occupancy") COUNTER(2) occupancy;

@@ -14,8 +14,12 @@
     }; \
     @hidden action name() { result = name##_alu.execute(meta.slot); }
 
+@name(".slot_bitmap") SLOT_REGISTER slot_bitmap;
+@name(".slot_owner") SLOT_REGISTER slot_owner;
+
 #else
 
+// slot_bitmap and slot_owner are declared in baselines.p4.
 #define SLOT_REGISTER register<bit<32>, slot_t>(1 << SLOT_BITS)
 bit<32> cell;
 #define EXCHANGE(name, cells, result, value) \
@@ -27,9 +31,7 @@ bit<32> cell;
 
 #endif
 
-@name(".slot_bitmap") SLOT_REGISTER slot_bitmap;
 @name(".slot_seq") SLOT_REGISTER slot_seq;
-@name(".slot_owner") SLOT_REGISTER slot_owner;
 
 EXCHANGE(bitmap_add, slot_bitmap, meta.held, cell | meta.rank_bit)
 EXCHANGE(bitmap_swap, slot_bitmap, meta.held, meta.rank_bit)

@@ -44,19 +44,25 @@ RegisterAction<pair_t, slot_t, void>(tag) clear_alu = {
 
 #else
 
-@name(".tag_seq") register<bit<32>, slot_t>(1 << SLOT_BITS) tag_seq;
-@name(".tag_priority") register<bit<8>, slot_t>(1 << SLOT_BITS) tag_priority;
+// tag_seq and tag_priority are declared in baselines.p4.
 bit<32> resident;
 bit<8> strength;
+
+// Without a baseline, the stronger chunk wins, and a resident that wins loses the page's decay.
+#define CONTEST(name) (BASELINE(contest) == CONTEST_##name)
+#define WINS (CONTEST(ALWAYS) || (CONTEST(HALF) ? strength == 0 || BASELINE(lucky) == 1 \
+                                                : strength < meta.priority))
+#define HALVED (strength > PRIORITY_STEPS_PER_DOUBLING ? strength - PRIORITY_STEPS_PER_DOUBLING : 1)
+#define AFTER_A_WIN(decay) \
+    (CONTEST(PRIORITY) ? strength - decay : (CONTEST(HALVING) ? HALVED : strength))
 
 #define OFFER_ACTION(name, decay) \
     @hidden action name() { \
         tag_seq.read(resident, meta.slot); \
         tag_priority.read(strength, meta.slot); \
-        meta.step = resident == hdr.netsum.seq ? STEP_ADD \
-                                               : (strength < meta.priority ? STEP_SWAP : 0); \
+        meta.step = resident == hdr.netsum.seq ? STEP_ADD : (WINS ? STEP_SWAP : 0); \
         tag_seq.write(meta.slot, meta.step == 0 ? resident : hdr.netsum.seq); \
-        tag_priority.write(meta.slot, meta.step == 0 ? strength - decay : meta.priority); \
+        tag_priority.write(meta.slot, meta.step == 0 ? AFTER_A_WIN(decay) : meta.priority); \
     }
 
 @hidden action tag_close() {

@@ -47,6 +47,7 @@ control SlotWords(in slot_t slot, in step_t step, inout bit<32> check, inout pay
 #define ADD(cell, value) cell.read(held, slot); cell.write(slot, held + value);
 #define SWAP(cell, value) cell.read(held, slot); cell.write(slot, value); value = held;
 #define DRAIN(cell, value) cell.read(held, slot); cell.write(slot, 0); value = value + held;
+#define CLEAR(cell) cell.write(slot, 0);
 #define ADD_WORD(word) ADD(word, payload.word)
 #define SWAP_WORD(word) SWAP(word, payload.word)
 #define DRAIN_WORD(word) DRAIN(word, payload.word)
@@ -66,6 +67,9 @@ control SlotWords(in slot_t slot, in step_t step, inout bit<32> check, inout pay
         } else if (IS(step, STEP_DRAIN)) {
             DRAIN(slot_check, check)
             EACH_WORD(DRAIN_WORD)
+        } else if (IS(step, STEP_CLEAR)) {
+            CLEAR(slot_check)
+            EACH_WORD(CLEAR)
         }
     }
 }

@@ -22,7 +22,7 @@ MAX_RACKS = 32
 LANES = 64
 """A chunk's lane is seq modulo this. The lane chooses its spine, and each rack's delegate."""
 HEARTBEAT_LAYER = 255
-"""The layer whose queue heartbeats use, so that words never starve them. Soundings use their own."""
+"""The layer whose queue heartbeats use, so words never starve them. Soundings use their own."""
 QUEUES = 8
 IP_UDP_BYTES = 28
 PRIORITY_STEPS_PER_DOUBLING = 4

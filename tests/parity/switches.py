@@ -18,14 +18,14 @@ from netsum_softswitch import Device
 
 BMV2 = "simple_switch_grpc"
 _PACKET_STREAM = "/p4.bm.DataplaneInterface/PacketStream"
-_SWITCH_MAC = bytes.fromhex(wire.SWITCH_MAC.replace(":", ""))
+_SWITCH_PREFIX = bytes.fromhex(wire.SWITCH_MAC.replace(":", ""))[:4]
 _FLAGS_AT = 14 + wire.IP_UDP_BYTES + 2
 
 
 def _timeless(frame):
     """Without the congestion mark, which depends on how long BMv2's threads let it wait."""
     frame = bytearray(frame)
-    if frame[6:12] == _SWITCH_MAC and len(frame) > _FLAGS_AT:
+    if frame[6:10] == _SWITCH_PREFIX and len(frame) > _FLAGS_AT:
         frame[_FLAGS_AT] &= ~int(wire.Flag.CONGESTED)
     return frame.hex()
 
@@ -124,6 +124,7 @@ def _await_data_plane(channel):
 def bmv2(words):
     control, data = _free_addresses()
     command = [BMV2, "--no-p4", "--", "--grpc-server-addr", control, "--dp-grpc-server-addr", data]
+    command += ["--priority-queues", str(wire.QUEUES)]
     options = [("grpc.enable_http_proxy", 0), ("grpc.initial_reconnect_backoff_ms", 100)]
     with ExitStack() as stack:
         process = stack.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL))

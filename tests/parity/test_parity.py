@@ -9,11 +9,18 @@ from parity.record import recorded
 from parity.switches import BMV2, Embedded, bmv2, replay
 from properties.harness.switch import shipped_build
 
+from netsum_p4runtime import p4runtime
 from netsum_pipelines import SHIPPED_WORDS
+from netsum_protocol.wire import TrafficClass
 
 needs_bmv2 = pytest.mark.skipif(not shutil.which(BMV2), reason=f"{BMV2} is not on PATH")
 
-OUTCOMES = {"events": range(9), "drops": range(1, 7), "occupancy": (1, 2)}
+OUTCOMES = {
+    "events": range(12),
+    "drops": range(1, 7),
+    "occupancy": (1, 2),
+    "shed_frames": (TrafficClass.SMALL,),
+}
 """The indices in p4src/shared/metadata.p4 that the traffic must reach. One event is preemption."""
 
 
@@ -23,8 +30,17 @@ def assert_embedded_agrees(words, steps, reference):
         assert left == expected, f"batch {step} of frames"
     assert ours["counters"] == reference["counters"]
 
-    totals, events = Counter(), shipped_build(words).pipeline.events_per_group
-    for cell, count in reference["counters"].items():
+    assert_reaches_everything(words, steps, reference["counters"])
+
+
+def assert_reaches_everything(words, steps, counters):
+    pipeline = shipped_build(words).pipeline
+    updates = [bytes.fromhex(update) for step in steps for update in step.get("write", ())]
+    written = {p4runtime.Update.FromString(u).entity.table_entry.table_id for u in updates}
+    assert not [t.preamble.alias for t in pipeline.info.tables if t.preamble.id not in written]
+
+    totals, events = Counter(), pipeline.events_per_group
+    for cell, count in counters.items():
         name, index = cell.rstrip("]").split("[")
         totals[name, int(index) % events] += count
     assert not [(name, i) for name, each in OUTCOMES.items() for i in each if not totals[name, i]]
@@ -34,6 +50,11 @@ def assert_embedded_agrees(words, steps, reference):
 def test_a_trace_recorded_from_bmv2(words):
     trace = recorded(words)
     assert_embedded_agrees(words, trace["steps"], trace)
+
+
+def test_fresh_traffic_reaches_every_table_and_outcome():
+    steps = traffic.steps(32, chunks=30, policy="preempt", seed=32)
+    assert_reaches_everything(32, steps, replay(Embedded(32), 32, steps)["counters"])
 
 
 @needs_bmv2

@@ -1,4 +1,4 @@
-"""Seeded input for a switch: what a simulated cluster gave its own, with strays mixed in.
+"""Seeded input for a switch: what a simulated cluster gave its own, then a tour, with strays.
 
 A step is {"write": [Update as hex, ...]} or {"frames": [[port, frame as hex], ...]}.
 """
@@ -6,6 +6,8 @@ A step is {"write": [Update as hex, ...]} or {"frames": [[port, frame as hex], .
 from random import Random
 from unittest.mock import patch
 
+from dataplane.rig import NEIGHBOURS
+from parity import tour
 from properties.harness import disturbances
 from properties.harness.network import Faults
 from properties.harness.scenario import Scenario, Trial
@@ -16,7 +18,8 @@ from netsum_protocol import wire
 from netsum_softswitch import Device
 
 JOBS = (3, 2, 4)
-PORTS = (*range(sum(JOBS)), wire.CPU_PORT)
+HOSTS = range(sum(JOBS))
+PORTS = (*HOSTS, *NEIGHBOURS, wire.CPU_PORT)
 SLOTS = 4
 BATCH = 48
 """Frames in a step. BMv2 drops what passes 64 in a port's queue."""
@@ -65,6 +68,7 @@ def steps(words, chunks, policy, seed, period=None):
     )
     with patch("properties.harness.switch.Device", Recording):
         Trial(scenario).verify()
+    tour.run(words, Recording, random, rounds=chunks)
     # P4Runtime cannot read BMv2's registers, so packets bring out what the strays left in them.
     for slot in range(SLOTS):
         add(wire.CPU_PORT, sweep_frame(cable(0).ip, slot))
@@ -100,7 +104,7 @@ def _stray(random, port, frame):
     def replaced(at, value):
         return port, frame[:at] + value + frame[at + len(value) :]
 
-    host = bytes.fromhex(cable(random.choice(PORTS[:-1])).mac.replace(":", ""))
+    host = bytes.fromhex(cable(random.choice(HOSTS)).mac.replace(":", ""))
     header = wire.Header.unpack(frame[_FRAMING:])
     at = random.randrange(_HEADERS)
     return random.choice(
@@ -114,7 +118,8 @@ def _stray(random, port, frame):
             replaced(0, random.choice([host, b"\xff" * 6, random.randbytes(6)])),
             replaced(at, bytes([frame[at] ^ 1 << random.randrange(8)])),
             replaced(at, random.randbytes(1)),
-            replaced(_FRAMING, header._replace(kind=random.randrange(len(wire.Kind) + 2)).pack()),
+            replaced(_FRAMING, header._replace(kind=random.randrange(18)).pack()),
+            replaced(_FRAMING, header._replace(level=random.randrange(3)).pack()),
             replaced(_FRAMING, header._replace(target=random.randrange(256)).pack()),
         ]
     )
