@@ -13,7 +13,7 @@ SumAtOnce = Callable[[Any, Any], int]
 
 @dataclass(frozen=True)
 class Config:
-    """The fields of ns_config."""
+    """The fields of ns_config, with times in seconds."""
 
     words: int
     ranks: int
@@ -23,6 +23,10 @@ class Config:
     first_seq: int
     ring: int
     window: int
+    fixed_window: bool = False
+    reminder: float = 0.0
+    racks: tuple[int, ...] = ()
+    """Each rank's. Empty within one rack."""
 
 
 @dataclass
@@ -44,11 +48,13 @@ class Counters:
     """Packets that were malformed, or for another group."""
     evicted_by: dict[int, int] = field(default_factory=dict)
     """Partial sums that reached this rank's reducer after losing their slot, by winning group."""
+    reminders: int = 0
+    """Flushes that this rank's reducer sent for a split chunk, under a policy with no tracker."""
 
 
 @dataclass(frozen=True)
 class Health:
-    """Why calls fail or wait. Sets of ranks are bitmaps."""
+    """Why calls fail or wait. Sets of ranks are bitmaps of the whole group."""
 
     state: State
     blame: int
@@ -73,6 +79,9 @@ class Engine(Protocol):
         """Returns when the run is done, or sooner. False once it can never be done."""
 
     def set_window(self, window: int) -> None: ...
+
+    def set_reminder(self, seconds: float) -> None:
+        """How often the reducer flushes the slot of a chunk that it waits for. 0 is never."""
 
     def stop(self, state: State, blame: int = 0) -> None:
         """Leaves or fails: lets go of every run and tells the peers. The first cause stands."""

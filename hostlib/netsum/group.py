@@ -263,17 +263,19 @@ def join(
     comm_ratio: float | None = None,
     group: str = "",
     launch: str | None = None,
+    window: int | None = None,
 ) -> Group:
     """Returns once every rank has joined. What is left out comes from the environment.
 
     timeout bounds the join, and then each call. group names one of several groups in a job.
+    window keeps that many chunks in flight, or the controller's limit, with no congestion control.
     Raises ControllerError, PathError, AdmissionError, or DeadlineError with the ranks that never
     came.
     """
     who = settings.identity(job, launch, group, rank, world_size)
     engine, precision = settings.engine(engine), settings.precision(precision)
     timeout, hints = settings.timeout(timeout), settings.hints(remaining_time, layers, comm_ratio)
-    hierarchy = settings.hierarchy(hierarchy)
+    hierarchy, window = settings.hierarchy(hierarchy), settings.window(window)
     settings.check_size(who, hierarchy, precision)
-    session = Session(who, Lease(controller, who, hints), engine, timeout, hierarchy)
+    session = Session(who, Lease(controller, who, hints), engine, timeout, hierarchy, window)
     return Group(session, precision, layers or 0)

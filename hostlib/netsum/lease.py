@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 import grpc
 
 from netsum.contact import controller_address, explain
+from netsum.engine import Engine
 from netsum.errors import AdmissionError, ControllerError, DeadlineError
 from netsum.settings import Identity, variable
 from netsum_protocol.channel import connect
@@ -115,8 +116,11 @@ class Lease:
         hints.MergeFrom(changes)
         self._hinted = hints, time.monotonic() if changes.remaining_time else since
 
-    def keep(self, report: Callable[[], pb.Report], set_window: Callable[[int], None]) -> None:
-        """Renews in the background until close. Each answer waits for the window to change."""
+    def keep(self, report: Callable[[], pb.Report], engine: Engine) -> None:
+        """Renews in the background until close. Each answer waits for the window to change.
+
+        A new reminder may come a period late. Until then, urgent probes finish split chunks.
+        """
         assert self._membership
         granted, period = self._membership, self._membership.lease_seconds / _RENEWALS_A_LEASE
 
@@ -133,8 +137,10 @@ class Lease:
                 )
                 # ValueError: the channel has just been closed.
                 with contextlib.suppress(grpc.RpcError, ValueError):
-                    window = self._stub.Renew(request, timeout=2 * period).window
-                    set_window(window)
+                    limits = self._stub.Renew(request, timeout=2 * period)
+                    window = limits.window
+                    engine.set_window(window)
+                    engine.set_reminder(limits.reminder_seconds)
                 pause = 0.0 if window != request.window else max(0.0, due - time.monotonic())
 
         threading.Thread(target=renew, name="netsum-lease", daemon=True).start()

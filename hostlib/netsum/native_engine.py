@@ -1,5 +1,6 @@
 """The default engine: the C driver, which runs without the GIL."""
 
+import math
 import socket
 import threading
 from dataclasses import asdict, fields
@@ -7,11 +8,16 @@ from functools import partial
 
 from netsum.engine import Config, Counters, Health, SumAtOnce
 from netsum.native import ffi, lib
+from netsum.racks import in_group, in_rack
 from netsum.runs import Run
 from netsum_protocol.wire import State
 
 _NANOSECONDS = 1e9
 _TOTALS = [field.name for field in fields(Counters) if field.name != "evicted_by"]
+
+
+def _nanoseconds(seconds: float) -> int:
+    return math.ceil(seconds * _NANOSECONDS)
 
 
 class NativeEngine:
@@ -20,7 +26,10 @@ class NativeEngine:
     def __init__(self, config: Config, sock: socket.socket) -> None:
         self._lock = threading.Lock()
         self._counters, self._health = ffi.new("ns_counters *"), ffi.new("ns_health *")
-        self._driver = lib.ns_driver_new(ffi.new("ns_config *", asdict(config)), sock.fileno())
+        self._racks = config.racks
+        given = asdict(config) | {"reminder": _nanoseconds(config.reminder)}
+        given = {name: value for name, value in given.items() if value}
+        self._driver = lib.ns_driver_new(ffi.new("ns_config *", given), sock.fileno())
         if not self._driver:
             raise MemoryError("no memory, thread or file descriptor is left for netsum's engine")
         self.sum_at_once: SumAtOnce = partial(lib.ns_driver_sum, self._driver)
@@ -29,19 +38,26 @@ class NativeEngine:
         lib.ns_driver_submit(self._driver, run.c)
 
     def wait(self, run: Run, seconds: float) -> bool:
-        return bool(lib.ns_driver_wait(self._driver, run.c, int(seconds * _NANOSECONDS)) >= 0)
+        return bool(lib.ns_driver_wait(self._driver, run.c, _nanoseconds(seconds)) >= 0)
 
     def settle(self, seconds: float) -> bool:
-        return bool(lib.ns_driver_settle(self._driver, int(seconds * _NANOSECONDS)))
+        return bool(lib.ns_driver_settle(self._driver, _nanoseconds(seconds)))
 
     def set_window(self, window: int) -> None:
         with self._lock:
             if self._driver:
                 lib.ns_driver_set_window(self._driver, window)
 
-    def stop(self, state: State, blame: int = 0) -> None:
+    def set_reminder(self, seconds: float) -> None:
         with self._lock:
             if self._driver:
+                lib.ns_driver_set_reminder(self._driver, _nanoseconds(seconds))
+
+    def stop(self, state: State, blame: int = 0) -> None:
+        with self._lock:
+            if self._driver and self._racks and blame:
+                lib.ns_driver_blame(self._driver, state, *in_rack(self._racks, blame))
+            elif self._driver:
                 lib.ns_driver_stop(self._driver, state, blame)
 
     def inspect(self) -> tuple[Counters, Health]:
@@ -51,9 +67,13 @@ class NativeEngine:
                 lib.ns_driver_inspect(self._driver, c, h)
             evicted_by = {rival: n for rival, n in zip(c.rival, c.evicted, strict=True) if n}
             silence = h.switch_silence / _NANOSECONDS
+            blame, behind = h.blame, h.behind
+            if self._racks:
+                blame = in_group(self._racks, h.blame_rack, blame)
+                behind = in_group(self._racks, h.behind_rack, behind)
             return (
                 Counters(**{name: getattr(c, name) for name in _TOTALS}, evicted_by=evicted_by),
-                Health(State(h.state), h.blame, h.witness, h.behind, h.corrupt, silence),
+                Health(State(h.state), blame, h.witness, behind, h.corrupt, silence),
             )
 
     def close(self) -> None:

@@ -31,10 +31,16 @@ _SWITCH_GONE_SECONDS = 5.0
 
 class Session:
     def __init__(
-        self, who: Identity, lease: Lease, engine: str, timeout: float, hierarchy: str
+        self,
+        who: Identity,
+        lease: Lease,
+        engine: str,
+        timeout: float,
+        hierarchy: str,
+        window: int | None = None,
     ) -> None:
         """Joins. The lease is closed if that fails."""
-        self.who, self.timeout = who, timeout
+        self.who, self.timeout, self._window = who, timeout, window
         self.shared: SharedEngine | None = None
         self._uplinks: list[Uplink] = []
         self._joined = False
@@ -43,7 +49,7 @@ class Session:
             def place(ip: str) -> pb.Place:
                 return pb.Place(host=this_host(ip), door=door.name, hierarchy=hierarchy)
 
-            own = self._keep(Uplink(who, lease, engine, timeout, place), undo)
+            own = self._keep(Uplink(who, lease, engine, timeout, place, window), undo)
             if hosts := arrange(who, own.places):
                 self.shared = self._share(hosts, door, engine, undo)
             chosen: Engine | None = own.engine or self.shared
@@ -66,7 +72,7 @@ class Session:
         undo.callback(uplink.close)
         self._uplinks.append(uplink)
         if uplink.engine:
-            uplink.lease.keep(lambda: self._report(uplink), uplink.engine.set_window)
+            uplink.lease.keep(lambda: self._report(uplink), uplink.engine)
         return uplink
 
     def _share(
@@ -85,7 +91,7 @@ class Session:
             stands_for=who.world_size,
         )
         lease = Lease(own.lease.address, host, own.lease.hints())
-        uplink = self._keep(Uplink(host, lease, engine, own.seconds_left), undo)
+        uplink = self._keep(Uplink(host, lease, engine, own.seconds_left, None, self._window), undo)
         assert uplink.engine
         memory, lines, line = door.admit(who, hosts.local, own.deadline)
         return SharedEngine(who.rank, hosts, memory, line, Hub(uplink.engine, hosts, memory, lines))

@@ -101,6 +101,12 @@ def timeout(seconds: float) -> float:
     return float(seconds)
 
 
+def window(chunks: int | None) -> int | None:
+    if chunks is not None and operator.index(chunks) < 1:
+        raise ValueError(f"window is a positive number of chunks, not {chunks!r}")
+    return None if chunks is None else operator.index(chunks)
+
+
 def hints(remaining_time: float | None, layers: int | None, comm_ratio: float | None) -> pb.Hints:
     given = {"remaining_time": remaining_time, "layers": layers, "comm_ratio": comm_ratio}
     for name, value in given.items():

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from netsum.duty import Duty
 from netsum.engine import Config, Engine
-from netsum.errors import PathError
+from netsum.errors import AdmissionError, PathError
 from netsum.lease import Lease
 from netsum.native_engine import NativeEngine
 from netsum.path import open_path
@@ -39,6 +39,7 @@ class Uplink:
         engine: str,
         timeout: float,
         place: Callable[[str], pb.Place] | None = None,
+        fixed_window: int | None = None,
     ) -> None:
         """Joins, or else closes the lease. place is given this rank's IP address."""
         self.lease, self.duty = lease, Duty()
@@ -56,13 +57,29 @@ class Uplink:
             except PathError as error:
                 raise PathError(f"{who}: {error}") from None
             buffer = sock.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
-            window = min(most, wire.window_for(buffer, path.words))
+            window = min(most, fixed_window or most, wire.window_for(buffer, path.words))
             mine = place(sock.getsockname()[0]) if place else None
             m = lease.join(sock, path, window, self.seconds_left, mine)
             self.places = m.places
             if m.lease:
-                limits = m.group, m.epoch, m.first_seq, m.ring, m.window
-                config = Config(path.words, who.world_size, who.rank, *limits)
+                if m.racks and engine != "native":
+                    raise AdmissionError(
+                        f"{who}: its ranks are in {max(m.racks) + 1} racks, and the {engine} "
+                        "engine serves only one: use the native engine"
+                    )
+                config = Config(
+                    words=path.words,
+                    ranks=who.world_size,
+                    rank=who.rank,
+                    group=m.group,
+                    epoch=m.epoch,
+                    first_seq=m.first_seq,
+                    ring=m.ring,
+                    window=m.window,
+                    fixed_window=fixed_window is not None,
+                    reminder=m.reminder_seconds,
+                    racks=tuple(m.racks),
+                )
                 self.engine = engine_type(config, sock)
             self._socket = sock
             undo.pop_all()

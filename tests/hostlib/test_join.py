@@ -37,6 +37,7 @@ def test_the_environment_gives_the_defaults(controller, monkeypatch):
         ({"engine": "dpdk"}, ValueError, "'dpdk'"),
         ({"precision": "low"}, ValueError, "'low'"),
         ({"timeout": float("nan")}, ValueError, "timeout"),
+        ({"window": 0}, ValueError, "window"),
         ({"remaining_time": -1}, ValueError, "remaining_time"),
         ({"controller": None}, netsum.ControllerError, "NETSUM_CONTROLLER"),
         ({"controller": "nowhere"}, netsum.ControllerError, "HOST:PORT"),

@@ -86,6 +86,9 @@ class SharedEngine:
     def set_window(self, window: int) -> None:
         """The window belongs to the leader's own engine."""
 
+    def set_reminder(self, seconds: float) -> None:
+        """So does the reminder."""
+
     def stop(self, state: State, blame: int = 0) -> None:
         with self._lock:
             if not self._cause:
@@ -139,6 +142,9 @@ class TwoPaths:
 
     def set_window(self, window: int) -> None:
         self._flat.set_window(window)
+
+    def set_reminder(self, seconds: float) -> None:
+        self._flat.set_reminder(seconds)
 
     def stop(self, state: State, blame: int = 0) -> None:
         self._flat.stop(state, blame)

@@ -54,6 +54,10 @@ class ScapyEngine:
         with self._changed:
             self._worker.set_window(window)
 
+    def set_reminder(self, seconds: float) -> None:
+        with self._changed:
+            self._link.reminder = seconds
+
     def stop(self, state: State, blame: int = 0) -> None:
         with self._changed:
             self._peers.stop(state, blame, self._link.config.rank)
@@ -121,5 +125,6 @@ class ScapyEngine:
         self._peers.judge()
         self._peers.beat(now)
         self._worker.probe(now, self._peers.behind)
+        self._reducer.remind(now)
         self._worker.fill_window(now)
         self._changed.notify_all()

@@ -17,6 +17,8 @@ class Link:
         self.counters = Counters()
         self.corrupt = 0
         """Bad checks since the last result."""
+        self.reminder = config.reminder
+        """In seconds, and 0 while the switch tracks arrivals. It follows the policy."""
         self._socket = sock
         self._size = packet_bytes(config.words)
         sock.setblocking(False)

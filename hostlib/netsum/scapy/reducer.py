@@ -38,6 +38,8 @@ class Reducer:
         self._link = link
         self._worker = worker
         self._sums: dict[int, OpenSum] = {}
+        self._reminders: dict[int, float] = {}
+        """When each is due, by position."""
 
     def on_partial(self, packet: Netsum, position: int, now: float) -> None:
         held = self._open(position)
@@ -63,6 +65,8 @@ class Reducer:
             result = Result(held.words, packet.op, True, ranks_in(packet.bitmap)[0])
             self._worker.accept(position, result, now)
             self._worker.send_result(position, TARGET_ALL)
+        else:
+            self._remind_later(position, now)
 
     def on_probe(self, packet: Netsum, position: int, now: float) -> None:
         if position in self._worker.results:
@@ -71,6 +75,10 @@ class Reducer:
         # While the tracker lacks a rank, that rank is late, or will learn so from its own probe.
         held = self._open(position)
         if not held or self._link.full & ~packet.aux:
+            return
+        # With no tracker, nothing says that the others have sent it, until the prober insists.
+        if self._link.reminder and not int(packet.flags) & Flag.URGENT:
+            self._remind_later(position, now)
             return
         held.waiting.add(packet.source)
         if now < held.ask_at:
@@ -86,6 +94,20 @@ class Reducer:
         if position in self._worker.results and (held := self._sums.pop(position, None)):
             for rank in held.waiting - {self._link.config.rank}:
                 self._worker.resend_result(position, rank)
+
+    def remind(self, now: float) -> None:
+        """Ranks that come after a flush may claim the slot again, so reminders repeat."""
+        for position in [p for p, due in self._reminders.items() if now >= due]:
+            del self._reminders[position]
+            if position in self._sums:
+                self._link.send(Kind.FLUSH, self._link.config.rank, position)
+                self._link.counters.reminders += 1
+                self._remind_later(position, now, least=GAP_PATIENCE)
+
+    def _remind_later(self, position: int, now: float, least: float = 0.0) -> None:
+        """Repeats are no faster than least, or a window of them would take all of Scapy's time."""
+        if self._link.reminder:
+            self._reminders.setdefault(position, now + max(self._link.reminder, least))
 
     def _open(self, position: int) -> OpenSum | None:
         """None if the chunk is finished or cannot be in flight: a peer is at most a ring ahead."""

@@ -96,9 +96,9 @@ class Worker:
         self._link.corrupt = 0
 
         # Every rank sends in order, so an earlier chunk with no result is lost, or is on its way
-        # through a reducer.
+        # through a reducer, perhaps waiting for a reminder.
         for earlier in self.flights.keys() & range(self._overtaken, position):
-            self.flights[earlier].probe_at = now + GAP_PATIENCE
+            self.flights[earlier].probe_at = now + GAP_PATIENCE + 2 * self._link.reminder
         self._overtaken = max(self._overtaken, position + 1)
 
     def on_ask(self, packet: Netsum, position: int) -> None:
@@ -139,7 +139,8 @@ class Worker:
             self._link.send(Kind.PROBE, self._reducer_of(position), position, flags=flags)
             self._link.counters.probes += 1
             flight.probes += 1
-            flight.probe_at = now + min(GAP_PATIENCE * flight.probes, STALL_PATIENCE)
+            wait = min(GAP_PATIENCE * flight.probes, STALL_PATIENCE)
+            flight.probe_at = now + max(wait, self._link.reminder)
 
     def _reducer_of(self, position: int) -> int:
         return self._link.seq(position) % self._config.ranks
