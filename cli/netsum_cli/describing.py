@@ -14,6 +14,7 @@ def slot_summary(status: "Status") -> str:
     return (
         f"{slots.total:,} of {status.words} words: "
         f"{slots.allocated:,} allocated, {slots.in_use:,} in use"
+        + (f", {len(status.retired_slots)} retired" if status.retired_slots else "")
     )
 
 

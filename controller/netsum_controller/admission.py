@@ -8,7 +8,7 @@ from ipaddress import IPv4Address
 from itertools import cycle
 
 from netsum_controller.errors import ConflictError, InvalidError, RefusedError
-from netsum_controller.fabric import Port, Wiring
+from netsum_controller.fabric import Port, Topology
 from netsum_controller.policies import Hints
 from netsum_controller.state import Job, Member
 from netsum_protocol import wire
@@ -43,6 +43,10 @@ class Gathering:
     stands_for: int = 0
     """In a group of hosts, the ranks that they hold."""
     servers: int = 0
+    by_hosts: bool = False
+    """Its ranks only learn each other's places."""
+    stalled: float | None = None
+    """When a switch first kept it from starting."""
     no_room: RefusedError | None = None
     """Why it is queued, if it is."""
     tickets: dict[int, Ticket] = field(default_factory=dict)
@@ -52,6 +56,10 @@ class Gathering:
     @property
     def size(self) -> int:
         return self.world_size + self.servers
+
+    @property
+    def members(self) -> list[Member]:
+        return [ticket.member for _, ticket in sorted(self.tickets.items())]
 
     @property
     def missing(self) -> list[int]:
@@ -80,10 +88,17 @@ def checked_hints(hints: pb.Hints) -> Hints:
 
 
 class Admission:
-    def __init__(self, wiring: Wiring, words: int) -> None:
-        self._wiring = wiring
+    def __init__(self, topology: Topology, words: int) -> None:
+        self._wiring = wiring = topology.leaves[0]
+        self._window = topology.window
+        self._racks = len(topology.leaves)
+        star = len(topology.switches) == 1
         self._words = words
-        self._by_ip = {port.ip: port for port in wiring.ports}
+        self._by_ip = {
+            port.ip: ("" if star else leaf.name, port)
+            for leaf in topology.leaves
+            for port in leaf.ports
+        }
         self._by_udp_port = {port.udp_port: port for port in wiring.ports}
         self._next_port = cycle(wiring.ports)
         self._gatherings: dict[str, dict[str, Gathering]] = {}
@@ -96,6 +111,7 @@ class Admission:
             host="" if IPv4Address(self._wiring.host).is_unspecified else self._wiring.host,
             udp_port=next(self._next_port).udp_port or wire.UDP_PORT,
             words=self._words,
+            racks=self._racks,
         )
 
     def admit(self, request: pb.JoinRequest, running: Job | None) -> Ticket:
@@ -116,6 +132,7 @@ class Admission:
             request.rendezvous,
             request.stands_for,
             request.servers,
+            self._by_hosts(request),
         )
         _check_fits(request, gathering, running)
         ticket = gathering.tickets[request.rank] = Ticket(gathering, member, request.place)
@@ -154,7 +171,9 @@ class Admission:
             raise InvalidError(f"a rank's place is at most {MAX_NAME} bytes")
         if request.stands_for > wire.MAX_WORLD_SIZE:
             raise InvalidError(f"a group of hosts holds at most {wire.MAX_WORLD_SIZE} ranks")
-        most = wire.MAX_WORLD_SIZE if request.place.host else wire.MAX_RANKS
+        most = wire.MAX_RANKS * min(self._racks, wire.MAX_RACKS)
+        if self._by_hosts(request):
+            most = wire.MAX_WORLD_SIZE
         if not 1 <= request.world_size <= most:
             raise InvalidError(f"world size {request.world_size}: a group has 1 to {most} ranks")
         if request.servers and request.world_size + request.servers > wire.MAX_RANKS:
@@ -170,7 +189,7 @@ class Admission:
             raise InvalidError(
                 f"the switch takes {self._words} words a packet, not {request.path.words}"
             )
-        port = self._port(request)
+        switch, port = self._port(request)
         return Member(
             rank=request.rank,
             host=request.host,
@@ -178,11 +197,19 @@ class Admission:
             port=port.number,
             mac=port.mac or _ANY_MAC,
             lease=secrets.token_hex(16),
-            max_window=request.max_window or self._wiring.window,
+            max_window=request.max_window or self._window,
             hints=checked_hints(request.hints),
+            switch=switch,
         )
 
-    def _port(self, request: pb.JoinRequest) -> Port:
+    def _by_hosts(self, request: pb.JoinRequest) -> bool:
+        """Whether the ranks only meet, and one of each host then joins for them."""
+        if request.world_size <= wire.MAX_RANKS or not request.place.host:
+            return False
+        return self._racks == 1 or request.place.hierarchy != "off"
+
+    def _port(self, request: pb.JoinRequest) -> tuple[str, Port]:
+        """The rank's leaf, and its port there."""
         try:
             ip = IPv4Address(request.host)
         except ValueError:
@@ -197,7 +224,7 @@ class Admission:
             return self._by_ip[request.host]
         if request.path.udp_port not in self._by_udp_port:
             raise InvalidError(f"the switch has no UDP port {request.path.udp_port}")
-        return self._by_udp_port[request.path.udp_port]
+        return "", self._by_udp_port[request.path.udp_port]
 
 
 def _check_fits(request: pb.JoinRequest, gathering: Gathering, running: Job | None) -> None:

@@ -7,21 +7,19 @@ from random import Random
 
 from netsum_controller import policies, reports, status
 from netsum_controller.admission import Admission, Gathering, Ticket, checked_hints
-from netsum_controller.counters import Counters
-from netsum_controller.entries import forwarding_entries
 from netsum_controller.errors import InvalidError
-from netsum_controller.fabric import Wiring
+from netsum_controller.fabric import Topology, Wiring
 from netsum_controller.groups import Groups, default_ring
-from netsum_controller.installer import Installer
 from netsum_controller.jobs import Jobs
 from netsum_controller.joining import Joining
 from netsum_controller.journal import Journal, OnChange
 from netsum_controller.memory import Memory
+from netsum_controller.network import Network
+from netsum_controller.patience import Patience
 from netsum_controller.pipeline import Pipeline
 from netsum_controller.policies import Policy
 from netsum_controller.state import State
 from netsum_controller.steering import Steering
-from netsum_controller.sweeper import Sweeper
 from netsum_controller.switch import Switch
 from netsum_protocol.v1 import controller_pb2 as pb
 
@@ -36,14 +34,17 @@ class Core:
     of the switch: what they could not write is written when it is back.
 
     on_change(state, changes) is called before a request returns, if it changed anything that must
-    outlive the process. Renewals never do. With no policy given, the state's is used.
+    outlive the process. Renewals seldom do. With no policy given, the state's is used.
+
+    It takes one switch's wiring and that switch, or a topology and its switches by name.
+    policy_seconds limits how long a user's policy may take, in real time.
     """
 
     def __init__(
         self,
         pipeline: Pipeline,
-        wiring: Wiring,
-        switch: Switch,
+        wiring: Wiring | Topology,
+        switch: Switch | Mapping[str, Switch],
         *,
         policy: Policy | str | None = None,
         slots: int | None = None,
@@ -53,6 +54,7 @@ class Core:
         lease_seconds: float = LEASE_SECONDS,
         state: State | None = None,
         on_change: OnChange | None = None,
+        policy_seconds: float | None = None,
     ) -> None:
         slots = pipeline.slots if slots is None else slots
         if not 0 <= slots <= pipeline.slots:
@@ -70,21 +72,19 @@ class Core:
         self._all_slots = range(pipeline.slots)
         self._now = 0.0
         self._journal = journal = Journal(state, on_change)
-        self._admission = Admission(wiring, pipeline.words)
+        topology = wiring if isinstance(wiring, Topology) else Topology(switches=(wiring,))
+        switches = switch if isinstance(switch, Mapping) else {topology.switches[0].name: switch}
+        self._network = network = Network(pipeline, topology, switches, journal)
+        self._admission = Admission(topology, pipeline.words)
         ring = default_ring(pipeline.words) if ring is None else ring
-        self._groups = Groups(pipeline, state, Random(seed), ring, wiring.window)
-        self._counters = Counters(pipeline, switch)
-        self._installer = installer = Installer(pipeline, switch)
-        self._sweeper = Sweeper(switch, wiring.host)
-        self._memory = memory = Memory(
-            slots, policy, state, journal, installer, self._sweeper, "baselines" in pipeline.sizes
-        )
-        self._jobs = Jobs(
-            state, journal, self._groups, memory, installer, self._counters, self._sweeper
-        )
-        self._joining = Joining(self._admission, self._groups, journal, self._start)
-        self._steering = Steering(state, journal, memory, installer)
-        installer.want("forwarding", forwarding_entries(wiring, pipeline.groups + 1))
+        groups = Groups(pipeline, state, Random(seed), ring, topology.window)
+        for group in groups.by_id.values():
+            network.check_stored(group)
+        patience, has_baselines = Patience(policy_seconds), "baselines" in pipeline.sizes
+        self._memory = Memory(slots, policy, state, journal, network, patience, has_baselines)
+        self._jobs = Jobs(state, journal, groups, self._memory, network)
+        self._joining = Joining(self._admission, groups, journal, network, self._start)
+        self._steering = Steering(state, journal, self._memory, network)
 
     @property
     def policy(self) -> Policy:
@@ -93,7 +93,11 @@ class Core:
     @property
     def sweeps_pending(self) -> bool:
         """Whether a call to sweep, sooner than the next tick, has work to do."""
-        return (self._sweeper.pending or self._memory.behind) and self._installer.in_sync
+        behind = self._memory.behind
+        return any(
+            node.installer.in_sync and (behind or node.sweeper.pending)
+            for node in self._network.nodes.values()
+        )
 
     @property
     def resizes(self) -> int:
@@ -148,13 +152,14 @@ class Core:
         if hints != member.hints:
             member.hints = hints
             reports.merge_hints(job, hints)
-        reports.record(job, group, member, request.report, self._groups.owners)
+        if self._jobs.record(group, member, request.report, now):
+            self._journal.commit(now)
         return status.limits(job, group)
 
     def leave(self, request: pb.LeaveRequest, now: float) -> None:
-        job, group, member = self._jobs.lease(request.lease)
+        _, group, member = self._jobs.lease(request.lease)
         with self._request(now):
-            reports.record(job, group, member, request.report, self._groups.owners)
+            self._jobs.record(group, member, request.report, now)
             self._jobs.depart(group, member, request.failure[:_MAX_FAILURE], now)
             self._joining.start_queued(now)
 
@@ -166,30 +171,52 @@ class Core:
             self._joining.start_queued(now)
             self._jobs.collect(now)
             self._memory.reallocate(now)
-            with self._jobs.despite_switch(now):
-                self._installer.flush()
-                if not self.state.jobs and self._counters.in_use():
-                    self._sweeper.suspect_all()
-                self._journal.clear(now, "switch", "the switch is back")
+            self._network.flush(now)
+            for node in self._network.nodes.values():
+                # Reading it also finds a silent switch that no job uses.
+                if not node.error and node.in_use(now) and not self.state.jobs:
+                    node.sweeper.suspect_all()
+            self._network.reroute(now)
         self.sweep()
+
+    def probe(self, now: float) -> None:
+        """Tests each trunk, and reroutes if one has failed or is back. Due every PROBE_SECONDS."""
+        with self._request(now):
+            self._network.routing.probe(now)
+            self._network.reroute(now)
+
+    def packet_in(self, frame: bytes) -> None:
+        """Takes a frame that left a switch by its CPU port. Any thread may call it."""
+        self._network.routing.probes.hear(frame)
 
     def sweep(self) -> None:
         """Moves a few of the jobs that wait to, or sweeps a batch of slots that may hold a sum."""
         if self.sweeps_pending:
-            with self._request(self._now), self._jobs.despite_switch(self._now):
+            with self._request(self._now):
                 if self._memory.behind:
                     self._memory.catch_up(self._now)
-                    self._installer.flush()
+                    self._network.flush(self._now)
                 if not self._memory.behind:
-                    self._sweeper.sweep(self._counters.in_use())
+                    for node in self._network.nodes.values():
+                        node.sweep(self._now)
 
-    def resync(self) -> None:
-        """Reads a switch that is new or may have restarted, and writes the difference."""
-        self._installer.in_sync = False
-        self._installer.flush()
-        self._jobs.read_counts()
-        if self._counters.in_use():
-            self._sweeper.note_used(self._all_slots)
+    def resync(self, name: str | None = None, now: float | None = None) -> None:
+        """Reads a switch that is new or may have restarted, or all, and writes the difference.
+
+        Raises SwitchError if every leaf is down.
+        """
+        nodes = [n for n in self._network.nodes.values() if name in (None, n.wiring.name)]
+        if not nodes:
+            raise InvalidError(f"no switch is named {name!r}")
+        now = self._now if now is None else now
+        for node in nodes:
+            node.installer.in_sync = False
+        self._network.flush(now)
+        self._jobs.collect(now)
+        for node in nodes:
+            if node.in_use(now):
+                node.sweeper.note_used(self._all_slots)
+        self._network.require_any()
 
     def extend_leases(self, until: float) -> None:
         """For when the controller itself was away, and no rank could renew."""
@@ -207,8 +234,8 @@ class Core:
             self.sweep()
         self._jobs.collect(now)
         slots = pb.Slots(total=self._memory.slots, allocated=self._memory.allocated())
-        with self._jobs.despite_switch(now):
-            slots.in_use = min(self._counters.in_use(), len(self._all_slots))
+        switches = status.switches(self._network, now)
+        slots.in_use = max(switch.slots_in_use for switch in switches)
         waiting = self._admission.waiting()
         return pb.Status(
             policy=self.policy.name,
@@ -218,6 +245,9 @@ class Core:
             words=self._words,
             warnings=self._journal.warnings.values(),
             waiting=[pb.Waiting(job=g.job, group=g.group, reason=g.reason) for g in waiting],
+            switches=switches,
+            trunks=status.trunks(self._network),
+            retired_slots=self._memory.retired,
         )
 
     def update(self, after_event: int, now: float) -> pb.Update:
@@ -248,9 +278,9 @@ class Core:
 
     def _start(self, gathering: Gathering, now: float) -> None:
         group = self._jobs.start(gathering, self.first_seq, now, now + self.lease_seconds)
-        share = self.state.jobs[group.job].share
-        for ticket in gathering.tickets.values():
-            ticket.membership = status.membership(group, ticket.member, self.lease_seconds, share)
+        memberships = status.memberships(self.state.jobs[group.job], group, self.lease_seconds)
+        for rank, ticket in gathering.tickets.items():
+            ticket.membership = memberships[rank]
 
     @contextmanager
     def _request(self, now: float) -> Iterator[None]:

@@ -9,7 +9,7 @@ from netsum_controller.state import Group, Job
 from netsum_controller.switch import Switch
 from netsum_p4runtime import p4runtime
 
-EVENTS = {"claimed": 1, "preempting": 3, "summed": 5, "split": 6, "reduced": 7}
+EVENTS = {"claimed": 1, "preempting": 3, "summed": 5, "split": 6, "reduced": 7, "whole": 9}
 SLOT_TAKEN = 1
 SLOT_FREED = 2
 
@@ -17,9 +17,10 @@ _Cell = tuple[int, int]
 
 
 class Counters:
-    def __init__(self, pipeline: Pipeline, switch: Switch) -> None:
+    def __init__(self, pipeline: Pipeline, switch: Switch, label: str = "") -> None:
         self._pipeline = pipeline
         self._switch = switch
+        self._prefix = f"{label}/" if label else ""
 
     def in_use(self) -> int:
         """Slots that hold a partial sum. Exact while no packet is passing, else never too few."""
@@ -29,29 +30,30 @@ class Counters:
         values = self._read([freed, taken])
         return max(0, values[taken] - values[freed])
 
-    def baseline(self, group_id: int) -> dict[str, int]:
-        """What earlier groups with this id have counted."""
-        cells = self._cells(group_id)
-        values = self._read(cells.values())
-        return {name: values[cell] for name, cell in cells.items()}
+    def collect(self, groups: Iterable[tuple[Job, Group, bool]]) -> None:
+        """Adds to each job what the switch has counted for the group since it was last read.
 
-    def collect(self, groups: Iterable[tuple[Job, Group]]) -> None:
-        """Adds to each job what the switch has counted for the group since it was last read."""
-        wanted = [(job, group, self._cells(group.id)) for job, group in groups]
+        The first read only finds what earlier groups with that id left. The flag says whether the
+        group's chunks are finished at this switch.
+        """
+        wanted = [(job, group, top, self._cells(group.id)) for job, group, top in groups]
         values = self._read(cell for *_, cells in wanted for cell in cells.values())
-        for job, group, cells in wanted:
+        for job, group, top, cells in wanted:
             now = {name: values[cell] for name, cell in cells.items()}
+            new = {
+                n: count - group.baseline.get(self._prefix + n, count) for n, count in now.items()
+            }
             # Counters go back only when the switch restarts, and then all start from zero.
-            if any(now[name] < count for name, count in group.baseline.items()):
-                group.baseline, group.held = {}, 0
-            new = {name: count - group.baseline.get(name, 0) for name, count in now.items()}
-            group.baseline = now
+            if min(new.values()) < 0:
+                # What the group holds at its other switches is then unknown.
+                new, group.held = now, int(len(group.leaves) > 1)
+            group.baseline |= {self._prefix + name: count for name, count in now.items()}
             group.held += new["claimed"] + new["preempting"]
-            group.held -= new["summed"] + new["split"] + new["evicted"]
+            group.held -= new["summed"] + new["whole"] + new["split"] + new["evicted"]
             job.usage = replace(
                 job.usage,
-                switch_chunks=job.usage.switch_chunks + new["summed"],
-                reducer_chunks=job.usage.reducer_chunks + new["reduced"],
+                switch_chunks=job.usage.switch_chunks + top * new["summed"],
+                reducer_chunks=job.usage.reducer_chunks + top * new["reduced"],
                 preempted=job.usage.preempted + new["evicted"],
             )
 

@@ -1,8 +1,9 @@
-"""The table entries that make the fabric and each group work. p4src/shared/ has the tables."""
+"""The table entries that make each group work. p4src/shared/ has the tables."""
 
+from collections.abc import Sequence
 from ipaddress import IPv4Address
+from typing import NamedTuple
 
-from netsum_controller.fabric import Wiring
 from netsum_controller.pipeline import MULTICAST, Entries, action, key, replicas
 from netsum_controller.placement import page_blocks
 from netsum_controller.policies import Baseline, Range
@@ -13,44 +14,50 @@ MODE_BYPASS = 1
 MODE_PREEMPT = 2
 MODE_HOLD = 3
 _FIRST_INSTANCE = 256
-_BROADCAST = (1 << 48) - 1
+
+
+class Child(NamedTuple):
+    """What a bit of a switch's bitmap stands for: a rank at a leaf, or a rack at a spine."""
+
+    port: int
+    mac: str
+    host: str
+    udp_port: int
 
 
 def mac_number(mac: str) -> int:
     return int(mac.replace(":", ""), 16)
 
 
-def forwarding_entries(wiring: Wiring, flood_group: int) -> Entries:
-    """Ordinary Ethernet between hosts on cables."""
-    entries = {
-        key("hosts", mac=mac_number(port.mac)): action("forward", port=port.number)
-        for port in wiring.ports
-        if port.mac
-    }
-    if entries:
-        entries[key("hosts", mac=_BROADCAST)] = action("flood", multicast_group=flood_group)
-        entries[key(MULTICAST, id=flood_group)] = replicas([(p.number, 1) for p in wiring.ports])
-    return entries
-
-
-def member_entries(group: Group) -> Entries:
+def member_entries(group: Group, children: Sequence[Child]) -> Entries:
     """Who may send, and where packets go. These stay the same for the group's life."""
     name = {"group": group.id, "epoch": group.epoch}
-    full = (1 << len(group.workers)) - 1
-    everyone = [(member.port, _FIRST_INSTANCE + member.rank) for member in group.members]
+    # Servers get no results: those would double the load on their links.
+    workers = children[: len(children) - group.servers]
+    full = (1 << len(workers)) - 1
+    everyone = [(child.port, _FIRST_INSTANCE + rank) for rank, child in enumerate(workers)]
     entries = {
         key(MULTICAST, id=group.id): replicas(everyone),
         key("routes", **name, target=wire.TARGET_ALL): action("to_group", multicast_group=group.id),
     }
-    for member in group.members:
-        rank, port = member.rank, member.port
-        socket = {"ip": int(IPv4Address(member.host)), "udp_port": member.udp_port}
+    for rank, (port, mac, host, udp_port) in enumerate(children):
+        socket = {"ip": int(IPv4Address(host)), "udp_port": udp_port}
         admit = action("admit", rank_bit=full & 1 << rank, full=full)
-        address = action("address", mac=mac_number(member.mac), **socket)
+        address = action("address", mac=mac_number(mac), **socket)
         entries[key("members", **name, **socket, rank=rank, port=port)] = admit
         entries[key("routes", **name, target=rank)] = action("to_rank", port=port)
         entries[key("addresses", group=group.id, rank=rank)] = address
     return entries
+
+
+def lane_entries(group: Group, rack: int, size: int, ways: Sequence[tuple[int, str]]) -> Entries:
+    """For the leaf of a rack of this size. ways has each lane's port, and its spine's MAC."""
+    return {
+        key("lanes", group=group.id, lane=lane): action(
+            "lane", port=port, mac=mac_number(mac), rack=rack, delegate=lane % size
+        )
+        for lane, (port, mac) in enumerate(ways)
+    }
 
 
 def page_entries(group: Group, baseline: Baseline | None = None) -> Entries:

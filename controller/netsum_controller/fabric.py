@@ -67,7 +67,7 @@ class Wiring(FileModel):
     """Where workers send. 0.0.0.0 means the address at which they reach the controller."""
     window: int = Field(gt=0)
     """The most chunks that one port can buffer."""
-    queue: int | None = Field(default=None, gt=0)
+    queue: int | None = Field(default=None, gt=0, lt=1 << 19)
     """The frames that may wait to leave a port. Selective dropping needs it."""
     ports: tuple[Port, ...] = ()
     trunks: tuple[Trunk, ...] = ()

@@ -6,7 +6,8 @@ from random import Random
 from netsum_controller.admission import Gathering
 from netsum_controller.errors import FullError, InvalidError
 from netsum_controller.pipeline import PAGE, Pipeline
-from netsum_controller.state import Group, State
+from netsum_controller.state import Group, State, leaves_of
+from netsum_protocol.wire import LANES
 
 MAX_RING = 1 << 16
 _USUAL_RING = 1024
@@ -54,10 +55,14 @@ class Groups:
                 f"no room for the {gathering.size} ranks of {gathering}: "
                 f"the switch's tables hold {self._ranks} and can take {max(room, 0)} more"
             )
+        if not gathering.missing and len(leaves_of(gathering.members)) > 1:
+            spanning = sum(len(group.leaves) > 1 for group in self.by_id.values())
+            if spanning >= self._pipeline.sizes["lanes"] // LANES:
+                raise FullError(f"no room for {gathering}: {spanning} groups already span racks")
 
     def create(self, gathering: Gathering, first_seq: int | None) -> Group:
         """A group for a whole gathering that check_room has passed."""
-        members = [gathering.tickets[rank].member for rank in range(gathering.size)]
+        members = gathering.members
         group_id, epoch = self._next_name()
         pages = [self._free_pages.popleft() for _ in range(self._page_count())]
         ring = min(self._ring, len(pages) * PAGE) or self._ring

@@ -24,6 +24,8 @@ class Installer:
 
     def want(self, owner: Hashable, entries: Entries) -> None:
         """Replaces an owner's entries. Nothing is written before flush."""
+        if entries == self._owned.get(owner, {}):
+            return
         for key in self._owned.pop(owner, {}):
             del self._wanted[key]
             self._dirty.add(key)
@@ -31,6 +33,10 @@ class Installer:
             self._owned[owner] = entries
             self._wanted.update(entries)
             self._dirty.update(entries)
+
+    @property
+    def behind(self) -> bool:
+        return bool(self._dirty) or not self.in_sync
 
     def flush(self) -> None:
         """After a failure, what is wanted stays wanted, and the next flush tries again."""

@@ -1,23 +1,20 @@
 """The life of a job: its groups start, their ranks hold leases, and they leave."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
 
 from netsum_controller import reports
 from netsum_controller.admission import Gathering
-from netsum_controller.counters import Counters
-from netsum_controller.entries import member_entries
 from netsum_controller.errors import NotFoundError, SwitchError
 from netsum_controller.groups import Groups
-from netsum_controller.installer import Installer
 from netsum_controller.journal import Journal
 from netsum_controller.memory import Memory
+from netsum_controller.network import Network
 from netsum_controller.placement import slots_of
 from netsum_controller.policies import Share
+from netsum_controller.retiring import MAX_RETIRED, Failures
 from netsum_controller.state import Group, Job, Member, State
-from netsum_controller.sweeper import Sweeper
+from netsum_protocol.v1 import controller_pb2 as pb
 
 RECENT_JOBS = 64
 
@@ -29,18 +26,15 @@ class Jobs:
         journal: Journal,
         groups: Groups,
         memory: Memory,
-        installer: Installer,
-        counters: Counters,
-        sweeper: Sweeper,
+        network: Network,
     ) -> None:
         self.leases: dict[str, tuple[Group, Member]] = {}
         self._state = state
         self._journal = journal
         self._groups = groups
         self._memory = memory
-        self._installer = installer
-        self._counters = counters
-        self._sweeper = sweeper
+        self._network = network
+        self._failures = Failures()
         for group in groups.by_id.values():
             self._enrol(group)
 
@@ -87,9 +81,10 @@ class Jobs:
             reports.merge_hints(job, member.hints)
         self._enrol(group)
         try:
-            group.baseline = self._counters.baseline(group.id)
+            self._network.collect([(job, group)], now)
             self._memory.admit(job, group, now)
-            self._installer.flush()
+            self._network.flush(now)
+            self._network.require(group)
         except SwitchError:
             job.world_size, job.hints = before
             self._remove(job, group, now)
@@ -116,34 +111,37 @@ class Jobs:
         if not all(peer.left for peer in group.members):
             return
         self._remove(job, group, now)
-        with self.despite_switch(now):
-            self._installer.flush()
-            self._counters.collect([(job, group)])
-        # With the switch away, its counters cannot show that the group left nothing behind.
-        if group.held > 0 or not self._installer.in_sync:
-            self._sweeper.suspect(slots_of(group.blocks))
+        self._network.flush(now)
+        self._network.collect([(job, group)], now)
+        for node in self._network.nodes_of(group):
+            # With a switch away, its counters cannot show that the group left nothing behind.
+            if group.held > 0 or node.error:
+                node.sweeper.suspect(slots_of(group.blocks))
         if not job.groups:
             job.finished, job.share = now, Share()
             self._state.recent[:] = [*self._state.recent, job][-RECENT_JOBS:]
             self._journal.changes.recent = True
             self._journal.log(now, "job", "ended" if job.failure else "finished", job.name)
 
-    def read_counts(self) -> None:
-        """Of every group. Raises SwitchError, where collect only warns."""
-        jobs = self._state.jobs
-        self._counters.collect((jobs[g.job], g) for g in self._groups.by_id.values())
-
     def collect(self, now: float) -> None:
-        with self.despite_switch(now):
-            self.read_counts()
+        """Reads every group's counters."""
+        jobs = self._state.jobs
+        self._network.collect(((jobs[g.job], g) for g in self._groups.by_id.values()), now)
 
-    @contextmanager
-    def despite_switch(self, now: float) -> Iterator[None]:
-        try:
-            yield
-        except SwitchError as error:
-            self._journal.warn(now, "switch", str(error))
-            self._installer.in_sync = False
+    def record(self, group: Group, member: Member, report: pb.Report, now: float) -> bool:
+        """Takes a rank's report, and says whether that retired a slot."""
+        reports.record(self._state.jobs[group.job], group, member, report, self._groups.owners)
+        room = MAX_RETIRED - len(self._memory.retired)
+        bad = self._failures.record(group, member, report)[:room]
+        for slot in bad:
+            self._memory.retire(slot)
+            where = ", ".join(node.wiring.name for node in self._network.nodes_of(group))
+            text = f"slot {slot} keeps spoiling sums of job {group.job!r}, and is out of use"
+            text += "" if self._network.star else f". The fault is in one of {where}"
+            self._journal.warn(now, "switch", text, f"slot {slot}")
+        if bad:
+            self._network.flush(now)
+        return bool(bad)
 
     def _earlier_run(self, gathering: Gathering) -> Job | None:
         """A launch that comes back under its name is the same job, and keeps its counts."""
@@ -152,7 +150,7 @@ class Jobs:
         return next(runs, None)
 
     def _enrol(self, group: Group) -> None:
-        self._installer.want(("members", group.id), member_entries(group))
+        self._network.add(group)
         self.leases.update({m.lease: (group, m) for m in group.members if not m.left})
 
     def _remove(self, job: Job, group: Group, now: float) -> None:
@@ -162,7 +160,8 @@ class Jobs:
         if not job.groups:
             del self._state.jobs[job.name]
         self._groups.release(group)
-        self._installer.want(("members", group.id), {})
+        self._network.remove(group)
+        self._failures.forget(group)
         self._memory.release(job, group, now)
 
     def _log(self, now: float, group: Group, text: str, failure: bool = False) -> None:

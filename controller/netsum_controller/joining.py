@@ -3,11 +3,14 @@
 from collections.abc import Callable
 
 from netsum_controller.admission import Admission, Gathering, Ticket
-from netsum_controller.errors import FullError, RefusedError, SwitchError
+from netsum_controller.errors import FullError, InvalidError, RefusedError, SwitchError
 from netsum_controller.groups import Groups
 from netsum_controller.journal import Journal
+from netsum_controller.network import Network
 from netsum_protocol.v1 import controller_pb2 as pb
-from netsum_protocol.wire import MAX_RANKS
+
+_STALL_SECONDS = 5.0
+"""How long a group waits for a switch, where a short silence is enough to count one as down."""
 
 
 class Joining:
@@ -18,21 +21,27 @@ class Joining:
         admission: Admission,
         groups: Groups,
         journal: Journal,
+        network: Network,
         start: Callable[[Gathering, float], None],
     ) -> None:
         self._admission = admission
         self._groups = groups
         self._journal = journal
+        self._network = network
         self._start = start
         self._settled: list[Ticket] = []
 
     def arrive(self, ticket: Ticket, may_queue: bool, now: float) -> None:
         gathering = ticket.gathering
-        if gathering.world_size > MAX_RANKS:
+        if gathering.by_hosts:
             self._introduce(gathering)
             return
         try:
+            if not gathering.missing:
+                self._network.routing.racks.check(gathering, gathering.members, gathering.servers)
             self._groups.check_room(gathering)
+        except InvalidError as error:
+            self._settle(gathering, error)
         except FullError as error:
             if may_queue and self._groups.could_fit(gathering):
                 self._enqueue(gathering, error, now)
@@ -67,7 +76,7 @@ class Joining:
                 ticket.membership = pb.Membership()
             self._settle(gathering, None)
 
-    def _enqueue(self, gathering: Gathering, why: FullError, now: float) -> None:
+    def _enqueue(self, gathering: Gathering, why: RefusedError, now: float) -> None:
         gathering.no_room = why
         if not gathering.missing:
             self._admission.queue.append(gathering)
@@ -77,7 +86,11 @@ class Joining:
         try:
             self._start(gathering, now)
         except SwitchError as error:
-            self._settle(gathering, error)
+            gathering.stalled = now if gathering.stalled is None else gathering.stalled
+            if self._network.star or now - gathering.stalled >= _STALL_SECONDS:
+                self._settle(gathering, error)
+            elif gathering not in self._admission.queue:
+                self._enqueue(gathering, error, now)
         else:
             self._settle(gathering, None)
 

@@ -14,8 +14,8 @@ OnChange = Callable[[State, Changes], None]
 class Journal:
     def __init__(self, state: State, on_change: OnChange | None) -> None:
         self.changes = Changes()
-        self.warnings: dict[str, str] = {}
-        """What is wrong now, by subject."""
+        self.warnings: dict[tuple[str, str], str] = {}
+        """What is wrong now, by subject and by which one of its kind."""
         self._state = state
         self._on_change = on_change
 
@@ -34,14 +34,14 @@ class Journal:
     def since(self, number: int) -> list[Event]:
         return [event for event in self._state.events if event.number > number]
 
-    def warn(self, now: float, subject: str, text: str) -> None:
+    def warn(self, now: float, subject: str, text: str, which: str = "") -> None:
         """A trouble is logged when it begins, not each time it is met."""
-        if subject not in self.warnings:
+        if (subject, which) not in self.warnings:
             self.log(now, subject, text, failure=True)
-        self.warnings[subject] = text
+        self.warnings[subject, which] = text
 
-    def clear(self, now: float, subject: str, text: str) -> None:
-        if self.warnings.pop(subject, None) is not None:
+    def clear(self, now: float, subject: str, text: str, which: str = "") -> None:
+        if self.warnings.pop((subject, which), None) is not None:
             self.log(now, subject, text)
 
     def commit(self, now: float) -> None:

@@ -1,19 +1,21 @@
 """Turns a policy's allocation into pages."""
 
+from bisect import insort
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import islice
 
 from netsum_controller.entries import page_entries
 from netsum_controller.errors import InvalidError
-from netsum_controller.installer import Installer
 from netsum_controller.journal import Journal
+from netsum_controller.network import Network
+from netsum_controller.patience import Patience
 from netsum_controller.placement import Placement, page_blocks, slots_of
 from netsum_controller.policies import Baseline, Contest, JobView, Policy, Range, Share, View
 from netsum_controller.policies.base import MAX_PRIORITY, MIN_PRIORITY
 from netsum_controller.reports import told_hints
+from netsum_controller.retiring import without
 from netsum_controller.state import Group, Job, State
-from netsum_controller.sweeper import Sweeper
 
 _NOTHING = Share()
 _LACKS = "this build of the data plane has no `baselines` table"
@@ -36,8 +38,8 @@ class Memory:
         policy: Policy,
         state: State,
         journal: Journal,
-        installer: Installer,
-        sweeper: Sweeper,
+        network: Network,
+        patience: Patience,
         has_baselines: bool,
     ) -> None:
         self.slots = slots
@@ -45,12 +47,14 @@ class Memory:
         """How many times a group's window has changed."""
         self.moves: dict[str, Share] = {}
         """Shares that the policy has given, and that are not laid out yet."""
+        self.retired: list[int] = []
+        """Slots that no group is given, whatever its share."""
         self.stale = False
         """Whether jobs have come or gone since the policy was last asked."""
         self._state = state
         self._journal = journal
-        self._installer = installer
-        self._sweeper = sweeper
+        self._network = network
+        self._patience = patience
         self._placement = Placement(slots)
         self._baselines: dict[int, Baseline | None] = {}
         self._has_baselines = has_baselines
@@ -95,7 +99,9 @@ class Memory:
             n: _view(j, self.moves.get(n, j.share), now) for n, j in jobs.items() if not j.evicted
         }
         try:
-            allocation = policy.allocate(View(self.slots, tuple(views.values())))
+            allocation = self._patience.allocate(
+                policy, View(self.slots, tuple(views.values())), now
+            )
         except SystemExit as error:
             raise ValueError(f"allocate called exit({error.code!r})") from error
         if not isinstance(allocation, Mapping):
@@ -143,7 +149,6 @@ class Memory:
     def release(self, job: Job, group: Group, now: float) -> None:
         self._placement.remove(group.blocks)
         self._baselines.pop(group.id, None)
-        self._installer.want(("pages", group.id), {})
         if not job.groups:
             self.moves.pop(job.name, None)
         if job.groups or not self._stands_alone(job):
@@ -156,6 +161,13 @@ class Memory:
         self._note(plan)
         for name in list(self.moves):
             self._move(name)
+
+    def retire(self, slot: int) -> None:
+        insort(self.retired, slot)
+        for job in self._state.jobs.values():
+            for group in job.groups.values():
+                if slot in slots_of(group.blocks):
+                    self._place(group, job.share)
 
     def _stands_alone(self, job: Job) -> bool:
         return self.policy.independent and not job.settings.min_slots
@@ -186,27 +198,27 @@ class Memory:
 
     def _place(self, group: Group, share: Share) -> None:
         before, blocks, window = page_blocks(group), group.blocks, group.window
-        self._placement.place(group, share)
+        self._placement.place(group, without(share, self.retired))
         self.resizes += group.window != window
         self._journal.changes.jobs.add(group.job)
         if blocks and blocks == group.blocks and self._baselines.get(group.id) == share.baseline:
             return
         # A chunk that is open while the rules change may never be closed.
         if self._baselines.get(group.id) != share.baseline:
-            self._sweeper.suspect(slots_of(blocks))
+            self._network.suspect(group, slots_of(blocks))
         self._install(group, share)
-        self._sweeper.note_used(slots_of(group.blocks))
+        self._network.note_used(group, slots_of(group.blocks))
         # A chunk that was open when its page moved is never closed in its old slot.
         moved = {
             old
             for old, new in zip(before, page_blocks(group), strict=True)
             if old and (not new or (old.first_slot, old.slots) != (new.first_slot, new.slots))
         }
-        self._sweeper.suspect(slots_of(moved))
+        self._network.suspect(group, slots_of(moved))
 
     def _install(self, group: Group, share: Share) -> None:
         self._baselines[group.id] = share.baseline
-        self._installer.want(("pages", group.id), page_entries(group, share.baseline))
+        self._network.want_pages(group, page_entries(group, share.baseline))
 
     def _spread(self, freed: Iterable[Range]) -> None:
         """Moves groups that share slots into blocks that a departed group left unused."""

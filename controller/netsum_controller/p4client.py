@@ -12,6 +12,7 @@ import grpc
 from google.protobuf import text_format
 from google.rpc import code_pb2, status_pb2  # type: ignore[import-untyped,unused-ignore]
 
+from netsum_controller.detached import detached
 from netsum_controller.errors import InvalidError, SwitchError
 from netsum_controller.fabric import SwitchConfig
 from netsum_controller.pipeline import Pipeline
@@ -25,6 +26,7 @@ _RPC_SECONDS = _CALL_SECONDS + 1
 """gRPC's own deadline, which only ends a call that was given up on."""
 _POLL_SECONDS = 0.05
 _CLOSE_SECONDS = 1.0
+_THREAD = "netsum-p4runtime-call"
 _PIPELINE_SECONDS = 300.0
 """The embedded switch compiles a program that it has not seen before."""
 
@@ -34,7 +36,8 @@ _T = TypeVar("_T")
 class _Session:
     """One stream to the switch. The controller is primary for as long as it lasts."""
 
-    def __init__(self, service: Any, device_id: int) -> None:
+    def __init__(self, service: Any, device_id: int, on_packet: Callable[[bytes], None]) -> None:
+        self._on_packet = on_packet
         self.primary = False
         self.problem = "it did not answer"
         self.answered = threading.Event()
@@ -59,6 +62,8 @@ class _Session:
                     self.problem = "another controller is its primary"
                     self.primary = message.arbitration.status.code == code_pb2.OK
                     self.answered.set()
+                elif message.HasField("packet"):
+                    self._on_packet(message.packet.payload)
             self.problem = "it closed the connection"
         except grpc.RpcError as error:
             self.problem = _reason(error)
@@ -70,9 +75,17 @@ class _Session:
 
 
 class P4RuntimeSwitch:
-    """Every call has a deadline, and fails at once while the switch is not connected."""
+    """Every call has a deadline, and fails at once while the switch is not connected.
 
-    def __init__(self, config: SwitchConfig, pipeline: Pipeline) -> None:
+    With silence_seconds, a call also fails once the switch has answered nothing for that long.
+    """
+
+    def __init__(
+        self, config: SwitchConfig, pipeline: Pipeline, silence_seconds: float | None = None
+    ) -> None:
+        self.on_packet: Callable[[bytes], None] = lambda _: None
+        """Called on another thread with each packet-in. Set it before connecting."""
+        self._silence = silence_seconds
         try:
             program = config.program.read_bytes()
         except OSError as error:
@@ -113,7 +126,7 @@ class P4RuntimeSwitch:
     def close(self) -> None:
         self._closed = True
         self._disconnect()
-        wait([_detached(self._channel.close)], _CLOSE_SECONDS)
+        wait([detached(self._channel.close, _THREAD)], _CLOSE_SECONDS)
 
     def write(self, updates: Sequence[Any]) -> None:
         request = p4runtime.WriteRequest(
@@ -134,7 +147,7 @@ class P4RuntimeSwitch:
         self._primary().send(packet={"payload": frame})
 
     def _open_session(self) -> _Session | None:
-        session = _Session(self._service, self._device)
+        session = _Session(self._service, self._device, self.on_packet)
         session.answered.wait(_CALL_SECONDS)
         try:
             if session.primary:
@@ -182,39 +195,39 @@ class P4RuntimeSwitch:
             raise SwitchError(f"cannot control the switch at {self._address}: {problem}")
         return session
 
-    def _call(self, purpose: str, work: Callable[[], _T], updates: Sequence[Any] = ()) -> _T:
-        session = self._primary()
-        call = _detached(work)
+    def _await(self, call: Future[_T], session: _Session) -> str:
+        """Why the call is given up, if it is. A switch that is only slow still answers a ping."""
         deadline = time.monotonic() + _CALL_SECONDS
+        ping, polls = None, 0
         while not wait([call], _POLL_SECONDS).done:
             if not session.primary or time.monotonic() > deadline:
-                # Later calls fail at once, instead of each waiting out its own deadline.
-                self._problem = f"it did not answer in {_CALL_SECONDS:g} s"
-                self._disconnect()
-                raise SwitchError(f"cannot control the switch at {self._address}: {self._problem}")
+                return f"it did not answer in {_CALL_SECONDS:g} s"
+            if self._silence and (ping is None or ping.done()):
+                ping, polls = detached(self._ping, _THREAD), 0
+            # Counting polls leaves out the time for which this process itself did not run.
+            polls += 1
+            if self._silence and polls * _POLL_SECONDS > self._silence:
+                return f"it was silent for {self._silence:g} s"
+        return ""
+
+    def _ping(self) -> None:
+        self._service.Capabilities(p4runtime.CapabilitiesRequest(), timeout=_CALL_SECONDS)
+
+    def _call(self, purpose: str, work: Callable[[], _T], updates: Sequence[Any] = ()) -> _T:
+        session = self._primary()
+        # A gRPC call that starts as its server stops can block for ever, whatever its deadline.
+        call = detached(work, _THREAD)
+        if problem := self._await(call, session):
+            # Later calls fail at once, instead of each waiting out its own deadline.
+            self._problem = problem
+            self._disconnect()
+            raise SwitchError(f"cannot control the switch at {self._address}: {self._problem}")
         try:
             return call.result()
         except grpc.RpcError as error:
             reason = _refused_updates(error, updates) or _reason(error)
             message = f"the switch at {self._address} would not {purpose}: {reason}"
             raise SwitchError(message) from error
-
-
-def _detached(work: Callable[[], _T]) -> Future[_T]:
-    """Runs work on a thread that nobody has to wait for.
-
-    A gRPC call that starts as its server stops can block for ever, whatever its deadline.
-    """
-    outcome: Future[_T] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work())
-        except Exception as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, name="netsum-p4runtime-call", daemon=True).start()
-    return outcome
 
 
 def _reason(error: grpc.RpcError) -> str:

@@ -15,7 +15,7 @@ MULTICAST = "multicast"
 """Multicast groups, as if they were a table: keyed by id, with (port, instance) replicas."""
 TABLES = (MULTICAST, "hosts", "addresses", "routes", "pages", "members")
 """What every build has."""
-OPTIONAL_TABLES = ("baselines",)
+OPTIONAL_TABLES = ("baselines", "queues", "shedding", "trunks", "parents", "lanes")
 WRITE_ORDER = (*TABLES[:-1], *OPTIONAL_TABLES, TABLES[-1])
 """A packet is admitted only once it has somewhere to go."""
 
@@ -23,7 +23,10 @@ WRITE_ORDER = (*TABLES[:-1], *OPTIONAL_TABLES, TABLES[-1])
 class Key(NamedTuple):
     table: str
     match: tuple[tuple[str, int, int | None], ...]
-    """(field, value, mask), sorted. An exact field has no mask, and a wildcard is left out."""
+    """(field, value, mask), sorted. An exact field has no mask, and a wildcard is left out.
+
+    A range is (field, low, high).
+    """
 
 
 class Action(NamedTuple):
@@ -36,7 +39,7 @@ Entries = dict[Key, Action]
 
 
 def key(table: str, **fields: int | tuple[int, int]) -> Key:
-    """A ternary field is given as (value, mask)."""
+    """A ternary field is given as (value, mask), and a range as (low, high)."""
     match = [(n, *v) if isinstance(v, tuple) else (n, v, None) for n, v in fields.items()]
     return Key(table, tuple(sorted(field for field in match if field[2] != 0)))
 
@@ -106,12 +109,15 @@ class Pipeline:
             return update
         entry, table = update.entity.table_entry, self._tables[entry_key.table]
         entry.table_id = table.preamble.id
-        # P4Runtime wants a priority in a ternary table, though no two of our entries overlap.
-        entry.priority = int(any(f.match_type == f.TERNARY for f in table.match_fields))
+        ranges = {f.name for f in table.match_fields if f.match_type == f.RANGE}
+        # P4Runtime wants a priority in such a table, though no two of our entries overlap.
+        entry.priority = int(any(f.match_type != f.EXACT for f in table.match_fields))
         for name, value, mask in entry_key.match:
             field = entry.match.add(field_id=self._ids[entry.table_id][name])
             if mask is None:
                 field.exact.value = _bytes(value)
+            elif name in ranges:
+                field.range.low, field.range.high = _bytes(value), _bytes(mask)
             else:
                 field.ternary.value, field.ternary.mask = _bytes(value), _bytes(mask)
         if entry_action:
@@ -130,15 +136,18 @@ class Pipeline:
         entry, call = entity.table_entry, entity.table_entry.action.action
         table, called = self._by_id[entry.table_id], self._by_id[call.action_id]
         names = {field.id: field.name for field in table.match_fields}
-        fields: dict[str, int | tuple[int, int]] = {
-            names[m.field_id]: _int(m.exact.value)
-            if m.HasField("exact")
-            else (_int(m.ternary.value), _int(m.ternary.mask))
-            for m in entry.match
-        }
+        fields = {names[match.field_id]: _matched(match) for match in entry.match}
         names = {param.id: param.name for param in called.params}
         params = {names[p.param_id]: _int(p.value) for p in call.params}
         return key(table.preamble.alias, **fields), action(called.preamble.alias, **params)
+
+
+def _matched(match: Any) -> int | tuple[int, int]:
+    if match.HasField("exact"):
+        return _int(match.exact.value)
+    if match.HasField("range"):
+        return _int(match.range.low), _int(match.range.high)
+    return _int(match.ternary.value), _int(match.ternary.mask)
 
 
 def _parts(item: Any) -> Any:

@@ -49,9 +49,9 @@ def record(
     )
     mine = rank_record(job, group, member)
     mine.retransmits = min(mine.retransmits + retransmits, _MAX_COUNT)
-    for peer in group.members:
+    for peer in (group.members[rank] for rank in report.waited_for if rank < len(group.members)):
         before = member.waited_for.get(peer.rank, 0.0)
-        waited = _growth(report.waited_for.get(peer.rank, 0.0), before)
+        waited = _growth(report.waited_for[peer.rank], before)
         if waited and peer is not member:
             member.waited_for[peer.rank] = before + waited
             rank_record(job, group, peer).waited_for += waited / (len(group.members) - 1)

@@ -17,10 +17,10 @@ from grpc_reflection.v1alpha import reflection  # type: ignore[import-untyped]
 from netsum_controller.access import addresses
 from netsum_controller.access.addresses import checked_host
 from netsum_controller.access.entrance import Entrance
+from netsum_controller.connections import Connections, common_pipeline
 from netsum_controller.core import Core
 from netsum_controller.fabric import Fabric
-from netsum_controller.p4client import P4RuntimeSwitch
-from netsum_controller.pipeline import Pipeline
+from netsum_controller.patience import POLICY_SECONDS
 from netsum_controller.policies import Policy
 from netsum_controller.resuming import check_protection, checked_build, checked_lease, choose_policy
 from netsum_controller.service import Service
@@ -35,13 +35,13 @@ _SERVICE = controller_pb2.DESCRIPTOR.services_by_name["Controller"].full_name
 
 
 class Controller:
-    """Programs the fabric's switch and serves netsum.v1.Controller at `address`, until closed.
+    """Programs the fabric's switches and serves netsum.v1.Controller at `address`, until closed.
 
     policy may be a name or FILE.py:Class. With a store, the controller resumes its jobs and policy,
     and a port of 0 means the one it had before. docs/operations.md explains the other arguments.
 
-    Bad arguments raise InvalidError, a ValueError. A switch that cannot be programmed raises
-    SwitchError. Closing leaves the switch as it is, so running jobs go on.
+    Bad arguments raise InvalidError, a ValueError. If no leaf can be programmed, it raises
+    SwitchError. Closing leaves the switches as they are, so running jobs go on.
     """
 
     address: str
@@ -66,8 +66,7 @@ class Controller:
         lease_seconds = checked_lease(lease_seconds, state, earlier)
         listen = addresses.same_again(listen, earlier.listen)
         self._entrance = Entrance(listen, web, advertise, tls, insecure)
-        (config,) = fabric.switches
-        pipeline = Pipeline.load(config.p4info)
+        pipeline = common_pipeline(fabric)
         self._choice = choose_policy(policy, state, earlier)
         self._store = store
         self._launch = replace(
@@ -76,24 +75,25 @@ class Controller:
             policy=self._choice.given,
             slots=earlier.slots if slots is None else slots,
             build=checked_build(pipeline, store),
-            udp_ports=config.udp_ports,
+            udp_ports=fabric.switches[0].udp_ports,
             lease_seconds=lease_seconds,
             tls=tls is not None,
         )
-        self._switch = P4RuntimeSwitch(config, pipeline)
+        self._connections = Connections(fabric, pipeline)
         self._stop: Future[None] = Future()
         self._thread: threading.Thread | None = None
         started: Future[None] = Future()
         try:
             core = Core(
                 pipeline,
-                config,
-                self._switch,
+                fabric,
+                self._connections.switches,
                 policy=self._choice.policy,
                 slots=self._launch.slots,
                 lease_seconds=lease_seconds,
                 state=state,
                 on_change=store.save if store else None,
+                policy_seconds=POLICY_SECONDS,
             )
             self._thread = threading.Thread(
                 target=lambda: asyncio.run(self._run(core, started)),
@@ -103,7 +103,7 @@ class Controller:
             self._thread.start()
             started.result()
         except BaseException:
-            self._switch.close()  # An interrupt does not wait for a program to load.
+            self._connections.close()  # An interrupt does not wait for a program to load.
             self.close()
             raise
 
@@ -118,11 +118,11 @@ class Controller:
             self._stop.set_result(None)
         if self._thread:
             self._thread.join()
-        self._switch.close()
+        self._connections.close()
 
     async def _run(self, core: Core, started: Future[None]) -> None:
         server = self._entrance.api_server(core.job_of_lease)
-        service = Service(core, self._switch, self._choice.loaded)
+        service = Service(core, self._choice.loaded)
         checks = health.aio.HealthServicer()
         page: WebServer | None = None
 
@@ -136,8 +136,8 @@ class Controller:
             port = self._entrance.bind(server)
             try:
                 page = await self._entrance.serve_page(service, self._launch.web)
-                self._switch.connect()
-                core.resync()
+                self._connections.connect(core.packet_in)
+                await service.resync()
                 self._note_addresses(port, page)
             finally:
                 # gRPC gives the port back only when a server that was started stops.
@@ -145,8 +145,14 @@ class Controller:
             if self._store:
                 await service.log("controller", f"started with {len(core.state.jobs)} stored jobs")
             await report(True)
+            names = self._connections.switches
             chores = [
-                *map(asyncio.create_task, (service.keep_house(), service.keep_switch(report)))
+                asyncio.create_task(chore)
+                for chore in (
+                    service.keep_house(),
+                    *([service.keep_probing()] if len(names) > 1 else []),
+                    *(self._connections.keep(name, service.resync, report) for name in names),
+                )
             ]
             started.set_result(None)
             await asyncio.wrap_future(self._stop)
@@ -159,7 +165,7 @@ class Controller:
                 await page.close()
             await server.stop(None)
             service.close()
-            self._switch.close()
+            self._connections.close()
         if self._store and not started.exception():
             # Counts are otherwise stored only along with a change to their job.
             with suppress(sqlite3.Error):

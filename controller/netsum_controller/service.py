@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
@@ -14,8 +14,8 @@ from netsum_controller import errors, status
 from netsum_controller.admission import Ticket
 from netsum_controller.clock import Clock
 from netsum_controller.core import Core
-from netsum_controller.p4client import P4RuntimeSwitch
 from netsum_controller.policies import BUILT_IN, Policy, create
+from netsum_controller.probes import PROBE_SECONDS
 from netsum_protocol.units import name_ranks
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.v1.controller_pb2_grpc import ControllerServicer
@@ -23,7 +23,6 @@ from netsum_protocol.v1.controller_pb2_grpc import ControllerServicer
 TICK_SECONDS = 0.5
 _SWEEP_SECONDS = 0.02
 """The pause between batches of sweeps."""
-_RECONNECT_SECONDS = 0.2
 _DEFAULT_WAIT_SECONDS = 60.0
 _WATCH_SECONDS = (0.05, 3600)
 _CODES = {
@@ -43,11 +42,8 @@ _log = logging.getLogger(__name__)
 class Service(ControllerServicer):
     """The core runs on one thread of its own. A waiting Join holds no thread, only an event."""
 
-    def __init__(
-        self, core: Core, switch: P4RuntimeSwitch, policies: Mapping[str, type[Policy]] = BUILT_IN
-    ) -> None:
+    def __init__(self, core: Core, policies: Mapping[str, type[Policy]] = BUILT_IN) -> None:
         self._core = core
-        self._switch = switch
         self._policies = {**policies, core.policy.name: type(core.policy)}
         self._loop = asyncio.get_running_loop()
         self._thread = ThreadPoolExecutor(1, "netsum-core")
@@ -184,19 +180,16 @@ class Service(ControllerServicer):
                 _log.exception("a tick failed")
             await asyncio.sleep(_SWEEP_SECONDS)
 
-    async def keep_switch(self, report: Callable[[bool], Awaitable[None]]) -> NoReturn:
-        """Reconnects off the core's thread, so that a silent switch holds up no lease."""
+    async def keep_probing(self) -> NoReturn:
         while True:
-            await asyncio.sleep(_RECONNECT_SECONDS)
-            if not self._switch.connected:
-                await report(False)
-                try:
-                    with suppress(errors.SwitchError):  # The next tick reports it.
-                        await asyncio.to_thread(self._switch.connect)
-                        await self._run(lambda _: self._core.resync())
-                except Exception:
-                    _log.exception("reconnecting failed")
-                await report(self._switch.connected)
+            try:
+                await self._run(self._core.probe)
+            except Exception:
+                _log.exception("probing failed")
+            await asyncio.sleep(PROBE_SECONDS)
+
+    async def resync(self, name: str | None = None) -> None:
+        await self._run(lambda now: self._core.resync(name, now))
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)

@@ -4,6 +4,7 @@ pydantic.TypeAdapter(State) turns it to JSON and back, and a Core can start from
 Times are on the clock of the core's caller: for a served controller, seconds since 1970.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,6 +30,14 @@ class Member:
     comm_ratio: float = 0.0
     waited_for: dict[int, float] = field(default_factory=dict)
     evicted_by: dict[int, int] = field(default_factory=dict)
+    corrupt: int = 0
+    switch: str = ""
+    """Its leaf's name. Empty on a star."""
+
+
+def leaves_of(members: Iterable[Member]) -> list[str]:
+    """Racks are numbered in the order of their first ranks."""
+    return list(dict.fromkeys(member.switch for member in members))
 
 
 @dataclass
@@ -61,7 +70,7 @@ class Group:
     blocks: list[Range] = field(default_factory=list)
     """The slots its pages point at. Each block serves one page at a time."""
     baseline: dict[str, int] = field(default_factory=dict)
-    """The switch's counters for this id when last read. They are never reset."""
+    """The switches' counters for this id when last read. They are never reset."""
     held: int = 0
     """By those counters, the slots it took and did not give up."""
     busy_seconds: float = 0.0
@@ -69,8 +78,9 @@ class Group:
     """The last members are this many dedicated reducers, which contribute nothing."""
 
     @property
-    def workers(self) -> list[Member]:
-        return self.members[: len(self.members) - self.servers]
+    def leaves(self) -> list[str]:
+        """The leaf of each of its racks."""
+        return leaves_of(self.members)
 
 
 @dataclass

@@ -4,24 +4,54 @@ from dataclasses import asdict
 from typing import Literal, get_args, get_origin
 
 from netsum_controller import reports
+from netsum_controller.network import Network
 from netsum_controller.placement import fitted_window
 from netsum_controller.policies import Policy, Range, Settings, Share
-from netsum_controller.state import Event, Group, Job, Member
+from netsum_controller.state import Event, Group, Job
 from netsum_protocol.v1 import controller_pb2 as pb
 
 
-def membership(group: Group, member: Member, lease_seconds: float, share: Share) -> pb.Membership:
-    return pb.Membership(
-        lease=member.lease,
-        lease_seconds=lease_seconds,
-        group=group.id,
-        epoch=group.epoch,
-        first_seq=group.first_seq,
-        ring=group.ring,
-        window=group.window,
-        reminder_seconds=share.reminder,
-        servers=group.servers,
-    )
+def memberships(state: Job, group: Group, lease_seconds: float) -> list[pb.Membership]:
+    """By rank."""
+    rack_of = {leaf: rack for rack, leaf in enumerate(group.leaves)}
+    racks = [rack_of[member.switch] for member in group.members] if len(rack_of) > 1 else []
+    return [
+        pb.Membership(
+            lease=member.lease,
+            lease_seconds=lease_seconds,
+            group=group.id,
+            epoch=group.epoch,
+            first_seq=group.first_seq,
+            ring=group.ring,
+            window=group.window,
+            reminder_seconds=state.share.reminder,
+            racks=racks,
+            servers=group.servers,
+        )
+        for member in group.members
+    ]
+
+
+def switches(network: Network, now: float) -> list[pb.SwitchState]:
+    """Leaves first. It reads each one's counters."""
+    in_use = {node: node.in_use(now) for node in network.nodes.values()}
+    lanes = network.routing.loads()
+    return [
+        pb.SwitchState(
+            name=node.wiring.name,
+            role="leaf" if node.wiring.ports else "spine",
+            up=not node.error,
+            problem=str(node.error or ""),
+            slots_in_use=in_use[node],
+            lanes=lanes[node.label],
+        )
+        for node in sorted(in_use, key=lambda node: not node.wiring.ports)
+    ]
+
+
+def trunks(network: Network) -> list[pb.TrunkState]:
+    routing = network.routing
+    return [pb.TrunkState(**link._asdict(), up=routing.works(link)) for link in routing.links]
 
 
 def limits(state: Job, group: Group) -> pb.RenewResponse:

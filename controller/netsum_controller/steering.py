@@ -5,29 +5,27 @@ from dataclasses import replace
 
 from netsum_controller import settings, status
 from netsum_controller.errors import InvalidError, SwitchError
-from netsum_controller.installer import Installer
 from netsum_controller.journal import Journal
 from netsum_controller.memory import Memory
+from netsum_controller.network import Network
 from netsum_controller.policies import Policy
 from netsum_controller.state import Job, State
 from netsum_protocol.v1 import controller_pb2 as pb
 
 
 class Steering:
-    def __init__(
-        self, state: State, journal: Journal, memory: Memory, installer: Installer
-    ) -> None:
+    def __init__(self, state: State, journal: Journal, memory: Memory, network: Network) -> None:
         self._state = state
         self._journal = journal
         self._memory = memory
-        self._installer = installer
+        self._network = network
 
     def set_policy(self, policy: Policy, now: float, dry_run: bool) -> list[pb.Share]:
         self._memory.check_supported(policy)
         shares = self._install(policy, self._state.jobs, now, dry_run)
         if not dry_run:
             self._memory.adopt(policy)
-            self._journal.warnings.pop("policy", None)
+            self._journal.warnings.pop(("policy", ""), None)
             words = [policy.name, *(f"{key}={value}" for key, value in policy)]
             self._journal.log(now, "policy", f"the policy is now {' '.join(words)}")
         return shares
@@ -65,8 +63,9 @@ class Steering:
         if not dry_run:
             before = {name: job.share for name, job in self._state.jobs.items()}
             self._memory.apply(plan)
+            self._network.flush(now)
             try:
-                self._installer.flush()
+                self._network.require_any()
             except SwitchError:
                 self._memory.apply(before)
                 raise

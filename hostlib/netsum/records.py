@@ -1,7 +1,7 @@
 """What the controller tells an operator. docs/controller.md describes each field."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cache
 from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin
@@ -63,6 +63,25 @@ class Job:
 
 
 @dataclass(frozen=True)
+class SwitchState:
+    name: str
+    role: str
+    up: bool
+    problem: str
+    slots_in_use: int
+    lanes: int
+
+
+@dataclass(frozen=True)
+class TrunkState:
+    leaf: str
+    leaf_port: int
+    spine: str
+    spine_port: int
+    up: bool
+
+
+@dataclass(frozen=True)
 class Status:
     policy: str
     slots: Slots
@@ -72,6 +91,9 @@ class Status:
     words: int
     warnings: list[str]
     waiting: list[Waiting]
+    switches: list[SwitchState] = field(default_factory=list)
+    trunks: list[TrunkState] = field(default_factory=list)
+    retired_slots: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -184,7 +206,7 @@ def from_message(kind: Callable[..., _T], message: Any) -> _T:
 def _layout(kind: Any) -> list[tuple[str, Any, Any]]:
     """Each field's name, its container if any, and the record that it holds if any."""
     layout = []
-    for field in fields(kind):
-        item = next(iter(get_args(field.type)), field.type)
-        layout.append((field.name, get_origin(field.type), item if is_dataclass(item) else None))
+    for each in fields(kind):
+        item = next(iter(get_args(each.type)), each.type)
+        layout.append((each.name, get_origin(each.type), item if is_dataclass(item) else None))
     return layout

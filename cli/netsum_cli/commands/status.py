@@ -13,7 +13,7 @@ from netsum_cli.errors import say
 from netsum_cli.tables import format_table, printable, switch_share
 
 if TYPE_CHECKING:
-    from netsum.records import Job
+    from netsum.records import Job, Status
 
 RECENT_SHOWN = 5
 
@@ -45,6 +45,26 @@ def _row(job: "Job", running: bool) -> Sequence[str | int]:
     )
 
 
+def _switch_table(status: "Status") -> str:
+    rows = []
+    for switch in status.switches:
+        trunks = [trunk for trunk in status.trunks if switch.name in (trunk.leaf, trunk.spine)]
+        down = [t.spine if t.leaf == switch.name else t.leaf for t in trunks if not t.up]
+        state = f"{len(trunks) - len(down)} of {len(trunks)} up"
+        rows.append(
+            (
+                switch.name,
+                switch.role,
+                "up" if switch.up else "down",
+                switch.slots_in_use,
+                switch.lanes if switch.role == "spine" else "-",
+                f"{state}, down to {' '.join(down)}" if down else state,
+            )
+        )
+    header = ("switch", "role", "state", "slots in use", "lanes", "trunks")
+    return format_table(header, rows, "<<<>><")
+
+
 def execute(args: argparse.Namespace) -> int:
     with connect(find_controller(args)) as client:
         status = client.status()
@@ -54,6 +74,8 @@ def execute(args: argparse.Namespace) -> int:
     print(f"controller  {client.address}")
     print(f"policy      {printable(status.policy)}")
     print(f"slots       {slot_summary(status)}\n")
+    if status.trunks:
+        print(f"{_switch_table(status)}\n")
     rows = [_row(job, running=True) for job in status.jobs]
     rows += [_row(job, running=False) for job in reversed(status.recent[-RECENT_SHOWN:])]
     header = ("job", "ranks", "slots", "priority", "in switch", "share", "by reducers", "preempted")

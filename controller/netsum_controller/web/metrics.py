@@ -36,6 +36,7 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield from self._fabric()
+        yield from self._switches()
         yield from self._jobs()
 
     def _fabric(self) -> Iterator[Metric]:
@@ -47,12 +48,29 @@ class Metrics(Collector):
             ("slots", "Slots that the controller shares.", status.slots.total),
             ("slots_allocated", "Slots that at least one job may use.", status.slots.allocated),
             ("slots_in_use", "Slots that hold a partial sum.", status.slots.in_use),
+            ("slots_retired", "Slots that kept spoiling sums.", len(status.retired_slots)),
             ("chunk_bytes", "The payload of a full chunk.", status.words * _WORD_BYTES),
             ("jobs", "Running jobs.", len(status.jobs)),
             ("waiting_groups", "Groups that wait for ranks or for room.", len(status.waiting)),
             ("warnings", "What is wrong with the switch or the policy.", len(status.warnings)),
         ):
             yield GaugeMetricFamily(f"netsum_{name}", text, value)
+
+    def _switches(self) -> Iterator[Metric]:
+        for name, text in (
+            ("up", "1 while the controller can program the switch."),
+            ("slots_in_use", "The switch's slots that hold a partial sum."),
+            ("lanes", "Lanes that meet at the spine."),
+        ):
+            metric = GaugeMetricFamily(f"netsum_switch_{name}", text, labels=["switch"])
+            for switch in self._status.switches:
+                metric.add_metric([switch.name], float(getattr(switch, name)))
+            yield metric
+        text = "1 while lanes may use the trunk."
+        metric = GaugeMetricFamily("netsum_trunk_up", text, labels=["leaf", "spine"])
+        for trunk in self._status.trunks:
+            metric.add_metric([trunk.leaf, trunk.spine], float(trunk.up))
+        yield metric
 
     def _jobs(self) -> Iterator[Metric]:
         running = {job.name: job for job in self._status.jobs}
