@@ -26,6 +26,13 @@ def pipeline():
     return Pipeline.load(BUILD / P4INFO)
 
 
+def build_without(*tables):
+    info = type(pipeline().info).FromString(pipeline().info.SerializeToString())
+    for table in [table for table in info.tables if table.preamble.alias in tables]:
+        info.tables.remove(table)
+    return Pipeline(info)
+
+
 def words_of(rank, seq):
     return [1000 * (seq % 9973) + 37 * rank * rank + word for word in range(WORDS)]
 
@@ -34,14 +41,22 @@ def total_of(world_size, seq):
     return list(map(sum, zip(*(words_of(rank, seq) for rank in range(world_size)), strict=True)))
 
 
+def frame_of(host, udp_port, packet, mac=wire.SWITCH_MAC):
+    frame = bytes.fromhex(f"{wire.SWITCH_MAC}{mac}0800".replace(":", ""))
+    frame += struct.pack("!BxH4xBB2x", 0x45, wire.IP_UDP_BYTES + len(packet), 64, 17)
+    frame += IPv4Address(host).packed + IPv4Address(HOST).packed
+    return frame + struct.pack("!HHH2x", udp_port, wire.UDP_PORT, 8 + len(packet)) + packet
+
+
 def contribution(membership, rank, seq):
-    """Rank 0 is every chunk's reducer."""
+    """Rank 0 is every chunk's reducer. Over racks, the header names a rank within its rack."""
+    racks = membership.racks
     header = wire.Header(
         kind=wire.Kind.CONTRIBUTION,
         group=membership.group,
         epoch=membership.epoch,
         seq=seq,
-        source=rank,
+        source=racks[:rank].count(racks[rank]) if racks else rank,
     )
     return header.pack() + struct.pack(f"!{WORDS}I", *words_of(rank, seq))
 
@@ -143,11 +158,8 @@ class Rig:
         """Each (receiver's UDP port, header, words) that the rank's contribution causes."""
         request = rank.request
         packet = contribution(rank.membership, request.rank, seq)
-        frame = bytes.fromhex(wire.SWITCH_MAC.replace(":", "") * 2 + "0800")
-        frame += struct.pack("!BxH4xBB2x", 0x45, wire.IP_UDP_BYTES + len(packet), 64, 17)
-        frame += IPv4Address(request.host).packed + IPv4Address(HOST).packed
-        frame += struct.pack("!HHH2x", request.udp_port, wire.UDP_PORT, 8 + len(packet))
-        out = self.link.device.process(request.path.udp_port - 7000, frame + packet)
+        frame = frame_of(request.host, request.udp_port, packet)
+        out = self.link.device.process(request.path.udp_port - 7000, frame)
         return [(int.from_bytes(f[36:38], "big"), *parsed(f[_FRAME_HEADERS:])) for _, f in out]
 
     def summed(self, ranks, seqs):
