@@ -32,6 +32,7 @@ from netsum_protocol.v1 import controller_pb2, controller_pb2_grpc
 __all__ = ["Controller", "checked_host"]
 
 _SERVICE = controller_pb2.DESCRIPTOR.services_by_name["Controller"].full_name
+_ENDING_SECONDS = 2.0
 
 
 class Controller:
@@ -164,6 +165,9 @@ class Controller:
             if page:
                 await page.close()
             await server.stop(None)
+            # gRPC's own tasks end by themselves, and log an error if the loop's end cancels them.
+            if ending := asyncio.all_tasks() - {asyncio.current_task()}:
+                await asyncio.wait(ending, timeout=_ENDING_SECONDS)
             service.close()
             self._connections.close()
         if self._store and not started.exception():

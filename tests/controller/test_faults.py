@@ -3,14 +3,17 @@
 import logging
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from random import Random
 
+import grpc
 import numpy as np
 import pytest
 from controller.live import until
-from controller.rig import Rig, total_of
+from controller.rig import HOST, Rig, total_of
 from ranks import Job
 
+import netsum
 from netsum_cli.embedded import embedded_switch
 from netsum_cli.fabric_options import FabricOptions
 from netsum_controller import Controller, Fabric, InvalidError, policies
@@ -102,20 +105,41 @@ def test_a_served_controller_outlives_a_policy_that_never_returns(launch):
     live.controller.close()
 
 
-def test_closing_under_waiting_calls_logs_nothing(launch, caplog):
+def test_closing_under_busy_callers_logs_nothing(launch, caplog):
     live = launch()
-    ranks = live.start("a")
-    renewals = [
-        pb.RenewRequest(lease=r.membership.lease, window=r.membership.window, wait_seconds=60)
-        for r in ranks
-    ]
-    calls = [live.api.Renew.future(renewal) for renewal in renewals * 8]
-    calls += [live.api.Join.future(live.rank(f"waits{n}").request) for n in range(8)]
-    updates = live.api.Watch(pb.WatchRequest(interval_seconds=0.05))
-    next(updates)
-    until(lambda: len(live.client.status().waiting) == 8)
-    calls += [live.api.GetStatus.future(pb.GetStatusRequest()) for _ in range(50)]
-    with caplog.at_level(logging.WARNING):
+    held = live.start("a")[0].membership
+    renewal = pb.RenewRequest(lease=held.lease, window=held.window, wait_seconds=0.01)
+    answers = []
+
+    def call_until_refused(call, request):
+        with pytest.raises(grpc.RpcError):
+            while True:
+                answers.append(call(request))
+
+    with ThreadPoolExecutor(8) as threads, caplog.at_level(logging.WARNING):
+        calls = [(live.api.Renew, renewal), (live.api.GetStatus, pb.GetStatusRequest())] * 4
+        callers = [threads.submit(call_until_refused, *call) for call in calls]
+        until(lambda: len(answers) > 40)
         live.controller.close()
-        until(lambda: all(call.done() for call in calls))
+    assert [caller.exception() for caller in callers] == [None] * 8
     assert caplog.records == []
+
+
+def test_a_call_outlives_a_switch_that_loses_everything_in_mid_tensor():
+    options, values = FabricOptions(words=32), np.arange(4_000_000, dtype=np.int32)
+    with ExitStack() as stack, ThreadPoolExecutor(1) as thread:
+        running = stack.enter_context(ExitStack())
+        config = running.enter_context(embedded_switch(options))
+        controller = stack.enter_context(Controller(Fabric(switches=[config])))
+        client = stack.enter_context(netsum.Client(controller.address))
+        job = stack.enter_context(Job(controller.address, 2, hierarchy="off"))
+        call = thread.submit(job, lambda group: group.all_reduce(values * (group.rank + 1)))
+        until(lambda: client.status().jobs[0].switch_chunks > 1000)
+        running.close()
+        before = client.status().jobs[0].switch_chunks
+        assert not call.done()
+        running.enter_context(embedded_switch(options, HOST, config.address, config.udp_ports))
+        for total in call.result():
+            np.testing.assert_array_equal(total, 3 * values)
+        status = client.status()
+        assert (status.warnings, status.jobs[0].switch_chunks > before) == ([], True)
