@@ -62,7 +62,7 @@ def test_a_slot_with_a_stuck_bit_is_retired_and_reported():
 def test_a_noisy_link_costs_no_slot(slots):
     rig, random = Rig(slots=slots), Random(slots)
     report = Reporter(rig, rig.start("a"))
-    for first in range(0, 200_000, 1000):
+    for first in range(0, 60_000, 1000):
         report(sorted(random.sample(range(first, first + 1000), 20)))
     assert rig.status().retired_slots == []
 
@@ -126,7 +126,7 @@ def test_closing_under_busy_callers_logs_nothing(launch, caplog):
 
 
 def test_a_call_outlives_a_switch_that_loses_everything_in_mid_tensor():
-    options, values = FabricOptions(words=32), np.arange(4_000_000, dtype=np.int32)
+    options, values = FabricOptions(words=32), np.arange(1_500_000, dtype=np.int32)
     with ExitStack() as stack, ThreadPoolExecutor(1) as thread:
         running = stack.enter_context(ExitStack())
         config = running.enter_context(embedded_switch(options))

@@ -43,8 +43,8 @@ def test_a_group_may_pass_32_ranks_but_a_rack_may_not():
         rig.start("b", 34)
     with pytest.raises(InvalidError, match="1 to 64 ranks"):
         rig.join("c", 0, 65)
-    with pytest.raises(InvalidError, match="servers, so it must keep to one rack"):
-        raise [rig.join("d", rank, 1, on=[0, 40], servers=1) for rank in range(2)][0].error
+    for ticket in [rig.join("d", rank, 1, on=[0, 40], servers=1) for rank in range(2)]:
+        assert "servers, so it must keep to one rack" in str(ticket.error)
 
 
 @pytest.mark.parametrize(("on", "level"), [([0, 1, 2, 3], "l0"), ([0, 2], "s")])
