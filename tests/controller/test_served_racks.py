@@ -99,28 +99,28 @@ def test_a_spine_stops_and_comes_back_empty(served):
     until(lambda: served.lanes() == [32, 32] and not served.client.status().warnings)
 
 
-def test_a_frozen_spine_is_given_up_on(served, monkeypatch):
-    thawed = threading.Event()
-    served.callback(thawed.set)
+def test_a_frozen_spine_is_given_up_on(monkeypatch):
+    thawed, spine = threading.Event(), set()
+    thawed.set()
 
-    def freeze(method):
-        def frozen(self, request, context):
-            if self._device_id == NAMES.index("s0"):
+    def freezing(method):
+        def answer(self, request, context):
+            if getattr(request, "device_id", None) == NAMES.index("s0"):
+                spine.add(self)
+            if self in spine:
                 thawed.wait()
             return method(self, request, context)
 
-        return frozen
+        return answer
 
-    served.running["s0"].close()
-    until(lambda: served.lanes() == [0, 64])
-    thawed.set()
     for name in ("Read", "Write", "Capabilities", "GetForwardingPipelineConfig"):
-        monkeypatch.setattr(Service, name, freeze(getattr(Service, name)))
-    served.start("s0")
-    until(lambda: served.lanes() == [32, 32])
-    thawed.clear()
-    until(lambda: served.lanes() == [0, 64])
-    assert "silent" in served.client.status().warnings[0]
-    served.join("b")
-    thawed.set()
-    until(lambda: served.lanes() == [64, 64])
+        monkeypatch.setattr(Service, name, freezing(getattr(Service, name)))
+    with Served() as served:
+        served.callback(thawed.set)
+        served.join("a")
+        thawed.clear()
+        until(lambda: served.lanes() == [0, 64])
+        assert "silent" in served.client.status().warnings[0]
+        served.join("b")
+        thawed.set()
+        until(lambda: served.lanes() == [64, 64])
