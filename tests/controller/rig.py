@@ -183,5 +183,7 @@ class Rig:
         """The slots that hold something, by the registers, which the controller never reads."""
         return {slot for slot, bits in enumerate(self.link.device.registers("slot_bitmap")) if bits}
 
-    def entries(self):
-        return dict(map(pipeline().decode, self.link.device.read(pipeline().wildcards())))
+    def entries(self, but=("queues",)):
+        """By default without those that a switch has even when no job runs."""
+        found = map(pipeline().decode, self.link.device.read(pipeline().wildcards()))
+        return {key: call for key, call in found if key.table not in but}

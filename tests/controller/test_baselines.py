@@ -9,7 +9,7 @@ from netsum_protocol import wire
 
 def table(rig, name):
     return {
-        key.match: dict(call.params) for key, call in rig.entries().items() if key.table == name
+        key.match: dict(call.params) for key, call in rig.entries(()).items() if key.table == name
     }
 
 
@@ -73,4 +73,4 @@ def test_front_layers_get_higher_queues_and_small_gradients_are_shed_first():
     rig.core.resync()
     assert rig.link.updates == []
     plain = Rig(Topology(switches=switches, layer_queues=False, selective_dropping=False))
-    assert plain.entries() == {}
+    assert plain.entries(()) == {}

@@ -17,7 +17,11 @@ P4 = Path(__file__).parents[2] / "p4src"
 @pytest.mark.parametrize("words", SHIPPED_WORDS)
 def test_sizes_come_from_the_p4info(words):
     build = Pipeline.load(shipped(words) / P4INFO)
-    assert (build.words, build.slots, build.groups) == (words, 16384, 1023)
+    assert (build.words, build.slots, build.groups) == (
+        words,
+        32768 if words == 64 else 16384,
+        1023,
+    )
 
 
 def test_an_odd_word_is_counted():

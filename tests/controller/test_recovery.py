@@ -65,7 +65,7 @@ def test_a_new_controller_clears_what_an_old_one_left():
     rig.core = Core(pipeline(), WIRING, rig.link, slots=4)
     rig.core.resync()
     rig.tick()
-    assert (rig.entries(), rig.taken(), rig.status().slots.in_use) == (Rig().entries(), set(), 0)
+    assert (rig.entries(), rig.taken(), rig.status().slots.in_use) == ({}, set(), 0)
 
 
 def test_a_switch_that_is_still_programmed_gets_no_writes():

@@ -2,6 +2,7 @@
 
 import socket
 import threading
+from argparse import Namespace
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ from controller.racks import leaf_spine
 from controller.rig import BUILD, HOST
 
 import netsum
-from netsum_cli.main import main
+from netsum_cli.commands import status
 from netsum_controller import Controller, Fabric, SwitchConfig
 from netsum_pipelines import P4INFO, PROGRAM
 from netsum_protocol.channel import connect
@@ -86,7 +87,7 @@ def served():
 def test_probes_find_a_cut_trunk_and_the_status_shows_it(served, capsys):
     served.ends["s0"][0].shutdown(socket.SHUT_RD)
     until(lambda: served.lanes() == [0, 64])
-    assert main(["status", "--controller", served.address]) == 0
+    assert status.execute(Namespace(controller=served.address, json=False)) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert "l0 leaf up 0 - 1 of 2 up, down to s0" in lines
     assert "s1 spine up 0 64 2 of 2 up" in lines
