@@ -7,6 +7,7 @@ local VERSION, UDP_PORT, HEADER_BYTES, TARGET_ALL = 1, 20051, 32, 255
 local KINDS = {
     "CONTRIBUTION", "PARTIAL", "RESULT", "PROBE", "RESEND",
     "ASK", "HEARTBEAT", "ECHO", "FLUSH", "SWEEP",
+    "HELD", "FETCH", "FENCE",
 }
 -- From the lowest bit up.
 local FLAGS = { "REDUCED", "EVICTED", "URGENT", "CONGESTED", "DROPPABLE", "SMALL" }

@@ -50,6 +50,12 @@ class Kind(IntEnum):
     """Empties the named chunk's slot to its reducer."""
     SWEEP = 10
     """From the controller: empties slot number aux to its resident's reducer."""
+    HELD = 11
+    """The source holds the result. It answers a probe that has the flag REDUCED."""
+    FETCH = 12
+    """The source still lacks a result that the target holds."""
+    FENCE = 13
+    """From a reducer to itself. It comes back after whatever its last flush set free."""
 
 
 class Flag(IntFlag):

@@ -57,16 +57,17 @@ P4_MUTANTS = {
 # name: (file, text, replacement, scenario, what must be noticed)
 ENGINE_MUTANTS = {
     "the reducer adds overlapping sums": (
-        "reducer.c", "!(s->bitmap & h->bitmap)", "now", OVERLAPPING, "wrong sum",
+        "reducer.c", "!(s->bitmap & h->bitmap)", "s", OVERLAPPING, "wrong sum",
     ),
     "the reducer publishes early": (
-        "reducer.c", "s->bitmap == e->full &&", "s->bitmap >= e->full - 1 &&", SCARCE, "wrong sum",
+        "reducer.c", "s->bitmap == n->full &&", "s->bitmap >= n->full - 1 &&", SCARCE,
+        "wrong sum|hang",
     ),
     "checks are ignored": (
-        "engine.c", "if (check == h->check)", "if (check)", CORRUPTING, "wrong sum",
+        "packets.c", "if (check == h->check)", "if (check)", CORRUPTING, "wrong sum",
     ),
     "a probe for a finished chunk is not answered": (
-        "reducer.c", "engine_note(e, (note){position, KIND_RESULT, h->source, 0});", "",
+        "reducer.c", "now >= e->results[ring_index(e, position)].quiet_until", "!now",
         LOSSY, "hang",
     ),
     "a result from an earlier lap of the ring is taken for this one's": (

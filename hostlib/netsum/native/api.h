@@ -1,7 +1,9 @@
 /* What Python sees of the native library. cffi reads this file, so it has no preprocessor lines:
  * C includes it through netsum.h. Times are nanoseconds on any monotonic clock. */
 
-enum { NS_BLOCK = 256, NS_MAX_RANKS = 32, NS_RIVALS = 8 };
+enum { NS_BLOCK = 256, NS_RIVALS = 8, NS_BAD_SEQS = 64 };
+/* The ranks of a star or of a rack, and the racks of a group; and so the ranks of a group. */
+enum { NS_MAX_RANKS = 32, NS_MAX_WORLD = 1024 };
 
 /* ---- Codec: turns a run into chunks of words, and back. ---- */
 
@@ -38,6 +40,14 @@ typedef struct ns_run {
     uint64_t chunks, sent, received;
     int32_t last_rank;          /* who came last to the latest chunk */
     struct ns_run *next;
+    uint64_t left_out;          /* contributions that its results lack */
+    uint64_t decisions, spent;  /* its chunks that this rank decides, and what it left out of them */
+    uint32_t small_below;
+
+    /* The share of contributions that may be left out, alike on every rank. A divisor over 1 is
+     * then cut in proportion for each chunk. It has no effect on a maximum, or with servers. */
+    double loss_bound;
+    int32_t eager;              /* complete, but repaired as soon as a run with a bound would be */
 } ns_run;
 
 uint64_t ns_chunks(const ns_run *run, uint32_t words);
@@ -87,6 +97,7 @@ typedef struct {
     uint32_t backlog;           /* packets to keep queued on the path; 0 for 160 */
     uint64_t reminder;          /* with no tracker: how often a reducer flushes an open sum's slot */
     uint64_t grain;             /* how late a host may be in serving a packet; 0 for 1 ms */
+    uint8_t racks[NS_MAX_WORLD];    /* each rank's, numbered from 0 with none empty */
 } ns_config;
 
 typedef struct {
@@ -96,6 +107,11 @@ typedef struct {
     uint32_t rival[NS_RIVALS];
     uint64_t evicted[NS_RIVALS];
     uint64_t reminders;
+    /* Bounded runs: the contributions due, and the chunks that lacked each rank, or each rack. */
+    uint64_t contributions, left_out[NS_MAX_RANKS];
+    /* Sums out of a switch that failed their check. The nth had seq bad_seq[n % NS_BAD_SEQS]. */
+    uint64_t bad_sums;
+    uint32_t bad_seq[NS_BAD_SEQS];
 } ns_counters;
 
 typedef struct {
@@ -105,13 +121,14 @@ typedef struct {
     uint32_t behind;            /* the ranks not known to have sent the oldest open chunk */
     uint32_t corrupt;           /* bad checks since the last result */
     uint64_t switch_silence;    /* since this rank's own heartbeat last came back */
+    uint32_t blame_rack, behind_rack;   /* the rack whose ranks each bitmap counts */
 } ns_health;
 
 typedef struct ns_engine ns_engine;
 
 ns_engine *ns_engine_new(const ns_config *config, uint64_t now);
 void ns_engine_free(ns_engine *engine);
-/* Bytes allocated. It depends on the ring and the words alone. */
+/* Bytes allocated. It depends on the configuration alone. */
 uint64_t ns_engine_memory(const ns_engine *engine);
 void ns_engine_submit(ns_engine *engine, ns_run *run);
 void ns_engine_receive(ns_engine *engine, const uint8_t *packet, size_t size, uint64_t now);
@@ -123,6 +140,8 @@ void ns_engine_set_window(ns_engine *engine, uint32_t window);
 void ns_engine_set_reminder(ns_engine *engine, uint64_t reminder);
 /* Leaves or fails: drops every run and tells the peers. Results already held are still served. */
 void ns_engine_stop(ns_engine *engine, int state, uint32_t blame);
+/* The same, blaming ranks of any rack, not of this rank's own. */
+void ns_engine_blame(ns_engine *engine, int state, uint32_t rack, uint32_t blame);
 /* Whether no live peer can still need a result from this rank. A server is needed for as long as
  * any worker runs. */
 int ns_engine_settled(const ns_engine *engine);
@@ -143,6 +162,7 @@ int ns_driver_sum(ns_driver *driver, const ns_small_sum *sum, void *values);
 void ns_driver_set_window(ns_driver *driver, uint32_t window);
 void ns_driver_set_reminder(ns_driver *driver, uint64_t reminder);
 void ns_driver_stop(ns_driver *driver, int state, uint32_t blame);
+void ns_driver_blame(ns_driver *driver, int state, uint32_t rack, uint32_t blame);
 /* Like ns_driver_wait, for ns_engine_settled. */
 int ns_driver_settle(ns_driver *driver, uint64_t timeout);
 void ns_driver_inspect(ns_driver *driver, ns_counters *counters, ns_health *health);

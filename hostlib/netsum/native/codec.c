@@ -1,6 +1,6 @@
 /* Cuts a run into chunks. Blocks and chunks need not line up, so a chunk is coded in pieces. */
+#include "engine.h"
 #include "fixed.h"
-#include "wire.h"
 
 /* Bytes in a raw chunk, or elements in any other. A 64-bit value never spans two chunks. */
 static uint64_t chunk_length(const ns_run *run, uint32_t words)
@@ -33,6 +33,23 @@ static span chunk_span(const ns_run *run, uint64_t chunk, uint32_t words)
 {
     uint64_t length = chunk_length(run, words);
     return (span){chunk * length, MIN((chunk + 1) * length, run->length)};
+}
+
+uint32_t codec_mean_code(const ns_run *run)
+{
+    uint64_t blocks = run->format == NS_RAW ? 0 : (run->length + NS_BLOCK - 1) / NS_BLOCK, total = 0;
+    for (uint64_t i = 0; i < blocks; i++)
+        total += run->codes[i] & ~NS_NON_FINITE;
+    return blocks ? (uint32_t)((total + blocks / 2) / blocks) : 0;
+}
+
+bool codec_is_small(const ns_run *run, uint64_t chunk, uint32_t words)
+{
+    span s = chunk_span(run, chunk, words);
+    bool small = run->format != NS_RAW;
+    for (uint64_t i = s.first / NS_BLOCK; small && i * NS_BLOCK < s.stop; i++)
+        small = run->codes[i] < run->small_below;
+    return small;
 }
 
 /* The part of one block that a chunk holds. */

@@ -235,12 +235,17 @@ void ns_driver_set_reminder(ns_driver *d, uint64_t reminder)
     pthread_mutex_unlock(&d->lock);
 }
 
-void ns_driver_stop(ns_driver *d, int state, uint32_t blame)
+void ns_driver_blame(ns_driver *d, int state, uint32_t rack, uint32_t blame)
 {
     pthread_mutex_lock(&d->lock);
-    ns_engine_stop(d->engine, state, blame);
+    ns_engine_blame(d->engine, state, rack, blame);
     udp_send(d->udp, d->engine, clock_now());
     pthread_mutex_unlock(&d->lock);
+}
+
+void ns_driver_stop(ns_driver *d, int state, uint32_t blame)
+{
+    ns_driver_blame(d, state, d->engine->nodes[1].me, blame);
 }
 
 void ns_driver_inspect(ns_driver *d, ns_counters *counters, ns_health *health)

@@ -1,4 +1,4 @@
-/* The engine's state, shared by its roles: worker, reducer, and watcher of its peers.
+/* The engine's state, shared by its roles: worker, reducer, delegate, and watcher of its peers.
  *
  * A position counts chunks from 0 and never wraps; seq = first_seq + position. */
 #ifndef ENGINE_H
@@ -15,29 +15,50 @@ typedef struct {
     uint64_t chunk;             /* its number in the run */
     uint64_t sent_at;
     uint32_t probes;
+    uint8_t layer;
+    uint8_t marks;              /* FLAG_DROPPABLE and FLAG_SMALL */
     bool resent;
+    bool outranked;             /* what overtook it may have had a faster queue */
 } flight;
 
-/* A sum and its words: a result that the worker keeps, or one that the reducer is building. */
+/* A sum and its words: a result that the worker keeps, or one that a reducer is building. */
 typedef struct {
     uint64_t after;             /* its position + 1; 0 if there is none */
-    uint32_t bitmap;
-    uint8_t op, flags, last_rank;
-    uint32_t waiting;           /* reducer: ranks whose probes are unanswered */
     uint64_t quiet_until;       /* probes before this time cause no packet */
+    uint32_t bitmap;
+    uint32_t waiting;           /* reducer: members whose probes are unanswered */
+    uint16_t last_rank;
+    uint8_t op, flags, layer;
+    bool asked;                 /* delegate: the top reducer wants it directly */
+    bool flushed;               /* bounded loss: the slot has had its chance to add to it */
 } sum;
 
 /* A packet to send. It is built when its turn comes, from the state at that time. */
 typedef struct {
     uint64_t position;
-    uint8_t kind, target, flags;
+    uint8_t kind, level, target, flags;
 } note;
 
+/* What heartbeats say of a member: a rank, or a whole rack. */
 typedef struct {
-    uint64_t base, next;        /* from its heartbeats */
+    uint64_t base, next;        /* it needs no result before base, and has sent all before next */
+    uint64_t limit;             /* once stopped: it finishes no chunk from here on */
     uint32_t blame, missed;
-    uint8_t state;
+    uint32_t dead, late;        /* a rack's silent ranks, and its slowest */
+    uint16_t witness;
+    uint8_t state, blame_rack;
 } peer;
+
+/* A switch's members, which its bitmaps count: ranks at level 0, and racks at level 1. */
+typedef struct {
+    uint32_t size, me, full;
+    /* A peer can be a ring ahead of this rank's next, so there are two rings of sums. */
+    sum *sums;
+    uint32_t *words;
+    timers reminders;
+    peer *peers;
+    uint64_t echo_at;           /* when its own heartbeat last came back */
+} node;
 
 /* A heartbeat to this rank alone, sent among the chunks once a round. It meets the queues that they
  * meet and waits for no peer, so its delay tells congestion from a rank that is late. */
@@ -47,11 +68,17 @@ typedef struct {
     bool out;
 } sounding;
 
+/* Bounded loss, by member of the top node. */
+typedef struct {
+    uint64_t all_seen;          /* after the last droppable chunk whose result had everyone */
+    uint64_t seen[NS_MAX_RANKS];
+    uint8_t streak[NS_MAX_RANKS];   /* this reducer's decisions in a row that left it out */
+} attendance;
+
 struct ns_engine {
-    ns_config config;
-    uint32_t full;
+    uint8_t top;                /* the level whose sums are results: 0 on a star */
+    node nodes[2];
     uint32_t *weights, *scratch;
-    ns_counters counters;
     uint64_t memory;
 
     /* Worker. Every result before base is in; chunks before next are sent; before end, submitted.
@@ -64,26 +91,47 @@ struct ns_engine {
     uint32_t *result_words;
     timers probes;              /* for the chunks that look lost */
     uint64_t stall_at;
-    uint32_t stalls, corrupt;
+    uint32_t stalls;
     pace pace;
     sounding sounding;
-
-    /* Reducer. A peer can be a ring ahead of this rank's next, so there are two rings of sums. */
-    sum *sums;
-    uint32_t *sum_words;
-    timers reminders;
 
     note *notes;
     uint32_t note_capacity, note_first, note_count;
 
-    peer peers[NS_MAX_RANKS];
-    uint8_t state, witness;
+    uint8_t state, blame_rack;
+    uint16_t witness;
     uint32_t blame;
-    uint64_t beat_at, echo_at;
+    uint64_t beat_at;
     uint64_t news_at;           /* the next heartbeat's time, if a chunk is sent before it */
-    uint32_t unicasts;          /* the ranks still due a copy of the heartbeat */
     uint64_t beat_sent_at;      /* NEVER once it has come back */
+    uint32_t unicasts;          /* the servers still due a copy of the heartbeat */
+    bool speaker, rack_beat_due;
+
+    /* Since the last result: bad checks, the heartbeats that came back after new ones, and the
+     * rank whose packet the latest was. */
+    uint32_t corrupt, corrupt_at_beat, corrupt_beats, suspect;
+
+    ns_config config;
+    ns_counters counters;
+    attendance attendance;
+    uint8_t rack_sizes[NS_MAX_RANKS];
+    uint16_t mates[NS_MAX_RANKS];   /* the global rank of each member at level 0 */
 };
+
+static inline uint32_t bit(uint32_t member)
+{
+    return UINT32_C(1) << member;
+}
+
+static inline uint32_t first_bits(uint32_t count)
+{
+    return UINT32_MAX >> (32 - count);
+}
+
+static inline uint8_t lowest(uint32_t members)
+{
+    return (uint8_t)__builtin_ctz(members);
+}
 
 static inline uint32_t seq_of(const ns_engine *e, uint64_t position)
 {
@@ -96,11 +144,20 @@ static inline int64_t position_of(const ns_engine *e, uint32_t seq)
     return (int64_t)e->base + (int32_t)(seq - seq_of(e, e->base));
 }
 
-static inline uint8_t reducer_of(const ns_engine *e, uint64_t position)
+/* Over racks, the reducer at level 0 is the rack's delegate, which the leaf finds by lane. At level
+ * 1 it is a rack, whose delegate does the work. */
+static inline uint8_t reducer_of(const ns_engine *e, int level, uint64_t position)
 {
-    const ns_config *c = &e->config;
-    uint32_t seq = seq_of(e, position);
-    return (uint8_t)(c->servers ? c->ranks + seq % c->servers : seq % c->ranks);
+    uint32_t seq = seq_of(e, position), size = e->nodes[level].size;
+    if (e->top)
+        return (uint8_t)((level ? mix(seq) : seq % LANES) % size);
+    return (uint8_t)(e->config.servers ? size + seq % e->config.servers : seq % size);
+}
+
+static inline bool reduces(const ns_engine *e, int level, uint64_t position)
+{
+    return reducer_of(e, 0, position) == e->nodes[0].me &&
+           (!level || reducer_of(e, 1, position) == e->nodes[1].me);
 }
 
 /* A server sends no chunks, so its base is only what it knows of the slowest worker's. */
@@ -109,14 +166,30 @@ static inline bool is_server(const ns_engine *e)
     return e->config.rank >= e->config.ranks;
 }
 
-static inline uint32_t members(const ns_engine *e)
+/* A node's members, and its servers. */
+static inline uint32_t peer_count(const ns_engine *e, int level)
 {
-    return e->config.ranks + e->config.servers;
+    return e->nodes[level].size + e->config.servers;
 }
 
 static inline size_t ring_index(const ns_engine *e, uint64_t position)
 {
     return position & (e->config.ring - 1);
+}
+
+static inline flight *flight_of(const ns_engine *e, uint64_t position)
+{
+    return &e->flights[ring_index(e, position)];
+}
+
+static inline sum *sum_of(const ns_engine *e, int level, uint64_t position)
+{
+    return &e->nodes[level].sums[position & (2 * (uint64_t)e->config.ring - 1)];
+}
+
+static inline uint32_t *sum_words(const ns_engine *e, int level, const sum *s)
+{
+    return e->nodes[level].words + (size_t)(s - e->nodes[level].sums) * e->config.words;
 }
 
 static inline bool holds_result(const ns_engine *e, uint64_t position)
@@ -137,39 +210,6 @@ static inline bool wants_result(const ns_engine *e, uint64_t position)
     return awaits_result(e, position);
 }
 
-/* engine.c */
-header engine_header(const ns_engine *e, uint8_t kind, uint8_t target, uint64_t position);
-void engine_note(ns_engine *e, note n);
-/* Writes a packet with its check. words is NULL for none. */
-size_t engine_write(const ns_engine *e, header h, const uint32_t *words, uint8_t *packet);
-/* Reads a packet's words, and says whether its check holds. payload is NULL for none. */
-bool engine_read(ns_engine *e, const header *h, const uint8_t *payload, uint32_t *words);
-
-/* worker.c */
-size_t worker_send_next(ns_engine *e, uint8_t *packet, uint64_t now);
-size_t worker_write_contribution(ns_engine *e, uint64_t position, bool direct, uint8_t *packet);
-size_t worker_write_result(ns_engine *e, uint64_t position, uint8_t target, uint8_t *packet);
-void worker_on_result(ns_engine *e, const header *h, uint64_t position, const uint8_t *payload,
-                      uint64_t now);
-void worker_accept(ns_engine *e, uint64_t position, sum result, const uint32_t *words, uint64_t now);
-void worker_on_ask(ns_engine *e, const header *h, uint64_t position);
-void worker_tick(ns_engine *e, uint64_t now);
-
-/* reducer.c */
-void reducer_on_partial(ns_engine *e, const header *h, uint64_t position, const uint8_t *payload,
-                        uint64_t now);
-void reducer_on_probe(ns_engine *e, const header *h, uint64_t position, uint64_t now);
-void reducer_on_result(ns_engine *e, uint64_t position);
-void reducer_tick(ns_engine *e, uint64_t now);
-
-/* peers.c */
-size_t peers_write_heartbeat(ns_engine *e, uint8_t *packet, uint64_t now);
-size_t peers_write_unicast(ns_engine *e, uint8_t *packet);
-size_t peers_write_sounding(ns_engine *e, uint8_t *packet, uint64_t now);
-void peers_on_heartbeat(ns_engine *e, const header *h, uint64_t now);
-/* Stops the engine if a submitted chunk needs a peer that is gone. */
-void peers_judge(ns_engine *e);
-/* The peers not known to have sent this chunk. */
-uint32_t peers_behind(const ns_engine *e, uint64_t position);
+#include "roles.h"
 
 #endif

@@ -125,10 +125,9 @@ uint64_t pace_patience(const pace *p, uint32_t attempts)
     return MAX(patience, MIN(patience << MIN(attempts, 8), MOST_BACKOFF * p->grain));
 }
 
-uint64_t pace_gap_wait(const pace *p, uint32_t probes)
+uint64_t pace_gap_wait(const pace *p, uint32_t probes, bool slow)
 {
-    /* A chunk that goes through a reducer is overtaken as a matter of course. */
-    if (p->detoured || probes > PATIENT_PROBES)
+    if (slow || probes > PATIENT_PROBES)
         return pace_patience(p, probes / 2);
     /* The ring stops at a gap, so a gap has only a few round trips to be filled in. */
     return (probes ? pace_round_trip(p) : 0) + pace_round_trip(p) / 8 + p->grain;

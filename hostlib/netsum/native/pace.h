@@ -40,7 +40,8 @@ void pace_result(pace *p, uint8_t flags, bool gap, bool lost, uint64_t now);
 uint64_t pace_round_trip(const pace *p);
 /* How long a reply may take before it is given up. Doubles with each attempt, up to a bound. */
 uint64_t pace_patience(const pace *p, uint32_t attempts);
-/* The wait before the next probe for a chunk that later results have overtaken. */
-uint64_t pace_gap_wait(const pace *p, uint32_t probes);
+/* The wait before the next probe for a chunk that later results have overtaken. slow: it may
+ * simply be on a longer way. */
+uint64_t pace_gap_wait(const pace *p, uint32_t probes, bool slow);
 
 #endif

@@ -1,26 +1,27 @@
-/* The reducer: finishes in software the chunks that the switch could not, and answers probes. */
+/* The reducer: finishes in software the sums that a switch could not, and answers probes. At the
+ * top its sum is the result. Below the top it is a rack's delegate, and its sum climbs. */
 #include "engine.h"
 
-/* The open sum of a chunk, or NULL if the chunk is finished or cannot be in flight. */
-static sum *open_sum(ns_engine *e, uint64_t position)
+sum *reducer_open(ns_engine *e, int level, uint64_t position)
 {
     uint64_t span = 2 * (uint64_t)e->config.ring;
     bool possible = is_server(e) ? position >= e->base && wants_result(e, position)
                                  : position - e->base < span && !holds_result(e, position);
-    if (e->state != STATE_RUNNING || !possible)
+    if (e->state != STATE_RUNNING || !possible || !reduces(e, level, position))
         return NULL;
-    sum *s = &e->sums[position & (span - 1)];
+    sum *s = sum_of(e, level, position);
     if (s->after != position + 1) {
         *s = (sum){.after = position + 1};
-        timers_cancel(&e->reminders, position);
+        timers_cancel(&e->nodes[level].reminders, position);
     }
     return s;
 }
 
-static void remind_later(ns_engine *e, uint64_t position, uint64_t now)
+static void remind_later(ns_engine *e, int level, uint64_t position, uint64_t now)
 {
-    if (e->config.reminder && !timers_has(&e->reminders, position))
-        timers_set(&e->reminders, position, now + e->config.reminder);
+    timers *reminders = &e->nodes[level].reminders;
+    if (e->config.reminder && !timers_has(reminders, position))
+        timers_set(reminders, position, now + e->config.reminder);
 }
 
 VECTOR static void combine(int op, uint32_t *restrict into, const uint32_t *restrict words,
@@ -43,12 +44,6 @@ VECTOR static void combine(int op, uint32_t *restrict into, const uint32_t *rest
     }
 }
 
-static void note_each(ns_engine *e, uint32_t ranks, uint8_t kind, uint64_t position)
-{
-    for (; ranks; ranks &= ranks - 1)
-        engine_note(e, (note){position, kind, (uint8_t)__builtin_ctz(ranks), 0});
-}
-
 static void count_eviction(ns_counters *counters, uint32_t rival)
 {
     for (int i = 0; i < NS_RIVALS; i++) {
@@ -60,88 +55,137 @@ static void count_eviction(ns_counters *counters, uint32_t rival)
     }
 }
 
+void reducer_publish(ns_engine *e, uint64_t position, const sum *s, uint64_t now)
+{
+    sum result = {.bitmap = s->bitmap, .op = s->op, .flags = FLAG_REDUCED, .layer = s->layer,
+                  .last_rank = s->last_rank};
+    worker_accept(e, position, result, sum_words(e, e->top, s), now);
+    note_one(e, (note){position, KIND_RESULT, e->top, TARGET_ALL, 0});
+}
+
+/* Counts each member once. Returns whether the packet's words, in scratch, are now in the sum. */
+static bool add(ns_engine *e, sum *s, const header *h, uint64_t position)
+{
+    uint32_t *words = sum_words(e, h->level, s);
+    if (!(s->bitmap & ~h->bitmap)) {
+        /* It has every member that the open sum has, so it takes its place. */
+        memcpy(words, e->scratch, 4 * (size_t)e->config.words);
+    } else if (!(s->bitmap & h->bitmap)) {
+        combine(h->op, words, e->scratch, e->config.words);
+    } else {
+        /* The two cannot be told apart again, and the switch no longer has these members. */
+        note_each(e, h->bitmap & ~s->bitmap, KIND_ASK, h->level, position);
+        return false;
+    }
+    s->bitmap |= h->bitmap;
+    s->op = h->op;
+    if (!(h->flags & FLAG_EVICTED)) {
+        s->layer = h->layer;
+        s->last_rank = (uint16_t)((e->top ? h->ranks : h->source) % e->config.ranks);
+    }
+    return true;
+}
+
 void reducer_on_partial(ns_engine *e, const header *h, uint64_t position, const uint8_t *payload,
                         uint64_t now)
 {
-    sum *s = open_sum(e, position);
-    if (!s || !(h->bitmap & ~s->bitmap) || !engine_read(e, h, payload, e->scratch))
+    /* Members that were left out of a result, and still send, may have lost it too. */
+    if (holds_result(e, position) && h->level == e->top)
+        note_each(e, h->bitmap & ~e->results[ring_index(e, position)].bitmap, KIND_HELD, h->level,
+                  position);
+    sum *s = reducer_open(e, h->level, position);
+    if (!s || !(h->bitmap & ~s->bitmap) || !packet_read(e, h, payload))
         return;
     if (h->flags & FLAG_EVICTED)
         count_eviction(&e->counters, h->aux >> 16);
     /* Its sender has the result a ring back, so every rank has the one two rings back. */
     if (is_server(e) && position - e->base >= 2 * (uint64_t)e->config.ring)
         e->base = position + 1 - 2 * (uint64_t)e->config.ring;
-
-    uint32_t *words = e->sum_words + (size_t)(s - e->sums) * e->config.words;
-    if (!(s->bitmap & ~h->bitmap)) {
-        /* It has every rank that the open sum has, so it takes its place. */
-        memcpy(words, e->scratch, 4 * (size_t)e->config.words);
-    } else if (!(s->bitmap & h->bitmap)) {
-        combine(h->op, words, e->scratch, e->config.words);
-    } else {
-        /* The two cannot be told apart again, and the switch no longer has these ranks. */
-        note_each(e, h->bitmap & ~s->bitmap, KIND_ASK, position);
+    if (!add(e, s, h, position))
         return;
-    }
-    s->bitmap |= h->bitmap;
 
-    if (s->bitmap == e->full && wants_result(e, position)) {
-        uint8_t last_rank = (uint8_t)__builtin_ctz(h->bitmap);
-        sum result = {.op = h->op, .flags = FLAG_REDUCED, .last_rank = last_rank};
-        worker_accept(e, position, result, words, now);
-        engine_note(e, (note){position, KIND_RESULT, TARGET_ALL, 0});
-        timers_cancel(&e->reminders, position);
+    node *n = &e->nodes[h->level];
+    if (s->bitmap == n->full && wants_result(e, position)) {
+        timers_cancel(&n->reminders, position);
+        if (h->level == e->top)
+            reducer_publish(e, position, s, now);
+        else
+            delegate_climb(e, position, s);
     } else {
-        remind_later(e, position, now);
+        remind_later(e, h->level, position, now);
     }
+}
+
+static void answer(ns_engine *e, const header *h, uint64_t position, uint64_t now)
+{
+    /* A probe that comes on the heels of the result has crossed it on the way. A prober in doubt
+     * finds that out for itself: this answer follows the result, and it fetches what it lacks. */
+    if (h->flags & FLAG_REDUCED)
+        note_each(e, bit(h->source), KIND_HELD, h->level, position);
+    else if (now >= e->results[ring_index(e, position)].quiet_until)
+        note_each(e, bit(h->source), KIND_RESULT, h->level, position);
 }
 
 void reducer_on_probe(ns_engine *e, const header *h, uint64_t position, uint64_t now)
 {
     if (holds_result(e, position)) {
-        /* A probe that comes on the heels of the result has crossed it on the way. */
-        if (now < e->results[ring_index(e, position)].quiet_until)
-            return;
-        engine_note(e, (note){position, KIND_RESULT, h->source, 0});
+        answer(e, h, position, now);
         return;
     }
-    /* While the tracker lacks a rank, that rank is late, or will learn so from its own probe. */
-    sum *s = open_sum(e, position);
-    if (!s || (h->aux & e->full) != e->full)
+    /* While the tracker lacks a member, that member is late, or will learn so from its own probe. */
+    uint32_t full = e->nodes[h->level].full;
+    sum *s = reducer_open(e, h->level, position);
+    if (!s || (h->aux & full) != full)
         return;
+    s->layer = h->layer;
     /* With no tracker, nothing says that the others have sent it, until the prober insists. */
-    if (e->config.reminder && !(h->flags & FLAG_URGENT)) {
-        remind_later(e, position, now);
+    bool urgent = h->flags & FLAG_URGENT;
+    if (e->config.reminder && !urgent) {
+        remind_later(e, h->level, position, now);
         return;
     }
-    s->waiting |= UINT32_C(1) << h->source;
+    s->waiting |= bit(h->source);
     if (now < s->quiet_until)
         return;
     s->quiet_until = now + pace_patience(&e->pace, 0) / 2;
+    if (h->level != e->top) {
+        /* The whole rack has sent it, so the delegate probes in the rack's name. */
+        uint8_t flags = FLAG_REDUCED | (h->flags & FLAG_URGENT);
+        note_one(e, (note){position, KIND_PROBE, 1, reducer_of(e, 1, position), flags});
+        return;
+    }
     /* The replies go round the tracker, so nothing would close a slot that the chunk may hold. */
-    if (h->flags & FLAG_URGENT)
-        engine_note(e, (note){position, KIND_FLUSH, (uint8_t)e->config.rank, 0});
-    note_each(e, e->full & ~s->bitmap, KIND_ASK, position);
+    if (urgent)
+        note_flush(e, h->level, position);
+    note_each(e, full & ~s->bitmap, KIND_ASK, h->level, position);
 }
 
-/* A result came from the switch or from a peer: pass it to the ranks that probed for it. */
-void reducer_on_result(ns_engine *e, uint64_t position)
+/* A result came from a switch or from a peer: pass it to the members that wait for it. One that
+ * came down from the spine has been to the whole rack. */
+void reducer_on_result(ns_engine *e, const header *h, uint64_t position)
 {
-    const sum *s = &e->sums[position & (2 * (uint64_t)e->config.ring - 1)];
-    if (s->after == position + 1)
-        note_each(e, s->waiting & ~(UINT32_C(1) << e->config.rank), KIND_RESULT, position);
-}
-
-/* Ranks that come after a flush may claim the slot again, so reminders go on until the result. */
-void reducer_tick(ns_engine *e, uint64_t now)
-{
-    while (now >= timers_next(&e->reminders)) {
-        uint64_t position = e->reminders.heap->position;
-        timers_remove(&e->reminders, position);
-        if (!open_sum(e, position))
+    for (int level = h->level; level <= e->top; level++) {
+        const sum *s = sum_of(e, level, position);
+        if (s->after != position + 1)
             continue;
-        engine_note(e, (note){position, KIND_FLUSH, (uint8_t)e->config.rank, 0});
+        note_each(e, s->waiting & ~bit(e->nodes[level].me), KIND_RESULT, level, position);
+        if (s->asked && !reduces(e, 1, position))
+            note_each(e, bit(reducer_of(e, 1, position)), KIND_RESULT, 1, position);
+    }
+}
+
+/* Members that come after a flush may claim the slot again, so reminders go on until the end. */
+void reducer_tick(ns_engine *e, int level, uint64_t now)
+{
+    timers *reminders = &e->nodes[level].reminders;
+    while (now >= timers_next(reminders)) {
+        uint64_t position = reminders->heap->position;
+        timers_remove(reminders, position);
+        const sum *s = reducer_open(e, level, position);
+        if (!s || s->bitmap == e->nodes[level].full)
+            continue;
+        note_flush(e, level, position);
         e->counters.reminders++;
-        remind_later(e, position, now);
+        remind_later(e, level, position, now);
     }
 }

@@ -9,7 +9,24 @@ void check_weights(uint32_t *weights, uint32_t count)
 
 uint32_t check_seal(const header *h)
 {
-    return mix(mix(mix(check_name(h) ^ h->bitmap) ^ h->aux) ^ h->source);
+    uint32_t sender = (uint32_t)h->ranks << 16 | h->reserved << 8 | h->level << 7 | h->source;
+    return mix(mix(mix(check_name(h) ^ h->bitmap) ^ h->aux) ^ sender);
+}
+
+/* The salts of a rack's first count ranks together. Each rank's own is a difference of two. */
+static uint32_t salts_before(uint32_t name, uint32_t rack, uint32_t size, uint32_t count)
+{
+    return !count ? 0 : mix(name + (count == size ? rack : NS_MAX_RANKS * (rack + 1) + count));
+}
+
+uint32_t check_rack_salt(const header *h, uint32_t rack, uint32_t size)
+{
+    uint32_t name = check_name(h), salt = 0;
+    for (uint32_t ranks = h->bitmap; ranks; ranks &= ranks - 1) {
+        uint32_t rank = (uint32_t)__builtin_ctz(ranks);
+        salt += salts_before(name, rack, size, rank + 1) - salts_before(name, rack, size, rank);
+    }
+    return salt;
 }
 
 VECTOR uint32_t words_write(const uint32_t *restrict words, const uint32_t *restrict weights,

@@ -4,14 +4,18 @@
 
 #include "netsum.h"
 
-enum { VERSION = 1, HEADER_BYTES = 32, TARGET_ALL = 255 };
+enum { VERSION = 1, HEADER_BYTES = 32, TARGET_ALL = 255, LANES = 64 };
 enum {
     KIND_CONTRIBUTION = 1, KIND_PARTIAL = 2, KIND_RESULT = 3, KIND_PROBE = 4, KIND_RESEND = 5,
-    KIND_ASK = 6, KIND_HEARTBEAT = 7, KIND_FLUSH = 9
+    KIND_ASK = 6, KIND_HEARTBEAT = 7, KIND_FLUSH = 9, KIND_HELD = 11, KIND_FETCH = 12,
+    KIND_FENCE = 13
 };
-enum { FLAG_REDUCED = 1, FLAG_EVICTED = 2, FLAG_URGENT = 4, FLAG_CONGESTED = 8 };
+enum {
+    FLAG_REDUCED = 1, FLAG_EVICTED = 2, FLAG_URGENT = 4, FLAG_CONGESTED = 8, FLAG_DROPPABLE = 16,
+    FLAG_SMALL = 32
+};
 enum { OP_SUM = 0, OP_MAX32 = 1, OP_MAX64 = 2 };
-enum { STATE_RUNNING = 0, STATE_LEAVING = 1, STATE_PEER_LOST = 2 };
+enum { STATE_RUNNING = 0, STATE_LEAVING = 1, STATE_PEER_LOST = 2, STATE_CORRUPT = 4 };
 
 /* In host byte order. */
 typedef struct {
@@ -67,6 +71,9 @@ static inline uint32_t check_salt(const header *h)
         salt += mix(chunk + (uint32_t)__builtin_ctz(ranks));
     return salt;
 }
+
+/* The salt within a rack of size ranks. All of them together have the salt of member rack. */
+uint32_t check_rack_salt(const header *h, uint32_t rack, uint32_t size);
 
 /* The check of a heartbeat, which covers the fields that the switch leaves alone. */
 uint32_t check_seal(const header *h);

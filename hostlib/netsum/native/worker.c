@@ -1,9 +1,5 @@
-/* The worker: sends each chunk once, takes in results, and probes for those that do not come. */
+/* The worker: sends each chunk once, and takes in results. */
 #include "engine.h"
-
-/* When nothing at all arrives, a peer is usually just late, so the wait is longer than for a gap,
- * in grains, and only a few chunks are probed. */
-enum { LEAST_STALL = 20, STALL_PROBES = 16 };
 
 /* A sounding is lost once the results of this many later chunks are in. */
 enum { SOUNDING_OVERTAKERS = 16 };
@@ -13,39 +9,32 @@ static uint32_t *result_words(const ns_engine *e, uint64_t position)
     return e->result_words + ring_index(e, position) * e->config.words;
 }
 
-static void restart_stall_timer(ns_engine *e, uint64_t now)
-{
-    uint64_t wait = MAX(LEAST_STALL * e->pace.grain, pace_patience(&e->pace, e->stalls));
-    e->stall_at = e->in_flight ? now + wait : NEVER;
-}
-
-static void probe_by(ns_engine *e, uint64_t position, uint64_t when)
-{
-    if (!holds_result(e, position) && !timers_has(&e->probes, position))
-        timers_set(&e->probes, position, when);
-}
-
 size_t worker_write_contribution(ns_engine *e, uint64_t position, bool direct, uint8_t *packet)
 {
-    const flight *f = &e->flights[ring_index(e, position)];
+    const flight *f = flight_of(e, position);
     uint8_t kind = direct || f->run->op != OP_SUM ? KIND_PARTIAL : KIND_CONTRIBUTION;
-    header h = engine_header(e, kind, reducer_of(e, position), position);
-    h.bitmap = UINT32_C(1) << e->config.rank;
+    header h = packet_header(e, kind, 0, reducer_of(e, 0, position), position);
+    h.bitmap = bit(e->nodes[0].me);
     h.op = (uint8_t)f->run->op;
-    h.layer = (uint8_t)f->run->layer;
+    h.layer = f->layer;
+    /* What a reducer asks for, it cannot do without: no queue is to shed that. */
+    h.flags = direct ? 0 : f->marks;
+    h.reserved = e->top ? reducer_of(e, 1, position) : 0;
     bool has_words = ns_encode(f->run, f->chunk, e->config.words, e->scratch);
-    return engine_write(e, h, has_words ? e->scratch : NULL, packet);
+    return packet_write(e, h, has_words ? e->scratch : NULL, packet);
 }
 
-size_t worker_write_result(ns_engine *e, uint64_t position, uint8_t target, uint8_t *packet)
+size_t worker_write_result(ns_engine *e, uint64_t position, int level, uint8_t target,
+                           uint8_t *packet)
 {
     const sum *result = &e->results[ring_index(e, position)];
-    header h = engine_header(e, KIND_RESULT, target, position);
-    h.bitmap = e->full;
+    header h = packet_header(e, KIND_RESULT, level, target, position);
+    h.bitmap = result->bitmap;
     h.op = result->op;
-    h.flags = result->flags & FLAG_REDUCED;
+    h.layer = result->layer;
+    h.flags = (result->flags & FLAG_REDUCED) | (target == TARGET_ALL ? 0 : FLAG_URGENT);
     h.aux = result->last_rank;
-    return engine_write(e, h, result_words(e, position), packet);
+    return packet_write(e, h, result_words(e, position), packet);
 }
 
 /* At most twice a window of chunks, and only while the window is in use. */
@@ -54,26 +43,66 @@ static bool sounding_is_due(const ns_engine *e)
     const sounding *s = &e->sounding;
     if (e->pace.fixed)
         return false;
+    /* Over racks, results on a faster lane say nothing of it. */
     if (s->out)
-        return e->overtaken > s->position + SOUNDING_OVERTAKERS;
+        return (e->top ? e->base : e->overtaken) > s->position + SOUNDING_OVERTAKERS;
     return 2 * e->in_flight >= e->pace.window && e->next - s->position >= e->pace.window / 2;
+}
+
+static void step(ns_engine *e)
+{
+    e->next++;
+    if (++e->sending->sent == e->sending->chunks)
+        e->sending = e->sending->next;
+}
+
+/* A chunk that was decided without this rank need not be sent. */
+static void skip_decided(ns_engine *e)
+{
+    while (e->sending && holds_result(e, e->next))
+        step(e);
 }
 
 size_t worker_send_next(ns_engine *e, uint8_t *packet, uint64_t now)
 {
     ns_run *run = e->sending;
-    if (!run || e->next - e->base >= e->config.window || e->in_flight >= e->pace.window)
+    uint64_t position = e->next;
+    if (!run || position - e->base >= e->config.window || e->in_flight >= e->pace.window)
+        return 0;
+    bool bounded = is_bounded(e, run);
+    if (bounded && position - e->base >= bounded_lead(e))
         return 0;
     if (sounding_is_due(e))
-        return peers_write_sounding(e, packet, now);
-    e->flights[ring_index(e, e->next)] =
-        (flight){.run = run, .chunk = run->sent, .sent_at = now};
+        return heartbeats_write_sounding(e, (uint8_t)run->layer, packet, now);
+    flight *f = flight_of(e, position);
+    *f = (flight){.run = run, .chunk = run->sent, .sent_at = now, .layer = (uint8_t)run->layer};
     e->beat_at = MIN(e->beat_at, e->news_at);
-    if (++run->sent == run->chunks)
-        e->sending = run->next;
+    step(e);
+    if (bounded) {
+        f->marks = bounded_begin(e, run, f->chunk, position);
+        skip_decided(e);
+    }
     if (!e->in_flight++)
-        restart_stall_timer(e, now);
-    return worker_write_contribution(e, e->next++, false, packet);
+        prober_restart_stall(e, now);
+    return worker_write_contribution(e, position, false, packet);
+}
+
+/* Whether this is a chunk of the bounded run in hand that has yet to be sent. */
+static bool can_be_early(const ns_engine *e, uint64_t position)
+{
+    const ns_run *run = e->sending;
+    return run && is_bounded(e, run) && position - e->next < run->chunks - run->sent &&
+           position - e->base < e->config.ring && !holds_result(e, position);
+}
+
+/* Only its reducer decides a droppable chunk, or ranks could end with different bytes. */
+static bool is_acceptable(const ns_engine *e, const header *h, uint64_t position)
+{
+    const node *top = &e->nodes[e->top];
+    bool decided = h->flags & FLAG_REDUCED && h->bitmap;
+    if (!wants_result(e, position))
+        return decided && !(h->bitmap & bit(top->me)) && can_be_early(e, position);
+    return flight_of(e, position)->marks ? decided : h->bitmap == top->full;
 }
 
 void worker_on_result(ns_engine *e, const header *h, uint64_t position, const uint8_t *payload,
@@ -81,55 +110,67 @@ void worker_on_result(ns_engine *e, const header *h, uint64_t position, const ui
 {
     /* The words go to scratch first: a corrupt packet must not touch the result that the ring
      * entry still holds for a slower peer. */
-    if (!wants_result(e, position) || h->bitmap != e->full ||
-        !engine_read(e, h, payload, e->scratch))
+    if (!is_acceptable(e, h, position) || !packet_read(e, h, payload))
         return;
-    uint8_t last_rank = h->flags & FLAG_REDUCED ? (uint8_t)(h->aux % e->config.ranks) : h->source;
-    sum result = {.op = h->op, .flags = h->flags, .last_rank = last_rank};
+    uint32_t last = h->flags & (FLAG_REDUCED | FLAG_URGENT) ? h->aux
+                  : e->top ? h->ranks : h->source;
+    sum result = {.bitmap = h->bitmap, .op = h->op, .flags = h->flags, .layer = h->layer,
+                  .last_rank = (uint16_t)(last < e->config.ranks ? last : 0)};
     worker_accept(e, position, result, e->scratch, now);
-    reducer_on_result(e, position);
+    reducer_on_result(e, h, position);
+}
+
+/* What a result says of the path. A copy, which is urgent, says that this rank's link lost one. */
+static void learn(ns_engine *e, uint64_t position, const sum *result, uint64_t now)
+{
+    const flight *f = flight_of(e, position);
+    bool copied = result->flags & FLAG_URGENT;
+    if (!f->resent && !copied && result->bitmap == e->nodes[e->top].full)
+        pace_sample(&e->pace, now - f->sent_at, result->last_rank == e->config.rank);
+    /* Only this rank's own packets count, or a lossy link would look worse in a larger group. */
+    bool gap = f->probes && position < e->overtaken && !f->outranked &&
+               !(result->flags & FLAG_REDUCED);
+    pace_result(&e->pace, result->flags, gap, f->resent || (gap && copied), now);
 }
 
 void worker_accept(ns_engine *e, uint64_t position, sum result, const uint32_t *words, uint64_t now)
 {
-    const flight *f = &e->flights[ring_index(e, position)];
     result.after = position + 1;
     result.quiet_until = now + pace_round_trip(&e->pace) * 3 / 4;
-    e->results[ring_index(e, position)] = result;
+    sum *kept = &e->results[ring_index(e, position)];
+    *kept = result;
     memcpy(result_words(e, position), words, 4 * (size_t)e->config.words);
-    if (is_server(e)) {
-        e->counters.reducer_chunks += result.flags & FLAG_REDUCED;
+    e->counters.reducer_chunks += result.flags & FLAG_REDUCED;
+    e->corrupt = e->corrupt_at_beat = e->corrupt_beats = 0;
+    if (is_server(e))
         return;
+    e->counters.chunks++;
+    e->counters.switch_chunks += !(result.flags & FLAG_REDUCED);
+
+    flight *f = flight_of(e, position);
+    if (position < e->next) {
+        timers_cancel(&e->probes, position);
+        learn(e, position, &result, now);
+        prober_overtake(e, position, now);
+        e->in_flight--;
+    } else {
+        *f = (flight){.run = e->sending, .chunk = e->sending->sent + (position - e->next),
+                      .layer = (uint8_t)e->sending->layer, .marks = FLAG_DROPPABLE};
+        skip_decided(e);
     }
-    timers_cancel(&e->probes, position);
-    ns_decode(f->run, f->chunk, e->config.words, words);
+    kept->layer = f->layer;
+    if (f->marks)
+        bounded_deliver(e, position, result.bitmap, words);
+    else
+        ns_decode(f->run, f->chunk, e->config.words, words);
     f->run->last_rank = result.last_rank;
     /* Last: a thread that sees the run done may free it. */
     __atomic_store_n(&f->run->received, f->run->received + 1, __ATOMIC_RELEASE);
 
-    e->counters.chunks++;
-    if (result.flags & FLAG_REDUCED)
-        e->counters.reducer_chunks++;
-    else
-        e->counters.switch_chunks++;
-    if (!f->resent)
-        pace_sample(&e->pace, now - f->sent_at, result.last_rank == e->config.rank);
-    /* Only this rank's own packets count, or a lossy link would look worse in a larger group. A
-     * copy of the switch's result names the reducer as its source. */
-    bool gap = f->probes && position < e->overtaken && !(result.flags & FLAG_REDUCED);
-    bool copied = gap && result.last_rank == reducer_of(e, position);
-    pace_result(&e->pace, result.flags, gap, f->resent || copied, now);
-
-    /* Every rank sends in order, so an earlier chunk with no result is lost, or is on its way
-     * through a reducer, perhaps waiting for a reminder. */
-    for (; e->overtaken < position; e->overtaken++)
-        probe_by(e, e->overtaken, now + pace_gap_wait(&e->pace, 0) + 2 * e->config.reminder);
-    e->overtaken = MAX(e->overtaken, position + 1);
     while (e->base < e->next && holds_result(e, e->base))
         e->base++;
-    e->in_flight--;
-    e->stalls = e->corrupt = 0;
-    restart_stall_timer(e, now);
+    e->stalls = 0;
+    prober_restart_stall(e, now);
 }
 
 /* The switch wants the contribution again through the tracker. The reducer wants it directly, and
@@ -138,33 +179,5 @@ void worker_on_ask(ns_engine *e, const header *h, uint64_t position)
 {
     uint8_t kind = h->kind == KIND_RESEND ? KIND_CONTRIBUTION
                  : holds_result(e, position) ? KIND_RESULT : KIND_PARTIAL;
-    engine_note(e, (note){.position = position, .kind = kind, .target = h->source});
-}
-
-static void probe(ns_engine *e, uint64_t position, uint64_t now)
-{
-    flight *f = &e->flights[ring_index(e, position)];
-    /* An urgent probe makes every rank resend, which is wasted while one has yet to send at all. */
-    bool urgent = f->probes >= PATIENT_PROBES &&
-                  (position < e->overtaken || !peers_behind(e, position));
-    engine_note(e, (note){position, KIND_PROBE, reducer_of(e, position), urgent ? FLAG_URGENT : 0});
-    e->counters.probes++;
-    uint64_t wait = position < e->overtaken ? pace_gap_wait(&e->pace, f->probes + 1)
-                                            : pace_patience(&e->pace, f->probes / 2);
-    timers_set(&e->probes, position, now + MAX(wait, e->config.reminder));
-    f->probes++;
-}
-
-void worker_tick(ns_engine *e, uint64_t now)
-{
-    if (now >= e->stall_at) {
-        /* If the newest chunk's result comes, it overtakes all the others. */
-        for (uint64_t p = e->base; p < MIN(e->next, e->base + STALL_PROBES); p++)
-            probe_by(e, p, now);
-        probe_by(e, e->next - 1, now);
-        e->stalls++;
-        restart_stall_timer(e, now);
-    }
-    while (now >= timers_next(&e->probes))
-        probe(e, e->probes.heap->position, now);
+    note_one(e, (note){.position = position, .kind = kind, .target = h->source});
 }

@@ -1,0 +1,127 @@
+/* Bounded loss: a chunk's top reducer may publish it without the members that are overdue.
+ *
+ * Reducers share nothing. Each may leave out the bound's share of the contributions to the chunks
+ * that it decides, so the run as a whole keeps to the bound. */
+#include "engine.h"
+
+/* A reducer leaves a member out of at most this many of its chunks in a row. */
+enum { LONGEST_STREAK = 2 };
+
+uint8_t bounded_begin(ns_engine *e, ns_run *run, uint64_t chunk, uint64_t position)
+{
+    run->decisions += reduces(e, e->top, position);
+    return FLAG_DROPPABLE | (codec_is_small(run, chunk, e->config.words) ? FLAG_SMALL : 0);
+}
+
+static uint32_t ranks_in(const ns_engine *e, uint32_t members)
+{
+    uint32_t ranks = 0;
+    for (; members; members &= members - 1)
+        ranks += e->top ? e->rack_sizes[lowest(members)] : 1;
+    return ranks;
+}
+
+static bool affordable(const ns_engine *e, const ns_run *run, uint32_t members)
+{
+    return run->spent + ranks_in(e, members) <= run->loss_bound * e->config.ranks * run->decisions;
+}
+
+/* The members that this chunk may do without, each taken alone.
+ *
+ * Its result displaces the one a ring back on every rank, so a member must be known to have that
+ * one. A contribution to a recent chunk proves it, since a bounded run has only half a ring open.
+ * It must be a chunk of this run: leaving out a member that has not begun would save no time. */
+static uint32_t dispensable(const ns_engine *e, uint64_t position)
+{
+    const attendance *a = &e->attendance;
+    const flight *f = flight_of(e, position);
+    uint64_t recent = position - MIN(f->chunk, e->config.ring - bounded_lead(e));
+    uint32_t members = 0;
+    for (uint32_t m = 0; m < e->nodes[e->top].size; m++)
+        if (MAX(a->all_seen, a->seen[m]) > recent && a->streak[m] < LONGEST_STREAK &&
+            affordable(e, f->run, bit(m)))
+            members |= bit(m);
+    return members;
+}
+
+static bool decide(ns_engine *e, uint64_t position, const sum *s, uint64_t now)
+{
+    ns_run *run = flight_of(e, position)->run;
+    uint32_t missing = e->nodes[e->top].full & ~s->bitmap;
+    if (!s->flushed || !s->bitmap || missing & ~dispensable(e, position) ||
+        !affordable(e, run, missing))
+        return false;
+    run->spent += ranks_in(e, missing);
+    reducer_publish(e, position, s, now);
+    return true;
+}
+
+/* Those that did arrive wait in the slot. A flush fetches them, and a fence comes back after it. */
+bool bounded_on_overdue(ns_engine *e, uint64_t position, uint64_t now)
+{
+    sum *s = reducer_open(e, e->top, position);
+    if (decide(e, position, s, now))
+        return true;
+    if (dispensable(e, position)) {
+        s->flushed = true;
+        note_flush(e, e->top, position);
+        note_each(e, bit(e->nodes[e->top].me), KIND_FENCE, e->top, position);
+    }
+    return false;
+}
+
+void bounded_on_fence(ns_engine *e, uint64_t position, uint64_t now)
+{
+    const sum *s = awaits_result(e, position) ? reducer_open(e, e->top, position) : NULL;
+    if (s)
+        decide(e, position, s, now);
+}
+
+static void take_attendance(ns_engine *e, uint64_t position, uint32_t missing)
+{
+    attendance *a = &e->attendance;
+    bool mine = reduces(e, e->top, position);
+    if (!missing) {
+        a->all_seen = MAX(a->all_seen, position + 1);
+        if (mine)
+            memset(a->streak, 0, sizeof a->streak);
+        return;
+    }
+    for (uint32_t m = 0; m < e->nodes[e->top].size; m++) {
+        bool absent = missing & bit(m);
+        e->counters.left_out[m] += absent;
+        if (!absent)
+            a->seen[m] = MAX(a->seen[m], position + 1);
+        if (mine)
+            a->streak[m] = absent ? a->streak[m] + 1 : 0;
+    }
+}
+
+/* Words that came too late may hold a slot that nothing will close. A flush from their sender
+ * follows them. The only member to be late closes the slot itself. */
+static void free_slots(ns_engine *e, uint64_t position, uint32_t missing)
+{
+    uint32_t me = bit(e->nodes[e->top].me);
+    if (!(missing & me))
+        return;
+    if (e->top)
+        note_flush(e, 0, position);
+    if (missing != me && (!e->top || reduces(e, 0, position)))
+        note_flush(e, e->top, position);
+}
+
+void bounded_deliver(ns_engine *e, uint64_t position, uint32_t bitmap, const uint32_t *words)
+{
+    const flight *f = flight_of(e, position);
+    uint32_t missing = e->nodes[e->top].full & ~bitmap, ranks = e->config.ranks;
+    uint32_t absent = ranks_in(e, missing);
+    take_attendance(e, position, missing);
+    free_slots(e, position, missing);
+    e->counters.contributions += ranks;
+    f->run->left_out += absent;
+
+    ns_run arrived = *f->run;
+    if (arrived.divisor > 1)
+        arrived.divisor = MAX(1, arrived.divisor * (int32_t)(ranks - absent) / (int32_t)ranks);
+    ns_decode(&arrived, f->chunk, e->config.words, words);
+}

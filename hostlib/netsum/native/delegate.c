@@ -1,0 +1,43 @@
+/* The delegate: speaks for its rack at level 1, as a worker speaks for itself at level 0.
+ *
+ * A rack's sum that the leaf finished has left no copy behind. If it is wanted again, the delegate
+ * gathers it from the rack's ranks. */
+#include "engine.h"
+
+void delegate_climb(ns_engine *e, uint64_t position, const sum *s)
+{
+    uint8_t kind = s->asked || s->op != OP_SUM ? KIND_PARTIAL : KIND_CONTRIBUTION;
+    note_one(e, (note){.position = position, .kind = kind, .level = 1});
+}
+
+size_t delegate_write_sum(ns_engine *e, uint64_t position, uint8_t kind, uint8_t *packet)
+{
+    const sum *s = sum_of(e, 0, position);
+    const flight *f = flight_of(e, position);
+    header h = packet_header(e, kind, 1, reducer_of(e, 1, position), position);
+    h.bitmap = bit(e->nodes[1].me);
+    h.op = s->op;
+    h.layer = f->layer;
+    /* If this packet closes the spine's slot, the result tells the ranks of the detour. */
+    h.flags = kind == KIND_PARTIAL ? 0 : f->marks ? f->marks : FLAG_REDUCED;
+    h.aux = h.ranks = s->last_rank;
+    return packet_write(e, h, sum_words(e, 0, s), packet);
+}
+
+void delegate_on_ask(ns_engine *e, const header *h, uint64_t position)
+{
+    if (h->kind == KIND_ASK && holds_result(e, position))
+        note_each(e, bit(h->source), KIND_RESULT, 1, position);
+    sum *s = reducer_open(e, 0, position);
+    if (!s)
+        return;
+    s->asked |= h->kind == KIND_ASK;
+    uint32_t missing = e->nodes[0].full & ~s->bitmap;
+    if (missing) {
+        note_flush(e, 0, position);
+        note_each(e, missing, KIND_ASK, 0, position);
+    } else {
+        e->counters.retransmits++;
+        delegate_climb(e, position, s);
+    }
+}

@@ -1,0 +1,83 @@
+/* Finds the chunks whose results do not come, and probes for them. */
+#include "engine.h"
+
+/* When nothing at all arrives, a peer is usually just late, so the wait is longer than for a gap,
+ * in grains, and only a few chunks are probed. */
+enum { LEAST_STALL = 20, STALL_PROBES = 16 };
+
+void prober_restart_stall(ns_engine *e, uint64_t now)
+{
+    e->stall_at = NEVER;
+    if (!e->in_flight)
+        return;
+    const ns_run *oldest = flight_of(e, e->base)->run;
+    uint64_t least = oldest->eager || is_bounded(e, oldest) ? 0 : LEAST_STALL * e->pace.grain;
+    e->stall_at = now + MAX(least, pace_patience(&e->pace, e->stalls));
+}
+
+static void probe_by(ns_engine *e, uint64_t position, uint64_t when)
+{
+    if (!holds_result(e, position) && !timers_has(&e->probes, position))
+        timers_set(&e->probes, position, when);
+}
+
+static bool decides(const ns_engine *e, uint64_t position)
+{
+    return flight_of(e, position)->marks && reduces(e, e->top, position);
+}
+
+/* A chunk that goes through a reducer, or through a slower queue, is overtaken as a matter of
+ * course. Its own reducer need not allow for the way back. */
+static uint64_t gap_wait(const ns_engine *e, uint64_t position, uint32_t probes)
+{
+    const flight *f = flight_of(e, position);
+    bool detoured = f->marks ? !decides(e, position) : e->pace.detoured;
+    return pace_gap_wait(&e->pace, probes, detoured || f->outranked);
+}
+
+/* Every rank sends in order, so an earlier chunk with no result is lost, or is on a longer way. */
+void prober_overtake(ns_engine *e, uint64_t position, uint64_t now)
+{
+    for (e->overtaken = MAX(e->overtaken, e->base); e->overtaken < position; e->overtaken++) {
+        if (holds_result(e, e->overtaken))
+            continue;
+        flight *f = flight_of(e, e->overtaken);
+        f->outranked = f->layer < flight_of(e, position)->layer;
+        probe_by(e, e->overtaken, now + gap_wait(e, e->overtaken, 0) + 2 * e->config.reminder);
+    }
+    e->overtaken = MAX(e->overtaken, position + 1);
+}
+
+static void probe(ns_engine *e, uint64_t position, uint64_t now)
+{
+    flight *f = flight_of(e, position);
+    if (decides(e, position) && bounded_on_overdue(e, position, now))
+        return;
+    /* On another lane or in another queue, the result may well be on its way. Such a probe only
+     * asks whether the reducer holds it, and trusts the tracker for longer. */
+    bool doubtful = e->top || f->outranked;
+    /* An urgent probe makes every rank resend, which is wasted while one has yet to send at all. */
+    bool urgent = f->probes >= (doubtful ? 2u : 1u) * PATIENT_PROBES &&
+                  (position < e->overtaken || !peers_behind(e, position, &(uint32_t){0}));
+    uint8_t flags = (urgent ? FLAG_URGENT : 0) | (doubtful ? FLAG_REDUCED : 0);
+    note_one(e, (note){position, KIND_PROBE, 0, reducer_of(e, 0, position), flags});
+    e->counters.probes++;
+    uint64_t wait = position < e->overtaken ? gap_wait(e, position, f->probes + 1)
+                                            : pace_patience(&e->pace, f->probes / 2);
+    timers_set(&e->probes, position, now + MAX(wait, e->config.reminder));
+    f->probes++;
+}
+
+void prober_tick(ns_engine *e, uint64_t now)
+{
+    if (now >= e->stall_at) {
+        /* If the newest chunk's result comes, it overtakes all the others. */
+        for (uint64_t p = e->base; p < MIN(e->next, e->base + STALL_PROBES); p++)
+            probe_by(e, p, now);
+        probe_by(e, e->next - 1, now);
+        e->stalls++;
+        prober_restart_stall(e, now);
+    }
+    while (now >= timers_next(&e->probes))
+        probe(e, e->probes.heap->position, now);
+}
