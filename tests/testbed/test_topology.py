@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from netsum_testbed import LinkSettings, TestbedError, leaf_spine, load_topology, star
+from netsum_testbed.plan import cables
 
 SHIPPED = Path(__file__).parents[2] / "topologies"
 TEXT = "# café\nhosts: 2\nlink:\n  rate: 200mbit\n  delay: 2ms\n  loss: 1%\n"
@@ -27,6 +28,11 @@ def test_the_shipped_files():
     assert topology.jobs["small"].hosts == ("h5", "h6")
     lossy = topology.overridden(LinkSettings(loss=0.5))
     assert {link.loss for link in lossy.all_links()} == {0.5}
+
+
+def test_a_burst_is_at_least_two_frames():
+    bursts = [cables(star(1, rate="20mbit", burst=given))[0].burst for given in (None, "8kB", 0)]
+    assert bursts == [80_000, 8000, 2 * 1514]
 
 
 def test_the_shorthand():

@@ -1,37 +1,16 @@
 """A link and its settings, as a topology file gives them."""
 
 import re
-from collections.abc import Callable
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator
 
-from netsum_protocol.units import parse_probability, parse_rate, parse_size
-from netsum_protocol.yaml_files import FileModel
+from netsum_protocol.units import parse_probability, parse_rate, parse_size, parse_time
+from netsum_protocol.yaml_files import FileModel, quantity
 
-_SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "\N{MICRO SIGN}s": 1e-6}
 # The prompt would take a node with one of these names for its own command.
 _COMMANDS = "dpctl dump exit gterm help intfs iperf job jobs link links net nodes noecho pingall"
 _COMMANDS += " ports px py quit sh source switch time traffic wait x xterm"
-
-
-def _parse_delay(text: str) -> float:
-    found = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(\D*)", text.strip().lower())
-    if found and (found[2] in _SECONDS or (not found[2] and float(found[1]) == 0)):
-        return float(found[1]) * _SECONDS.get(found[2], 0)
-    raise ValueError(f"{text!r} is not a time such as 2ms, 500us or 0.1s")
-
-
-def _quantity(parse: Callable[[str], float], least: str, most: str) -> BeforeValidator:
-    """Text has a unit. A number, which only Python can give, is in the base unit."""
-
-    def convert(value: object) -> float:
-        number = value if isinstance(value, int | float) else parse(str(value))
-        if not parse(least) <= number <= parse(most):
-            raise ValueError(f"{value} is not from {least} to {most}")
-        return number
-
-    return BeforeValidator(convert)
 
 
 def _node_name(text: str) -> str:
@@ -45,23 +24,25 @@ def _node_name(text: str) -> str:
 
 
 Name = Annotated[str, AfterValidator(_node_name)]
-_Probability = Annotated[float, _quantity(parse_probability, "0", "1")]
+_Probability = Annotated[float, quantity(parse_probability, "0", "1")]
 
 
 class LinkSettings(FileModel):
     """Each applies to both directions separately. None leaves the choice to the next in line."""
 
-    rate: Annotated[float, _quantity(parse_rate, "100kbit", "100Gbit")] | None = None
+    rate: Annotated[float, quantity(parse_rate, "100kbit", "100Gbit")] | None = None
     """Bits a second."""
-    queue: Annotated[int, _quantity(parse_size, "16kB", "1GB")] | None = None
+    queue: Annotated[int, quantity(parse_size, "16kB", "1GB")] | None = None
     """The bytes that may wait for a link that has a rate."""
-    delay: Annotated[float, _quantity(_parse_delay, "0", "1s")] | None = None
+    burst: Annotated[int, quantity(parse_size, "0", "1GB")] | None = None
+    """The bytes that an idle end may send ahead of that rate. Two frames' worth is the least."""
+    delay: Annotated[float, quantity(parse_time, "0", "1s")] | None = None
     """Seconds."""
     loss: _Probability | None = None
     duplicate: _Probability | None = None
     reorder: _Probability | None = None
     corrupt: _Probability | None = None
-    mtu: Annotated[int, _quantity(parse_size, "576", "9000")] | None = None
+    mtu: Annotated[int, quantity(parse_size, "576", "9000")] | None = None
 
     def given(self) -> dict[str, Any]:
         return self.model_dump(include=set(LinkSettings.model_fields), exclude_none=True)

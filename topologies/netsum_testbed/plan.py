@@ -18,6 +18,7 @@ BMV2_MOST_WORDS = 128
 DEVICE_ID = 0
 """The first switch's. The others count up from it."""
 DATA_PREFIX = 24
+ETHERNET_BYTES = 14
 SWITCH_IP = "10.0.0.254"
 CONTROLLER_IP = "10.255.0.254"
 CONTROLLER_ON_HOSTS = f"{CONTROLLER_IP}:20050"
@@ -111,6 +112,8 @@ class Cable:
     @property
     def burst(self) -> int:
         """The bytes that an idle end may send ahead of the link's rate."""
+        if self.link.burst is not None:
+            return max(int(self.link.burst), 2 * (ETHERNET_BYTES + self.mtu))
         return max(_LEAST_BURST, round((self.link.rate or 0) / 8 * _BURST_SECONDS))
 
 

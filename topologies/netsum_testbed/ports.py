@@ -7,10 +7,9 @@ from netsum_controller import Port, SwitchConfig, Trunk
 from netsum_protocol import wire
 from netsum_softswitch import DiffServ, Faults, Shaping, Wire
 from netsum_testbed import network
-from netsum_testbed.plan import DEVICE_ID, SWITCH_IP, Cable, Plan, addresses, cables
+from netsum_testbed.plan import DEVICE_ID, ETHERNET_BYTES, SWITCH_IP, Cable, Plan, addresses, cables
 from netsum_testbed.wiring import beside_hosts, segments
 
-_ETHERNET_BYTES = 14
 _LONG_QUEUE = 512
 """In frames."""
 
@@ -72,7 +71,7 @@ def device_id(plan: Plan, name: str) -> int:
 
 
 def _frame_bytes(words: int) -> int:
-    return _ETHERNET_BYTES + wire.IP_UDP_BYTES + wire.packet_bytes(words)
+    return ETHERNET_BYTES + wire.IP_UDP_BYTES + wire.packet_bytes(words)
 
 
 def queue_frames(plan: Plan, name: str, words: int) -> int | None:
