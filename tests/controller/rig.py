@@ -38,7 +38,8 @@ def words_of(rank, seq):
 
 
 def total_of(world_size, seq):
-    return list(map(sum, zip(*(words_of(rank, seq) for rank in range(world_size)), strict=True)))
+    columns = zip(*(words_of(rank, seq) for rank in range(world_size)), strict=True)
+    return [sum(column) % (1 << 32) for column in columns]
 
 
 def frame_of(host, udp_port, packet, mac=wire.SWITCH_MAC):
