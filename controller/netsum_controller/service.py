@@ -181,12 +181,15 @@ class Service(ControllerServicer):
             await asyncio.sleep(_SWEEP_SECONDS)
 
     async def keep_probing(self) -> NoReturn:
+        """A round that starts late shortens the next, though probes always get time to arrive."""
+        due = self._now()
         while True:
             try:
                 await self._run(self._core.probe)
             except Exception:
                 _log.exception("probing failed")
-            await asyncio.sleep(PROBE_SECONDS)
+            due = max(due + PROBE_SECONDS, self._now() + PROBE_SECONDS / 2)
+            await asyncio.sleep(due - self._now())
 
     async def resync(self, name: str | None = None) -> None:
         await self._run(lambda now: self._core.resync(name, now))
