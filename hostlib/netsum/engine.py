@@ -67,6 +67,10 @@ class Health:
     """Bad checks since the last result."""
     switch_silence: float
     """Seconds since this rank's own heartbeat last came back."""
+    bad_sums: int = 0
+    """Sums out of a slot that failed their check. The controller looks for a failing slot."""
+    bad_seqs: tuple[int, ...] = ()
+    """The latest of them, oldest first."""
 
 
 class Engine(Protocol):

@@ -71,9 +71,11 @@ class NativeEngine:
             if self._racks:
                 blame = in_group(self._racks, h.blame_rack, blame)
                 behind = in_group(self._racks, h.behind_rack, behind)
+            kept, bad = len(c.bad_seq), c.bad_sums
+            seqs = tuple(c.bad_seq[n % kept] for n in range(max(0, bad - kept), bad))
             return (
                 Counters(**{name: getattr(c, name) for name in _TOTALS}, evicted_by=evicted_by),
-                Health(State(h.state), blame, h.witness, behind, h.corrupt, silence),
+                Health(State(h.state), blame, h.witness, behind, h.corrupt, silence, bad, seqs),
             )
 
     def close(self) -> None:

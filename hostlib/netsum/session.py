@@ -197,7 +197,7 @@ class Session:
     def _report(self, uplink: Uplink) -> pb.Report:
         if not (self._joined and uplink.engine):
             return pb.Report()
-        counters, runner = uplink.engine.inspect()[0], self.runner
+        (counters, health), runner = uplink.engine.inspect(), self.runner
         # The leaders' group numbers hosts, not ranks.
         waited_for = dict(runner.waited_for) if uplink is self._uplinks[0] else {}
         busy = runner.busy_seconds
@@ -214,4 +214,6 @@ class Session:
             comm_ratio=uplink.duty.ratio(busy, elapsed),
             waited_for=waited_for,
             evicted_by=counters.evicted_by,
+            corrupt=health.bad_sums,
+            corrupt_seqs=health.bad_seqs,
         )

@@ -58,6 +58,21 @@ def test_a_slot_with_a_stuck_bit_is_retired_and_reported():
     assert all(not 0 <= 37 - part.first_slot < part.slots for part in rig.job("b").mapped)
 
 
+def test_ranks_get_right_sums_from_a_stuck_slot_until_it_is_retired(launch):
+    live = launch(slots=64, lease_seconds=5)
+    live.switch.device.stick("w32_00000", 37, 1 << 30, 1 << 30)
+    values = np.arange(20_000, dtype=np.int32)
+
+    def sum_and_count():
+        for total in job(lambda group: group.all_reduce(values * (group.rank + 1))):
+            np.testing.assert_array_equal(total, 3 * values)
+        return job.groups[0].stats().corrupt
+
+    with Job(live.controller.address, 2, hierarchy="off") as job:
+        until(lambda: sum_and_count() and live.client.status().retired_slots == [37])
+        assert sum_and_count() == sum_and_count()
+
+
 @pytest.mark.parametrize("slots", [1, 2, 128])
 def test_a_noisy_link_costs_no_slot(slots):
     rig, random = Rig(slots=slots), Random(slots)
