@@ -19,7 +19,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.guard", description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
     faults = commands.add_parser("campaign", help="inject faults, with the guard and without")
-    faults.add_argument("--injections", type=positive, default=540)
+    faults.add_argument("--injections", type=positive, default=504)
     faults.add_argument("--seed", type=int, default=1)
     alarms = commands.add_parser("clean", help="count false alarms")
     alarms.add_argument("--steps", type=positive, default=10_000)
@@ -27,10 +27,12 @@ def main() -> int:
     costs = commands.add_parser("cost", help="time the guard beside a ResNet-18 step")
     costs.add_argument("--batch", type=positive, default=32)
     costs.add_argument("--pixels", type=positive, default=224)
-    costs.add_argument("--steps", type=positive, default=3)
+    costs.add_argument("--steps", type=positive, default=1)
     args = parser.parse_args()
 
     torch.set_num_threads(1)
+    # oneDNN's set-up outweighs the tiny network's convolutions.
+    torch.backends.mkldnn.enabled = args.command == "cost"  # type: ignore[assignment]
     logging.getLogger("netsum.guard").setLevel(logging.ERROR)
     if args.command == "cost":
         # It imports transformers, which takes seconds.

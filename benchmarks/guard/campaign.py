@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import torch
 
-from benchmarks.guard.workload import EPOCH_STEPS, EPOCHS, OPTIMIZERS, STEPS, Run
+from benchmarks.guard.workload import OPTIMIZERS, STAGE_STEPS, STAGES, STEPS, Run
 from netsum.torch.guard import Fault, FaultError
 from netsum.torch.guard.injector import BACKWARD, FORWARD, OPTIMIZER, SITES
 from netsum_cli.tables import format_table
@@ -41,29 +41,31 @@ class Baseline:
         runs = []
         for other in range(clean_runs):
             runs.append(Run(optimizer, seed * clean_runs + other))
-            for _ in range(EPOCHS):
-                runs[-1].epoch(guarded=False)
+            for _ in range(STAGES):
+                runs[-1].stage(guarded=False)
         accuracies, losses = zip(*(run.score() for run in runs), strict=True)
         self.accuracy = statistics.mean(accuracies)
         self.least_accuracy = self.accuracy - DEVIATIONS * statistics.stdev(accuracies)
         self.most_loss = statistics.mean(losses) + DEVIATIONS * statistics.stdev(losses)
-        self._weights = runs[0].weights()
 
         self.run, self._checkpoints = Run(optimizer, seed * clean_runs), []
-        for _ in range(EPOCHS):
+        for _ in range(STAGES):
             self._checkpoints.append(self.run.checkpoint())
-            self.run.epoch(guarded=True)
-        if self.run.guard.alarms or not torch.equal(self.run.weights(), self._weights):
+            self.run.stage(guarded=True)
+        if self.run.guard.alarms or not torch.equal(self.run.weights(), runs[0].weights()):
             raise RuntimeError(f"the guard changed a clean run of {optimizer}")
+        self._checkpoints.append(self.run.checkpoint())
+        self._clean_accuracy = self.run.score()[0]
 
     def trial(self, fault: Fault) -> Trial:
         try:
-            self.run.resume(self._checkpoints, fault, guarded=True)
+            rejoined = self.run.resume(self._checkpoints, fault, guarded=True)
         except FaultError:
             guarded = STOPPED
         else:
-            same = torch.equal(self.run.weights(), self._weights)
-            guarded = REPAIRED if same and self.run.guard.alarms else self._outcome()
+            if rejoined and not self.run.guard.alarms:
+                return Trial(self.optimizer, fault, MASKED, MASKED, self._clean_accuracy)
+            guarded = REPAIRED if rejoined else self._outcome()
         # A guard that raises no alarm changes nothing, so that run stands for both.
         if self.run.guard.alarms:
             self.run.resume(self._checkpoints, fault, guarded=False)
@@ -131,10 +133,10 @@ def clean(steps: int, seed: int) -> bool:
     """Whether long runs, which share the steps between the optimizers, raise no alarm."""
     alarms = 0
     for optimizer in OPTIMIZERS:
-        epochs = math.ceil(steps / len(OPTIMIZERS) / EPOCH_STEPS)
-        run = Run(optimizer, seed, epochs)
-        for _ in range(epochs):
-            run.epoch(guarded=True)
+        stages = math.ceil(steps / len(OPTIMIZERS) / STAGE_STEPS)
+        run = Run(optimizer, seed, stages)
+        for _ in range(stages):
+            run.stage(guarded=True)
         found = run.guard.alarms
         print(f"{optimizer}: {len(found)} alarms in {run.guard.step:,} steps", *found, sep="\n")
         alarms += len(found)

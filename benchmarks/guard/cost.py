@@ -29,9 +29,9 @@ def _measure(model: nn.Module, name: str, batch: int, pixels: int, steps: int) -
     images, labels = torch.randn(batch, 3, pixels, pixels), torch.randint(1000, (batch,))
     snapshot = None
 
-    def step() -> None:
+    def step(samples: int = batch) -> None:
         optimizer.zero_grad()
-        model(images, labels=labels).loss.backward()
+        model(images[:samples], labels=labels[:samples]).loss.backward()
         optimizer.step()
 
     def check() -> None:
@@ -49,9 +49,12 @@ def _measure(model: nn.Module, name: str, batch: int, pixels: int, steps: int) -
         copied((images, labels))
         RandomState([])
 
-    # The first round allocates the history and the copies.
-    rounds = [[*map(_seconds, (step, check, attribute, keep))] for _ in range(steps + 1)][1:]
-    return [median(column) for column in zip(*rounds, strict=True)]
+    # These allocate the history and the copies.
+    step(2)
+    keep()
+    whole = median(_seconds(step) for _ in range(steps))
+    rounds = [[*map(_seconds, (check, attribute, keep))] for _ in range(5)]
+    return [whole, *(median(column) for column in zip(*rounds, strict=True))]
 
 
 def cost(batch: int, pixels: int, steps: int) -> bool:

@@ -1,15 +1,16 @@
-"""A small convolutional network that learns the digits, and can restart from any epoch."""
+"""A small convolutional network that learns the digits, and can restart from any stage."""
 
 import copy
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.optim import Optimizer
+from torch.utils._pytree import tree_leaves
 
 from examples import digits
 from netsum.torch.guard import Fault, Guard, Injector
@@ -17,9 +18,9 @@ from netsum.torch.lars import LARS
 
 IMAGES = torch.from_numpy(digits.IMAGES).view(-1, 1, 8, 8)
 LABELS, TRAIN, TEST = map(torch.from_numpy, (digits.LABELS, digits.TRAIN, digits.TEST))
-BATCH, EPOCHS = 72, 4
-EPOCH_STEPS = len(TRAIN) // BATCH
-STEPS = EPOCHS * EPOCH_STEPS
+BATCH, STAGES, STAGE_STEPS = 48, 6, 10
+"""A stage is one guarded loop, over a fresh sample of the training images."""
+STEPS = STAGES * STAGE_STEPS
 
 OPTIMIZERS: dict[str, Callable[[nn.Module], Optimizer]] = {
     "SGD": lambda model: torch.optim.SGD(model.parameters(), 0.1, 0.9, weight_decay=5e-4),
@@ -39,18 +40,18 @@ def network() -> nn.Module:
 class Run:
     """The seed decides the first weights, the order of the batches and the dropout."""
 
-    def __init__(self, optimizer: str, seed: int, epochs: int = EPOCHS) -> None:
+    def __init__(self, optimizer: str, seed: int, stages: int = STAGES) -> None:
         torch.manual_seed(seed)
         self.model = network()
         self.optimizer = OPTIMIZERS[optimizer](self.model)
         self.schedule = torch.optim.lr_scheduler.CosineAnnealingLR(
-            self.optimizer, epochs * EPOCH_STEPS, self.optimizer.defaults["lr"] / 10
+            self.optimizer, stages * STAGE_STEPS, self.optimizer.defaults["lr"] / 10
         )
         self.guard = Guard(self.model, self.optimizer, self.schedule)
         self._parts: list[Any] = [self.model, self.optimizer, self.schedule, self.guard]
 
-    def epoch(self, guarded: bool) -> None:
-        batches: Iterator[Tensor] = iter(TRAIN[torch.randperm(len(TRAIN))].view(-1, BATCH))
+    def stage(self, guarded: bool) -> None:
+        batches = TRAIN[torch.randperm(len(TRAIN))].split(BATCH)[:STAGE_STEPS]  # type: ignore[no-untyped-call]
         self.model.train()
         for batch in self.guard.steps(batches) if guarded else batches:
             self.optimizer.zero_grad()
@@ -59,11 +60,15 @@ class Run:
             self.schedule.step()
 
     def checkpoint(self) -> list[Any]:
-        return copy.deepcopy([torch.get_rng_state(), *(p.state_dict() for p in self._parts)])
+        return copy.deepcopy(self._state())
 
-    def resume(self, checkpoints: list[list[Any]], fault: Fault, guarded: bool) -> None:
-        """Trains to the end, from the start of the epoch that the fault strikes in."""
-        first, step = divmod(fault.step, EPOCH_STEPS)
+    def resume(self, checkpoints: list[list[Any]], fault: Fault, guarded: bool) -> bool:
+        """Trains on from the start of the stage that the fault strikes in.
+
+        checkpoints has the clean run before each stage and after the last. Returns True as soon as
+        the whole state equals that run's, since training is deterministic from there.
+        """
+        first, step = divmod(fault.step, STAGE_STEPS)
         random, *states = copy.deepcopy(checkpoints[first])
         torch.set_rng_state(random)
         for part, state in zip(self._parts, states, strict=True):
@@ -71,12 +76,22 @@ class Run:
         self.guard.alarms.clear()
         shifted = dataclasses.replace(fault, step=step)
         with Injector(self.model, self.optimizer, shifted) as injector:
-            for _ in range(first, EPOCHS):
-                self.epoch(guarded)
+            for clean in checkpoints[first + 1 :]:
+                self.stage(guarded)
+                if rejoined := guarded and self._equals(clean):
+                    break
                 if not guarded and any(p.isnan().any() for p in self.model.parameters()):
                     break
         if injector.strikes != 1:
             raise RuntimeError(f"{fault} struck {injector.strikes} times")
+        return rejoined
+
+    def _state(self) -> list[Any]:
+        return [torch.get_rng_state(), *(part.state_dict() for part in self._parts)]
+
+    def _equals(self, checkpoint: list[Any]) -> bool:
+        pairs = zip(tree_leaves(self._state()), tree_leaves(checkpoint), strict=True)
+        return all(torch.equal(a, b) if isinstance(a, Tensor) else a == b for a, b in pairs)
 
     def weights(self) -> Tensor:
         """With the normalisation statistics."""
