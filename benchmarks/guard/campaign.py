@@ -48,7 +48,8 @@ class Baseline:
         self.least_accuracy = self.accuracy - DEVIATIONS * statistics.stdev(accuracies)
         self.most_loss = statistics.mean(losses) + DEVIATIONS * statistics.stdev(losses)
 
-        self.run, self._checkpoints = Run(optimizer, seed * clean_runs), []
+        self.run = Run(optimizer, seed * clean_runs)
+        self._checkpoints: list[list[object]] = []
         for _ in range(STAGES):
             self._checkpoints.append(self.run.checkpoint())
             self.run.stage(guarded=True)

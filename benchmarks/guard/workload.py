@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import math
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -12,10 +13,11 @@ from torch.nn.functional import cross_entropy
 from torch.optim import Optimizer
 from torch.utils._pytree import tree_leaves
 
-from examples import digits
 from netsum.torch.guard import Fault, Guard, Injector
 from netsum.torch.lars import LARS
 
+# By name, since mypy knows the file as plain "digits".
+digits = import_module("examples.digits")
 IMAGES = torch.from_numpy(digits.IMAGES).view(-1, 1, 8, 8)
 LABELS, TRAIN, TEST = map(torch.from_numpy, (digits.LABELS, digits.TRAIN, digits.TEST))
 BATCH, STAGES, STAGE_STEPS = 48, 6, 10

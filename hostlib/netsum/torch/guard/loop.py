@@ -222,7 +222,8 @@ def _sorted(
     state: Iterable[object],
 ) -> tuple[list[nn.Module], list[Optimizer], list[object], list[object]]:
     """Models, optimizers, generators and the rest."""
-    models, optimizers, generators, others = [], [], list[object](), list[object]()
+    models, optimizers = list[nn.Module](), list[Optimizer]()
+    generators, others = list[object](), list[object]()
     for item in state:
         if isinstance(item, nn.Module):
             models.append(item)

@@ -34,7 +34,8 @@ class RandomState:
 
     def __init__(self, generators: Iterable[Any]) -> None:
         self._states: list[tuple[Callable[[Any], object], Any]] = []
-        for source in (torch.default_generator, np.random, random, *generators):
+        sources: list[Any] = [torch.default_generator, np.random, random, *generators]
+        for source in sources:
             if isinstance(source, np.random.Generator):
                 bits = source.bit_generator
                 self._states.append((functools.partial(setattr, bits, "state"), bits.state))
