@@ -30,6 +30,8 @@ control Stages(inout headers_t hdr, inout metadata_t meta) {
     apply {
         if (meta.for_switch == 0) {
             forwarding.apply(hdr, meta);
+            // The controller probes trunks with such frames, and a busy one must not look dead.
+            if (meta.from_controller == 1) { meta.layer = HEARTBEAT_LAYER; }
         } else if (meta.well_formed == 0 || !IS_KIND(hdr.netsum.kind)) {
             meta.drop = DROP_MALFORMED;
         } else if (hdr.netsum.kind == KIND_ECHO) {

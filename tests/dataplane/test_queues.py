@@ -64,6 +64,14 @@ def test_front_layers_and_heartbeats_go_first(rig):
     assert left == [(1, 7), (2, 4), (3, 4), ORDINARY, (4, 1), (5, 0)]
 
 
+def test_the_controllers_frames_go_with_heartbeats(rig):
+    rig.queues({16: 4, wire.HEARTBEAT_LAYER: 7})
+    block(rig)
+    rig.send(GROUP, 1, Kind.PARTIAL, layer=16)
+    rig.device.process(wire.CPU_PORT, ORDINARY)
+    assert [each == ORDINARY for each in drain(rig)] == [True, False]
+
+
 @pytest.mark.parametrize(
     ("kind", "flags", "expected", "precedence"),
     [
