@@ -7,6 +7,7 @@ from controller.racks import Racks, leaf_spine
 from controller.rig import WIRING, build_without, pipeline
 
 from netsum_controller import Core, InvalidError, SwitchError, Topology, policies
+from netsum_controller.web.metrics import Metrics
 from netsum_protocol import wire
 from netsum_protocol.v1 import controller_pb2 as pb
 
@@ -76,6 +77,8 @@ def test_a_cut_trunk_loses_its_lanes_within_two_seconds_and_gets_them_back():
     assert rig.carried["l2", "s0"] == 21
     status = rig.status()
     assert [(t.leaf, t.spine) for t in status.trunks if not t.up] == [("l0", "s0")]
+    (trunks,) = (m.samples for m in Metrics(status).collect() if m.name == "netsum_trunk_up")
+    assert [each.labels for each in trunks if not each.value] == [{"leaf": "l0", "spine": "s0"}]
     assert status.warnings == ["the trunk between l0 and s0 is down"]
     rig.assert_ethernet_works()
     rig.cut.clear()

@@ -87,6 +87,12 @@ def test_a_mistake_in_the_fabric_file_is_located(tmp_path, old, new, cause):
         fabric_file.read(tmp_path / "fabric.yaml")
 
 
+def test_the_fabric_file_with_racks(tmp_path):
+    (tmp_path / "fabric.yaml").write_text(re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)[1])
+    fabric = fabric_file.read(tmp_path / "fabric.yaml")
+    assert ([leaf.name for leaf in fabric.leaves], len(fabric.links)) == (["left", "right"], 4)
+
+
 def test_the_switch_replaces_no_file_but_its_own(cli):
     for text in ("my notes", FABRIC):
         (cli.folder / "file").write_text(text)

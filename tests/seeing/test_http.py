@@ -46,7 +46,10 @@ def test_metrics_agree_with_the_status_and_are_documented(scene, wait_until):
         assert metrics["netsum_job_priority", job.name] == job.priority
 
     manual = (Path(__file__).parents[2] / "docs/monitoring.md").read_text()
-    assert set(re.findall(r"netsum_\w+", manual)) == {name for name, *_ in metrics}
+    # A star has no trunks, so that metric has no sample.
+    assert "# TYPE netsum_trunk_up gauge" in ask(f"{scene.url}metrics")[2]
+    names = {"netsum_trunk_up", *(name for name, *_ in metrics)}
+    assert set(re.findall(r"netsum_\w+", manual)) == names
 
 
 def test_a_name_used_twice_is_one_series_that_outlives_its_job(scene):
