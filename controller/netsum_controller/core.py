@@ -181,8 +181,16 @@ class Core:
 
     def probe(self, now: float) -> None:
         """Tests each trunk, and reroutes if one has failed or is back. Due every PROBE_SECONDS."""
+        if self.send_probes():
+            self.reroute(now)
+
+    def send_probes(self) -> bool:
+        """The first half of probe, which one other thread may run. Whether to call reroute."""
+        return self._network.routing.send_probes()
+
+    def reroute(self, now: float) -> None:
         with self._request(now):
-            self._network.routing.probe(now)
+            self._network.routing.note_probes(now)
             self._network.reroute(now)
 
     def packet_in(self, frame: bytes) -> None:

@@ -43,9 +43,12 @@ class Node:
         try:
             yield
         except SwitchError as error:
-            self.error = SwitchError(f"{self.label}: {error}") if self.label else error
-            self.installer.in_sync = False
-            self._journal.warn(now, "switch", str(self.error), self.label)
+            self.fail(error, now)
+
+    def fail(self, error: SwitchError, now: float) -> None:
+        self.error = SwitchError(f"{self.label}: {error}") if self.label else error
+        self.installer.in_sync = False
+        self._journal.warn(now, "switch", str(self.error), self.label)
 
     def flush(self, now: float) -> None:
         """Once the switch holds all that it should, it is up."""

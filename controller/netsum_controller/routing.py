@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from netsum_controller.errors import InvalidError
+from netsum_controller.errors import InvalidError, SwitchError
 from netsum_controller.ethernet import forwarding_entries
 from netsum_controller.fabric import Link, Topology
 from netsum_controller.journal import Journal
@@ -28,6 +28,7 @@ class Routing:
         self._journal = journal
         self._flood_group = pipeline.groups + 1
         self._lanes: dict[int, tuple[Group, list[str]]] = {}
+        self._unsent: dict[str, SwitchError] = {}
         self._live = self._for_ethernet = set(self.links)
         hosts = sum(bool(port.mac) for leaf in topology.leaves for port in leaf.ports)
         for node in nodes.values():
@@ -55,18 +56,27 @@ class Routing:
     def remove(self, group: Group) -> None:
         self._lanes.pop(group.id, None)
 
-    def probe(self, now: float) -> None:
+    def send_probes(self) -> bool:
+        """Whether note_probes has news. It may run beside the rest of the core."""
         reachable = {name for name, node in self._nodes.items() if not node.error}
-        for link in self.probes.judge(reachable):
+        changed = self.probes.judge(reachable)
+        for name, frame in self.probes.start_round(reachable):
+            try:
+                self._nodes[name].switch.packet_out(frame)
+            except SwitchError as error:
+                self._unsent[name] = error
+        return bool(changed or self._unsent)
+
+    def note_probes(self, now: float) -> None:
+        while self._unsent:
+            name, error = self._unsent.popitem()
+            self._nodes[name].fail(error, now)
+        for link in self.links:
             trunk = f"the trunk between {link.leaf} and {link.spine}"
             if link in self.probes.failed:
                 self._journal.warn(now, "switch", f"{trunk} is down", trunk)
             else:
                 self._journal.clear(now, "switch", f"{trunk} is back", trunk)
-        for name, frame in self.probes.start_round(reachable):
-            node = self._nodes[name]
-            with node.attempt(now):
-                node.switch.packet_out(frame)
 
     def move_lanes(self) -> bool:
         """Whether the trunks have changed. A group with no way left keeps the lanes it has."""

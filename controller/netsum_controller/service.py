@@ -181,11 +181,15 @@ class Service(ControllerServicer):
             await asyncio.sleep(_SWEEP_SECONDS)
 
     async def keep_probing(self) -> NoReturn:
-        """A round that starts late shortens the next, though probes always get time to arrive."""
+        """Rounds do not wait behind the core's other work.
+
+        One that starts late shortens the next, though probes always get time to arrive.
+        """
         due = self._now()
         while True:
             try:
-                await self._run(self._core.probe)
+                if self._core.send_probes():
+                    await self._run(self._core.reroute)
             except Exception:
                 _log.exception("probing failed")
             due = max(due + PROBE_SECONDS, self._now() + PROBE_SECONDS / 2)
