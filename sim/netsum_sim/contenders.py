@@ -62,16 +62,16 @@ BUILT_IN: Mapping[str, Contender] = {
     "always": _baseline("preempt", tracker=False, contest="always"),
     "half": _baseline("preempt", tracker=False, contest="half"),
     "none": Contender(policy="fcfs", slots=False, tune=True),
-    DEFAULT: Contender(),
+    DEFAULT: Contender(openings=True),
     # The ablation: DSA, less or more one thing.
     "dsa-no-preemption": _baseline("fcfs", tracker=False),
     "dsa-tracker": _baseline("preempt", contest="halving"),
     "dsa-shared": _baseline("preempt", servers=0, tracker=False, contest="halving"),
     "dsa-tracker-shared": _baseline("preempt", servers=0, contest="halving"),
-    "netsum-openings": Contender(openings=True),
+    "netsum-no-openings": Contender(openings=False),
 }
 
 
 def find(name: str, own: Mapping[str, Contender]) -> Contender:
     """A scenario's own, a built-in one, or else the policy of that name as it is shipped."""
-    return own.get(name) or BUILT_IN.get(name) or Contender(policy=name)
+    return own.get(name) or BUILT_IN.get(name) or Contender(policy=name, openings=True)

@@ -105,6 +105,7 @@ class Network:
                 "rate": scenario.rate,
                 "loss": scenario.link.loss,
                 "delay": round(scenario.link.delay * SECOND),
+                "lag": 0 if target in self.switches else round(scenario.lag * SECOND),
                 "seed": self._random.getrandbits(64),
             }
             self.links[source, target] = allocated(

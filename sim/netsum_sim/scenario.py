@@ -93,6 +93,8 @@ class Scenario(FileModel):
     openings: bool = True
     """Collectives go one at a time, and each begins with an exchange, as the library's do."""
     hints: bool = True
+    lag: Annotated[float, quantity(parse_time, "0", "1s")] = 0.0
+    """A host takes the packets that have come up to this long after the first of them."""
     grain: Annotated[float, quantity(parse_time, "100ns", "1s")] = 1e-3
     """How late a host may be in serving a packet. The engine's timers are multiples of it."""
 
@@ -164,7 +166,7 @@ class Scenario(FileModel):
     @property
     def round_trip(self) -> float:
         """Seconds from a worker to its switch and back, with empty queues."""
-        return 2 * (self.link.delay + self.frame_time)
+        return 2 * (self.link.delay + self.frame_time) + self.lag
 
     @property
     def path_chunks(self) -> float:

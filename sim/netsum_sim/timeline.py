@@ -84,7 +84,7 @@ def _alone(scenario: Scenario, steps: list[list[Step]]) -> float:
         if isinstance(step, Send):
             chunks = math.ceil(step.words / scenario.words)
             link_free = max(link_free, *clocks) + chunks * scenario.frame_time
-            done.append(link_free - scenario.frame_time + scenario.round_trip)
+            done.append(link_free + scenario.frame_time + 2 * scenario.link.delay)
         elif isinstance(step, Wait):
             clocks = [max(clock, done[step.number]) for clock in clocks]
         else:

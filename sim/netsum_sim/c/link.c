@@ -30,7 +30,8 @@ struct sim_link *sim_link_new(struct sim_node *from, u32 from_port, struct sim_n
     if (!link)
         return NULL;
     *link = (struct sim_link){.byte_time = 8e9 / cable->rate, .delay = MAX(cable->delay, 1),
-                              .random = cable->seed, .to_port = to_port, .next_in = to->in};
+                              .lag = cable->lag, .random = cable->seed, .to_port = to_port,
+                              .next_in = to->in};
     sim_link_set_loss(link, cable->loss);
     to->in_count++;
     u64 quickest = link->delay + (u64)(FRAMING_BYTES * link->byte_time);
@@ -62,6 +63,11 @@ void link_carry(struct sim_network *network, struct sim_link *link, struct frame
     }
     frame->next = NULL;
     frame->arrives = left + link->delay;
+    if (link->lag) {
+        if (frame->arrives > link->taken_at)
+            link->taken_at = frame->arrives + draw(link) % link->lag;
+        frame->arrives = link->taken_at;
+    }
     *(link->oldest ? &link->newest->next : &link->oldest) = frame;
     link->newest = frame;
 }

@@ -26,7 +26,7 @@ struct frame {
 struct sim_link {
     struct frame *oldest, *newest;
     double byte_time;
-    u64 delay;
+    u64 delay, lag, taken_at;
     u64 random, loss;           /* a draw of 53 bits below loss loses the frame */
     u32 to_port;
     struct sim_link_counts counts;

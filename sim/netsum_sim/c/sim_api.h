@@ -15,6 +15,7 @@ struct sim_calls {
 struct sim_cable {
     double rate, loss;          /* bits a second, and the chance that a frame is lost */
     uint64_t delay, seed;
+    uint64_t lag;               /* the far end takes what has come up to this long after the first */
 };
 
 struct sim_link_counts {
