@@ -1,6 +1,6 @@
 # After the evaluation of DSA (Wang et al., ICNP 2023). --sweep mix=a,b,a+b gives its three mixes.
 link: {rate: 100Gbit, delay: 2.5us, queue: 4MB}
-words: 32
+words: 64
 memory: 5MB
 ring: 4096
 grain: 5us

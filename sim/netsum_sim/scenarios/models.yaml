@@ -1,7 +1,7 @@
 # Jobs shaped like real models, at 1/64 of their sizes and of 100 Gbit/s. --sweep scale=1 is the
 # whole. The compute times are assumptions, for a fast accelerator and a small batch.
 link: {rate: 100Gbit, delay: 20us, queue: 16MB}
-words: 32
+words: 64
 memory: 1MB
 ring: 16384
 grain: 20us

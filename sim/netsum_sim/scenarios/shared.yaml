@@ -1,6 +1,6 @@
 # Short and long jobs on the same hosts, so that they contend for links as well as slots.
 link: {rate: 25Gbit, delay: 2.5us, queue: 1MB}
-words: 32
+words: 64
 memory: 64KiB
 grain: 5us
 hosts: 4

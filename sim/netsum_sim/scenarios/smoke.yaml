@@ -1,6 +1,6 @@
 # Four small jobs that are short of slots. It takes seconds.
 link: {rate: 25Gbit, delay: 2.5us, queue: 1MB}
-words: 32
+words: 64
 memory: 32KiB
 grain: 5us
 
