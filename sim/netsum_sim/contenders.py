@@ -46,11 +46,12 @@ class Contender(FileModel):
 
 def _baseline(policy: str, servers: int = 1, **parameters: object) -> Contender:
     untracked = parameters.get("atp") or not parameters.get("tracker", True)
+    plain = {"least_window": 0, "idle": 0} if policy == "preempt" else {}
     return Contender(
         policy=policy,
-        parameters={"hashed": True, **parameters},
+        parameters={"hashed": True, **plain, **parameters},
         servers=servers,
-        reminder=20 if untracked else None,
+        reminder=2 if untracked else None,
         tune=True,
     )
 
@@ -68,6 +69,7 @@ BUILT_IN: Mapping[str, Contender] = {
     "dsa-tracker": _baseline("preempt", contest="halving"),
     "dsa-shared": _baseline("preempt", servers=0, tracker=False, contest="halving"),
     "dsa-tracker-shared": _baseline("preempt", servers=0, contest="halving"),
+    "netsum-no-windows": Contender(parameters={"least_window": 0, "idle": 0}, openings=True),
     "netsum-no-openings": Contender(openings=False),
 }
 

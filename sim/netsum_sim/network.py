@@ -1,5 +1,6 @@
 """The compiled P4 on embedded switches, and hosts, joined by links in simulated time."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from random import Random
@@ -37,7 +38,8 @@ def star(scenario: Scenario, hosts: int) -> Topology:
         raise ScenarioError(f"a switch has room for {wire.CPU_PORT} hosts, not {hosts}")
     window = max(1, scenario.queue // scenario.frame_bytes)
     ports = tuple(_port(host, host) for host in range(hosts))
-    return Topology(switches=(Wiring(host=SWITCH_IP, window=window, ports=ports),))
+    path = math.ceil(scenario.path_chunks)
+    return Topology(switches=(Wiring(host=SWITCH_IP, window=window, path=path, ports=ports),))
 
 
 class Switch:

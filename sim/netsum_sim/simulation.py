@@ -59,8 +59,8 @@ class Simulation:
         try:
             self.core = Core(
                 build,
-                topology.switches[0],
-                self.network.switches[topology.switches[0].name],
+                topology,
+                self.network.switches,
                 policy=policy,
                 slots=self._slots,
                 ring=scenario.scaled_ring,
@@ -159,7 +159,8 @@ class Simulation:
         }
 
     def _settle(self) -> None:
-        """Lets the controller finish what it has put off, and tells the ranks their windows."""
+        """Does at once what the controller would by its next tick, and sets the ranks' windows."""
+        self.core.tick(self._now)
         while self.core.sweeps_pending:
             self.core.sweep()
         if warning := next(iter(self.core.status(self._now).warnings), None):
@@ -179,7 +180,6 @@ class Simulation:
                     hints["remaining_time"] = abs(job.arrival + job.alone - self._now)
                 report = pb.Report(busy_seconds=rank.busy / SECOND)
                 self.core.renew(pb.RenewRequest(lease=lease, hints=hints, report=report), self._now)
-            self.core.tick(self._now)
             self._settle()
 
     def _sample(self) -> Process:

@@ -16,7 +16,7 @@ from netsum_sim.simulation import simulate
 SHIPPED = Path(__file__).parent / "tuned.json"
 SEEDS = (1_000_000,)
 """Apart from those that results are reported on."""
-WINDOWS = (0.125, 0.25, 0.375, 0.5, 0.75, 1.0, 1.25, 1.5, 2.0, 3.0, 4.0, 8.0, 16.0)
+WINDOWS = (0.125, 0.25, 0.5, 0.75, 1.0, 1.4, 2.0, 2.8, 4.0, 8.0, 16.0)
 REMINDERS = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0)
 
 Setting = tuple[float | None, float | None]
@@ -53,13 +53,13 @@ def _room(scenario: Scenario) -> float:
 
 
 def descend(cost: Callable[[Setting], float], start: Setting) -> Setting:
-    """Moves one value at a time, by up to two places on its grid, while that is better."""
+    """Moves one value at a time, by a place on its grid, while that is better."""
 
     def near(grid: Sequence[float], value: float | None) -> Sequence[float]:
         if value is None:
             return ()
         at = min(range(len(grid)), key=lambda index: abs(grid[index] - value))
-        return grid[max(0, at - 2) : at + 3]
+        return grid[max(0, at - 1) : at + 2]
 
     best = start
     while True:
@@ -85,10 +85,10 @@ def search(scenario: Scenario, name: str, contender: Contender) -> Tuned:
                 seconds[setting] = math.inf
             else:
                 seconds[setting] = fmean(outcome.mean for outcome in outcomes)
-                limit = min(limit or math.inf, 3 * max(outcome.end for outcome in outcomes))
+                limit = min(limit or math.inf, 1.5 * max(outcome.end for outcome in outcomes))
         return seconds[setting]
 
-    best = descend(cost, (contender.window or 1.25, contender.reminder))
+    best = descend(cost, (contender.window or 1.4, contender.reminder))
     return Tuned(
         key=_key(scenario, contender),
         contender=name,

@@ -80,7 +80,7 @@ class _Progress:
             say(f"{done:,} of {total:,} {what} done, after {now - self._began:,.0f} s")
 
 
-def _table(found: Sequence[dict[str, Any]]) -> str:
+def table(found: Sequence[dict[str, Any]]) -> str:
     from netsum_sim.report import spell
 
     keys = list(found[0]["point"])
@@ -116,7 +116,7 @@ def execute(args: argparse.Namespace) -> int:
             progress=_Progress(),
         )
         found = report.records(rows)
-        print(json.dumps(found, indent=2) if args.json else _table(found), flush=True)
+        print(json.dumps(found, indent=2) if args.json else table(found), flush=True)
         if args.plot:
             from netsum_sim import plots
 

@@ -118,6 +118,8 @@ class JobView:
     usage: Usage
     share: Share
     """What it has now."""
+    hosts: frozenset[str] = frozenset()
+    """Its ranks' addresses. Jobs with one in common share that host's link."""
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,8 @@ class View:
     slots: int
     jobs: tuple[JobView, ...]
     """In the order they started. Evicted jobs are left out."""
+    path: int = 0
+    """The chunks in flight that keep a link busy. Zero means unknown."""
 
 
 Allocation = Mapping[str, Share]
@@ -138,7 +142,7 @@ class Policy(BaseModel):
 
     name: ClassVar[str] = "custom"
     independent: ClassVar[bool] = False
-    """Jobs without min_slots do not affect each other's shares, so a join asks about one job."""
+    """A join without min_slots asks about that job alone, and the next tick about them all."""
 
     @abstractmethod
     def allocate(self, view: View) -> Allocation:

@@ -1,6 +1,7 @@
 """DSA's way to share a switch."""
 
-from math import log2
+from dataclasses import replace
+from math import ceil, log2
 from typing import ClassVar, Literal
 
 from pydantic import Field
@@ -17,6 +18,7 @@ from netsum_controller.policies.base import (
     View,
 )
 from netsum_controller.policies.dividing import pooled
+from netsum_controller.policies.windows import behind, fitting
 from netsum_protocol.wire import PRIORITY_STEPS_PER_DOUBLING, Contest
 
 _NEUTRAL = 128
@@ -37,6 +39,23 @@ class Preempt(Policy):
     )
     min_service: float = Field(
         default=1.0, gt=0, description="Seconds of attained service that a new job starts with."
+    )
+    least_window: float = Field(
+        default=1.0,
+        ge=0,
+        le=1000,
+        description="A window is cut to the job's part of the slots, but not below this many of "
+        "the fabric's paths. 0 leaves windows alone.",
+    )
+    idle: float = Field(
+        default=0.15,
+        ge=0,
+        le=1,
+        description="A job gives way on a link that shorter jobs leave idle for less than this "
+        "share of the time. 0 means never.",
+    )
+    trickle: float = Field(
+        default=0.25, gt=0, le=1, description="The window of a job that gives way, in paths."
     )
     tracker: bool = Field(
         default=True, description="A split chunk finishes at once, not after a reminder."
@@ -65,12 +84,20 @@ class Preempt(Policy):
         return None if baseline == Baseline() else baseline
 
     def allocate(self, view: View) -> Allocation:
-        return pooled(
+        shares = pooled(
             view,
             lambda job: Range(0, view.slots, self._bounded(job), self.layer_cap),
             self.runs_baseline(),
             self.hashed,
         )
+        windows = self._windows(view) if view.path else {}
+        return {name: replace(share, window=windows.get(name)) for name, share in shares.items()}
+
+    def _windows(self, view: View) -> dict[str, int]:
+        waiting = behind(view, self.idle)
+        ahead = replace(view, jobs=tuple(job for job in view.jobs if job.name not in waiting))
+        windows = fitting(ahead, self.least_window) if self.least_window else {}
+        return windows | dict.fromkeys(waiting, ceil(self.trickle * view.path))
 
     def _bounded(self, job: JobView) -> int:
         return min(max(self._priority(job), MIN_PRIORITY), MAX_PRIORITY - self.layer_cap)
