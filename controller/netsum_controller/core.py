@@ -81,7 +81,9 @@ class Core:
         for group in groups.by_id.values():
             network.check_stored(group)
         patience, has_baselines = Patience(policy_seconds), "baselines" in pipeline.sizes
-        self._memory = Memory(slots, policy, state, journal, network, patience, has_baselines)
+        self._memory = Memory(
+            slots, policy, state, journal, network, patience, has_baselines, topology.path
+        )
         self._jobs = Jobs(state, journal, groups, self._memory, network)
         self._joining = Joining(self._admission, groups, journal, network, self._start)
         self._steering = Steering(state, journal, self._memory, network)

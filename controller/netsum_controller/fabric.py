@@ -69,6 +69,8 @@ class Wiring(FileModel):
     """The most chunks that one port can buffer."""
     queue: int | None = Field(default=None, gt=0, lt=1 << 19)
     """The frames that may wait to leave a port. Selective dropping needs it."""
+    path: int = Field(default=0, ge=0)
+    """The chunks in flight that keep a worker's link busy. Zero means unknown."""
     ports: tuple[Port, ...] = ()
     trunks: tuple[Trunk, ...] = ()
 
@@ -117,6 +119,10 @@ class Topology(FileModel):
     @property
     def window(self) -> int:
         return min(switch.window for switch in self.switches)
+
+    @property
+    def path(self) -> int:
+        return max(switch.path for switch in self.switches)
 
     @property
     def links(self) -> list[Link]:

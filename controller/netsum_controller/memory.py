@@ -41,8 +41,9 @@ class Memory:
         network: Network,
         patience: Patience,
         has_baselines: bool,
+        path: int = 0,
     ) -> None:
-        self.slots = slots
+        self.slots, self.path = slots, path
         self.resizes = 0
         """How many times a group's window has changed."""
         self.moves: dict[str, Share] = {}
@@ -100,7 +101,7 @@ class Memory:
         }
         try:
             allocation = self._patience.allocate(
-                policy, View(self.slots, tuple(views.values())), now
+                policy, View(self.slots, tuple(views.values()), self.path), now
             )
         except SystemExit as error:
             raise ValueError(f"allocate called exit({error.code!r})") from error
@@ -240,6 +241,7 @@ def _view(job: Job, share: Share, now: float) -> JobView:
         settings=job.settings,
         usage=job.usage,
         share=share,
+        hosts=frozenset(m.host for group in job.groups.values() for m in group.members),
     )
 
 

@@ -3,7 +3,7 @@ link: {rate: 100Gbit, delay: 2.5us, queue: 4MB}
 words: 64
 memory: 5MB
 ring: 4096
-grain: 5us
+grain: 20us
 
 jobs: 8
 workers: 8

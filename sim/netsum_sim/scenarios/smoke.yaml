@@ -2,7 +2,7 @@
 link: {rate: 25Gbit, delay: 2.5us, queue: 1MB}
 words: 64
 memory: 32KiB
-grain: 5us
+grain: 20us
 
 jobs: 4
 workers: 4
