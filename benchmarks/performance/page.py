@@ -2,7 +2,7 @@
 
 import importlib.util
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from benchmarks.performance.cases import NAMES, cases
@@ -10,7 +10,7 @@ from benchmarks.performance.results import Results
 from benchmarks.performance.targets import Line, duration, judge
 
 
-def _table(header: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
+def markdown_table(header: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
     def cell(value: object) -> str:
         return " ".join(str(value or "").split()).replace("|", "\\|").replace("<", "&lt;")
 
@@ -19,7 +19,7 @@ def _table(header: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
 
 
 def targets_table(lines: Sequence[Line]) -> str:
-    return _table(
+    return markdown_table(
         ("Work", "Words", "Target", "Measured", "Result", "Medians"),
         (
             (each.work, each.words, each.target, each.measured, verdict, each.medians)
@@ -46,7 +46,7 @@ def losses_table(results: Results) -> str:
             lines.append((case, case.words, duration(case.ours.seconds), ", ".join(faster)))
     if not lines:
         return "No peer was faster in any case that was measured."
-    return _table(("Work", "Words", "netsum", "Faster"), lines)
+    return markdown_table(("Work", "Words", "netsum", "Faster"), lines)
 
 
 def _machines(results: Results) -> str:
@@ -58,14 +58,9 @@ def _machines(results: Results) -> str:
     return "\n".join(f"- {', '.join(made)}: {machine}." for machine, made in names.items())
 
 
-def rewrite(page: Path, results: Results) -> None:
-    """The plots go in images/ beside the page. Raises ValueError if a marker is missing."""
+def fill(page: Path, parts: Mapping[str, str]) -> None:
+    """Raises ValueError if a marker is missing."""
     text = page.read_text(encoding="utf-8")
-    parts = {
-        "targets": targets_table(judge(results)),
-        "losses": losses_table(results),
-        "machine": _machines(results),
-    }
     for name, part in parts.items():
         before, opening, rest = text.partition(f"<!-- {name} -->")
         _, closing, after = rest.partition(f"<!-- /{name} -->")
@@ -73,6 +68,16 @@ def rewrite(page: Path, results: Results) -> None:
             raise ValueError(f"{page} lacks <!-- {name} --> or <!-- /{name} -->")
         text = f"{before}{opening}\n\n{part}\n\n{closing}{after}"
     page.write_text(text, encoding="utf-8")
+
+
+def rewrite(page: Path, results: Results) -> None:
+    """The plots go in images/ beside the page. Raises ValueError if a marker is missing."""
+    parts = {
+        "targets": targets_table(judge(results)),
+        "losses": losses_table(results),
+        "machine": _machines(results),
+    }
+    fill(page, parts)
     if importlib.util.find_spec("matplotlib") is None:
         print("bench: the plots need matplotlib: pip install matplotlib", file=sys.stderr)
         return

@@ -163,8 +163,8 @@ class Simulation:
         self.core.tick(self._now)
         while self.core.sweeps_pending:
             self.core.sweep()
-        if warning := next(iter(self.core.status(self._now).warnings), None):
-            raise SimulationError(warning)
+        if failure := next((event for event in self.core.state.events if event.failure), None):
+            raise SimulationError(failure.text)
         for lease, (_, rank) in self._running.items():
             rank.set_window(self.core.window_of_lease(lease) or 1)
 

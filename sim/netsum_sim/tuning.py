@@ -18,6 +18,7 @@ SEEDS = (1_000_000,)
 """Apart from those that results are reported on."""
 WINDOWS = (0.125, 0.25, 0.5, 0.75, 1.0, 1.4, 2.0, 2.8, 4.0, 8.0, 16.0)
 REMINDERS = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0)
+_WORTH_A_ROUND = 0.005
 
 Setting = tuple[float | None, float | None]
 """A window and a reminder, in round trips. No window means the engine's own."""
@@ -54,7 +55,7 @@ def _room(scenario: Scenario) -> float:
 
 
 def descend(cost: Callable[[Setting], float], start: Setting) -> Setting:
-    """Moves one value at a time, by a place on its grid, while that is better."""
+    """Moves one value at a time, by a place on its grid, while a round of that gains enough."""
 
     def near(grid: Sequence[float], value: float | None) -> Sequence[float]:
         if value is None:
@@ -67,7 +68,7 @@ def descend(cost: Callable[[Setting], float], start: Setting) -> Setting:
         before = best
         best = min([best, *((window, best[1]) for window in near(WINDOWS, best[0]))], key=cost)
         best = min([best, *((best[0], timer) for timer in near(REMINDERS, best[1]))], key=cost)
-        if best == before:
+        if cost(best) >= cost(before) * (1 - _WORTH_A_ROUND):
             return min([best, (None, best[1])], key=cost)
 
 

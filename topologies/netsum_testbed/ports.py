@@ -1,6 +1,8 @@
 """What is plugged into each port of a switch or a bridge, and how the controller is told of it."""
 
 import contextlib
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from netsum_controller import Port, SwitchConfig, Trunk
@@ -12,6 +14,8 @@ from netsum_testbed.wiring import beside_hosts, segments
 
 _LONG_QUEUE = 512
 """In frames."""
+_HOST_LATENESS, _LEAST_PATH = 0.003, 16
+"""The seconds that a worker may wait for a core, and the chunks to allow for on a slow link."""
 
 
 class Plug(NamedTuple):
@@ -92,6 +96,15 @@ def _link_window(cable: Cable, frame: int) -> int | None:
     return max(1, int((in_flight + queued) / frame))
 
 
+def _path(all_cables: Sequence[Cable], frame: int, hops: int) -> int:
+    """The chunks that keep a link busy, if every link has a rate."""
+    rates = [cable.link.rate for cable in all_cables if cable.link.rate]
+    if len(rates) < len(all_cables):
+        return 0
+    seconds = 2 * hops * max(cable.link.delay or 0.0 for cable in all_cables) + _HOST_LATENESS
+    return max(_LEAST_PATH, math.ceil(max(rates) / 8 * seconds / frame) + 2 * hops)
+
+
 def describe(plan: Plan, name: str, words: int, address: str, window: int) -> SwitchConfig:
     """The switch that serves P4Runtime at address, and whose ports each buffer a window."""
     topology, all_cables = plan.topology, cables(plan.topology)
@@ -120,6 +133,7 @@ def describe(plan: Plan, name: str, words: int, address: str, window: int) -> Sw
         host=SWITCH_IP,
         window=min([window, *filter(None, limits)]),
         queue=queue_frames(plan, name, words),
+        path=_path(all_cables, _frame_bytes(words), min(2, len(topology.switches))),
         ports=tuple(ports),
         trunks=tuple(trunks),
     )

@@ -1,0 +1,50 @@
+"""Runs studies, keeps their numbers in results/, and rewrites docs/simulator.md from all of those."""
+
+import argparse
+import json
+import resource
+import sys
+from pathlib import Path
+
+from benchmarks.simulator.studies import STUDIES
+
+RESULTS = Path(__file__).parent / "results"
+PAGE = Path(__file__).parents[2] / "docs/simulator.md"
+
+
+def _cpu_seconds() -> float:
+    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(usage.ru_utime + usage.ru_stime for usage in usages)
+
+
+def _measure(name: str, processes: int | None) -> None:
+    def progress(what: str, done: int, total: int) -> None:
+        print(f"{name}: {done} of {total} {what}", file=sys.stderr)
+
+    began = _cpu_seconds()
+    found = STUDIES[name].run(processes, progress)
+    frames = sum(run["frames"] for record in found for run in record.pop("runs"))
+    rows = ",\n".join(map(json.dumps, found))
+    cost = f'"cpu_seconds": {_cpu_seconds() - began:.1f}, "frames": {frames}'
+    RESULTS.mkdir(exist_ok=True)
+    (RESULTS / f"{name}.json").write_text(f'{{{cost}, "rows": [\n{rows}\n]}}\n', encoding="utf-8")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.simulator", description=__doc__)
+    parser.add_argument("studies", nargs="*", help=f"default: all of {', '.join(STUDIES)}")
+    parser.add_argument("--page", action="store_true", help="only rewrite the page")
+    parser.add_argument("--processes", type=int, help="default: one for each core")
+    args = parser.parse_args()
+    if unknown := set(args.studies) - set(STUDIES):
+        parser.error(f"no study is named {min(unknown)!r}")
+    for name in () if args.page else args.studies or STUDIES:
+        _measure(name, args.processes)
+
+    from benchmarks.simulator import page
+
+    page.rewrite(PAGE, {path.stem: json.loads(path.read_bytes()) for path in RESULTS.iterdir()})
+
+
+if __name__ == "__main__":
+    main()

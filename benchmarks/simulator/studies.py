@@ -1,0 +1,66 @@
+"""The studies behind docs/simulator.md."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from netsum_sim import scenario, study, tuning
+from netsum_sim.contenders import COMPARED, Contender
+from netsum_sim.report import Record, records
+
+Sweep = Mapping[str, Sequence[str]]
+
+_SMALL: Sweep = {"scale": ["0.125"], "iterations": ["1"]}
+_SHORT: Sweep = {**_SMALL, "memory": ["256kB"], "lag": ["3us"]}
+_MAIN = ("fcfs", "dsa", "netsum")
+_ABLATION = (
+    *("dsa-no-preemption", "dsa-tracker", "dsa-shared", "dsa-tracker-shared"),
+    *("netsum-no-openings", "netsum-no-windows", "netsum"),
+)
+_CANDIDATES = {
+    "least_window=0.75": Contender(parameters={"least_window": 0.75}, openings=True),
+    "least_window=1.4": Contender(parameters={"least_window": 1.4}, openings=True),
+    "layer_cap=0": Contender(parameters={"layer_cap": 0}, openings=True),
+    "contest=always": Contender(parameters={"contest": "always"}, openings=True),
+    "hashed=true": Contender(parameters={"hashed": True}, openings=True),
+}
+
+
+@dataclass(frozen=True)
+class Study:
+    scenario: str
+    sweep: Sweep = field(default_factory=dict)
+    policies: Sequence[str] = COMPARED
+    seeds: Sequence[int] = range(3)
+    tune: bool = False
+    """Searches for the baselines' settings here, if the shipped file lacks them."""
+
+    def run(self, processes: int | None, progress: study.Progress) -> list[Record]:
+        chosen = scenario.load(self.scenario).model_copy(update={"contenders": _CANDIDATES})
+        rows = study.run(
+            chosen,
+            self.policies,
+            self.sweep,
+            self.seeds,
+            tune=tuning.Store() if self.tune else None,
+            processes=processes,
+            progress=progress,
+        )
+        return records(rows)
+
+
+STUDIES = {
+    "paper": Study("dsa", _SMALL, tune=True),
+    "short": Study("dsa", _SHORT, tune=True),
+    "short-prompt": Study("dsa", {**_SHORT, "lag": ["0"]}, tune=True),
+    "ablation": Study("dsa", _SHORT, _ABLATION, tune=True),
+    "shared": Study("shared", tune=True),
+    "smoke": Study("smoke", tune=True),
+    "models": Study("models"),
+    "mixes": Study("dsa", {**_SMALL, "mix": ["a", "b"]}, ("static", *_MAIN)),
+    "memory": Study("dsa", {**_SHORT, "memory": ["64kB", "512kB", "1MB"]}, _MAIN),
+    "jobs": Study("dsa", {**_SHORT, "jobs": ["2", "4", "12"]}, _MAIN),
+    "workers": Study("dsa", {**_SHORT, "workers": ["2", "4", "16"]}, _MAIN),
+    "jitter": Study("dsa", {**_SHORT, "jitter": ["0", "1ms"]}, _MAIN),
+    "candidates": Study("dsa", _SHORT, (*_CANDIDATES, "netsum"), range(100, 103)),
+    "whole": Study("dsa", seeds=[0]),
+}

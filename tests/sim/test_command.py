@@ -1,0 +1,86 @@
+"""netsum sim, as a user types it."""
+
+import csv
+import json
+import subprocess
+import sys
+
+import pytest
+
+from netsum_cli import main
+
+SCENARIO = """
+link: {rate: 10Gbit}
+grain: 20us
+workers: 2
+jitter: 20us
+kinds: {a: {layers: [{size: 50kB}]}}
+contenders: {narrow: {policy: static, window: 0.25, tune: true}}
+"""
+
+
+@pytest.fixture
+def sim(tmp_path, monkeypatch, capsys):
+    (tmp_path / "s.yaml").write_text(SCENARIO)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(main, "raise_on_signals", lambda: None)
+
+    def run(*args, status=0):
+        monkeypatch.setattr(sys, "argv", ["netsum", "sim", *args])
+        assert main.main() == status
+        return capsys.readouterr()
+
+    return run
+
+
+def test_processes_do_not_change_the_output(sim):
+    args = ("smoke", "--policy", "dsa,netsum", "--sweep", "scale=0.125", "--json", "--processes")
+    command = [sys.executable, "-m", "netsum_cli", "sim", *args, "2"]
+    assert subprocess.check_output(command, text=True) == sim(*args, "1").out
+
+
+def test_a_sweep_is_drawn_with_its_numbers(sim, tmp_path):
+    args = ("--policy", "none,netsum", "--sweep", "link.rate=1G,2G", "--seeds", "2")
+    table = sim("s.yaml", *args, "--plot", "out", "--processes", "1").out
+    with (tmp_path / "out/results.csv").open() as file:
+        means = {(r["link.rate"], r["policy"]): float(r["mean"]) for r in csv.DictReader(file)}
+    assert means["1G", "none"] > means["1G", "netsum"] > 1.7 * means["2G", "netsum"]
+    assert f"{means['2G', 'none'] * 1e3:.3f} \N{PLUS-MINUS SIGN} " in table
+    assert (tmp_path / "out/mean.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_search_improves_a_baseline_and_is_kept(sim, tmp_path):
+    args = ("s.yaml", "--policy", "narrow", "--json", "--processes", "1")
+    before = sim(*args)
+    assert "narrow: not tuned" in before.err
+    after = sim(*args, "--tune", "t.json")
+    assert json.loads(after.out)[0]["mean"] < 0.6 * json.loads(before.out)[0]["mean"]
+    kept = (tmp_path / "t.json").read_text()
+    assert (sim(*args, "--tune", "t.json"), (tmp_path / "t.json").read_text()) == (after, kept)
+
+
+def test_a_policy_comes_from_a_file_and_its_failure_is_reported(sim, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from netsum_controller.policies import Policy\n"
+        "class Nothing(Policy):\n    def allocate(self, view): return {}\n"
+        "class Broken(Policy):\n    def allocate(self, view): return 1 / 0\n"
+    )
+    (row,) = json.loads(sim("s.yaml", "--policy", "mine.py:Nothing", "--json").out)
+    assert row["reducer_traffic"] == 1
+    assert "ZeroDivisionError" in sim("s.yaml", "--policy", "mine.py:Broken", status=1).err
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["nonesuch"], "nor one of dsa"),
+        (["smoke", "--sweep", "memroy=1MB"], "did you mean memory"),
+        (["smoke", "--sweep", "jobs.x=1"], "jobs has no keys"),
+        (["smoke", "--sweep", "jobs=2,many"], "jobs"),
+        (["smoke", "--tune", "s.yaml"], "not a file that --tune wrote"),
+        (["smoke", "--plot", "s.yaml"], "s.yaml"),
+    ],
+)
+def test_bad_usage_is_named_before_anything_runs(sim, args, message):
+    result = sim(*args, status=2)
+    assert (message in result.err, result.out) == (True, "")
