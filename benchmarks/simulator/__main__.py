@@ -1,4 +1,4 @@
-"""Runs studies, keeps their numbers in results/, and rewrites docs/simulator.md from all of those."""
+"""Runs studies, keeps their numbers in results/, and rewrites docs/simulator.md from them."""
 
 import argparse
 import json

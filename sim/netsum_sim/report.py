@@ -11,6 +11,15 @@ from netsum_sim.outcome import METRICS
 from netsum_sim.study import Row
 
 Record = dict[str, Any]
+COLUMNS = {
+    "mean ms": ("mean", 1e3, 3),
+    "tail ms": ("tail", 1e3, 3),
+    "ratio": ("ratio", 1, 2),
+    "utilisation %": ("utilisation", 100, 0),
+    "fairness": ("fairness", 1, 3),
+    "to reducers %": ("reducer_traffic", 100, 1),
+}
+"""A table's headings, each with the arguments of spell."""
 
 
 def records(rows: Sequence[Row]) -> list[Record]:

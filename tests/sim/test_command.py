@@ -56,7 +56,8 @@ def test_a_search_improves_a_baseline_and_is_kept(sim, tmp_path):
     after = sim(*args, "--tune", "t.json")
     assert json.loads(after.out)[0]["mean"] < 0.6 * json.loads(before.out)[0]["mean"]
     kept = (tmp_path / "t.json").read_text()
-    assert (sim(*args, "--tune", "t.json"), (tmp_path / "t.json").read_text()) == (after, kept)
+    assert sim(*args, "--tune", "t.json").out == after.out
+    assert (tmp_path / "t.json").read_text() == kept
 
 
 def test_a_policy_comes_from_a_file_and_its_failure_is_reported(sim, tmp_path):

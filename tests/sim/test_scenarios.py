@@ -75,7 +75,7 @@ def test_the_search_descends_to_the_least_cost():
     assert tuning.descend(lambda setting: setting[0] is not None, (1, None)) == (None, None)
 
 
-@pytest.mark.parametrize("name", contenders.COMPARED[:-1])
+@pytest.mark.parametrize("name", ["static", "fcfs", "dsa"])
 def test_the_shipped_settings_were_found_for_the_papers_scenario(name):
     found = tuning.Store().exact(scenario.load("dsa"), contenders.BUILT_IN[name])
     seconds = {(window, reminder): s for window, reminder, s in found.trials if s}

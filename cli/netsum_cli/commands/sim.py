@@ -14,14 +14,6 @@ from netsum_cli.errors import CommandError, UsageError, say
 from netsum_cli.tables import format_table
 
 _QUIET_SECONDS = 3.0
-_COLUMNS = {
-    "mean ms": ("mean", 1e3, 3),
-    "tail ms": ("tail", 1e3, 3),
-    "ratio": ("ratio", 1, 2),
-    "utilisation %": ("utilisation", 100, 0),
-    "fairness": ("fairness", 1, 3),
-    "to reducers %": ("reducer_traffic", 100, 1),
-}
 
 
 def _sweep(text: str) -> tuple[str, list[str]]:
@@ -81,15 +73,15 @@ class _Progress:
 
 
 def table(found: Sequence[dict[str, Any]]) -> str:
-    from netsum_sim.report import spell
+    from netsum_sim.report import COLUMNS, spell
 
     keys = list(found[0]["point"])
     lines = [
-        (*r["point"].values(), r["policy"], *(spell(r, *how) for how in _COLUMNS.values()))
+        (*r["point"].values(), r["policy"], *(spell(r, *how) for how in COLUMNS.values()))
         for r in found
     ]
-    align = "<" * (len(keys) + 1) + ">" * len(_COLUMNS)
-    return format_table((*keys, "policy", *_COLUMNS), lines, align)
+    align = "<" * (len(keys) + 1) + ">" * len(COLUMNS)
+    return format_table((*keys, "policy", *COLUMNS), lines, align)
 
 
 def execute(args: argparse.Namespace) -> int:

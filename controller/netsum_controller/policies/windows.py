@@ -1,4 +1,4 @@
-"""Limits on windows, for a fabric that says how many chunks fill a link. Any policy may use them."""
+"""Limits on windows, for a fabric that says how many chunks fill a link."""
 
 from math import ceil
 
