@@ -12,18 +12,19 @@ def job(name, hosts="a", remaining=0.0, ratio=0.0, weight=1.0):
     return JobView(name, 2, 0, 1024, hints, settings, Usage(), Share(), frozenset(hosts))
 
 
-def windows(*jobs, slots=0, path=40, **parameters):
+def windows(*jobs, slots=8, path=40, **parameters):
     shares = Preempt(**parameters).allocate(View(slots, jobs, path))
     return [shares[each.name].window for each in jobs]
 
 
-@pytest.mark.parametrize(("slots", "expected"), [(0, [40, 40]), (100, [64, 40]), (800, [512, 128])])
+@pytest.mark.parametrize(("slots", "expected"), [(8, [40, 40]), (100, [64, 40]), (800, [512, 128])])
 def test_a_window_is_the_jobs_part_of_the_slots_or_one_path(slots, expected):
     assert windows(job("x", weight=3), job("y"), slots=slots) == expected
 
 
-def test_windows_stay_without_a_path_or_when_asked():
+def test_windows_stay_without_slots_or_a_path_or_when_asked():
     jobs = job("x", remaining=1, ratio=64), job("y", remaining=2)
+    assert windows(*jobs, slots=0, idle=0) == [None, None]
     assert windows(*jobs, path=0) == windows(*jobs, least_window=0, idle=0) == [None, None]
 
 

@@ -96,7 +96,7 @@ class Preempt(Policy):
     def _windows(self, view: View) -> dict[str, int]:
         waiting = behind(view, self.idle)
         ahead = replace(view, jobs=tuple(job for job in view.jobs if job.name not in waiting))
-        windows = fitting(ahead, self.least_window) if self.least_window else {}
+        windows = fitting(ahead, self.least_window) if self.least_window and view.slots else {}
         return windows | dict.fromkeys(waiting, ceil(self.trickle * view.path))
 
     def _bounded(self, job: JobView) -> int:
