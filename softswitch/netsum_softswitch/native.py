@@ -1,6 +1,7 @@
 """Loads the C libraries, and wraps the switch core."""
 
 import struct
+import threading
 from array import array
 from collections.abc import Iterable
 from dataclasses import asdict
@@ -17,6 +18,8 @@ ffi: Any = cffi.FFI()
 ffi.cdef(runtime_library().sources["api.h"] + "const struct ss_pipeline *ss_pipeline(void);")
 
 _RECORD = struct.Struct("=II")
+_COMPILING = threading.Lock()
+"""Several switches are given one program at once, and one compilation serves them all."""
 _NEVER = (1 << 64) - 1
 _ARRAY_CODES = {1: "B", 2: "H", 4: "I", 8: "Q"}
 
@@ -67,7 +70,8 @@ class Core:
     def __init__(self, program: bytes | None, tick_ns: int = 1000) -> None:
         """With no program, it runs the one in c/diffserv.c."""
         library = runtime()
-        code = None if program is None else _pipeline(program)
+        with _COMPILING:
+            code = None if program is None else _pipeline(program)
         pipeline = code.ss_pipeline() if code else library.ss_diffserv_pipeline()
         # The destructor holds the program's library, which must outlive the core.
         self.pointer = ffi.gc(
