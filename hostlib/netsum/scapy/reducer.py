@@ -96,18 +96,16 @@ class Reducer:
                 self._worker.resend_result(position, rank)
 
     def remind(self, now: float) -> None:
-        """Ranks that come after a flush may claim the slot again, so reminders repeat."""
+        """A rank that comes after the flush may claim the slot again. Its probe brings another."""
         for position in [p for p, due in self._reminders.items() if now >= due]:
             del self._reminders[position]
             if position in self._sums:
                 self._link.send(Kind.FLUSH, self._link.config.rank, position)
                 self._link.counters.reminders += 1
-                self._remind_later(position, now, least=GAP_PATIENCE)
 
-    def _remind_later(self, position: int, now: float, least: float = 0.0) -> None:
-        """Repeats are no faster than least, or a window of them would take all of Scapy's time."""
+    def _remind_later(self, position: int, now: float) -> None:
         if self._link.reminder:
-            self._reminders.setdefault(position, now + max(self._link.reminder, least))
+            self._reminders.setdefault(position, now + self._link.reminder)
 
     def _open(self, position: int) -> OpenSum | None:
         """None if the chunk is finished or cannot be in flight: a peer is at most a ring ahead."""
