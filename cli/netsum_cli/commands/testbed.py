@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from netsum_cli.arguments import add_engine, engine_environment
+from netsum_cli.arguments import add_engine, add_json, engine_environment
 from netsum_cli.errors import FAILED, UsageError, say
 from netsum_cli.fabric_options import FabricOptions, add_fabric_options
 
@@ -21,7 +21,10 @@ _MECHANISMS = {
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [TOPOLOGY] [--switch SWITCH] [OPTIONS] [FABRIC] [-- CMD...]"
+    parser.usage = (
+        "%(prog)s [TOPOLOGY] [--switch SWITCH] [OPTIONS] [FABRIC] [-- CMD...]\n"
+        "       %(prog)s --scenario FILE [--policy A,B] [--seed S] [--json]"
+    )
     parser.add_argument(
         "--switch", choices=("embedded", "bmv2"), help="default: bmv2 where it is installed"
     )
@@ -29,6 +32,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     for name, instead in _MECHANISMS.items():
         flag = f"--no-{name.replace('_', '-')}"
         parser.add_argument(flag, action="append_const", const=name, dest="without", help=instead)
+    parser.add_argument(
+        "--scenario", metavar="FILE", help="run a simulator scenario, or a built-in one, for real"
+    )
+    add_json(parser)
     add_engine(parser)
     add_fabric_options(parser)
     parser.add_argument(
@@ -86,6 +93,12 @@ def _prompt(testbed: "Testbed", environment: dict[str, str]) -> int:
 
 def execute(args: argparse.Namespace) -> int:
     described, command = _topology_and_command(args)
+    if args.scenario is not None:
+        from netsum_cli.scenario import command as scenario
+
+        return scenario.execute(args, described != "star" or bool(command))
+    if args.json:
+        raise UsageError("--json goes with --scenario")
 
     from netsum_cli.launch import run_job
     from netsum_cli.testbeds import running_testbed, workers_on

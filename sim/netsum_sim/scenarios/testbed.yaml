@@ -1,20 +1,21 @@
 # Small and slow enough to run for real: netsum testbed --scenario testbed
-link: {rate: 20Mbit, delay: 1ms, queue: 256kB}
+# A link holds 14 chunks in a round trip. The 16 slots fill one job's links, and half of them do not.
+link: {rate: 1Mbit, delay: 70ms, queue: 256kB}
 words: 360
-memory: 46080
+memory: 23040
 
 jobs: 2
 workers: 3
-iterations: 3
-spread: 100ms
+iterations: 2
+spread: 200ms
 jitter: 20ms
 policies: [static, preempt, none]
 kinds:
   heavy:
     layers:
-      - {size: 500kB, forward: 30ms, backward: 60ms}
-      - {size: 500kB, forward: 30ms, backward: 60ms}
+      - {size: 125kB, forward: 50ms, backward: 100ms}
+      - {size: 125kB, forward: 50ms, backward: 100ms}
   light:
     layers:
-      - {size: 250kB, forward: 60ms, backward: 120ms}
-      - {size: 250kB, forward: 60ms, backward: 120ms}
+      - {size: 50kB, forward: 500ms, backward: 1s}
+      - {size: 50kB, forward: 500ms, backward: 1s}

@@ -1,0 +1,1 @@
+"""netsum testbed --scenario: a simulator's scenario, run for real."""

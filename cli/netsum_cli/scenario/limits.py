@@ -1,0 +1,70 @@
+"""What a testbed cannot run as the simulator would."""
+
+from collections.abc import Iterator, Sequence
+
+from netsum_cli.errors import UsageError
+from netsum_controller.groups import default_ring
+from netsum_protocol.units import format_size
+from netsum_sim import contenders, timeline
+from netsum_sim.scenario import Scenario
+from netsum_testbed.topology import MAX_HOSTS
+
+MAX_FRAMES = 50_000
+"""A second, from all hosts together. Past that, the processor sets the times, not the links."""
+MAX_WORKERS = MAX_HOSTS
+MAX_BYTES = 2 * 10**9
+"""Of one iteration's gradients, over all workers."""
+_GRAIN = 1e-3
+_MAX_ROUND_TRIP = 1
+
+
+def _gradient_bytes(job: timeline.Job, iterations: int) -> int:
+    words = sum(step.words for step in job.steps[0] if isinstance(step, timeline.Send))
+    return 4 * words // iterations * len(job.hosts)
+
+
+def _of_network(scenario: Scenario) -> Iterator[str]:
+    hosts, workers = scenario.worker_hosts, sum(scenario.world_sizes)
+    if workers > MAX_WORKERS:
+        yield f"jobs: they have {workers} workers on {hosts} hosts, and {MAX_WORKERS} is the most"
+    if (frames := hosts / scenario.frame_time) > MAX_FRAMES:
+        most = scenario.rate * MAX_FRAMES / frames
+        yield (
+            f"link.rate: {scenario.rate / 1e6:,g} Mbit/s is too fast. The hosts may send "
+            f"{MAX_FRAMES:,} frames a second in all, which here is {most / 1e6:,.1f} Mbit/s each"
+        )
+    if scenario.round_trip > _MAX_ROUND_TRIP:
+        yield f"link.delay: a round trip is {scenario.round_trip:.1f} s, over {_MAX_ROUND_TRIP} s"
+    if scenario.scale != 1:
+        yield "scale: it also scales the engine's backlog. Give the slow rates and sizes themselves"
+    elif scenario.ring != (ring := default_ring(scenario.words)):
+        yield f"ring: a testbed's is {ring} at {scenario.words} words"
+    if scenario.grain != _GRAIN:
+        yield "grain: a real host's is 1ms"
+
+
+def _of_contender(scenario: Scenario, name: str) -> Iterator[str]:
+    contender = contenders.find(name, scenario.contenders)
+    if contender.servers:
+        yield "dedicated reducers run only in the simulator"
+    if not (scenario.openings if contender.openings is None else contender.openings):
+        yield "openings is false, and the library opens every collective"
+
+
+def _of_memory(scenario: Scenario) -> Iterator[str]:
+    counts = [scenario.kinds[name].iterations or scenario.iterations for name in scenario.job_kinds]
+    if (size := sum(map(_gradient_bytes, timeline.plan(scenario, 0), counts))) > MAX_BYTES:
+        yield f"kinds: the gradients take {format_size(size)}, over {format_size(MAX_BYTES)}"
+
+
+def check(scenario: Scenario, policies: Sequence[str]) -> None:
+    """Raises UsageError with every reason."""
+    reasons = [*_of_network(scenario)] or [*_of_memory(scenario)]
+    refused: dict[str, list[str]] = {}
+    for name in policies:
+        for reason in _of_contender(scenario, name):
+            refused.setdefault(reason, []).append(name)
+    reasons += [f"policies {', '.join(names)}: {reason}" for reason, names in refused.items()]
+    if reasons:
+        listed = "".join(f"\n  {reason}" for reason in reasons)
+        raise UsageError(f"a testbed cannot run this scenario; `netsum sim` can:{listed}")
