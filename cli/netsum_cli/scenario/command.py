@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 from netsum_cli.arguments import engine_environment
-from netsum_cli.commands import sim
 from netsum_cli.errors import CommandError, UsageError, say
 from netsum_cli.fabric_options import FabricOptions
 from netsum_cli.tables import format_table
@@ -22,10 +21,10 @@ def _without_uncounted(record: dict[str, Any]) -> dict[str, Any]:
     return record | dict.fromkeys(_UNCOUNTED) | {"runs": [run]}
 
 
-def _table(found: list[dict[str, Any]]) -> str:
-    from netsum_sim.report import spell
+def table(found: list[dict[str, Any]]) -> str:
+    from netsum_sim.report import COLUMNS, spell
 
-    columns = {title: how for title, how in sim._COLUMNS.items() if how[0] not in _UNCOUNTED}
+    columns = {title: how for title, how in COLUMNS.items() if how[0] not in _UNCOUNTED}
     lines = [(row["policy"], *(spell(row, *how) for how in columns.values())) for row in found]
     return format_table(("policy", *columns), lines, "<" + ">" * len(columns))
 
@@ -78,5 +77,5 @@ def execute(args: argparse.Namespace, positional: bool) -> int:
         say(f"{row.policy}: a mean of {outcome.mean:.2f} s, and {predicted.mean:.2f} s simulated")
         measured.append(replace(row, outcomes=[outcome]))
     found = [*map(_without_uncounted, report.records(measured))]
-    print(json.dumps(found, indent=2) if args.json else _table(found))
+    print(json.dumps(found, indent=2) if args.json else table(found))
     return 0
