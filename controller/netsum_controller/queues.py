@@ -13,8 +13,12 @@ SHED_FROM = {
     TrafficClass.SMALL: 1 / 2,
     TrafficClass.DROPPABLE: 3 / 4,
     TrafficClass.RELIABLE: 15 / 16,
+    TrafficClass.ORDINARY: 15 / 16,
 }
-"""How full a queue is when each class is shed. Other frames are lost only when it overflows."""
+"""How full a queue is when each class is shed. Control packets are lost only when it overflows.
+
+Ordinary frames are shed too, or a flood of them would hold a queue where no sum gets through.
+"""
 MAX_DEPTH = (1 << 19) - 1
 
 
