@@ -16,12 +16,14 @@ def fabric(**options):
 class Job:
     """Joins world_size groups. Calling it runs a function of the group on every rank at once."""
 
-    def __init__(self, controller, world_size, name=None, **options):
+    def __init__(self, controller, world_size, name=None, each=None, **options):
+        """each has further options for each rank."""
         self.name = name or uuid.uuid4().hex
         self._threads = ThreadPoolExecutor(world_size)
 
         def join(rank):
-            return netsum.join(self.name, rank, world_size, controller, **options)
+            own = each[rank] if each else {}
+            return netsum.join(self.name, rank, world_size, controller, **options, **own)
 
         self.groups = list(self._threads.map(join, range(world_size)))
 

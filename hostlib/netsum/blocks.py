@@ -76,6 +76,8 @@ class BlockSum:
     submit: Callable[[Run], None]
     seeds: Array | None = None
     """For a batch, each block's seed as if its list were rank 0's first call."""
+    loss_bound: float = 0.0
+    """For the blocks alone: codes, and the counts of Inf and NaN, are always complete."""
 
     def __post_init__(self) -> None:
         self._first = self.source.read(0, min(_FIRST_SEGMENT, self.source.size))
@@ -100,9 +102,12 @@ class BlockSum:
         """A run that fills rows of codes, whose largest codes and exponents are the group's."""
         if self.world_size > MAX_RANKS:
             rows = np.array([mine, mine & _EXPONENT], np.uint32)
-            return raw_run(rows, rows, rows.nbytes, op=Op.MAX32, layer=self.layer), rows
+            return self._complete_run(rows, rows, op=Op.MAX32), rows
         rows = np.empty((self.world_size, mine.size), np.uint16)
-        return raw_run(mine, rows, rows.nbytes, self.rank * mine.nbytes, layer=self.layer), rows
+        return self._complete_run(mine, rows, self.rank * mine.nbytes), rows
+
+    def _complete_run(self, mine: Array, result: Array, start: int = 0, op: Op = Op.SUM) -> Run:
+        return raw_run(mine, result, result.nbytes, start, op, self.layer, self.loss_bound > 0)
 
     def _send(self, stream: Stream, start: int, values: Array, every_code: Array) -> Steps:
         result = self.sink.room(start, values)
@@ -111,7 +116,7 @@ class BlockSum:
         if codes.max() >= _NON_FINITE:
             flagged = np.repeat(codes >= _NON_FINITE, BLOCK)[: values.size]
             counts = _count_non_finite(values[flagged])
-            runs.append(raw_run(counts, counts, counts.nbytes, layer=self.layer))
+            runs.append(self._complete_run(counts, counts))
             non_finite = flagged, counts
             codes = (every_code & _EXPONENT).max(axis=0)
         blocks = np.flatnonzero(codes).astype(np.uint32)
@@ -130,6 +135,7 @@ class BlockSum:
                 dtype=float_type(values.dtype) or 0,
                 ranks=self.world_size,
                 divisor=self.divisor,
+                loss_bound=self.loss_bound,
             )
         )
         finish = partial(self._finish, start, result, non_finite)

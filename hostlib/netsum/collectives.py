@@ -65,12 +65,14 @@ class Collectives:
         submit: Callable[[Run], None],
         precision: str = "single",
         layers: int = 0,
+        loss_bound: float = 0.0,
     ) -> None:
         check_precision(precision)
         self.rank, self.world_size, self.precision = rank, world_size, precision
         self.layers = layers
         """The model's depth, or the deepest layer named so far if that is more."""
-        self.opening = Opening(rank, world_size)
+        self.loss_bound = loss_bound
+        self.opening = Opening(rank, world_size, eager=loss_bound > 0)
         self.small_sums: dict[tuple[dtypes.DType, int, str], Any] = {}
         """An ns_small_sum for each dtype, size and op that all_reduce has accepted: under 1,000."""
         self._submit = submit
@@ -80,8 +82,10 @@ class Collectives:
     def barrier(self) -> Steps:
         return self._open(descriptor(Collective.BARRIER))
 
-    def all_reduce(self, tensor: Array, op: str = "sum", layer: int | None = None) -> Steps:
-        call = self._reduction(Collective.ALL_REDUCE, tensor, op)
+    def all_reduce(
+        self, tensor: Array, op: str = "sum", layer: int | None = None, complete: bool = False
+    ) -> Steps:
+        call = self._reduction(Collective.ALL_REDUCE, tensor, op, complete)
         reals = as_reals(_output(tensor))
         source = Flat(reals)
         key, fits = (tensor.dtype, tensor.size, op), 0 < tensor.nbytes <= CARGO_BYTES
@@ -96,23 +100,39 @@ class Collectives:
         lib.ns_opening_sum(small, values)
 
     def all_reduce_list(
-        self, tensors: Sequence[Array], op: str = "sum", layer: int | None = None
+        self,
+        tensors: Sequence[Array],
+        op: str = "sum",
+        layer: int | None = None,
+        complete: bool = False,
     ) -> Steps:
         layout = self._fusion.layout(tensors, op)
-        return self._reduce_list(tensors, layout, op, self._term(layer))
+        bound = self.loss_bound if op in ("sum", "avg") else 0.0
+        call = list_descriptor(len(tensors), layout.digest, op, self.precision, bound, complete)
+        return self._reduce_list(call, tensors, layout, op, self._term(layer))
 
     def reduce(
-        self, tensor: Array, root: int = 0, op: str = "sum", layer: int | None = None
+        self,
+        tensor: Array,
+        root: int = 0,
+        op: str = "sum",
+        layer: int | None = None,
+        complete: bool = False,
     ) -> Steps:
-        call = self._reduction(Collective.REDUCE, tensor, op, self._root(root))
+        call = self._reduction(Collective.REDUCE, tensor, op, complete, self._root(root))
         source = Flat(as_reals(_output(tensor) if root == self.rank else tensor))
         sink = Sink(source, source if root == self.rank else None)
         return self._reduce(call, source, sink, op, self._term(layer))
 
     def reduce_scatter(
-        self, tensor: Array, out: Array, op: str = "sum", layer: int | None = None
+        self,
+        tensor: Array,
+        out: Array,
+        op: str = "sum",
+        layer: int | None = None,
+        complete: bool = False,
     ) -> Steps:
-        call = self._reduction(Collective.REDUCE_SCATTER, tensor, op)
+        call = self._reduction(Collective.REDUCE_SCATTER, tensor, op, complete)
         if tensor.size % self.world_size:
             raise ValueError(f"{tensor.size} elements do not divide among {self.world_size} ranks")
         into = Flat(as_reals(_output(out, tensor.dtype, tensor.size // self.world_size)))
@@ -159,18 +179,26 @@ class Collectives:
         self.layers = max(self.layers, layer, 1)
         return min(255, round(PRIORITY_STEPS_PER_DOUBLING * math.log2(self.layers / max(layer, 1))))
 
-    def _reduction(self, collective: Collective, tensor: Array, op: str, root: int = 0) -> bytes:
+    def _reduction(
+        self, collective: Collective, tensor: Array, op: str, complete: bool, root: int = 0
+    ) -> bytes:
         dtypes.check_reducible(tensor.dtype, op)
         dtype = dtypes.number(tensor.dtype)
-        return descriptor(collective, dtype, tensor.size, op, self.precision, root)
+        rounded = tensor.dtype.kind not in "biu" and op in ("sum", "avg")
+        bound = self.loss_bound if rounded else 0.0
+        return descriptor(collective, dtype, tensor.size, op, self.precision, root, bound, complete)
 
     def _divisor(self, op: str) -> int:
         return self.world_size if op == "avg" else 1
 
-    def _open(self, call: bytes, cargo: bytes = b"") -> Steps:
+    def _open(self, call: bytes, cargo: bytes = b"", layer: int = 0) -> Steps:
+        """It has its call's layer, or a front layer would wait in the lowest queue to begin."""
+        run = self.opening.run
         self.opening.fill(call, cargo)
-        self._submit(self.opening.run)
-        yield self.opening.run
+        run.c.layer = layer
+        self._submit(run)
+        yield run
+        run.c.layer = 0  # for ns_driver_sum
         self.opening.check()
 
     def _reduce(
@@ -179,7 +207,7 @@ class Collectives:
         exact, divisor = coding(source.dtype, op), self._divisor(op)
         if source.size * source.dtype.itemsize <= CARGO_BYTES:
             values = source.read(0, source.size)
-            yield from self._open(call, values.tobytes())
+            yield from self._open(call, values.tobytes(), layer)
             if values.size and (result := sink.room(0, values)) is not None:
                 self._reduce_cargo(call, exact, divisor, result)
                 sink.commit(0, result)
@@ -188,20 +216,23 @@ class Collectives:
             for start, stop in _segments(source, source.dtype.itemsize):
                 sink.commit(start, source.read(start, stop))
         elif exact:
-            yield from self._open(call)
+            yield from self._open(call, layer=layer)
             yield from self._reduce_exactly(exact, source, sink, layer)
         else:
             block_sum = BlockSum(
                 source, sink, self.rank, self.world_size, divisor, self.precision, layer,
                 self._sums, self._submit, seeds,
             )  # fmt: skip
-            yield from self._open(call, block_sum.first_codes.tobytes())
+            yield from self._open(call, block_sum.first_codes.tobytes(), layer)
+            if self.loss_bound and not self.opening.wanted_complete():
+                block_sum.loss_bound = self.loss_bound
             self._sums += 1
             yield from block_sum.steps(self.opening.cargo(_CODES, block_sum.first_codes.size))
 
-    def _reduce_list(self, tensors: Sequence[Array], layout: Layout, op: str, layer: int) -> Steps:
+    def _reduce_list(
+        self, call: bytes, tensors: Sequence[Array], layout: Layout, op: str, layer: int
+    ) -> Steps:
         """Each part opens with the whole list's digest, so the first finds any mismatch."""
-        call = list_descriptor(len(tensors), layout.digest, op, self.precision)
         before = self._sums
         try:
             if not layout.parts:
@@ -234,13 +265,14 @@ class Collectives:
 
     def _gather(self, mine: Array, layer: int = 0) -> Generator[Run, None, Array]:
         rows = np.empty((self.world_size, *mine.shape), mine.dtype)
-        run = raw_run(mine, rows, rows.nbytes, self.rank * mine.nbytes, layer=layer)
+        start, eager = self.rank * mine.nbytes, self.loss_bound > 0
+        run = raw_run(mine, rows, rows.nbytes, start, layer=layer, eager=eager)
         self._submit(run)
         yield run
         return rows
 
     def _sum_in_rank_order(self, call: bytes, values: Array, op: str, layer: int) -> Steps:
-        yield from self._open(call)
+        yield from self._open(call, layer=layer)
         rows = yield from self._gather(values, layer)
         dtype, divisor = dtypes.float_type(values.dtype), self._divisor(op)
         for at in range(0, values.size, BLOCK):
@@ -273,14 +305,14 @@ class Collectives:
         """Copies the source of each rank in into to the place given for it, if any."""
         itemsize = source.dtype.itemsize
         if source.size * itemsize <= CARGO_BYTES:
-            yield from self._open(call, source.read(0, source.size).tobytes())
+            yield from self._open(call, source.read(0, source.size).tobytes(), layer)
             if source.size * itemsize:
                 rows = self.opening.cargo(source.dtype, source.size)
                 for sender, place in into.items():
                     if place:
                         place.write(0, rows[sender])
             return
-        yield from self._open(call)
+        yield from self._open(call, layer=layer)
         stream = Stream(self._submit)
         for sender, place in into.items():
             for start, stop in _segments(source, itemsize):

@@ -50,6 +50,10 @@ class Counters:
     """Partial sums that reached this rank's reducer after losing their slot, by winning group."""
     reminders: int = 0
     """Flushes that this rank's reducer sent for a split chunk, under a policy with no tracker."""
+    contributions: int = 0
+    """Due in sums with a loss bound: one from each rank for each chunk."""
+    left_out: dict[int, int] = field(default_factory=dict)
+    """Those that the results lack, by rank. Every rank has the same counts."""
 
 
 @dataclass(frozen=True)

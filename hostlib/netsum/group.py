@@ -34,6 +34,11 @@ class Stats(Counters):
         """Whether any call so far has gone through shared memory."""
         return "hierarchy" if self.hierarchy_bytes else "flat"
 
+    @property
+    def left_out_share(self) -> float:
+        """Of the contributions to sums with a loss bound. It is never above the bound."""
+        return sum(self.left_out.values()) / max(1, self.contributions)
+
 
 def _array(tensor: object) -> Array:
     if type(tensor) is np.ndarray:
@@ -73,15 +78,18 @@ class Group:
     With async_op=True a call returns a Work at once, and runs after those before it. A call that
     fails raises a netsum.Error, leaves its result undefined and ends the group, except that a
     MismatchError changes nothing. layer counts from 1 at the input, and raises a call's priority
-    the nearer it is to that.
+    the nearer it is to that. With complete=True on any rank, a sum leaves nothing out, whatever the
+    group's loss bound.
     """
 
-    def __init__(self, session: Session, precision: str, layers: int) -> None:
+    def __init__(
+        self, session: Session, precision: str, layers: int, loss_bound: float = 0.0
+    ) -> None:
         self.job, self.rank = session.who.job, session.who.rank
-        self.world_size = session.who.world_size
+        self.world_size, self.loss_bound = session.who.world_size, loss_bound
         self._session = session
         self._collectives = Collectives(
-            self.rank, self.world_size, session.runner.submit, precision, layers
+            self.rank, self.world_size, session.runner.submit, precision, layers, loss_bound
         )
 
     def __enter__(self) -> "Group":
@@ -138,6 +146,7 @@ class Group:
         op: Reduction = ...,
         *,
         layer: int | None = ...,
+        complete: bool = ...,
         async_op: Literal[False] = ...,
     ) -> Tensors: ...
     @overload
@@ -147,10 +156,17 @@ class Group:
         op: Reduction = ...,
         *,
         layer: int | None = ...,
+        complete: bool = ...,
         async_op: Literal[True],
     ) -> Work[Tensors]: ...
     def all_reduce(
-        self, tensor: Any, op: str = "sum", *, layer: int | None = None, async_op: bool = False
+        self,
+        tensor: Any,
+        op: str = "sum",
+        *,
+        layer: int | None = None,
+        complete: bool = False,
+        async_op: bool = False,
     ) -> Any:
         """Combines the ranks' tensors in place, and returns the tensor.
 
@@ -163,10 +179,11 @@ class Group:
                 if self._session.sum_small(small, address(tensor), finish):
                     return tensor
         if isinstance(tensor, list | tuple):
-            steps = self._collectives.all_reduce_list(_members(tensor), op, layer)
+            steps = self._collectives.all_reduce_list(_members(tensor), op, layer, complete)
             return self._call(steps, lambda: tensor, async_op)
         array, result = _in_place(tensor)
-        return self._call(self._collectives.all_reduce(array, op, layer), result, async_op)
+        steps = self._collectives.all_reduce(array, op, layer, complete)
+        return self._call(steps, result, async_op)
 
     def reduce(
         self,
@@ -175,11 +192,13 @@ class Group:
         op: Reduction = "sum",
         *,
         layer: int | None = None,
+        complete: bool = False,
         async_op: bool = False,
     ) -> Any:
         """Like all_reduce, but only the root's tensor changes."""
         array, result = _in_place(tensor)
-        return self._call(self._collectives.reduce(array, root, op, layer), result, async_op)
+        steps = self._collectives.reduce(array, root, op, layer, complete)
+        return self._call(steps, result, async_op)
 
     def broadcast(
         self, tensor: Tensor, root: int = 0, *, layer: int | None = None, async_op: bool = False
@@ -216,6 +235,7 @@ class Group:
         out: Array | None = None,
         *,
         layer: int | None = None,
+        complete: bool = False,
         async_op: bool = False,
     ) -> Any:
         """Returns this rank's part of all_reduce's result, split along the first axis.
@@ -226,7 +246,7 @@ class Group:
         if out is None:
             rows = len(self._divisible(np.atleast_1d(array), "the tensor")) // self.world_size
             out = np.empty((rows, *array.shape[1:]) if array.ndim else (), array.dtype)
-        steps = self._collectives.reduce_scatter(array, _out(out), op, layer)
+        steps = self._collectives.reduce_scatter(array, _out(out), op, layer, complete)
         return self._call(steps, lambda: out, async_op)
 
     def barrier(self, *, async_op: bool = False) -> Any:
@@ -257,6 +277,7 @@ def join(
     timeout: float = 60.0,
     engine: str | None = None,
     precision: str | None = None,
+    loss_bound: float | None = None,
     hierarchy: bool | str | None = None,
     remaining_time: float | None = None,
     layers: int | None = None,
@@ -268,6 +289,7 @@ def join(
     """Returns once every rank has joined. What is left out comes from the environment.
 
     timeout bounds the join, and then each call. group names one of several groups in a job.
+    loss_bound is the share of contributions that a sum of floats may finish without.
     window keeps that many chunks in flight, or the controller's limit, with no congestion control.
     Raises ControllerError, PathError, AdmissionError, or DeadlineError with the ranks that never
     came.
@@ -276,6 +298,9 @@ def join(
     engine, precision = settings.engine(engine), settings.precision(precision)
     timeout, hints = settings.timeout(timeout), settings.hints(remaining_time, layers, comm_ratio)
     hierarchy, window = settings.hierarchy(hierarchy), settings.window(window)
-    settings.check_size(who, hierarchy, precision)
+    if loss_bound := settings.loss_bound(loss_bound):
+        settings.check_bounded(engine, hierarchy)
+        hierarchy = "off"
+    settings.check_size(who, precision)
     session = Session(who, Lease(controller, who, hints), engine, timeout, hierarchy, window)
-    return Group(session, precision, layers or 0)
+    return Group(session, precision, layers or 0, loss_bound)

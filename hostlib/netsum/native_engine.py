@@ -13,7 +13,7 @@ from netsum.runs import Run
 from netsum_protocol.wire import State
 
 _NANOSECONDS = 1e9
-_TOTALS = [field.name for field in fields(Counters) if field.name != "evicted_by"]
+_TOTALS = [field.name for field in fields(Counters) if field.type is int]
 
 
 def _nanoseconds(seconds: float) -> int:
@@ -27,6 +27,8 @@ class NativeEngine:
         self._lock = threading.Lock()
         self._counters, self._health = ffi.new("ns_counters *"), ffi.new("ns_health *")
         self._racks = config.racks
+        self._members = config.racks or range(config.ranks)
+        """What each rank is at the top switch. Over racks, a rack is left out whole."""
         given = asdict(config) | {"reminder": _nanoseconds(config.reminder)}
         given = {name: value for name, value in given.items() if value}
         self._driver = lib.ns_driver_new(ffi.new("ns_config *", given), sock.fileno())
@@ -66,6 +68,9 @@ class NativeEngine:
             if self._driver:
                 lib.ns_driver_inspect(self._driver, c, h)
             evicted_by = {rival: n for rival, n in zip(c.rival, c.evicted, strict=True) if n}
+            members = enumerate(self._members if c.contributions else ())
+            left_out = {rank: n for rank, member in members if (n := c.left_out[member])}
+            totals = {name: getattr(c, name) for name in _TOTALS}
             silence = h.switch_silence / _NANOSECONDS
             blame, behind = h.blame, h.behind
             if self._racks:
@@ -74,7 +79,7 @@ class NativeEngine:
             kept, bad = len(c.bad_seq), c.bad_sums
             seqs = tuple(c.bad_seq[n % kept] for n in range(max(0, bad - kept), bad))
             return (
-                Counters(**{name: getattr(c, name) for name in _TOTALS}, evicted_by=evicted_by),
+                Counters(**totals, evicted_by=evicted_by, left_out=left_out),
                 Health(State(h.state), blame, h.witness, behind, h.corrupt, silence, bad, seqs),
             )
 

@@ -32,7 +32,13 @@ class Collective(IntEnum):
     ALL_REDUCE_LIST = 7
 
 
-_DESCRIPTOR = struct.Struct("<BBBxHHQ")
+BOUND_STEPS = 1_000_000
+"""A descriptor holds a loss bound in millionths."""
+_DESCRIPTOR = struct.Struct("<IHHQ")
+_OP, _PRECISION, _BOUND = 4, 8, 12
+"""Where each begins in the first field, which starts with the collective."""
+_COMPLETE = 0x80
+"""In the first byte: this rank wants nothing left out. Ranks need not agree on it."""
 _LENGTH_BYTES = 8
 _ROW_BYTES = _DESCRIPTOR.size + CARGO_BYTES
 
@@ -44,20 +50,27 @@ def descriptor(
     op: str = "",
     precision: str = "",
     root: int = 0,
+    loss_bound: float = 0.0,
+    complete: bool = False,
 ) -> bytes:
-    return _DESCRIPTOR.pack(
-        collective, OPS.index(op), PRECISIONS.index(precision), dtype, root, length
-    )
+    what = collective | OPS.index(op) << _OP | PRECISIONS.index(precision) << _PRECISION
+    if loss_bound:
+        what |= round(loss_bound * BOUND_STEPS) << _BOUND | (_COMPLETE if complete else 0)
+    return _DESCRIPTOR.pack(what, dtype, root, length)
 
 
-def list_descriptor(count: int, digest: int, op: str, precision: str) -> bytes:
+def list_descriptor(
+    count: int, digest: int, op: str, precision: str, loss_bound: float, complete: bool
+) -> bytes:
     """The count takes the place of the dtype and the root, and the digest that of the length."""
     high, low = divmod(count, 1 << 16)
-    return descriptor(Collective.ALL_REDUCE_LIST, low, digest, op, precision, high)
+    kind = Collective.ALL_REDUCE_LIST
+    return descriptor(kind, low, digest, op, precision, high, loss_bound, complete)
 
 
 def _describe(packed: bytes) -> str:
-    kind, op, precision, dtype, root, length = _DESCRIPTOR.unpack(packed)
+    what, dtype, root, length = _DESCRIPTOR.unpack(packed)
+    kind, op, precision, bound = what & 15, what >> _OP & 7, what >> _PRECISION & 15, what >> _BOUND
     details = [f"{length} elements of {dtypes.name(dtype)}"] if dtype else []
     if kind == Collective.ALL_REDUCE_LIST:
         kind, details = Collective.ALL_REDUCE, [f"a list of {root << 16 | dtype} tensors"]
@@ -65,6 +78,8 @@ def _describe(packed: bytes) -> str:
         details.append(f"op={OPS[op]}")
     if precision > 1:
         details.append(f"precision={PRECISIONS[precision]}")
+    if bound:
+        details.append(f"loss_bound={bound / BOUND_STEPS:g}")
     if kind in (Collective.BROADCAST, Collective.REDUCE):
         details.append(f"root={root}")
     return f"{Collective(kind).name.lower()}({', '.join(details)})"
@@ -73,14 +88,14 @@ def _describe(packed: bytes) -> str:
 class Opening:
     """Its buffers and its run serve one collective after another."""
 
-    def __init__(self, rank: int, world_size: int) -> None:
+    def __init__(self, rank: int, world_size: int, eager: bool = False) -> None:
         rows = np.zeros((world_size, _ROW_BYTES), np.uint8)
         self._descriptors = rows[:, : _DESCRIPTOR.size]
         self._cargo = rows[:, _DESCRIPTOR.size :]
         # Packets of one size cross the kernel together, so the zeros in other rows are sent too.
         first, count = (0, world_size) if world_size <= MAX_RANKS else (rank, 1)
         sent = np.zeros((count, _ROW_BYTES), np.uint8)
-        self.run = raw_run(sent, rows, rows.size, first * _ROW_BYTES)
+        self.run = raw_run(sent, rows, rows.size, first * _ROW_BYTES, eager=eager)
         mine, every = (ffi.cast("ns_row *", address(a)) for a in (sent[rank - first], rows))
         self._c = ffi.new("ns_opening *", (self.run.c, mine, every, world_size))
 
@@ -97,16 +112,28 @@ class Opening:
         if lib.ns_opening_agreed(self._c):
             return
         callers: dict[bytes, list[int]] = {}
-        for rank, row in enumerate(self._descriptors):
+        for rank, row in enumerate(self._calls()):
             callers.setdefault(row.tobytes(), []).append(rank)
+        if len(callers) == 1:
+            return
         calls = (f"{name_ranks(ranks)} called {_describe(call)}" for call, ranks in callers.items())
         raise MismatchError(f"the ranks' calls differ: {'; '.join(calls)}")
 
+    def wanted_complete(self) -> bool:
+        """Whether any rank demands a complete sum. Every rank gets the same answer."""
+        return bool((self._descriptors[:, 0] & _COMPLETE).any())
+
     def only_lengths_differ(self) -> bool:
         """After a mismatch. Every rank gets the same answer."""
-        calls = self._descriptors[:, :-_LENGTH_BYTES]
+        calls = self._calls()[:, :-_LENGTH_BYTES]
         return bool((calls == calls[0]).all())
 
     def cargo(self, dtype: dtypes.DType, count: int) -> Array:
         """A copy, with a row of count elements for each rank."""
         return self._cargo[:, : count * dtype.itemsize].copy().view(dtype)
+
+    def _calls(self) -> Array:
+        """What the ranks must agree on."""
+        calls = self._descriptors.copy()
+        calls[:, 0] &= 0xFF ^ _COMPLETE
+        return calls

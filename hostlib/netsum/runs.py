@@ -24,7 +24,7 @@ class Run:
 
     __slots__ = ("_buffers", "c")
 
-    def __init__(self, buffers: dict[str, Array | None], **fields: int) -> None:
+    def __init__(self, buffers: dict[str, Array | None], **fields: float) -> None:
         self.c = ffi.new("ns_run *", fields)
         self._buffers = []
         for name, array in buffers.items():
@@ -45,8 +45,12 @@ def raw_run(
     start: int = 0,
     op: Op = Op.SUM,
     layer: int = 0,
+    eager: bool = False,
 ) -> Run:
-    """Combines length bytes as words. This rank gives source from start on, and zeros elsewhere."""
+    """Combines length bytes as words. This rank gives source from start on, and zeros elsewhere.
+
+    An eager run is repaired on the short timers of a run with a loss bound.
+    """
     stop = start if source is None else start + source.nbytes
     return Run(
         {"input": source, "output": output},
@@ -56,4 +60,5 @@ def raw_run(
         length=length,
         start=start,
         stop=stop,
+        eager=eager,
     )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from netsum.collectives import check_precision
 from netsum.errors import AdmissionError
+from netsum.opening import BOUND_STEPS
 from netsum_protocol import wire
 from netsum_protocol.v1 import controller_pb2 as pb
 
@@ -61,15 +62,46 @@ def identity(
     return Identity(job, variable("NETSUM_LAUNCH") if launch is None else launch, group, rank, size)
 
 
-def check_size(who: Identity, hierarchy: str, precision: str) -> None:
+def check_size(who: Identity, precision: str) -> None:
     if precision == "half":
         most, when = wire.MAX_RANKS, ' with precision="half"'
-    elif hierarchy == "off":
-        most, when = wire.MAX_RANKS, " without hierarchy"
     else:
         most, when = wire.MAX_WORLD_SIZE, ""
     if who.world_size > most:
         raise AdmissionError(f"{who}: a group has at most {most} ranks{when}, not {who.world_size}")
+
+
+def check_flat_size(who: Identity, racks: int) -> None:
+    """For a group with no hierarchy, on a fabric of this many racks."""
+    if who.world_size > (most := wire.MAX_RANKS * max(1, racks)):
+        raise AdmissionError(
+            f"{who}: a group on this fabric has at most {most} ranks without hierarchy, or with a "
+            f"loss bound, not {who.world_size}"
+        )
+
+
+def loss_bound(given: float | None) -> float:
+    """To the nearest millionth, which is what the ranks compare."""
+    value = (variable("NETSUM_LOSS_BOUND") or 0.0) if given is None else given
+    try:
+        steps = round(float(value) * BOUND_STEPS)
+        valid = 0 < steps < BOUND_STEPS or float(value) == 0
+    except (TypeError, ValueError, OverflowError):
+        valid = False
+    if not valid:
+        source = "NETSUM_LOSS_BOUND" if given is None else "loss_bound"
+        raise ValueError(f"{source} is 0, or a share from 0.000001 to below 1, not {value!r}")
+    return steps / BOUND_STEPS
+
+
+def check_bounded(engine: str, hierarchy: str) -> None:
+    if engine != "native":
+        raise ValueError(f"a loss bound needs the native engine: the {engine} one loses nothing")
+    if hierarchy == "on":
+        raise ValueError(
+            "a loss bound cannot be used with hierarchy on, where a host's ranks travel as one: "
+            'leave hierarchy as "auto"'
+        )
 
 
 def hierarchy(given: bool | str | None = None) -> str:

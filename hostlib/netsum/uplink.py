@@ -12,7 +12,7 @@ from netsum.errors import AdmissionError, PathError
 from netsum.lease import Lease
 from netsum.native_engine import NativeEngine
 from netsum.path import open_path
-from netsum.settings import Identity
+from netsum.settings import Identity, check_flat_size
 from netsum_protocol import wire
 from netsum_protocol.v1 import controller_pb2 as pb
 
@@ -59,6 +59,8 @@ class Uplink:
             buffer = sock.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
             window = min(most, fixed_window or most, wire.window_for(buffer, path.words))
             mine = place(sock.getsockname()[0]) if place else None
+            if mine and mine.hierarchy == "off":
+                check_flat_size(who, path.racks)
             m = lease.join(sock, path, window, self.seconds_left, mine)
             self.places = m.places
             if m.lease:

@@ -2,8 +2,7 @@
 
 import select
 import threading
-from collections import deque
-from dataclasses import asdict
+from collections import Counter, deque
 
 from netsum.engine import Counters, Engine, Health
 from netsum.hierarchy.hosts import Hosts
@@ -155,11 +154,12 @@ class TwoPaths:
 
     def inspect(self) -> tuple[Counters, Health]:
         (counters, flat), (more, shared) = self._flat.inspect(), self._shared.inspect()
-        totals = asdict(more)
-        for group, count in totals.pop("evicted_by").items():
-            counters.evicted_by[group] = counters.evicted_by.get(group, 0) + count
-        for name, count in totals.items():
-            setattr(counters, name, getattr(counters, name) + count)
+        for name, theirs in vars(more).items():
+            ours = getattr(counters, name)
+            by_key = isinstance(ours, dict)
+            setattr(
+                counters, name, dict(Counter(ours) + Counter(theirs)) if by_key else ours + theirs
+            )
         return counters, flat if self._awaited is self._flat else shared
 
     def close(self) -> None:

@@ -68,7 +68,8 @@ def arrange(who: Identity, places: Sequence[pb.Place]) -> Hosts | None:
             f"and off for {name_ranks(wishes['off'])}"
         )
     wanted = "on" in wishes or ("off" not in wishes and len(hosts) > 1)
-    if who.world_size > wire.MAX_RANKS:
+    # Where all ask for none, the controller has already found room for them in its racks.
+    if who.world_size > wire.MAX_RANKS and wishes.keys() - {"off"}:
         if not wanted:
             raise AdmissionError(
                 f"{who}: a group has at most {wire.MAX_RANKS} ranks without hierarchy, not "
@@ -76,7 +77,8 @@ def arrange(who: Identity, places: Sequence[pb.Place]) -> Hosts | None:
             )
         if len(hosts) > wire.MAX_RANKS:
             raise AdmissionError(
-                f"{who}: a group spans at most {wire.MAX_RANKS} hosts, not {len(hosts)}"
+                f"{who}: a group spans at most {wire.MAX_RANKS} hosts, not {len(hosts)}, unless "
+                "they are in several racks and all set NETSUM_HIERARCHY=0"
             )
     if not wanted or len(hosts) == who.world_size:
         return None

@@ -5,13 +5,14 @@ is made. It imports torch only inside register, which that entry point must find
 """
 
 import os
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from netsum.torch.backend import ProcessGroupNetsum
     from netsum.torch.statistics import Stats
 
-__all__ = ["register", "stats"]
+__all__ = ["complete", "gradients", "register", "stats"]
 
 BACKEND = "netsum"
 
@@ -25,6 +26,20 @@ def stats(group: "ProcessGroupNetsum | None" = None) -> "Stats":
     if not hasattr(group, "ledger"):
         raise ValueError(f"stats takes a netsum process group that this rank is in, not {group!r}")
     return group.ledger.stats()
+
+
+def gradients() -> AbstractContextManager[None]:
+    """In this block, this thread's sums of floats are gradients, and may use the loss bound."""
+    from netsum.torch import sums
+
+    return sums.gradients()
+
+
+def complete() -> AbstractContextManager[None]:
+    """In this block, no sum that the process starts leaves anything out."""
+    from netsum.torch import sums
+
+    return sums.complete()
 
 
 def _create(options: Any, _backend_options: object) -> "ProcessGroupNetsum":

@@ -20,6 +20,7 @@ from netsum.torch.gloo import Gloo, leaves
 from netsum.torch.layers import LayerOrder
 from netsum.torch.membership import Membership
 from netsum.torch.staging import Staging
+from netsum.torch.sums import must_be_complete
 from netsum.torch.work import Work
 
 _OPS = {"SUM": "sum", "AVG": "avg", "MAX": "max", "MIN": "min"}
@@ -85,16 +86,16 @@ class ProcessGroupNetsum(dist.ProcessGroup):
         if not _op(opts) or len(tensors) > 1 or any(t.is_sparse for t in tensors):
             return self._hand_over("all_reduce", "allreduce", tensors, opts)
         staging, tensor = Staging(), _only(tensors)
-        array, layer = staging.array(tensor, write=True), self._order.next(tensor)
-        call = self._group.all_reduce(array, _op(opts), layer=layer, async_op=True)
+        array = staging.array(tensor, write=True)
+        call = self._group.all_reduce(array, _op(opts), **self._reduction(tensor))
         return self._watch("all_reduce", [call], staging, tensors, opts)
 
     def allreduce_coalesced(self, tensors: list[Tensor], opts: Any = None) -> dist.Work:
         if not _op(opts) or not tensors:
             return self._hand_over("all_reduce", "allreduce_coalesced", tensors, opts)
-        staging, layer = Staging(), self._order.next(tensors[0])
+        staging = Staging()
         arrays: Any = [staging.array(tensor, write=True) for tensor in tensors]
-        call = self._group.all_reduce(arrays, _op(opts), layer=layer, async_op=True)
+        call = self._group.all_reduce(arrays, _op(opts), **self._reduction(tensors[0]))
         return self._watch("all_reduce", [call], staging, tensors, opts)
 
     def reduce(self, tensors: Any, opts: Any = None, op: Any = None, *, root: int = 0) -> dist.Work:
@@ -102,8 +103,8 @@ class ProcessGroupNetsum(dist.ProcessGroup):
         if not _op(opts):
             return self._hand_over("reduce", "reduce", tensors, opts)
         staging, tensor, root = Staging(), _only(tensors), opts.rootRank
-        array, layer = staging.array(tensor, write=root == self.rank()), self._order.next(tensor)
-        call = self._group.reduce(array, root, _op(opts), layer=layer, async_op=True)
+        array = staging.array(tensor, write=root == self.rank())
+        call = self._group.reduce(array, root, _op(opts), **self._reduction(tensor))
         return self._watch("reduce", [call], staging, tensors, opts)
 
     def broadcast(self, tensors: Any, opts: Any = None, *, root: int = 0) -> dist.Work:
@@ -155,9 +156,8 @@ class ProcessGroupNetsum(dist.ProcessGroup):
         staging, calls = Staging(), []
         for output, tensor in zip(outputs, inputs, strict=True):
             array, into = staging.array(tensor), staging.array(output, read=False, write=True)
-            layer = self._order.next(tensor)
             calls.append(
-                self._group.reduce_scatter(array, _op(opts), into, layer=layer, async_op=True)
+                self._group.reduce_scatter(array, _op(opts), into, **self._reduction(tensor))
             )
         return self._watch("reduce_scatter", calls, staging, outputs, opts)
 
@@ -208,6 +208,11 @@ class ProcessGroupNetsum(dist.ProcessGroup):
     def _who(self) -> str:
         return f"job {self._member.group.job!r}, rank {self.rank()}"
 
+    def _reduction(self, tensor: Tensor) -> dict[str, Any]:
+        """The keywords of the call that reduces it."""
+        complete = bool(self._group.loss_bound) and must_be_complete()
+        return {"layer": self._order.next(tensor), "complete": complete, "async_op": True}
+
     def _check_parts(self, whole: Tensor, part: Tensor, its_name: str, part_name: str) -> None:
         if whole.numel() != part.numel() * self.size():
             raise ValueError(
@@ -229,8 +234,8 @@ class ProcessGroupNetsum(dist.ProcessGroup):
             options.reduceOp = getattr(opts, "reduceOp", opts)
             work = self._hand_over("reduce_scatter", "allreduce_coalesced", wholes, options)
             return self._gloo.track(self._gloo.unstage(work, staging, outputs))
-        arrays, layer = [staging.array(whole) for whole in wholes], self._order.next(wholes[0])
-        call = self._group.all_reduce(arrays, _op(opts), layer=layer, async_op=True)
+        arrays = [staging.array(whole) for whole in wholes]
+        call = self._group.all_reduce(arrays, _op(opts), **self._reduction(wholes[0]))
         return self._watch("reduce_scatter", [call], staging, outputs, opts)
 
     def _hand_over(self, collective: str, method: str, *arguments: Any, **named: Any) -> dist.Work:

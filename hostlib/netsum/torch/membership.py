@@ -45,7 +45,7 @@ class Membership:
             if isinstance(error, errors.Error):
                 raise translated(error, self.global_ranks) from None
             raise
-        self.ledger = Ledger(self.group)
+        self.ledger = Ledger(self.group, self.global_ranks)
         Membership._ever = True
         self._open.append(self)
         atexit.register(self.close)

@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 
 from netsum import group
@@ -21,7 +22,8 @@ class Stats(group.Stats):
 class Ledger:
     """One group's counts, which outlive it."""
 
-    def __init__(self, members: Group) -> None:
+    def __init__(self, members: Group, global_ranks: Sequence[int] = ()) -> None:
+        self._global_ranks = global_ranks or range(members.world_size)
         self.layers = 0
         self._source: Group | group.Stats = members
         self._switch: Counter[str] = Counter()
@@ -39,7 +41,8 @@ class Ledger:
     def stats(self) -> Stats:
         with self._lock:
             switch, gloo = dict(self._switch), dict(self._gloo)
-        counts = vars(self._counts())
+        counts = vars(self._counts()).copy()
+        counts["left_out"] = {self._global_ranks[r]: n for r, n in counts["left_out"].items()}
         return Stats(**counts, switch_calls=switch, gloo_calls=gloo, layers=self.layers)
 
     def _counts(self) -> group.Stats:
