@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from softswitch.programs import Program, assign, call
+from softswitch.programs import Program, assign, call, operand, ref
 
 from netsum_softswitch import Device, Faults, ProgramError, SoftSwitch, UdpPorts, UnsupportedError
 
@@ -50,6 +50,36 @@ def test_an_unsupported_construct_is_named(name):
 def test_a_malformed_program_is_explained(text, cause):
     with pytest.raises(ProgramError, match=cause):
         Device(Program().info, text)
+
+
+def _extract_metadata(program):
+    program.header("meta", {"x": 7}, metadata=True)
+    program.start["parser_ops"].append(call("extract", ref("regular", "meta")))
+
+
+def _repeat_a_node(program):
+    node = {"name": "table1", "expression": operand(1), "true_next": None, "false_next": None}
+    program.json["pipelines"][0]["conditionals"].append(node)
+
+
+MALFORMED = {
+    "metadata cannot be extracted": _extract_metadata,
+    "or emitted": lambda p: p.json["deparsers"][0]["order"].append("standard_metadata"),
+    "each node needs a name": _repeat_a_node,
+    "each state needs a name": lambda p: p.json["parsers"][0]["parse_states"].append(p.start),
+    "two fields of h": lambda p: p.json["header_types"][-1]["fields"].append(["a", 8]),
+    "a priority must be": lambda p: p.table([], entries=[{"priority": 0.5}]),
+    "has other keys": lambda p: setattr(p.info.tables[0].match_fields[0], "match_type", 7),
+    "one id": lambda p: setattr(p.info.tables[0].match_fields[0], "id", 2),
+}
+
+
+@pytest.mark.parametrize("cause", MALFORMED)
+def test_what_p4c_never_writes_is_refused(cause):
+    program = Program(a=8, b=8).table([], keys=[("exact", "h.a"), ("exact", "h.b")])
+    MALFORMED[cause](program)
+    with pytest.raises(ProgramError, match=cause):
+        program.device()
 
 
 def test_a_p4info_of_another_program_is_refused():

@@ -13,7 +13,7 @@ typedef __int128 i128;
 
 #if defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ >= 12 && !defined(__clang__)
 #define SS_CLONES __attribute__((target_clones("arch=x86-64-v4", "avx2", "default")))
-#elif defined(__x86_64__) && defined(__GLIBC__)
+#elif defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
 #define SS_CLONES __attribute__((target_clones("avx2", "default")))
 #else
 #define SS_CLONES

@@ -8,6 +8,8 @@ from netsum_softswitch.errors import ProgramError, RequestError
 from netsum_softswitch.translator.document import ones
 from netsum_softswitch.translator.tables import Call, Entry, Key, Match, Table
 
+_MATCH_KINDS = {number: name.lower() for name, number in p4info.MatchField.MatchType.items()}
+
 
 class Schema:
     def __init__(self, info: Message, actions: Mapping[int, Message], table: Table) -> None:
@@ -16,9 +18,11 @@ class Schema:
         if [field.name for field in info.match_fields] != [key.name for key in table.keys]:
             raise ProgramError(f"the P4Info is for another program: {table.name} has other keys")
         self._fields = {
-            field.id: (at, p4info.MatchField.MatchType.Name(field.match_type).lower())
+            field.id: (at, _MATCH_KINDS.get(field.match_type, "unknown"))
             for at, field in enumerate(info.match_fields)
         }
+        if len(self._fields) < len(table.keys):
+            raise ProgramError(f"the P4Info gives two keys of {table.name} one id")
         for at, kind in self._fields.values():
             if kind.replace("optional", "ternary") != table.keys[at].kind != kind:
                 raise ProgramError(

@@ -5,7 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 from netsum_softswitch.errors import ProgramError, UnsupportedError
 from netsum_softswitch.translator.actions import Actions
 from netsum_softswitch.translator.arithmetic import literal, truth
-from netsum_softswitch.translator.document import Json, named, ones
+from netsum_softswitch.translator.document import Json, labels, named, ones
 from netsum_softswitch.translator.expressions import Node, Scope
 from netsum_softswitch.translator.headers import Headers
 from netsum_softswitch.translator.matching import select
@@ -22,9 +22,7 @@ class Control:
         self._tables = tables
         self._headers = headers
         self._actions = actions
-        nodes = [*spec["tables"], *spec["conditionals"]]
-        self._labels = {node["name"]: f"node{at}" for at, node in enumerate(nodes)}
-        self._labels[None] = "applied"
+        self._labels = labels([*spec["tables"], *spec["conditionals"]], "node", "applied")
         self._graph: TopologicalSorter[Json] = TopologicalSorter()
 
     def code(self) -> str:

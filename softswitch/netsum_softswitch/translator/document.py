@@ -70,3 +70,13 @@ def named(things: Mapping[Any, T], name: Json, kind: str) -> T:
     if name not in things:
         raise ProgramError(f"the program has no {kind} {name!r}")
     return things[name]
+
+
+def labels(nodes: Json, prefix: str, end: str) -> dict[str | None, str]:
+    """A C label for each node's name. None, which leads nowhere, has the label end."""
+    found: dict[str | None, str] = {None: end}
+    for at, node in enumerate(nodes):
+        if node["name"] in found:
+            raise ProgramError(f"each {prefix} needs a name of its own, not {node['name']!r}")
+        found[node["name"]] = f"{prefix}{at}"
+    return found

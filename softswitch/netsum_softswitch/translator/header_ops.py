@@ -66,13 +66,20 @@ def shift(stack: Stack, count: int, push: bool) -> str:
     return "\n".join(lines)
 
 
+def _wire_parts(header: Header) -> list[Field | Array]:
+    """Metadata may end within a byte, which its size leaves out."""
+    if header.metadata:
+        raise ProgramError("metadata cannot be extracted or emitted")
+    return header.parts
+
+
 def extract(header: Header) -> str:
     """Reads the header at frame + at, which the caller has checked is long enough."""
     lines = [
         f"ss_swap_words({part.code}, frame + at + {part.bit // 8}, {part.length});"
         if isinstance(part, Array)
         else f"{part.code} = {read_bits('frame + at', part.bit, part.width)};"
-        for part in header.parts
+        for part in _wire_parts(header)
     ]
     return "\n".join([*lines, mark_valid(header), f"at += {header.size};"])
 
@@ -83,6 +90,6 @@ def emit(header: Header) -> str:
         f"ss_swap_words(out + at + {part.bit // 8}, {part.code}, {part.length});"
         if isinstance(part, Array)
         else write_bits("out + at", part.bit, part.width, part.code)
-        for part in header.parts
+        for part in _wire_parts(header)
     ]
     return "\n".join([f"if ({header.valid.code}) {{", *lines, f"at += {header.size};", "}"])

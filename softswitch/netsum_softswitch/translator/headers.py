@@ -98,6 +98,8 @@ class Headers:
             bit += width
         if bit % 8 and not header.metadata:
             raise ProgramError(f"header {spec['name']} is not a whole number of bytes")
+        if len({shape[0] for shape in shapes}) < len(shapes):
+            raise ProgramError(f"two fields of {spec['name']} have one name")
         header.size = bit // 8
         for words, group in groupby(shapes, lambda shape: shape[1] == 32 and shape[3] % 8 == 0):
             run = list(group)

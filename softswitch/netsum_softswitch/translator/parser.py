@@ -4,7 +4,7 @@ from netsum_softswitch.errors import ProgramError, UnsupportedError
 from netsum_softswitch.translator import header_ops
 from netsum_softswitch.translator.actions import Actions
 from netsum_softswitch.translator.arithmetic import literal, low_bits, truth
-from netsum_softswitch.translator.document import Json, named, natural, number, ones
+from netsum_softswitch.translator.document import Json, labels, named, natural, number, ones
 from netsum_softswitch.translator.expressions import Node, Scope
 from netsum_softswitch.translator.headers import Header, Headers
 
@@ -22,8 +22,7 @@ class Parser:
         self._errors = {
             name: natural(n, "an error code", 1 << 31) for name, n in document["errors"]
         }
-        self._labels = {s["name"]: f"state{n}" for n, s in enumerate(self._spec["parse_states"])}
-        self._labels[None] = "parsed"
+        self._labels = labels(self._spec["parse_states"], "state", "parsed")
 
     def code(self) -> str:
         lines = [f"u32 states = 0, error = {self._error('NoError')};"]

@@ -97,7 +97,9 @@ class Table:
         self.default = self._call(default) if default and "action_data" in default else None
         self.constant_default = bool(self.default and default.get("action_entry_const"))
         rows = spec.get("entries", ())
-        last = max((row.get("priority", 0) for row in rows), default=0)
+        last = max(
+            (natural(row.get("priority", 0), "a priority", 1 << 30) for row in rows), default=0
+        )
         self.entries = [self._entry(row, last) for row in rows]
         """From the program. As in BMv2, a table that has some takes no others."""
         size = natural(spec["max_size"], f"a size for table {self.name}", MAX_ENTRIES)
