@@ -1,0 +1,1 @@
+"""A Spin model of the protocol. docs/verification.md describes it."""

@@ -1,0 +1,40 @@
+"""Searches instances of the model, and fails unless each gives the expected verdict."""
+
+import argparse
+import shutil
+import sys
+from pathlib import Path
+
+from model.instances import LARGE, SMALL
+from model.verifier import Verifier
+
+BUILD = Path(__file__).parents[1] / "build/model"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m model", description=__doc__)
+    parser.add_argument("text", nargs="?", default="", help="only cases with this in their name")
+    parser.add_argument("--trail", action="store_true", help="print the steps to each violation")
+    arguments = parser.parse_args()
+    cases = [case for case in (*SMALL, *LARGE) if arguments.text in case.name]
+    if not cases:
+        parser.error(f"no case has {arguments.text!r} in its name")
+    if not shutil.which("spin"):
+        parser.error("spin is not on PATH (Debian and Ubuntu: apt install spin)")
+
+    verifier, failures = Verifier(BUILD), 0
+    for case in cases:
+        search = verifier.search(case.instance)
+        extent = "holds, exhaustive" if search.exhaustive else "not finished"
+        verdict = f"breaks {search.violated}" if search.violated else extent
+        failed = not search.shows(case.violated)
+        failures += failed
+        mark = "FAIL" if failed else "ok"
+        print(f"{mark:4} {search.states:>10,} states  {verdict:19}  {case.name}", flush=True)
+        if search.violated and arguments.trail:
+            print(verifier.replay(case.instance))
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

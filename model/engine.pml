@@ -1,0 +1,192 @@
+/* The worker, the reducer and the prober of hostlib/netsum/native/, on a star. Rank r acts on its
+ * chunk c. */
+
+typedef Result { byte after, bitmap, flags };       /* after is its chunk + 1, or 0 */
+typedef Rank {
+    byte base, next;            /* it has every result before base, and has sent all before next */
+    byte probed;                /* by ring position */
+    byte seen[MOST_RANKS];      /* after the last chunk whose result had that rank */
+    Result results[MOST_RING]
+};
+typedef Sum { byte bitmap, words, waiting, flushed };
+
+Rank ranks[MOST_RANKS];
+Sum sums[MOST_CHUNKS];          /* each at its chunk's reducer */
+byte agreed[MOST_CHUNKS];       /* for the properties: who is in the first result that a rank took */
+
+hidden int r, c, m, is_open, missing, dispensable, urgent;
+
+#define me ranks[r]
+#define kept me.results[c % RING]
+#define sum sums[c]
+#define HOLDS(chunk) (me.results[(chunk) % RING].after == (chunk) + 1)
+#define AWAITS (c >= me.base && c < me.next && !HOLDS(c))
+#define LEAD (BOUNDED && RING > 1 -> RING / 2 : RING)
+#define ALL_REACH(field, chunk) (ranks[0].field >= (chunk) && ranks[1].field >= (chunk) && \
+                                 (RANKS < 3 || ranks[2].field >= (chunk)))
+#define FINISHED ALL_REACH(base, CHUNKS)
+/* A rank exits as early as it may. Heartbeats can only make that later. */
+#define GONE (me.base == CHUNKS && (FINISHED || !HAS(BARRIER)))
+
+/* The check is ideal, but for what it cannot know: it covers the seq, not the chunk. */
+#define INTACT (p.words != JUNK && RANKS_IN(p.words) == p.bitmap && \
+                SEQ(CHUNK_IN(p.words)) == SEQ(p.chunk))
+
+#define send_own(To, Kind, Chunk) send(To, Kind, 0, Chunk, BIT(r), WORDS(Chunk, BIT(r)), 0)
+#define send_kept(Ranks) send_each(Ranks, RESULT, 0, c, kept.bitmap, WORDS(c, kept.bitmap), kept.flags)
+#define send_flush() send(SWITCH, FLUSH, 0, c, 0, 0, 0)
+
+/* Sending at once loses no behaviour, since the network may hold a packet for any time. */
+inline advance() {
+    do
+    :: me.next < CHUNKS && HOLDS(me.next) -> me.next++
+    :: me.base < me.next && HOLDS(me.base) -> me.base++
+    :: else ->
+        if
+        :: me.next < CHUNKS && me.next - me.base < LEAD -> send_own(SWITCH, CONTRIBUTION, me.next); me.next++
+        :: else -> break
+        fi
+    od;
+    furthest = (me.next > furthest -> me.next : furthest)
+}
+
+inline accept_result(Bitmap, Words, Flags, Receivers) {
+    require(exactly_once, Words == WORDS(c, Bitmap) && (BOUNDED || Bitmap == FULL));
+    require(same_bytes, !agreed[c] || agreed[c] == Bitmap);
+    agreed[c] = Bitmap;
+    kept.after = c + 1; kept.bitmap = Bitmap; kept.flags = (BOUNDED -> Flags : 0);
+    me.probed = me.probed & ~BIT(c % RING);
+    if
+    :: BOUNDED ->
+        EACH(m, RANKS) { me.seen[m] = (Bitmap & BIT(m) && me.seen[m] <= c -> c + 1 : me.seen[m]) }
+        if
+        :: !(Bitmap & BIT(r)) && (Bitmap | BIT(r)) != FULL -> send_flush()
+        :: else
+        fi
+    :: else
+    fi;
+    if
+    :: REDUCER(c) == r ->
+        send_kept((Receivers) & ~BIT(r));
+        sum.bitmap = 0; sum.words = 0; sum.waiting = 0; sum.flushed = 0
+    :: else
+    fi;
+    advance()
+}
+
+inline reducer_open() {
+    is_open = c >= me.base && c < me.base + 2 * RING && c < CHUNKS && !HOLDS(c) && REDUCER(c) == r;
+    if
+    :: is_open && !HAS(KEPT_APART) && kept.after <= me.base -> kept.after = 0
+    :: else
+    fi
+}
+
+/* A result displaces the one a ring back, so a rank is left out only if it is known to have that.
+ * The bound itself only ever forbids more, and is not modelled. */
+inline find_dispensable() {
+    dispensable = 0;
+    EACH(m, RANKS) {
+        if
+        :: !HAS(ACKNOWLEDGED) || me.seen[m] > (c > RING - LEAD -> c - (RING - LEAD) : 0) ->
+            dispensable = dispensable | BIT(m)
+        :: else
+        fi
+    }
+}
+#define DECIDABLE (sum.flushed && sum.bitmap && !(FULL & ~sum.bitmap & ~dispensable))
+#define publish() accept_result(sum.bitmap, sum.words, REDUCED, FULL)
+
+inline on_result() {
+    if
+    :: (INTACT || !HAS(RESULT_CHECK)) &&
+       (AWAITS -> (BOUNDED && HAS(RANKS_DEFER) -> p.flags & REDUCED : BOUNDED || p.bitmap == FULL)
+                : BOUNDED && p.flags & REDUCED && !(p.bitmap & BIT(r)) && !HOLDS(c) &&
+                  c >= me.next && c < CHUNKS && c < me.base + RING) ->
+        accept_result(p.bitmap, p.words, p.flags, sum.waiting)
+    :: else
+    fi
+}
+
+inline on_partial() {
+    if
+    :: HOLDS(c) -> send_each(p.bitmap & ~kept.bitmap, HELD, r, c, 0, 0, 0)
+    :: else
+    fi;
+    reducer_open();
+    if
+    :: is_open && p.bitmap & ~sum.bitmap && (INTACT || !HAS(PARTIAL_CHECK)) ->
+        if
+        :: HAS(DISJOINT) && !(sum.bitmap & ~p.bitmap) -> sum.bitmap = p.bitmap; sum.words = p.words
+        :: HAS(DISJOINT) && sum.bitmap & ~p.bitmap && sum.bitmap & p.bitmap ->
+            missing = (HAS(ASK_AT_ONCE) -> p.bitmap & ~sum.bitmap : 0);
+            send_each(missing, ASK, r, c, 0, 0, 0)
+        :: else -> sum.bitmap = sum.bitmap | p.bitmap; sum.words = PLUS(sum.words, p.words)
+        fi;
+        if
+        :: sum.bitmap == FULL && AWAITS -> publish()
+        :: else
+        fi
+    :: else
+    fi
+}
+
+inline on_probe() {
+    reducer_open();
+    if
+    :: HOLDS(c) -> send_kept(BIT(p.source))
+    :: is_open && p.bitmap == FULL ->
+        sum.waiting = sum.waiting | BIT(p.source);
+        if
+        :: p.flags & URGENT -> send_flush()
+        :: else
+        fi;
+        missing = (HAS(ASK_WHEN_PROBED) -> FULL & ~sum.bitmap : 0);
+        send_each(missing, ASK, r, c, 0, 0, 0)
+    :: else
+    fi
+}
+
+inline engine_receive() {
+    r = p.to;
+    c = me.base + SEQ(p.chunk - me.base + SEQS / 2) - SEQS / 2;     /* the nearest with this seq */
+    if
+    :: c >= 0 && c < MOST_CHUNKS && !GONE && !(p.flags & OLD_EPOCH && HAS(EPOCH)) ->
+        if
+        :: p.kind == RESULT -> on_result()
+        :: p.kind == PARTIAL -> on_partial()
+        :: p.kind == PROBE -> on_probe()
+        :: p.kind == RESEND && AWAITS -> send_own(SWITCH, CONTRIBUTION, c)
+        :: p.kind == ASK && AWAITS -> send_own(REDUCER(c), PARTIAL, c)
+        :: (p.kind == ASK || p.kind == FETCH) && HOLDS(c) -> send_kept(BIT(p.source))
+        :: p.kind == HELD && c >= me.base && !HOLDS(c) -> send(p.source, FETCH, r, c, 0, 0, 0)
+        :: p.kind == FENCE && AWAITS ->
+            find_dispensable();
+            if
+            :: DECIDABLE -> publish()
+            :: else
+            fi
+        :: else
+        fi
+    :: else
+    fi
+}
+
+/* The timer of a chunk that this rank awaits. */
+inline overdue() {
+    dispensable = 0;
+    if
+    :: BOUNDED && REDUCER(c) == r -> find_dispensable()
+    :: else
+    fi;
+    if
+    :: dispensable && DECIDABLE -> publish()
+    :: else ->
+        if
+        :: dispensable -> sum.flushed = true; send_flush(); send(r, FENCE, r, c, 0, 0, 0)
+        :: else
+        fi;
+        send(SWITCH, PROBE, r, c, 0, 0, urgent * URGENT);
+        me.probed = me.probed | BIT(c % RING)
+    fi
+}

@@ -1,0 +1,129 @@
+"""What is searched: the protocol whole, and each hazard with and without its remedies."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from model.verifier import Fault, Instance, Remedy
+
+ALL = ~Fault(0)
+LINKS = Fault.LOSS | Fault.DUPLICATE | Fault.EARLY
+
+
+class Case(NamedTuple):
+    name: str
+    instance: Instance
+    violated: str | None = None
+    """The property that Spin must find broken."""
+
+
+@dataclass(frozen=True)
+class Hazard:
+    name: str
+    instance: Instance
+    without: Mapping[Remedy, str | None]
+    """What breaks when these are removed. None where another remedy covers for them."""
+
+    def cases(self) -> Iterator[Case]:
+        yield Case(self.name, self.instance)
+        for removed, violated in self.without.items():
+            names = " and ".join(str(remedy.name) for remedy in Remedy if remedy & removed)
+            instance = replace(self.instance, removed=removed)
+            yield Case(f"{self.name}, without {names}", instance, violated)
+
+
+HAZARDS = (
+    Hazard(
+        "a duplicate passes the tracker",
+        Instance(Fault.DUPLICATE | Fault.FORGET | Fault.RESTART | Fault.REMAP, budget=2),
+        {
+            Remedy.SPOIL_DUPLICATE: None,
+            Remedy.RESULT_CHECK | Remedy.PARTIAL_CHECK: None,
+            Remedy.SPOIL_DUPLICATE | Remedy.RESULT_CHECK: "exactly_once",
+        },
+    ),
+    Hazard(
+        "two groups have one tag",
+        Instance(Fault.TWIN | Fault.SWEEP, budget=2),
+        {
+            Remedy.SPOIL_FOREIGN: None,
+            Remedy.RESULT_CHECK | Remedy.PARTIAL_CHECK: None,
+            Remedy.SPOIL_FOREIGN | Remedy.RESULT_CHECK | Remedy.PARTIAL_CHECK: "exactly_once",
+        },
+    ),
+    Hazard("a group's id is reused", Instance(Fault.GHOST), {Remedy.EPOCH: "exactly_once"}),
+    Hazard(
+        "the tracker holds a seq far ahead",
+        Instance(Fault.POISON, chunks=2),
+        {Remedy.LATE_LIMIT: "no_detour"},
+    ),
+    Hazard(
+        "a partial sum overlaps the reducer's",
+        Instance(Fault.DUPLICATE | Fault.RIVAL, budget=2, ranks=3),
+        {
+            Remedy.DISJOINT: "exactly_once",
+            Remedy.ASK_AT_ONCE: None,
+            Remedy.ASK_AT_ONCE | Remedy.ASK_WHEN_PROBED: "progress",
+        },
+    ),
+    Hazard(
+        "the next chunk reaches the reducer early",
+        Instance(Fault.LOSS, ranks=3, chunks=2, slots=0, reducers=1),
+        {Remedy.KEPT_APART: "progress"},
+    ),
+    Hazard(
+        "a chunk is split",
+        Instance(Fault.RIVAL | Fault.SWEEP, budget=2, ranks=3),
+        {Remedy.CLOSE: "no_timer"},
+    ),
+    Hazard(
+        "a slot is never closed",
+        Instance(LINKS | Fault.FORGET | Fault.REMAP),
+        {Remedy.DECAY: None, Remedy.SWEEP: None, Remedy.DECAY | Remedy.SWEEP: "slots_return"},
+    ),
+    Hazard(
+        "a late packet meets a wrapped seq",
+        Instance(Fault.LOSS | Fault.DUPLICATE, chunks=5, seqs=4),
+        {Remedy.LIFETIME: "exactly_once"},
+    ),
+    Hazard(
+        "a sum is corrupt",
+        Instance(Fault.FLIP | Fault.RIVAL, budget=2),
+        {Remedy.PARTIAL_CHECK: "exactly_once", Remedy.RESULT_CHECK: "exactly_once"},
+    ),
+    Hazard("a rank leaves", Instance(Fault.LOSS, budget=2), {Remedy.BARRIER: "progress"}),
+    Hazard(
+        "the switch and the reducer both publish",
+        Instance(Fault.EARLY, chunks=2, ring=2, bounded=True),
+        {
+            Remedy.SWITCH_DEFERS: None,
+            Remedy.RANKS_DEFER: None,
+            Remedy.SWITCH_DEFERS | Remedy.RANKS_DEFER: "same_bytes",
+        },
+    ),
+    Hazard(
+        "a rank that is left out falls a ring behind",
+        Instance(Fault.LOSS, budget=2, chunks=3, ring=2, reducers=1, bounded=True),
+        {Remedy.ACKNOWLEDGED: "progress"},
+    ),
+)
+
+SMALL = (
+    *(case for hazard in HAZARDS for case in hazard.cases()),
+    Case("any two faults", Instance(ALL, budget=2)),
+    Case("any fault, three ranks", Instance(ALL, ranks=3)),
+    Case("any fault, two chunks in one slot", Instance(ALL, chunks=2, ring=2)),
+    Case("any fault, bounded loss", Instance(ALL, chunks=3, ring=2, bounded=True)),
+)
+
+LARGE = (
+    Case("any three faults", Instance(ALL, budget=3)),
+    Case("any two faults, three ranks", Instance(ALL, budget=2, ranks=3)),
+    Case("any two faults, the ring reused", Instance(ALL, budget=2, chunks=3)),
+    Case("any fault, three chunks in flight", Instance(ALL, chunks=3, ring=4, slots=2)),
+    Case("any two faults, bounded loss", Instance(ALL, budget=2, chunks=2, ring=2, bounded=True)),
+    Case(
+        "any fault, bounded loss, three ranks",
+        Instance(ALL, ranks=3, chunks=3, ring=2, bounded=True),
+    ),
+)

@@ -1,0 +1,129 @@
+"""Compiles the model with Spin, and searches instances of it."""
+
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass, fields
+from enum import IntFlag, auto
+from pathlib import Path
+
+SOURCES = Path(__file__).parent
+MOST_MEGABYTES = 4096
+
+
+class Fault(IntFlag):
+    LOSS = auto()
+    DUPLICATE = auto()
+    FLIP = auto()
+    """A packet's words are damaged."""
+    EARLY = auto()
+    """A timer fires while packets are in flight."""
+    FORGET = auto()
+    """The tracker is cleared."""
+    RESTART = auto()
+    """The tracker and the slots are cleared."""
+    REMAP = auto()
+    """The page moves to other slots, or to none."""
+    SWEEP = auto()
+    RIVAL = auto()
+    """Another job offers a chunk to a slot, at a lower or a higher priority."""
+    TWIN = auto()
+    """Another group offers a chunk with one of this group's seqs."""
+    POISON = auto()
+    """A tracker entry holds a seq far ahead."""
+    GHOST = auto()
+    """A result arrives for the group that had this id before, with one of this group's seqs."""
+
+
+class Remedy(IntFlag):
+    SPOIL_DUPLICATE = auto()
+    SPOIL_FOREIGN = auto()
+    EPOCH = auto()
+    LATE_LIMIT = auto()
+    DISJOINT = auto()
+    ASK_AT_ONCE = auto()
+    ASK_WHEN_PROBED = auto()
+    KEPT_APART = auto()
+    CLOSE = auto()
+    DECAY = auto()
+    SWEEP = auto()
+    LIFETIME = auto()
+    PARTIAL_CHECK = auto()
+    RESULT_CHECK = auto()
+    BARRIER = auto()
+    SWITCH_DEFERS = auto()
+    RANKS_DEFER = auto()
+    ACKNOWLEDGED = auto()
+
+
+@dataclass(frozen=True)
+class Instance:
+    """network.pml says what the fields mean, and how large they may be."""
+
+    faults: Fault
+    budget: int = 1
+    ranks: int = 2
+    chunks: int = 1
+    ring: int = 1
+    slots: int = 1
+    seqs: int = 16
+    reducers: int = 0
+    """0 for every rank."""
+    bounded: bool = False
+    removed: Remedy = Remedy(0)  # noqa: RUF009
+
+    def environment(self) -> dict[str, str]:
+        values = {field.name: int(getattr(self, field.name)) for field in fields(self)}
+        values["reducers"] = self.reducers or self.ranks
+        return {name.upper(): str(value) for name, value in values.items()}
+
+
+@dataclass(frozen=True)
+class Search:
+    violated: str | None
+    """The property's name. The search stops at the first violation."""
+    states: int
+    exhaustive: bool
+
+    def shows(self, violated: str | None) -> bool:
+        """Only an exhaustive search shows that nothing is violated."""
+        return self.violated == violated and (self.exhaustive or violated is not None)
+
+
+class Verifier:
+    def __init__(self, folder: Path, optimization: str = "-O2") -> None:
+        self._folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+        for source in SOURCES.glob("*.pml"):
+            shutil.copy(source, folder)
+        bits = [f"-DFAULT_{fault.name}={fault.value}" for fault in Fault]
+        bits += [f"-DREMEDY_{remedy.name}={remedy.value}" for remedy in Remedy]
+        self._run(["spin", *bits, "-a", "netsum.pml"])
+        # One process has no interleavings to reduce.
+        options = ["-DNOREDUCE", "-DNOFAIR", f"-DMEMLIM={MOST_MEGABYTES}"]
+        self._run(["cc", optimization, "-w", *options, "pan.c", "-o", "pan"])
+
+    def _run(self, command: list[str], environment: dict[str, str] | None = None) -> str:
+        done = subprocess.run(
+            command, cwd=self._folder, env=environment, capture_output=True, text=True
+        )
+        if done.returncode:
+            raise RuntimeError(f"{command[0]} failed:\n{done.stdout}{done.stderr}")
+        return done.stdout
+
+    def search(self, instance: Instance) -> Search:
+        output = self._run(["./pan", "-a", "-n", "-w18"], instance.environment())
+        counts = re.search(r"errors: (\d+)\s+(\S+) states, stored", output)
+        if not counts:
+            raise RuntimeError(f"the verifier gave no verdict:\n{output}")
+        violated = None
+        if int(counts[1]):
+            cause = re.findall(r"pan:1: (?:assertion violated )?(.*?) \(at depth", output)[0]
+            violated = "progress" if cause == "acceptance cycle" else cause
+        cut_short = "Search not completed" in output or "max search depth too small" in output
+        return Search(violated, int(float(counts[2])), not cut_short)
+
+    def replay(self, instance: Instance) -> str:
+        """The steps that led to the last search's violation, which was of this instance."""
+        output = self._run(["./pan", "-r", "-S", "-n"], instance.environment())
+        return output.partition("spin: trail ends")[0]
