@@ -15,7 +15,7 @@ endif
 endif
 
 .DEFAULT_GOAL := help
-.PHONY: help screenshot demo testbed testbed-demo testbed-env test lint format bench shell p4 tofino traces lock demo-env dev-env
+.PHONY: help screenshot demo testbed testbed-demo testbed-env test model fuzz lint format bench shell p4 tofino traces lock demo-env dev-env
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
@@ -32,6 +32,12 @@ testbed-demo: testbed-env ## Two Scapy jobs in Mininet, and a change of policy (
 
 test: dev-env ## Run the tests, and list what was skipped and why (ARGS= goes to pytest)
 	$(BIN)/python -m pytest $(ARGS)
+
+model: ## Check the protocol with Spin (ARGS=--help)
+	@"$$PYTHON" -m model $(ARGS)
+
+fuzz: dev-env ## Fuzz the packet parsers and the pipeline loader (ARGS=--help)
+	PYTHONPATH=tests $(BIN)/python -m fuzz $(ARGS)
 
 lint: dev-env ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
