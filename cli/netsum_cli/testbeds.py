@@ -15,7 +15,6 @@ from netsum_cli.launch import run_job
 from netsum_cli.workers import Workers, runnable
 from netsum_pipelines import shipped
 from netsum_pipelines.compile import CompileError, compile_build, is_stale
-from netsum_protocol.wire import MAX_RANKS
 from netsum_testbed import (
     LinkSettings,
     Plan,
@@ -146,8 +145,8 @@ class BackgroundJobs:
     def start(self, name: str, hosts: Sequence[str], command: Sequence[str]) -> None:
         if name in self.running():
             raise TestbedError(f"job {name} still runs: `wait` for it, or choose another name")
-        if len(hosts) > MAX_RANKS:
-            raise TestbedError(f"a job has at most {MAX_RANKS} ranks")
+        if len(hosts) > (most := self._testbed.plan.topology.most_ranks):
+            raise TestbedError(f"a job has at most {most} ranks")
         try:
             command = runnable(list(command), requirements.search_path())
         except UsageError as error:

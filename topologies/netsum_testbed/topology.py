@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, model_validator
 
 from netsum_protocol import yaml_files
-from netsum_protocol.wire import MAX_RANKS
+from netsum_protocol.wire import MAX_RANKS, MAX_WORLD_SIZE
 from netsum_protocol.yaml_files import ErrorAt, FileModel, Location
 from netsum_testbed.errors import TestbedError
 from netsum_testbed.links import Link as Link
@@ -51,6 +51,11 @@ class Topology(FileModel):
     links: tuple[Link, ...] = ()
     """A host that is in none of these is linked to the first switch."""
     jobs: dict[str, Job] = Field(default_factory=dict)
+
+    @property
+    def most_ranks(self) -> int:
+        """Of a job that the prompt starts."""
+        return MAX_RANKS if len(self.switches) == 1 else MAX_WORLD_SIZE
 
     def all_links(self) -> list[Link]:
         """Every link with its settings. Of the two ends a host comes first, then a bridge."""
@@ -104,8 +109,8 @@ class Topology(FileModel):
             at = ("jobs", name, "hosts")
             if unknown := set(job.hosts) - set(self.hosts):
                 raise ErrorAt(at, f"no host is named {min(unknown)}")
-            if not 1 <= len(job.hosts) <= MAX_RANKS:
-                raise ErrorAt(at, f"a job has 1 to {MAX_RANKS} ranks")
+            if not 1 <= len(job.hosts) <= self.most_ranks:
+                raise ErrorAt(at, f"a job has 1 to {self.most_ranks} ranks")
         return self
 
 

@@ -11,4 +11,4 @@ class Traffic(NamedTuple):
     dropped: int
     """The frames that found the sender's queue full."""
     shed: int
-    """The frames that the sender dropped on purpose as they left its queue."""
+    """The frames dropped as they left the queue: by selective dropping, or as a flood's echo."""
