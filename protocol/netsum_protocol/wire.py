@@ -55,7 +55,7 @@ class Kind(IntEnum):
     FETCH = 12
     """The source still lacks a result that the target holds."""
     FENCE = 13
-    """From a reducer to itself. It comes back after whatever its last flush set free."""
+    """From a reducer to itself. It comes back after what it has sent or set free."""
 
 
 class Flag(IntFlag):

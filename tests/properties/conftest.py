@@ -1,8 +1,10 @@
 import os
 
+SWEEPS = {"sweep_seed": "50", "rack_seed": "10", "bound_seed": "10"}
+
 
 def pytest_generate_tests(metafunc):
-    """NETSUM_SEEDS=N runs N random scenarios, and NETSUM_SEEDS=A:B those from A up to B."""
-    if "sweep_seed" in metafunc.fixturenames:
-        bounds = os.environ.get("NETSUM_SEEDS", "50").split(":")
-        metafunc.parametrize("sweep_seed", range(*map(int, bounds)))
+    """NETSUM_SEEDS=N runs N random scenarios of each kind, and A:B those from A up to B."""
+    for name in SWEEPS.keys() & metafunc.fixturenames:
+        bounds = os.environ.get("NETSUM_SEEDS", SWEEPS[name]).split(":")
+        metafunc.parametrize(name, range(*map(int, bounds)))

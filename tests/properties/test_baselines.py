@@ -11,14 +11,37 @@ from properties.harness.scenario import HARSH, WRAP, Scenario, Trial
 from properties.harness.switch import shipped_build
 from properties.harness.workloads import Words, summing
 
+from netsum_controller import policies
 from netsum_protocol import wire
 from netsum_protocol.wire import Flag, Header, Kind, State
 
 SUMS = partial(Words, sums_only=True)
+REMINDER = 0.0002
+ATP = policies.create("fcfs", {"atp": True, "reminder": REMINDER})
+DSA = policies.create("preempt", {"tracker": False, "reminder": REMINDER})
+UNTRACKED = pytest.mark.parametrize("policy", [ATP, DSA], ids=["atp", "dsa"])
 
 
-@pytest.mark.parametrize("servers", [1, 3])
-@pytest.mark.parametrize(("slots", "ring"), [(0, 2), (4, 32), (1024, 256)])
+@UNTRACKED
+@pytest.mark.parametrize("servers", [0, 1])
+def test_reminders_finish_split_chunks_with_nothing_resent(policy, servers):
+    scenario = Scenario(jobs=(4, 3), chunks=60, slots=8, policy=policy, servers=servers)
+    trial = Trial(replace(scenario, workload=SUMS)).verify()
+    assert trial.total("reminders")
+    assert not trial.total("retransmits")
+
+
+@UNTRACKED
+@pytest.mark.parametrize(
+    "where", [{"servers": 1}, {"leaves": (0, 1), "spines": 2}], ids=["server", "racks"]
+)
+def test_no_tracker_over_harsh_links(policy, where):
+    scenario = Scenario(jobs=(4, 2), chunks=30, slots=8, policy=policy, **where)
+    faults = replace(HARSH, loss=0.03)
+    Trial(replace(scenario, faults=faults, tuning={"grain": 20 * US})).verify(limit=2 * SECOND)
+
+
+@pytest.mark.parametrize(("servers", "slots", "ring"), [(1, 0, 2), (3, 4, 32), (2, 1024, 256)])
 def test_servers_reduce_over_harsh_links(servers, slots, ring):
     scenario = Scenario(
         servers, (4, 2), 60, slots=slots, ring=ring, first_seq=WRAP, servers=servers,

@@ -67,7 +67,7 @@ ENGINE_MUTANTS = {
         "packets.c", "if (check == h->check)", "if (check)", CORRUPTING, "wrong sum",
     ),
     "a probe for a finished chunk is not answered": (
-        "reducer.c", "now >= e->results[ring_index(e, position)].quiet_until", "!now",
+        "reducer.c", "now >= result->quiet_until", "!now",
         LOSSY, "hang",
     ),
     "a result from an earlier lap of the ring is taken for this one's": (

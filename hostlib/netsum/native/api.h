@@ -112,6 +112,7 @@ typedef struct {
     /* Sums out of a switch that failed their check. The nth had seq bad_seq[n % NS_BAD_SEQS]. */
     uint64_t bad_sums;
     uint32_t bad_seq[NS_BAD_SEQS];
+    uint64_t partials;          /* received, whether or not they were needed */
 } ns_counters;
 
 typedef struct {

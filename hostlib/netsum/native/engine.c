@@ -75,19 +75,15 @@ static bool is_ours(const ns_engine *e, const header *h)
 static void on_chunk(ns_engine *e, const header *h, uint64_t position, const uint8_t *payload,
                      uint64_t now)
 {
-    note reply = {.position = position, .level = h->level, .target = h->source};
     switch (h->kind) {
     case KIND_RESULT: worker_on_result(e, h, position, payload, now); break;
     case KIND_PARTIAL: reducer_on_partial(e, h, position, payload, now); break;
     case KIND_PROBE: reducer_on_probe(e, h, position, now); break;
     case KIND_RESEND:
     case KIND_ASK: (h->level ? delegate_on_ask : worker_on_ask)(e, h, position); break;
-    case KIND_HELD:
-    case KIND_FETCH:
-        reply.kind = h->kind == KIND_HELD ? KIND_FETCH : KIND_RESULT;
-        note_one(e, reply);
-        break;
-    case KIND_FENCE: bounded_on_fence(e, position, now); break;
+    case KIND_HELD: prober_on_held(e, h, position, now); break;
+    case KIND_FETCH: note_each(e, bit(h->source), KIND_RESULT, h->level, position); break;
+    case KIND_FENCE: reducer_on_fence(e, position, now); break;
     default: e->counters.foreign++;
     }
 }

@@ -14,9 +14,11 @@ typedef struct {
     ns_run *run;
     uint64_t chunk;             /* its number in the run */
     uint64_t sent_at;
+    uint64_t overtaken_at;      /* 0 until a later chunk's result comes */
     uint32_t probes;
-    uint8_t layer;
+    uint8_t op, layer;
     uint8_t marks;              /* FLAG_DROPPABLE and FLAG_SMALL */
+    uint8_t fetches, held_at;   /* tries left for a result that a reducer holds, and its level */
     bool resent;
     bool outranked;             /* what overtook it may have had a faster queue */
 } flight;
@@ -30,6 +32,7 @@ typedef struct {
     uint16_t last_rank;
     uint8_t op, flags, layer;
     bool asked;                 /* delegate: the top reducer wants it directly */
+    bool climbing;              /* a result that this rank published, and its rack may yet get */
     bool flushed;               /* bounded loss: the slot has had its chance to add to it */
 } sum;
 
@@ -94,6 +97,7 @@ struct ns_engine {
     uint32_t stalls;
     pace pace;
     sounding sounding;
+    uint32_t lags[LANES][2];    /* how long each lane's last two results trailed later ones */
 
     note *notes;
     uint32_t note_capacity, note_first, note_count;
@@ -105,6 +109,7 @@ struct ns_engine {
     uint64_t news_at;           /* the next heartbeat's time, if a chunk is sent before it */
     uint64_t beat_sent_at;      /* NEVER once it has come back */
     uint32_t unicasts;          /* the servers still due a copy of the heartbeat */
+    uint32_t rack_beats;
     bool speaker, rack_beat_due;
 
     /* Since the last result: bad checks, the heartbeats that came back after new ones, and the

@@ -14,6 +14,7 @@ enum { NEWS = 200 };
 enum { CORRUPT_BEATS = 10 };
 /* A seq this far ahead stands for no position at all. */
 enum { FAR = 1 << 30 };
+enum { LANE_STRIDE = 37 };
 
 /* A leaf puts its rack in the source of what climbs, and the seal allows for that. */
 static size_t seal(const ns_engine *e, header h, uint8_t *packet)
@@ -41,10 +42,14 @@ static bool in_a_hurry(const ns_engine *e)
     return e->state == STATE_LEAVING && !ns_engine_settled(e);
 }
 
-static header rack_heartbeat(const ns_engine *e)
+/* Successive ones take different lanes, or one dead spine could pass for the death of a rack. So
+ * the seq is set back to a lane, and ack says by how much. */
+static header rack_heartbeat(ns_engine *e)
 {
     peer rack = peers_summary(e);
     header h = packet_header(e, KIND_HEARTBEAT, 1, TARGET_ALL, MIN(rack.base, e->base + FAR));
+    h.ack = (h.seq - LANE_STRIDE * e->rack_beats++) % LANES;
+    h.seq -= h.ack;
     h.op = rack.state;
     if (rack.state == STATE_RUNNING) {
         h.aux = seq_of(e, rack.next);
@@ -178,7 +183,7 @@ static void on_peer(ns_engine *e, const header *h, uint64_t now)
 {
     peer *p = &e->nodes[h->level].peers[h->source];
     uint8_t before = p->state;
-    p->base = MAX(p->base, known_position(e, h->seq));
+    p->base = MAX(p->base, known_position(e, h->seq + h->ack));
     p->next = MAX(p->next, known_position(e, h->aux));
     p->missed = 0;
     (h->level ? hear_rack : hear_rank)(e, p, h);

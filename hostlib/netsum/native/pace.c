@@ -129,6 +129,7 @@ uint64_t pace_gap_wait(const pace *p, uint32_t probes, bool slow)
 {
     if (slow || probes > PATIENT_PROBES)
         return pace_patience(p, probes / 2);
-    /* The ring stops at a gap, so a gap has only a few round trips to be filled in. */
-    return (probes ? pace_round_trip(p) : 0) + pace_round_trip(p) / 8 + p->grain;
+    /* The ring stops at a gap, so a gap has only a few round trips to be filled in. The first probe
+     * is given the two that a repair takes, since it seldom fails and every rank sends one. */
+    return (probes == 1 ? 2 : probes > 0) * pace_round_trip(p) + pace_round_trip(p) / 8 + p->grain;
 }

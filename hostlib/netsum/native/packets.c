@@ -95,10 +95,12 @@ static size_t write_note(ns_engine *e, note n, uint8_t *packet)
     if (n.kind == KIND_RESULT || n.kind == KIND_CONTRIBUTION || n.kind == KIND_PARTIAL)
         return write_words(e, n, packet);
     bool finished = n.position < e->base || holds_result(e, n.position);
-    if (finished && n.kind != KIND_FLUSH && n.kind != KIND_HELD)
+    if (finished && n.kind != KIND_FLUSH && n.kind != KIND_HELD && n.kind != KIND_FENCE)
         return 0;
     header h = packet_header(e, n.kind, n.level, n.target, n.position);
     h.flags = n.flags;
+    if (n.kind == KIND_PROBE && n.position < e->next)
+        h.op = flight_of(e, n.position)->op;
     h.layer = layer_of(e, n.level, n.position);
     return packet_write(e, h, NULL, packet);
 }

@@ -4,6 +4,10 @@
 /* When nothing at all arrives, a peer is usually just late, so the wait is longer than for a gap,
  * in grains, and only a few chunks are probed. */
 enum { LEAST_STALL = 20, STALL_PROBES = 16 };
+/* No lane or queue is taken to be this many grains slower than another. */
+enum { LONGEST_DOUBT = 250 };
+/* A result that is known to exist is fetched this often before the probes begin again. */
+enum { FETCHES = 4 };
 
 void prober_restart_stall(ns_engine *e, uint64_t now)
 {
@@ -27,25 +31,60 @@ static bool decides(const ns_engine *e, uint64_t position)
 }
 
 /* A chunk that goes through a reducer, or through a slower queue, is overtaken as a matter of
- * course. Its own reducer need not allow for the way back. */
+ * course. Droppable ones all do, and so keep their order, but their reducer needs time to decide. */
 static uint64_t gap_wait(const ns_engine *e, uint64_t position, uint32_t probes)
 {
     const flight *f = flight_of(e, position);
-    bool detoured = f->marks ? !decides(e, position) : e->pace.detoured;
-    return pace_gap_wait(&e->pace, probes, detoured || f->outranked);
+    uint64_t wait = pace_gap_wait(&e->pace, probes, f->outranked || (e->pace.detoured && !f->marks));
+    bool deciding = f->marks && !probes && !decides(e, position);
+    return wait + (deciding ? 2 * pace_round_trip(&e->pace) + e->pace.grain / 4 : 0);
+}
+
+/* Loss delays a lane's results now and then, and a longer path delays them all. */
+static uint64_t lane_lag(const ns_engine *e, uint64_t position)
+{
+    const uint32_t *lags = e->lags[position % LANES];
+    return MIN(MIN(lags[0], lags[1]) * UINT64_C(5) / 4, pace_patience(&e->pace, 3));
 }
 
 /* Every rank sends in order, so an earlier chunk with no result is lost, or is on a longer way. */
 void prober_overtake(ns_engine *e, uint64_t position, uint64_t now)
 {
+    if (e->top) {
+        uint32_t *lags = e->lags[position % LANES];
+        uint64_t since = flight_of(e, position)->overtaken_at;
+        lags[1] = lags[0];
+        lags[0] = since ? (uint32_t)MIN(now - since, UINT32_MAX) : 0;
+    }
     for (e->overtaken = MAX(e->overtaken, e->base); e->overtaken < position; e->overtaken++) {
         if (holds_result(e, e->overtaken))
             continue;
         flight *f = flight_of(e, e->overtaken);
         f->outranked = f->layer < flight_of(e, position)->layer;
-        probe_by(e, e->overtaken, now + gap_wait(e, e->overtaken, 0) + 2 * e->config.reminder);
+        f->overtaken_at = now;
+        uint64_t delay = lane_lag(e, e->overtaken) + 2 * e->config.reminder;
+        probe_by(e, e->overtaken, now + delay + gap_wait(e, e->overtaken, 0));
     }
     e->overtaken = MAX(e->overtaken, position + 1);
+}
+
+static void fetch(ns_engine *e, uint64_t position, uint64_t now)
+{
+    flight *f = flight_of(e, position);
+    note_each(e, bit(reducer_of(e, f->held_at, position)), KIND_FETCH, f->held_at, position);
+    f->fetches--;
+    timers_set(&e->probes, position, now + pace_patience(&e->pace, 0));
+}
+
+/* This answer came by the way that the result took, and after it. So the result is lost. */
+void prober_on_held(ns_engine *e, const header *h, uint64_t position, uint64_t now)
+{
+    flight *f = flight_of(e, position);
+    if (!awaits_result(e, position) || f->fetches)
+        return;
+    f->fetches = FETCHES;
+    f->held_at = h->level;
+    fetch(e, position, now);
 }
 
 static void probe(ns_engine *e, uint64_t position, uint64_t now)
@@ -54,11 +93,15 @@ static void probe(ns_engine *e, uint64_t position, uint64_t now)
     if (decides(e, position) && bounded_on_overdue(e, position, now))
         return;
     /* On another lane or in another queue, the result may well be on its way. Such a probe only
-     * asks whether the reducer holds it, and trusts the tracker for longer. */
+     * asks whether the reducer holds it, and trusts the tracker, if any, for longer. */
     bool doubtful = e->top || f->outranked;
+    bool trusting = doubtful && !e->config.reminder &&
+                    now - f->sent_at < LONGEST_DOUBT * e->pace.grain;
     /* An urgent probe makes every rank resend, which is wasted while one has yet to send at all. */
-    bool urgent = f->probes >= (doubtful ? 2u : 1u) * PATIENT_PROBES &&
+    bool urgent = f->probes >= PATIENT_PROBES && !trusting &&
                   (position < e->overtaken || !peers_behind(e, position, &(uint32_t){0}));
+    /* The tracker never sees a maximum, so its reducer is asked instead. */
+    urgent |= f->op != OP_SUM;
     uint8_t flags = (urgent ? FLAG_URGENT : 0) | (doubtful ? FLAG_REDUCED : 0);
     note_one(e, (note){position, KIND_PROBE, 0, reducer_of(e, 0, position), flags});
     e->counters.probes++;
@@ -78,6 +121,8 @@ void prober_tick(ns_engine *e, uint64_t now)
         e->stalls++;
         prober_restart_stall(e, now);
     }
-    while (now >= timers_next(&e->probes))
-        probe(e, e->probes.heap->position, now);
+    while (now >= timers_next(&e->probes)) {
+        uint64_t position = e->probes.heap->position;
+        (flight_of(e, position)->fetches ? fetch : probe)(e, position, now);
+    }
 }

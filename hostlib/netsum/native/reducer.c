@@ -58,7 +58,7 @@ static void count_eviction(ns_counters *counters, uint32_t rival)
 void reducer_publish(ns_engine *e, uint64_t position, const sum *s, uint64_t now)
 {
     sum result = {.bitmap = s->bitmap, .op = s->op, .flags = FLAG_REDUCED, .layer = s->layer,
-                  .last_rank = s->last_rank};
+                  .last_rank = s->last_rank, .climbing = e->top};
     worker_accept(e, position, result, sum_words(e, e->top, s), now);
     note_one(e, (note){position, KIND_RESULT, e->top, TARGET_ALL, 0});
 }
@@ -89,6 +89,7 @@ static bool add(ns_engine *e, sum *s, const header *h, uint64_t position)
 void reducer_on_partial(ns_engine *e, const header *h, uint64_t position, const uint8_t *payload,
                         uint64_t now)
 {
+    e->counters.partials++;
     /* Members that were left out of a result, and still send, may have lost it too. */
     if (holds_result(e, position) && h->level == e->top)
         note_each(e, h->bitmap & ~e->results[ring_index(e, position)].bitmap, KIND_HELD, h->level,
@@ -118,11 +119,18 @@ void reducer_on_partial(ns_engine *e, const header *h, uint64_t position, const 
 
 static void answer(ns_engine *e, const header *h, uint64_t position, uint64_t now)
 {
+    sum *result = &e->results[ring_index(e, position)];
+    if (result->climbing && !h->level) {
+        /* An answer within the rack would pass the result, which goes by the spine. */
+        result->waiting |= bit(h->source);
+        note_each(e, bit(e->nodes[1].me), KIND_FENCE, 1, position);
+        return;
+    }
     /* A probe that comes on the heels of the result has crossed it on the way. A prober in doubt
      * finds that out for itself: this answer follows the result, and it fetches what it lacks. */
     if (h->flags & FLAG_REDUCED)
         note_each(e, bit(h->source), KIND_HELD, h->level, position);
-    else if (now >= e->results[ring_index(e, position)].quiet_until)
+    else if (now >= result->quiet_until)
         note_each(e, bit(h->source), KIND_RESULT, h->level, position);
 }
 
@@ -138,6 +146,11 @@ void reducer_on_probe(ns_engine *e, const header *h, uint64_t position, uint64_t
     if (!s || (h->aux & full) != full)
         return;
     s->layer = h->layer;
+    /* All of a maximum comes here, so the open sum serves as its tracker. */
+    if (h->op != OP_SUM && s->bitmap != full) {
+        note_each(e, bit(h->source) & ~s->bitmap, KIND_ASK, h->level, position);
+        return;
+    }
     /* With no tracker, nothing says that the others have sent it, until the prober insists. */
     bool urgent = h->flags & FLAG_URGENT;
     if (e->config.reminder && !urgent) {
@@ -158,6 +171,17 @@ void reducer_on_probe(ns_engine *e, const header *h, uint64_t position, uint64_t
     if (urgent)
         note_flush(e, h->level, position);
     note_each(e, full & ~s->bitmap, KIND_ASK, h->level, position);
+}
+
+void reducer_on_fence(ns_engine *e, uint64_t position, uint64_t now)
+{
+    sum *result = &e->results[ring_index(e, position)];
+    if (!holds_result(e, position)) {
+        bounded_on_fence(e, position, now);
+    } else if (result->climbing) {
+        result->climbing = false;
+        note_each(e, result->waiting, KIND_HELD, 0, position);
+    }
 }
 
 /* A result came from a switch or from a peer: pass it to the members that wait for it. One that

@@ -33,6 +33,7 @@ void worker_on_ask(ns_engine *e, const header *h, uint64_t position);
 void prober_restart_stall(ns_engine *e, uint64_t now);
 /* This chunk's result has come, so earlier ones that have none look lost. */
 void prober_overtake(ns_engine *e, uint64_t position, uint64_t now);
+void prober_on_held(ns_engine *e, const header *h, uint64_t position, uint64_t now);
 void prober_tick(ns_engine *e, uint64_t now);
 
 /* reducer.c */
@@ -43,6 +44,7 @@ void reducer_publish(ns_engine *e, uint64_t position, const sum *s, uint64_t now
 void reducer_on_partial(ns_engine *e, const header *h, uint64_t position, const uint8_t *payload,
                         uint64_t now);
 void reducer_on_probe(ns_engine *e, const header *h, uint64_t position, uint64_t now);
+void reducer_on_fence(ns_engine *e, uint64_t position, uint64_t now);
 void reducer_on_result(ns_engine *e, const header *h, uint64_t position);
 void reducer_tick(ns_engine *e, int level, uint64_t now);
 

@@ -12,10 +12,10 @@ static uint32_t *result_words(const ns_engine *e, uint64_t position)
 size_t worker_write_contribution(ns_engine *e, uint64_t position, bool direct, uint8_t *packet)
 {
     const flight *f = flight_of(e, position);
-    uint8_t kind = direct || f->run->op != OP_SUM ? KIND_PARTIAL : KIND_CONTRIBUTION;
+    uint8_t kind = direct || f->op != OP_SUM ? KIND_PARTIAL : KIND_CONTRIBUTION;
     header h = packet_header(e, kind, 0, reducer_of(e, 0, position), position);
     h.bitmap = bit(e->nodes[0].me);
-    h.op = (uint8_t)f->run->op;
+    h.op = f->op;
     h.layer = f->layer;
     /* What a reducer asks for, it cannot do without: no queue is to shed that. */
     h.flags = direct ? 0 : f->marks;
@@ -75,7 +75,8 @@ size_t worker_send_next(ns_engine *e, uint8_t *packet, uint64_t now)
     if (sounding_is_due(e))
         return heartbeats_write_sounding(e, (uint8_t)run->layer, packet, now);
     flight *f = flight_of(e, position);
-    *f = (flight){.run = run, .chunk = run->sent, .sent_at = now, .layer = (uint8_t)run->layer};
+    *f = (flight){.run = run, .chunk = run->sent, .sent_at = now, .op = (uint8_t)run->op,
+                  .layer = (uint8_t)run->layer};
     e->beat_at = MIN(e->beat_at, e->news_at);
     step(e);
     if (bounded) {
@@ -125,8 +126,10 @@ static void learn(ns_engine *e, uint64_t position, const sum *result, uint64_t n
 {
     const flight *f = flight_of(e, position);
     bool copied = result->flags & FLAG_URGENT;
+    /* A reducer may have waited for a repair after the rank that it names as last. */
+    bool direct = !(f->probes && result->flags & FLAG_REDUCED);
     if (!f->resent && !copied && result->bitmap == e->nodes[e->top].full)
-        pace_sample(&e->pace, now - f->sent_at, result->last_rank == e->config.rank);
+        pace_sample(&e->pace, now - f->sent_at, direct && result->last_rank == e->config.rank);
     /* Only this rank's own packets count, or a lossy link would look worse in a larger group. */
     bool gap = f->probes && position < e->overtaken && !f->outranked &&
                !(result->flags & FLAG_REDUCED);

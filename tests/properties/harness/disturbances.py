@@ -41,18 +41,20 @@ def tick(cluster):
 
 
 def clear_tracker(cluster):
-    cluster.switch.fill("tracker_seen", 0)
-    cluster.switch.fill("tracker_seq", 0)
+    switch = cluster.switches[cluster.any_switch()]
+    switch.fill("tracker_seen", 0)
+    switch.fill("tracker_seq", 0)
 
 
 def scramble_tracker(cluster):
     """The open entries claim ranks that never came, and forget some that did."""
-    cluster.switch.fill("tracker_seen", cluster.random.getrandbits(32))
+    cluster.switches[cluster.any_switch()].fill("tracker_seen", cluster.random.getrandbits(32))
 
 
 def restart_switch(cluster):
-    cluster.switch.restart()
-    cluster.core.resync()
+    name = cluster.any_switch()
+    cluster.switches[name].restart()
+    cluster.core.resync(name)
 
 
 def resize_window(cluster):

@@ -64,10 +64,11 @@ NO_FAULTS = Faults()
 class Link:
     """One direction of a cable. Without faults it keeps order, though its timing varies.
 
-    damaged is shared by all links, and names the chunks that have had their flip.
+    damaged is shared by all links, and names the chunks that have had their flip. A link between
+    switches carries whole frames, whose first skip bytes no fault touches.
     """
 
-    def __init__(self, clock: Clock, random: Random, faults: Faults, damaged: set, deliver):
+    def __init__(self, clock: Clock, random: Random, faults: Faults, damaged: set, deliver, skip=0):
         self.faults = faults
         self.latency = random.randrange(2 * US, 20 * US)
         self.deliver = deliver
@@ -78,6 +79,7 @@ class Link:
         self._clock = clock
         self._random = random
         self._damaged = damaged
+        self._skip = skip
         self._sender = self
         self._free_at = 0
 
@@ -93,8 +95,8 @@ class Link:
     def send(self, datagram: bytes):
         chance, faults = self._random.random, self.faults
         if self.tap is not None:
-            self.tap.append(datagram)
-        bits = 8 * (FRAMING_BYTES + len(datagram))
+            self.tap.append(datagram[self._skip :])
+        bits = 8 * (FRAMING_BYTES + len(datagram) - self._skip)
         takes = bits * SECOND / self.rate if self.rate else chance() * US
         sent = self._sender._free_at = self._clock.now + self.backlog + int(takes)
         for _ in range(1 + (chance() < faults.duplication)):
@@ -109,10 +111,10 @@ class Link:
             self._clock.at(arrival, self.deliver, copy)
 
     def _flipped(self, datagram):
-        header = Header.unpack(datagram)
+        header = Header.unpack(datagram[self._skip :])
         if (header.group, header.seq) in self._damaged:
             return datagram
         self._damaged.add((header.group, header.seq))
         damaged = bytearray(datagram)
-        damaged[self._random.randrange(len(damaged))] ^= 1 << self._random.randrange(8)
+        damaged[self._random.randrange(self._skip, len(damaged))] ^= 1 << self._random.randrange(8)
         return bytes(damaged)

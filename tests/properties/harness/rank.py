@@ -15,6 +15,8 @@ class Rank:
     def __init__(self, lib, clock, config: dict, send, program, on_exit):
         self.config = config
         self.rank, self.ranks, self.words = config["rank"], config["ranks"], config["words"]
+        racks = config.get("racks") or [0] * (self.rank + 1)
+        self.local_rank = racks[: self.rank].count(racks[self.rank])
         self.result = None
         self.finished_at = None
         self.alive = True
@@ -35,6 +37,10 @@ class Rank:
         self.is_server = self.rank >= self.ranks
         self._steps = None if self.is_server else program(self)
         clock.after(0, self._serve if self.is_server else self._resume)
+
+    @property
+    def now(self):
+        return self._clock.now
 
     @property
     def counters(self):
@@ -70,7 +76,7 @@ class Rank:
 
     def interrupt(self):
         """Gives up the call, and tells the peers."""
-        self._lib.ns_engine_stop(self._engine, State.INTERRUPTED, 1 << self.rank)
+        self._lib.ns_engine_stop(self._engine, State.INTERRUPTED, 1 << self.local_rank)
         self._serve()
 
     def kill(self):

@@ -1,6 +1,6 @@
 """A whole experiment as one value, and the properties that every experiment must have."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from random import Random
 
@@ -40,6 +40,9 @@ class Scenario:
     """Of each job."""
     tuning: dict = field(default_factory=dict)
     """For the engines' configuration."""
+    leaves: tuple[int, ...] = (0,)
+    """Each host's leaf. The pattern repeats."""
+    spines: int = 0
 
     @classmethod
     def at_random(cls, seed):
@@ -68,6 +71,13 @@ class Scenario:
             workload=Training if 1 < min(jobs) <= max(jobs) <= 8 and seed % 4 == 0 else Words,
         )
 
+    def over_random_racks(self):
+        """Racks of unequal sizes, whose ranks are not consecutive. A path has twice the links."""
+        random = Random(f"racks {self.seed}")
+        leaves = (0, 1, *random.choices(range(random.choice((2, 3, 5))), k=random.randrange(6)))
+        faults = replace(self.faults, loss=self.faults.loss / 2)
+        return replace(self, leaves=leaves, spines=random.randint(1, 3), faults=faults)
+
 
 class Trial:
     """A scenario with its jobs launched. build and lib stand in for the shipped P4 and engine."""
@@ -80,6 +90,8 @@ class Trial:
             s.seed,
             s.faults,
             lib=lib,
+            leaves=s.leaves,
+            spines=s.spines,
             policy=disturbances.Shuffle(seed=s.seed) if s.policy == "shuffle" else s.policy,
             slots=s.slots,
             ring=s.ring,
@@ -87,9 +99,10 @@ class Trial:
         )
         if s.first_seq == WRAP:
             # To a tracker of zeros, the seqs before the wrap are late, and would go round it.
-            cluster.switch.fill("tracker_seq", 1 << 31)
+            for switch in cluster.switches.values():
+                switch.fill("tracker_seq", 1 << 31)
         self.jobs, self.servers = [], []
-        self._workloads = []
+        self.workloads = []
         for index, ranks in enumerate(s.jobs):
             first = sum(s.jobs[:index]) + index * s.servers
             self.launch(cluster.hosts[first : first + ranks + s.servers])
@@ -105,7 +118,7 @@ class Trial:
         s, index = self.scenario, len(self.jobs)
         workers = len(hosts) - s.servers
         workload = s.workload((s.seed, index), workers, s.words, s.chunks, s.skew)
-        self._workloads.append(workload)
+        self.workloads.append(workload)
         urgency = 100 / 4**index
         ranks = self.cluster.launch(f"job{index}", hosts, workload, urgency, s.servers, **s.tuning)
         self.jobs.append(ranks[:workers])
@@ -123,7 +136,7 @@ class Trial:
             assert not self.total("corrupt"), "bad check: a sum was wrong before it was retried"
         assert finished, "hang: a rank is still waiting"
         assert not self.cluster.triggers, "a disturbance never happened"
-        for job, workload in zip(self.jobs, self._workloads, strict=True):
+        for job, workload in zip(self.jobs, self.workloads, strict=True):
             self._verify_job(job, workload)
         self.verify_slots_are_freed()
         return self
@@ -133,7 +146,7 @@ class Trial:
         s, cluster = self.scenario, self.cluster
         if s.faults != NO_FAULTS or s.disturbances or s.policy == "shuffle" or self.total("probes"):
             cluster.clock.run(2 * TICK)
-        assert not cluster.switch.taken_slots(), "leak: a slot's registers are not empty"
+        assert not cluster.taken_slots(), "leak: a slot's registers are not empty"
         assert not cluster.status().slots.in_use, "leak: the counters show a slot in use"
 
     def _verify_job(self, job, workload):
@@ -144,5 +157,6 @@ class Trial:
             )
             assert rank.result == job[0].result, f"wrong sum: ranks 0 and {rank.rank} differ"
             assert rank.most_open <= ring, "overrun: more chunks were open than the ring holds"
-            assert rank.memory <= 8192 + 5 * (ring + 1) * wire.packet_bytes(rank.words)
+            rings = 8 if self.scenario.spines else 5
+            assert rank.memory <= 8192 + rings * (ring + 1) * wire.packet_bytes(rank.words)
         workload.check(job[0].result)

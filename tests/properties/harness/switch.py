@@ -30,25 +30,26 @@ def shipped_build(words: int) -> Build:
     return Build(Pipeline.load(folder / P4INFO), (folder / PROGRAM).read_bytes())
 
 
-def cable(number: int) -> Port:
-    return Port(number=number, ip=f"10.0.0.{number + 1}", mac=f"02:00:00:00:00:{number:02x}")
+def cable(host: int, port: int) -> Port:
+    mac = f"02:00:00:00:{host >> 8:02x}:{host & 255:02x}"
+    return Port(number=port, ip=str(IPv4Address("10.0.0.1") + host), mac=mac)
 
 
 @cache
-def _framing(number, size):
-    port = cable(number)
-    macs = [bytes.fromhex(mac.replace(":", "")) for mac in (wire.SWITCH_MAC, port.mac)]
-    ips = [IPv4Address(ip).packed for ip in (port.ip, SWITCH_IP)]
+def framing(host_mac, host_ip, size):
+    """What a host's stack puts before a datagram."""
+    macs = [bytes.fromhex(mac.replace(":", "")) for mac in (wire.SWITCH_MAC, host_mac)]
+    ips = [IPv4Address(ip).packed for ip in (host_ip, SWITCH_IP)]
     ipv4 = (0x45, wire.IP_UDP_BYTES + size, 64, 17, *ips)
     return _FRAMING.pack(*macs, 0x0800, *ipv4, WORKER_UDP_PORT, wire.UDP_PORT, 8 + size)
 
 
 class Switch:
-    """Datagrams go in by port number, and come out through emit(port, datagram)."""
+    """Frames go in by port number, and come out through outputs[port](frame)."""
 
-    def __init__(self, build: Build, emit):
+    def __init__(self, build: Build):
+        self.outputs = {}
         self._build = build
-        self._emit = emit
         self._clock = self._alarm = None
         self.restart()
 
@@ -60,9 +61,6 @@ class Switch:
         """Gives a port a rate and a queue, until a restart."""
         self._clock = clock
         self.device.shape(port, shaping)
-
-    def receive(self, port, datagram):
-        self._process(port, _framing(port, len(datagram)) + datagram)
 
     def fill(self, register, value):
         """Sets every cell of a register."""
@@ -85,9 +83,9 @@ class Switch:
         return self.device.read(entities)
 
     def packet_out(self, frame):
-        self._process(wire.CPU_PORT, frame)
+        self.receive(wire.CPU_PORT, frame)
 
-    def _process(self, port, frame):
+    def receive(self, port, frame):
         self._send(self.device.process(port, frame, self._clock.now // US if self._clock else 0))
 
     def _release(self, alarm):
@@ -97,7 +95,7 @@ class Switch:
 
     def _send(self, frames):
         for egress, out in frames:
-            self._emit(egress, out[_FRAMING.size :])
+            self.outputs[egress](out)
         if self._clock and (due := self.device.wakeup()) and due != self._alarm:
             self._alarm = due
             self._clock.at(due * US, self._release, due)
