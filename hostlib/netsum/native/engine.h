@@ -4,6 +4,11 @@
 #ifndef ENGINE_H
 #define ENGINE_H
 
+#include "netsum.h"
+
+/* Calls between the roles are made for every packet, and so go by no table of symbols. */
+#pragma GCC visibility push(hidden)
+
 #include "pace.h"
 #include "timers.h"
 #include "wire.h"
@@ -216,5 +221,7 @@ static inline bool wants_result(const ns_engine *e, uint64_t position)
 }
 
 #include "roles.h"
+
+#pragma GCC visibility pop
 
 #endif

@@ -154,7 +154,10 @@ void worker_accept(ns_engine *e, uint64_t position, sum result, const uint32_t *
     if (position < e->next) {
         timers_cancel(&e->probes, position);
         learn(e, position, &result, now);
-        prober_overtake(e, position, now);
+        if (position == e->overtaken && !e->top)
+            e->overtaken++;
+        else
+            prober_overtake(e, position, now);
         e->in_flight--;
     } else {
         *f = (flight){.run = e->sending, .chunk = e->sending->sent + (position - e->next),
