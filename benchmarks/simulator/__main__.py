@@ -17,12 +17,12 @@ def _cpu_seconds() -> float:
     return sum(usage.ru_utime + usage.ru_stime for usage in usages)
 
 
-def _measure(name: str, processes: int | None) -> None:
+def _measure(name: str, search: bool, processes: int | None) -> None:
     def progress(what: str, done: int, total: int) -> None:
         print(f"{name}: {done} of {total} {what}", file=sys.stderr)
 
     began = _cpu_seconds()
-    found = STUDIES[name].run(processes, progress)
+    found = STUDIES[name].run(search, processes, progress)
     frames = sum(run["frames"] for record in found for run in record.pop("runs"))
     rows = ",\n".join(map(json.dumps, found))
     cost = f'"cpu_seconds": {_cpu_seconds() - began:.1f}, "frames": {frames}'
@@ -34,12 +34,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.simulator", description=__doc__)
     parser.add_argument("studies", nargs="*", help=f"default: all of {', '.join(STUDIES)}")
     parser.add_argument("--page", action="store_true", help="only rewrite the page")
+    parser.add_argument("--no-search", action="store_true", help="use the settings at hand")
     parser.add_argument("--processes", type=int, help="default: one for each core")
     args = parser.parse_args()
     if unknown := set(args.studies) - set(STUDIES):
         parser.error(f"no study is named {min(unknown)!r}")
     for name in () if args.page else args.studies or STUDIES:
-        _measure(name, args.processes)
+        _measure(name, not args.no_search, args.processes)
 
     from benchmarks.simulator import page
 

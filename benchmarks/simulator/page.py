@@ -21,7 +21,8 @@ _PANELS = {"paper": "5 MB", "short": "256 kB, hosts lag", "shared": "shared link
 
 def _setting(row: Record) -> str:
     window = f"{row['window']:g}" if row["window"] else "own"
-    return f"{window}, {row['reminder']:g}" if row["reminder"] else window
+    setting = f"{window}, {row['reminder']:g}" if row["reminder"] else window
+    return f"{setting} †" if row["tuned"] == "nearby" else setting
 
 
 def _metrics(rows: Sequence[Record]) -> str:
@@ -49,7 +50,7 @@ def _ratios(results: Results, names: Sequence[str]) -> str:
 
 def _cost(results: Results) -> str:
     seconds = sum(result["cpu_seconds"] for result in results.values())
-    text = f"The stored studies took {seconds / 60:.0f} CPU-minutes, with their searches."
+    text = f"The stored studies took {seconds / 60:.0f} CPU-minutes."
     if whole := results.get("whole"):
         text += (
             f" `netsum sim dsa`, the study `whole`, is {whole['frames'] / 1e6:.0f} million frames"

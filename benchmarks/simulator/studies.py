@@ -34,14 +34,14 @@ class Study:
     tune: bool = False
     """Searches for the baselines' settings here, if the shipped file lacks them."""
 
-    def run(self, processes: int | None, progress: study.Progress) -> list[Record]:
+    def run(self, search: bool, processes: int | None, progress: study.Progress) -> list[Record]:
         chosen = scenario.load(self.scenario).model_copy(update={"contenders": _CANDIDATES})
         rows = study.run(
             chosen,
             self.policies,
             self.sweep,
             self.seeds,
-            tune=tuning.Store() if self.tune else None,
+            tune=tuning.Store() if self.tune and search else None,
             processes=processes,
             progress=progress,
         )

@@ -74,6 +74,11 @@ BUILT_IN: Mapping[str, Contender] = {
 }
 
 
+def kin(name: str) -> tuple[str, ...]:
+    """Whose settings may stand in for its own, best first."""
+    return (name, "dsa") if name in ("always", "half") or name.startswith("dsa-") else (name,)
+
+
 def find(name: str, own: Mapping[str, Contender]) -> Contender:
     """A scenario's own, a built-in one, or else the policy of that name as it is shipped."""
     return own.get(name) or BUILT_IN.get(name) or Contender(policy=name, openings=True)

@@ -8,6 +8,7 @@ from statistics import fmean
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from netsum_sim import contenders
 from netsum_sim.contenders import Contender
 from netsum_sim.errors import ScenarioError, UnfinishedError
 from netsum_sim.scenario import Scenario
@@ -34,8 +35,9 @@ class Tuned(BaseModel):
     """Each setting that was tried, and its mean seconds. None was given up as far worse."""
 
     def apply(self, contender: Contender) -> Contender:
+        window, reminder = self.best
         return contender.model_copy(
-            update=dict(zip(("window", "reminder"), self.best, strict=True))
+            update={"window": window, "reminder": contender.reminder and reminder}
         )
 
 
@@ -117,8 +119,8 @@ class Store:
         return next((entry for entry in self._entries if entry.key == key), None)
 
     def nearest(self, scenario: Scenario, name: str) -> Tuned | None:
-        """What was best for that contender where jobs had most nearly as many slots."""
-        own = [entry for entry in self._entries if entry.contender == name]
+        """What was best for it, or its kin, where jobs had most nearly as many slots."""
+        own = [e for kin in contenders.kin(name) for e in self._entries if e.contender == kin]
         return min(own, key=lambda entry: abs(math.log(entry.room / _room(scenario))), default=None)
 
     def add(self, entry: Tuned) -> None:
