@@ -60,7 +60,7 @@ class Rank:
         self._ranks: int = config["ranks"]
         self._pending: deque[simpy.Event] = deque()
         self._sent = 0
-        self.busy = 0
+        self.busy = 0.0
         """Nanoseconds with a tensor under way, up to the last that finished."""
         self._busy_since = 0.0
         made = engine.lib.ns_engine_new(engine.ffi.new("ns_config *", config), self._clock.now)
@@ -125,5 +125,5 @@ class Rank:
     def _finish(self, tensors: simpy.Event) -> None:
         self.busy += self._clock.now - self._busy_since
         self._busy_since = self._clock.now
-        while self._sent - len(self._pending) < tensors.value:
+        while self._sent - len(self._pending) < (tensors.value or 0):
             self._pending.popleft().succeed()

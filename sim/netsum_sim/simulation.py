@@ -2,7 +2,7 @@
 
 from contextlib import closing
 from statistics import fmean
-from typing import Any
+from typing import Any, cast
 
 from netsum_controller import Core, RefusedError
 from netsum_controller.counters import Counters
@@ -82,7 +82,7 @@ class Simulation:
         self._clock.process(self._give_up(limit or max(60, _PATIENCE * self._shortest)))
         self.network.run(self._clock.all_of(jobs))
         return Outcome(
-            jobs=tuple(job.value for job in jobs),
+            jobs=tuple(cast(JobOutcome, job.value) for job in jobs),
             end=self._now,
             occupancy=fmean(self._in_use or [0]) / max(1, self._slots),
             frame_time=self._scenario.frame_time,
@@ -133,10 +133,10 @@ class Simulation:
                 rank=rank,
                 world_size=len(job.hosts),
                 servers=self._contender.servers,
-                host=self.network.hosts[host][0].ip,
+                host=str(self.network.hosts[host][0].ip),
                 udp_port=first_port + rank,
                 max_window=max(1, round(window)) if window else 0,
-                hints=timeline.hints(self._scenario, job),
+                hints=pb.Hints(**timeline.hints(self._scenario, job)),
             )
             for rank, host in enumerate(hosts)
         ]
@@ -175,9 +175,9 @@ class Simulation:
                 state = State(rank.inspect()[1].state)
                 if state != State.RUNNING:
                     raise SimulationError(f"job {job.name} failed: {state.name.lower()}")
-                hints = timeline.hints(self._scenario, job)
-                if hints:
-                    hints["remaining_time"] = abs(job.arrival + job.alone - self._now)
+                hints = pb.Hints(**timeline.hints(self._scenario, job))
+                if hints.remaining_time:
+                    hints.remaining_time = abs(job.arrival + job.alone - self._now)
                 report = pb.Report(busy_seconds=rank.busy / SECOND)
                 self.core.renew(pb.RenewRequest(lease=lease, hints=hints, report=report), self._now)
             self._settle()

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from random import Random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from netsum_sim import models
 from netsum_sim.scenario import Kind, Layer, Scenario
@@ -127,7 +127,7 @@ def plan(scenario: Scenario, seed: int) -> list[Job]:
     ]
 
 
-def hints(scenario: Scenario, job: Job) -> dict[str, float]:
+def hints(scenario: Scenario, job: Job) -> dict[str, Any]:
     """What the job tells netsum.join."""
     told = {"remaining_time": job.alone, "layers": job.layers, "comm_ratio": job.comm_ratio}
     return told if scenario.hints else {}
