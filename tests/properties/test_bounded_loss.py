@@ -27,6 +27,19 @@ def arrivals(trial):
     return trial.workloads[0].arrivals(trial.ranks[0].result)
 
 
+def lose_first_copies(link, kind, seqs):
+    seqs, deliver = set(seqs), link.deliver
+
+    def filtered(datagram):
+        header = Header.unpack(datagram)
+        if header.kind == kind and header.seq in seqs:
+            seqs.remove(header.seq)
+        else:
+            deliver(datagram)
+
+    link.deliver = filtered
+
+
 def averaging(values, bound):
     """Each rank's float32 values, of one scale in each block."""
     blocks = np.arange(values.shape[1] // lib.NS_BLOCK, dtype=np.uint32)
@@ -82,17 +95,7 @@ def test_a_rank_whose_words_are_always_lost_is_still_heard(where):
     """The bound would let it go unheard after its first chunk. Only what it resends arrives."""
     workload = partial(Gradients, bound=0.5, tensors=1)
     trial = Trial(Scenario(jobs=(6,), chunks=90, first_seq=0, workload=workload, **where))
-    link, seqs = trial.cluster.hosts[4].uplink, {0, 1}
-    deliver = link.deliver
-
-    def lose_the_first_copy(datagram):
-        header = Header.unpack(datagram)
-        if header.kind == Kind.CONTRIBUTION and header.seq not in seqs:
-            seqs.add(header.seq)
-        else:
-            deliver(datagram)
-
-    link.deliver = lose_the_first_copy
+    lose_first_copies(trial.cluster.hosts[4].uplink, Kind.CONTRIBUTION, range(2, 91))
     assert 0.3 < arrivals(trial.verify())[4].mean() < 1
 
 
@@ -144,6 +147,16 @@ def test_only_chunks_of_small_gradients_are_marked_small(bound):
     large, small = (Flag.DROPPABLE, Flag.DROPPABLE | Flag.SMALL) if bound else (0, 0)
     assert [h.flags for h in sent if h.kind == Kind.CONTRIBUTION] == ([large] * 8 + [small] * 8) * 2
     assert not any(h.flags & Flag.DROPPABLE for h in sent if h.kind == Kind.RESULT)
+
+
+def test_a_delegate_soon_gets_a_lost_result_that_left_its_rack_out():
+    """Its mate has the result, and so never sends what the leaf's tracker lacks."""
+    workload = partial(Gradients, bound=0.5, tensors=1)
+    trial = Trial(Scenario(chunks=60, first_seq=0, workload=workload, leaves=(0, 1), spines=1))
+    lose_first_copies(trial.cluster.hosts[3].uplink, Kind.CONTRIBUTION, range(20, 28, 2))
+    lose_first_copies(trial.cluster.hosts[1].downlink, Kind.RESULT, range(20, 28, 2))
+    assert not arrivals(trial.verify())[1].all()
+    assert max(rank.finished_at for rank in trial.ranks) < 100 * MS
 
 
 def test_a_lost_tail_costs_no_long_stall():

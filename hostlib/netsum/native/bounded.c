@@ -44,37 +44,28 @@ static uint32_t dispensable(const ns_engine *e, uint64_t position)
     return members;
 }
 
-static bool decide(ns_engine *e, uint64_t position, const sum *s, uint64_t now)
-{
-    ns_run *run = flight_of(e, position)->run;
-    uint32_t missing = e->nodes[e->top].full & ~s->bitmap;
-    if (!s->flushed || !s->bitmap || missing & ~dispensable(e, position) ||
-        !affordable(e, run, missing))
-        return false;
-    run->spent += ranks_in(e, missing);
-    reducer_publish(e, position, s, now);
-    return true;
-}
-
 /* Those that did arrive wait in the slot. A flush fetches them, and a fence comes back after it. */
-bool bounded_on_overdue(ns_engine *e, uint64_t position, uint64_t now)
+void bounded_on_overdue(ns_engine *e, uint64_t position)
 {
-    sum *s = reducer_open(e, e->top, position);
-    if (decide(e, position, s, now))
-        return true;
-    if (dispensable(e, position)) {
-        s->flushed = true;
-        note_flush(e, e->top, position);
-        note_each(e, bit(e->nodes[e->top].me), KIND_FENCE, e->top, position);
-    }
-    return false;
+    if (!dispensable(e, position))
+        return;
+    reducer_open(e, e->top, position)->flushed = true;
+    note_flush(e, e->top, position);
+    note_each(e, bit(e->nodes[e->top].me), KIND_FENCE, e->top, position);
 }
 
+/* No timer decides a chunk: callers look for a finished run only after a packet has arrived. */
 void bounded_on_fence(ns_engine *e, uint64_t position, uint64_t now)
 {
     const sum *s = awaits_result(e, position) ? reducer_open(e, e->top, position) : NULL;
-    if (s)
-        decide(e, position, s, now);
+    if (!s || !s->flushed || !s->bitmap)
+        return;
+    ns_run *run = flight_of(e, position)->run;
+    uint32_t missing = e->nodes[e->top].full & ~s->bitmap;
+    if (missing & ~dispensable(e, position) || !affordable(e, run, missing))
+        return;
+    run->spent += ranks_in(e, missing);
+    reducer_publish(e, position, s, now);
 }
 
 static void take_attendance(ns_engine *e, uint64_t position, uint32_t missing)

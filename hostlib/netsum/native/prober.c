@@ -90,8 +90,8 @@ void prober_on_held(ns_engine *e, const header *h, uint64_t position, uint64_t n
 static void probe(ns_engine *e, uint64_t position, uint64_t now)
 {
     flight *f = flight_of(e, position);
-    if (decides(e, position) && bounded_on_overdue(e, position, now))
-        return;
+    if (decides(e, position))
+        bounded_on_overdue(e, position);
     /* On another lane or in another queue, the result may well be on its way. Such a probe only
      * asks whether the reducer holds it, and trusts the tracker, if any, for longer. */
     bool doubtful = e->top || f->outranked;
@@ -104,6 +104,9 @@ static void probe(ns_engine *e, uint64_t position, uint64_t now)
     urgent |= f->op != OP_SUM;
     uint8_t flags = (urgent ? FLAG_URGENT : 0) | (doubtful ? FLAG_REDUCED : 0);
     note_one(e, (note){position, KIND_PROBE, 0, reducer_of(e, 0, position), flags});
+    /* A result that left this rack out may exist though the leaf's tracker will never be full. */
+    if (e->top && f->marks && reduces(e, 0, position) && !decides(e, position))
+        note_one(e, (note){position, KIND_PROBE, 1, reducer_of(e, 1, position), ONLY_IF_HELD});
     e->counters.probes++;
     uint64_t wait = position < e->overtaken ? gap_wait(e, position, f->probes + 1)
                                             : pace_patience(&e->pace, f->probes / 2);

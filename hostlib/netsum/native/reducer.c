@@ -143,7 +143,7 @@ void reducer_on_probe(ns_engine *e, const header *h, uint64_t position, uint64_t
     /* While the tracker lacks a member, that member is late, or will learn so from its own probe. */
     uint32_t full = e->nodes[h->level].full;
     sum *s = reducer_open(e, h->level, position);
-    if (!s || (h->aux & full) != full)
+    if (!s || (h->aux & full) != full || (h->flags & ONLY_IF_HELD) == ONLY_IF_HELD)
         return;
     s->layer = h->layer;
     /* All of a maximum comes here, so the open sum serves as its tracker. */

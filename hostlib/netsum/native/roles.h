@@ -29,7 +29,8 @@ void worker_on_result(ns_engine *e, const header *h, uint64_t position, const ui
 void worker_accept(ns_engine *e, uint64_t position, sum result, const uint32_t *words, uint64_t now);
 void worker_on_ask(ns_engine *e, const header *h, uint64_t position);
 
-/* prober.c */
+/* prober.c. A probe with these flags passes the tracker by, and causes HELD or nothing. */
+enum { ONLY_IF_HELD = FLAG_URGENT | FLAG_REDUCED | FLAG_DROPPABLE };
 void prober_restart_stall(ns_engine *e, uint64_t now);
 /* This chunk's result has come, so earlier ones that have none look lost. */
 void prober_overtake(ns_engine *e, uint64_t position, uint64_t now);
@@ -65,8 +66,8 @@ static inline uint32_t bounded_lead(const ns_engine *e)
 }
 /* A chunk of a bounded run is being sent. Returns its marks. */
 uint8_t bounded_begin(ns_engine *e, ns_run *run, uint64_t chunk, uint64_t position);
-/* A chunk that this rank decides is overdue. Returns whether that has finished it. */
-bool bounded_on_overdue(ns_engine *e, uint64_t position, uint64_t now);
+/* A chunk that this rank decides is overdue. */
+void bounded_on_overdue(ns_engine *e, uint64_t position);
 void bounded_on_fence(ns_engine *e, uint64_t position, uint64_t now);
 /* Decodes a droppable chunk's result, and records who is in it. */
 void bounded_deliver(ns_engine *e, uint64_t position, uint32_t bitmap, const uint32_t *words);

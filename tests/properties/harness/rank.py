@@ -105,6 +105,7 @@ class Rank:
         lib, engine = self._lib, self._engine
         self._drain()
         if self._awaited:
+            assert not self._awaited.done, "hang: a run finished with no packet to wake its caller"
             self.most_open = max(self.most_open, self._awaited.c.sent - self._awaited.c.received)
         if (self.is_server or self.health.state) and lib.ns_engine_settled(engine):
             self._exit()
