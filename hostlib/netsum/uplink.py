@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from netsum.duty import Duty
 from netsum.engine import Config, Engine
-from netsum.errors import AdmissionError, PathError
+from netsum.errors import PathError
 from netsum.lease import Lease
 from netsum.native_engine import NativeEngine
 from netsum.path import open_path
@@ -64,11 +64,6 @@ class Uplink:
             m = lease.join(sock, path, window, self.seconds_left, mine)
             self.places = m.places
             if m.lease:
-                if m.racks and engine != "native":
-                    raise AdmissionError(
-                        f"{who}: its ranks are in {max(m.racks) + 1} racks, and the {engine} "
-                        "engine serves only one: use the native engine"
-                    )
                 config = Config(
                     words=path.words,
                     ranks=who.world_size,

@@ -10,9 +10,10 @@ import time
 from netsum.engine import Config, Counters, Health
 from netsum.native import lib
 from netsum.runs import Run
+from netsum.scapy.heartbeats import Heartbeats
 from netsum.scapy.layers import Netsum
 from netsum.scapy.link import Link
-from netsum.scapy.peers import Peers
+from netsum.scapy.peers import Cause, Peers
 from netsum.scapy.reducer import Reducer
 from netsum.scapy.worker import MAX_WINDOW, Worker
 from netsum_protocol.wire import Kind, State
@@ -23,13 +24,14 @@ FAREWELLS = 4
 
 
 class ScapyEngine:
-    """Implements netsum.engine.Engine. One lock guards the three roles, and a thread runs them."""
+    """Implements netsum.engine.Engine. One lock guards the roles, and a thread runs them."""
 
     def __init__(self, config: Config, sock: socket.socket) -> None:
         self._link = Link(config, sock)
         self._worker = Worker(self._link)
         self._reducer = Reducer(self._link, self._worker)
-        self._peers = Peers(self._link, self._worker, time.monotonic())
+        self._peers = Peers(self._link, self._worker)
+        self._heartbeats = Heartbeats(self._link, self._worker, self._peers, time.monotonic())
         self._changed = threading.Condition()
         self._closed = False
         self._thread = threading.Thread(
@@ -60,7 +62,8 @@ class ScapyEngine:
 
     def stop(self, state: State, blame: int = 0) -> None:
         with self._changed:
-            self._peers.stop(state, blame, self._link.config.rank)
+            self._peers.stop(Cause(state, blame, self._link.config.rank))
+            self._heartbeats.hurry()
             self._act()
 
     def settle(self, seconds: float) -> bool:
@@ -71,12 +74,10 @@ class ScapyEngine:
         with self._changed:
             peers = self._peers
             return copy.deepcopy(self._link.counters), Health(
-                state=peers.state,
-                blame=peers.blame,
-                witness=peers.witness,
+                *peers.cause,
                 behind=peers.behind(self._worker.base),
                 corrupt=self._link.corrupt,
-                switch_silence=time.monotonic() - peers.echo_at,
+                switch_silence=time.monotonic() - min(self._heartbeats.echo_at),
             )
 
     def close(self) -> None:
@@ -87,7 +88,7 @@ class ScapyEngine:
             self._thread.join()
 
     def _running(self) -> bool:
-        return self._peers.state == State.RUNNING
+        return self._peers.running
 
     def _serve(self, sock: socket.socket) -> None:
         with selectors.DefaultSelector() as selector:
@@ -102,20 +103,22 @@ class ScapyEngine:
 
     def _dispatch(self, packet: Netsum, now: float) -> None:
         position = self._link.position(packet.seq, near=self._worker.base)
-        if position < 0:
+        if position < 0 and packet.kind != Kind.HEARTBEAT:
             return
         match packet.kind:
             case Kind.RESULT:
                 self._worker.on_result(packet, position, now)
-                self._reducer.after_result(position)
+                self._reducer.after_result(packet, position)
             case Kind.PARTIAL:
                 self._reducer.on_partial(packet, position, now)
             case Kind.PROBE:
                 self._reducer.on_probe(packet, position, now)
+            case Kind.RESEND | Kind.ASK if packet.level:
+                self._reducer.on_ask(packet, position)
             case Kind.RESEND | Kind.ASK:
                 self._worker.on_ask(packet, position)
             case Kind.HEARTBEAT:
-                self._peers.on_heartbeat(packet, position, now)
+                self._heartbeats.on_heartbeat(packet, now)
             case _:
                 self._link.counters.foreign += 1
 
@@ -123,7 +126,7 @@ class ScapyEngine:
         """Sends whatever is due, and wakes the callers that wait."""
         now = time.monotonic()
         self._peers.judge()
-        self._peers.beat(now)
+        self._heartbeats.beat(now)
         self._worker.probe(now, self._peers.behind)
         self._reducer.remind(now)
         self._worker.fill_window(now)

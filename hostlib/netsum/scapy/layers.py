@@ -69,13 +69,17 @@ class Netsum(Packet):
         """The words, or an empty list for a bare header."""
         return self.payload.words if isinstance(self.payload, Words) else []
 
-    def expected_check(self) -> int:
-        """Both terms add up over disjoint bitmaps, so the switch keeps a check right by summing."""
-        name = _mix(_mix(self.seq) ^ (self.group << 16 | self.epoch << 8 | self.op))
+    def expected_check(self, rack: tuple[int, int] | None = None) -> int:
+        """Both terms add up over disjoint bitmaps, so the switch keeps a check right by summing.
+
+        Over racks, a packet on its way to a rack's sum needs that rack's number and size.
+        """
+        name = mix(mix(self.seq) ^ (self.group << 16 | self.epoch << 8 | self.op))
         if self.kind == Kind.HEARTBEAT:
-            return _mix(_mix(_mix(name ^ self.bitmap) ^ self.aux) ^ self.source)
+            sender = self.ranks << 16 | self.reserved << 8 | self.level << 7 | self.source
+            return mix(mix(mix(name ^ self.bitmap) ^ self.aux) ^ sender)
         words = self.carried()
-        salt = sum(_mix((name + rank) & WORD) for rank in ranks_in(self.bitmap))
+        salt = sum(_salt(name, member, rack) for member in ranks_in(self.bitmap))
         return (salt + sum(w * x for w, x in zip(_weights(len(words)), words, strict=True))) & WORD
 
     def post_build(self, pkt: bytes, pay: bytes) -> bytes:
@@ -93,16 +97,29 @@ def ranks_in(bitmap: int) -> list[int]:
     return [rank for rank in range(MAX_RANKS) if bitmap >> rank & 1]
 
 
-def _mix(x: int) -> int:
+def mix(x: int) -> int:
     """MurmurHash3's finalizer."""
     x = (x ^ x >> 16) * 0x85EBCA6B & WORD
     x = (x ^ x >> 13) * 0xC2B2AE35 & WORD
     return x ^ x >> 16
 
 
+def _salt(name: int, member: int, rack: tuple[int, int] | None) -> int:
+    """A rack's salts are differences, which add up to the salt that the rack has at level 1."""
+    if rack is None:
+        return mix((name + member) & WORD)
+    number, size = rack
+
+    def before(count: int) -> int:
+        offset = number if count == size else MAX_RANKS * (number + 1) + count
+        return mix((name + offset) & WORD) if count else 0
+
+    return before(member + 1) - before(member)
+
+
 @cache
 def _weights(count: int) -> list[int]:
-    return [_mix(i + 1) | 1 for i in range(count)]
+    return [mix(i + 1) | 1 for i in range(count)]
 
 
 bind_bottom_up(UDP, Netsum, sport=UDP_PORT)

@@ -6,14 +6,23 @@ from collections.abc import Iterator
 from typing import Any
 
 from netsum.engine import Config, Counters
-from netsum.scapy.layers import WORD, Netsum, Words
-from netsum_protocol.wire import HEADER_BYTES, VERSION, Kind, packet_bytes
+from netsum.scapy.layers import WORD, Netsum, Words, mix
+from netsum_protocol.wire import HEADER_BYTES, LANES, VERSION, Kind, packet_bytes
 
 
 class Link:
+    """At level 0 the members are the ranks of this rack, and at level 1 they are the racks."""
+
     def __init__(self, config: Config, sock: socket.socket) -> None:
         self.config = config
-        self.full = (1 << config.ranks) - 1
+        self.racks = config.racks or (0,) * config.ranks
+        rack = self.racks[config.rank]
+        self.mates = [rank for rank, its in enumerate(self.racks) if its == rack]
+        self.me = (self.mates.index(config.rank), rack)
+        self.size = (len(self.mates), max(self.racks) + 1)
+        self.full = [(1 << size) - 1 for size in self.size]
+        self.top = int(self.size[1] > 1)
+        """The level at which a sum is a result."""
         self.counters = Counters()
         self.corrupt = 0
         """Bad checks since the last result."""
@@ -31,20 +40,38 @@ class Link:
         half = 1 << 31
         return near + ((seq - self.seq(near) + half) & WORD) - half
 
+    def reducer(self, level: int, position: int) -> int:
+        """Over racks: the rack's delegate for the chunk's lane, then the rack that finishes it."""
+        seq = self.seq(position)
+        return ((mix(seq) if level else seq % LANES) if self.top else seq) % self.size[level]
+
+    def reduces(self, level: int, position: int) -> bool:
+        return all(self.reducer(each, position) == self.me[each] for each in range(level + 1))
+
     def send(
-        self, kind: Kind, target: int, position: int, words: list[int] | None = None, **fields: Any
+        self,
+        kind: Kind,
+        target: int,
+        position: int,
+        words: list[int] | None = None,
+        level: int = 0,
+        **fields: Any,
     ) -> None:
+        fields.setdefault("ranks", self.config.rank if self.top else 0)
         packet = Netsum(
             kind=kind,
             group=self.config.group,
             epoch=self.config.epoch,
-            source=self.config.rank,
+            source=self.me[level],
             target=target,
             seq=self.seq(position),
+            level=level,
             **fields,
         )
         if words:
             packet /= Words(words=words)
+        # The leaf admits a packet by its sender's rank, and names the rack in those that climb.
+        packet.check, packet.source = self._check(packet), self.me[0]
         # A full buffer or an absent switch loses the packet, as a link might.
         with contextlib.suppress(OSError):
             self.counters.bytes_sent += self._socket.send(bytes(packet))
@@ -64,16 +91,26 @@ class Link:
 
     def read(self, packet: Netsum) -> list[int] | None:
         """The packet's words, or None if its check fails."""
-        if packet.check == packet.expected_check():
+        if packet.check == self._check(packet):
             return packet.carried() or [0] * self.config.words
         self.counters.corrupt += 1
         self.corrupt += 1
         return None
 
+    def _bitmap_level(self, packet: Netsum) -> int:
+        """A result counts the top level's members, at whichever level it travels."""
+        return self.top if packet.kind == Kind.RESULT else int(packet.level)
+
+    def _check(self, packet: Netsum) -> int:
+        below_top = self._bitmap_level(packet) < self.top
+        return packet.expected_check((self.me[1], self.size[0]) if below_top else None)
+
     def _is_ours(self, p: Netsum) -> bool:
-        # A partial sum's source may be a rank of the group that evicted it.
+        # A heartbeat may blame the ranks of another rack, and a partial sum's source may be a rank
+        # of the group that evicted it.
         return (
             (p.version, p.group, p.epoch) == (VERSION, self.config.group, self.config.epoch)
-            and not p.bitmap & ~self.full
-            and (p.kind == Kind.PARTIAL or p.source < self.config.ranks)
+            and p.level <= self.top
+            and (p.kind == Kind.HEARTBEAT or not p.bitmap & ~self.full[self._bitmap_level(p)])
+            and (p.kind == Kind.PARTIAL or p.source < self.size[p.level])
         )

@@ -1,102 +1,142 @@
-"""Heartbeats: who is alive, how far each rank has come, and who has left or failed.
+"""What follows from the heartbeats: who is gone, who is behind, and when this rank may leave."""
 
-Silence is measured in this rank's own heartbeats, as they come back from the switch. So no peer is
-blamed for time in which the switch was down or this process was stopped.
-"""
-
+import sys
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from netsum.scapy.layers import Netsum
+from netsum.racks import in_group
 from netsum.scapy.link import Link
 from netsum.scapy.worker import Worker
-from netsum_protocol.wire import TARGET_ALL, Flag, Kind, State
+from netsum_protocol.wire import State
 
-BEAT = 0.2
-FAREWELL_BEAT = 0.01
 MISSED_BEATS = 15
+SPEAKER_BEATS = 3
+"""The next rank speaks for the rack once the one before it has missed this many."""
+NEVER = sys.maxsize
+
+
+class Cause(NamedTuple):
+    """Why a rank has stopped. Its ranks are the whole group's."""
+
+    state: State = State.RUNNING
+    blame: int = 0
+    witness: int = 0
 
 
 @dataclass
 class Peer:
+    """A rank of this rack, or another rack."""
+
     base: int = 0
     next: int = 0
-    state: State = State.RUNNING
-    blame: int = 0
     missed: int = 0
+    cause: Cause = Cause()  # noqa: RUF009
+    stopped_at: int = 0
+    late: int = 0
+    """Of a rack: a bitmap of its slowest ranks."""
+    dead: Cause | None = None
+    """Of a rack: the ranks that it no longer hears."""
+
+    @property
+    def running(self) -> bool:
+        return self.cause.state == State.RUNNING
 
     @property
     def silent(self) -> bool:
         return self.missed >= MISSED_BEATS
 
+    @property
+    def limit(self) -> int:
+        """A peer that has stopped serves its results while it is heard, and finishes no other."""
+        return NEVER if self.running else 0 if self.silent else self.stopped_at
+
 
 class Peers:
-    def __init__(self, link: Link, worker: Worker, now: float) -> None:
+    def __init__(self, link: Link, worker: Worker) -> None:
         self._link = link
         self._worker = worker
-        self._peers = {r: Peer() for r in range(link.config.ranks) if r != link.config.rank}
-        self._beat_at = self.echo_at = now
-        self.state, self.blame, self.witness = State.RUNNING, 0, 0
+        self.levels = [
+            {member: Peer() for member in range(size) if member != me}
+            for size, me in zip(link.size, link.me, strict=True)
+        ]
+        self.cause = Cause()
+        self._spoke = False
 
-    def stop(self, state: State, blame: int, witness: int) -> None:
-        """The first cause stands. The next heartbeat is due at once."""
-        if self.state == State.RUNNING:
-            self.state, self.blame, self.witness = state, blame, witness
+    @property
+    def running(self) -> bool:
+        return self.cause.state == State.RUNNING
+
+    def stop(self, cause: Cause) -> None:
+        """The first cause stands."""
+        if self.running:
+            self._spoke, self.cause = self.speaks(), cause
             self._worker.drop_runs()
-        self._beat_at = 0.0
 
-    def beat(self, now: float) -> None:
-        if now < self._beat_at:
-            return
-        hurry = self.state == State.LEAVING and not self.settled()
-        self._link.send(
-            Kind.HEARTBEAT,
-            TARGET_ALL,
-            self._worker.base,
-            aux=self._link.seq(self._worker.next),
-            op=self.state,
-            bitmap=self.blame,
-            flags=Flag.URGENT.value if hurry else 0,
+    def speaks(self) -> bool:
+        """For its rack. A stopped rank keeps the part it had, and tells of a failure it found."""
+        if not self.running:
+            found = self.cause.witness == self._link.config.rank
+            return self._spoke or (found and self.cause.state != State.LEAVING)
+        earlier = (self.levels[0][member] for member in range(self._link.me[0]))
+        return not any(peer.running and peer.missed < SPEAKER_BEATS for peer in earlier)
+
+    def rack(self) -> Peer:
+        """As one peer: it needs what its running ranks need, and ends where the first did."""
+        link, worker, cause = self._link, self._worker, self.cause
+        if cause.state == State.LEAVING:
+            cause = cause._replace(blame=1 << link.config.rank)
+        me = Peer(worker.base, worker.next, cause=cause, stopped_at=worker.base)
+        ranks = self.levels[0] | {link.me[0]: me}
+        first = min(ranks.values(), key=lambda peer: peer.limit)
+        least = min(peer.next for peer in ranks.values())
+        return Peer(
+            base=min((p.base for p in ranks.values() if p.running and not p.silent), default=NEVER),
+            next=least,
+            cause=first.cause,
+            stopped_at=first.limit,
+            late=sum(1 << member for member, peer in ranks.items() if peer.next == least),
+            dead=self._dead_mates(),
         )
-        self._beat_at = now + (FAREWELL_BEAT if hurry else BEAT)
-
-    def on_heartbeat(self, packet: Netsum, position: int, now: float) -> None:
-        if packet.check != packet.expected_check() or packet.op > max(State):
-            self._link.counters.corrupt += 1
-        elif peer := self._peers.get(packet.source):
-            peer.base = max(peer.base, position)
-            peer.next = max(peer.next, self._link.position(packet.aux, self._worker.base))
-            peer.missed = 0
-            if packet.op != State.RUNNING:
-                peer.state, peer.blame = State(packet.op), packet.bitmap
-            if int(packet.flags) & Flag.URGENT:
-                self._beat_at = now
-        elif now - self.echo_at >= BEAT * 3 / 4:
-            self.echo_at = now
-            for peer in self._peers.values():
-                peer.missed += 1
 
     def judge(self) -> None:
         """Stops this rank if a submitted chunk needs a peer that is gone."""
-        if self.state != State.RUNNING or self._worker.base == self._worker.end:
+        if not self.running or self._worker.base == self._worker.end:
             return
-        peers = self._peers.items()
-        if dead := sum(1 << rank for rank, p in peers if p.state == State.RUNNING and p.silent):
-            self.stop(State.PEER_LOST, dead, self._link.config.rank)
-        for rank, peer in peers:
-            if peer.state != State.RUNNING and (peer.silent or peer.base < self._worker.end):
-                if peer.state == State.LEAVING:
-                    self.stop(State.PEER_LOST, 1 << rank, rank)
-                else:
+        if dead := self._dead_mates():
+            self.stop(dead)
+        for level, peers in enumerate(self.levels):
+            for member, peer in peers.items():
+                if level and peer.running and (peer.dead or peer.silent):
+                    # Only its own rack can tell which rank died. If none is left to, they all did.
+                    self.stop(peer.dead or self._lost(in_group(self._link.racks, member, -1)))
+                elif peer.limit < self._worker.end:
                     # A peer that failed knows the first cause, and it is passed on.
-                    self.stop(peer.state, peer.blame, rank)
+                    left = peer.cause.state == State.LEAVING
+                    self.stop(peer.cause._replace(state=State.PEER_LOST) if left else peer.cause)
 
     def behind(self, position: int) -> int:
-        """The peers not known to have sent this chunk."""
-        return sum(1 << rank for rank, peer in self._peers.items() if peer.next <= position)
+        """The group's ranks that are not known to have sent this chunk."""
+        link, (mates, racks) = self._link, self.levels
+        here = sum(1 << link.mates[m] for m, peer in mates.items() if peer.next <= position)
+        return here + sum(
+            in_group(link.racks, rack, peer.late or -1)
+            for rack, peer in racks.items()
+            if peer.next <= position
+        )
 
     def settled(self) -> bool:
         """Whether no live peer can still need a result from this rank."""
+        # A rack in which one rank has stopped may have others that run.
         return not any(
-            peer.state == State.RUNNING and not peer.silent and peer.base < self._worker.base
-            for peer in self._peers.values()
+            (level or peer.running) and not peer.silent and peer.base < self._worker.base
+            for level, peers in enumerate(self.levels)
+            for peer in peers.values()
         )
+
+    def _dead_mates(self) -> Cause | None:
+        mates = self.levels[0].items()
+        dead = sum(1 << self._link.mates[m] for m, peer in mates if peer.running and peer.silent)
+        return self._lost(dead) if dead else None
+
+    def _lost(self, ranks: int) -> Cause:
+        return Cause(State.PEER_LOST, ranks, self._link.config.rank)

@@ -8,7 +8,7 @@ from netsum.native import ffi, lib
 from netsum.runs import Run
 from netsum.scapy.layers import Netsum
 from netsum.scapy.link import Link
-from netsum_protocol.wire import Flag, Kind, Op
+from netsum_protocol.wire import TARGET_ALL, Flag, Kind, Op
 
 MAX_WINDOW = 16
 """Scapy takes milliseconds over a packet, so a larger window only queues."""
@@ -43,6 +43,7 @@ class Worker:
         self._config = link.config
         self._unsent: deque[Run] = deque()
         self._overtaken = 0
+        self._layers = [0] * link.config.ring
         self.flights: dict[int, Flight] = {}
         self.results: dict[int, Result] = {}
         """The last ring of results, kept for slower peers."""
@@ -66,6 +67,7 @@ class Worker:
         while self._unsent and self.next - self.base < self._window:
             run = self._unsent[0]
             self.flights[self.next] = Flight(run, run.c.sent, now + STALL_PATIENCE)
+            self._layers[self.next % self._config.ring] = run.c.layer
             self._contribute(self.next, Kind.CONTRIBUTION)
             self.next += 1
             run.c.sent += 1
@@ -73,11 +75,13 @@ class Worker:
                 self._unsent.popleft()
 
     def on_result(self, packet: Netsum, position: int, now: float) -> None:
-        if position not in self.flights or packet.bitmap != self._link.full:
+        if position not in self.flights or packet.bitmap != self._link.full[self._link.top]:
             return
         if words := self._link.read(packet):
             reduced = bool(int(packet.flags) & Flag.REDUCED)
-            last_rank = packet.aux % self._config.ranks if reduced else packet.source
+            from_host = reduced or int(packet.flags) & Flag.URGENT
+            closer = packet.ranks if self._link.top else packet.source
+            last_rank = (packet.aux if from_host else closer) % self._config.ranks
             self.accept(position, Result(words, packet.op, reduced, last_rank), now)
 
     def accept(self, position: int, result: Result, now: float) -> None:
@@ -111,22 +115,29 @@ class Worker:
         elif packet.kind == Kind.ASK and position in self.results:
             self.resend_result(position, packet.source)
 
-    def send_result(self, position: int, target: int) -> None:
-        result = self.results[position]
+    def send_result(self, position: int, target: int, level: int) -> None:
+        """One that is not for all is a copy, and says so by being urgent."""
+        result, copy = self.results[position], target != TARGET_ALL
         self._link.send(
             Kind.RESULT,
             target,
             position,
             result.words,
-            bitmap=self._link.full,
+            level,
+            bitmap=self._link.full[self._link.top],
+            layer=self.layer(position),
             op=result.op,
-            flags=Flag.REDUCED.value if result.reduced else 0,
+            flags=(Flag.REDUCED.value * result.reduced) | (Flag.URGENT.value * copy),
             aux=result.last_rank,
         )
 
-    def resend_result(self, position: int, target: int) -> None:
+    def resend_result(self, position: int, target: int, level: int = 0) -> None:
         self._link.counters.retransmits += 1
-        self.send_result(position, target)
+        self.send_result(position, target, level)
+
+    def layer(self, position: int) -> int:
+        """A chunk's packets share a layer, and so a queue: no probe passes what it probes for."""
+        return self._layers[position % self._config.ring]
 
     def probe(self, now: float, behind: Callable[[int], int]) -> None:
         """behind gives the peers that are not known to have sent a position."""
@@ -136,14 +147,12 @@ class Worker:
             # An urgent probe makes every rank resend, which is wasted while one has yet to send.
             all_sent = position < self._overtaken or not behind(position)
             flags = Flag.URGENT.value if all_sent and flight.probes >= PATIENT_PROBES else 0
-            self._link.send(Kind.PROBE, self._reducer_of(position), position, flags=flags)
+            reducer = self._link.reducer(0, position)
+            self._link.send(Kind.PROBE, reducer, position, flags=flags, layer=self.layer(position))
             self._link.counters.probes += 1
             flight.probes += 1
             wait = min(GAP_PATIENCE * flight.probes, STALL_PATIENCE)
             flight.probe_at = now + max(wait, self._link.reminder)
-
-    def _reducer_of(self, position: int) -> int:
-        return self._link.seq(position) % self._config.ranks
 
     def _contribute(self, position: int, kind: Kind) -> None:
         flight = self.flights[position]
@@ -152,10 +161,11 @@ class Worker:
         has_words = lib.ns_encode(run, flight.chunk, self._config.words, words)
         self._link.send(
             kind if run.op == Op.SUM else Kind.PARTIAL,
-            self._reducer_of(position),
+            self._link.reducer(0, position),
             position,
             list(words) if has_words else None,
-            bitmap=1 << self._config.rank,
+            bitmap=1 << self._link.me[0],
+            reserved=self._link.reducer(1, position),
             op=run.op,
             layer=run.layer,
         )
