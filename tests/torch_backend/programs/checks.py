@@ -8,6 +8,7 @@ import warnings
 from datetime import timedelta
 from pathlib import Path
 
+import bounded
 import matrix
 import pytest
 import torch
@@ -251,6 +252,11 @@ def ddp_gives_gloos_gradients_and_orders_its_buckets(rank):
     counts = netsum.torch.stats(group)
     assert counts.layers >= 4 and counts.switch_chunks > 3 * 4 * 10 and not counts.gloo_calls
     assert [layer for layer in layers if layer] == list(range(counts.layers, 0, -1))
+
+
+@check
+def only_gradients_use_the_loss_bound(rank):
+    bounded.run(rank)
 
 
 @check
