@@ -10,7 +10,7 @@ from ranks import Job, fabric
 from testbed import racks_worker
 
 from netsum_protocol import wire
-from netsum_testbed import Plan, Testbed, TestbedError, load_topology
+from netsum_testbed import Plan, Testbed, load_topology
 from netsum_testbed.plan import default_words
 
 TOPOLOGY = load_topology(str(Path(__file__).parents[2] / "topologies/leaf-spine.yaml"))
@@ -109,11 +109,10 @@ def test_a_dead_rank_is_named_in_every_rack(testbed):
     assert run(testbed, "lose", 2, hosts=HOSTS[:3]) == [[2]] * 2
 
 
-def test_the_scapy_engine_is_refused_over_racks(testbed, switch):
+def test_scapy_ranks_name_a_dead_rank_in_every_rack(testbed, switch):
     if switch != "embedded":
-        pytest.skip("the refusal does not depend on the switch")
-    with pytest.raises(TestbedError, match="the scapy engine serves only one"):
-        run(testbed, "lose", 0, hosts=HOSTS[:2], env={"NETSUM_ENGINE": "scapy"})
+        pytest.skip("the blame does not depend on the switch")
+    assert run(testbed, "lose", 2, hosts=HOSTS[:3], env={"NETSUM_ENGINE": "scapy"}) == [[2]] * 2
 
 
 def test_the_command_without_spraying_uses_one_spine(user, mininet):
