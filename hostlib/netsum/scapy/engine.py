@@ -117,6 +117,8 @@ class ScapyEngine:
                 self._reducer.on_ask(packet, position)
             case Kind.RESEND | Kind.ASK:
                 self._worker.on_ask(packet, position)
+            case Kind.HELD:
+                self._worker.on_held(packet, position)
             case Kind.HEARTBEAT:
                 self._heartbeats.on_heartbeat(packet, now)
             case _:

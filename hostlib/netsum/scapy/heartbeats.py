@@ -16,6 +16,7 @@ from netsum_protocol.wire import LANES, TARGET_ALL, Flag, Kind, State
 
 BEAT = 0.2
 FAREWELL_BEAT = 0.01
+LANE_STRIDE = 37
 FAR = 1 << 30
 """A seq this far away stands for no position at all."""
 
@@ -50,11 +51,12 @@ class Heartbeats:
         else:
             fields = self._blame(rack.cause) | {"ranks": rack.cause.witness, "flags": flags}
             fields["aux"] = link.seq(rack.limit or base - FAR)
-        # A seq picks the spine, and a stalled rack's may pick a dead one. Peers keep the largest.
+        # Successive ones take different lanes, or one dead spine could pass for a dead rack.
+        # So the seq is set back to a lane, and ack says by how much.
         self._beats += 1
-        for back in (0, 1 + self._beats % (LANES - 1)):
-            position = min(rack.base, base + FAR) - back
-            link.send(Kind.HEARTBEAT, TARGET_ALL, position, None, 1, **fields)
+        position = min(rack.base, base + FAR)
+        back = (link.seq(position) - LANE_STRIDE * self._beats) % LANES
+        link.send(Kind.HEARTBEAT, TARGET_ALL, position - back, level=1, ack=back, **fields)
 
     def _blame(self, cause: Cause) -> dict[str, Any]:
         rack, bitmap = in_rack(self._link.racks, cause.blame) if cause.blame else (0, 0)
@@ -65,7 +67,7 @@ class Heartbeats:
         if packet.check != packet.expected_check() or packet.op > max(State):
             self._link.counters.corrupt += 1
         elif peer := self._peers.levels[level].get(packet.source):
-            peer.base = max(peer.base, self._position(packet.seq))
+            peer.base = max(peer.base, self._position(packet.seq + packet.ack))
             peer.next = max(peer.next, self._position(packet.aux))
             peer.missed, was_running = 0, peer.running
             (self._hear_rack if level else self._hear_rank)(peer, packet)

@@ -77,7 +77,7 @@ class Netsum(Packet):
         name = mix(mix(self.seq) ^ (self.group << 16 | self.epoch << 8 | self.op))
         if self.kind == Kind.HEARTBEAT:
             sender = self.ranks << 16 | self.reserved << 8 | self.level << 7 | self.source
-            return mix(mix(mix(name ^ self.bitmap) ^ self.aux) ^ sender)
+            return mix(mix(mix(name ^ self.bitmap) ^ (self.aux + self.ack) & WORD) ^ sender)
         words = self.carried()
         salt = sum(_salt(name, member, rack) for member in ranks_in(self.bitmap))
         return (salt + sum(w * x for w, x in zip(_weights(len(words)), words, strict=True))) & WORD

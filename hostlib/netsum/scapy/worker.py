@@ -115,6 +115,12 @@ class Worker:
         elif packet.kind == Kind.ASK and position in self.results:
             self.resend_result(position, packet.source)
 
+    def on_held(self, packet: Netsum, position: int) -> None:
+        """This answer to a probe comes behind the result, so one that is still missing is lost."""
+        if position in self.flights:
+            layer = self.layer(position)
+            self._link.send(Kind.FETCH, packet.source, position, level=packet.level, layer=layer)
+
     def send_result(self, position: int, target: int, level: int) -> None:
         """One that is not for all is a copy, and says so by being urgent."""
         result, copy = self.results[position], target != TARGET_ALL
