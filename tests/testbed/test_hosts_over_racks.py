@@ -6,15 +6,13 @@ import sys
 import pytest
 from testbed import threads_worker
 
-from netsum_pipelines import P4INFO, PROGRAM, shipped
 from netsum_testbed import Plan, Testbed, leaf_spine
 
 
 @pytest.fixture(scope="module")
 def reports(mininet):
     """What each job's ranks returned, a rack at a time."""
-    files = {"program": shipped(32) / PROGRAM, "p4info": shipped(32) / P4INFO}
-    with Testbed(Plan(topology=leaf_spine(2, 2, 1, loss=0.02), **files)) as testbed:
+    with Testbed(Plan(topology=leaf_spine(2, 2, 1, loss=0.03))) as testbed:
         outputs = testbed.run([sys.executable, threads_worker.__file__], timeout=170)
     first, second = map(json.loads, outputs)
     return {job: first[job] + second[job] for job in first}
@@ -32,7 +30,7 @@ def test_a_rack_is_left_out_whole_and_counted_by_rank(reports):
     missing, counted = reports["bounded"][0]
     assert reports["bounded"] == [[missing, missing]] * 4
     assert counted[:2] == counted[2:]
-    assert 0 < sum(counted) <= 0.2 * 4 * 500
+    assert 0 < sum(counted) <= 0.2 * 4 * threads_worker.CHUNKS
 
 
 def test_a_flat_group_has_more_ranks_than_a_bitmap(reports):

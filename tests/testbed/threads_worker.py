@@ -8,12 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import netsum
+from netsum_pipelines import DEFAULT_WORDS
 
 HOST = int(os.environ.get("RANK", 0))
+CHUNKS = 200
 
 
 def digest(group):
-    floats = np.random.default_rng(group.rank).standard_normal(2000, np.float32)
+    floats = np.random.default_rng(group.rank).standard_normal(6000, np.float32)
     results = [
         group.all_reduce(floats.copy(), op="avg"),
         group.all_reduce(floats[:200].copy(), op="max"),
@@ -33,7 +35,8 @@ def blame(group):
 
 
 def absences(group):
-    bitmaps = group.all_reduce(np.full(500 * 32, 1 << group.rank, np.float32))[::32].astype(int)
+    bitmaps = group.all_reduce(np.full(CHUNKS * DEFAULT_WORDS, 1 << group.rank, np.float32))
+    bitmaps = bitmaps[::DEFAULT_WORDS].astype(int)
     counted = [group.stats().left_out.get(rank, 0) for rank in range(group.world_size)]
     return [int(np.sum(~bitmaps >> rank & 1)) for rank in range(group.world_size)], counted
 
