@@ -23,11 +23,14 @@ with patch.dict(os.environ, NETSUM_CFLAGS=flags, XDG_CACHE_HOME=cache):
 assert name in open("/proc/self/maps").read()
 del os.environ["LD_PRELOAD"]
 
+from properties.harness.gradients import Gradients
 from properties.harness.scenario import HARSH, Scenario, Trial
 from properties.harness.workloads import Training
 
 for seed in range(*map(int, os.environ.get("NETSUM_SEEDS", "8").split(":"))):
     Trial(Scenario.at_random(seed)).verify()
+for more in ({"servers": 2}, {"leaves": (0, 1, 2), "spines": 2}):
+    Trial(Scenario(jobs=(5,), slots=8, ring=16, faults=HARSH, workload=Gradients, **more)).verify()
 for words in (32, 360):
     Trial(Scenario(jobs=(3, 2), words=words, slots=8, faults=HARSH, workload=Training)).verify()
 """
