@@ -1,4 +1,4 @@
-"""The engine and the codec, under AddressSanitizer and UndefinedBehaviorSanitizer."""
+"""The engine, its driver and the codec, under AddressSanitizer and UndefinedBehaviorSanitizer."""
 
 import os
 import shlex
@@ -33,6 +33,18 @@ for more in ({"servers": 2}, {"leaves": (0, 1, 2), "spines": 2}):
     Trial(Scenario(jobs=(5,), slots=8, ring=16, faults=HARSH, workload=Gradients, **more)).verify()
 for words in (32, 360):
     Trial(Scenario(jobs=(3, 2), words=words, slots=8, faults=HARSH, workload=Training)).verify()
+
+# Real sockets and threads, for the driver. The sizes take each of its ways of waiting.
+import numpy as np
+from ranks import Job, fabric
+
+def work(group):
+    for size in (8, 8, 2000, 50_000):
+        assert (group.all_reduce(np.full(size, group.rank + 1, np.float32)) == 6).all()
+
+with fabric(loss=0.02, duplicate=0.02, corrupt=0.02, seed=1) as address, Job(address, 3) as job:
+    job(work)
+assert all(name in line for line in open("/proc/self/maps") if "libengine-" in line)
 """
 
 
