@@ -19,6 +19,8 @@ from netsum_softswitch.translator import translate
 
 HERE = Path(__file__).parent
 SANITIZERS = ("-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+QUICK = ("-O0", "-Dalways_inline=unused", "-Dtarget_clones(...)=unused")
+"""Forced inlining and a variant for each vector unit are most of the time to compile."""
 WORDS = 32
 HOSTS = (0, 1, 2)
 
@@ -147,7 +149,7 @@ def build(sources, folder, *compiler):
 
 def replay(sources, inputs, folder):
     """Runs the inputs under the sanitizers of the ordinary compiler, and asserts that all pass."""
-    program = build(sources | _own("replay.c"), folder, "cc", "-O0")
+    program = build(sources | _own("replay.c"), folder, "cc", *QUICK)
     stream = b"".join(struct.pack("=I", len(each)) + each for each in inputs)
     done = subprocess.run([program], input=stream, capture_output=True)
     assert done.returncode == 0, done.stderr.decode(errors="replace")[:4000]
