@@ -14,7 +14,7 @@ from netsum_controller.pipeline import Pipeline
 
 _RECONNECT_SECONDS = 0.1
 _SILENCE_SECONDS = 0.75
-"""Among several switches, the longest that a silent one holds up work on the others."""
+"""Among several switches, how long one may be silent, and hold up work, while the others answer."""
 _THREAD = "netsum-connection"
 _log = logging.getLogger(__name__)
 
@@ -38,6 +38,8 @@ class Connections:
         except InvalidError:
             self.close()
             raise
+        for switch in self.switches.values():
+            switch.peers = [other for other in self.switches.values() if other is not switch]
 
     def connect(self, on_packet: Callable[[bytes], None]) -> None:
         """A switch that cannot be reached says why when it is first used."""

@@ -6,6 +6,8 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
+from functools import partial
+from itertools import cycle
 from typing import Any, TypeVar
 
 import grpc
@@ -77,7 +79,8 @@ class _Session:
 class P4RuntimeSwitch:
     """Every call has a deadline, and fails at once while the switch is not connected.
 
-    With silence_seconds, a call also fails once the switch has answered nothing for that long.
+    With silence_seconds, a call also fails once the switch has answered nothing for that long,
+    while its peers did answer. On a busy machine all are slow, and none is given up on.
     """
 
     def __init__(
@@ -85,6 +88,7 @@ class P4RuntimeSwitch:
     ) -> None:
         self.on_packet: Callable[[bytes], None] = lambda _: None
         """Called on another thread with each packet-in. Set it before connecting."""
+        self.peers: Sequence[P4RuntimeSwitch] = ()
         self._silence = silence_seconds
         try:
             program = config.program.read_bytes()
@@ -198,20 +202,26 @@ class P4RuntimeSwitch:
     def _await(self, call: Future[_T], session: _Session) -> str:
         """Why the call is given up, if it is. A switch that is only slow still answers a ping."""
         deadline = time.monotonic() + _CALL_SECONDS
-        ping, polls = None, 0
+        ping, witness, polls = None, None, 0
+        peers = cycle([peer for peer in self.peers if peer.connected] or [None])
         while not wait([call], _POLL_SECONDS).done:
             if not session.primary or time.monotonic() > deadline:
                 return f"it did not answer in {_CALL_SECONDS:g} s"
-            if self._silence and (ping is None or ping.done()):
+            if not self._silence:
+                continue
+            if ping is None or ping.done():
                 ping, polls = detached(self._ping, _THREAD), 0
-            # Counting polls leaves out the time for which this process itself did not run.
-            polls += 1
-            if self._silence and polls * _POLL_SECONDS > self._silence:
+            if witness is None or witness.done():
+                # Counting answers leaves out the time for which the machine was too busy for any.
+                polls += not (witness and witness.exception())
+                peer = next(peers)
+                witness = peer and detached(partial(peer._ping, self._silence), _THREAD)
+            if polls * _POLL_SECONDS > self._silence:
                 return f"it was silent for {self._silence:g} s"
         return ""
 
-    def _ping(self) -> None:
-        self._service.Capabilities(p4runtime.CapabilitiesRequest(), timeout=_CALL_SECONDS)
+    def _ping(self, seconds: float = _CALL_SECONDS) -> None:
+        self._service.Capabilities(p4runtime.CapabilitiesRequest(), timeout=seconds)
 
     def _call(self, purpose: str, work: Callable[[], _T], updates: Sequence[Any] = ()) -> _T:
         session = self._primary()

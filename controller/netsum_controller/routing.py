@@ -30,6 +30,8 @@ class Routing:
         self._lanes: dict[int, tuple[Group, list[str]]] = {}
         self._unsent: dict[str, SwitchError] = {}
         self._live = self._for_ethernet = set(self.links)
+        self._seen: tuple[set[Link], set[str]] = set(), set()
+        """The failed trunks, and the switches out of reach, when the lanes were last laid."""
         hosts = sum(bool(port.mac) for leaf in topology.leaves for port in leaf.ports)
         for node in nodes.values():
             probes = self.probes.entries(node.label)
@@ -79,13 +81,20 @@ class Routing:
                 self._journal.clear(now, "switch", f"{trunk} is back", trunk)
 
     def move_lanes(self) -> bool:
-        """Whether the trunks have changed. A group with no way left keeps the lanes it has."""
-        live = set(filter(self.works, self.links))
-        if live == self._live:
+        """Whether the trunks or the switches have changed."""
+        failed, away = self.probes.failed, {name for name, n in self._nodes.items() if n.error}
+        if (failed, away) == self._seen:
             return False
-        self._live = live
-        for group, _ in list(self._lanes.values()):
-            if spines := self.live_spines(group):
+        self._seen = failed, away
+        uncut = set(self.links) - failed
+        self._live = {link for link in uncut if link.spine not in away}
+        for group, lanes in list(self._lanes.values()):
+            # A leaf that is out of reach cannot follow, and a chunk's pieces would never meet.
+            if not away.isdisjoint(group.leaves):
+                continue
+            # With no spine that is known to work, one that is only out of reach may still forward.
+            hopeful = self.racks.spines(group.leaves, uncut)
+            if spines := self.live_spines(group) or [s for s in hopeful if s in lanes] or hopeful:
                 self._want_lanes(group, spines)
         return True
 

@@ -15,8 +15,11 @@ _ROUNDS = 3
 
 
 def sweep_frame(switch_host: str, slot: int) -> bytes:
+    return controller_frame(switch_host, wire.Header(kind=wire.Kind.SWEEP, aux=slot).pack())
+
+
+def controller_frame(switch_host: str, header: bytes) -> bytes:
     """The switch checks no checksum, and writes its own on the way out."""
-    header = wire.Header(kind=wire.Kind.SWEEP, aux=slot).pack()
     mac = mac_number(wire.SWITCH_MAC).to_bytes(6, "big")
     host = IPv4Address(switch_host).packed
     ipv4 = struct.pack("!BxH4xBB2x", 0x45, wire.IP_UDP_BYTES + len(header), 64, 17) + host + host

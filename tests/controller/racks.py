@@ -46,11 +46,16 @@ def mac_bytes(mac):
 class _Cpu(Link):
     def __init__(self, rig, name):
         super().__init__()
+        self.stalled = None
+        """A list, while the switch gets no processor: what the controller has sent meanwhile."""
         self._carry = lambda frame: rig.carry(name, wire.CPU_PORT, frame)
 
     def packet_out(self, frame):
         self._check()
-        self.swept.append(self._carry(frame))
+        if self.stalled is None:
+            self.swept.append(self._carry(frame))
+        else:
+            self.stalled.append(frame)
 
 
 class Racks(Rig):

@@ -87,6 +87,54 @@ def test_a_cut_trunk_loses_its_lanes_within_two_seconds_and_gets_them_back():
     rig.assert_ethernet_works()
 
 
+@pytest.mark.parametrize("slow", ["l0", "s0"])
+def test_a_switch_that_is_behind_is_not_taken_for_a_failed_trunk(slow):
+    rig = Racks()
+    rig.start("a", 4)
+    rig.probe(0.4)
+    rig.links[slow].stalled = waiting = []
+    rig.probe(8)
+    rig.links[slow].stalled = None
+    for frame in waiting:
+        rig.links[slow].packet_out(frame)
+    rig.probe(1)
+    assert not [event.text for event in rig.core.state.events if event.subject == "switch"]
+
+
+def test_a_spine_that_answers_but_passes_no_frame_loses_its_lanes_in_the_end():
+    rig = Racks()
+    rig.start("a", 4)
+    rig.links["s0"].stalled = []
+    rig.probe(11)
+    assert rig.lanes() == {"s0": 0, "s1": 64}
+
+
+def test_lanes_keep_to_a_spine_that_may_work_when_none_is_known_to():
+    rig = Racks()
+    ranks = rig.start("a", 4)
+    rig.links["s0"].up = False
+    rig.tick()
+    rig.cut.add(("l0", "s1"))
+    rig.probe(2)
+    assert (rig.lanes(), rig.finished(ranks, range(8))) == ({"s0": 64, "s1": 0}, 8)
+    rig.links["s0"].up = True
+    rig.tick()
+    rig.cut.add(("l1", "s0"))
+    rig.probe(2)
+    assert rig.lanes() == {"s0": 64, "s1": 0}
+
+
+def test_lanes_wait_for_a_leaf_that_cannot_follow():
+    rig = Racks()
+    ranks = rig.start("a", 4)
+    rig.links["l0"].up = rig.links["s0"].up = False
+    rig.tick()
+    assert rig.finished(ranks, range(8)) == 8
+    rig.links["l0"].up = True
+    rig.tick()
+    assert (rig.lanes(), rig.finished(ranks, range(8, 16))) == ({"s0": 0, "s1": 64}, 8)
+
+
 def test_ethernet_finds_a_way_where_no_spine_reaches_every_leaf():
     rig = Racks(leaf_spine(2, 3, 1))
     rig.cut |= {("l0", "s0"), ("l2", "s1")}
