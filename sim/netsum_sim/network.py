@@ -1,23 +1,22 @@
 """The compiled P4 on embedded switches, and hosts, joined by links in simulated time."""
 
-import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
+from ipaddress import IPv4Address
 from random import Random
 from typing import Any
 
 import simpy
 
-from netsum_controller import Pipeline, Port, Topology, Wiring
+from netsum_controller import Pipeline, Port, SwitchError, Topology
+from netsum_p4runtime import p4runtime
 from netsum_pipelines import P4INFO, PROGRAM, shipped
 from netsum_protocol import wire
-from netsum_sim.errors import ScenarioError
 from netsum_sim.native import address, allocated, calls, ffi, lib
 from netsum_sim.scenario import Scenario
 from netsum_softswitch import Device, Shaping
 
 SECOND = 10**9
-SWITCH_IP = "10.255.255.254"
 _NEVER = (1 << 64) - 1
 _MICROSECOND_RATE = 1e9
 """Above this rate the P4's clock runs faster, so that it marks a queue of as many bytes."""
@@ -28,38 +27,65 @@ def pipeline(words: int) -> Pipeline:
     return Pipeline.load(shipped(words) / P4INFO)
 
 
-def _port(host: int, number: int) -> Port:
-    high, low = divmod(host, 250)
-    return Port(number=number, ip=f"10.0.{high}.{low + 1}", mac=f"02:00:00:00:{high:02x}:{low:02x}")
-
-
-def star(scenario: Scenario, hosts: int) -> Topology:
-    if hosts > wire.CPU_PORT:
-        raise ScenarioError(f"a switch has room for {wire.CPU_PORT} hosts, not {hosts}")
-    window = max(1, scenario.queue // scenario.frame_bytes)
-    ports = tuple(_port(host, host) for host in range(hosts))
-    path = math.ceil(scenario.path_chunks)
-    return Topology(switches=(Wiring(host=SWITCH_IP, window=window, path=path, ports=ports),))
-
-
 class Switch:
     """A device, as the controller sees it."""
 
     def __init__(self, network: "Network", scenario: Scenario) -> None:
-        program = (shipped(scenario.words) / PROGRAM).read_bytes()
-        tick = round(1000 * min(1, _MICROSECOND_RATE / scenario.link.rate))
-        self.device = Device(pipeline(scenario.words).info, program, tick_ns=max(1, tick))
-        self.node = allocated(lib.sim_switch_new(network.c, self.device.core.address))
-        self._clock = network.clock
+        self._scenario, self._clock = scenario, network.clock
+        self._shaping = Shaping(scenario.rate, scenario.queue, batch=0)
+        self._ports: list[int] = []
+        self.device = self._boot()
+        self.node = allocated(
+            lib.sim_switch_new(network.c, self.device.core.address, wire.CPU_PORT)
+        )
+        self.running = True
+        self._preempted_before = 0
+
+    def plug(self, port: int) -> None:
+        self._ports.append(port)
+        self.device.shape(port, self._shaping)
+
+    def restart(self) -> None:
+        """With empty tables, slots and queues."""
+        self._preempted_before = self.preempted()
+        self.device, self.running = self._boot(), True
+        lib.sim_switch_restart(self.node, self.device.core.address)
+
+    def preempted(self) -> int:
+        """The partial sums that others have pushed out of its slots."""
+        counter = {"counter_id": pipeline(self._scenario.words).counter_id("evictions")}
+        cells = self.device.read([p4runtime.Entity(counter_entry=counter)])
+        return self._preempted_before + sum(int(c.counter_entry.data.packet_count) for c in cells)
 
     def write(self, updates: Sequence[Any]) -> None:
+        self._answer()
         self.device.write(updates)
 
     def read(self, entities: Sequence[Any]) -> Iterable[Any]:
+        self._answer()
         return self.device.read(entities)
 
     def packet_out(self, frame: bytes) -> None:
+        self._answer()
         lib.sim_inject(self.node, wire.CPU_PORT, frame, len(frame), self._clock.now)
+
+    def packets_in(self) -> Iterator[bytes]:
+        frame = ffi.new("uint8_t[]", self._scenario.frame_bytes)
+        while length := lib.sim_take_packet_in(self.node, frame, len(frame)):
+            yield ffi.buffer(frame, length)[:]
+
+    def _answer(self) -> None:
+        if not self.running:
+            raise SwitchError("it is not running")
+
+    def _boot(self) -> Device:
+        scenario = self._scenario
+        program = (shipped(scenario.words) / PROGRAM).read_bytes()
+        tick = round(1000 * min(1, _MICROSECOND_RATE / scenario.link.rate))
+        device = Device(pipeline(scenario.words).info, program, tick_ns=max(1, tick))
+        for port in self._ports:
+            device.shape(port, self._shaping)
+        return device
 
 
 class Network:
@@ -71,6 +97,7 @@ class Network:
         self.c = allocated(lib.sim_network_new(calls(), scenario.words))
         self.switches = {wiring.name: Switch(self, scenario) for wiring in topology.switches}
         self.hosts: list[tuple[Port, Any]] = []
+        """In order of address."""
         self.links: dict[tuple[str, str], Any] = {}
         """By the names of their ends, from and to. A host's name is its address."""
         self.listeners: dict[int, Callable[[], None]] = {}
@@ -82,6 +109,7 @@ class Network:
                 host = self._nodes[str(port.ip)] = lib.sim_host_new(self.c, scenario.queue)
                 self.hosts.append((port, allocated(host)))
                 self._cable((str(port.ip), 0), (leaf.name, port.number))
+        self.hosts.sort(key=lambda host: IPv4Address(str(host[0].ip)))
         for trunk in topology.links:
             self._cable((trunk.leaf, trunk.leaf_port), (trunk.spine, trunk.spine_port))
 
@@ -96,6 +124,14 @@ class Network:
 
     def frames(self) -> int:
         return sum(lib.sim_link_counts(link).frames for link in self.links.values())
+
+    def carried(self, source: str, target: str) -> int:
+        """The bytes of the frames that were sent, whether or not they arrived."""
+        return int(lib.sim_link_counts(self.links[source, target]).bytes)
+
+    def set_cable(self, one: str, other: str, works: bool) -> None:
+        for ends in ((one, other), (other, one)):
+            lib.sim_link_set_loss(self.links[ends], self._scenario.link.loss if works else 1)
 
     def close(self) -> None:
         lib.sim_network_free(self.c)
@@ -120,5 +156,4 @@ class Network:
                 )
             )
             if source in self.switches:
-                shaping = Shaping(scenario.rate, scenario.queue, batch=0)
-                self.switches[source].device.shape(out, shaping)
+                self.switches[source].plug(out)

@@ -24,6 +24,18 @@ class JobOutcome:
 
 
 @dataclass(frozen=True)
+class RackLoads:
+    sent: dict[str, dict[str, int]]
+    """The bytes from each leaf to each spine."""
+    uplink: float
+    """A leaf's bytes to the spines, over one frame for each chunk of its jobs: the worst leaf's."""
+    imbalance: float
+    """How much less the idlest spine got than the busiest, as a share of that."""
+    leaf_preemptions: int
+    spine_preemptions: int
+
+
+@dataclass(frozen=True)
 class Outcome:
     jobs: tuple[JobOutcome, ...]
     end: float
@@ -33,6 +45,8 @@ class Outcome:
     frame_time: float
     frames: int
     """Those that crossed a link."""
+    racks: RackLoads | None = None
+    """None on a star."""
 
     @property
     def mean(self) -> float:

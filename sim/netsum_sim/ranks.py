@@ -14,8 +14,9 @@ from netsum import native as engine
 from netsum_controller import Port
 from netsum_protocol import wire
 from netsum_sim.native import address, allocated, ffi, lib
-from netsum_sim.network import SECOND, SWITCH_IP, Network
+from netsum_sim.network import SECOND, Network
 from netsum_sim.timeline import Compute, Send, Step
+from netsum_sim.wiring import SWITCH_IP
 
 Process = Generator[simpy.Event, Any, None]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from netsum_sim.contenders import DEFAULT
 from netsum_sim.outcome import METRICS
-from netsum_sim.study import Row
+from netsum_sim.study import Row, estimate
 
 Record = dict[str, Any]
 COLUMNS = {
@@ -20,6 +20,13 @@ COLUMNS = {
     "to reducers %": ("reducer_traffic", 100, 1),
 }
 """A table's headings, each with the arguments of spell."""
+RACK_COLUMNS = {
+    "uplink": ("uplink", 1, 3),
+    "imbalance %": ("imbalance", 100, 1),
+    "leaf preemptions": ("leaf_preemptions", 1, 0),
+    "spine preemptions": ("spine_preemptions", 1, 0),
+}
+"""Records have these only over several racks."""
 
 
 def records(rows: Sequence[Row]) -> list[Record]:
@@ -37,6 +44,9 @@ def records(rows: Sequence[Row]) -> list[Record]:
             "tuned": row.tuned,
         }
         estimates = {name: row.metric(name) for name in METRICS} | {"ratio": row.over(reference)}
+        if loads := [outcome.racks for outcome in row.outcomes if outcome.racks]:
+            for name, *_ in RACK_COLUMNS.values():
+                estimates[name] = estimate([getattr(each, name) for each in loads])
         for name, (value, interval) in estimates.items():
             record |= {name: value, f"{name}_interval": interval}
         found.append(record | {"runs": [asdict(outcome) for outcome in row.outcomes]})
@@ -55,6 +65,6 @@ def write_csv(found: Sequence[Record], path: Path) -> None:
         for record in found
     ]
     with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, list(flat[0]), lineterminator="\n")
+        writer = csv.DictWriter(file, list(max(flat, key=len)), lineterminator="\n")
         writer.writeheader()
         writer.writerows(flat)

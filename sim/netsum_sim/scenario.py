@@ -1,5 +1,6 @@
 """A network, and the jobs that come to it. docs/simulator.md has the keys."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -38,6 +39,37 @@ class Link(FileModel):
     delay: Annotated[float, quantity(parse_time, "0", "1s")] = 2.5e-6
     queue: Annotated[int, quantity(parse_size, "16kB", "1GB")] = 4_000_000
     loss: Annotated[float, quantity(parse_probability, "0", "50%")] = 0.0
+
+
+class Racks(FileModel):
+    """Leaves l1, l2... each with a link to every spine s1, s2... One leaf is a star."""
+
+    spines: int = Field(default=1, ge=1, le=wire.LANES)
+    leaves: int = Field(default=1, ge=1, le=128)
+    hosts: int | None = Field(default=None, ge=1, le=256)
+    """On each leaf. By default, as few as hold the scenario's."""
+    interleave: bool = False
+    """Successive hosts are on successive leaves. Otherwise they fill one leaf after another."""
+    spraying: bool = True
+
+    @property
+    def spine_names(self) -> list[str]:
+        return [f"s{number + 1}" for number in range(self.spines if self.leaves > 1 else 0)]
+
+
+class Failure(FileModel):
+    """Of a spine or, if a leaf is named too, of the link between them."""
+
+    spine: str
+    leaf: str | None = None
+    at: _Time
+    until: _Time | None = None
+
+    @model_validator(mode="after")
+    def _ends_later(self) -> "Failure":
+        if self.until is not None and self.until <= self.at:
+            raise ErrorAt(("until",), "it is later than `at`")
+        return self
 
 
 class Layer(FileModel):
@@ -101,6 +133,8 @@ class Scenario(FileModel):
     link: Link = Link()
     hosts: int | None = Field(default=None, ge=1, le=MAX_RANKS)
     """Workers take these in turn. By default each has its own."""
+    racks: Racks = Racks()
+    failures: tuple[Failure, ...] = ()
     words: int = 64
     memory: Annotated[int, quantity(parse_size, "0", "1GB")] = 1_000_000
     """The bytes of words that a switch's slots hold."""
@@ -125,6 +159,32 @@ class Scenario(FileModel):
         if self.rate < 1e3:
             raise ErrorAt(("scale",), "it takes the links below 1 kbit/s")
         return self
+
+    @model_validator(mode="after")
+    def _fits_its_racks(self) -> "Scenario":
+        racks = self.racks
+        if racks.hosts and (room := racks.leaves * racks.hosts) < self.worker_hosts:
+            cause = f"they hold {room:,} hosts, and the workers need {self.worker_hosts:,}"
+            raise ErrorAt(("racks",), f"{cause}; `hosts: {room}` lets workers share them")
+        for number, failure in enumerate(self.failures):
+            if racks.leaves == 1:
+                raise ErrorAt(("failures",), "they need `racks` with several leaves")
+            if failure.spine not in racks.spine_names:
+                raise ErrorAt(("failures", number, "spine"), f"choose from s1 to s{racks.spines}")
+            if failure.leaf not in (None, *self.used_leaves):
+                cause = f"choose from l1 to {self.used_leaves[-1]}, which have workers"
+                raise ErrorAt(("failures", number, "leaf"), cause)
+        return self
+
+    def leaf_of(self, host: int) -> str:
+        """Of a worker's host."""
+        racks = self.racks
+        each = racks.hosts or math.ceil(self.worker_hosts / racks.leaves)
+        return f"l{(host % racks.leaves if racks.interleave else host // each) + 1}"
+
+    @property
+    def used_leaves(self) -> list[str]:
+        return list(dict.fromkeys(map(self.leaf_of, range(self.worker_hosts))))
 
     @property
     def job_kinds(self) -> list[str]:
@@ -165,8 +225,9 @@ class Scenario(FileModel):
 
     @property
     def round_trip(self) -> float:
-        """Seconds from a worker to its switch and back, with empty queues."""
-        return 2 * (self.link.delay + self.frame_time) + self.lag
+        """Seconds from a worker to the top switch and back, with empty queues."""
+        hops = 2 if self.racks.leaves == 1 else 4
+        return hops * (self.link.delay + self.frame_time) + self.lag
 
     @property
     def path_chunks(self) -> float:

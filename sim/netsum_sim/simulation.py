@@ -10,10 +10,10 @@ from netsum_controller.service import TICK_SECONDS
 from netsum_protocol.units import format_size
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.wire import MAX_RANKS, State
-from netsum_sim import timeline
+from netsum_sim import failures, loads, timeline, wiring
 from netsum_sim.contenders import Contender
 from netsum_sim.errors import ScenarioError, SimulationError, UnfinishedError
-from netsum_sim.network import SECOND, Network, pipeline, star
+from netsum_sim.network import SECOND, Network, pipeline
 from netsum_sim.outcome import JobOutcome, Outcome
 from netsum_sim.ranks import Pattern, Process, Rank
 from netsum_sim.scenario import Scenario
@@ -36,7 +36,13 @@ def check(scenario: Scenario, contender: Contender) -> None:
             f"memory: the build with {scenario.words} words has {most:,} slots, or "
             f"{format_size(4 * most * scenario.words)}, and this is {scenario.slots:,}"
         )
-    if (members := max(scenario.world_sizes) + contender.servers) > MAX_RANKS:
+    if scenario.racks.leaves > 1:
+        if contender.servers:
+            raise ScenarioError(
+                "racks: dedicated reducers serve only a star, so choose contenders without them, "
+                "such as --policy static,none,netsum"
+            )
+    elif (members := max(scenario.world_sizes) + contender.servers) > MAX_RANKS:
         raise ScenarioError(
             f"workers: a job on one switch has at most {MAX_RANKS}, dedicated reducers "
             f"included, not {members}"
@@ -53,7 +59,7 @@ class Simulation:
         self._slots = scenario.slots if contender.slots else 0
         check(scenario, contender)
         policy, build = contender.create(scenario.round_trip), pipeline(scenario.words)
-        topology = star(scenario, scenario.worker_hosts + scenario.jobs * contender.servers)
+        topology = wiring.topology(scenario, contender.servers)
         self.network = Network(scenario, topology, seed)
         self._clock = self.network.clock
         try:
@@ -69,7 +75,9 @@ class Simulation:
         except RefusedError as error:
             self.close()
             raise ScenarioError(str(error)) from None
-        self._counters = [Counters(build, switch) for switch in self.network.switches.values()]
+        self._counters = [
+            (switch, Counters(build, switch)) for switch in self.network.switches.values()
+        ]
         self._in_use: list[float] = []
         self._running: dict[str, tuple[Job, Rank]] = {}
         """By lease."""
@@ -79,14 +87,21 @@ class Simulation:
         jobs = [self._clock.process(self._job(number)) for number in range(len(self._jobs))]
         self._clock.process(self._tick())
         self._clock.process(self._sample())
+        if racks := self._scenario.racks.leaves > 1:
+            self._clock.process(failures.inflict(self._scenario, self.network, self.core))
+            self._clock.process(failures.probe(self.network, self.core))
         self._clock.process(self._give_up(limit or max(60, _PATIENCE * self._shortest)))
         self.network.run(self._clock.all_of(jobs))
+        outcomes = tuple(cast(JobOutcome, job.value) for job in jobs)
         return Outcome(
-            jobs=tuple(cast(JobOutcome, job.value) for job in jobs),
+            jobs=outcomes,
             end=self._now,
             occupancy=fmean(self._in_use or [0]) / max(1, self._slots),
             frame_time=self._scenario.frame_time,
             frames=self.network.frames(),
+            racks=loads.measure(self._scenario, self.network, self._jobs, outcomes)
+            if racks
+            else None,
         )
 
     def close(self) -> None:
@@ -151,6 +166,7 @@ class Simulation:
     def _config(self, granted: pb.Membership) -> dict[str, Any]:
         names = ("group", "epoch", "first_seq", "ring", "window", "servers")
         return {name: getattr(granted, name) for name in names} | {
+            "racks": list(granted.racks),
             "words": self._scenario.words,
             "fixed_window": self._contender.window is not None,
             "backlog": max(1, round(_BACKLOG * self._scenario.scale)),
@@ -163,7 +179,9 @@ class Simulation:
         self.core.tick(self._now)
         while self.core.sweeps_pending:
             self.core.sweep()
-        if failure := next((event for event in self.core.state.events if event.failure), None):
+        expected = "switch" if self._scenario.failures else None
+        events = (event for event in self.core.state.events if event.subject != expected)
+        if failure := next((event for event in events if event.failure), None):
             raise SimulationError(failure.text)
         for lease, (_, rank) in self._running.items():
             rank.set_window(self.core.window_of_lease(lease) or 1)
@@ -184,8 +202,10 @@ class Simulation:
 
     def _sample(self) -> Process:
         while True:
-            yield self._clock.timeout(max(1, round(self._shortest * SECOND / _SAMPLES)))
-            self._in_use.append(fmean(counters.in_use() for counters in self._counters))
+            # A failure holds jobs up for far longer than they would take.
+            span = max(self._shortest, self._now if self._scenario.failures else 0)
+            yield self._clock.timeout(max(1, round(span * SECOND / _SAMPLES)))
+            self._in_use.append(fmean(c.in_use() for switch, c in self._counters if switch.running))
 
     def _give_up(self, limit: float) -> Process:
         yield self._clock.timeout(round(limit * SECOND))

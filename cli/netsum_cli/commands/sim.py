@@ -32,7 +32,11 @@ def _name(text: str) -> str:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("scenario", metavar="SCENARIO", help="a YAML file, or smoke, dsa, models, shared, testbed")
+    add(
+        "scenario",
+        metavar="SCENARIO",
+        help="a YAML file, or smoke, dsa, models, shared, testbed, racks, racks-shared",
+    )
     add(
         "--policy",
         type=list_of(_name),
@@ -73,15 +77,20 @@ class _Progress:
 
 
 def table(found: Sequence[dict[str, Any]]) -> str:
-    from netsum_sim.report import COLUMNS, spell
+    from netsum_sim.report import COLUMNS, RACK_COLUMNS, spell
 
+    columns = COLUMNS | (RACK_COLUMNS if any("uplink" in r for r in found) else {})
     keys = list(found[0]["point"])
     lines = [
-        (*r["point"].values(), r["policy"], *(spell(r, *how) for how in COLUMNS.values()))
+        (
+            *r["point"].values(),
+            r["policy"],
+            *(spell(r, *h) if h[0] in r else "-" for h in columns.values()),
+        )
         for r in found
     ]
-    align = "<" * (len(keys) + 1) + ">" * len(COLUMNS)
-    return format_table((*keys, "policy", *COLUMNS), lines, align)
+    align = "<" * (len(keys) + 1) + ">" * len(columns)
+    return format_table((*keys, "policy", *columns), lines, align)
 
 
 def execute(args: argparse.Namespace) -> int:

@@ -39,6 +39,8 @@ def _of_network(scenario: Scenario) -> Iterator[str]:
         yield "scale: it also scales the engine's backlog. Give the slow rates and sizes themselves"
     elif scenario.ring != (ring := default_ring(scenario.words)):
         yield f"ring: a testbed's is {ring} at {scenario.words} words"
+    if scenario.racks.leaves > 1:
+        yield "racks: a scenario's testbed is a star"
     if scenario.grain != _GRAIN:
         yield "grain: a real host's is 1ms"
 

@@ -49,6 +49,7 @@ void sim_network_free(struct sim_network *network)
             node->in = link->next_in;
             free_frames(link->oldest);
         }
+        free_frames(node->packets_in);
         free(node->heads);
         free(node->out);
     }

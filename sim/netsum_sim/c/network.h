@@ -51,6 +51,8 @@ struct sim_node {
     struct head *heads;
     size_t in_count;
     struct frame *reserved;
+    u32 cpu_port;
+    struct frame *packets_in, *last_packet_in;
 
     /* A host. */
     struct sim_rank *ranks;

@@ -39,7 +39,9 @@ struct sim_rank_counts {
 struct sim_network *sim_network_new(const struct sim_calls *calls, uint32_t words);
 void sim_network_free(struct sim_network *network);
 /* The core's ports must be shaped to the rates of their links. */
-struct sim_node *sim_switch_new(struct sim_network *network, uintptr_t core);
+struct sim_node *sim_switch_new(struct sim_network *network, uintptr_t core, uint32_t cpu_port);
+/* Gives a switch another core. What the old one had queued is lost. */
+void sim_switch_restart(struct sim_node *node, uintptr_t core);
 /* Its ranks are asked for packets only while fewer than queue bytes wait to leave. */
 struct sim_node *sim_host_new(struct sim_network *network, uint64_t queue);
 /* Ports are below 512. A host has only port 0. */
@@ -58,6 +60,8 @@ struct sim_rank *sim_take_finished(struct sim_network *network);
 /* A frame arrives at a switch from outside the network: the controller's. */
 void sim_inject(struct sim_node *node, uint32_t port, const uint8_t *frame, size_t length,
                 uint64_t now);
+/* Takes the oldest frame that has left by the CPU port, cut to room. Returns its length, or 0. */
+size_t sim_take_packet_in(struct sim_node *node, uint8_t *frame, size_t room);
 
 /* framing is the Ethernet, IPv4 and UDP headers of what the engine sends. */
 struct sim_rank *sim_rank_new(struct sim_node *host, uintptr_t engine, const uint8_t *framing,
