@@ -32,7 +32,8 @@ def main() -> int:
     op, output, *inputs = sys.argv[1:]
     rank = int(os.environ["RANK"])
     try:
-        with open_tensors(Path(inputs[rank])) as file, netsum.join() as group:
+        # A file is not a gradient: NETSUM_LOSS_BOUND must leave nothing out of it.
+        with open_tensors(Path(inputs[rank])) as file, netsum.join(loss_bound=0) as group:
             results = dict.fromkeys(file.names, np.empty(0))
             # Files may list the same tensors in different orders.
             for name in sorted(file.names):

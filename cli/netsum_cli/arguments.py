@@ -1,9 +1,12 @@
 """Argument types and options that several subcommands share."""
 
 import argparse
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TypeVar
 
+from netsum_protocol.units import match_name
 from netsum_protocol.wire import MAX_RANKS
 
 T = TypeVar("T")
@@ -43,12 +46,35 @@ def whole_number(least: int, most: int | None = None) -> Callable[[str], int]:
 worker_count = whole_number(1, MAX_RANKS)
 
 
+def add_choice(
+    parser: argparse.ArgumentParser,
+    flag: str,
+    choices: Sequence[str],
+    help: str,
+    default: str | None = None,
+) -> None:
+    """A flag that takes one of some words, in any letter case."""
+
+    def word(text: str) -> str:
+        return match_name(text, choices)
+
+    parser.add_argument(flag, type=word, choices=choices, default=default, help=help)
+
+
+@checked
+def path(text: str) -> Path:
+    """A shell leaves ~ as it is in --flag=~/file. An unset variable gives no name at all."""
+    if not text.strip():
+        raise ValueError("name a folder or a file")
+    return Path(text if os.path.lexists(text) else os.path.expanduser(text))
+
+
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON instead of text")
 
 
 def add_engine(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--engine", choices=ENGINES, help="the workers' engine (default: native)")
+    add_choice(parser, "--engine", ENGINES, "the workers' engine (default: native)")
 
 
 def engine_environment(args: argparse.Namespace) -> dict[str, str]:

@@ -8,6 +8,9 @@ from netsum_cli.tables import printable
 if TYPE_CHECKING:
     from netsum.records import Event, Job, Status
 
+_ENOUGH_CHUNKS = 1000
+_MANY_REDUCED, _MANY_RESENT = 0.25, 0.02
+
 
 def slot_summary(status: "Status") -> str:
     slots = status.slots
@@ -27,6 +30,31 @@ def job_state(job: "Job", running: bool) -> str:
         return f"failed: {job.failure}"
     state = "finished" if not running else "evicted" if job.evicted else "running"
     return state if job.straggler is None else f"{state}, rank {job.straggler} straggles"
+
+
+def slow_causes(job: "Job") -> list[str]:
+    """What its counts say held it back. docs/troubleshooting.md has the fixes."""
+    causes, chunks = [], job.switch_chunks + job.reducer_chunks
+    if job.straggler is not None:
+        causes.append(f"the other ranks waited for rank {job.straggler}")
+    if chunks < _ENOUGH_CHUNKS:
+        return causes
+    if (share := job.reducer_chunks / chunks) >= _MANY_REDUCED:
+        causes.append(f"reducers finished {share:.0%} of the chunks: {_why_reduced(job)}")
+    if (share := job.retransmits / (chunks * max(1, job.world_size))) >= _MANY_RESENT:
+        causes.append(
+            f"{share:.0%} of the contributions were sent again: a link loses packets, or a host "
+            "is short of CPU"
+        )
+    return causes
+
+
+def _why_reduced(job: "Job") -> str:
+    if job.evicted:
+        return "it is evicted"
+    if 2 * job.preempted >= job.reducer_chunks:
+        return "too few slots, so its partial sums were preempted"
+    return "too few slots, unless it has a loss bound or a baseline policy"
 
 
 def waiting_lines(status: "Status") -> list[str]:

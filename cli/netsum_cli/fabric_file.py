@@ -32,7 +32,7 @@ class _Switch(SwitchConfig):
 
     def located(self, folder: Path) -> "_Switch":
         if "program" in self.model_fields_set:
-            program, p4info = (folder / path.expanduser() for path in (self.program, self.p4info))
+            program, p4info = (folder / os.path.expanduser(p) for p in (self.program, self.p4info))
         else:
             program, p4info = shipped(self.words) / PROGRAM, shipped(self.words) / P4INFO
         return self.model_copy(update={"program": program, "p4info": p4info})

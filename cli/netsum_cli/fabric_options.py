@@ -4,7 +4,7 @@ import argparse
 from dataclasses import dataclass, fields
 from pathlib import Path
 
-from netsum_cli.arguments import checked, whole_number
+from netsum_cli.arguments import checked, path, whole_number
 from netsum_pipelines import DEFAULT_WORDS, SHIPPED_WORDS
 from netsum_protocol.units import parse_probability
 
@@ -65,7 +65,7 @@ def add_fabric_options(parser: argparse.ArgumentParser) -> None:
         choices=SHIPPED_WORDS,
         help=f"32-bit words in a packet (default: {DEFAULT_WORDS})",
     )
-    build.add_argument("--pipeline", type=Path, metavar="DIR", help="your own p4c output")
+    build.add_argument("--pipeline", type=path, metavar="DIR", help="your own p4c output")
     for name, fate in _FAULTS.items():
         group.add_argument(
             f"--{name}",

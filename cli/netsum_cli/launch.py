@@ -1,11 +1,13 @@
 """Runs one job from start to finish: finds or starts a fabric, runs the workers, sums up."""
 
 import contextlib
+import os
 import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from netsum_cli.connection import connect, named_controller
+from netsum_cli.describing import slow_causes
 from netsum_cli.errors import UsageError, say
 from netsum_cli.fabric_options import FabricOptions
 from netsum_cli.tables import switch_share
@@ -15,9 +17,28 @@ if TYPE_CHECKING:
     from netsum.client import Job
 
 
+_WORTH_EXPLAINING_SECONDS = 5.0
+
+
+def _check_variables() -> None:
+    """One message for a wrong value, instead of a traceback from each worker."""
+    names = ("ENGINE", "PRECISION", "HIERARCHY", "LOSS_BOUND")
+    if not (given := [name for name in names if os.environ.get(f"NETSUM_{name}")]):
+        return
+    from netsum import settings  # loads NumPy, which few launches need
+
+    for name in given:
+        try:
+            getattr(settings, name.lower())(None)
+        except ValueError as error:
+            prefix = "" if name in str(error) else f"NETSUM_{name}: "
+            raise UsageError(f"{prefix}{error}") from None
+
+
 @contextlib.contextmanager
 def controller_for(options: FabricOptions, command: str) -> Iterator[str]:
     """The address in NETSUM_CONTROLLER, or that of a private fabric that ends with the context."""
+    _check_variables()
     address = named_controller()
     if address is None:
         from netsum_cli.embedded import embedded_fabric
@@ -55,6 +76,10 @@ def _summarise(workers: Workers) -> None:
     elif switch == 0:
         cause = "reducers finished every chunk" if reducer else "the workers sent no chunks"
         say(f"warning: the switch summed nothing: {cause}")
+    # A private fabric is gone before `netsum job show` could be asked.
+    for job in jobs:
+        for cause in slow_causes(job) if job.seconds >= _WORTH_EXPLAINING_SECONDS else ():
+            say(f"slowed: {cause}")
     say(
         f"job {workers.job} finished in {workers.seconds:.1f} s: world size {workers.world_size}, "
         f"{switch:,} chunks summed in the switch ({switch_share(switch, reducer)}), "

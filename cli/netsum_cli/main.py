@@ -61,6 +61,11 @@ def exit_status(command: Callable[[], int]) -> int:
         # The reader has gone. Without this, Python fails again when it flushes stdout at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
+    except OSError as error:
+        if not error.filename:
+            raise
+        say(f"{error.filename}: {error.strerror}")
+        return BAD_USAGE
 
 
 def main() -> int:

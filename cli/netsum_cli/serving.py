@@ -8,13 +8,15 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from netsum_cli.arguments import checked
+from netsum_cli.arguments import checked, path
 from netsum_cli.errors import say
+from netsum_protocol.units import parse_seconds
 
 if TYPE_CHECKING:
     from netsum_controller import Controller
 
 NO_WEB = "off"
+folder = path
 
 
 @dataclass(frozen=True)
@@ -36,13 +38,6 @@ class ServingOptions:
 
 def usual_tls_folder() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config").expanduser() / "netsum/tls"
-
-
-@checked
-def folder(text: str) -> Path:
-    if not text.strip():
-        raise ValueError("name a folder")
-    return Path(text).expanduser()
 
 
 @checked
@@ -83,7 +78,7 @@ def add_serving_options(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--lease",
-        type=float,
+        type=checked(parse_seconds),
         metavar="SECONDS",
         help="how long a silent rank keeps its place (default: 5)",
     )

@@ -6,6 +6,7 @@ import shutil
 import stat
 import tempfile
 import zipfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from netsum_cli.errors import UsageError
+from netsum_cli.machine import memory_bytes
 
 SUFFIXES = (".npy", ".npz", ".safetensors")
 UNNAMED = "arr_0"
@@ -25,6 +27,14 @@ UNNAMED = "arr_0"
 
 _BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 _FLOATS = (_BFLOAT16, np.dtype("f2"), np.dtype("f4"), np.dtype("f8"))
+_ADDABLE = "only bool, integers and 16- to 64-bit floats add"
+_PICKLED = "holds pickled Python objects, which are never loaded"
+_NOT_TENSORS = {
+    tuple(b"\x80%c" % protocol for protocol in range(2, 6)): _PICKLED,
+    (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "is compressed: unpack it first",
+    (b"version h",): "a Git LFS pointer, not the data: run `git lfs pull`",
+}
+"""By their first bytes."""
 
 Tensor = NDArray[Any]
 
@@ -50,7 +60,11 @@ def _blaming(subject: object) -> Iterator[None]:
         if isinstance(error, OSError) and error.strerror:
             reason = error.strerror
         elif "allow_pickle" in str(error) or "Python objects" in str(error):
-            reason = "holds pickled Python objects, which are never loaded"
+            reason = _PICKLED
+        elif isinstance(error, MemoryError):
+            reason = f"too large for this machine's memory ({error})"
+        elif "float8" in str(error):
+            reason = f"holds 8-bit floats; {_ADDABLE}"
         else:
             reason = f"truncated, damaged or unsupported ({error})"
         raise UsageError(f"{subject}: {reason}") from None
@@ -69,8 +83,10 @@ class TensorFile:
         with _blaming(self.path if name == UNNAMED else f"{self.path}: tensor {name!r}"):
             tensor = self._read(name)
             dtype = tensor.dtype if tensor.dtype.isnative else tensor.dtype.newbyteorder("=")
+            if dtype == np.dtype("V2"):
+                raise UsageError("NumPy saved it with no type. Save bfloat16 as .safetensors")
             if dtype.kind not in "biu" and dtype not in _FLOATS:
-                raise UsageError(f"holds {dtype}; only bool, integers and 16- to 64-bit floats add")
+                raise UsageError(f"holds {dtype}; {_ADDABLE}")
         return tensor, Layout(dtype, tensor.shape)
 
     def layouts(self) -> dict[str, Layout]:
@@ -99,16 +115,36 @@ def _open(path: Path, stack: contextlib.ExitStack) -> TensorFile:
         start = file.read(9)
     if start.startswith(b"\x93NUMPY"):
         mapped = np.load(path, mmap_mode="r", allow_pickle=False)
+        with path.open("rb") as file:
+            file.seek(mapped.offset + mapped.nbytes)
+            if file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX:
+                raise UsageError("holds several arrays, one after another. Save them as .npz")
         return TensorFile(path, [UNNAMED], lambda _: mapped)
     if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        archive = stack.enter_context(np.load(path, allow_pickle=False))
-        if not all(member.endswith(".npy") for member in archive.zip.namelist()):
-            raise UsageError("a zip file, but not .npz. Save PyTorch checkpoints as .safetensors")
-        return TensorFile(path, archive.files, archive.__getitem__)
+        return _open_archive(path, stack.enter_context(zipfile.ZipFile(path)))
     if start[8:] == b"{":
         safe = stack.enter_context(safetensors.safe_open(path, framework="numpy"))
         return TensorFile(path, safe.keys(), safe.get_tensor, safe.metadata())
+    for starts, problem in _NOT_TENSORS.items():
+        if start.startswith(starts):
+            raise UsageError(problem)
     raise UsageError("not a .npy, .npz or .safetensors file" if start else "the file is empty")
+
+
+def _open_archive(path: Path, archive: zipfile.ZipFile) -> TensorFile:
+    members = Counter(archive.namelist())
+    if not all(member.endswith(".npy") for member in members):
+        raise UsageError("a zip file, but not .npz. Save PyTorch checkpoints as .safetensors")
+    if repeated := [member for member, count in members.items() if count > 1]:
+        raise UsageError(f"has two tensors named {repeated[0].removesuffix('.npy')!r}")
+    if (size := sum(member.file_size for member in archive.infolist())) > memory_bytes():
+        raise UsageError(f"unpacks to {size / 1e9:,.1f} GB, more than this machine's memory")
+
+    def read(name: str) -> Tensor:
+        with archive.open(f"{name}.npy") as member:
+            return np.lib.format.read_array(member, allow_pickle=False)
+
+    return TensorFile(path, [member.removesuffix(".npy") for member in members], read)
 
 
 def common_layouts(paths: Sequence[Path]) -> dict[str, Layout]:
@@ -142,6 +178,8 @@ def check_output(path: Path, layouts: Mapping[str, Layout]) -> None:
         raise UsageError(f"{path}: .npy holds one tensor, and the inputs have {len(layouts)}")
     if suffix != ".safetensors" and any(item.dtype == _BFLOAT16 for item in layouts.values()):
         raise UsageError(f"{path}: only .safetensors can hold bfloat16")
+    if suffix == ".safetensors" and "__metadata__" in layouts:
+        raise UsageError(f"{path}: .safetensors cannot hold a tensor named __metadata__")
 
 
 def save(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None) -> None:

@@ -1,11 +1,11 @@
-"""Sizes, rates, times, probabilities and ranks as people write them.
+"""Sizes, rates, times, probabilities, names and ranks as people write them.
 
 k, M, G and T are powers of 1000; Ki, Mi, Gi and Ti are powers of 1024. Each parser takes text or a
 number, and raises ValueError with the value and an example of what it accepts.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 
 # A comma is refused: 1,500 is a thousand times larger in some countries than in others.
@@ -15,14 +15,24 @@ _PREFIXES = {
     **{letter: 1000**power for power, letter in enumerate("kmgt", start=1)},
     **{f"{letter}i": 1024**power for power, letter in enumerate("kmgt", start=1)},
 }
-_SIZE_UNIT = re.compile(r"(?P<prefix>[kmgt]i?|)(b|bytes?|)", re.IGNORECASE)
+_ANY_CASE = re.IGNORECASE | re.ASCII
+_SIZE_UNIT = re.compile(r"(?P<prefix>[kmgt]i?|)(b|bytes?|)", _ANY_CASE)
+_THOUSANDS = re.compile(r"\+?\d{1,3}\.000\D*")
 _RATE_UNIT = re.compile(
-    r"(?P<prefix>[kmgt]i?|)((?P<bytes>(?-i:B/s|Bps)|bytes?/s)|bits?(/s)?|(?-i:b/s|bps|b)|)",
-    re.IGNORECASE,
+    r"(?P<prefix>[kmgt]i?|)"
+    r"((?P<bytes>(?-i:Bps)|((?-i:B)|bytes?)/s(ec)?)|(bits?|(?-i:b))(/s(ec)?)?|(?-i:bps)|)",
+    _ANY_CASE,
 )
 _PROBABILITY_UNIT = re.compile("%?")
-_PER_SECOND = {"": 1, "s": 1, "ms": 10**3, "us": 10**6, "\N{MICRO SIGN}s": 10**6, "ns": 10**9}
-_TIME_UNIT = re.compile("|".join(_PER_SECOND), re.IGNORECASE | re.ASCII)
+_NANOSECONDS = {
+    **dict.fromkeys(("ns", "nsec"), 1),
+    **dict.fromkeys(("us", "usec", "\N{MICRO SIGN}s", "\N{GREEK SMALL LETTER MU}s"), 10**3),
+    **dict.fromkeys(("ms", "msec"), 10**6),
+    **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 10**9),
+    **dict.fromkeys(("min", "mins", "minute", "minutes"), 60 * 10**9),
+    **dict.fromkeys(("h", "hour", "hours"), 3600 * 10**9),
+}
+_TIME_UNIT = re.compile("|".join(_NANOSECONDS), _ANY_CASE)
 
 
 def _split(
@@ -31,7 +41,8 @@ def _split(
     quantity = _QUANTITY.fullmatch(str(value).strip())
     unit = units.fullmatch(quantity[2]) if quantity else None
     if quantity is None or unit is None:
-        raise ValueError(f"{value!r} is not {expected}")
+        hint = ". Write a decimal point, and no commas" if re.search(r"\d,\d", str(value)) else ""
+        raise ValueError(f"{value!r} is not {expected}{hint}")
     return Fraction(quantity[1]), unit
 
 
@@ -39,7 +50,8 @@ def parse_size(value: str | float) -> int:
     """Bytes, from 4096, 16MB, 16 MiB or 1G."""
     number, unit = _split(value, _SIZE_UNIT, "a size such as 4096, 16MB or 16 MiB")
     size: Fraction = number * _PREFIXES[unit["prefix"].lower()]
-    if size.denominator != 1 and not unit["prefix"]:
+    # 4.000 is four thousand in some countries.
+    if not unit["prefix"] and (size.denominator != 1 or _THOUSANDS.fullmatch(str(value).strip())):
         raise ValueError(f"{value!r} is not a whole number of bytes")
     return round(size)
 
@@ -58,7 +70,13 @@ def parse_time(value: str | float) -> float:
     number, unit = _split(value, _TIME_UNIT, expected)
     if number and not unit[0]:
         raise ValueError(f"{value!r} is not {expected}")
-    return float(number / _PER_SECOND[unit[0].lower()])
+    return parse_seconds(value)
+
+
+def parse_seconds(value: str | float) -> float:
+    """As parse_time, where a number with no unit is known to be seconds."""
+    number, unit = _split(value, _TIME_UNIT, "a number of seconds, or a time such as 500ms")
+    return float(number * _NANOSECONDS[unit[0].lower()] / 10**9)
 
 
 def parse_probability(value: str | float) -> float:
@@ -68,6 +86,17 @@ def parse_probability(value: str | float) -> float:
     if probability > 1:
         raise ValueError(f"{value!r} is not a probability: write 0 to 1, or 0% to 100%")
     return float(probability)
+
+
+def folded(name: object) -> str:
+    """The same for names that differ only in letter case, or in - and _."""
+    return str(name).strip().lower().replace("-", "_")
+
+
+def match_name(text: str, names: Iterable[str]) -> str:
+    """The one name that the text spells, or else the text, for the caller to refuse."""
+    same = {name for name in names if folded(name) == folded(text)}
+    return same.pop() if len(same) == 1 else text
 
 
 def format_size(size: int) -> str:

@@ -6,18 +6,46 @@ is a word, `010` is ten, and a MAC address is not a number in base 60.
 
 import codecs
 import difflib
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_origin
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic.fields import FieldInfo
+
+from netsum_protocol.units import folded
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
 """With aliases expanded."""
 _MAX_REPORTED = 10
+_MAX_MESSAGE = 400
+# libyaml is many times faster, and takes a tab wherever YAML allows one.
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_SPACING = re.compile(r"^[ \xa0-]+|[:,][ \xa0]+", re.MULTILINE)
+"""Where text from a web page has no-break spaces, which YAML takes for letters."""
+_SLIPS = {
+    r"^ *\t": "indent with spaces, not tabs",
+    r"^\s*```": "remove the Markdown fence",
+    r"[\u2018\u2019\u201c\u201d]": "use straight quotes",
+    r"(^|[{,])[\s-]*[A-Za-z_]+:\S": "put a space after the colon",
+    r"\{.*: *\d+,\d": "in a number, write a decimal point and no commas",
+}
+"""What a line that is refused may look like, and its fix."""
+_PLAINER = {
+    "extra_forbidden": "unknown key",
+    "missing": "missing",
+    "model_type": "expected keys and values",
+    "dict_type": "expected keys and values",
+    "tuple_type": "expected a list",
+    "string_type": "expected one line of text",
+    "int_parsing": "{input!r} is not a whole number",
+    "float_parsing": "{input!r} is not a number",
+    "bool_parsing": "{input!r} is not true or false",
+}
 
 Location = tuple[str | int, ...]
 M = TypeVar("M", bound=BaseModel)
@@ -47,8 +75,14 @@ def quantity(parse: Callable[[str], float], least: str, most: str) -> BeforeVali
     return BeforeValidator(convert)
 
 
-def _folded(key: object) -> str:
-    return str(key).strip().lower().replace("-", "_")
+def listed(value: Any) -> Any:
+    """Text in a list's place is its one item, or its items with commas between them."""
+    return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
+
+
+def _is_plain_list(field: FieldInfo) -> bool:
+    reads_text = any(isinstance(each, BeforeValidator) for each in field.metadata)
+    return get_origin(field.annotation) is tuple and not reads_text
 
 
 class FileModel(BaseModel):
@@ -61,18 +95,17 @@ class FileModel(BaseModel):
     def _fold_keys(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             return given
-        values = {}
+        values, fields = {}, cls.model_fields
         for key, value in given.items():
-            name = _folded(key)
-            if name not in cls.model_fields:
-                close = difflib.get_close_matches(name, cls.model_fields, n=1)
-                hint = (
-                    f"did you mean {close[0]}?" if close else f"use {', '.join(cls.model_fields)}"
-                )
+            name = folded(key)
+            if name not in fields:
+                close = difflib.get_close_matches(name, fields, n=1)
+                hint = f"did you mean {close[0]}?" if close else f"use {', '.join(fields)}"
                 raise ErrorAt((key,), f"unknown key; {hint}")
             if name in values:
                 raise ErrorAt((key,), "this key is given twice")
-            values[name] = value
+            is_list = isinstance(value, str) and _is_plain_list(fields[name])
+            values[name] = listed(value) if is_list else value
         return {name: value for name, value in values.items() if value is not None}
 
 
@@ -88,14 +121,17 @@ class _Reader:
         self._left = MAX_VALUES
 
     def read(self, text: str) -> Any:
-        depth = 0
-        # The composer recurses, so the depth is checked before it runs.
-        for event in yaml.parse(text, yaml.SafeLoader):
+        depth = values = 0
+        # The composer recurses and builds every node, so the limits are checked before it runs.
+        for event in yaml.parse(text, _LOADER):
+            values += isinstance(event, yaml.NodeEvent)
+            if values > MAX_VALUES:
+                raise _refuse(event.start_mark, f"over {MAX_VALUES:,} values")
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
             if depth > MAX_DEPTH:
                 raise _refuse(event.start_mark, f"nested over {MAX_DEPTH} deep")
-        documents = [n for n in yaml.compose_all(text, yaml.SafeLoader) if n.value != ""]
+        documents = [n for n in yaml.compose_all(text, _LOADER) if n.value != ""]
         if len(documents) > 1:
             raise _refuse(documents[1].start_mark, "a second document starts here; one is allowed")
         return self._value(documents[0], (), 0) if documents else None
@@ -106,7 +142,7 @@ class _Reader:
         for part in location:
             keys = [at[-1] for at in self._lines if at and at[:-1] == found]
             same = [key for key in keys if key == part]
-            same = same or [key for key in keys if _folded(key) == _folded(part)]
+            same = same or [key for key in keys if folded(key) == folded(part)]
             found += tuple(same[:1])
         return self._lines[found]
 
@@ -153,6 +189,8 @@ def _text(path: Path) -> str:
         raise FileError(f"{path}: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise FileError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB")
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return data.decode("utf-32", errors="replace")
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16", errors="replace")
     try:
@@ -164,16 +202,24 @@ def _text(path: Path) -> str:
 def _explain(mistake: Any) -> tuple[Location, str]:
     cause = mistake.get("ctx", {}).get("error")
     location = (*mistake["loc"], *(cause.location if isinstance(cause, ErrorAt) else ()))
-    plainer = {
-        "extra_forbidden": "unknown key",
-        "missing": "missing",
-        "model_type": "expected keys and values",
-        "dict_type": "expected keys and values",
-        "tuple_type": "expected a list",
-    }
-    message = str(cause) if cause else plainer.get(mistake["type"], mistake["msg"])
+    if cause:
+        message = str(cause)
+    elif plainer := _PLAINER.get(mistake["type"]):
+        message = plainer.format(input=mistake["input"])
+    else:
+        message = mistake["msg"].replace("Input", "it", 1)
     name = ".".join(part for part in location if isinstance(part, str))
     return location, f"{name}: {message}" if name else message
+
+
+def _report(path: Path, text: str, line: int, message: str) -> str:
+    """One short line, with no control characters, whatever the file holds."""
+    if len(message) > _MAX_MESSAGE:
+        message = f"{message[: _MAX_MESSAGE // 2]}...{message[-_MAX_MESSAGE // 2 :]}"
+    message = "".join(char if char.isprintable() else repr(char)[1:-1] for char in message)
+    source = "".join(text.splitlines()[line - 1 : line]).partition("#")[0][:_MAX_MESSAGE]
+    fixes = [fix for slip, fix in _SLIPS.items() if re.search(slip, source)]
+    return "; ".join([f"{path}:{line}: {message}", *fixes[:1]])
 
 
 def changed(original: M, values: Mapping[str, object]) -> M:
@@ -183,10 +229,10 @@ def changed(original: M, values: Mapping[str, object]) -> M:
         *outer, key = path.split(".")
         at = whole
         for part in outer:
-            at = at.get(part if part in at else _folded(part), None)
+            at = at.get(part if part in at else folded(part), None)
             if not isinstance(at, dict):
                 raise ValueError(f"{path}: {part} has no keys")
-        at[key if key in at else _folded(key)] = value
+        at[key if key in at else folded(key)] = value
     try:
         return type(original).model_validate(whole)
     except ValidationError as error:
@@ -195,14 +241,14 @@ def changed(original: M, values: Mapping[str, object]) -> M:
 
 def load(path: Path, model: type[M]) -> M:
     """The file's contents as a model. Raises FileError."""
-    reader, text = _Reader(), _text(path)
+    reader = _Reader()
+    text = _SPACING.sub(lambda spacing: spacing[0].replace("\xa0", " "), _text(path))
     try:
         values = reader.read(text)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        hint = "; indent with spaces, not tabs" if r"'\t'" in str(error.problem) else ""
-        raise FileError(f"{path}:{line}: {error.problem}{hint}") from None
-    except yaml.YAMLError:
+        raise FileError(_report(path, text, line, str(error.problem))) from None
+    except (yaml.YAMLError, ValueError, OverflowError):
         raise FileError(f"{path}: not a text file") from None
     if values is None:
         raise FileError(f"{path}: the file is empty")
@@ -210,5 +256,5 @@ def load(path: Path, model: type[M]) -> M:
         return model.model_validate(values)
     except ValidationError as error:
         mistakes = map(_explain, error.errors()[:_MAX_REPORTED])
-        report = "\n".join(f"{path}:{reader.line(at)}: {message}" for at, message in mistakes)
+        report = "\n".join(_report(path, text, reader.line(at), what) for at, what in mistakes)
         raise FileError(report) from None

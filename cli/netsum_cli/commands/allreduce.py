@@ -1,9 +1,8 @@
 """Combines .npy, .npz or .safetensors files through the switch, with one worker for each file."""
 
 import argparse
-from pathlib import Path
 
-from netsum_cli.arguments import add_engine, engine_environment
+from netsum_cli.arguments import add_choice, add_engine, engine_environment, path
 from netsum_cli.errors import UsageError, say
 from netsum_cli.fabric_options import FabricOptions, add_fabric_options
 from netsum_cli.launch import controller_for, run_job
@@ -12,21 +11,17 @@ from netsum_protocol.wire import MAX_RANKS
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("inputs", nargs="+", type=Path, metavar="IN", help="one file for each rank")
+    parser.add_argument("inputs", nargs="+", type=path, metavar="IN", help="one file for each rank")
     parser.add_argument(
         "-o",
         "--output",
-        type=Path,
+        type=path,
         required=True,
         metavar="OUT",
         help="its suffix chooses the format; it may be one of the inputs",
     )
-    parser.add_argument(
-        "--op",
-        choices=("sum", "avg", "max", "min"),
-        default="sum",
-        help="default: sum. avg rounds integer tensors down",
-    )
+    meaning = "default: sum. avg rounds integer tensors down"
+    add_choice(parser, "--op", ("sum", "avg", "max", "min"), meaning, default="sum")
     add_engine(parser)
     add_fabric_options(parser)
 

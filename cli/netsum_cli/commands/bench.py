@@ -9,13 +9,22 @@ import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 
-from netsum_cli.arguments import ENGINES, add_json, checked, list_of, whole_number, worker_count
+from netsum_cli.arguments import (
+    ENGINES,
+    add_choice,
+    add_json,
+    checked,
+    list_of,
+    whole_number,
+    worker_count,
+)
 from netsum_cli.bench.fabrics import on_links, on_loopback
 from netsum_cli.bench.plan import ELEMENT_BYTES, Plan, Row
 from netsum_cli.errors import UsageError, say
 from netsum_cli.fabric_options import FabricOptions, add_fabric_options
+from netsum_cli.machine import memory_bytes
 from netsum_cli.tables import format_table
-from netsum_protocol.units import format_size, parse_probability, parse_rate, parse_size
+from netsum_protocol.units import format_size, match_name, parse_probability, parse_rate, parse_size
 
 PEERS = ("gloo", "mpi")
 PRECISIONS = ("single", "half", "high")
@@ -34,11 +43,18 @@ def _size(text: str) -> int:
 
 def _one_of(what: str, choices: Sequence[str]) -> Callable[[str], str]:
     def parse(text: str) -> str:
-        if text not in choices:
+        if (name := match_name(text, choices)) not in choices:
             raise ValueError(f"{text!r} is not {what}; choose from {', '.join(choices)}")
-        return text
+        return name
 
     return parse
+
+
+def _default(variable: str, what: str, choices: Sequence[str]) -> str:
+    try:
+        return _one_of(what, choices)(os.environ.get(variable, "").strip() or choices[0])
+    except ValueError as error:
+        raise UsageError(f"{variable}: {error}") from None
 
 
 def _rate(text: str) -> float:
@@ -97,9 +113,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="RATE",
         help="run in Mininet, on links such as 200mbit (default: loopback)",
     )
-    parser.add_argument(
+    add_choice(
+        parser,
         "--switch",
-        choices=("embedded", "bmv2", "host"),
+        ("embedded", "bmv2", "host"),
         help="with --link; host is the embedded switch behind one link (default: embedded)",
     )
     parser.add_argument(
@@ -111,7 +128,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _check_memory(size: int, world_size: int) -> None:
     needed = size * world_size * COPIES
-    present = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    present = memory_bytes()
     if needed > present:
         raise UsageError(
             f"{world_size} workers with {format_size(size)} each need about {needed / 1e9:,.0f} GB "
@@ -159,9 +176,9 @@ def execute(args: argparse.Namespace) -> int:
         raise UsageError(missing)
     if args.switch and not args.link:
         raise UsageError("--switch needs --link, as in: --link 200mbit")
-    engines = list(dict.fromkeys(args.engine or [os.environ.get("NETSUM_ENGINE") or "native"]))
+    engines = list(dict.fromkeys(args.engine or [_default("NETSUM_ENGINE", "an engine", ENGINES)]))
     default_size = parse_size(SCAPY_SIZE if "scapy" in engines else DEFAULT_SIZE)
-    precisions = args.precision or [os.environ.get("NETSUM_PRECISION") or "single"]
+    precisions = args.precision or [_default("NETSUM_PRECISION", "a precision", PRECISIONS)]
     plan = Plan(
         sizes=list(dict.fromkeys(args.size or [default_size])),
         engines=engines,

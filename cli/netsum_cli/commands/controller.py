@@ -3,9 +3,9 @@ NETSUM_CONTROLLER=host:port once it is ready. Running jobs go on when it stops."
 
 import argparse
 import contextlib
-from pathlib import Path
 
 from netsum_cli import registry
+from netsum_cli.arguments import path
 from netsum_cli.errors import Interrupted
 from netsum_cli.fabric_options import add_sharing_options
 from netsum_cli.serving import ServingOptions, add_serving_options, announce, wait_for_signal
@@ -14,7 +14,7 @@ from netsum_cli.serving import ServingOptions, add_serving_options, announce, wa
 def configure(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("fabric")
     group.add_argument(
-        "--fabric", type=Path, required=True, metavar="FILE", help="describes the switch"
+        "--fabric", type=path, required=True, metavar="FILE", help="describes the switch"
     )
     add_sharing_options(group)
     add_serving_options(parser)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from netsum_cli.arguments import add_json
 from netsum_cli.changes import DRY_RUN, add_dry_run, add_pairs, given_pairs, with_shares
 from netsum_cli.connection import add_controller_option, connect, find_controller
+from netsum_cli.describing import slow_causes
 from netsum_cli.errors import say
 from netsum_cli.tables import format_table, printable, switch_share
 
@@ -88,7 +89,9 @@ def _facts(detail: "JobDetail") -> dict[str, str]:
         "straggler": "none" if job.straggler is None else f"rank {job.straggler}",
     }
     if not (job.slots or job.borrowed):
-        facts["slots"] = "none"
+        facts["slots"] = "none" if job.groups else "given back"
+    if causes := slow_causes(job):
+        facts["slowed"] = "; ".join(causes)
     return facts
 
 

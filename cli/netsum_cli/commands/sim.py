@@ -6,10 +6,9 @@ import importlib.util
 import json
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from netsum_cli.arguments import add_json, checked, list_of, whole_number
+from netsum_cli.arguments import add_json, checked, list_of, path, whole_number
 from netsum_cli.errors import CommandError, UsageError, say
 from netsum_cli.tables import format_table
 
@@ -55,11 +54,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=whole_number(0, 1 << 32), default=0, metavar="S", help="the first seed")
     add(
         "--tune",
-        type=Path,
+        type=path,
         metavar="FILE",
         help="search for the baselines' settings; keep them here",
     )
-    add("--plot", type=Path, metavar="DIR", help="draw the figures and write their CSV here")
+    add("--plot", type=path, metavar="DIR", help="draw the figures and write their CSV here")
     add("--processes", type=whole_number(1, 1024), metavar="N", help="default: one for each core")
     add_json(parser)
 
@@ -122,14 +121,11 @@ def execute(args: argparse.Namespace) -> int:
             from netsum_sim import plots
 
             plots.draw(found, args.plot)
+            say(f"the figures and results.csv are in {args.plot}")
     except ScenarioError as error:
         raise UsageError(str(error)) from None
     except (SimulationError, MemoryError) as error:
         raise CommandError(str(error)) from None
-    except OSError as error:
-        if not error.filename:
-            raise
-        raise UsageError(f"{error.filename}: {error.strerror}") from None
     if untuned := dict.fromkeys(r.policy for r in rows if r.contender.tune and r.tuned != "here"):
         say(f"{', '.join(untuned)}: not tuned for this scenario; --tune FILE searches")
     return 0

@@ -7,6 +7,7 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from netsum_cli import arguments
 from netsum_cli.errors import Interrupted, UsageError
 from netsum_cli.fabric_options import FabricOptions, add_fabric_options
 from netsum_cli.serving import host, wait_for_signal
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--write-fabric",
-        type=Path,
+        type=arguments.path,
         required=True,
         metavar="FILE",
         help="written, whole, once the switch is ready",

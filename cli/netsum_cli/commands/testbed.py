@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from netsum_cli.arguments import add_engine, add_json, engine_environment
+from netsum_cli.arguments import add_choice, add_engine, add_json, engine_environment, path
 from netsum_cli.errors import FAILED, UsageError, say
 from netsum_cli.fabric_options import FabricOptions, add_fabric_options
 
@@ -25,10 +25,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "%(prog)s [TOPOLOGY] [--switch SWITCH] [OPTIONS] [FABRIC] [-- CMD...]\n"
         "       %(prog)s --scenario FILE [--policy A,B] [--seed S] [--json]"
     )
-    parser.add_argument(
-        "--switch", choices=("embedded", "bmv2"), help="default: bmv2 where it is installed"
-    )
-    parser.add_argument("--pcap", type=Path, metavar="DIR", help="capture each port's packets")
+    add_choice(parser, "--switch", ("embedded", "bmv2"), "default: bmv2 where it is installed")
+    parser.add_argument("--pcap", type=path, metavar="DIR", help="capture each port's packets")
     for name, instead in _MECHANISMS.items():
         flag = f"--no-{name.replace('_', '-')}"
         parser.add_argument(flag, action="append_const", const=name, dest="without", help=instead)

@@ -11,14 +11,15 @@ from netsum_cli.arguments import checked, whole_number
 from netsum_cli.connection import add_controller_option, connect, find_controller
 from netsum_cli.errors import Interrupted
 from netsum_cli.watching import follow
+from netsum_protocol.units import parse_seconds
 
 _LEAST_SECONDS, _MOST_SECONDS = 0.05, 3600
 
 
 def _interval(text: str) -> float:
     try:
-        if _LEAST_SECONDS <= float(text) <= _MOST_SECONDS:
-            return float(text)
+        if _LEAST_SECONDS <= (seconds := parse_seconds(text)) <= _MOST_SECONDS:
+            return seconds
     except ValueError:
         pass
     raise ValueError(
