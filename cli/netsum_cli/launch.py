@@ -72,7 +72,8 @@ def _summarise(workers: Workers) -> None:
     switch = sum(job.switch_chunks for job in jobs)
     reducer = sum(job.reducer_chunks for job in jobs)
     if not jobs:
-        say("warning: the switch summed nothing, because no worker called netsum.join()")
+        calls = 'netsum.join() or init_process_group("netsum")'
+        say(f"warning: the switch summed nothing, because no worker called {calls}")
     elif switch == 0:
         cause = "reducers finished every chunk" if reducer else "the workers sent no chunks"
         say(f"warning: the switch summed nothing: {cause}")

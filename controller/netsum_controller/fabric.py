@@ -1,5 +1,6 @@
 """The description of the switches that a controller programs. docs/operations.md has the keys."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from ipaddress import IPv4Address
@@ -12,11 +13,15 @@ from netsum_protocol import wire
 from netsum_protocol.yaml_files import FileModel
 
 _Ip = Annotated[str, AfterValidator(lambda text: str(IPv4Address(text)))]
-_Mac = Annotated[
-    str, Field(pattern=r"^([0-9A-Fa-f]{2}:){5}[0-9A-Fa-f]{2}$"), AfterValidator(str.lower)
-]
 _FIRST_NUMBER = 0x100
 MAX_SWITCHES = 256
+
+
+def _mac(text: str) -> str:
+    mac = text.strip().lower().replace("-", ":")
+    if not re.fullmatch("([0-9a-f]{2}:){5}[0-9a-f]{2}", mac):
+        raise ValueError(f"{text!r} is not a MAC address such as 02:00:00:00:00:01")
+    return mac
 
 
 def _host_and_port(address: str) -> str:
@@ -32,7 +37,7 @@ class Port(FileModel):
     number: int = Field(ge=0, lt=wire.CPU_PORT)
     udp_port: int | None = Field(default=None, gt=0, lt=1 << 16)
     ip: _Ip | None = None
-    mac: _Mac | None = None
+    mac: Annotated[str, AfterValidator(_mac)] | None = None
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> "Port":
@@ -65,7 +70,7 @@ class Wiring(FileModel):
     name: str = Field(default="switch", pattern=r"^[A-Za-z0-9_.-]{1,64}$")
     host: _Ip
     """Where workers send. 0.0.0.0 means the address at which they reach the controller."""
-    window: int = Field(gt=0)
+    window: int = Field(gt=0, lt=1 << 32)
     """The most chunks that one port can buffer."""
     queue: int | None = Field(default=None, gt=0, lt=1 << 19)
     """The frames that may wait to leave a port. Selective dropping needs it."""

@@ -13,6 +13,7 @@ from netsum_controller.patience import Patience
 from netsum_controller.placement import Placement, page_blocks, slots_of
 from netsum_controller.policies import Baseline, Contest, JobView, Policy, Range, Share, View
 from netsum_controller.policies.base import MAX_PRIORITY, MIN_PRIORITY
+from netsum_controller.policies.loading import where
 from netsum_controller.reports import told_hints
 from netsum_controller.retiring import without
 from netsum_controller.state import Group, Job, State
@@ -179,7 +180,7 @@ class Memory:
             self._note(self.plan(self.policy, jobs, now))
         except Exception as error:
             warning = f"policy {name} failed, so the last allocation stays: {error!r}"
-            self._journal.warn(now, "policy", warning)
+            self._journal.warn(now, "policy", warning + where(error))
         else:
             self._journal.clear(now, "policy", f"policy {name} works again")
 

@@ -17,7 +17,8 @@ def controller_address(given: str | None) -> str:
             "that `netsum up` prints"
         )
     host, _, port = address.rpartition(":")
-    if not (host and port.isdecimal() and 0 < int(port) < 1 << 16):
+    pasted = "=" in host or host.lower().startswith(("http://", "https://"))
+    if pasted or not (host and port.isdecimal() and 0 < int(port) < 1 << 16):
         raise ControllerError(f"a controller's address is HOST:PORT, not {address!r}")
     try:
         Credentials.from_environment()

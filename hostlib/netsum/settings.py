@@ -9,6 +9,7 @@ from netsum.collectives import check_precision
 from netsum.errors import AdmissionError
 from netsum.opening import BOUND_STEPS
 from netsum_protocol import wire
+from netsum_protocol.units import parse_probability
 from netsum_protocol.v1 import controller_pb2 as pb
 
 ENGINES = ("native", "scapy")
@@ -84,8 +85,9 @@ def loss_bound(given: float | None) -> float:
     """To the nearest millionth, which is what the ranks compare."""
     value = (variable("NETSUM_LOSS_BOUND") or 0.0) if given is None else given
     try:
-        steps = round(float(value) * BOUND_STEPS)
-        valid = 0 < steps < BOUND_STEPS or float(value) == 0
+        share = parse_probability(value) if isinstance(value, str) else float(value)
+        steps = round(share * BOUND_STEPS)
+        valid = 0 < steps < BOUND_STEPS or share == 0
     except (TypeError, ValueError, OverflowError):
         valid = False
     if not valid:

@@ -50,7 +50,7 @@ class Credentials:
 
 def _authority(path: str) -> bytes:
     try:
-        pem = Path(path).read_bytes().decode("ascii", errors="ignore")
+        pem = Path(os.path.expanduser(path)).read_bytes().decode("ascii", errors="ignore")
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
     except (ssl.SSLError, ValueError):
         raise CredentialsError(f"NETSUM_CA: {path} is not a certificate in PEM form") from None

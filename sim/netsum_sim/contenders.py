@@ -7,6 +7,7 @@ from pydantic import Field
 
 from netsum_controller import InvalidError, policies
 from netsum_controller.state import State
+from netsum_protocol.units import match_name
 from netsum_protocol.yaml_files import FileModel
 from netsum_sim.errors import ScenarioError
 
@@ -81,4 +82,5 @@ def kin(name: str) -> tuple[str, ...]:
 
 def find(name: str, own: Mapping[str, Contender]) -> Contender:
     """A scenario's own, a built-in one, or else the policy of that name as it is shipped."""
+    name = match_name(name, (*own, *BUILT_IN))
     return own.get(name) or BUILT_IN.get(name) or Contender(policy=name, openings=True)

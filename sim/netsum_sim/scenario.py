@@ -1,15 +1,16 @@
 """A network, and the jobs that come to it. docs/simulator.md has the keys."""
 
 import math
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from netsum_pipelines import SHIPPED_WORDS
 from netsum_protocol import wire, yaml_files
-from netsum_protocol.units import parse_probability, parse_rate, parse_size, parse_time
+from netsum_protocol.units import match_name, parse_probability, parse_rate, parse_size, parse_time
 from netsum_protocol.yaml_files import ErrorAt, FileModel, quantity
 from netsum_sim import models
 from netsum_sim.contenders import COMPARED, Contender
@@ -21,12 +22,13 @@ FRAMING_BYTES = 14 + wire.IP_UDP_BYTES
 
 
 def _listed(value: Any) -> Any:
-    return [part.strip() for part in value.split("+")] if isinstance(value, str) else value
+    return yaml_files.listed(value.replace("+", ",")) if isinstance(value, str) else value
 
 
 _Time = Annotated[float, quantity(parse_time, "0", "3600s")]
 _Size = Annotated[int, quantity(parse_size, "4", "100GB")]
 _Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+_Model = Annotated[str, AfterValidator(lambda text: match_name(text, models.names()))]
 _Workers = Annotated[int, Field(ge=1, le=wire.MAX_RANKS**2)]
 _Iterations = Annotated[int, Field(ge=1, le=10_000)]
 
@@ -87,7 +89,7 @@ class Kind(FileModel):
     """From the input on."""
     order: tuple[int, ...] = ()
     """The layer of each partition, as sent after the backward pass. Layers count from 1."""
-    model: str | None = None
+    model: _Model | None = None
     compute: _Time | None = None
     """One iteration's: a third of it is the forward pass."""
     bucket: _Size = 25 << 20
@@ -241,8 +243,10 @@ def built_in() -> list[str]:
 
 def load(name: str | Path) -> Scenario:
     """A built-in scenario by name, or a file. Raises ScenarioError."""
+    if not os.path.exists(name):
+        name = match_name(str(name), built_in())
     path = FOLDER / f"{name}.yaml" if name in built_in() else Path(name)
-    if not path.exists():
+    if not os.path.exists(path):
         raise ScenarioError(f"{str(name)!r} is no file, nor one of {', '.join(built_in())}")
     try:
         return yaml_files.load(path, Scenario)

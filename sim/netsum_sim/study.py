@@ -11,6 +11,7 @@ from itertools import product
 from statistics import fmean, stdev
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from netsum_protocol.units import match_name
 from netsum_sim import contenders, tuning
 from netsum_sim.contenders import Contender
 from netsum_sim.errors import ScenarioError
@@ -84,7 +85,8 @@ def _rows(
     for values in product(*sweep.values()):
         point = dict(zip(sweep, values, strict=True))
         varied = changed(scenario, point)
-        for name in dict.fromkeys(policies or varied.policies):
+        known = (*varied.contenders, *contenders.BUILT_IN)
+        for name in dict.fromkeys(match_name(each, known) for each in policies or varied.policies):
             contender = contenders.find(name, varied.contenders)
             check(varied, contender)
             yield Row(point, name, varied, contender)

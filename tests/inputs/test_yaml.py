@@ -69,7 +69,8 @@ REFUSED = {
     ":2: link.rate: 'x+[.]{3}x+' is not a rate": "hosts: 2\nlink: {rate: " + "x" * 9999 + "}",
     ":": 'hosts: "\\U99999999"',
     ": larger than the limit": "#" * (yaml_files.MAX_BYTES + 1),
-    ":1: nested over": "[" * 100_000,
+    ":1: nested over 32": "[" * 33 + "]" * 33,
+    ":1: .*nest": "[" * 100_000,
     ":1: over 100,000 values$": "[" + "a, " * 300_000,
     r":\d+: over 100,000 values, with aliases": LAUGHS,
 }

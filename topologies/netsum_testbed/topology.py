@@ -1,5 +1,6 @@
 """Switches, hosts and the links between them. docs/testbed.md has the keys."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -23,6 +24,8 @@ _QUEUE_NEEDS_RATE = "only a link with a rate has a queue"
 
 
 def _numbered_hosts(value: Any) -> Any:
+    if isinstance(value, str) and value.strip()[:1].isalpha() and "," in value:
+        value = yaml_files.listed(value)
     if isinstance(value, list | tuple):
         count = len(value)
     else:
@@ -155,7 +158,7 @@ def load_topology(text: str) -> Topology:
                 f"{text}: write leaf-spine:SxLxH, for S spines and L leaves of H hosts, with up "
                 f"to {MAX_SWITCHES} switches and {MAX_HOSTS} hosts"
             ) from None
-    if not Path(text).exists():
+    if not os.path.exists(text):
         raise TestbedError(
             f"{text}: no such file. A topology is a YAML file, star:N or leaf-spine:SxLxH"
         )

@@ -24,6 +24,7 @@ from netsum_controller.policies.fcfs import Fcfs
 from netsum_controller.policies.loading import installed, load
 from netsum_controller.policies.preempt import Preempt
 from netsum_controller.policies.static import Static
+from netsum_protocol.units import match_name
 from netsum_protocol.wire import Contest
 
 __all__ = [
@@ -64,6 +65,9 @@ def create(
     choices: Mapping[str, type[Policy]] = BUILT_IN,
 ) -> Policy:
     """The named policy. Parameters may be given as text."""
+    name = match_name(name, choices)
+    if name not in choices and name.endswith(".py"):
+        raise InvalidError(f"a policy in a file is given with its class, as {name}:Class")
     if name not in choices:
         raise InvalidError(f"no policy is named {name!r}; choose from {', '.join(sorted(choices))}")
     try:

@@ -2,7 +2,9 @@
 
 import inspect
 import logging
+import os
 import sys
+import traceback
 from collections.abc import Iterator
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -12,6 +14,7 @@ from netsum_controller.errors import InvalidError
 from netsum_controller.policies.base import Policy
 
 ENTRY_POINTS = "netsum.policies"
+_MODULE = "netsum_policy_"
 _log = logging.getLogger(__name__)
 
 
@@ -20,21 +23,33 @@ def load(spec: str) -> type[Policy]:
     file, _, name = spec.rpartition(":")
     if not (file and name.isidentifier()):
         raise InvalidError(f"a policy in a file is given as FILE.py:Class, not {spec!r}")
-    path = Path(file).expanduser()
+    path = Path(os.path.expanduser(file))
     try:
         source = path.read_bytes()
     except OSError as error:
         raise InvalidError(f"cannot read the policy file {path}: {error.strerror}") from None
-    module = ModuleType(f"netsum_policy_{path.stem}")
+    module = ModuleType(f"{_MODULE}{path.stem}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # pydantic and dataclasses look annotations up there
     try:
         exec(compile(source, path, "exec"), vars(module))
     except (Exception, SystemExit) as error:
-        raise InvalidError(f"cannot load {path}: {type(error).__name__}: {error}") from error
+        raise InvalidError(
+            f"cannot load {path}: {type(error).__name__}: {error}{where(error)}"
+        ) from error
     if not hasattr(module, name):
         raise InvalidError(f"{path} has no class named {name}")
     return _checked(getattr(module, name), spec, name.lower())
+
+
+def where(error: BaseException) -> str:
+    """Names the last line of a loaded policy file that the error passed through, if any."""
+    places = [
+        f" ({os.path.basename(frame.f_code.co_filename)}, line {line})"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").startswith(_MODULE)
+    ]
+    return "".join(places[-1:])
 
 
 def installed() -> Iterator[type[Policy]]:
@@ -46,11 +61,11 @@ def installed() -> Iterator[type[Policy]]:
             _log.warning("cannot load the policy %s: %s", point.name, error)
 
 
-def _checked(found: object, where: str, default_name: str) -> type[Policy]:
+def _checked(found: object, spec: str, default_name: str) -> type[Policy]:
     if not (isinstance(found, type) and issubclass(found, Policy)):
-        raise InvalidError(f"{where} is not a subclass of netsum_controller.policies.Policy")
+        raise InvalidError(f"{spec} is not a subclass of netsum_controller.policies.Policy")
     if inspect.isabstract(found):
-        raise InvalidError(f"{where} has no allocate method")
+        raise InvalidError(f"{spec} has no allocate method")
     # A subclass of a built-in policy does not take its parent's place.
     if "name" not in vars(found):
         found.name = default_name
