@@ -12,10 +12,10 @@ from netsum_controller.fabric import Port, Topology
 from netsum_controller.policies import Hints
 from netsum_controller.state import Job, Member
 from netsum_protocol import wire
+from netsum_protocol.launches import MAX_NAME
 from netsum_protocol.units import name_ranks
 from netsum_protocol.v1 import controller_pb2 as pb
 
-MAX_NAME = 200
 _ANY_MAC = "02:4e:53:00:00:02"
 """Stands in for a worker behind a UDP port, whose frames never meet a cable."""
 

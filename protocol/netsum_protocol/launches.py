@@ -4,6 +4,8 @@ import os
 import socket
 from collections.abc import Sequence
 
+MAX_NAME = 200
+
 
 def _free_port() -> int:
     with socket.socket() as probe:

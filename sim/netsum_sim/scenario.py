@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,6 +19,8 @@ from netsum_sim.errors import ScenarioError
 
 FOLDER = Path(__file__).parent / "scenarios"
 MAX_RANKS = 4096
+MAX_SENDS = 10**7
+"""Over all workers and iterations. A run lists them before it starts."""
 FRAMING_BYTES = 14 + wire.IP_UDP_BYTES
 
 
@@ -107,10 +110,17 @@ class Kind(FileModel):
             raise ErrorAt(("model",), f"choose from {', '.join(models.names())}")
         if bool(self.model) == (self.compute is None):
             raise ErrorAt(("compute",), "a model needs it, and layers have their own times")
-        parts = [n for n, layer in enumerate(self.layers, 1) for _ in range(layer.partitions)]
-        if self.order and sorted(self.order) != parts:
+        parts = {number: layer.partitions for number, layer in enumerate(self.layers, 1)}
+        if self.order and dict(Counter(self.order)) != parts:
             raise ErrorAt(("order",), "name each layer once for each of its partitions")
         return self
+
+    @property
+    def sends(self) -> int:
+        """By one worker, in one iteration."""
+        if self.model:
+            return len(models.buckets(self.model, self.bucket))
+        return sum(layer.partitions for layer in self.layers)
 
 
 class Scenario(FileModel):
@@ -158,6 +168,12 @@ class Scenario(FileModel):
             raise ErrorAt(("ring",), "it is a power of two")
         if sum(self.world_sizes) > MAX_RANKS:
             raise ErrorAt(("jobs",), f"they have over {MAX_RANKS:,} workers in all")
+        kinds = [self.kinds[name] for name in self.job_kinds]
+        sends = [
+            k.sends * (k.workers or self.workers) * (k.iterations or self.iterations) for k in kinds
+        ]
+        if sum(sends) > MAX_SENDS:
+            raise ErrorAt(("jobs",), f"they send {sum(sends):,} tensors, over {MAX_SENDS:,}")
         if self.rate < 1e3:
             raise ErrorAt(("scale",), "it takes the links below 1 kbit/s")
         return self

@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 
 from netsum_cli.scenario import limits
-from netsum_controller import Pipeline, admission, fabric
+from netsum_controller import Pipeline, fabric
 from netsum_pipelines import DEFAULT_WORDS, P4INFO, shipped
-from netsum_protocol import units, wire, yaml_files
+from netsum_protocol import launches, units, wire, yaml_files
 from netsum_sim import scenario, study
 from netsum_testbed import topology
 
@@ -22,7 +22,7 @@ def test_every_limit_is_the_codes():
         "Ranks of a group, on one switch": wire.MAX_RANKS,
         "Ranks of a group, with hierarchy or over racks": wire.MAX_WORLD_SIZE,
         "Racks of a group": wire.MAX_RACKS,
-        "Characters in a job's or a group's name": admission.MAX_NAME,
+        "Characters in a job's or a group's name": launches.MAX_NAME,
         "Switches of a fabric": fabric.MAX_SWITCHES,
         "Slots": build.slots,
         "Groups, of all jobs": build.groups,
@@ -36,6 +36,7 @@ def test_every_limit_is_the_codes():
         "Gigabytes of gradients, in a scenario on the testbed": limits.MAX_BYTES / 1e9,
         "Jobs of a scenario": scenario.Scenario.model_fields["jobs"].metadata[-1].le,
         "Workers of a scenario": scenario.MAX_RANKS,
+        "Tensors that a scenario sends": scenario.MAX_SENDS,
         "Hosts of a simulated switch": wire.CPU_PORT,
         "Runs of one `netsum sim`": study.MAX_RUNS,
         "Bytes of a file": yaml_files.MAX_BYTES,

@@ -100,6 +100,11 @@ def test_a_wrong_variable_is_named_once_before_any_worker(refusal, monkeypatch, 
     assert re.fullmatch(f"netsum: NETSUM_{name}.*'lots'\n", refusal("run", "-n", "2", "--", "true"))
 
 
+@pytest.mark.parametrize("name", ["x" * 201, "a\tb", "caf\udce9"], ids=["long", "tab", "latin-1"])
+def test_a_wrong_job_name_is_refused_before_any_worker(refusal, name):
+    assert "printable characters" in refusal("run", "-n", "2", "--job", name, "--", "true")
+
+
 def test_a_path_that_the_system_refuses_is_named(refusal):
     assert "File name too long" in refusal("up", "--web", "off", "--pipeline", "a" * 300)
 

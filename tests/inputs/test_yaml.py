@@ -8,6 +8,7 @@ import pytest
 from netsum_cli import fabric_file
 from netsum_protocol import yaml_files
 from netsum_sim import contenders, scenario
+from netsum_sim.errors import ScenarioError
 from netsum_testbed.topology import Topology, load_topology
 
 FILES = {
@@ -82,6 +83,12 @@ def test_a_refusal_is_one_short_line_with_the_cause(path: Path, message):
     with pytest.raises(yaml_files.FileError, match=f"réseau.yaml{message}") as refusal:
         yaml_files.load(path, Topology)
     assert len(str(refusal.value)) < len(str(path)) + 500
+
+
+def test_a_small_file_cannot_ask_for_endless_work(path):
+    path.write_text("iterations: 9999\nkinds: {a: {layers: [{size: 1MB, partitions: 999}]}}")
+    with pytest.raises(ScenarioError, match="they send 39,956,004 tensors"):
+        scenario.load(path)
 
 
 def test_a_wrong_number_is_quoted():

@@ -12,6 +12,7 @@ from netsum_cli.connection import add_controller_option, connect, find_controlle
 from netsum_cli.describing import slow_causes
 from netsum_cli.errors import say
 from netsum_cli.tables import format_table, printable, switch_share
+from netsum_protocol.units import folded
 
 if TYPE_CHECKING:
     from netsum.client import Client, Job, JobChange, JobDetail, Settings
@@ -124,6 +125,7 @@ def _changed(change: "JobChange", args: argparse.Namespace) -> str:
 
 
 def _set(client: "Client", args: argparse.Namespace) -> str:
+    args.pairs = [(folded(key), value) for key, value in args.pairs]
     return _changed(client.update_job(args.name, given_pairs(args), args.dry_run), args)
 
 

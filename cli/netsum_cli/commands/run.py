@@ -8,6 +8,7 @@ from netsum_cli.errors import UsageError
 from netsum_cli.fabric_options import FabricOptions, add_fabric_options
 from netsum_cli.launch import controller_for, run_job
 from netsum_cli.workers import Workers, default_name, runnable
+from netsum_protocol.launches import MAX_NAME
 from netsum_protocol.wire import MAX_RANKS, MAX_WORLD_SIZE
 
 
@@ -44,12 +45,14 @@ def execute(args: argparse.Namespace) -> int:
     command = runnable(words)
     if args.job is not None and not args.job.strip():
         raise UsageError("--job needs a name")
+    if args.job and (len(args.job) > MAX_NAME or not args.job.isprintable()):
+        raise UsageError(f"--job takes a name of at most {MAX_NAME} printable characters")
     with controller_for(FabricOptions.from_args(args), "run") as controller:
         run_job(
             Workers(
                 command,
                 args.workers,
-                job=args.job or default_name(command),
+                job=args.job.strip() if args.job else default_name(command),
                 controller=controller,
                 environment=engine_environment(args),
             )
