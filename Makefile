@@ -2,6 +2,8 @@
 PYTHON ?= python3
 export PYTHON
 BIN := .venv/bin
+# A worker takes whole files, in order, so their fixtures are made once. ARGS=-n0 turns this off.
+PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # A flag and a variable's value as one word, if the variable is set.
 given = $${$(2):+$(1) "$$$(2)"}
@@ -30,8 +32,9 @@ testbed: testbed-env ## Mininet, a switch and the controller (TOPO= SWITCH= POLI
 testbed-demo: testbed-env ## Two Scapy jobs in Mininet, and a change of policy (SWITCH= ARGS=)
 	@$(BIN)/python examples/testbed_demo.py $(call given,--switch,SWITCH) $(ARGS)
 
+# Without bytecode, each of the hundreds of processes that the tests start compiles netsum again.
 test: dev-env ## Run the tests, and list what was skipped and why (ARGS= goes to pytest)
-	$(BIN)/python -m pytest $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest $(PARALLEL) $(ARGS)
 
 model: ## Check the protocol with Spin (ARGS=--help)
 	@"$$PYTHON" -m model $(ARGS)
