@@ -46,10 +46,11 @@ def test_sums_stay_right_under_preemption_at_both_levels():
     assert all(job.verified >= 8 * 2 * 75_000 for job in outcome.jobs)
 
 
-def test_a_job_spans_32_racks():
-    wide = scenario.changed(scenario.load("racks"), {"workers": 64, "racks.hosts": 2})
-    outcome = simulate(wide, contenders.BUILT_IN["netsum-no-openings"])
-    assert (len(outcome.racks.sent), outcome.jobs[0].verified) == (32, 64 << 16)
+def test_a_job_has_more_ranks_than_a_bitmap():
+    values = {"workers": 40, "racks.leaves": 2, "racks.spines": 1, "openings": False}
+    outcome = simulate(scenario.changed(scenario.load("racks"), values), contenders.Contender())
+    assert [len(each) for each in outcome.racks.sent.values()] == [1, 1]
+    assert outcome.jobs[0].verified == 40 << 16
 
 
 @pytest.mark.parametrize(("failure", "seconds"), [({"leaf": "l2"}, (1, 1.5)), ({}, (0.2, 0.5))])

@@ -102,6 +102,8 @@ def test_a_job_outlives_a_link_a_spine_and_a_restart(testbed, tmp_path, wait_unt
                 goes_on()
         finally:
             (tmp_path / "stop").touch()
+            testbed.restore_link("l2", "b2")
+            testbed.restore_switch("s1")
     assert job.result() == [None] * 4
 
 
