@@ -2,6 +2,7 @@
 
 import socket
 import threading
+import time
 from argparse import Namespace
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from controller.rig import BUILD, HOST
 import netsum
 from netsum_cli.commands import status
 from netsum_controller import Controller, Fabric, SwitchConfig
+from netsum_controller.connections import _SILENCE_SECONDS
 from netsum_pipelines import P4INFO, PROGRAM
 from netsum_protocol.channel import connect
 from netsum_protocol.v1 import controller_pb2 as pb
@@ -125,3 +127,22 @@ def test_a_frozen_spine_is_given_up_on(monkeypatch):
         served.join("b")
         thawed.set()
         until(lambda: served.lanes() == [64, 64])
+
+
+def test_no_switch_is_given_up_on_while_all_are_slow(monkeypatch):
+    thawed = threading.Event()
+    thawed.set()
+
+    def freezing(method):
+        return lambda *arguments: thawed.wait() and method(*arguments)
+
+    for name in ("Read", "Capabilities"):
+        monkeypatch.setattr(Service, name, freezing(getattr(Service, name)))
+    with Served() as served:
+        served.callback(thawed.set)
+        served.join("a")
+        thawed.clear()
+        status = served.api.GetStatus.future(pb.GetStatusRequest())
+        time.sleep(2 * _SILENCE_SECONDS)
+        thawed.set()
+        assert [switch.up for switch in status.result().switches] == [True] * 4

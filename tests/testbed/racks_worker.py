@@ -30,9 +30,9 @@ def digest(group, elements):
     }
 
 
-def repeat(group, folder):
+def repeat(group, folder, elements):
     """Sums until the file `stop` is there. Rank 0 adds a byte to the file `rounds` for each."""
-    data, stop = np.arange(30_000, dtype=np.int32), False
+    data, stop = np.arange(int(elements), dtype=np.int32), False
     with Path(folder, "rounds").open("ab", buffering=0) as rounds:
         while not stop:
             data += 1
@@ -54,5 +54,5 @@ def lose(group, victim):
 
 
 if __name__ == "__main__":
-    with netsum.join() as joined:
+    with netsum.join(timeout=140) as joined:
         print(json.dumps(globals()[sys.argv[1]](joined, *sys.argv[2:])))

@@ -71,7 +71,7 @@ def test_ordinary_traffic_crosses_the_fabric_once(testbed):
 
 
 def test_a_job_outlives_a_link_a_spine_and_a_restart(testbed, tmp_path, wait_until):
-    rounds = tmp_path / "rounds"
+    rounds, words = tmp_path / "rounds", default_words(testbed.plan.switch)
     rounds.touch()
 
     def goes_on():
@@ -80,11 +80,11 @@ def test_a_job_outlives_a_link_a_spine_and_a_restart(testbed, tmp_path, wait_unt
         assert not job.done(), job.result()
 
     def uses(spine):
-        enough = testbed.traffic()["l1", spine].bytes + 200_000
+        enough = testbed.traffic()["l1", spine].bytes + 500 * words
         wait_until(lambda: job.done() or testbed.traffic()["l1", spine].bytes > enough)
 
     with ThreadPoolExecutor() as pool:
-        job = pool.submit(run, testbed, "repeat", tmp_path)
+        job = pool.submit(run, testbed, "repeat", tmp_path, 80 * words)
         try:
             goes_on()
             # No switch's own port goes down: only probes can tell.
