@@ -54,6 +54,8 @@ class Counters:
     """Due in sums with a loss bound: one from each rank for each chunk."""
     left_out: dict[int, int] = field(default_factory=dict)
     """Those that the results lack, by rank. Every rank has the same counts."""
+    partials: int = 0
+    """Partial sums that reached this rank's reducer, whether or not it needed them."""
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ def test_a_scenario_runs_for_real_and_is_reported_as_the_simulators(mininet, use
             assert (job["name"], job["chunks"]) == (its["name"], its["chunks"])
             assert job["verified"] == 2 * (36000 + 14400)
             # Under ATP every sum goes through a reducer.
-            assert job["reducer_chunks"] == job["chunks"]
+            assert job["reducer_chunks"] == job["chunks"] <= job["partials"]
             assert job["seconds"] > 0.9 * job["alone"]
     assert command.table(real).split()[:3] == ["policy", "mean", "ms"]
 

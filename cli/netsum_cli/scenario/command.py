@@ -4,29 +4,11 @@ import argparse
 import importlib.util
 import json
 from dataclasses import replace
-from typing import Any
 
 from netsum_cli.arguments import engine_environment
+from netsum_cli.commands.sim import table
 from netsum_cli.errors import CommandError, UsageError, say
 from netsum_cli.fabric_options import FabricOptions
-from netsum_cli.tables import format_table
-
-_UNCOUNTED = ("utilisation", "reducer_traffic")
-"""They follow from the partial sums that reach reducers, which only a simulated host counts."""
-
-
-def _without_uncounted(record: dict[str, Any]) -> dict[str, Any]:
-    [run] = record["runs"]
-    run = run | {"frames": None, "jobs": [job | {"partials": None} for job in run["jobs"]]}
-    return record | dict.fromkeys(_UNCOUNTED) | {"runs": [run]}
-
-
-def table(found: list[dict[str, Any]]) -> str:
-    from netsum_sim.report import COLUMNS, spell
-
-    columns = {title: how for title, how in COLUMNS.items() if how[0] not in _UNCOUNTED}
-    lines = [(row["policy"], *(spell(row, *how) for how in columns.values())) for row in found]
-    return format_table(("policy", *columns), lines, "<" + ">" * len(columns))
 
 
 def _check_flags(args: argparse.Namespace, positional: bool) -> None:
@@ -76,6 +58,8 @@ def execute(args: argparse.Namespace, positional: bool) -> int:
         )
         say(f"{row.policy}: a mean of {outcome.mean:.2f} s, and {predicted.mean:.2f} s simulated")
         measured.append(replace(row, outcomes=[outcome]))
-    found = [*map(_without_uncounted, report.records(measured))]
+    found = report.records(measured)
+    for record in found:
+        record["runs"][0]["frames"] = None
     print(json.dumps(found, indent=2) if args.json else table(found))
     return 0

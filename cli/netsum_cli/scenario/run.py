@@ -92,7 +92,7 @@ def _job_outcome(job: timeline.Job, ranks: list[dict[str, Any]]) -> JobOutcome:
         busy=fmean(rank["seconds"] for rank in ranks),
         chunks=ranks[0]["chunks"],
         reducer_chunks=ranks[0]["reducer_chunks"],
-        partials=0,
+        partials=sum(rank["partials"] for rank in ranks),
         retransmits=sum(rank["retransmits"] for rank in ranks),
         verified=sum(rank["verified"] for rank in ranks),
     )
@@ -107,7 +107,7 @@ def run(
     switch: SwitchKind,
     environment: Mapping[str, str],
 ) -> Outcome:
-    """Frames and partial sums are not counted. Raises UsageError or CommandError."""
+    """Frames are not counted. Raises UsageError or CommandError."""
     jobs, policy = timeline.plan(scenario, seed), contender.create(scenario.round_trip)
     slots = scenario.slots if contender.slots else 0
     options = FabricOptions(slots=slots, policy=contender.policy, words=scenario.words, seed=seed)

@@ -110,6 +110,7 @@ class ScapyEngine:
                 self._worker.on_result(packet, position, now)
                 self._reducer.after_result(packet, position)
             case Kind.PARTIAL:
+                self._link.counters.partials += 1
                 self._reducer.on_partial(packet, position, now)
             case Kind.PROBE:
                 self._reducer.on_probe(packet, position, now)
