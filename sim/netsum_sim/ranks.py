@@ -108,7 +108,7 @@ class Rank:
 
     def _collective(self, before: Iterable[simpy.Event], words: int, term: int) -> Process:
         yield from before
-        yield self._send(self._ranks * engine.ffi.sizeof("ns_row") // 4, 0)
+        yield self._send(self._ranks * engine.ffi.sizeof("ns_row") // 4, term)
         yield self._send(words, term)
 
     def _send(self, words: int, term: int) -> simpy.Event:

@@ -67,7 +67,13 @@ size_t worker_send_next(ns_engine *e, uint8_t *packet, uint64_t now)
 {
     ns_run *run = e->sending;
     uint64_t position = e->next;
-    if (!run || position - e->base >= e->config.window || e->in_flight >= e->pace.window)
+    /* A fixed window slides, as other systems' do. Otherwise a chunk on its way through a reducer
+     * takes only its own place: a stall would put that reducer's rank a round trip ahead of its
+     * peers, where its chunks hold slots and so cause more detours. Over racks a slow lane's
+     * chunks are still in their slots, and later ones must not come round to those. */
+    uint32_t span = e->pace.fixed || e->top ? e->config.window : e->config.ring;
+    if (!run || position - e->base >= span ||
+        e->in_flight >= MIN(e->pace.window, e->config.window))
         return 0;
     bool bounded = is_bounded(e, run);
     if (bounded && position - e->base >= bounded_lead(e))
