@@ -1,0 +1,34 @@
+"""The manual's pages, cut into prose and fenced blocks, and a way to run a block."""
+
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
+
+_FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
+
+
+def _text(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+def prose(page):
+    return _FENCED.sub("", _text(page))
+
+
+def blocks(page, *languages):
+    return [code for language, code in _FENCED.findall(_text(page)) if language in languages]
+
+
+def example(page, containing=""):
+    (code,) = [block for block in blocks(page, "python") if containing in block]
+    return code
+
+
+def run(code, **given):
+    """The names that the code leaves, with the values of each `print` under "printed"."""
+    printed = []
+    names = given | {"printed": printed, "print": lambda *values: printed.append(values)}
+    exec(code, names)
+    return names
