@@ -1,0 +1,124 @@
+"""Each way to install netsum, outside the checkout and with the newest dependencies."""
+
+import os
+import shutil
+import subprocess
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from testbed.conftest import mininet  # noqa: F401
+
+ROOT = Path(__file__).parents[2]
+PYTHON = os.environ.get("NETSUM_INSTALL_PYTHON")
+pytestmark = [
+    pytest.mark.skipif(
+        not PYTHON, reason="it downloads packages: set NETSUM_INSTALL_PYTHON, such as to python3"
+    ),
+    pytest.mark.timeout(900),
+]
+
+SUM = """
+import sys
+import numpy as np
+import netsum
+
+with netsum.join() as group:
+    total = group.all_reduce(np.arange(50_000) + group.rank)
+    size = group.world_size
+    assert (total == size * np.arange(50_000) + sum(range(size))).all()
+    assert group.stats().switch_chunks
+assert netsum.__file__.startswith(sys.prefix)
+assert not {"scapy", "torch"} & sys.modules.keys()
+sys.stdout.write("summed\\n")
+"""
+
+
+class Environment:
+    """A new virtual environment, which sees nothing of the checkout or of the user's cache."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.python, self.bin = folder / "venv/bin/python", folder / "venv/bin"
+        kept = {k: v for k, v in os.environ.items() if not k.startswith(("NETSUM_", "PYTHON"))}
+        self.env = kept | {"NETSUM_RUNTIME_DIR": str(folder / "registry")}
+        self.run(os.path.abspath(shutil.which(PYTHON) or PYTHON), "-m", "venv", "venv")
+
+    def run(self, *command, status=0, **env):
+        done = subprocess.run(
+            list(map(str, command)),
+            cwd=self.folder,
+            env=self.env | env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
+
+    def pip(self, *arguments):
+        self.run(self.python, "-m", "pip", "--quiet", *arguments)
+
+    def netsum(self, *arguments, **options):
+        """With no compiler on PATH. The testbed also searches the system's folders, hence CC."""
+        bare = {"PATH": str(self.bin), "CC": "false", "XDG_CACHE_HOME": str(self.folder / "cache")}
+        return self.run(self.bin / "netsum", *arguments, **bare, **options)
+
+
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    return Environment(tmp_path_factory.mktemp("install"))
+
+
+@pytest.fixture(scope="module")
+def archives(environment):
+    """The wheel is built from the sdist."""
+    environment.pip("install", "build")
+    environment.run(environment.python, "-m", "build", "--outdir", "dist", ROOT)
+    (wheel,), (sdist,) = (environment.folder.glob(f"dist/*.{end}") for end in ("whl", "tar.gz"))
+    return {"wheel": wheel, "sdist": sdist}
+
+
+@pytest.fixture(scope="module", params=["wheel", "sdist", "git"])
+def installed(request, environment, archives):
+    """The three share the dependencies, which take longest to install."""
+    if request.param != "git":
+        url = archives[request.param].as_uri()
+    elif (ROOT / ".git").exists() and shutil.which("git"):
+        url = f"git+{ROOT.as_uri()}"
+    else:
+        pytest.skip("needs git, and a checkout made with it")
+    environment.pip("install", f"netsum[testbed] @ {url}")
+    yield environment
+    environment.pip("uninstall", "--yes", "netsum")
+
+
+def test_every_package_in_the_wheel_is_typed(archives):
+    with zipfile.ZipFile(archives["wheel"]) as wheel:
+        names = wheel.namelist()
+    packages = {name.split("/")[0] for name in names if ".dist-info/" not in name}
+    assert packages == {path.parent.name for path in ROOT.glob("*/netsum*/__init__.py")}
+    assert {f"{package}/py.typed" for package in packages} <= set(names)
+
+
+def test_run(installed):
+    assert installed.netsum("run", "-n", 2, "--", "python", "-c", SUM).stdout.count("summed") == 2
+
+
+def test_allreduce(installed, tmp_path):
+    a, b, total = (tmp_path / f"{name}.npy" for name in ("a", "b", "total"))
+    np.save(a, np.arange(5000))
+    np.save(b, 2 * np.arange(5000) + 1)
+    installed.netsum("allreduce", a, b, "-o", total)
+    np.testing.assert_array_equal(np.load(total), 3 * np.arange(5000) + 1)
+
+
+@pytest.mark.usefixtures("mininet")
+def test_testbed(installed):
+    done = installed.netsum("testbed", "--switch", "embedded", "--", installed.python, "-c", SUM)
+    assert done.stdout.count("summed") > 1
+
+
+def test_the_simulator_names_its_extra(installed):
+    assert "[sim]" in installed.netsum("sim", "smoke", status=2).stderr
