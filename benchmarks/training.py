@@ -9,11 +9,13 @@ import json
 import os
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+from netsum_cli.main import exit_status
 from netsum_cli.tables import switch_share
 from netsum_testbed import Plan, Testbed, TestbedError, star
 
@@ -28,6 +30,7 @@ Run = dict[str, Any]
 
 def train_together(testbed: Testbed, backend: str, steps: int) -> dict[str, Run]:
     """Each job has hosts of its own."""
+    stop = threading.Event()
 
     def train(number: int, model: str) -> Run:
         options = f"--backend={backend}", f"--steps={steps * STEPS_FACTOR[model]}", "--json"
@@ -37,12 +40,16 @@ def train_together(testbed: Testbed, backend: str, steps: int) -> dict[str, Run]
             job=model,
             env={"HF_HUB_OFFLINE": "1"},
             timeout=3600,
+            stop=stop,
         )
         (run,) = json.loads(outputs[0])
         return dict(run)
 
     with ThreadPoolExecutor() as pool:
-        return dict(zip(MODELS, pool.map(train, itertools.count(), MODELS), strict=True))
+        try:
+            return dict(zip(MODELS, pool.map(train, itertools.count(), MODELS), strict=True))
+        finally:
+            stop.set()  # A signal reaches neither the pool's threads nor their workers.
 
 
 def shared_steps(runs: dict[str, Run], model: str) -> list[float]:
@@ -76,7 +83,7 @@ def column(results: dict[str, dict[str, Run]], model: str) -> dict[str, str]:
     }
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description="Step times of two real models, beside Gloo.")
     parser.add_argument("-n", type=int, default=4, choices=range(2, 33), metavar="RANKS")
     parser.add_argument("--link", default="200mbit", metavar="RATE")
@@ -106,7 +113,8 @@ def main() -> None:
         print(f"| {row} | {' | '.join(cells[row] for cells in columns)} |")
     cores = len(os.sched_getaffinity(0))
     print(f"\nMeasured on {cores} cores, with a load average of {load:.1f} beforehand.")
+    return 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(exit_status(main))

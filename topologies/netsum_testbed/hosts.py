@@ -6,6 +6,7 @@ import secrets
 import signal
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -76,7 +77,12 @@ def _text(file: IO[bytes]) -> str:
 
 
 def run_ranks(
-    hosts: Sequence[Host], command: Sequence[str], job: str, env: Mapping[str, str], timeout: float
+    hosts: Sequence[Host],
+    command: Sequence[str],
+    job: str,
+    env: Mapping[str, str],
+    timeout: float,
+    stop: threading.Event | None = None,
 ) -> list[str]:
     """See Testbed.run."""
     ranks = rank_variables(job, secrets.token_hex(8), [host.ip for host in hosts])
@@ -92,6 +98,8 @@ def run_ranks(
             stack.callback(_end, process)
             processes.append(process)
         while set(codes := [process.poll() for process in processes]) != {0}:
+            if stop and stop.is_set():
+                raise TestbedError(f"job {job} was stopped")
             late = time.monotonic() > deadline
             if any(codes) or late:
                 rank = codes.index(next(filter(None, codes), None))

@@ -83,12 +83,15 @@ class Testbed:
         job: str = "job",
         env: Mapping[str, str] | None = None,
         timeout: float = 600,
+        stop: threading.Event | None = None,
     ) -> list[str]:
         """Runs one job, with a rank on each named host or else on all. Returns each rank's stdout.
 
-        If a rank fails or is late, the others are killed and TestbedError has its stderr.
+        If a rank fails or is late, the others are killed and TestbedError has its stderr. All are
+        killed likewise once another thread sets stop.
         """
-        return run_ranks(self.named(hosts or list(self.hosts)), command, job, env or {}, timeout)
+        chosen = self.named(hosts or list(self.hosts))
+        return run_ranks(chosen, command, job, env or {}, timeout, stop)
 
     def fail_link(self, one: str, other: str) -> None:
         """Cuts the link between two nodes. This and the calls below wait for a prompt to end."""
