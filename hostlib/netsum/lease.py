@@ -6,6 +6,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import grpc
 
@@ -17,6 +18,7 @@ from netsum_protocol.channel import connect
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.v1.controller_pb2_grpc import ControllerStub
 
+_T = TypeVar("_T")
 _CONNECT_SECONDS = 5.0
 _REPLY_SECONDS = 2.0
 _RENEWALS_A_LEASE = 5
@@ -30,6 +32,14 @@ def _rendezvous() -> str:
     """Tells launches apart where the user has not."""
     values = [variable(name) for name in _LAUNCHER_VARIABLES]
     return hashlib.sha256(repr(values).encode()).hexdigest()[:16] if any(values) else ""
+
+
+def _answer(call: "grpc.Future[_T]") -> _T:
+    """Ctrl-C in a blocking call would leave its connection open for good."""
+    try:
+        return call.result()
+    finally:
+        call.cancel()
 
 
 class Lease:
@@ -46,15 +56,15 @@ class Lease:
     def get_path(self, seconds: float) -> pb.Path:
         """Waits a little for a controller that is still starting, and longer for a busy one."""
         request, wait = pb.GetPathRequest(), min(seconds, _CONNECT_SECONDS)
-        path: pb.Path
+        ask = self._stub.GetPath.future
         try:
             try:
-                path = self._stub.GetPath(request, timeout=wait, wait_for_ready=True)
+                path = _answer(ask(request, timeout=wait, wait_for_ready=True))
             except grpc.RpcError as error:
                 if error.code() != grpc.StatusCode.DEADLINE_EXCEEDED or wait == seconds:
                     raise
                 # Without wait_for_ready, this fails at once if the connection was refused.
-                path = self._stub.GetPath(request, timeout=seconds - wait)
+                path = _answer(ask(request, timeout=seconds - wait))
         except grpc.RpcError as error:
             reason = explain(error, self.address, seconds)
             raise ControllerError(f"{self._who}: {reason}") from error
@@ -82,7 +92,7 @@ class Lease:
             rendezvous="" if who.launch else _rendezvous(),
         )
         with self._refusals(wait):
-            membership: pb.Membership = self._stub.Join(request, timeout=wait + _REPLY_SECONDS)
+            membership = _answer(self._stub.Join.future(request, timeout=wait + _REPLY_SECONDS))
         self._membership = membership if membership.lease else None
         return membership
 

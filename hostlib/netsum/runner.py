@@ -100,11 +100,16 @@ class Runner:
 
     def _wait(self, run: Run, deadline: float) -> None:
         clean_at = now = time.monotonic()
+        bad_when_heard = None
         while self._engine.wait(run, max(0.0, min(SLICE_SECONDS, deadline - now))):
             if run.done:
                 return
-            now, (_, health) = time.monotonic(), self._engine.inspect()
-            clean_at = clean_at if health.corrupt >= _BAD_CHECKS else now
+            now, (counters, health) = time.monotonic(), self._engine.inspect()
+            # A path that damages even heartbeats lets few repairs through, and looks silent.
+            if bad_when_heard is None or health.switch_silence < _SILENT_SWITCH_SECONDS:
+                bad_when_heard = counters.corrupt
+            bad = max(health.corrupt, counters.corrupt - bad_when_heard)
+            clean_at = clean_at if bad >= _BAD_CHECKS else now
             if now - clean_at >= _BAD_SECONDS or (now >= deadline and clean_at < now):
                 self._engine.stop(State.CORRUPT)
             elif now >= deadline:

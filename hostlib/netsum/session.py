@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -27,6 +28,13 @@ from netsum_protocol.v1 import controller_pb2 as pb
 
 T = TypeVar("T")
 _SWITCH_GONE_SECONDS = 5.0
+
+
+def _fatal_ctrl_c() -> KeyboardInterrupt | None:
+    """The one that a script is exiting by, if any. At a prompt, the last error ended nothing."""
+    last = getattr(sys, "last_value", None)
+    exiting = not threading.main_thread().is_alive() and not hasattr(sys, "ps1")
+    return last if exiting and isinstance(last, KeyboardInterrupt) else None
 
 
 class Session:
@@ -166,6 +174,7 @@ class Session:
         self._check_may_block()
         self._closed = True
         atexit.unregister(self.close)
+        cause = cause or _fatal_ctrl_c()
         try:
             if cause and (self._background.busy or not isinstance(cause, Exception | SystemExit)):
                 self.runner.abort(cause)
