@@ -17,7 +17,7 @@ endif
 endif
 
 .DEFAULT_GOAL := help
-.PHONY: help screenshot demo testbed testbed-demo testbed-env test model fuzz lint format bench shell p4 tofino traces lock demo-env dev-env
+.PHONY: help screenshot demo testbed testbed-demo testbed-env test model fuzz flips soak lint format bench shell p4 tofino traces lock demo-env dev-env
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
@@ -41,6 +41,12 @@ model: ## Check the protocol with Spin (ARGS=--help)
 
 fuzz: dev-env ## Fuzz the packet parsers and the pipeline loader (ARGS=--help)
 	PYTHONPATH=tests $(BIN)/python -m fuzz $(ARGS)
+
+flips: dev-env ## Flip 100,000 bits in packets and registers, and count wrong sums (ARGS=--help)
+	PYTHONPATH=tests $(BIN)/python -m faults.flips $(ARGS)
+
+soak: dev-env ## Ten minutes of dying jobs, link faults and restarts (ARGS="--seconds N")
+	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 lint: dev-env ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
