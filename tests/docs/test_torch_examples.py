@@ -1,0 +1,41 @@
+"""The manual's Python that needs PyTorch."""
+
+import socket
+from collections import OrderedDict
+
+import pytest
+from docs.pages import example, run
+
+torch = pytest.importorskip("torch")
+
+
+def test_ddp(controller, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
+    launch = {"RANK": 0, "WORLD_SIZE": 1, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+    for name, value in (launch | {"NETSUM_CONTROLLER": controller}).items():
+        monkeypatch.setenv(name, str(value))
+    model = run(example("docs/pytorch.md", "DistributedDataParallel("))["model"]
+    assert model.module.bias.grad.tolist() == [8] * 100
+
+
+def test_the_guard_undoes_the_injected_fault_under_lars():
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(OrderedDict(fc=torch.nn.Linear(4, 2)))
+    optimizer = run(example("docs/training.md", "LARS("), model=model)["optimizer"]
+    given = {
+        "model": model,
+        "optimizer": optimizer,
+        "scheduler": torch.optim.lr_scheduler.StepLR(optimizer, 100),
+        "criterion": torch.nn.CrossEntropyLoss(),
+        "loader": [(torch.randn(8, 4), torch.randint(2, (8,))) for _ in range(22)],
+        "epochs": 2,
+    }
+    trained = {}
+
+    def train():
+        trained.update(run(example("docs/guard.md", "with Guard("), **given))
+
+    run(example("docs/guard.md", "with Injector("), train=train, **given)
+    assert [alarm.step for alarm in trained["guard"].alarms] == [40]
+    assert model.fc.weight.abs().max() < 100
