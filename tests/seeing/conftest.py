@@ -3,7 +3,7 @@ import time
 
 import numpy as np
 import pytest
-from cli.conftest import Terminal, cli, dead_address, wait_until  # noqa: F401
+from cli.conftest import Terminal, cli, dead_address  # noqa: F401
 from ranks import Job
 from seeing.stage import CHROMIUM, Fabric, chromium
 
