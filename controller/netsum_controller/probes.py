@@ -3,7 +3,7 @@
 A probe is an ordinary frame to an address of its own. The switch that gets it from the controller
 forwards it to the trunk, and the switch at the far end forwards it back to the controller.
 
-A probe that has not come back may be lost, or may wait in a switch that gets no processor. So behind
+A probe that has not come back may be lost, or may wait in a switch that gets no processor. Behind
 its probes each switch is sent an echo, which takes the same way in and out but crosses no trunk.
 A round counts against a trunk only once both ends have returned an echo that was sent after the
 last round that counted.
