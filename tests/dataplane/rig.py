@@ -40,7 +40,7 @@ class Peer(NamedTuple):
     def at(cls, port):
         if port in NEIGHBOURS:
             return cls(port, NEIGHBOURS[port], SWITCH_IP, wire.UDP_PORT)
-        return cls(port, cable(port).mac, cable(port).ip, WORKER_UDP_PORT)
+        return cls(port, cable(port, port).mac, cable(port, port).ip, WORKER_UDP_PORT)
 
 
 class Sent(NamedTuple):

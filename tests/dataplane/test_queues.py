@@ -12,13 +12,15 @@ from netsum_softswitch import Shaping
 
 GROUP = 1
 SMALL = Flag.DROPPABLE | Flag.SMALL
-ORDINARY = mac_number(cable(0).mac).to_bytes(6, "big") + bytes(6) + b"\x08\x00" + bytes(range(50))
+ORDINARY = (
+    mac_number(cable(0, 0).mac).to_bytes(6, "big") + bytes(6) + b"\x08\x00" + bytes(range(50))
+)
 
 
 @pytest.fixture(autouse=True)
 def group(rig):
     rig.group(GROUP, (0, 1))
-    rig.write({key("hosts", mac=mac_number(cable(0).mac)): action("forward", port=0)})
+    rig.write({key("hosts", mac=mac_number(cable(0, 0).mac)): action("forward", port=0)})
 
 
 def block(rig):

@@ -66,14 +66,18 @@ def steps(words, chunks, policy, seed, period=None):
         faults=Faults(loss=0.02, duplication=0.05, reordering=0.1),
         disturbances=(disturbances.reallocate,),
     )
-    with patch("properties.harness.switch.Device", Recording):
+    # With several queues, BMv2's threads would decide the order. The tour fills that table.
+    with (
+        patch("properties.harness.switch.Device", Recording),
+        patch("netsum_controller.nodes.queue_entries", dict),
+    ):
         Trial(scenario).verify()
     tour.run(words, Recording, random, rounds=chunks)
     # P4Runtime cannot read BMv2's registers, so packets bring out what the strays left in them.
     for slot in range(SLOTS):
-        add(wire.CPU_PORT, sweep_frame(cable(0).ip, slot))
+        add(wire.CPU_PORT, sweep_frame(cable(0, 0).ip, slot))
     echo = wire.Header(kind=wire.Kind.ECHO, aux=int.from_bytes(MARK, "big")).pack()
-    echo = sweep_frame(cable(0).ip, 0)[:_FRAMING] + echo
+    echo = sweep_frame(cable(0, 0).ip, 0)[:_FRAMING] + echo
     for step in found:
         if "frames" in step:
             step["frames"] += [[port, echo.hex()] for port in PORTS]
@@ -104,7 +108,8 @@ def _stray(random, port, frame):
     def replaced(at, value):
         return port, frame[:at] + value + frame[at + len(value) :]
 
-    host = bytes.fromhex(cable(random.choice(HOSTS)).mac.replace(":", ""))
+    number = random.choice(HOSTS)
+    host = bytes.fromhex(cable(number, number).mac.replace(":", ""))
     header = wire.Header.unpack(frame[_FRAMING:])
     at = random.randrange(_HEADERS)
     return random.choice(
@@ -114,7 +119,7 @@ def _stray(random, port, frame):
             (port, frame + random.randbytes(random.randint(1, 9))),
             (port, random.randbytes(random.randint(1, 60))),
             (random.choice(PORTS), frame),
-            (wire.CPU_PORT, sweep_frame(cable(0).ip, random.randrange(SLOTS + 1))),
+            (wire.CPU_PORT, sweep_frame(cable(0, 0).ip, random.randrange(SLOTS + 1))),
             replaced(0, random.choice([host, b"\xff" * 6, random.randbytes(6)])),
             replaced(at, bytes([frame[at] ^ 1 << random.randrange(8)])),
             replaced(at, random.randbytes(1)),
