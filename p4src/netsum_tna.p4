@@ -50,11 +50,9 @@ control NetsumIngress(inout headers_t hdr, inout metadata_t meta,
                       inout ingress_intrinsic_metadata_for_deparser_t for_deparser,
                       inout ingress_intrinsic_metadata_for_tm_t for_manager) {
     Stages() stages;
-    Queues() queues;
 
     apply {
         stages.apply(hdr, meta);
-        queues.apply(hdr, meta.layer, for_manager.qid);
 
         if (meta.drop != DROP_NONE) {
             for_deparser.drop_ctl = 1;
@@ -90,16 +88,14 @@ control NetsumEgress(inout headers_t hdr, inout metadata_t meta,
                      inout egress_intrinsic_metadata_for_deparser_t for_deparser,
                      inout egress_intrinsic_metadata_for_output_port_t for_port) {
     Addresses() addresses;
-    Shedding() shedding;
 
     apply {
-        bool discard = false;
         if (hdr.netsum.isValid()) {
+            bool discard;
             addresses.apply(hdr, intrinsic.egress_port, intrinsic.egress_rid, discard);
             if (intrinsic.deq_qdepth[18:CONGESTED_BITS] != 0) { MARK_CONGESTED(hdr); }
+            if (discard) { for_deparser.drop_ctl = 1; }
         }
-        shedding.apply(hdr, intrinsic.deq_qdepth, discard);
-        if (discard) { for_deparser.drop_ctl = 1; }
     }
 }
 

@@ -18,7 +18,7 @@ TOP = "netsum_tna.p4"
 REPORT = "fit.json"
 COMPILER, ASSEMBLER = "p4c-barefoot", "bfas"
 SLOT_BITS = 14
-_SIZES = {"SLOT_BITS": SLOT_BITS, "TRACKER_BITS": 15, "PAGES": 2048, "LANES": 4096}
+_SIZES = {"SLOT_BITS": SLOT_BITS, "TRACKER_BITS": 15, "PAGES": 2048}
 """The tracker's two registers share a stage, whose 48 map RAMs hold no larger power of two."""
 
 

@@ -53,7 +53,7 @@ control Addresses(inout headers_t hdr, in port_t port, in bit<16> instance, out 
         if (hdr.netsum.kind == KIND_ECHO) {
             echo_ip = hdr.ipv4.src;
             address(hdr.ethernet.src, echo_ip, hdr.udp.src);
-        } else if (SWITCH_NUMBER(hdr.ethernet.dst) != SWITCH_NUMBER(SWITCH_MAC)) {
+        } else if (RACKS && SWITCH_NUMBER(hdr.ethernet.dst) != SWITCH_NUMBER(SWITCH_MAC)) {
             // It climbs, and every switch has the same IP address.
             hdr.ipv4.src = hdr.ipv4.dst;
         } else {
@@ -61,6 +61,6 @@ control Addresses(inout headers_t hdr, in port_t port, in bit<16> instance, out 
             addresses.apply();
         }
         from_switch();
-        trunks.apply();
+        if (RACKS) { trunks.apply(); }
     }
 }

@@ -20,7 +20,12 @@ const bit<8> KIND_ECHO = 8;
 const bit<8> KIND_FLUSH = 9;
 const bit<8> KIND_SWEEP = 10;
 // Kinds up to 15 are the hosts' to define, and are delivered to their target.
+// A Tofino delivers the others too, and their target drops them.
+#ifdef TNA
+#define IS_KIND(kind) true
+#else
 #define IS_KIND(kind) (kind != 0 && kind[7:4] == 0)
+#endif
 
 const bit<8> FLAG_REDUCED = 1;
 const bit<8> FLAG_EVICTED = 2;

@@ -27,6 +27,8 @@ control Stages(inout headers_t hdr, inout metadata_t meta) {
     }
     action keep_words() { hdr.udp.length = UDP_FULL; }
 
+    #define FROM_PARENT (RACKS && meta.from_parent == 1)
+
     apply {
         if (meta.for_switch == 0) {
             forwarding.apply(hdr, meta);
@@ -36,12 +38,12 @@ control Stages(inout headers_t hdr, inout metadata_t meta) {
             meta.drop = DROP_MALFORMED;
         } else if (hdr.netsum.kind == KIND_ECHO) {
             // Two switches would return it to each other for ever.
-            if (meta.link_level == 1) { meta.drop = DROP_FOREIGN; }
+            if (RACKS && meta.link_level == 1) { meta.drop = DROP_FOREIGN; }
             meta.egress_port = meta.ingress_port;
         } else {
             members.apply(hdr, meta);
             pages.apply(hdr, meta);
-            racks.apply(hdr, meta);
+            if (RACKS) { racks.apply(hdr, meta); }
             if (meta.has_words == 0) { fill_zeros(); }
             if (hdr.netsum.kind == KIND_HEARTBEAT && hdr.netsum.flags & FLAG_URGENT == 0) {
                 meta.layer = HEARTBEAT_LAYER;
@@ -51,10 +53,10 @@ control Stages(inout headers_t hdr, inout metadata_t meta) {
 
             // Members and spines may send anything but a sweep, and the controller nothing else.
             if ((hdr.netsum.kind == KIND_SWEEP && meta.from_controller == 1) ||
-                (hdr.netsum.kind != KIND_SWEEP && (meta.admitted == 1 || meta.from_parent == 1))) {
+                (hdr.netsum.kind != KIND_SWEEP && (meta.admitted == 1 || FROM_PARENT))) {
                 baselines.apply(hdr, meta);
-                if (meta.from_controller == 1 ||
-                    (meta.from_parent == 0 && hdr.netsum.level == meta.link_level)) {
+                if (!RACKS || meta.from_controller == 1 ||
+                    (!FROM_PARENT && hdr.netsum.level == meta.link_level)) {
                     tracker.apply(hdr, meta);
                 } else {
                     relay.apply(hdr, meta);

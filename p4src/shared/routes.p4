@@ -5,12 +5,12 @@
 control Routes(inout headers_t hdr, inout metadata_t meta) {
     @name(".to_rank") action to_rank(port_t port) {
         meta.egress_port = port;
-        SWITCH_NUMBER(hdr.ethernet.dst) = SWITCH_NUMBER(SWITCH_MAC);
+        if (RACKS) { SWITCH_NUMBER(hdr.ethernet.dst) = SWITCH_NUMBER(SWITCH_MAC); }
     }
     // The group's replica for rank r has instance 256 + r.
     @name(".to_group") action to_group(bit<16> multicast_group) {
         meta.multicast_group = multicast_group;
-        SWITCH_NUMBER(hdr.ethernet.dst) = SWITCH_NUMBER(SWITCH_MAC);
+        if (RACKS) { SWITCH_NUMBER(hdr.ethernet.dst) = SWITCH_NUMBER(SWITCH_MAC); }
     }
     @name(".no_route") action no_route() { meta.drop = DROP_NO_ROUTE; }
 
@@ -34,7 +34,7 @@ control Routes(inout headers_t hdr, inout metadata_t meta) {
     apply {
         if (GROUP(hdr.netsum.owner) == 0) {
             meta.drop = DROP_SPOILED;
-        } else if (meta.climbs == 1) {
+        } else if (RACKS && meta.climbs == 1) {
             to_spine();
         } else {
             routes.apply();

@@ -25,6 +25,13 @@
 
 #define PORTS 512
 #define LANE_BITS 6         // a chunk's lane is the low bits of its seq
+// A Tofino is a star: with a leaf's fields, its compiler finds no containers for the header.
+#ifdef TNA
+#define RACKS false
+#else
+#define RACKS true
+#endif
+
 #define PAGE_BITS 5         // a page is 32 consecutive seqs
 #define GROUP_BITS 10       // group ids are 1 to 1,023
 

@@ -147,7 +147,7 @@ control Slots(inout headers_t hdr, inout metadata_t meta) {
         // the words out of the first.
         if (meta.may_be_whole == 1 && GROUP(hdr.netsum.owner) != 0) {
             if (hdr.netsum.bitmap == meta.full) {
-                if (meta.has_lane == 1) {
+                if (RACKS && meta.has_lane == 1) {
                     rack_completed();
                 } else if (hdr.netsum.flags & FLAG_DROPPABLE != 0 ||
                            BASELINE(through_reducer) == 1) {
