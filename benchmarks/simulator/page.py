@@ -9,20 +9,21 @@ from matplotlib.figure import Figure
 
 from benchmarks.performance.page import fill, markdown_table
 from benchmarks.simulator.studies import STUDIES
-from netsum_sim.contenders import COMPARED, DEFAULT
+from netsum_sim.contenders import BUILT_IN, COMPARED, DEFAULT
 from netsum_sim.plots import panel
 from netsum_sim.report import COLUMNS, Record, spell
 
 Results = Mapping[str, Mapping[str, Any]]
 _ELSEWHERE = ("whole", "mixes", "short-prompt", "memory", "jobs", "workers", "jitter")
-_HELD_OUT = ("smoke", "shared", "models")
-_PANELS = {"paper": "5 MB", "short": "256 kB, hosts lag", "shared": "shared links"}
+_HELD_OUT = ("smoke", "shared", "models", "unseen")
+_PANELS = {"paper": "5 MB", "short": "256 KiB, hosts lag", "shared": "shared links"}
 
 
 def _setting(row: Record) -> str:
     window = f"{row['window']:g}" if row["window"] else "own"
     setting = f"{window}, {row['reminder']:g}" if row["reminder"] else window
-    return f"{setting} †" if row["tuned"] == "nearby" else setting
+    searched = row["policy"] in BUILT_IN and BUILT_IN[row["policy"]].tune
+    return f"{setting} †" if searched and row["tuned"] != "here" else setting
 
 
 def _metrics(rows: Sequence[Record]) -> str:
@@ -45,7 +46,8 @@ def _ratios(results: Results, names: Sequence[str]) -> str:
             label = ", ".join(f"{key}={point[key]}" for key in swept) or name
             own = spell(found[DEFAULT], "mean", 1e3)
             lines.append((f"`{label}`", own, *(cell(found.get(p)) for p in COMPARED[:-1])))
-    return markdown_table(("study", "netsum ms", *(f"`{p}`" for p in COMPARED[:-1])), lines)
+    headings = ("study", "netsum ms", *(f"`{p}`" for p in COMPARED[:-1]))
+    return markdown_table(headings, lines) if lines else "Not run."
 
 
 def _cost(results: Results) -> str:

@@ -9,12 +9,16 @@ import subprocess
 import sys
 from itertools import combinations
 from pathlib import Path
+from statistics import fmean
 
 from netsum_cli.tables import format_table
+from netsum_sim.scenario import load
 
 TARGET = 0.15
 TIE = 0.05
 """Two policies that are this close in both runs have no order to get wrong."""
+LOSSY_SEEDS = 4
+"""A real link loses other packets than a simulated one, so single runs differ by chance."""
 SCENARIOS = ("testbed", str(Path(__file__).with_name("held-out.yaml")))
 
 Means = dict[str, float]
@@ -28,6 +32,11 @@ def means(*arguments: str) -> Means:
     return {row["policy"]: row["mean"] for row in json.loads(done.stdout)}
 
 
+def testbed_means(scenario: str, seeds: int) -> Means:
+    runs = [means("testbed", "--scenario", scenario, "--seed", str(seed)) for seed in range(seeds)]
+    return {policy: fmean(run[policy] for run in runs) for policy in runs[0]}
+
+
 def pairs_that_differ(simulated: Means, real: Means) -> dict[tuple[str, str], bool]:
     """Whether the two runs put each such pair of policies in the same order."""
     found = {}
@@ -39,7 +48,9 @@ def pairs_that_differ(simulated: Means, real: Means) -> dict[tuple[str, str], bo
 
 
 def compare(scenario: str) -> bool:
-    simulated, real = means("sim", scenario), means("testbed", "--scenario", scenario)
+    seeds = LOSSY_SEEDS if load(scenario).link.loss else 1
+    simulated = means("sim", scenario, "--seeds", str(seeds))
+    real = testbed_means(scenario, seeds)
     errors = {name: simulated[name] / real[name] - 1 for name in real}
     rows = [
         (name, f"{simulated[name]:.2f}", f"{real[name]:.2f}", f"{errors[name]:+.1%}")
@@ -47,7 +58,7 @@ def compare(scenario: str) -> bool:
     ]
     pairs, worst = pairs_that_differ(simulated, real), max(map(abs, errors.values()))
     met = worst <= TARGET and bool(pairs) and all(pairs.values())
-    print(f"{Path(scenario).stem}, at a load average of {os.getloadavg()[0]:.1f}")
+    print(f"{Path(scenario).stem}, {seeds} seed(s), at a load average of {os.getloadavg()[0]:.1f}")
     print(format_table(("policy", "simulated s", "testbed s", "error"), rows, "<>>>"))
     print(
         f"worst error {worst:.1%} (target {TARGET:.0%}); {sum(pairs.values())} of {len(pairs)} "

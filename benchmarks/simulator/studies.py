@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from netsum_sim import scenario, study, tuning
 from netsum_sim.contenders import COMPARED, Contender
@@ -10,11 +11,14 @@ from netsum_sim.report import Record, records
 Sweep = Mapping[str, Sequence[str]]
 
 _SMALL: Sweep = {"scale": ["0.125"], "iterations": ["1"]}
-_SHORT: Sweep = {**_SMALL, "memory": ["256kB"], "lag": ["3us"]}
+_SHORT: Sweep = {**_SMALL, "memory": ["256KiB"], "lag": ["3us"]}
+"""A power of two of slots, so that no contender loses any to rounding."""
+_UNSEEN = str(Path(__file__).with_name("unseen.yaml"))
 _MAIN = ("fcfs", "dsa", "netsum")
+_CLOSEST = ("dsa", "always", "netsum")
 _ABLATION = (
     *("dsa-no-preemption", "dsa-tracker", "dsa-shared", "dsa-tracker-shared"),
-    *("netsum-no-openings", "netsum-no-windows", "netsum"),
+    *("dsa-windows", "netsum-no-windows", "netsum"),
 )
 _CANDIDATES = {
     "least_window=0.75": Contender(parameters={"least_window": 0.75}, openings=True),
@@ -55,11 +59,12 @@ STUDIES = {
     "ablation": Study("dsa", _SHORT, _ABLATION, tune=True),
     "shared": Study("shared", tune=True),
     "smoke": Study("smoke", tune=True),
-    "models": Study("models"),
+    "models": Study("models", policies=("dsa", "netsum"), seeds=[0]),
+    "unseen": Study(_UNSEEN, {"hosts": ["23", "12"]}, _CLOSEST, seeds=[0], tune=True),
     "mixes": Study("dsa", {**_SMALL, "mix": ["a", "b"]}, ("static", *_MAIN)),
-    "memory": Study("dsa", {**_SHORT, "memory": ["64kB", "512kB", "1MB"]}, _MAIN),
-    "jobs": Study("dsa", {**_SHORT, "jobs": ["2", "4", "12"]}, _MAIN),
-    "workers": Study("dsa", {**_SHORT, "workers": ["2", "4", "16"]}, _MAIN),
+    "memory": Study("dsa", {**_SHORT, "memory": ["64KiB", "1MiB"]}, _MAIN),
+    "jobs": Study("dsa", {**_SHORT, "jobs": ["4", "16"]}, _MAIN),
+    "workers": Study("dsa", {**_SHORT, "workers": ["2", "16"]}, _MAIN),
     "jitter": Study("dsa", {**_SHORT, "jitter": ["0", "1ms"]}, _MAIN),
     "candidates": Study("dsa", _SHORT, (*_CANDIDATES, "netsum"), range(100, 103)),
     "whole": Study("dsa", seeds=[0]),

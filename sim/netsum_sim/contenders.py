@@ -70,6 +70,9 @@ BUILT_IN: Mapping[str, Contender] = {
     "dsa-tracker": _baseline("preempt", contest="halving"),
     "dsa-shared": _baseline("preempt", servers=0, tracker=False, contest="halving"),
     "dsa-tracker-shared": _baseline("preempt", servers=0, contest="halving"),
+    "dsa-windows": _baseline(
+        "preempt", tracker=False, contest="halving", least_window=1
+    ).model_copy(update={"tune": False}),
     "netsum-no-windows": Contender(parameters={"least_window": 0, "idle": 0}, openings=True),
     "netsum-no-openings": Contender(openings=False),
 }

@@ -92,6 +92,11 @@ def _rows(
             yield Row(point, name, varied, contender)
 
 
+def _nearby(row: Row, store: tuning.Store) -> tuning.Tuned | None:
+    own = row.policy in row.scenario.contenders
+    return None if own else store.nearest(row.scenario, row.policy)
+
+
 def run(
     scenario: Scenario,
     policies: Sequence[str] = (),
@@ -120,13 +125,15 @@ def run(
     tunable, store = [row for row in rows if row.contender.tune], tune or tuning.Store()
     if tune:
         lacking = [row for row in tunable if not store.exact(row.scenario, row.contender)]
-        searches = [partial(tuning.search, r.scenario, r.policy, r.contender) for r in lacking]
+        searches = [
+            partial(tuning.search, r.scenario, r.policy, r.contender, _nearby(r, store))
+            for r in lacking
+        ]
         for _, found in each("searches", searches):
             store.add(found)
     for row in tunable:
         exact = store.exact(row.scenario, row.contender)
-        own = row.policy in row.scenario.contenders
-        if found := exact or (None if own else store.nearest(row.scenario, row.policy)):
+        if found := exact or _nearby(row, store):
             row.contender, row.tuned = found.apply(row.contender), "here" if exact else "nearby"
 
     tasks = [partial(simulate, row.scenario, row.contender, seed) for row in rows for seed in seeds]

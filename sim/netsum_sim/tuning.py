@@ -74,8 +74,8 @@ def descend(cost: Callable[[Setting], float], start: Setting) -> Setting:
             return min([best, (None, best[1])], key=cost)
 
 
-def search(scenario: Scenario, name: str, contender: Contender) -> Tuned:
-    """For the least mean completion time."""
+def search(scenario: Scenario, name: str, contender: Contender, near: Tuned | None = None) -> Tuned:
+    """For the least mean completion time. It starts from what was best nearby, if anything."""
     seconds: dict[Setting, float] = {}
     limit: float | None = None
 
@@ -92,7 +92,8 @@ def search(scenario: Scenario, name: str, contender: Contender) -> Tuned:
                 limit = min(limit or math.inf, 1.5 * max(outcome.end for outcome in outcomes))
         return seconds[setting]
 
-    best = descend(cost, (contender.window or 1.4, contender.reminder))
+    start = near.apply(contender) if near else contender
+    best = descend(cost, (start.window or 1.4, start.reminder))
     return Tuned(
         key=_key(scenario, contender),
         contender=name,
