@@ -1,0 +1,37 @@
+"""The manual's Python that needs network namespaces."""
+
+from socket import AF_INET, SOCK_DGRAM
+
+from docs.pages import example, run
+from softswitch.namespaces import star
+
+
+def renamed(centre, *names):
+    """Gives the star's interfaces the names that a page uses."""
+    for number, name in enumerate(names, 1):
+        centre.ip(f"link set p{number} down", f"link set p{number} name {name} up")
+
+
+def test_the_embedded_switch_on_veth_ports():
+    with star() as (centre, _):
+        renamed(centre, "s1-eth1", "s1-eth2")
+        with centre.entered():
+            ((address,),) = run(example("docs/embedded-switch.md", "VethPorts("))["printed"]
+    assert address.startswith("127.0.0.1:")
+
+
+def test_a_wire():
+    """A datagram across the wire stands in for the page's ellipsis."""
+    with star() as (centre, hosts):
+        renamed(centre, "host-side", "switch-side")
+        sender, receiver = (host.socket(AF_INET, SOCK_DGRAM) for host in hosts.values())
+        receiver.bind(("10.0.0.2", 9000))
+
+        def cross():
+            for _ in range(5):
+                sender.sendto(b"words", receiver.getsockname())
+            return receiver.recv(99)
+
+        code = example("docs/embedded-switch.md", "with Wire(").replace("...", "got = cross()")
+        with centre.entered():
+            assert run(code, cross=cross)["got"] == b"words"
