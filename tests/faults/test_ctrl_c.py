@@ -1,5 +1,6 @@
 """Ctrl-C ends a call that would otherwise wait for a minute, and leaves nothing behind."""
 
+import os
 import signal
 import time
 from pathlib import Path
@@ -9,6 +10,7 @@ from controller.live import until
 from faults.processes import hear, rank_one
 
 import netsum
+from netsum_cli.workers import STOP_SECONDS
 from netsum_controller import Core
 
 AT_ONCE = 5
@@ -112,3 +114,23 @@ def test_in_a_script_that_has_a_call_in_the_background_and_never_closes(live, jo
         peer.send_signal(signal.SIGINT)
         assert peer.wait(AT_ONCE) == -signal.SIGINT
     assert_idle(live)
+
+
+def test_netsum_run_ends_its_workers_and_its_fabric(cli):
+    script = cli.script("""
+        import os, numpy as np, netsum
+        try:
+            with netsum.join(hierarchy=True) as group:
+                os.write(1, b"%d\\n" % os.getpid())
+                while True:
+                    group.all_reduce(np.ones(1_000_000, np.float32))
+        except (KeyboardInterrupt, netsum.PeerLostError):
+            pass
+    """)
+    launcher = cli.start("run", "-n", 2, "--", script)
+    workers = hear(launcher), hear(launcher)
+    os.killpg(launcher.pid, signal.SIGINT)
+    assert "stopped by SIGINT" in launcher.communicate(timeout=STOP_SECONDS + AT_ONCE)[1]
+    assert launcher.returncode == 130
+    assert not any(Path("/proc", pid).exists() for pid in workers)
+    assert os.listdir(cli.folder / "registry") == []

@@ -1,7 +1,10 @@
-"""Flipped bits, between real processes."""
+"""Flipped bits, and slow and dead ranks, between real processes."""
 
+import time
+
+import numpy as np
 import pytest
-from controller.live import until
+from controller.live import Live, until
 from faults.processes import hear, rank_one, tell
 
 import netsum
@@ -48,3 +51,25 @@ def test_a_bit_flipped_in_a_slot_is_redone(live, job, register):
         device.flip(register, device.registers("slot_bitmap").index(1), 3)
         tell(peer)
         assert (work.wait(), group.stats().corrupt, hear(peer)) == (21, 1, "21 1")
+
+
+def test_a_slow_rank_is_waited_for_and_named_and_a_dead_one_is_reported_in_five_seconds(job):
+    slow = """
+        import ctypes
+        group = join()
+        ctypes.PyDLL(None).sleep(4)  # holds the GIL for longer than a dead rank is given
+        group.all_reduce(np.arange(10_000))
+        input()
+    """
+    with (
+        Live(lease_seconds=10) as live,
+        rank_one(job, live.controller.address, slow) as peer,
+        netsum.join(job, 0, 2, live.controller.address) as group,
+    ):
+        np.testing.assert_array_equal(group.all_reduce(np.arange(10_000)), 2 * np.arange(10_000))
+        until(lambda: live.client.job(job).job.straggler == 1)
+        peer.kill()
+        died = time.monotonic()
+        with pytest.raises(netsum.PeerLostError, match="rank 1 stopped answering"):
+            group.barrier()
+        assert time.monotonic() - died < 5

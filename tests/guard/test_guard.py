@@ -117,12 +117,23 @@ def test_a_negative_mean_square_is_an_alarm():
 
 def test_a_fault_just_before_a_break_is_reported(caplog):
     model, optimizer, step = linear()
-    with pytest.raises(FaultError, match="left before a replay"), Guard(model, optimizer) as guard:
+    with pytest.raises(FaultError, match=r"step 1,.*left before"), Guard(model, optimizer) as guard:
         for gradient in guard.steps([1, 1e9, 1]):
             step(gradient)
             if guard.step == 1:
                 break
     assert "no replay after momentum_buffer" in caplog.text
+
+
+def test_the_step_before_a_break_is_counted():
+    model, optimizer, step = linear()
+    with Guard(model, optimizer) as guard:
+        for _ in range(2):
+            for number in guard.steps(itertools.count(1)):
+                step(1)
+                if number == 3:
+                    break
+    assert (guard.step, guard.alarms) == (6, [])
 
 
 def test_a_pretrained_model_starts_from_its_own_magnitudes():

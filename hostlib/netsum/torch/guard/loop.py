@@ -209,6 +209,7 @@ class Guard:
             try:
                 yield
             except GeneratorExit:
+                self.step, self._stepped = self.step + self._stepped, False
                 # An error raised here is ignored, and the other ranks may not be here to agree.
                 worst = max(self._bounds.measure(history=True, weights=False).values())
                 if worst.excess > 1:
