@@ -12,16 +12,16 @@ from netsum_testbed import TestbedError
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.bounded_loss")
     parser.add_argument("table", nargs="?", choices=["tail", "ablation", "accuracy"])
-    parser.add_argument("--rounds", type=whole_number(1, 100_000), default=600, help="timed calls")
+    parser.add_argument("--seconds", type=whole_number(1, 3600), default=60, help="at each loss")
     parser.add_argument("--loss", type=whole_number(0, 20), metavar="PERCENT", help="for timings")
-    parser.add_argument("--seeds", type=whole_number(1, 32), default=5)
-    parser.add_argument("--epochs", type=whole_number(1, 1000), default=20)
+    parser.add_argument("--seeds", type=whole_number(1, 32), default=4)
+    parser.add_argument("--epochs", type=whole_number(1, 1000), default=8)
     args = parser.parse_args()
 
     losses = [0.01, 0.02, 0.03] if args.loss is None else [args.loss / 100]
     tables = {
-        "tail": tail.by_loss(args.rounds, losses),
-        "ablation": tail.ablation(args.rounds, losses[len(losses) // 2]),
+        "tail": tail.by_loss(args.seconds, losses),
+        "ablation": tail.ablation(args.seconds, losses[len(losses) // 2]),
         "accuracy": accuracy.by_bound(args.seeds, args.epochs),
     }
     try:

@@ -41,8 +41,8 @@ def _rank(controller: str, rank: int, bound: float, seed: int, epochs: int) -> O
 
 
 def train(bound: float, seed: int, epochs: int) -> Outcome:
-    """The seed chooses the first weights and the links' faults."""
-    options = FabricOptions(words=WORDS, loss=LOSS, seed=seed)
+    """The seed chooses the first weights and the links' faults, which change no complete sum."""
+    options = FabricOptions(words=WORDS, loss=LOSS if bound else 0.0, seed=seed)
     with embedded_fabric(options) as controller, ThreadPoolExecutor(RANKS) as pool:
         outcomes = set(pool.map(lambda r: _rank(controller, r, bound, seed, epochs), range(RANKS)))
     if len(outcomes) > 1:
@@ -54,10 +54,10 @@ def by_bound(seeds: int, epochs: int) -> Iterator[str]:
     yield "| Bound | Left out | Mean accuracy | Range | Largest change in one seed, in points |"
     yield "|---|--:|--:|--:|--:|"
     complete = None
-    # A run mostly waits for lost packets, so the seeds run side by side.
-    with ProcessPoolExecutor(seeds, multiprocessing.get_context("spawn")) as pool:
-        for bound in BOUNDS:
-            runs = list(pool.map(train, repeat(bound), range(seeds), repeat(epochs)))
+    # A run mostly waits for lost packets, so they run side by side.
+    with ProcessPoolExecutor(2 * seeds, multiprocessing.get_context("spawn")) as pool:
+        started = [pool.map(train, repeat(b), range(seeds), repeat(epochs)) for b in BOUNDS]
+        for bound, runs in zip(BOUNDS, map(list, started), strict=True):
             scores = np.array([run.accuracy for run in runs])
             complete = scores if complete is None else complete
             yield (
