@@ -5,8 +5,6 @@ from math import ceil
 from netsum_controller.pipeline import Entries, action, key
 from netsum_protocol.wire import HEARTBEAT_LAYER, PRIORITY_STEPS_PER_DOUBLING, QUEUES, TrafficClass
 
-ORDINARY_PRIORITY = 0
-"""The queue of ordinary frames, and of packets with no layer: it needs no entry."""
 _LAST_TERM = 16 * PRIORITY_STEPS_PER_DOUBLING
 """The layer term of the first of 65,536 layers."""
 SHED_FROM = {

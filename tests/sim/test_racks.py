@@ -70,7 +70,7 @@ def test_a_spine_that_comes_back_empty_is_used_again():
     ("values", "policy", "message"),
     [
         ({"racks.hosts": 2}, "netsum", "hold 6 hosts, and the workers need 8"),
-        ({"workers": 33, "racks.hosts": 33}, "netsum", "33 ranks on l1"),
+        ({"workers": 34, "racks.hosts": 33}, "netsum", "33 ranks on l1"),
         ({}, "dsa", "dedicated reducers serve only a star"),
         ({"failures": [{"spine": "s3", "at": "1s"}]}, "netsum", "s1 to s2"),
         ({"failures": [{"spine": "s1", "leaf": "l4", "at": "1s"}]}, "netsum", "l1 to l3"),

@@ -2,7 +2,6 @@ import contextlib
 import os
 import subprocess
 import sys
-import time
 
 import pytest
 
@@ -85,14 +84,3 @@ with netsum.join() as group:
     )
     with contextlib.ExitStack() as stack:
         yield User(tmp_path, stack)
-
-
-@pytest.fixture
-def wait_until():
-    def wait(condition):
-        deadline = time.monotonic() + 60
-        while not condition():
-            assert time.monotonic() < deadline, "the condition never held"
-            time.sleep(0.02)
-
-    return wait
