@@ -32,7 +32,7 @@ def main() -> int:
 
     torch.set_num_threads(1)
     # oneDNN's set-up outweighs the tiny network's convolutions.
-    torch.backends.mkldnn.enabled = args.command == "cost"  # type: ignore[assignment]
+    torch.backends.mkldnn.enabled = args.command == "cost"
     logging.getLogger("netsum.guard").setLevel(logging.ERROR)
     if args.command == "cost":
         # It imports transformers, which takes seconds.

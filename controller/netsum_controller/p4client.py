@@ -215,7 +215,7 @@ class P4RuntimeSwitch:
                 # Counting answers leaves out the time for which the machine was too busy for any.
                 polls += not (witness and witness.exception())
                 peer = next(peers)
-                witness = peer and detached(partial(peer._ping, self._silence), _THREAD)
+                witness = detached(partial(peer._ping, self._silence), _THREAD) if peer else None
             if polls * _POLL_SECONDS > self._silence:
                 return f"it was silent for {self._silence:g} s"
         return ""

@@ -298,9 +298,9 @@ def join(
     engine, precision = settings.engine(engine), settings.precision(precision)
     timeout, hints = settings.timeout(timeout), settings.hints(remaining_time, layers, comm_ratio)
     hierarchy, window = settings.hierarchy(hierarchy), settings.window(window)
-    if loss_bound := settings.loss_bound(loss_bound):
+    if bound := settings.loss_bound(loss_bound):
         settings.check_bounded(engine, hierarchy)
         hierarchy = "off"
     settings.check_size(who, precision)
     session = Session(who, Lease(controller, who, hints), engine, timeout, hierarchy, window)
-    return Group(session, precision, layers or 0, loss_bound)
+    return Group(session, precision, layers or 0, bound)

@@ -227,7 +227,7 @@ def changed(original: M, values: Mapping[str, object]) -> M:
     whole = original.model_dump()
     for path, value in values.items():
         *outer, key = path.split(".")
-        at = whole
+        at: Any = whole
         for part in outer:
             at = at.get(part if part in at else folded(part), None)
             if not isinstance(at, dict):

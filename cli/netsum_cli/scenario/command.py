@@ -4,11 +4,15 @@ import argparse
 import importlib.util
 import json
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from netsum_cli.arguments import engine_environment
 from netsum_cli.commands.sim import table
 from netsum_cli.errors import CommandError, UsageError, say
 from netsum_cli.fabric_options import FabricOptions
+
+if TYPE_CHECKING:
+    from netsum_testbed.plan import SwitchKind
 
 
 def _check_flags(args: argparse.Namespace, positional: bool) -> None:
@@ -36,7 +40,8 @@ def execute(args: argparse.Namespace, positional: bool) -> int:
     from netsum_sim import report, scenario, study
     from netsum_sim.errors import ScenarioError, SimulationError
 
-    seed, switch = args.seed or 0, args.switch or "embedded"
+    seed = args.seed or 0
+    switch: SwitchKind = args.switch or "embedded"
     try:
         chosen = scenario.load(args.scenario)
         names = (

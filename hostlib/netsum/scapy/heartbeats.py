@@ -38,13 +38,14 @@ class Heartbeats:
         waiting = cause.state == State.LEAVING and not peers.settled()
         self._beat_at, self._said = now + (FAREWELL_BEAT if waiting else BEAT), cause.state
         flags = Flag.URGENT.value if waiting else 0
-        fields = self._blame(cause) | {"aux": link.seq(self._worker.next)}
+        fields: dict[str, Any] = self._blame(cause) | {"aux": link.seq(self._worker.next)}
         link.send(Kind.HEARTBEAT, TARGET_ALL, self._worker.base, flags=flags, **fields)
         if link.top and peers.speaks():
             self._beat_for_rack(flags)
 
     def _beat_for_rack(self, flags: int) -> None:
         link, rack, base = self._link, self._peers.rack(), self._worker.base
+        fields: dict[str, Any]
         if rack.running:
             dead = in_rack(link.racks, rack.dead.blame)[1] if rack.dead else 0
             fields = {"aux": link.seq(rack.next), "bitmap": dead or rack.late, "reserved": dead > 0}

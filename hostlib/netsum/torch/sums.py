@@ -40,5 +40,5 @@ def must_be_complete() -> bool:
     """
     if _demands or _declared.get():
         return bool(_demands)
-    node = torch._C._current_autograd_node()  # type: ignore[attr-defined]
+    node = torch._C._current_autograd_node()
     return node is None or node.name() not in _GRADIENT_NODES
