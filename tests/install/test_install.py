@@ -89,6 +89,8 @@ def installed(request, environment, archives):
         url = f"git+{ROOT.as_uri()}"
     else:
         pytest.skip("needs git, and a checkout made with it")
+    # The wheel has the optimised libraries. Optimising them twice more would take minutes.
+    environment.env["NETSUM_CFLAGS"] = "" if request.param == "wheel" else "-O0"
     environment.pip("install", f"netsum[testbed] @ {url}")
     yield environment
     environment.pip("uninstall", "--yes", "netsum")
