@@ -136,7 +136,7 @@ def test_ranks_that_disagree_on_the_bound_change_nothing(controller, monkeypatch
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        *(({"loss_bound": bad}, "a share from") for bad in (-0.1, 1, 1e-9, np.nan, np.inf, "5%")),
+        *(({"loss_bound": bad}, "a share from") for bad in (-0.1, 1, 1e-9, np.nan, np.inf, "lot")),
         ({"loss_bound": 0.1, "engine": "scapy"}, "needs the native engine"),
         ({"loss_bound": 0.1, "hierarchy": True}, "cannot be used with hierarchy"),
     ],
