@@ -61,9 +61,9 @@ class Environment:
         self.run(self.python, "-m", "pip", "--quiet", *arguments)
 
     def netsum(self, *arguments, **options):
-        """With no compiler on PATH. The testbed also searches the system's folders, hence CC."""
+        """With no compiler on PATH, and a CC that fails."""
         bare = {"PATH": str(self.bin), "CC": "false", "XDG_CACHE_HOME": str(self.folder / "cache")}
-        return self.run(self.bin / "netsum", *arguments, **bare, **options)
+        return self.run(self.bin / "netsum", *arguments, **bare | options)
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +86,8 @@ def installed(request, environment, archives):
     if request.param != "git":
         url = archives[request.param].as_uri()
     elif (ROOT / ".git").exists() and shutil.which("git"):
-        url = f"git+{ROOT.as_uri()}"
+        # Older pips refuse a named requirement whose git URL has no host.
+        url = ROOT.as_uri().replace("file://", "git+file://localhost", 1)
     else:
         pytest.skip("needs git, and a checkout made with it")
     # The wheel has the optimised libraries. Optimising them twice more would take minutes.
@@ -118,7 +119,9 @@ def test_allreduce(installed, tmp_path):
 
 @pytest.mark.usefixtures("mininet")
 def test_testbed(installed):
-    done = installed.netsum("testbed", "--switch", "embedded", "--", installed.python, "-c", SUM)
+    """Mininet needs the system's programs on PATH."""
+    command = "testbed", "--switch", "embedded", "--", installed.python, "-c", SUM
+    done = installed.netsum(*command, PATH=f"{installed.bin}:{os.defpath}")
     assert done.stdout.count("summed") > 1
 
 
