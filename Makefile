@@ -34,7 +34,7 @@ testbed-demo: testbed-env ## Two Scapy jobs in Mininet, and a change of policy (
 
 # Without bytecode, each of the hundreds of processes that the tests start compiles netsum again.
 test: dev-env ## Run the tests, and list what was skipped and why (ARGS= goes to pytest)
-	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest $(PARALLEL) $(ARGS)
+	MAKEFLAGS= ARGS= PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest $(PARALLEL) $(ARGS)
 
 model: ## Check the protocol with Spin (ARGS=--help)
 	@"$$PYTHON" -m model $(ARGS)

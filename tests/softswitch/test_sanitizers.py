@@ -12,6 +12,7 @@ NAMES = ("ports", "queues", "register_faults", "tables", "translation", "veths")
 TESTS = [f"test_{name}.py" for name in NAMES]
 
 
+@pytest.mark.timeout(600)
 def test_the_c_is_clean_under_sanitizers(tmp_path):
     asking = ["cc", "-print-file-name=libasan.so"]
     library = Path(subprocess.run(asking, capture_output=True, text=True).stdout.strip())
