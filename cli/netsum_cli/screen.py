@@ -10,12 +10,12 @@ from rich.text import Text
 from netsum.records import Event, Job, Status, Update
 from netsum_cli.describing import event_line, job_slots, job_state, slot_summary, waiting_lines
 from netsum_cli.tables import format_table, printable, switch_share
+from netsum_protocol.wire import WORD_BYTES
 
 _COLOURS = ("blue", "yellow", "green", "magenta", "cyan", "bright_blue", "bright_magenta")
 _EVENTS_SHOWN = 8
 _NAME_WIDTH = 18
 _MAP_WIDTH = 48
-_WORD_BYTES = 4
 _HEADER = ("job", "ranks", "slots", "prio", "throughput", "in switch", "preempted/s")
 _OWN, _SHARED, _PREEMPTIBLE, _NONE = "#=/."
 _KEY = f"{_OWN} its own  {_SHARED} shared  {_PREEMPTIBLE} preemptible"
@@ -131,7 +131,7 @@ class Screen:
         throughput = preemptions = "-"
         if self._seconds > 0:
             chunks, preempted = (gain / self._seconds for gain in self._gain(job))
-            rate = decimal(round(chunks * status.words * _WORD_BYTES))
+            rate = decimal(round(chunks * status.words * WORD_BYTES))
             throughput, preemptions = f"{rate.replace('bytes', 'B')}/s", f"{preempted:,.0f}"
         share = switch_share(job.switch_chunks, job.reducer_chunks)
         numbers = (job.world_size, job_slots(job), job.priority, throughput, share, preemptions)

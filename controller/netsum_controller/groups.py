@@ -7,7 +7,7 @@ from netsum_controller.admission import Gathering
 from netsum_controller.errors import FullError, InvalidError
 from netsum_controller.pipeline import PAGE, Pipeline
 from netsum_controller.state import Group, State, leaves_of
-from netsum_protocol.wire import LANES
+from netsum_protocol.wire import LANES, WORD_BYTES
 
 MAX_RING = 1 << 16
 _USUAL_RING = 1024
@@ -16,7 +16,7 @@ _RING_BYTES = 3 << 19
 
 def default_ring(words: int) -> int:
     """Large chunks get a shorter ring, so that a rank's results and its slots stay in the cache."""
-    fitting = _RING_BYTES // (4 * words)
+    fitting = _RING_BYTES // (WORD_BYTES * words)
     return min(_USUAL_RING, 1 << (fitting.bit_length() - 1))
 
 

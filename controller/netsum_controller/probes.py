@@ -27,7 +27,7 @@ _ROUNDS_TO_WAIT = 50
 """For an echo. A switch that returns none for longer is taken to forward nothing."""
 _ECHO_START = mac_number(wire.SWITCH_MAC).to_bytes(6, "big")
 """No host's frame to this address is forwarded to the controller."""
-_FRAMING_BYTES = 14 + wire.IP_UDP_BYTES
+_ECHO_BYTES = wire.FRAMING_BYTES + wire.HEADER_BYTES
 _FIRST_MAC = 0x024E_5301_0000
 _SECRET_BYTES = 32
 _EXPERIMENTAL = 253
@@ -84,8 +84,8 @@ class Probes:
         """Any thread may call it."""
         if frame in self._ways:
             self._heard.add(frame)
-        elif frame.startswith(_ECHO_START) and len(frame) >= _FRAMING_BYTES + wire.HEADER_BYTES:
-            echo = wire.Header.unpack(frame[_FRAMING_BYTES:])
+        elif frame.startswith(_ECHO_START) and len(frame) >= _ECHO_BYTES:
+            echo = wire.Header.unpack(frame[wire.FRAMING_BYTES :])
             if echo.aux < len(self._echoed) and echo.seq <= self._round:
                 self._echoed[echo.aux] = echo.seq
 

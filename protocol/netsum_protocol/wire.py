@@ -25,6 +25,9 @@ HEARTBEAT_LAYER = 255
 """The layer whose queue heartbeats use, so words never starve them. Soundings use their own."""
 QUEUES = 8
 IP_UDP_BYTES = 28
+FRAMING_BYTES = 14 + IP_UDP_BYTES
+"""What comes before the header in an Ethernet frame."""
+WORD_BYTES = 4
 PRIORITY_STEPS_PER_DOUBLING = 4
 """Priorities, the layer term included, are on a log scale: this many steps for a factor of 2."""
 
@@ -163,7 +166,7 @@ def switch_mac(number: int) -> str:
 
 def packet_bytes(words: int) -> int:
     """The size of a UDP payload that carries words."""
-    return HEADER_BYTES + 4 * words
+    return HEADER_BYTES + WORD_BYTES * words
 
 
 def window_for(receive_buffer: int, words: int) -> int:

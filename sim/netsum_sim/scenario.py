@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from netsum_pipelines import SHIPPED_WORDS
 from netsum_protocol import wire, yaml_files
 from netsum_protocol.units import match_name, parse_probability, parse_rate, parse_size, parse_time
+from netsum_protocol.wire import FRAMING_BYTES, WORD_BYTES
 from netsum_protocol.yaml_files import ErrorAt, FileModel, quantity
 from netsum_sim import models
 from netsum_sim.contenders import COMPARED, Contender
@@ -21,7 +22,6 @@ FOLDER = Path(__file__).parent / "scenarios"
 MAX_RANKS = 4096
 MAX_SENDS = 10**7
 """Over all workers and iterations. A run lists them before it starts."""
-FRAMING_BYTES = 14 + wire.IP_UDP_BYTES
 
 
 def _listed(value: Any) -> Any:
@@ -227,7 +227,7 @@ class Scenario(FileModel):
 
     @property
     def slots(self) -> int:
-        return int(self.memory * self.scale) // (4 * self.words)
+        return int(self.memory * self.scale) // (WORD_BYTES * self.words)
 
     @property
     def scaled_ring(self) -> int:

@@ -9,7 +9,7 @@ from netsum_controller.counters import Counters
 from netsum_controller.service import TICK_SECONDS
 from netsum_protocol.units import format_size
 from netsum_protocol.v1 import controller_pb2 as pb
-from netsum_protocol.wire import MAX_RANKS, State
+from netsum_protocol.wire import MAX_RANKS, WORD_BYTES, State
 from netsum_sim import failures, loads, timeline, wiring
 from netsum_sim.contenders import Contender
 from netsum_sim.errors import ScenarioError, SimulationError, UnfinishedError
@@ -34,7 +34,7 @@ def check(scenario: Scenario, contender: Contender) -> None:
     if scenario.slots > (most := pipeline(scenario.words).slots):
         raise ScenarioError(
             f"memory: the build with {scenario.words} words has {most:,} slots, or "
-            f"{format_size(4 * most * scenario.words)}, and this is {scenario.slots:,}"
+            f"{format_size(WORD_BYTES * most * scenario.words)}, and this is {scenario.slots:,}"
         )
     if scenario.racks.leaves > 1:
         if contender.servers:

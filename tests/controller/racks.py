@@ -7,6 +7,7 @@ from controller.rig import HOST, Link, Rig, contribution, frame_of, parsed, pipe
 
 from netsum_controller import PROBE_SECONDS, Core, Port, Topology, Trunk, Wiring
 from netsum_protocol import wire
+from netsum_protocol.wire import FRAMING_BYTES
 
 UPLINK = 40
 BROADCAST = "ff:ff:ff:ff:ff:ff"
@@ -134,7 +135,7 @@ class Racks(Rig):
         packet = contribution(rank.membership, request.rank, seq)
         frame = frame_of(request.host, request.udp_port, packet, port.mac)
         out = self.carry(leaf, port.number, frame)
-        return [(int.from_bytes(f[36:38], "big"), *parsed(f[42:])) for _, f in out]
+        return [(int.from_bytes(f[36:38], "big"), *parsed(f[FRAMING_BYTES:])) for _, f in out]
 
     def finished(self, ranks, seqs):
         """Sends these chunks, and counts those whose right sum reached every rank once."""

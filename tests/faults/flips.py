@@ -16,14 +16,14 @@ from pathlib import Path
 from random import Random
 
 from properties.harness.gradients import Gradients
-from properties.harness.network import FRAMING_BYTES, SECOND
+from properties.harness.network import SECOND
 from properties.harness.scenario import Scenario, Trial
 from properties.harness.switch import shipped_build
 
 from netsum import native
 from netsum.native.build import library
 from netsum_p4runtime import p4runtime
-from netsum_protocol.wire import HEADER_BYTES, Header
+from netsum_protocol.wire import FRAMING_BYTES, HEADER_BYTES, Header
 
 RACKS = {"leaves": (0, 1, 0), "spines": 2}
 SETTINGS = (

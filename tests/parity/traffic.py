@@ -15,6 +15,7 @@ from properties.harness.switch import cable
 
 from netsum_controller.sweeper import sweep_frame
 from netsum_protocol import wire
+from netsum_protocol.wire import FRAMING_BYTES
 from netsum_softswitch import Device
 
 JOBS = (3, 2, 4)
@@ -26,8 +27,7 @@ BATCH = 48
 MARK = b"done"
 """In the aux of the echoes that end each step, one for each port."""
 
-_FRAMING = 42
-_HEADERS = _FRAMING + wire.HEADER_BYTES
+_HEADERS = FRAMING_BYTES + wire.HEADER_BYTES
 _IP_LENGTH, _UDP_LENGTH = slice(16, 18), slice(38, 40)
 _BMV2_GROWTH = 512
 _MAY_GROW = (wire.Kind.CONTRIBUTION, wire.Kind.FLUSH, wire.Kind.SWEEP)
@@ -77,7 +77,7 @@ def steps(words, chunks, policy, seed, period=None):
     for slot in range(SLOTS):
         add(wire.CPU_PORT, sweep_frame(cable(0, 0).ip, slot))
     echo = wire.Header(kind=wire.Kind.ECHO, aux=int.from_bytes(MARK, "big")).pack()
-    echo = sweep_frame(cable(0, 0).ip, 0)[:_FRAMING] + echo
+    echo = sweep_frame(cable(0, 0).ip, 0)[:FRAMING_BYTES] + echo
     for step in found:
         if "frames" in step:
             step["frames"] += [[port, echo.hex()] for port in PORTS]
@@ -89,7 +89,7 @@ def _with_room(frame, words):
     if 4 * words <= _BMV2_GROWTH or len(frame) < _HEADERS:
         return frame
     empty = int.from_bytes(frame[_UDP_LENGTH], "big") == 8 + wire.HEADER_BYTES
-    if not empty or wire.Header.unpack(frame[_FRAMING:]).kind not in _MAY_GROW:
+    if not empty or wire.Header.unpack(frame[FRAMING_BYTES:]).kind not in _MAY_GROW:
         return frame
     full = bytearray(frame[:_HEADERS] + bytes(4 * words) + frame[_HEADERS:])
     full[_IP_LENGTH] = (wire.IP_UDP_BYTES + wire.packet_bytes(words)).to_bytes(2, "big")
@@ -110,7 +110,7 @@ def _stray(random, port, frame):
 
     number = random.choice(HOSTS)
     host = bytes.fromhex(cable(number, number).mac.replace(":", ""))
-    header = wire.Header.unpack(frame[_FRAMING:])
+    header = wire.Header.unpack(frame[FRAMING_BYTES:])
     at = random.randrange(_HEADERS)
     return random.choice(
         [
@@ -123,8 +123,8 @@ def _stray(random, port, frame):
             replaced(0, random.choice([host, b"\xff" * 6, random.randbytes(6)])),
             replaced(at, bytes([frame[at] ^ 1 << random.randrange(8)])),
             replaced(at, random.randbytes(1)),
-            replaced(_FRAMING, header._replace(kind=random.randrange(18)).pack()),
-            replaced(_FRAMING, header._replace(level=random.randrange(3)).pack()),
-            replaced(_FRAMING, header._replace(target=random.randrange(256)).pack()),
+            replaced(FRAMING_BYTES, header._replace(kind=random.randrange(18)).pack()),
+            replaced(FRAMING_BYTES, header._replace(level=random.randrange(3)).pack()),
+            replaced(FRAMING_BYTES, header._replace(target=random.randrange(256)).pack()),
         ]
     )

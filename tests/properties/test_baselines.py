@@ -6,14 +6,14 @@ from functools import partial
 import pytest
 from properties.harness import disturbances
 from properties.harness.cluster import Cluster
-from properties.harness.network import FRAMING_BYTES, MS, NO_FAULTS, SECOND, US, Faults
+from properties.harness.network import MS, NO_FAULTS, SECOND, US, Faults
 from properties.harness.scenario import HARSH, WRAP, Scenario, Trial
 from properties.harness.switch import shipped_build
 from properties.harness.workloads import Words, summing
 
 from netsum_controller import policies
 from netsum_protocol import wire
-from netsum_protocol.wire import Flag, Header, Kind, State
+from netsum_protocol.wire import FRAMING_BYTES, Flag, Header, Kind, State
 
 SUMS = partial(Words, sums_only=True)
 REMINDER = 0.0002

@@ -5,12 +5,12 @@ Chunks are small and the links slow to match, so a chunk takes as long as a full
 
 import pytest
 from properties.harness.cluster import Cluster
-from properties.harness.network import FRAMING_BYTES, MS, NO_FAULTS, SECOND, US, Faults
+from properties.harness.network import MS, NO_FAULTS, SECOND, US, Faults
 from properties.harness.switch import shipped_build
 from properties.harness.workloads import summing
 
 from netsum_protocol import wire
-from netsum_protocol.wire import Flag, Header, Kind
+from netsum_protocol.wire import FRAMING_BYTES, Flag, Header, Kind
 from netsum_softswitch import Shaping
 
 WORDS, CHUNK_TIME = 32, 60 * US

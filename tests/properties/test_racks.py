@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from properties.harness import disturbances
 from properties.harness.cluster import Cluster
-from properties.harness.network import FRAMING_BYTES, MS, SECOND, US, Faults
+from properties.harness.network import MS, SECOND, US, Faults
 from properties.harness.scenario import HARSH, Scenario, Trial
 from properties.harness.switch import shipped_build
 from properties.harness.workloads import Training, Words, summing
@@ -16,7 +16,7 @@ from properties.harness.workloads import Training, Words, summing
 from netsum.native import ffi, lib
 from netsum.runs import raw_run
 from netsum_protocol import wire
-from netsum_protocol.wire import Header, Kind, State
+from netsum_protocol.wire import FRAMING_BYTES, Header, Kind, State
 from netsum_softswitch import Shaping
 
 SUMS = partial(Words, sums_only=True)

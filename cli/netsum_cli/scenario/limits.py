@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from netsum_cli.errors import UsageError
 from netsum_controller.groups import default_ring
 from netsum_protocol.units import format_size
+from netsum_protocol.wire import WORD_BYTES
 from netsum_sim import contenders, timeline
 from netsum_sim.scenario import Scenario
 from netsum_testbed.topology import MAX_HOSTS
@@ -20,7 +21,7 @@ _MAX_ROUND_TRIP = 1
 
 def _gradient_bytes(job: timeline.Job, iterations: int) -> int:
     words = sum(step.words for step in job.steps[0] if isinstance(step, timeline.Send))
-    return 4 * words // iterations * len(job.hosts)
+    return WORD_BYTES * words // iterations * len(job.hosts)
 
 
 def _of_network(scenario: Scenario) -> Iterator[str]:

@@ -7,10 +7,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from netsum_protocol.v1 import controller_pb2 as pb
+from netsum_protocol.wire import WORD_BYTES
 
 _LABEL = "job_name"
 """Prometheus keeps the label `job` for the target that it scrapes."""
-_WORD_BYTES = 4
 
 _Table = dict[str, tuple[str, Callable[[pb.Job], float]]]
 _JOB_GAUGES: _Table = {
@@ -49,7 +49,7 @@ class Metrics(Collector):
             ("slots_allocated", "Slots that at least one job may use.", status.slots.allocated),
             ("slots_in_use", "Slots that hold a partial sum.", status.slots.in_use),
             ("slots_retired", "Slots that kept spoiling sums.", len(status.retired_slots)),
-            ("chunk_bytes", "The payload of a full chunk.", status.words * _WORD_BYTES),
+            ("chunk_bytes", "The payload of a full chunk.", status.words * WORD_BYTES),
             ("jobs", "Running jobs.", len(status.jobs)),
             ("waiting_groups", "Groups that wait for ranks or for room.", len(status.waiting)),
             ("warnings", "What is wrong with the switch or the policy.", len(status.warnings)),

@@ -3,7 +3,7 @@
 from functools import partial
 from random import Random
 
-from properties.harness.network import FRAMING_BYTES, MS, NO_FAULTS, SECOND, Clock, Link
+from properties.harness.network import MS, NO_FAULTS, SECOND, Clock, Link
 from properties.harness.rank import Rank
 from properties.harness.switch import SWITCH_IP, WORKER_UDP_PORT, Build, Switch, cable, framing
 
@@ -11,6 +11,7 @@ from netsum import native
 from netsum_controller import PROBE_SECONDS, Core, Topology, Trunk, Wiring
 from netsum_protocol import wire
 from netsum_protocol.v1 import controller_pb2 as pb
+from netsum_protocol.wire import FRAMING_BYTES
 
 TICK = 500 * MS
 FIRST_TRUNK_PORT = 256

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from itertools import count
 from random import Random
 
-from netsum_protocol.wire import Header
+from netsum_protocol.wire import FRAMING_BYTES, Header
 
 US = 1_000
 MS = 1_000_000
 SECOND = 1_000_000_000
-FRAMING_BYTES = 42
 
 
 class Clock:
