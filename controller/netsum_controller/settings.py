@@ -1,12 +1,13 @@
 """Reads and checks what an operator says of a job."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from netsum_controller.errors import FullError, InvalidError
 from netsum_controller.policies import Settings
 from netsum_controller.policies.base import MAX_PRIORITY, MIN_PRIORITY
+from netsum_protocol.units import format_settings
 
 MIN_WEIGHT, MAX_WEIGHT = 0.001, 1000
 
@@ -42,8 +43,7 @@ def check_room(settings: Settings, others: Iterable[Settings], slots: int) -> No
 
 
 def spell(settings: Settings, keys: Iterable[str]) -> str:
-    values = asdict(settings)
-    return " ".join(f"{k}={'default' if values[k] is None else values[k]}" for k in sorted(keys))
+    return format_settings({key: getattr(settings, key) for key in sorted(keys)})
 
 
 def _number(key: str, text: str, kind: type, least: float, most: float) -> Any:

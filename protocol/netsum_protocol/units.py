@@ -5,7 +5,7 @@ number, and raises ValueError with the value and an example of what it accepts.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 
 # A comma is refused: 1,500 is a thousand times larger in some countries than in others.
@@ -107,6 +107,11 @@ def format_size(size: int) -> str:
         if size % _PREFIXES[prefix.lower()] == 0
     ]
     return min(reversed(spellings), key=len)
+
+
+def format_settings(values: Mapping[str, object]) -> str:
+    """As `netsum job set` takes them."""
+    return " ".join(f"{k}={'default' if value is None else value}" for k, value in values.items())
 
 
 def name_ranks(ranks: Sequence[int]) -> str:

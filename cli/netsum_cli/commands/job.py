@@ -12,10 +12,10 @@ from netsum_cli.connection import add_controller_option, connect, find_controlle
 from netsum_cli.describing import slow_causes
 from netsum_cli.errors import say
 from netsum_cli.tables import format_table, printable, switch_share
-from netsum_protocol.units import folded
+from netsum_protocol.units import folded, format_settings
 
 if TYPE_CHECKING:
-    from netsum.client import Client, Job, JobChange, JobDetail, Settings
+    from netsum.client import Client, Job, JobChange, JobDetail
 
 EVENTS_SHOWN = 10
 _KEYS = "weight, priority, min_slots or max_slots; the value `default` resets one"
@@ -41,12 +41,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
         add_controller_option(subparser)
         add_json(subparser)
         subparser.set_defaults(action=action)
-
-
-def _spell(settings: "Settings") -> str:
-    """As `netsum job set` takes them."""
-    pairs = asdict(settings).items()
-    return " ".join(f"{key}={'default' if value is None else value}" for key, value in pairs)
 
 
 def _state(job: "Job") -> str:
@@ -81,7 +75,7 @@ def _facts(detail: "JobDetail") -> dict[str, str]:
     facts = {
         "job": job.name,
         "state": f"{_state(job)}, after {job.seconds:,.1f} s",
-        "settings": _spell(job.settings),
+        "settings": format_settings(asdict(job.settings)),
         "hints": hints or "none",
         "slots": f"{job.slots:,}{borrowed}, at priority {job.priority}, with window {job.window:,}",
         "in switch": f"{switch_share(job.switch_chunks, job.reducer_chunks)}: "
@@ -121,7 +115,8 @@ def _changed(change: "JobChange", args: argparse.Namespace) -> str:
     if args.json:
         return json.dumps(asdict(change), indent=2)
     evicted = " (evicted)" if change.evicted else ""
-    return with_shares(f"{printable(args.name)} {_spell(change.settings)}{evicted}", change.shares)
+    settings = format_settings(asdict(change.settings))
+    return with_shares(f"{printable(args.name)} {settings}{evicted}", change.shares)
 
 
 def _set(client: "Client", args: argparse.Namespace) -> str:

@@ -4,9 +4,9 @@ import inspect
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from netsum_protocol.wire import Contest
 
@@ -43,6 +43,22 @@ class Baseline:
 
 
 DEFAULT_REMINDER = 0.005
+
+# The parameters that the policies with one pool have in common.
+Tracker = Annotated[
+    bool, Field(description="A split chunk finishes at once, not after a reminder.")
+]
+Hashed = Annotated[
+    bool, Field(description="Chunks fall on slots at random, instead of being kept apart.")
+]
+Reminder = Annotated[
+    float,
+    Field(
+        gt=0,
+        le=60,
+        description="Without the tracker: seconds until a reducer flushes a split chunk's slot.",
+    ),
+]
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,11 @@ from netsum_controller.policies.base import (
     DEFAULT_REMINDER,
     Allocation,
     Baseline,
+    Hashed,
     Policy,
     Range,
+    Reminder,
+    Tracker,
     View,
 )
 from netsum_controller.policies.dividing import pooled
@@ -25,18 +28,9 @@ class Fcfs(Policy):
         default=False,
         description="As published: no tracker, and every sum goes through its reducer.",
     )
-    tracker: bool = Field(
-        default=True, description="A split chunk finishes at once, not after a reminder."
-    )
-    hashed: bool = Field(
-        default=False, description="Chunks fall on slots at random, instead of being kept apart."
-    )
-    reminder: float = Field(
-        default=DEFAULT_REMINDER,
-        gt=0,
-        le=60,
-        description="Without the tracker: seconds until a reducer flushes a split chunk's slot.",
-    )
+    tracker: Tracker = True
+    hashed: Hashed = False
+    reminder: Reminder = DEFAULT_REMINDER
 
     def runs_baseline(self) -> Baseline | None:
         if self.tracker and not self.atp:

@@ -12,9 +12,12 @@ from netsum_controller.policies.base import (
     MIN_PRIORITY,
     Allocation,
     Baseline,
+    Hashed,
     JobView,
     Policy,
     Range,
+    Reminder,
+    Tracker,
     View,
 )
 from netsum_controller.policies.dividing import pooled
@@ -57,23 +60,14 @@ class Preempt(Policy):
     trickle: float = Field(
         default=0.25, gt=0, le=1, description="The window of a job that gives way, in paths."
     )
-    tracker: bool = Field(
-        default=True, description="A split chunk finishes at once, not after a reminder."
-    )
+    tracker: Tracker = True
     contest: Literal["priority", "always", "half", "halving"] = Field(
         default="priority",
         description="Who wins a slot: priority, always (the newcomer), half (of the newcomers), "
         "or halving (by priority, which halves with each win of the resident).",
     )
-    hashed: bool = Field(
-        default=False, description="Chunks fall on slots at random, instead of being kept apart."
-    )
-    reminder: float = Field(
-        default=DEFAULT_REMINDER,
-        gt=0,
-        le=60,
-        description="Without the tracker: seconds until a reducer flushes a split chunk's slot.",
-    )
+    hashed: Hashed = False
+    reminder: Reminder = DEFAULT_REMINDER
 
     def runs_baseline(self) -> Baseline | None:
         baseline = Baseline(
