@@ -13,7 +13,7 @@ from netsum_controller.p4client import P4RuntimeSwitch
 from netsum_controller.pipeline import Pipeline
 
 _RECONNECT_SECONDS = 0.1
-_SILENCE_SECONDS = 0.75
+SILENCE_SECONDS = 0.75
 """Among several switches, how long one may be silent, and hold up work, while the others answer."""
 _THREAD = "netsum-connection"
 _log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ class Connections:
     """Each switch connects on a thread of its own, so a silent one holds up nothing else."""
 
     def __init__(self, fabric: Fabric, pipeline: Pipeline) -> None:
-        silence = _SILENCE_SECONDS if len(fabric.switches) > 1 else None
+        silence = SILENCE_SECONDS if len(fabric.switches) > 1 else None
         self.switches: dict[str, P4RuntimeSwitch] = {}
         try:
             for config in fabric.switches:

@@ -21,7 +21,7 @@ from netsum_controller.pipeline import Pipeline
 from netsum_p4runtime import p4runtime, stub
 from netsum_protocol.channel import connect_plain
 
-_ELECTION_ID = {"high": 1, "low": 0}
+ELECTION_ID = {"high": 1, "low": 0}
 """Above the small ids that tools such as p4runtime-shell use, so that they attach read-only."""
 _CALL_SECONDS = 10.0
 _RPC_SECONDS = _CALL_SECONDS + 1
@@ -44,7 +44,7 @@ class _Session:
         self.problem = "it did not answer"
         self.answered = threading.Event()
         self._outgoing: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self.send(arbitration={"device_id": device_id, "election_id": _ELECTION_ID})
+        self.send(arbitration={"device_id": device_id, "election_id": ELECTION_ID})
         self._stream = service.StreamChannel(iter(self._outgoing.get, None))
         self._reader = threading.Thread(target=self._listen, name="netsum-p4runtime", daemon=True)
         self._reader.start()
@@ -134,7 +134,7 @@ class P4RuntimeSwitch:
 
     def write(self, updates: Sequence[Any]) -> None:
         request = p4runtime.WriteRequest(
-            device_id=self._device, election_id=_ELECTION_ID, updates=updates
+            device_id=self._device, election_id=ELECTION_ID, updates=updates
         )
         self._call(
             "write its tables", lambda: self._service.Write(request, timeout=_RPC_SECONDS), updates
@@ -180,7 +180,7 @@ class P4RuntimeSwitch:
         kind = p4runtime.SetForwardingPipelineConfigRequest
         request = kind(
             device_id=self._device,
-            election_id=_ELECTION_ID,
+            election_id=ELECTION_ID,
             action=kind.VERIFY_AND_COMMIT,
             config=self._pipeline,
         )

@@ -18,7 +18,7 @@ from netsum_protocol.wire import MAX_RANKS, Op
 BLOCK: int = lib.NS_BLOCK
 _NON_FINITE = np.uint16(lib.NS_NON_FINITE)
 _EXPONENT = np.uint16(lib.NS_NON_FINITE - 1)
-_FIRST_SEGMENT = CARGO_BYTES // 2 * BLOCK
+FIRST_SEGMENT = CARGO_BYTES // 2 * BLOCK
 """Elements whose codes fit in the opening."""
 _SEGMENT_BYTES = 4 << 20
 _FORMATS = {"half": lib.NS_HALF, "single": lib.NS_SINGLE, "high": lib.NS_DOUBLE}
@@ -80,7 +80,7 @@ class BlockSum:
     """For the blocks alone: codes, and the counts of Inf and NaN, are always complete."""
 
     def __post_init__(self) -> None:
-        self._first = self.source.read(0, min(_FIRST_SEGMENT, self.source.size))
+        self._first = self.source.read(0, min(FIRST_SEGMENT, self.source.size))
         self.first_codes = block_codes(self._first)
 
     def steps(self, codes: Array) -> Steps:

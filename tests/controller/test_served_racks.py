@@ -15,7 +15,7 @@ from controller.rig import BUILD, HOST
 import netsum
 from netsum_cli.commands import status
 from netsum_controller import Controller, Fabric, SwitchConfig
-from netsum_controller.connections import _SILENCE_SECONDS
+from netsum_controller.connections import SILENCE_SECONDS
 from netsum_pipelines import P4INFO, PROGRAM
 from netsum_protocol.channel import connect
 from netsum_protocol.v1 import controller_pb2 as pb
@@ -143,6 +143,6 @@ def test_no_switch_is_given_up_on_while_all_are_slow(monkeypatch):
         served.join("a")
         thawed.clear()
         status = served.api.GetStatus.future(pb.GetStatusRequest())
-        time.sleep(2 * _SILENCE_SECONDS)
+        time.sleep(2 * SILENCE_SECONDS)
         thawed.set()
         assert [switch.up for switch in status.result().switches] == [True] * 4
