@@ -1,18 +1,20 @@
 import os
-import time
 
 import pytest
+from needs import require
+
+from netsum_testbed import requirements
 
 # Otherwise each of the many processes that import NumPy starts threads that spin.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
-@pytest.fixture
-def wait_until():
-    def wait(condition):
-        deadline = time.monotonic() + 60
-        while not condition():
-            assert time.monotonic() < deadline, "the condition never held"
-            time.sleep(0.02)
+@pytest.fixture(scope="session")
+def mininet():
+    require(*requirements.needed())
 
-    return wait
+
+@pytest.fixture(scope="session")
+def bmv2(mininet):
+    if not requirements.bmv2().passed:
+        pytest.skip("simple_switch_grpc is not on PATH")

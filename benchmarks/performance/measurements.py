@@ -28,7 +28,7 @@ class SkippedError(Exception):
 
 
 def _require(mininet: bool, bmv2: bool) -> None:
-    checks = [*requirements.programs(), *requirements.kernel()] if mininet else []
+    checks = requirements.needed() if mininet else []
     for check in [*checks, requirements.bmv2()] if bmv2 else checks:
         if not check.passed:
             raise SkippedError(str(check))

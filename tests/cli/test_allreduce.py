@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
+from waiting import until
 
 BLOCK = 256
 
@@ -175,10 +176,10 @@ def test_a_bad_file_is_named_and_nothing_is_written(cli, files, dead_address, li
     assert {path: path.read_bytes() for path in cli.folder.iterdir()} == before
 
 
-def test_an_interrupted_job_leaves_the_earlier_output(cli, files, wait_until):
+def test_an_interrupted_job_leaves_the_earlier_output(cli, files):
     before = sorted(os.listdir(cli.folder))
     launcher = cli.start("allreduce", "good.npz", "good.npz", "-o", "out.npz", "--loss", "100%")
-    wait_until(lambda: list(cli.folder.glob("registry/*.json")))
+    until(lambda: list(cli.folder.glob("registry/*.json")))
     launcher.terminate()
     assert launcher.wait(30) == 143
     assert (cli.folder / "out.npz").read_text() == "earlier output"

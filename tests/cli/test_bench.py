@@ -10,7 +10,6 @@ from netsum_cli.bench.turns import best_setting
 from netsum_cli.bench.workload import Backend, Workload
 from netsum_cli.commands.bench import missing_for
 from netsum_cli.errors import CommandError
-from netsum_testbed import requirements
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="Gloo comes with PyTorch")
@@ -92,9 +91,9 @@ def test_a_trials_winner_must_beat_the_default_at_full_size():
 
 @pytest.mark.skipif(bool(missing_for("mpi")), reason=str(missing_for("mpi")))
 @pytest.mark.parametrize("link", [None, 200e6])
-def test_open_mpi_on_loopback_and_on_links(cli, link):
-    if link and not all(each.passed for each in (*requirements.programs(), *requirements.kernel())):
-        pytest.skip("no testbed can run here")
+def test_open_mpi_on_loopback_and_on_links(cli, link, request):
+    if link:
+        request.getfixturevalue("mininet")
     line = "bench --against mpi -n 2 --size 8kB --precision single,half --runs 1 --json"
     done = cli(*line.split(), *(["--link", "200mbit"] if link else []), NETSUM_HIERARCHY="on")
     rows = json.loads(done.stdout)

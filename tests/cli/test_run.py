@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from waiting import until
 
 SUM = """
     import os, numpy as np, netsum
@@ -127,11 +128,11 @@ def test_children_of_a_finished_job_are_ended(cli, controller):
 @pytest.mark.parametrize(
     ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
 )
-def test_nothing_outlives_the_launcher(cli, controller, wait_until, number, status):
+def test_nothing_outlives_the_launcher(cli, controller, number, status):
     script = STUBBORN + "wait"
     launcher = cli.start("run", "-n", 2, "--", "sh", "-c", script, NETSUM_CONTROLLER=controller)
-    wait_until(lambda: len(survivors(cli)) == 6)
+    until(lambda: len(survivors(cli)) == 6)
     os.killpg(launcher.pid, number)
     assert launcher.wait(30) == status
-    wait_until(lambda: not survivors(cli))
+    until(lambda: not survivors(cli))
     assert "Traceback" not in launcher.stderr.read()

@@ -1,7 +1,6 @@
 """A served controller on the embedded switch, with ranks that are bare UDP sockets."""
 
 import socket
-import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -18,13 +17,6 @@ from netsum_protocol.v1.controller_pb2_grpc import ControllerStub
 from netsum_softswitch import SoftSwitch, UdpPorts
 
 PATIENCE = 20
-
-
-def until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.01)
 
 
 @dataclass

@@ -4,13 +4,14 @@ from math import inf, nan
 
 import grpc
 import pytest
-from controller.live import PATIENCE, Live, assert_summed, until
+from controller.live import PATIENCE, Live, assert_summed
 from controller.test_admission import resized
 from grpc import StatusCode as Code
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
+from waiting import until
 
 from netsum.client import Client, Share
 from netsum.errors import ControllerError

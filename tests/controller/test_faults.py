@@ -9,9 +9,9 @@ from random import Random
 import grpc
 import numpy as np
 import pytest
-from controller.live import until
 from controller.rig import HOST, Rig, total_of
 from ranks import Job
+from waiting import until
 
 import netsum
 from netsum_cli.embedded import embedded_switch

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from controller.live import until
 from ranks import Job, fabric
+from waiting import until
 
 import netsum
 from netsum.duty import Duty

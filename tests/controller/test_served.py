@@ -5,9 +5,10 @@ import threading
 
 import grpc
 import pytest
-from controller.live import assert_summed, until
+from controller.live import assert_summed
 from controller.rig import HOST, pipeline
 from grpc_health.v1 import health_pb2, health_pb2_grpc
+from waiting import until
 
 from netsum_controller import Controller, InvalidError, SwitchError
 from netsum_controller.p4client import P4RuntimeSwitch

@@ -8,9 +8,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 import pytest
-from controller.live import PATIENCE, until
+from controller.live import PATIENCE
 from controller.racks import leaf_spine
 from controller.rig import BUILD, HOST
+from waiting import until
 
 import netsum
 from netsum_cli.commands import status

@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 
 import pytest
-from controller.live import until
 from faults.processes import hear, rank_one
+from waiting import until
 
 import netsum
 from netsum_cli.workers import STOP_SECONDS

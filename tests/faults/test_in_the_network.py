@@ -4,8 +4,9 @@ import time
 
 import numpy as np
 import pytest
-from controller.live import Live, until
+from controller.live import Live
 from faults.processes import hear, rank_one, tell
+from waiting import until
 
 import netsum
 

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from ranks import Job, fabric
+from waiting import until
 
 import netsum
 
@@ -42,12 +43,6 @@ def rivals(client, **options):
         yield lambda: sum(map(sum, threads.map(lambda job: job(sums_exactly), (one, other))))
 
 
-def until_reminded(run):
-    deadline = time.monotonic() + 30
-    while not run():
-        assert time.monotonic() < deadline, "no reducer sent a reminder"
-
-
 @pytest.mark.parametrize(
     ("engine", "policy", "parameters"),
     [*(("native", *each) for each in BASELINES), ("scapy", *BASELINES[-1])],
@@ -55,7 +50,7 @@ def until_reminded(run):
 def test_reducers_remind_the_switch_of_split_chunks(client, engine, policy, parameters):
     client.set_policy(policy, parameters)
     with rivals(client, engine=engine) as run:
-        until_reminded(run)
+        until(run)
 
 
 @pytest.mark.parametrize("engine", ["native", "scapy"])
@@ -64,7 +59,7 @@ def test_reminders_start_when_the_policy_changes_under_running_jobs(client, engi
     with rivals(client, engine=engine) as run:
         assert run() == 0
         client.set_policy("fcfs", {"atp": True})
-        until_reminded(run)
+        until(run)
         client.set_policy("preempt")
         run()
 

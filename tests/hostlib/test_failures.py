@@ -6,12 +6,12 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 import uuid
 
 import numpy as np
 import pytest
 from ranks import Job, fabric
+from waiting import until
 
 import netsum
 
@@ -163,8 +163,7 @@ def test_a_rank_ended_in_mid_tensor_is_named_and_its_slots_serve_the_next_job(en
                     tensor = ones(30_000_000)
                     group.barrier()
                     work = group.all_reduce(tensor, "avg", async_op=True)
-                    while group.stats().chunks < 1000:
-                        time.sleep(0.001)
+                    until(lambda: group.stats().chunks >= 1000, pause=0.001)
                     peer.send_signal(ending)
                     with pytest.raises(netsum.PeerLostError, match=f"rank 1 .*{cause}") as lost:
                         work.wait()
@@ -172,8 +171,7 @@ def test_a_rank_ended_in_mid_tensor_is_named_and_its_slots_serve_the_next_job(en
                     assert lost.value.ranks == (1,)
             finally:
                 peer.kill()
-        while (status := client.status()).jobs or status.slots.in_use:
-            time.sleep(0.05)
+        until(lambda: not ((status := client.status()).jobs or status.slots.in_use))
         with Job(address, 2) as job:
             job(lambda group: group.all_reduce(ones(500_000)))
             stats = job.groups[0].stats()

@@ -2,14 +2,13 @@
 
 import contextlib
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from netsum_testbed import Plan, Testbed, Topology, requirements
+from netsum_testbed import Plan, Testbed, Topology
 
 # Starting Python is most of the cost, so one process holds several ranks, of several jobs at once.
 WORKER = """
@@ -44,10 +43,7 @@ with ThreadPoolExecutor(len(ranks)) as threads:
 
 
 @pytest.fixture(scope="module")
-def testbed():
-    for check in (*requirements.programs(), *requirements.kernel()):
-        if not check.passed:
-            (pytest.fail if os.environ.get("NETSUM_REQUIRE_TESTBED") else pytest.skip)(str(check))
+def testbed(mininet):
     with Testbed(Plan(topology=Topology(hosts=2), switch="embedded")) as testbed:
         yield testbed
 

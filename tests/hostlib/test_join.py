@@ -2,10 +2,10 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 
 import pytest
 from ranks import Job
+from waiting import until
 
 import netsum
 from netsum.path import open_path
@@ -64,8 +64,7 @@ def test_hints_reach_the_policy(controller):
     with Job(controller, 1, remaining_time=1e5) as hinted, netsum.Client(controller) as client:
         before = priority()
         hinted.groups[0].hint(remaining_time=60)
-        while priority() <= before:
-            time.sleep(0.05)
+        until(lambda: priority() > before)
 
 
 def test_two_launches_with_one_name_do_not_merge(controller):

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from testbed.conftest import mininet  # noqa: F401
 
 ROOT = Path(__file__).parents[2]
 PYTHON = os.environ.get("NETSUM_INSTALL_PYTHON")

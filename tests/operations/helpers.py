@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
-from controller.live import until
+from waiting import until
 
 
 def ready(process):

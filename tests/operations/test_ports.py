@@ -1,8 +1,9 @@
 """The switch takes a rank's contribution only from where that rank joined."""
 
 import pytest
-from controller.live import Live, assert_summed, until
+from controller.live import Live, assert_summed
 from controller.rig import HOST, contribution
+from waiting import until
 
 from netsum_protocol import wire
 

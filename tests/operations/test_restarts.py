@@ -9,9 +9,9 @@ import urllib.request
 from contextlib import closing, suppress
 
 import pytest
-from controller.live import until
 from operations.helpers import checked_sum, kill, page_of, ready, summing
 from ranks import Job
+from waiting import until
 
 import netsum
 from netsum_cli import fabric_file

@@ -12,13 +12,14 @@ import pytest
 from ranks import Job
 from rich.console import Console
 from seeing.stage import Fabric
+from waiting import until
 
 from netsum_cli.screen import Screen
 from netsum_cli.tables import format_table
 
 
-def test_status_names_the_straggler_and_the_evicted(scene, wait_until):
-    wait_until(lambda: scene.job(scene.odd_name).straggler == 1)
+def test_status_names_the_straggler_and_the_evicted(scene):
+    until(lambda: scene.job(scene.odd_name).straggler == 1)
     scene.client.evict_job("urgent")
     odd, urgent = scene.cli("status").stdout.splitlines()[-2:]
     scene.client.restore_job("urgent")
@@ -28,8 +29,8 @@ def test_status_names_the_straggler_and_the_evicted(scene, wait_until):
     assert "max_slots=32" in urgent
 
 
-def test_top_in_a_pipe_prints_one_plain_report(scene, wait_until):
-    wait_until(lambda: scene.job(scene.odd_name).straggler == 1)
+def test_top_in_a_pipe_prints_one_plain_report(scene):
+    until(lambda: scene.job(scene.odd_name).straggler == 1)
     report = scene.cli("top", "--interval", 0.05).stdout
     assert report.count("policy preempt") == 1
     assert "\x1b" not in report

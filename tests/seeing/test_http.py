@@ -12,6 +12,7 @@ import aiohttp
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from ranks import Job
+from waiting import until
 
 from netsum_controller import InvalidError, web
 from netsum_protocol.v1 import controller_pb2 as pb
@@ -34,8 +35,8 @@ def scrape(url):
     return values
 
 
-def test_metrics_agree_with_the_status_and_are_documented(scene, wait_until):
-    wait_until(lambda: scene.job(scene.odd_name).straggler == 1)
+def test_metrics_agree_with_the_status_and_are_documented(scene):
+    until(lambda: scene.job(scene.odd_name).straggler == 1)
     metrics = scrape(scene.url)
     assert metrics["netsum_policy_info", "preempt"] == 1
     assert (metrics["netsum_slots",], metrics["netsum_jobs",]) == (64, 2)

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 from ranks import Job
 from seeing.stage import Fabric
+from waiting import until
 
 import netsum
 
@@ -73,7 +74,7 @@ def test_it_shows_who_holds_the_slots_and_follows_changes(page, scene):
     assert not complaints
 
 
-def test_it_counts_preemptions(page, scene, wait_until):
+def test_it_counts_preemptions(page, scene):
     def contend():
         list(threads.map(scene.sum, (scene.odd, scene.urgent)))
         return scene.job(scene.odd_name).preempted > before
@@ -82,7 +83,7 @@ def test_it_counts_preemptions(page, scene, wait_until):
     expect(page.locator("#state")).to_have_text("Live")
     before = scene.job(scene.odd_name).preempted
     with ThreadPoolExecutor(2) as threads:
-        wait_until(contend)
+        until(contend)
     expect(page.locator("#preemptions title").first).to_have_text(scene.odd_name)
     preempted = scene.job(scene.odd_name).preempted
     expect(cell(page, scene.odd_name, "Preempted")).to_have_text(f"{preempted:,}")

@@ -2,7 +2,6 @@
 
 import queue
 import socket
-import time
 from contextlib import contextmanager
 
 import grpc
@@ -77,10 +76,3 @@ def plugged(switch, port):
 def captured(path):
     with RawPcapReader(str(path)) as reader:
         return [frame for frame, _ in reader]
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.001)

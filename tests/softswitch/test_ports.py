@@ -10,7 +10,8 @@ import pytest
 from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
 from softswitch.programs import Program, assign, mirror
-from softswitch.running import HOST, MAC, UDP_PORT, captured, plugged, running, wait_for
+from softswitch.running import HOST, MAC, UDP_PORT, captured, plugged, running
+from waiting import until
 
 from netsum_softswitch import Faults
 
@@ -55,7 +56,7 @@ def test_datagrams_keep_their_bounds_order_and_address(offload):
         for size in (65508 - HEADERS, 65507 - HEADERS, 0):
             one.send(bytes(size))
         assert [len(one.recv(65536)) for _ in range(2)] == [65507, HEADERS]
-        wait_for(lambda: switch.counts(1) == (total + 3, total + 2, 1))
+        until(lambda: switch.counts(1) == (total + 3, total + 2, 1))
 
 
 def test_only_whole_udp_datagrams_leave():
@@ -110,7 +111,7 @@ def test_an_idle_switch_sleeps():
             status = (task / "status").read_text()
             return "S (sleeping)" in status and status.splitlines()[-2:] == before
 
-        wait_for(asleep)
+        until(asleep)
 
 
 def mirrored(faults, count=2000):
@@ -120,7 +121,7 @@ def mirrored(faults, count=2000):
         for start in range(0, count, BATCH):
             for number in range(start, start + BATCH):
                 host.send(struct.pack("!Q", number))
-            wait_for(lambda start=start: switch.counts(1).received == start + BATCH)
+            until(lambda start=start: switch.counts(1).received == start + BATCH)
             # Loading a pipeline waits for the data path to finish its turn.
             client.load(mirror().config())
             while len(replies) < switch.counts(1).sent:

@@ -10,7 +10,8 @@ import pytest
 from google.protobuf import text_format
 from google.rpc import code_pb2, status_pb2
 from softswitch.programs import INSERT, Program, assign, entry, exact, multicast, update
-from softswitch.running import HOST, MAC, Client, plugged, running, wait_for
+from softswitch.running import HOST, MAC, Client, plugged, running
+from waiting import until
 
 from netsum_p4runtime import p4info, p4runtime
 from netsum_pipelines import P4INFO, PROGRAM, SHIPPED_WORDS, shipped
@@ -145,4 +146,4 @@ def test_a_switch_leaves_nothing_behind_even_if_it_cannot_start():
         second = SoftSwitch(UdpPorts(2, HOST, MAC, 9), listen=switch.address)
         with pytest.raises(OSError, match=f"cannot listen on {switch.address}"), second:
             pass
-    wait_for(lambda: ours() <= before)
+    until(lambda: ours() <= before)

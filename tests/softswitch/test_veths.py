@@ -12,7 +12,8 @@ from scapy.layers.inet import IP, TCP, UDP
 from scapy.layers.l2 import Dot1Q, Ether
 from softswitch.namespaces import mac, star
 from softswitch.programs import Program, assign
-from softswitch.running import captured, running, wait_for
+from softswitch.running import captured, running
+from waiting import until
 
 from netsum_softswitch import DiffServ, Faults, Shaping, SoftSwitch, VethPorts, Wire
 
@@ -102,12 +103,12 @@ def test_datagrams_keep_their_bounds(tmp_path, offloads, family, address):
             payloads = [data[at : at + size] for at in range(0, len(data), size)]
             assert [receiver.recv(2000) for _ in payloads] == payloads
             sent += payloads
-        wait_for(lambda: switch.counts(2).sent == switch.counts(1).received >= len(sent))
+        until(lambda: switch.counts(2).sent == switch.counts(1).received >= len(sent))
         receiver.setsockopt(socket.SOL_UDP, UDP_GRO, 1)
         sender.sendmsg([bytes(9000)], [(socket.SOL_UDP, UDP_SEGMENT, struct.pack("H", 1000))])
         assert len(receiver.recv(9999)) == (9000 if offloads else 1000)
         carried = sum(map(len, sent)) + 9000 + (len(sent) + 9) * (42 if "." in address else 62)
-        wait_for(lambda: switch.byte_counts(2)[1] == switch.byte_counts(1)[0] >= carried)
+        until(lambda: switch.byte_counts(2)[1] == switch.byte_counts(1)[0] >= carried)
     frames = [frame for frame in captured(tmp_path / "port1.pcap") if UDP in Ether(frame)]
     assert [bytes(Ether(frame)[UDP].payload) for frame in frames[: len(sent)]] == sent
     assert frames == [with_fresh_checksums(frame) for frame in frames]
@@ -157,7 +158,7 @@ def test_the_program_sees_vlan_tags_and_nothing_passes_the_mtu(tmp_path):
         sender = hosts[1].socket(socket.AF_INET, socket.SOCK_DGRAM)
         segments = [(socket.SOL_UDP, UDP_SEGMENT, struct.pack("H", 1400))]
         sender.sendmsg([bytes(14000)], segments, 0, ("10.0.0.2", 9000))
-        wait_for(lambda: switch.counts(2).unsent == 10)
+        until(lambda: switch.counts(2).unsent == 10)
     assert tagged in captured(tmp_path / "port1.pcap")
 
 
@@ -204,7 +205,7 @@ def test_a_wire_queues_and_sheds_by_dscp():
             far.send(frame)
         near.recv(2000)
         assert [Ether(near.recv(99)).id for _ in range(10)] == [9, 1, 3, 4, 5, 6, 7, 10, 11, 8]
-        wait_for(lambda: wire.queue_counts() == (0, 2, 2))
+        until(lambda: wire.queue_counts() == (0, 2, 2))
 
 
 def test_a_port_outlives_its_link_going_down():

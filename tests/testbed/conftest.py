@@ -4,23 +4,20 @@ import subprocess
 import sys
 
 import pytest
+from needs import require
 
 from netsum_testbed import requirements
 
 
 @pytest.fixture(scope="session")
-def mininet():
-    """Skips where no testbed can run, unless NETSUM_REQUIRE_TESTBED makes that a failure."""
-    tools = requirements.program("ping", "iputils-ping"), requirements.program("iperf3", "iperf3")
-    for check in (*requirements.programs(), *requirements.kernel(), *tools):
-        if not check.passed:
-            (pytest.fail if os.environ.get("NETSUM_REQUIRE_TESTBED") else pytest.skip)(str(check))
+def mininet(mininet):
+    require(requirements.program("ping", "iputils-ping"), requirements.program("iperf3", "iperf3"))
 
 
 @pytest.fixture(scope="session", params=["embedded", "bmv2"])
 def switch(request, mininet):
-    if request.param == "bmv2" and not requirements.bmv2().passed:
-        pytest.skip("simple_switch_grpc is not on PATH")
+    if request.param == "bmv2":
+        request.getfixturevalue("bmv2")
     return request.param
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from ranks import Job, fabric
 from testbed import racks_worker
+from waiting import until
 
 from netsum_protocol import wire
 from netsum_testbed import Plan, Testbed, load_topology
@@ -70,18 +71,18 @@ def test_ordinary_traffic_crosses_the_fabric_once(testbed):
         assert "DUP" not in answers.stdout
 
 
-def test_a_job_outlives_a_link_a_spine_and_a_restart(testbed, tmp_path, wait_until):
+def test_a_job_outlives_a_link_a_spine_and_a_restart(testbed, tmp_path):
     rounds, words = tmp_path / "rounds", default_words(testbed.plan.switch)
     rounds.touch()
 
     def goes_on():
         enough = rounds.stat().st_size + 3
-        wait_until(lambda: job.done() or rounds.stat().st_size >= enough)
+        until(lambda: job.done() or rounds.stat().st_size >= enough)
         assert not job.done(), job.result()
 
     def uses(spine):
         enough = testbed.traffic()["l1", spine].bytes + 500 * words
-        wait_until(lambda: job.done() or testbed.traffic()["l1", spine].bytes > enough)
+        until(lambda: job.done() or testbed.traffic()["l1", spine].bytes > enough)
 
     with ThreadPoolExecutor() as pool:
         job = pool.submit(run, testbed, "repeat", tmp_path, 80 * words)

@@ -9,6 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from waiting import until
 
 from netsum_cli import registry
 
@@ -41,21 +42,21 @@ def user_namespaces(mininet):
         pytest.skip("this system allows no user namespaces")
 
 
-def test_testbeds_run_side_by_side_and_a_killed_one_leaves_nothing(user, mininet, wait_until):
+def test_testbeds_run_side_by_side_and_a_killed_one_leaves_nothing(user, mininet):
     interfaces = socket.if_nameindex()
     bystander, address = user.testbed("star:2", "--policy=static")
     for number in (signal.SIGKILL, signal.SIGINT):
         started = user.folder / f"started{number}"
         job = "sh", "-c", f"touch {started.name}; sleep 600 & wait"
         victim, other = user.testbed("star:2", "--", *job)
-        wait_until(started.exists)
+        until(started.exists)
         choices = user("status", status=2).stderr
         assert address in choices and other in choices
         assert socket.if_nameindex() == interfaces
         processes = family(victim.pid)
         assert len(processes) > 6
         victim.send_signal(number)
-        wait_until(lambda processes=processes: not any(map(alive, processes)))
+        until(lambda processes=processes: not any(map(alive, processes)))
 
     assert json.loads(user("status", "--json").stdout)["policy"] == "static"
     stdout, stderr = bystander.communicate("job a h1,h2 sum.py\nwait\n", timeout=120)

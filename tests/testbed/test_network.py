@@ -10,10 +10,11 @@ from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 import pytest
+from waiting import until
 
 import netsum
 from netsum_pipelines import P4INFO, PROGRAM, shipped
-from netsum_testbed import Link, Plan, Testbed, TestbedError, Topology, default_switch, star
+from netsum_testbed import Link, Plan, Testbed, TestbedError, Topology, star
 
 SUM_UNTIL_STOPPED = """
 import os, sys
@@ -131,7 +132,7 @@ dist.destroy_process_group()
     assert sent() - before >= 200_000
 
 
-def test_iperf3_runs_beside_a_job_and_within_the_rate(testbed, tmp_path, wait_until):
+def test_iperf3_runs_beside_a_job_and_within_the_rate(testbed, tmp_path):
     def summed():
         with netsum.Client(testbed.controller) as client:
             return sum(job.switch_chunks for job in client.status().jobs)
@@ -145,10 +146,10 @@ def test_iperf3_runs_beside_a_job_and_within_the_rate(testbed, tmp_path, wait_un
         stack.enter_context(server)
         stack.callback(server.kill)
         assert any("listening" in line for line in server.stdout)
-        wait_until(summed)
+        until(summed)
         before = summed()
         report = json.loads(h2.run("iperf3", "-c", h1.ip, "-t", "2", "--json").stdout)
-        wait_until(lambda: summed() > before)
+        until(lambda: summed() > before)
     job.result()
     assert 0 < report["end"]["sum_received"]["bits_per_second"] < 21e6
 
@@ -160,9 +161,7 @@ def test_a_small_mtu_is_refused_with_its_link(mininet):
         pass
 
 
-def test_a_build_that_would_abort_bmv2_is_refused(mininet):
-    if default_switch() != "bmv2":
-        pytest.skip("simple_switch_grpc is not on PATH")
+def test_a_build_that_would_abort_bmv2_is_refused(bmv2):
     files = {"program": shipped(360) / PROGRAM, "p4info": shipped(360) / P4INFO}
     refusal = pytest.raises(TestbedError, match="at most 128 words")
     with refusal, Testbed(Plan(topology=star(1), switch="bmv2", **files)):

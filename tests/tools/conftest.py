@@ -1,15 +1,12 @@
 import contextlib
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-
-from netsum_testbed import requirements
 
 ROOT = Path(__file__).parents[2]
 # The environment that runs these tests is not reinstalled under them.
@@ -95,17 +92,8 @@ def terminals(folder):
     terminals.stop()
 
 
-@pytest.fixture(scope="session")
-def testbed():
-    for check in (*requirements.programs(), requirements.kernel()[0]):
-        if not check.passed:
-            pytest.skip(str(check))
-
-
 @pytest.fixture(params=["embedded", "bmv2"])
 def switch(request):
     if request.param == "bmv2":
-        if not shutil.which("simple_switch_grpc"):
-            pytest.skip("simple_switch_grpc is not on PATH")
-        request.getfixturevalue("testbed")
+        request.getfixturevalue("bmv2")
     return request.param

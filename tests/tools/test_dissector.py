@@ -129,7 +129,7 @@ def test_a_packet_cut_by_the_capture_is_not_malformed(dissect):
     ]
 
 
-def test_a_capture_of_a_job(dissect, terminals, testbed, switch, tmp_path):
+def test_a_capture_of_a_job(dissect, terminals, mininet, switch, tmp_path):
     terminals.folder = tmp_path
     (tmp_path / "job.py").write_text(
         "import netsum, numpy as np\n"

@@ -1,10 +1,10 @@
 """How a job starts and ends: the private fabric, a killed rank, and torchrun's restarts."""
 
 import json
-import time
 from pathlib import Path
 
 import pytest
+from waiting import until
 
 import netsum
 from netsum_cli.embedded import embedded_fabric
@@ -43,10 +43,8 @@ def test_a_killed_rank_raises_in_the_others_backward_with_its_rank(scenes):
 
 
 def test_the_private_fabric_ends_when_every_rank_is_killed(scenes):
-    (fabric,), deadline = scenes["killed"][0]["fabrics"], time.monotonic() + 30
-    while runs(fabric):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+    (fabric,) = scenes["killed"][0]["fabrics"]
+    until(lambda: not runs(fabric), patience=30)
 
 
 def test_destroy_ends_the_private_fabric_and_a_process_can_start_again(scenes):

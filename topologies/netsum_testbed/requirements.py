@@ -109,3 +109,8 @@ def kernel() -> list[Check]:
         Check("the kernel's veth driver", "sudo modprobe veth", _works_in_sandbox(veth)),
         Check("the kernel's rate limiter", "sudo modprobe sch_tbf", _works_in_sandbox(tbf)),
     ]
+
+
+def needed() -> list[Check]:
+    """A testbed on the embedded switch can run if all of these pass."""
+    return [*programs(), *kernel()]

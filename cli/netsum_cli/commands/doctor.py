@@ -13,7 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     from netsum_testbed import requirements
 
-    needed = [*requirements.programs(), *requirements.kernel()]
+    needed = requirements.needed()
     for checks, absent in ((needed, "MISSING"), (requirements.optional(), "optional")):
         for check in checks:
             verdict, fix = ("ok", "") if check.passed else (absent, f": {check.fix}")

@@ -1,0 +1,10 @@
+"""Tests wait for conditions, never for a time."""
+
+import time
+
+
+def until(condition, patience=60, pause=0.01):
+    deadline = time.monotonic() + patience
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(pause)
