@@ -4,7 +4,10 @@
  * setup.h holds the commands that fill the tables. With netsum's program it also says where the drop
  * counters are, and then frames that the protocol calls malformed or foreign must be counted there,
  * and send nothing. */
-#include "core.inc" /* core.c: resetting a core is far quicker than making one */
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "core_private.h" /* resetting a core is far quicker than making one */
 #include "input.h"
 #include "setup.h"
 

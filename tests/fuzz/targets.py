@@ -54,10 +54,9 @@ def switch_sources(program, commands, **constants):
     setup = [f"#define {name} {value}" for name, value in constants.items()]
     setup.append(f"static const u64 commands[] = {{{''.join(f'{w}u, ' for w in commands)}0}};")
     return {
-        **_runtime("queue.c", "table.c"),
+        **_runtime("commands.c", "core.c", "queue.c", "table.c"),
         **pipeline_library(program).sources,
         **_own("switch_target.c"),
-        "core.inc": runtime_library().sources["core.c"],
         "setup.h": "\n".join(setup),
     }
 

@@ -1,47 +1,10 @@
-#include "core.h"
-
-#include <pthread.h>
+/* A core's life, and a packet's way from ingress to egress. */
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "queue.h"
+#include "core_private.h"
 
-enum { GROUPS = 1 << 16, CACHE_LINE = 64, RECORD = 2 * sizeof(u32) };
-
-struct group {
-    size_t count;
-    u64 replicas[];
-};
-
-/* Bits of the registers that keep their value, whatever is written there. */
-struct stuck {
-    size_t offset;
-    u8 mask, value;
-};
-
-struct collector {
-    struct ss_sink sink;
-    struct ss_frames frames;
-    size_t capacity;
-    bool failed;
-};
-
-struct ss_core {
-    const struct ss_pipeline *pipeline;
-    pthread_mutex_t lock, turnstile;
-    u8 *state;
-    void *headers;
-    struct ss_table *tables;
-    struct collector collector;
-    u64 tick_ns;
-    size_t stuck_count;
-    struct stuck *stuck;
-    u32 shaped_count;
-    struct ss_shaper *shapers[SS_PORTS], *shaped[SS_PORTS]; /* by port, and as a list */
-    u64 wakeups_ns[SS_PORTS];                               /* in the order of that list */
-    struct ss_stored *stored; /* the packet being processed, once a replica has had to wait */
-    struct group *groups[GROUPS];
-};
+enum { CACHE_LINE = 64 };
 
 struct ss_core *ss_core_new(const struct ss_pipeline *pipeline, u64 tick_ns) {
     struct ss_core *core = calloc(1, sizeof *core);
@@ -113,14 +76,6 @@ struct ss_queue_counts ss_core_queue_counts(struct ss_core *core, u32 port, u32 
     if (core->shapers[port]) counts = core->shapers[port]->queues[priority].counts;
     ss_core_unlock(core);
     return counts;
-}
-
-/* Follows whatever may have written a register. */
-static void hold_stuck(struct ss_core *core) {
-    for (size_t i = 0; i < core->stuck_count; i++) {
-        struct stuck stuck = core->stuck[i];
-        core->state[stuck.offset] = (u8)((core->state[stuck.offset] & ~stuck.mask) | stuck.value);
-    }
 }
 
 /* Returns the bytes that left, or -1 if egress dropped the packet. */
@@ -219,120 +174,4 @@ void ss_core_process(struct ss_core *core, u32 port, const u8 *frame, size_t len
     }
     if (core->stored) ss_stored_let_go(core->stored);
     core->stored = NULL;
-}
-
-static u8 *collector_reserve(struct ss_sink *sink, u32 port, size_t size) {
-    (void)port;
-    struct collector *collector = (struct collector *)sink;
-    size_t needed = collector->frames.length + RECORD + size;
-    if (needed > collector->capacity) {
-        u8 *bytes = realloc(collector->frames.bytes, 2 * needed);
-        if (!bytes) {
-            collector->failed = true;
-            return NULL;
-        }
-        collector->frames.bytes = bytes;
-        collector->capacity = 2 * needed;
-    }
-    return collector->frames.bytes + collector->frames.length + RECORD;
-}
-
-static void collector_commit(struct ss_sink *sink, u32 port, ptrdiff_t length) {
-    if (length < 0) return;
-    struct ss_frames *frames = &((struct collector *)sink)->frames;
-    memcpy(frames->bytes + frames->length, (u32[]){port, (u32)length}, RECORD);
-    frames->length += RECORD + (size_t)length;
-}
-
-static struct ss_sink *start_collecting(struct ss_core *core) {
-    struct collector *collector = &core->collector;
-    ss_core_lock(core);
-    collector->sink = (struct ss_sink){.reserve = collector_reserve, .commit = collector_commit};
-    collector->frames.length = 0;
-    collector->failed = false;
-    return &collector->sink;
-}
-
-static const struct ss_frames *collected(struct ss_core *core) {
-    ss_core_unlock(core);
-    return core->collector.failed ? NULL : &core->collector.frames;
-}
-
-const struct ss_frames *ss_core_collect(struct ss_core *core, u32 port, const u8 *frame,
-                                        size_t length, u64 now_ns) {
-    ss_core_process(core, port, frame, length, now_ns, start_collecting(core));
-    return collected(core);
-}
-
-const struct ss_frames *ss_core_collect_due(struct ss_core *core, u64 now_ns) {
-    ss_core_release(core, now_ns, start_collecting(core));
-    return collected(core);
-}
-
-/* Each of these applies a command and returns the next one. */
-
-static const u64 *change_table(struct ss_core *core, u64 command, const u64 *at) {
-    struct ss_table *table = &core->tables[*at];
-    struct ss_shape shape = core->pipeline->shapes[*at++];
-    if (command == SS_DELETE) {
-        ss_table_delete(table, shape, *at);
-        return at + 1;
-    }
-    if (command == SS_INSERT) {
-        ss_table_insert(table, shape, at, at + shape.key_words);
-        return at + shape.key_words + ss_entry_words(shape);
-    }
-    memcpy(ss_entry(table, shape, shape.capacity), at, ss_entry_words(shape) * sizeof(u64));
-    return at + ss_entry_words(shape);
-}
-
-static const u64 *set_group(struct ss_core *core, const u64 *at) {
-    size_t count = at[1];
-    struct group *group = realloc(core->groups[at[0]], sizeof *group + count * sizeof(u64));
-    if (!group) return NULL;
-    group->count = count;
-    memcpy(group->replicas, at + 2, count * sizeof(u64));
-    core->groups[at[0]] = group;
-    return at + 2 + count;
-}
-
-static const u64 *fill(struct ss_core *core, const u64 *at) {
-    for (u64 i = 0; i < at[2]; i++) memcpy(core->state + at[0] + i * at[1], at + 4, at[3]);
-    return at + 6;
-}
-
-static const u64 *stick(struct ss_core *core, const u64 *at) {
-    struct stuck *all = realloc(core->stuck, (core->stuck_count + 1) * sizeof *all);
-    if (!all) return NULL;
-    core->stuck = all;
-    all[core->stuck_count++] = (struct stuck){at[0], (u8)at[1], (u8)(at[1] & at[2])};
-    return at + 3;
-}
-
-static const u64 *obey(struct ss_core *core, u64 command, const u64 *at) {
-    switch (command) {
-    case SS_GROUP: return set_group(core, at);
-    case SS_FILL: return fill(core, at);
-    case SS_FLIP: core->state[at[0]] ^= (u8)at[1]; return at + 2;
-    case SS_STICK: return stick(core, at);
-    case SS_UNSTICK: core->stuck_count = 0; return at;
-    default: return change_table(core, command, at);
-    }
-}
-
-bool ss_core_apply(struct ss_core *core, const u64 *commands, size_t words) {
-    const u64 *at = commands;
-    ss_core_lock(core);
-    while (at && at < commands + words) at = obey(core, *at, at + 1);
-    hold_stuck(core);
-    ss_core_unlock(core);
-    return at != NULL;
-}
-
-void ss_core_peek(struct ss_core *core, size_t offset, size_t stride, size_t count,
-                  size_t cell_bytes, u8 *out) {
-    ss_core_lock(core);
-    for (size_t i = 0; i < count; i++)
-        memcpy(out + i * cell_bytes, core->state + offset + i * stride, cell_bytes);
-    ss_core_unlock(core);
 }
