@@ -168,3 +168,23 @@ def test_a_lost_tail_costs_no_long_stall():
         return np.percentile(trial.verify().workloads[0].times[:, 10:], 99)
 
     assert slowest(bound=0, eager=False) > 1.6 * slowest(bound=0.1)
+
+
+def test_a_bound_shortens_the_tail_behind_slow_uplinks():
+    """A burst queues there, and that wait must not lengthen the timers for its last repairs."""
+
+    def slowest(**options):
+        workload = partial(Gradients, tensors=60, **options)
+        trial = Trial(Scenario(chunks=60 * 32, workload=workload, leaves=(0, 0, 1, 1), spines=2))
+        for host in trial.cluster.hosts:
+            host.uplink.faults = host.downlink.faults = Faults(loss=0.03)
+        for link in trial.cluster.trunks.values():
+            link.rate = 5e6
+        return np.percentile(trial.verify().workloads[0].times[:, 20:], 95)
+
+    assert slowest(bound=0, eager=False) > 1.6 * slowest(bound=0.1)
+
+
+def test_a_bound_too_small_to_leave_anything_out_spares_the_reducers():
+    trial = Trial(Scenario(workload=partial(Gradients, bound=0.001))).verify()
+    assert not trial.total("reducer_chunks")

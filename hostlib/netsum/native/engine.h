@@ -25,6 +25,7 @@ typedef struct {
     uint8_t marks;              /* FLAG_DROPPABLE and FLAG_SMALL */
     uint8_t fetches, held_at;   /* tries left for a result that a reducer holds, and its level */
     bool resent;
+    bool alone;                 /* no chunk was in flight when it was sent */
     bool outranked;             /* what overtook it may have had a faster queue */
 } flight;
 

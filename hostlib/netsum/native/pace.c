@@ -20,7 +20,8 @@ pace pace_new(const ns_config *c)
     uint64_t grain = c->grain ? c->grain : MS;
     return (pace){.grain = grain, .backlog = c->backlog ? c->backlog : BACKLOG,
                   .fixed = c->fixed_window,
-                  .rtt = 2 * grain, .deviation = grain, .echo = NEVER, .least_echo = NEVER,
+                  .rtt = 2 * grain, .bare = 2 * grain, .deviation = grain,
+                  .echo = NEVER, .least_echo = NEVER,
                   .window = FIRST_WINDOW, .growing = true, .detoured = true};
 }
 
@@ -34,6 +35,12 @@ void pace_sample(pace *p, uint64_t rtt, bool came_last)
     uint64_t error = rtt > p->rtt ? rtt - p->rtt : p->rtt - rtt;
     p->deviation = (7 * p->deviation + error) / 8;
     p->rtt = (15 * p->rtt + rtt) / 16;
+}
+
+void pace_sample_bare(pace *p, uint64_t rtt, bool came_last)
+{
+    if (came_last || rtt < p->bare)
+        p->bare = (7 * p->bare + MIN(rtt, 2 * p->bare + 2 * p->grain)) / 8;
 }
 
 void pace_echo(pace *p, uint64_t rtt)
@@ -123,6 +130,11 @@ uint64_t pace_patience(const pace *p, uint32_t attempts)
 {
     uint64_t patience = 2 * p->rtt + 4 * p->deviation + LEAST_PATIENCE * p->grain;
     return MAX(patience, MIN(patience << MIN(attempts, 8), MOST_BACKOFF * p->grain));
+}
+
+uint64_t pace_silence(const pace *p, uint32_t attempts)
+{
+    return MIN((2 * p->bare + p->grain) << MIN(attempts / 2, 16), pace_patience(p, attempts));
 }
 
 uint64_t pace_gap_wait(const pace *p, uint32_t probes, bool slow)

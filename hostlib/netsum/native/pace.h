@@ -12,6 +12,7 @@ typedef struct {
     uint32_t backlog;
     bool fixed;
     uint64_t rtt, deviation;
+    uint64_t bare;              /* the round trip of a chunk that had none ahead of it */
     uint64_t echo, least_echo;  /* the latest time to the switch and back, and the least */
     uint64_t path;              /* the same time, quick to rise and slow to fall */
     uint32_t window;            /* chunks in flight */
@@ -26,6 +27,8 @@ typedef struct {
 pace pace_new(const ns_config *config);
 /* came_last: whether this rank's contribution completed the sum. */
 void pace_sample(pace *p, uint64_t rtt, bool came_last);
+/* The same, for a chunk that was sent with none in flight. */
+void pace_sample_bare(pace *p, uint64_t rtt, bool came_last);
 /* A packet took this long to the switch and back, and no result can be quicker. */
 void pace_echo(pace *p, uint64_t rtt);
 /* Moves the window, which stays at or below limit. A sounding took rtt to the switch and back, and
@@ -40,6 +43,9 @@ void pace_result(pace *p, uint8_t flags, bool gap, bool lost, uint64_t now);
 uint64_t pace_round_trip(const pace *p);
 /* How long a reply may take before it is given up. Doubles with each attempt, up to a bound. */
 uint64_t pace_patience(const pace *p, uint32_t attempts);
+/* How long an eager run waits for any result. Its own queues have drained by then, so this rests on
+ * the bare round trip. It grows with each attempt, until it is the ordinary patience. */
+uint64_t pace_silence(const pace *p, uint32_t attempts);
 /* The wait before the next probe for a chunk that later results have overtaken. slow: it may
  * simply be on a longer way. */
 uint64_t pace_gap_wait(const pace *p, uint32_t probes, bool slow);

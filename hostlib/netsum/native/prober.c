@@ -14,9 +14,10 @@ void prober_restart_stall(ns_engine *e, uint64_t now)
     e->stall_at = NEVER;
     if (!e->in_flight)
         return;
-    const ns_run *oldest = flight_of(e, e->base)->run;
-    uint64_t least = oldest->eager || is_bounded(e, oldest) ? 0 : LEAST_STALL * e->pace.grain;
-    e->stall_at = now + MAX(least, pace_patience(&e->pace, e->stalls));
+    if (is_eager(flight_of(e, e->base)->run))
+        e->stall_at = now + pace_silence(&e->pace, e->stalls);
+    else
+        e->stall_at = now + MAX(LEAST_STALL * e->pace.grain, pace_patience(&e->pace, e->stalls));
 }
 
 static void probe_by(ns_engine *e, uint64_t position, uint64_t when)
@@ -37,7 +38,7 @@ static uint64_t gap_wait(const ns_engine *e, uint64_t position, uint32_t probes)
     const flight *f = flight_of(e, position);
     uint64_t wait = pace_gap_wait(&e->pace, probes, f->outranked || (e->pace.detoured && !f->marks));
     bool deciding = f->marks && !probes && !decides(e, position);
-    return wait + (deciding ? 2 * pace_round_trip(&e->pace) + e->pace.grain / 4 : 0);
+    return wait + (deciding ? 2 * e->pace.bare + e->pace.grain / 4 : 0);
 }
 
 /* Loss delays a lane's results now and then, and a longer path delays them all. */
@@ -114,13 +115,32 @@ static void probe(ns_engine *e, uint64_t position, uint64_t now)
     f->probes++;
 }
 
+/* If the newest chunk's result comes, it overtakes all the others. */
+static void probe_stalled(ns_engine *e, uint64_t now)
+{
+    for (uint64_t p = e->base; p < MIN(e->next, e->base + STALL_PROBES); p++)
+        probe_by(e, p, now);
+    probe_by(e, e->next - 1, now);
+}
+
+/* Nothing arrives, so no repair is waiting in a queue: an eager run tries each again at once. */
+static void hurry(ns_engine *e, uint64_t now)
+{
+    uint32_t hurried = 0;
+    for (uint64_t p = e->base; p < e->next && hurried < STALL_PROBES; p++) {
+        if (!holds_result(e, p)) {
+            timers_set(&e->probes, p, now);
+            hurried++;
+        }
+    }
+}
+
 void prober_tick(ns_engine *e, uint64_t now)
 {
     if (now >= e->stall_at) {
-        /* If the newest chunk's result comes, it overtakes all the others. */
-        for (uint64_t p = e->base; p < MIN(e->next, e->base + STALL_PROBES); p++)
-            probe_by(e, p, now);
-        probe_by(e, e->next - 1, now);
+        probe_stalled(e, now);
+        if (is_eager(flight_of(e, e->base)->run))
+            hurry(e, now);
         e->stalls++;
         prober_restart_stall(e, now);
     }

@@ -160,7 +160,8 @@ void reducer_on_probe(ns_engine *e, const header *h, uint64_t position, uint64_t
     s->waiting |= bit(h->source);
     if (now < s->quiet_until)
         return;
-    s->quiet_until = now + pace_patience(&e->pace, 0) / 2;
+    bool eager = position < e->next && is_eager(flight_of(e, position)->run);
+    s->quiet_until = now + (eager ? pace_silence(&e->pace, 0) : pace_patience(&e->pace, 0)) / 2;
     if (h->level != e->top) {
         /* The whole rack has sent it, so the delegate probes in the rack's name. */
         uint8_t flags = FLAG_REDUCED | (h->flags & FLAG_URGENT);

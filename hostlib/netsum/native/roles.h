@@ -57,7 +57,13 @@ void delegate_on_ask(ns_engine *e, const header *h, uint64_t position);
 /* bounded.c */
 static inline bool is_bounded(const ns_engine *e, const ns_run *run)
 {
-    return run->loss_bound > 0 && run->op == OP_SUM && !e->config.servers;
+    /* A run that can leave nothing out is spared the trip through the reducers. */
+    return run->loss_bound * e->config.ranks * run->chunks >= 1 && run->op == OP_SUM &&
+           !e->config.servers;
+}
+static inline bool is_eager(const ns_run *run)
+{
+    return run->eager || run->loss_bound > 0;
 }
 /* The most chunks that a bounded run has open. */
 static inline uint32_t bounded_lead(const ns_engine *e)

@@ -82,7 +82,7 @@ size_t worker_send_next(ns_engine *e, uint8_t *packet, uint64_t now)
         return heartbeats_write_sounding(e, (uint8_t)run->layer, packet, now);
     flight *f = flight_of(e, position);
     *f = (flight){.run = run, .chunk = run->sent, .sent_at = now, .op = (uint8_t)run->op,
-                  .layer = (uint8_t)run->layer};
+                  .layer = (uint8_t)run->layer, .alone = !e->in_flight};
     e->beat_at = MIN(e->beat_at, e->news_at);
     step(e);
     if (bounded) {
@@ -134,8 +134,12 @@ static void learn(ns_engine *e, uint64_t position, const sum *result, uint64_t n
     bool copied = result->flags & FLAG_URGENT;
     /* A reducer may have waited for a repair after the rank that it names as last. */
     bool direct = !(f->probes && result->flags & FLAG_REDUCED);
-    if (!f->resent && !copied && result->bitmap == e->nodes[e->top].full)
-        pace_sample(&e->pace, now - f->sent_at, direct && result->last_rank == e->config.rank);
+    if (!f->resent && !copied && result->bitmap == e->nodes[e->top].full) {
+        bool came_last = direct && result->last_rank == e->config.rank;
+        pace_sample(&e->pace, now - f->sent_at, came_last);
+        if (f->alone && !(result->flags & FLAG_REDUCED))
+            pace_sample_bare(&e->pace, now - f->sent_at, came_last);
+    }
     /* Only this rank's own packets count, or a lossy link would look worse in a larger group. */
     bool gap = f->probes && position < e->overtaken && !f->outranked &&
                !(result->flags & FLAG_REDUCED);
