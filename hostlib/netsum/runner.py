@@ -27,11 +27,18 @@ def _ranks(bitmap: int) -> tuple[int, ...]:
     return tuple(rank for rank in range(bitmap.bit_length()) if bitmap >> rank & 1)
 
 
+def _someone_left(health: Health) -> bool:
+    """A rank that leaves is its own witness."""
+    return health.state == State.PEER_LOST and health.blame == 1 << health.witness
+
+
 class Runner:
     """One caller at a time. After any failure but a mismatch, every later call fails alike."""
 
     def __init__(self, engine: Engine, who: Identity, timeout: float) -> None:
         self.failure: Error | None = None
+        self.orderly = True
+        """No call has failed, or only for want of a rank that left: earlier ones can end well."""
         self._busy: tuple[float, float | None] = (0.0, None)
         """The seconds of calls that have ended, and when the one in progress began."""
         self.first_call: float | None = None
@@ -93,6 +100,7 @@ class Runner:
     def abort(self, cause: BaseException) -> None:
         """Any thread may call it. The peers are told at once, and the first cause stands."""
         # The cause comes first: a call on another thread looks for it once the engine stops.
+        self.orderly &= cause is self.failure
         if not self.failure:
             interrupted = Error(f"{self._who}: a call was cut short by {type(cause).__name__}")
             self.failure = cause if isinstance(cause, Error) else interrupted
@@ -115,7 +123,10 @@ class Runner:
             elif now >= deadline:
                 silent = health.switch_silence > min(_SILENT_SWITCH_SECONDS, self._timeout)
                 self._engine.stop(State.DEADLINE, 0 if silent else health.behind)
-        raise self.failure or self._explain(self._engine.inspect()[1])
+        if not self.failure:
+            health = self._engine.inspect()[1]
+            self.orderly, self.failure = _someone_left(health), self._explain(health)
+        raise self.failure
 
     def _explain(self, health: Health) -> Error:
         who, ranks, mine = self._who, _ranks(health.blame), health.witness == self._who.rank
@@ -136,6 +147,6 @@ class Runner:
             return PeerLostError(f"{who}: {name_ranks(ranks)} failed or was interrupted", ranks)
         if health.state == State.LEAVING:
             return Error(f"{who}: the group is closed")
-        if ranks == (health.witness,):
+        if _someone_left(health):
             return PeerLostError(f"{who}: {name_ranks(ranks)} left before this call", ranks)
         return PeerLostError(f"{who}: {name_ranks(ranks)} stopped answering{witness}", ranks)

@@ -194,11 +194,11 @@ class Session:
             self._background.warn_of_unseen_error()
 
     def _settle(self) -> None:
-        """A peer may still need a result that only this rank holds."""
+        """A peer may still need a result that only this rank holds, even if a later call failed."""
         self.engine.stop(wire.State.LEAVING)
         deadline = time.monotonic() + self.timeout
         with self._turn:
-            while not self.runner.failure and not self.engine.settle(SLICE_SECONDS):
+            while self.runner.orderly and not self.engine.settle(SLICE_SECONDS):
                 silent = self.engine.inspect()[1].switch_silence > _SWITCH_GONE_SECONDS
                 if silent or time.monotonic() >= deadline:
                     return

@@ -126,7 +126,6 @@ struct ns_engine {
     ns_counters counters;
     attendance attendance;
     uint8_t rack_sizes[NS_MAX_RANKS];
-    uint16_t mates[NS_MAX_RANKS];   /* the global rank of each member at level 0 */
 };
 
 static inline uint32_t bit(uint32_t member)

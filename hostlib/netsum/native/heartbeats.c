@@ -33,6 +33,8 @@ static header own_heartbeat(const ns_engine *e, int level, uint8_t target, bool 
     h.op = e->state;
     h.bitmap = e->blame;
     h.reserved = e->blame_rack;
+    if (e->state != STATE_RUNNING)
+        h.ranks = e->witness;
     h.flags = urgent ? FLAG_URGENT : 0;
     return h;
 }
@@ -68,9 +70,8 @@ static header rack_heartbeat(ns_engine *e)
 /* A rank that has stopped keeps the part it had then. One that found a failure itself speaks too. */
 static bool speaks(const ns_engine *e)
 {
-    if (e->state == STATE_RUNNING)
-        return peers_choose_me(e);
-    return e->speaker || (e->state != STATE_LEAVING && e->witness == e->config.rank);
+    bool found = e->state > STATE_LEAVING && e->witness == e->config.rank;
+    return e->speaker || found || peers_choose_me(e);
 }
 
 size_t heartbeats_write(ns_engine *e, uint8_t *packet, uint64_t now)
@@ -155,7 +156,7 @@ static void hear_rank(ns_engine *e, peer *p, const header *h)
     p->state = h->op;
     p->blame = leaving ? bit(h->source) : h->bitmap;
     p->blame_rack = leaving ? (uint8_t)e->nodes[1].me : h->reserved;
-    p->witness = e->mates[h->source];
+    p->witness = h->ranks;
 }
 
 static void hear_rack(ns_engine *e, peer *p, const header *h)

@@ -4,11 +4,17 @@
 /* The next rank speaks for the rack once the one before it has missed this many heartbeats. */
 enum { SPEAKER_BEATS = 3 };
 
+/* The first running rank speaks, or if there is none, the first that has stopped and is heard. */
 bool peers_choose_me(const ns_engine *e)
 {
-    for (const peer *p = e->nodes[0].peers; p < e->nodes[0].peers + e->nodes[0].me; p++)
-        if (p->state == STATE_RUNNING && p->missed < SPEAKER_BEATS)
+    const node *n = &e->nodes[0];
+    bool running = e->state == STATE_RUNNING;
+    for (uint32_t m = 0; m < n->size; m++) {
+        const peer *p = &n->peers[m];
+        bool alike = (p->state == STATE_RUNNING) == running;
+        if (m != n->me && p->missed < SPEAKER_BEATS && (alike ? m < n->me : !running))
             return false;
+    }
     return true;
 }
 
@@ -24,7 +30,7 @@ static peer myself(const ns_engine *e)
     return (peer){.base = e->base, .next = e->next, .limit = e->base, .state = e->state,
                   .blame = leaving ? bit(e->nodes[0].me) : e->blame,
                   .blame_rack = leaving ? (uint8_t)e->nodes[1].me : e->blame_rack,
-                  .witness = (uint16_t)e->config.rank};
+                  .witness = e->witness};
 }
 
 /* The rack needs what its running ranks need, and ends where the first to stop did. */
@@ -49,6 +55,14 @@ peer peers_summary(const ns_engine *e)
             rack.dead |= bit(m);
         else if (p->state == STATE_RUNNING)
             rack.base = MIN(rack.base, p->base);
+    }
+    /* A stopped rack's heartbeat names one cause. A death comes first: it ends every chunk. */
+    if (rack.dead && rack.state != STATE_RUNNING && rack.limit) {
+        rack.limit = 0;
+        rack.state = STATE_PEER_LOST;
+        rack.blame = rack.dead;
+        rack.blame_rack = (uint8_t)e->nodes[1].me;
+        rack.witness = (uint16_t)e->config.rank;
     }
     return rack;
 }

@@ -14,8 +14,6 @@ static bool find_place(ns_engine *e)
         uint32_t its = c->racks[rank];
         if (its >= NS_MAX_RANKS || e->rack_sizes[its] == NS_MAX_RANKS)
             return false;
-        if (its == racks->me)
-            e->mates[e->rack_sizes[its]] = (uint16_t)rank;
         if (rank == c->rank)
             rack->me = e->rack_sizes[its];
         e->rack_sizes[its]++;

@@ -50,7 +50,7 @@ class Heartbeats:
             dead = in_rack(link.racks, rack.dead.blame)[1] if rack.dead else 0
             fields = {"aux": link.seq(rack.next), "bitmap": dead or rack.late, "reserved": dead > 0}
         else:
-            fields = self._blame(rack.cause) | {"ranks": rack.cause.witness, "flags": flags}
+            fields = self._blame(rack.cause) | {"flags": flags}
             fields["aux"] = link.seq(rack.limit or base - FAR)
         # Successive ones take different lanes, or one dead spine could pass for a dead rack.
         # So the seq is set back to a lane, and ack says by how much.
@@ -60,8 +60,10 @@ class Heartbeats:
         link.send(Kind.HEARTBEAT, TARGET_ALL, position - back, level=1, ack=back, **fields)
 
     def _blame(self, cause: Cause) -> dict[str, Any]:
+        if cause.state == State.RUNNING:
+            return {}
         rack, bitmap = in_rack(self._link.racks, cause.blame) if cause.blame else (0, 0)
-        return {"op": cause.state, "bitmap": bitmap, "reserved": rack}
+        return {"op": cause.state, "bitmap": bitmap, "reserved": rack, "ranks": cause.witness}
 
     def on_heartbeat(self, packet: Netsum, now: float) -> None:
         level = packet.level
@@ -85,7 +87,7 @@ class Heartbeats:
         if packet.op != State.RUNNING:
             rank = self._link.mates[packet.source]
             blame = 1 << rank if packet.op == State.LEAVING else self._blamed(packet)
-            peer.cause, peer.stopped_at = Cause(State(packet.op), blame, rank), peer.base
+            peer.cause, peer.stopped_at = Cause(State(packet.op), blame, packet.ranks), peer.base
 
     def _hear_rack(self, peer: Peer, packet: Netsum) -> None:
         if packet.op == State.RUNNING:

@@ -74,11 +74,11 @@ class Peers:
 
     def speaks(self) -> bool:
         """For its rack. A stopped rank keeps the part it had, and tells of a failure it found."""
-        if not self.running:
-            found = self.cause.witness == self._link.config.rank
-            return self._spoke or (found and self.cause.state != State.LEAVING)
-        earlier = (self.levels[0][member] for member in range(self._link.me[0]))
-        return not any(peer.running and peer.missed < SPEAKER_BEATS for peer in earlier)
+        found = self.cause.state > State.LEAVING and self.cause.witness == self._link.config.rank
+        # The first running rank speaks, or if there is none, the first that is heard.
+        mine = (not self.running, self._link.me[0])
+        heard = ((not p.running, m) for m, p in self.levels[0].items() if p.missed < SPEAKER_BEATS)
+        return self._spoke or found or all(mine < theirs for theirs in heard)
 
     def rack(self) -> Peer:
         """As one peer: it needs what its running ranks need, and ends where the first did."""
@@ -88,6 +88,9 @@ class Peers:
         me = Peer(worker.base, worker.next, cause=cause, stopped_at=worker.base)
         ranks = self.levels[0] | {link.me[0]: me}
         first = min(ranks.values(), key=lambda peer: peer.limit)
+        # A stopped rack's heartbeat names one cause. A death comes first: it ends every chunk.
+        if (dead := self._dead_mates()) and 0 < first.limit < NEVER:
+            first = Peer(cause=dead)
         least = min(peer.next for peer in ranks.values())
         return Peer(
             base=min((p.base for p in ranks.values() if p.running and not p.silent), default=NEVER),
@@ -95,7 +98,7 @@ class Peers:
             cause=first.cause,
             stopped_at=first.limit,
             late=sum(1 << member for member, peer in ranks.items() if peer.next == least),
-            dead=self._dead_mates(),
+            dead=dead,
         )
 
     def judge(self) -> None:
