@@ -1,11 +1,20 @@
 """Which controller to call, and what to say when it does not answer."""
 
+import contextlib
 import os
+import socket
+from typing import TypeVar
 
 import grpc
 
 from netsum.errors import ControllerError
 from netsum_protocol.channel import Credentials, CredentialsError
+
+_T = TypeVar("_T")
+_HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+_KNOCK_SECONDS = 1.0
+_GREETING_SECONDS = 20.0
+"""As long as gRPC would wait."""
 
 
 def controller_address(given: str | None) -> str:
@@ -25,6 +34,40 @@ def controller_address(given: str | None) -> str:
     except CredentialsError as error:
         raise ControllerError(str(error)) from None
     return address
+
+
+def await_greeting(address: str, seconds: float) -> None:
+    """Raises TimeoutError if a server takes the connection and says nothing.
+
+    gRPC keeps such a connection for 20 s after its channel is closed, so Ctrl-C would leave it
+    behind. It cleans up after any other trouble, and a TLS handshake, and explains them better.
+    """
+    if Credentials.from_environment().use_tls(address):
+        return
+    host, _, port = address.rpartition(":")
+    try:
+        sock = socket.create_connection((host.strip("[]"), int(port)), min(seconds, _KNOCK_SECONDS))
+    except (OSError, ValueError):
+        return
+    with sock, contextlib.suppress(ConnectionError):
+        sock.settimeout(seconds := min(seconds, _GREETING_SECONDS))
+        sock.sendall(_HTTP2_PREFACE)
+        try:
+            sock.recv(4096)
+        except TimeoutError:
+            raise TimeoutError(_silence(address, seconds)) from None
+
+
+def answer(call: "grpc.Future[_T]") -> _T:
+    """Ctrl-C in a blocking call would leave its connection open for good."""
+    try:
+        return call.result()
+    finally:
+        call.cancel()
+
+
+def _silence(address: str, seconds: float) -> str:
+    return f"the controller at {address} did not answer in {seconds:g} s: is it running?"
 
 
 def _tls_problem(details: str) -> str:
@@ -53,7 +96,7 @@ def explain(error: grpc.RpcError, address: str, seconds: float) -> str:
         case grpc.StatusCode.UNAVAILABLE:
             return f"cannot reach the controller at {address}: is `netsum up` running?"
         case grpc.StatusCode.DEADLINE_EXCEEDED:
-            return f"the controller at {address} did not answer in {seconds:g} s: is it running?"
+            return _silence(address, seconds)
         case grpc.StatusCode.UNIMPLEMENTED:
             return f"the server at {address} is not a netsum controller of this version"
     return error.details() or error.code().name

@@ -6,11 +6,10 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 import grpc
 
-from netsum.contact import controller_address, explain
+from netsum.contact import answer, await_greeting, controller_address, explain
 from netsum.engine import Engine
 from netsum.errors import AdmissionError, ControllerError, DeadlineError
 from netsum.settings import Identity, variable
@@ -18,7 +17,6 @@ from netsum_protocol.channel import connect
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.v1.controller_pb2_grpc import ControllerStub
 
-_T = TypeVar("_T")
 _CONNECT_SECONDS = 5.0
 _REPLY_SECONDS = 2.0
 _RENEWALS_A_LEASE = 5
@@ -32,14 +30,6 @@ def _rendezvous() -> str:
     """Tells launches apart where the user has not."""
     values = [variable(name) for name in _LAUNCHER_VARIABLES]
     return hashlib.sha256(repr(values).encode()).hexdigest()[:16] if any(values) else ""
-
-
-def _answer(call: "grpc.Future[_T]") -> _T:
-    """Ctrl-C in a blocking call would leave its connection open for good."""
-    try:
-        return call.result()
-    finally:
-        call.cancel()
 
 
 class Lease:
@@ -58,16 +48,19 @@ class Lease:
         request, wait = pb.GetPathRequest(), min(seconds, _CONNECT_SECONDS)
         ask = self._stub.GetPath.future
         try:
+            await_greeting(self.address, seconds)
             try:
-                path = _answer(ask(request, timeout=wait, wait_for_ready=True))
+                path = answer(ask(request, timeout=wait, wait_for_ready=True))
             except grpc.RpcError as error:
                 if error.code() != grpc.StatusCode.DEADLINE_EXCEEDED or wait == seconds:
                     raise
                 # Without wait_for_ready, this fails at once if the connection was refused.
-                path = _answer(ask(request, timeout=seconds - wait))
+                path = answer(ask(request, timeout=seconds - wait))
         except grpc.RpcError as error:
             reason = explain(error, self.address, seconds)
             raise ControllerError(f"{self._who}: {reason}") from error
+        except TimeoutError as error:
+            raise ControllerError(f"{self._who}: {error}") from None
         return path
 
     def join(
@@ -92,7 +85,7 @@ class Lease:
             rendezvous="" if who.launch else _rendezvous(),
         )
         with self._refusals(wait):
-            membership = _answer(self._stub.Join.future(request, timeout=wait + _REPLY_SECONDS))
+            membership = answer(self._stub.Join.future(request, timeout=wait + _REPLY_SECONDS))
         self._membership = membership if membership.lease else None
         return membership
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import time
 from pathlib import Path
 
@@ -134,3 +135,14 @@ def test_netsum_run_ends_its_workers_and_its_fabric(cli):
     assert launcher.returncode == 130
     assert not any(Path("/proc", pid).exists() for pid in workers)
     assert os.listdir(cli.folder / "registry") == []
+
+
+def test_in_a_join_whose_controller_never_answers(job):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = f"127.0.0.1:{server.getsockname()[1]}"
+        with rank_one(job, address, LEFTOVERS, "interrupted(join)") as peer:
+            connection, _ = server.accept()
+            with connection:
+                assert connection.recv(1)
+                interrupt(peer)
+                assert_left_nothing(peer)
