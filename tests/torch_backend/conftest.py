@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -5,6 +6,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+
+from netsum_cli.embedded import embedded_fabric
+from netsum_cli.fabric_options import FabricOptions
 
 
 @pytest.fixture(scope="session")
@@ -29,3 +33,14 @@ def python(tmp_path_factory):
         return done
 
     return run
+
+
+@pytest.fixture(scope="session")
+def scenes(python, tmp_path_factory):
+    """What each rank of lives.py's scenes said."""
+    with embedded_fabric(FabricOptions()) as address:
+        done, found = python("lives.py", tmp_path_factory.mktemp("stores"), address), {}
+    assert "Traceback" not in done.stderr and "No backend" not in done.stderr, done.stderr
+    for facts in map(json.loads, done.stdout.splitlines()):
+        found.setdefault(facts["scene"], {})[facts["rank"]] = facts
+    return found

@@ -1,6 +1,5 @@
 """How a job starts and ends: the private fabric, a killed rank, and torchrun's restarts."""
 
-import json
 from pathlib import Path
 
 import pytest
@@ -9,15 +8,6 @@ from waiting import until
 import netsum
 from netsum_cli.embedded import embedded_fabric
 from netsum_cli.fabric_options import FabricOptions
-
-
-@pytest.fixture(scope="module")
-def scenes(python, tmp_path_factory):
-    done, found = python("lives.py", tmp_path_factory.mktemp("stores")), {}
-    assert "Traceback" not in done.stderr and "No backend" not in done.stderr, done.stderr
-    for facts in map(json.loads, done.stdout.splitlines()):
-        found.setdefault(facts["scene"], {})[facts["rank"]] = facts
-    return found
 
 
 def runs(pid):

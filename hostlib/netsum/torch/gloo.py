@@ -105,7 +105,7 @@ class Gloo:
     def after_pending(self, barrier: Work) -> Work:
         if not (waits := [work.wait for work in self._pending]):
             return barrier
-        return _after(Work("a barrier", []), [barrier.wait, *waits])
+        return _after(Work("a barrier", [], interrupt=barrier.interrupt), [barrier.wait, *waits])
 
 
 def _after(work: Work, steps: Sequence[Callable[[], object]]) -> Work:

@@ -8,6 +8,7 @@ import torch.distributed as dist
 
 from netsum import errors
 from netsum.group import join
+from netsum.torch import ctrl_c
 from netsum.torch.errors import translated
 from netsum.torch.private_fabric import PrivateFabric
 from netsum.torch.rendezvous import Job, Rendezvous
@@ -49,6 +50,7 @@ class Membership:
         Membership._ever = True
         self._open.append(self)
         atexit.register(self.close)
+        ctrl_c.listen()
 
     def _job(self, options: Any) -> Job:
         if world := next((each for each in self._open if each.whole), None):

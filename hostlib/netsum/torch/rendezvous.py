@@ -20,7 +20,7 @@ from netsum.torch.errors import ControllerError, DeadlineError
 from netsum.torch.private_fabric import PrivateFabric
 from netsum_protocol.units import name_ranks
 
-_POLL_SECONDS = 0.02
+_POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.02, 0.5
 _NO_CONTROLLER = (
     "the ranks are on several machines, and NETSUM_CONTROLLER is not set. On a machine that all "
     "can reach, run `netsum up --listen HOST:PORT --tls DIR` (or --insecure, on a trusted "
@@ -94,10 +94,15 @@ class Rendezvous:
         return Job(**answer | {"controller": self._me["controller"] or answer["controller"]})
 
     def _await(self, key: str) -> str:
+        """It polls, since Ctrl-C does not end the store's own wait."""
+        silent, began = f"rank {self._rank}: no word from rank 0", time.monotonic()
         try:
-            self._store.wait([key], self._timeout)
-        except RuntimeError as error:
-            raise DeadlineError(f"rank {self._rank}: no word from rank 0: {error}", (0,)) from None
+            while not self._store.check([key]):
+                if (waited := time.monotonic() - began) >= self._timeout.total_seconds():
+                    raise TimeoutError(f"the rendezvous timed out after {waited:.0f} s")
+                time.sleep(min(_POLL_SECONDS + waited / 10, _SLOWEST_POLL_SECONDS))
+        except (RuntimeError, TimeoutError) as error:
+            raise DeadlineError(f"{silent}: {error}", (0,)) from None
         return self._store.get(key).decode()
 
     def _gather(self, token: str) -> list[dict[str, Any]]:

@@ -9,13 +9,15 @@ import torch
 import torch.distributed as dist
 from torch.futures import Future
 
+from netsum.torch import ctrl_c
 from netsum.torch.errors import DeadlineError
 
 
 class Work(dist.Work):
     """Any thread ends it, once, with finish.
 
-    limit bounds a wait that has no timeout of its own. interrupt is told of a Ctrl-C in a wait.
+    limit bounds a wait that has no timeout of its own. interrupt is told of a Ctrl-C in a wait,
+    or once the future has been taken.
     """
 
     def __init__(
@@ -26,7 +28,7 @@ class Work(dist.Work):
         interrupt: Callable[[BaseException], None] = lambda _: None,
     ) -> None:
         super().__init__()
-        self._what, self._outputs, self._limit, self._interrupt = what, outputs, limit, interrupt
+        self._what, self._outputs, self._limit, self.interrupt = what, outputs, limit, interrupt
         self._error: BaseException | None = None
         self._done = threading.Event()
         self._lock = threading.Lock()
@@ -37,6 +39,7 @@ class Work(dist.Work):
         with self._lock:
             self._error = error
             self._done.set()
+            ctrl_c.forget(self)
             trigger, self._trigger = self._trigger, None
         if trigger is None:
             return
@@ -56,7 +59,7 @@ class Work(dist.Work):
         try:
             done = self._done.wait(seconds)
         except BaseException as interruption:
-            self._interrupt(interruption)
+            self.interrupt(interruption)
             raise
         if not done:
             raise DeadlineError(f"{self._what}: the wait timed out after {seconds:g} s")
@@ -75,6 +78,7 @@ class Work(dist.Work):
                     trigger.set_result(None)
                 else:
                     self._trigger = trigger
+                    ctrl_c.watch(self, self.interrupt)
             return self._future
 
     def result(self) -> list[torch.Tensor]:

@@ -91,19 +91,25 @@ def bystander():
     dist.destroy_process_group()
 
 
+def together(calls):
+    ranks = [fork.Process(target=function, args=arguments) for function, *arguments in calls]
+    for process in ranks:
+        process.start()
+    for process in ranks:
+        process.join()
+
+
 say("import", 0, modules=sorted(name for name in sys.modules if name.startswith("netsum")))
 fork = multiprocessing.get_context("fork")
 # First, since the imports below register a plug-in of PyTorch's own.
 (alone := fork.Process(target=bystander)).start()
 alone.join()
 
+import interrupted  # noqa: E402
 import torch._dynamo  # noqa: E402  # DDP would import it in every rank.
 
 import netsum.torch.backend  # noqa: E402, F401
 
 scenes = {killed: 3, twice: 2, apart: 2}
-ranks = [fork.Process(target=s, args=(rank,)) for s, size in scenes.items() for rank in range(size)]
-for process in ranks:
-    process.start()
-for process in ranks:
-    process.join()
+together([(scene, rank) for scene, size in scenes.items() for rank in range(size)])
+together([(interrupted.run, scene, rank) for scene in interrupted.SCENES for rank in (0, 1)])
