@@ -16,18 +16,21 @@ def gradient(rank, elements):
     return np.random.default_rng(rank).standard_normal(elements, np.float32) * scales
 
 
-def digest(group, elements):
-    """Of a sum, a maximum and a broadcast, and the statistics of the sum, which is the longest."""
-    data = gradient(group.rank, int(elements))
-    results = [group.all_reduce(data.copy(), op="avg")]
+def average(group, elements):
+    result = group.all_reduce(gradient(group.rank, int(elements)), op="avg")
     stats = group.stats()
-    results.append(group.all_reduce(data[:1000].copy(), op="max"))
-    results.append(group.broadcast(data[:1000].copy(), group.world_size - 1))
     return {
-        "digest": hashlib.sha256(b"".join(map(bytes, results))).hexdigest(),
+        "digest": hashlib.sha256(result).hexdigest(),
         "retransmits": stats.retransmits,
         "in_switch": stats.switch_chunks / stats.chunks,
     }
+
+
+def others(group):
+    """The digest of a maximum and a broadcast."""
+    largest = group.all_reduce(gradient(group.rank, 1000), op="max")
+    last = group.broadcast(gradient(group.rank, 1000), group.world_size - 1)
+    return hashlib.sha256(bytes(largest) + bytes(last)).hexdigest()
 
 
 def repeat(group, folder, elements):

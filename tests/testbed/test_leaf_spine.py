@@ -37,15 +37,17 @@ def run(testbed, *arguments, hosts=HOSTS, **options):
 def summed(testbed, switch):
     """The tensor's length, each rank's report, and the bytes that each link carried."""
     elements, before = CHUNKS * default_words(switch), testbed.traffic()
-    reports = run(testbed, "digest", elements)
+    reports = run(testbed, "average", elements)
     carried = {way: now.bytes - before[way].bytes for way, now in testbed.traffic().items()}
     return elements, reports, carried
 
 
-def test_the_bytes_are_those_of_a_star(summed):
+def test_the_bytes_are_those_of_a_star(summed, testbed):
     elements, reports, _ = summed
     with fabric() as controller, Job(controller, 4) as job:
-        on_star = job(lambda group: racks_worker.digest(group, elements))
+        on_star = job(lambda group: racks_worker.average(group, elements))
+        others_on_star = job(racks_worker.others)
+    assert len({*run(testbed, "others"), *others_on_star}) == 1
     assert len({report["digest"] for report in (*reports, *on_star)}) == 1
     assert all(report["in_switch"] > 0.9 for report in reports)
 
