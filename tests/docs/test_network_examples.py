@@ -35,3 +35,12 @@ def test_a_wire():
         code = example("docs/embedded-switch.md", "with Wire(").replace("...", "got = cross()")
         with centre.entered():
             assert run(code, cross=cross)["got"] == b"words"
+
+
+def test_a_testbed(mininet, tmp_path, monkeypatch):
+    """Its train.py only says who it is, since eight ranks take long to import NumPy."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "train.py").write_text("import os; print(os.environ['RANK'])")
+    names = run(example("docs/testbed.md", "Testbed("))
+    assert [output.strip() for output in names["outputs"]] == [*"01234567"]
+    assert " 1 received" in names["printed"][0][0]
