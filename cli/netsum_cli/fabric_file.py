@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from netsum_cli.errors import UsageError
 from netsum_controller import Fabric, SwitchConfig
 from netsum_controller.files import PUBLIC, write_whole
+from netsum_controller.policies.loading import anchored
 from netsum_pipelines import DEFAULT_WORDS, P4INFO, PROGRAM, SHIPPED_WORDS, shipped
 from netsum_protocol import yaml_files
 from netsum_protocol.yaml_files import ErrorAt
@@ -45,10 +46,7 @@ class FabricFile(Fabric):
 
 
 def _anchored(policy: str | None, folder: Path) -> str | None:
-    """A policy's name as it is, or FILE.py:Class with the file found from the folder."""
-    if not policy or ".py:" not in policy:
-        return policy
-    return str(folder.absolute() / os.path.expanduser(policy))
+    return policy and anchored(policy, folder.absolute())
 
 
 def read(path: Path) -> FabricFile:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from netsum_controller.state import Changes, Event, State
 
 MAX_EVENTS = 1000
-_log = logging.getLogger("netsum_controller")
+_log = logging.getLogger(__name__)
 
 OnChange = Callable[[State, Changes], None]
 

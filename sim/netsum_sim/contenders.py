@@ -1,11 +1,14 @@
 """What is compared: a controller's policy, with the way its jobs' hosts behave."""
 
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
 from netsum_controller import InvalidError, policies
+from netsum_controller.policies.loading import anchored
 from netsum_controller.state import State
 from netsum_protocol.units import match_name
 from netsum_protocol.yaml_files import FileModel
@@ -31,6 +34,12 @@ class Contender(FileModel):
     """The policy's reminder, in round trips."""
     tune: bool = False
     """Takes the window, and the reminder if it has one, that a search has found best."""
+
+    def located(self, folder: Path) -> "Contender":
+        """With its policy's file taken from the folder, if it is there."""
+        policy = anchored(self.policy or "", folder)
+        there = os.path.exists(policy.rpartition(":")[0])
+        return self.model_copy(update={"policy": policy}) if there else self
 
     def create(self, round_trip: float) -> policies.Policy:
         """Raises ScenarioError."""

@@ -15,7 +15,7 @@ from netsum_protocol.units import match_name, parse_probability, parse_rate, par
 from netsum_protocol.wire import FRAMING_BYTES, WORD_BYTES
 from netsum_protocol.yaml_files import ErrorAt, FileModel, quantity
 from netsum_sim import models
-from netsum_sim.contenders import COMPARED, Contender
+from netsum_sim.contenders import COMPARED, Contender, find
 from netsum_sim.errors import ScenarioError
 
 FOLDER = Path(__file__).parent / "scenarios"
@@ -258,16 +258,23 @@ def built_in() -> list[str]:
 
 
 def load(name: str | Path) -> Scenario:
-    """A built-in scenario by name, or a file. Raises ScenarioError."""
+    """A built-in scenario by name, or a file. Raises ScenarioError.
+
+    A policy's file is looked for beside the scenario, and then in the working directory.
+    """
     if not os.path.exists(name):
         name = match_name(str(name), built_in())
     path = FOLDER / f"{name}.yaml" if name in built_in() else Path(name)
     if not os.path.exists(path):
         raise ScenarioError(f"{str(name)!r} is no file, nor one of {', '.join(built_in())}")
     try:
-        return yaml_files.load(path, Scenario)
+        found = yaml_files.load(path, Scenario)
     except yaml_files.FileError as error:
         raise ScenarioError(str(error)) from None
+    own = found.contenders
+    named = {name: find(name, own) for name in found.policies if ":" in name} | own
+    located = {name: contender.located(path.parent) for name, contender in named.items()}
+    return found.model_copy(update={"contenders": located})
 
 
 def changed(scenario: Scenario, values: Mapping[str, object]) -> Scenario:

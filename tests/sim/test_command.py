@@ -2,6 +2,7 @@
 
 import csv
 import json
+import logging
 import subprocess
 import sys
 
@@ -16,6 +17,13 @@ workers: 2
 jitter: 20us
 kinds: {a: {layers: [{size: 50kB}]}}
 contenders: {narrow: {policy: static, window: 0.25, tune: true}}
+"""
+POLICIES = """
+from netsum_controller.policies import Policy
+class Nothing(Policy):
+    def allocate(self, view): return {}
+class Broken(Policy):
+    def allocate(self, view): return 1 / 0
 """
 
 
@@ -60,15 +68,24 @@ def test_a_search_improves_a_baseline_and_is_kept(sim, tmp_path):
     assert (tmp_path / "t.json").read_text() == kept
 
 
-def test_a_policy_comes_from_a_file_and_its_failure_is_reported(sim, tmp_path):
-    (tmp_path / "mine.py").write_text(
-        "from netsum_controller.policies import Policy\n"
-        "class Nothing(Policy):\n    def allocate(self, view): return {}\n"
-        "class Broken(Policy):\n    def allocate(self, view): return 1 / 0\n"
-    )
+def test_a_policy_comes_from_a_file_and_its_failure_is_reported_once(sim, tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text(POLICIES)
     (row,) = json.loads(sim("s.yaml", "--policy", "mine.py:Nothing", "--json").out)
     assert row["reducer_traffic"] == 1
-    assert "ZeroDivisionError" in sim("s.yaml", "--policy", "mine.py:Broken", status=1).err
+    monkeypatch.setattr(logging.root, "handlers", [])  # as outside pytest
+    failed = sim("s.yaml", "--policy", "mine.py:Broken", status=1)
+    assert failed.err.count("ZeroDivisionError") == 1
+
+
+@pytest.mark.parametrize("folder", ["a study", "."])
+def test_a_scenario_finds_its_policies_beside_it_or_in_the_working_directory(sim, tmp_path, folder):
+    (tmp_path / "a study").mkdir()
+    (tmp_path / "mine.py").write_text("raise SystemExit('the wrong file')")
+    (tmp_path / folder / "mine.py").write_text(POLICIES)
+    own = SCENARIO.replace("policy: static, window: 0.25, tune: true", "policy: 'mine.py:Nothing'")
+    (tmp_path / "a study/s.yaml").write_text(f"{own}policies: [narrow, 'mine.py:Nothing']")
+    rows = json.loads(sim("a study/s.yaml", "--json", "--processes", "1").out)
+    assert {r["policy"]: r["reducer_traffic"] for r in rows} == {"narrow": 1, "mine.py:Nothing": 1}
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ policies. Every sum is checked."""
 import argparse
 import importlib.util
 import json
+import logging
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -99,6 +100,8 @@ def execute(args: argparse.Namespace) -> int:
     from netsum_sim import report, scenario, study, tuning
     from netsum_sim.errors import ScenarioError, SimulationError
 
+    # A failure in a simulated controller ends the run, and is said then.
+    logging.getLogger("netsum_controller.journal").addHandler(logging.NullHandler())
     sweep = dict(args.sweep or [])
     if len(sweep) < len(args.sweep or []):
         raise UsageError("--sweep names a key twice")

@@ -42,6 +42,11 @@ def load(spec: str) -> type[Policy]:
     return _checked(getattr(module, name), spec, name.lower())
 
 
+def anchored(policy: str, folder: Path) -> str:
+    """A policy's name as it is, or FILE.py:Class with the file found from the folder."""
+    return str(folder / os.path.expanduser(policy)) if ".py:" in policy else policy
+
+
 def where(error: BaseException) -> str:
     """Names the last line of a loaded policy file that the error passed through, if any."""
     places = [
