@@ -17,6 +17,12 @@ _FIRST_NUMBER = 0x100
 MAX_SWITCHES = 256
 
 
+def _name(text: str) -> str:
+    if not re.fullmatch("[A-Za-z0-9_.-]{1,64}", text):
+        raise ValueError(f"{text!r} is not 1 to 64 of A-Z, a-z, 0-9, '_', '.' and '-'")
+    return text
+
+
 def _mac(text: str) -> str:
     mac = text.strip().lower().replace("-", ":")
     if not re.fullmatch("([0-9a-f]{2}:){5}[0-9a-f]{2}", mac):
@@ -67,7 +73,7 @@ class Link(NamedTuple):
 class Wiring(FileModel):
     """A switch as the workers see it. One with no ports for them is a spine."""
 
-    name: str = Field(default="switch", pattern=r"^[A-Za-z0-9_.-]{1,64}$")
+    name: Annotated[str, AfterValidator(_name)] = "switch"
     host: _Ip
     """Where workers send. 0.0.0.0 means the address at which they reach the controller."""
     window: int = Field(gt=0, lt=1 << 32)

@@ -62,6 +62,12 @@ def test_bad_wiring_is_refused(ports, cause):
         Wiring(host="10.0.0.1", window=8, ports=ports)
 
 
+@pytest.mark.parametrize("name", ["", "baie é", "s1\n", "s" * 65])
+def test_a_bad_name_for_a_switch_is_quoted(name):
+    with pytest.raises(ValueError, match=re.escape(f"{name!r} is not 1 to 64 of A-Z")):
+        Wiring(name=name, host="10.0.0.1", window=8)
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
