@@ -205,3 +205,13 @@ def test_the_most_ranks_in_a_rack_and_the_most_racks(racks):
 def test_racks_past_the_limits_are_refused(racks):
     config = {"words": 32, "ranks": len(racks), "ring": 32, "racks": racks}
     assert lib.ns_engine_new(ffi.new("ns_config *", config), 0) == ffi.NULL
+
+
+def test_probes_do_not_choke_a_slow_uplink():
+    """A window waits there for seconds, and no sounding sees that queue."""
+    trial = Trial(Scenario(chunks=600, leaves=(0, 1), spines=1))
+    for ends, link in trial.cluster.trunks.items():
+        link.rate = 1e5 if "leaf0" in ends else None
+    trial.verify()
+    assert not trial.total("retransmits")
+    assert trial.total("probes") < 2 * 4 * 600

@@ -99,7 +99,7 @@ struct ns_engine {
     sum *results;
     uint32_t *result_words;
     timers probes;              /* for the chunks that look lost */
-    uint64_t stall_at;
+    uint64_t result_at, stall_at;   /* when the last result came, and when to probe if none does */
     uint32_t stalls;
     pace pace;
     sounding sounding;

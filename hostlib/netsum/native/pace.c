@@ -43,6 +43,18 @@ void pace_sample_bare(pace *p, uint64_t rtt, bool came_last)
         p->bare = (7 * p->bare + MIN(rtt, 2 * p->bare + 2 * p->grain)) / 8;
 }
 
+void pace_space(pace *p, uint64_t spacing)
+{
+    p->spacings[1] = p->spacings[0];
+    p->spacings[0] = spacing;
+}
+
+uint64_t pace_least_stall(const pace *p)
+{
+    /* One late result says little, so the one before it must agree. */
+    return 4 * MIN(p->spacings[0], p->spacings[1]);
+}
+
 void pace_echo(pace *p, uint64_t rtt)
 {
     /* One late packet says little, so the echo before it must agree. */

@@ -13,6 +13,7 @@ typedef struct {
     bool fixed;
     uint64_t rtt, deviation;
     uint64_t bare;              /* the round trip of a chunk that had none ahead of it */
+    uint64_t spacings[2];       /* over racks, the times between the last results, if none was repaired */
     uint64_t echo, least_echo;  /* the latest time to the switch and back, and the least */
     uint64_t path;              /* the same time, quick to rise and slow to fall */
     uint32_t window;            /* chunks in flight */
@@ -29,6 +30,10 @@ pace pace_new(const ns_config *config);
 void pace_sample(pace *p, uint64_t rtt, bool came_last);
 /* The same, for a chunk that was sent with none in flight. */
 void pace_sample_bare(pace *p, uint64_t rtt, bool came_last);
+/* A result that needed no repair came this long after the one before it. */
+void pace_space(pace *p, uint64_t spacing);
+/* No stall is shorter than this: results come no faster than the slowest link carries them. */
+uint64_t pace_least_stall(const pace *p);
 /* A packet took this long to the switch and back, and no result can be quicker. */
 void pace_echo(pace *p, uint64_t rtt);
 /* Moves the window, which stays at or below limit. A sounding took rtt to the switch and back, and

@@ -14,10 +14,10 @@ void prober_restart_stall(ns_engine *e, uint64_t now)
     e->stall_at = NEVER;
     if (!e->in_flight)
         return;
-    if (is_eager(flight_of(e, e->base)->run))
-        e->stall_at = now + pace_silence(&e->pace, e->stalls);
-    else
-        e->stall_at = now + MAX(LEAST_STALL * e->pace.grain, pace_patience(&e->pace, e->stalls));
+    uint64_t wait = is_eager(flight_of(e, e->base)->run)
+                        ? pace_silence(&e->pace, e->stalls)
+                        : MAX(LEAST_STALL * e->pace.grain, pace_patience(&e->pace, e->stalls));
+    e->stall_at = now + MAX(wait, pace_least_stall(&e->pace));
 }
 
 static void probe_by(ns_engine *e, uint64_t position, uint64_t when)
@@ -88,16 +88,29 @@ void prober_on_held(ns_engine *e, const header *h, uint64_t position, uint64_t n
     fetch(e, position, now);
 }
 
+/* No sounding sees an uplink's queue, which may be of any length. A chunk there is not late until
+ * it is overtaken, or the results before it stop. */
+static uint64_t due_since(const ns_engine *e, uint64_t position)
+{
+    const flight *f = flight_of(e, position);
+    return MAX(f->sent_at, !e->top ? 0 : f->overtaken_at ? f->overtaken_at : e->result_at);
+}
+
 static void probe(ns_engine *e, uint64_t position, uint64_t now)
 {
     flight *f = flight_of(e, position);
+    /* The stall that set this timer is over, and more probes would only lengthen the queue. */
+    if (e->top && !f->overtaken_at && !e->stalls) {
+        timers_cancel(&e->probes, position);
+        return;
+    }
     if (decides(e, position))
         bounded_on_overdue(e, position);
     /* On another lane or in another queue, the result may well be on its way. Such a probe only
      * asks whether the reducer holds it, and trusts the tracker, if any, for longer. */
     bool doubtful = e->top || f->outranked;
     bool trusting = doubtful && !e->config.reminder &&
-                    now - f->sent_at < LONGEST_DOUBT * e->pace.grain;
+                    now - due_since(e, position) < LONGEST_DOUBT * e->pace.grain;
     /* An urgent probe makes every rank resend, which is wasted while one has yet to send at all. */
     bool urgent = f->probes >= PATIENT_PROBES && !trusting &&
                   (position < e->overtaken || !peers_behind(e, position, &(uint32_t){0}));

@@ -140,6 +140,9 @@ static void learn(ns_engine *e, uint64_t position, const sum *result, uint64_t n
         if (f->alone && !(result->flags & FLAG_REDUCED))
             pace_sample_bare(&e->pace, now - f->sent_at, came_last);
     }
+    bool unaided = !f->resent && !copied && !(result->flags & FLAG_REDUCED);
+    if (e->top && unaided && f->sent_at < e->result_at)
+        pace_space(&e->pace, now - e->result_at);
     /* Only this rank's own packets count, or a lossy link would look worse in a larger group. */
     bool gap = f->probes && position < e->overtaken && !f->outranked &&
                !(result->flags & FLAG_REDUCED);
@@ -186,6 +189,7 @@ void worker_accept(ns_engine *e, uint64_t position, sum result, const uint32_t *
     while (e->base < e->next && holds_result(e, e->base))
         e->base++;
     e->stalls = 0;
+    e->result_at = now;
     prober_restart_stall(e, now);
 }
 
