@@ -14,8 +14,7 @@ _SMALL: Sweep = {"scale": ["0.125"], "iterations": ["1"]}
 _SHORT: Sweep = {**_SMALL, "memory": ["256KiB"], "lag": ["3us"]}
 """A power of two of slots, so that no contender loses any to rounding."""
 _UNSEEN = str(Path(__file__).with_name("unseen.yaml"))
-_MAIN = ("fcfs", "dsa", "netsum")
-_CLOSEST = ("dsa", "always", "netsum")
+_SWEPT = ("static", "fcfs", "dsa", "always", "netsum")
 _ABLATION = (
     *("dsa-no-preemption", "dsa-tracker", "dsa-shared", "dsa-tracker-shared"),
     *("dsa-windows", "netsum-no-windows", "netsum"),
@@ -59,13 +58,13 @@ STUDIES = {
     "ablation": Study("dsa", _SHORT, _ABLATION, tune=True),
     "shared": Study("shared", tune=True),
     "smoke": Study("smoke", tune=True),
-    "models": Study("models", policies=("dsa", "netsum"), seeds=[0]),
-    "unseen": Study(_UNSEEN, {"hosts": ["23", "12"]}, _CLOSEST, seeds=[0], tune=True),
-    "mixes": Study("dsa", {**_SMALL, "mix": ["a", "b"]}, ("static", *_MAIN)),
-    "memory": Study("dsa", {**_SHORT, "memory": ["64KiB", "1MiB"]}, _MAIN),
-    "jobs": Study("dsa", {**_SHORT, "jobs": ["4", "16"]}, _MAIN),
-    "workers": Study("dsa", {**_SHORT, "workers": ["2", "16"]}, _MAIN),
-    "jitter": Study("dsa", {**_SHORT, "jitter": ["0", "1ms"]}, _MAIN),
+    "models": Study("models", policies=_SWEPT, seeds=[0]),
+    "unseen": Study(_UNSEEN, {"hosts": ["23", "12"]}, tune=True),
+    "mixes": Study("dsa", {**_SMALL, "mix": ["a", "b"]}, _SWEPT, tune=True),
+    "memory": Study("dsa", {**_SHORT, "memory": ["64KiB", "1MiB"]}, _SWEPT, tune=True),
+    "jobs": Study("dsa", {**_SHORT, "jobs": ["4", "16"]}, _SWEPT, tune=True),
+    "workers": Study("dsa", {**_SHORT, "workers": ["2", "16"]}, _SWEPT, tune=True),
+    "jitter": Study("dsa", {**_SHORT, "jitter": ["0", "1ms"]}, _SWEPT, tune=True),
     "candidates": Study("dsa", _SHORT, (*_CANDIDATES, "netsum"), range(100, 103)),
     "whole": Study("dsa", seeds=[0]),
 }

@@ -20,6 +20,8 @@ SEEDS = (1_000_000,)
 WINDOWS = (0.125, 0.25, 0.5, 0.75, 1.0, 1.4, 2.0, 2.8, 4.0, 8.0, 16.0)
 REMINDERS = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0)
 _WORTH_A_ROUND = 0.005
+_WORTH_ADAPTING = 0.03
+"""With no tracker, the engine's own window collapses on some seeds, so it loses a near tie."""
 
 Setting = tuple[float | None, float | None]
 """A window and a reminder, in round trips. No window means the engine's own."""
@@ -71,7 +73,8 @@ def descend(cost: Callable[[Setting], float], start: Setting) -> Setting:
         best = min([best, *((window, best[1]) for window in near(WINDOWS, best[0]))], key=cost)
         best = min([best, *((best[0], timer) for timer in near(REMINDERS, best[1]))], key=cost)
         if cost(best) >= cost(before) * (1 - _WORTH_A_ROUND):
-            return min([best, (None, best[1])], key=cost)
+            own = (None, best[1])
+            return own if cost(own) < cost(best) * (1 - _WORTH_ADAPTING) else best
 
 
 def search(scenario: Scenario, name: str, contender: Contender, near: Tuned | None = None) -> Tuned:
