@@ -1,12 +1,12 @@
 """The operator's client for the controller. docs/controller.md describes each field."""
 
 import threading
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Generator, Mapping
 from typing import TypeVar
 
 import grpc
 
-from netsum.contact import controller_address, explain
+from netsum.contact import answer, controller_address, explain
 from netsum.errors import ControllerError
 from netsum.records import (
     Event,
@@ -53,6 +53,7 @@ __all__ = [
     "Waiting",
 ]
 
+_R = TypeVar("_R")
 _T = TypeVar("_T")
 
 
@@ -151,8 +152,8 @@ class Client:
         finally:
             call.cancel()
 
-    def _call(self, method: Callable[..., _T], request: object) -> _T:
+    def _call(self, method: "grpc.UnaryUnaryMultiCallable[_R, _T]", request: _R) -> _T:
         try:
-            return method(request, timeout=self._timeout)
+            return answer(method.future(request, timeout=self._timeout))
         except grpc.RpcError as error:
             raise ControllerError(explain(error, self.address, self._timeout)) from error

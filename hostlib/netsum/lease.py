@@ -151,8 +151,7 @@ class Lease:
     def close(self, report: pb.Report | None = None, failure: str = "") -> None:
         """If the controller does not hear of it, the lease runs out."""
         self._closing.set()
-        if self._membership:
-            request = pb.LeaveRequest(lease=self._membership.lease, report=report, failure=failure)
-            with contextlib.suppress(grpc.RpcError):
-                self._stub.Leave(request, timeout=_REPLY_SECONDS)
-        self._channel.close()
+        with contextlib.closing(self._channel), contextlib.suppress(grpc.RpcError):
+            if granted := self._membership:
+                request = pb.LeaveRequest(lease=granted.lease, report=report, failure=failure)
+                answer(self._stub.Leave.future(request, timeout=_REPLY_SECONDS))

@@ -188,8 +188,10 @@ class Session:
             with self._turn:
                 self._left = True
                 self.engine.close()
-            for uplink in self._uplinks:
-                uplink.close(self._report(uplink), failure)
+            # Each is closed even if Ctrl-C comes while the controller hears of another.
+            with contextlib.ExitStack() as closing:
+                for uplink in self._uplinks[::-1]:
+                    closing.callback(uplink.close, self._report(uplink), failure)
         if not cause:
             self._background.warn_of_unseen_error()
 

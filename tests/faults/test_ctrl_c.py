@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import threading
 import time
 from pathlib import Path
 
@@ -146,3 +147,30 @@ def test_in_a_join_whose_controller_never_answers(job):
                 assert connection.recv(1)
                 interrupt(peer)
                 assert_left_nothing(peer)
+
+
+UNANSWERED = {
+    "status": "with netsum.Client(sys.argv[2]) as client: client.status()",
+    "leave": "netsum.join(sys.argv[1], 0, 1, sys.argv[2]).close()",
+}
+
+
+@pytest.mark.parametrize("method", UNANSWERED)
+def test_in_a_request_that_the_controller_sits_on(live, job, method, monkeypatch):
+    asked, done, respond = threading.Event(), threading.Event(), getattr(Core, method)
+
+    def slowly(*given):
+        asked.set()
+        done.wait(60)
+        return respond(*given)
+
+    monkeypatch.setattr(Core, method, slowly)
+    program = f"def call():\n    {UNANSWERED[method]}\ninterrupted(call)"
+    try:
+        with rank_one(job, live.controller.address, LEFTOVERS, program) as peer:
+            until(asked.is_set)
+            interrupt(peer)
+            assert_left_nothing(peer)
+    finally:
+        done.set()
+    assert_idle(live)

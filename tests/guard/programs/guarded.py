@@ -63,7 +63,7 @@ def train(
     with contextlib.ExitStack() as stack:
         guard = Guard(forward, optimizer, schedule, scaler, own, totals, **options)
         stack.enter_context(guard)
-        injectors = [stack.enter_context(Injector(model, optimizer, fault)) for fault in faults]
+        injectors = [stack.enter_context(Injector(forward, optimizer, fault)) for fault in faults]
         for _ in range(epochs):
             for number, batch in (guard.steps if guarded else iter)(enumerate(loader, 1)):
                 inputs = batch.pop("x").add_(

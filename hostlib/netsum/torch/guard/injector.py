@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel as DDP
 from torch.optim import Optimizer
 
 SITES = FORWARD, BACKWARD, OPTIMIZER = "forward", "backward", "optimizer"
@@ -62,10 +63,12 @@ class Injector:
 
     def __init__(self, model: nn.Module, optimizer: Optimizer, fault: Fault) -> None:
         targets: dict[str, nn.Module | Tensor] = {}
-        if fault.site != OPTIMIZER:
-            targets |= model.named_modules()
-        if fault.site != FORWARD:
-            targets |= model.named_parameters()
+        # A script's names stay good when it wraps its model.
+        for named in (model.module, model) if isinstance(model, DDP) else (model,):
+            if fault.site != OPTIMIZER:
+                targets |= named.named_modules()
+            if fault.site != FORWARD:
+                targets |= named.named_parameters()
         if fault.target not in targets:
             raise ValueError(f"the model has no {fault.target!r} for a {fault.site} fault to hit")
         self._target, self._optimizer, self._fault = targets[fault.target], optimizer, fault
