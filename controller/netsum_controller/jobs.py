@@ -105,8 +105,12 @@ class Jobs:
         del self.leases[member.lease]
         self._journal.changes.jobs.add(job.name)
         if failure:
-            job.failure = job.failure or f"rank {member.rank}: {failure}"
-            self._log(now, group, f"rank {member.rank}: {failure}", failure=True)
+            # The library's errors begin with the job, and then name the group and the rank.
+            named = failure.removeprefix(f"job {job.name!r}, ")
+            if named == failure:
+                named = f"rank {member.rank}: {failure}"
+            job.failure = job.failure or named
+            self._log(now, group, named.removeprefix(f"group {group.name!r}, "), failure=True)
         # Ranks that have left still answer their peers, so the entries stay for the last one.
         if not all(peer.left for peer in group.members):
             return

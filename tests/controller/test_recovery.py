@@ -3,6 +3,7 @@
 import pytest
 from controller.rig import WIRING, Rig, pipeline
 
+from netsum.settings import Identity
 from netsum_controller import Core, SwitchError, policies
 from netsum_controller.errors import NotFoundError
 from netsum_protocol import wire
@@ -57,6 +58,18 @@ def test_a_rank_that_left_can_answer_until_the_last_one_leaves():
     rig.leave(ranks[1:], report=pb.Report(retransmits=4))
     (job,) = rig.status().recent
     assert (job.switch_chunks, job.retransmits, job.failure) == (1, 7, "rank 0: no luck")
+
+
+@pytest.mark.parametrize("group", ["", "pair"])
+def test_a_failure_names_its_rank_once(group):
+    rig = Rig()
+    ranks = rig.start("a", group=group)
+    rig.leave(ranks[1:], failure=f"{Identity('a', '', group, 1, 2)}: no luck")
+    rig.leave(ranks[:1])
+    status = rig.status()
+    assert status.recent[0].failure == "group 'pair', " * bool(group) + "rank 1: no luck"
+    logged = [event.text for event in rig.core.update(0, 0).events if event.failure]
+    assert logged == ["group 'pair': " * bool(group) + "rank 1: no luck"]
 
 
 def test_a_new_controller_clears_what_an_old_one_left():
