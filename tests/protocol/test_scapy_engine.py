@@ -1,11 +1,15 @@
 """Scapy ranks beside native ones, through the compiled P4 program on loopback."""
 
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import netsum
+from netsum.engine import Config
+from netsum.scapy.layers import Netsum
+from netsum.scapy.link import Link
 from netsum_cli.embedded import embedded_fabric
 from netsum_cli.fabric_options import FabricOptions
 
@@ -78,3 +82,16 @@ def test_a_rank_that_left_is_named(clean, engines):
                 group.all_reduce(integers_of(0))
 
     run_ranks(clean, f"left-{engines[0]}", engines, work)
+
+
+def test_repeated_probes_do_not_hold_up_what_waits_behind_them():
+    config = Config(words=32, ranks=2, rank=0, group=0, epoch=0, first_seq=0, ring=8, window=8)
+    probe, result = Netsum(kind="PROBE"), Netsum(kind="RESULT")
+    near, far = socket.socketpair(type=socket.SOCK_DGRAM)
+    with near, far:
+        link = Link(config, near)
+        for packet in (*[probe] * 8, result):
+            far.send(bytes(packet))
+        assert [packet.kind for packet in link.receive(limit=2)] == [probe.kind, result.kind]
+        far.send(bytes(probe))
+        assert [packet.kind for packet in link.receive(limit=2)] == [probe.kind]

@@ -13,6 +13,7 @@ from netsum.scapy.worker import MAX_WINDOW
 from netsum_protocol.wire import State
 
 TICK = 0.01
+LONGEST_BATCH = 0.1
 FAREWELLS = 4
 """The last heartbeat has no retry, so it is sent several times."""
 
@@ -72,11 +73,14 @@ class ScapyEngine:
         with selectors.DefaultSelector() as selector:
             selector.register(sock, selectors.EVENT_READ)
             while not self._closed:
-                selector.select(TICK)
+                selector.select(0 if self._roles.link.backlogged else TICK)
                 with self._changed:
                     # Bounded, so that a flood cannot hold up the heartbeats or a deadline.
+                    until = time.monotonic() + LONGEST_BATCH
                     for packet in self._roles.link.receive(limit=2 * MAX_WINDOW):
                         self._roles.dispatch(packet, time.monotonic())
+                        if time.monotonic() >= until:
+                            break
                     self._act()
 
     def _act(self) -> None:

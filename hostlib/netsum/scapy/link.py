@@ -2,12 +2,16 @@
 
 import contextlib
 import socket
+from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any
 
 from netsum.engine import Config, Counters
 from netsum.scapy.layers import WORD, Netsum, Words, mix
 from netsum_protocol.wire import HEADER_BYTES, LANES, VERSION, Kind, packet_bytes
+
+INBOX = 1024
+"""The most datagrams that are read and not yet parsed."""
 
 
 class Link:
@@ -30,6 +34,7 @@ class Link:
         """In seconds, and 0 while the switch tracks arrivals. It follows the policy."""
         self._socket = sock
         self._size = packet_bytes(config.words)
+        self._inbox: OrderedDict[bytes, None] = OrderedDict()
         sock.setblocking(False)
 
     def seq(self, position: int) -> int:
@@ -76,13 +81,15 @@ class Link:
         with contextlib.suppress(OSError):
             self.counters.bytes_sent += self._socket.send(bytes(packet))
 
+    @property
+    def backlogged(self) -> bool:
+        return bool(self._inbox)
+
     def receive(self, limit: int) -> Iterator[Netsum]:
         """The group's packets among the next datagrams that are waiting."""
-        for _ in range(limit):
-            try:
-                datagram = self._socket.recv(self._size + 1)
-            except OSError:
-                return
+        self._fill_inbox()
+        for _ in range(min(limit, len(self._inbox))):
+            datagram, _ = self._inbox.popitem(last=False)
             if len(datagram) in (HEADER_BYTES, self._size) and self._is_ours(p := Netsum(datagram)):
                 self.counters.bytes_received += len(datagram)
                 yield p
@@ -96,6 +103,13 @@ class Link:
         self.counters.corrupt += 1
         self.corrupt += 1
         return None
+
+    def _fill_inbox(self) -> None:
+        """Copies that wait together count as one. Parsing and answering each of a faster peer's
+        repeated probes would delay the repair, and so bring more of them."""
+        with contextlib.suppress(OSError):
+            for _ in range(INBOX - len(self._inbox)):
+                self._inbox[self._socket.recv(self._size + 1)] = None
 
     def _bitmap_level(self, packet: Netsum) -> int:
         """A result counts the top level's members, at whichever level it travels."""

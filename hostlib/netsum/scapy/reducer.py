@@ -11,7 +11,7 @@ import numpy as np
 
 from netsum.scapy.layers import Netsum, ranks_in
 from netsum.scapy.link import Link
-from netsum.scapy.worker import GAP_PATIENCE, Result, Worker
+from netsum.scapy.worker import GAP_PATIENCE, STALL_PATIENCE, Result, Worker
 from netsum_protocol.wire import TARGET_ALL, Flag, Kind, Op
 
 
@@ -22,6 +22,7 @@ class OpenSum:
     waiting: set[int] = field(default_factory=set)
     """The members whose probes are unanswered."""
     ask_at: float = 0.0
+    patience: float = GAP_PATIENCE
     last_rank: int = 0
     asked: bool = False
     """Whether the reducer above wants it, rather than the spine."""
@@ -97,7 +98,8 @@ class Reducer:
         held.waiting.add(packet.source)
         if now < held.ask_at:
             return
-        held.ask_at = now + GAP_PATIENCE
+        # The replies may only be slow, and asking again would make them slower.
+        held.ask_at, held.patience = now + held.patience, min(2 * held.patience, STALL_PATIENCE)
         if level < link.top:
             # The whole rack has sent it, so the delegate probes in the rack's name.
             self._send(Kind.PROBE, link.reducer(1, position), 1, position, flags=urgent)

@@ -15,6 +15,7 @@ MAX_WINDOW = 16
 STALL_PATIENCE = 0.25
 """Seconds to wait for a result when no later one has come: a peer is usually just late."""
 GAP_PATIENCE = 0.03
+BACKLOG_PATIENCE = 1.0
 PATIENT_PROBES = 3
 """After this many probes the tracker is no longer trusted."""
 
@@ -104,6 +105,9 @@ class Worker:
         for earlier in self.flights.keys() & range(self._overtaken, position):
             self.flights[earlier].probe_at = now + GAP_PATIENCE + 2 * self._link.reminder
         self._overtaken = max(self._overtaken, position + 1)
+        # While results come there is no stall, however long the later chunks have waited.
+        for later in self.flights.keys() & range(self._overtaken, self.next):
+            self.flights[later].probe_at = now + STALL_PATIENCE
 
     def on_ask(self, packet: Netsum, position: int) -> None:
         """The switch wants the contribution again through the tracker. The reducer wants it
@@ -147,8 +151,10 @@ class Worker:
 
     def probe(self, now: float, behind: Callable[[int], int]) -> None:
         """behind gives the peers that are not known to have sent a position."""
+        # A result may be among the packets that have yet to be parsed.
+        grace = BACKLOG_PATIENCE if self._link.backlogged else 0
         for position, flight in self.flights.items():
-            if now < flight.probe_at:
+            if now < flight.probe_at + grace:
                 continue
             # An urgent probe makes every rank resend, which is wasted while one has yet to send.
             all_sent = position < self._overtaken or not behind(position)

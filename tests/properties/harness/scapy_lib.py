@@ -28,6 +28,8 @@ class _Engine:
         pass
 
     def recv(self, _):
+        if not self.inbox:
+            raise BlockingIOError
         return self.inbox.popleft()
 
     def send(self, datagram):
