@@ -215,3 +215,26 @@ def test_probes_do_not_choke_a_slow_uplink():
     trial.verify()
     assert not trial.total("retransmits")
     assert trial.total("probes") < 2 * 4 * 600
+
+
+def test_a_ranks_pauses_do_not_put_off_a_later_repair():
+    """Rank 0's results come seconds apart, which is not the pace of any link."""
+
+    def program(rank):
+        runs = [raw_run(None, None, 4) for _ in range(3)]
+        for run in runs:
+            yield 5 * SECOND if rank.rank else 0
+            rank.submit(run)
+        yield runs[-1]
+        yield SECOND
+        yield from summing(1)(rank)
+
+    cluster = Cluster(shipped_build(32), 2, 0, leaves=(0, 1), spines=1)
+    ranks = cluster.launch("job", cluster.hosts, program)
+    link = cluster.hosts[0].downlink
+    cluster.clock.run(15_900 * MS)
+    link.faults = Faults(loss=1)
+    cluster.clock.run(200 * MS)
+    link.faults = Faults()
+    assert cluster.finish(ranks, limit=2 * SECOND)
+    assert ranks[0].finished_at > 16_100 * MS

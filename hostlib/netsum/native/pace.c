@@ -15,6 +15,9 @@ enum { BACKLOG = 160, GAPPED_PART = 2, MARKED_PART = 5 };
  * yielded. */
 enum { SLACK = 3, FOREIGN_QUEUE = 30, LEAST_PATIENCE = 2, MOST_BACKOFF = 250 };
 
+/* Results further apart than this tell of a pause, which must not delay later repairs for long. */
+#define LONGEST_SPACING (250 * MS)
+
 pace pace_new(const ns_config *c)
 {
     uint64_t grain = c->grain ? c->grain : MS;
@@ -46,7 +49,7 @@ void pace_sample_bare(pace *p, uint64_t rtt, bool came_last)
 void pace_space(pace *p, uint64_t spacing)
 {
     p->spacings[1] = p->spacings[0];
-    p->spacings[0] = spacing;
+    p->spacings[0] = MIN(spacing, LONGEST_SPACING);
 }
 
 uint64_t pace_least_stall(const pace *p)
