@@ -17,7 +17,7 @@ from netsum_sim.scenario import load
 TARGET = 0.15
 TIE = 0.05
 """Two policies that are this close in both runs have no order to get wrong."""
-LOSSY_SEEDS = 4
+LOSSY_SEEDS = 12
 """A real link loses other packets than a simulated one, so single runs differ by chance."""
 SCENARIOS = ("testbed", str(Path(__file__).with_name("held-out.yaml")))
 
