@@ -188,3 +188,4 @@ def test_a_bound_shortens_the_tail_behind_slow_uplinks():
 def test_a_bound_too_small_to_leave_anything_out_spares_the_reducers():
     trial = Trial(Scenario(workload=partial(Gradients, bound=0.001))).verify()
     assert not trial.total("reducer_chunks")
+    assert trial.ranks[0].counters.contributions == 4 * 100

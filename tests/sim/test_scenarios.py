@@ -73,10 +73,13 @@ def test_the_search_descends_to_the_least_cost():
 
     assert tuning.descend(bowl, (0.5, 2)) == (8, 32)
     assert tuning.descend(lambda setting: setting[0] is not None, (1, None)) == (None, None)
+    assert tuning.descend(lambda setting: 1 if setting[0] else 0.99, (1, None)) == (1, None)
 
 
 @pytest.mark.parametrize("name", ["static", "fcfs", "dsa"])
 def test_the_shipped_settings_were_found_for_the_papers_scenario(name):
     found = tuning.Store().exact(scenario.load("dsa"), contenders.BUILT_IN[name])
     seconds = {(window, reminder): s for window, reminder, s in found.trials if s}
-    assert seconds[found.best] == min(seconds.values())
+    fixed = min(s for (window, _), s in seconds.items() if window)
+    least = min(seconds.values())
+    assert seconds[found.best] == (least if least < 0.97 * fixed else fixed)

@@ -108,7 +108,6 @@ void bounded_deliver(ns_engine *e, uint64_t position, uint32_t bitmap, const uin
     uint32_t absent = ranks_in(e, missing);
     take_attendance(e, position, missing);
     free_slots(e, position, missing);
-    e->counters.contributions += ranks;
     f->run->left_out += absent;
 
     ns_run arrived = *f->run;

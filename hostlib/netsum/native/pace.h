@@ -13,7 +13,7 @@ typedef struct {
     bool fixed;
     uint64_t rtt, deviation;
     uint64_t bare;              /* the round trip of a chunk that had none ahead of it */
-    uint64_t spacings[2];       /* over racks, the times between the last results, if none was repaired */
+    uint64_t spacings[2];       /* over racks, between the last results that needed no repair */
     uint64_t echo, least_echo;  /* the latest time to the switch and back, and the least */
     uint64_t path;              /* the same time, quick to rise and slow to fall */
     uint32_t window;            /* chunks in flight */

@@ -55,11 +55,14 @@ size_t delegate_write_sum(ns_engine *e, uint64_t position, uint8_t kind, uint8_t
 void delegate_on_ask(ns_engine *e, const header *h, uint64_t position);
 
 /* bounded.c */
+static inline bool has_bound(const ns_engine *e, const ns_run *run)
+{
+    return run->loss_bound > 0 && run->op == OP_SUM && !e->config.servers;
+}
+/* A run too short to leave anything out is spared the trip through the reducers. */
 static inline bool is_bounded(const ns_engine *e, const ns_run *run)
 {
-    /* A run that can leave nothing out is spared the trip through the reducers. */
-    return run->loss_bound * e->config.ranks * run->chunks >= 1 && run->op == OP_SUM &&
-           !e->config.servers;
+    return has_bound(e, run) && run->loss_bound * e->config.ranks * run->chunks >= 1;
 }
 static inline bool is_eager(const ns_run *run)
 {

@@ -178,6 +178,8 @@ void worker_accept(ns_engine *e, uint64_t position, sum result, const uint32_t *
         skip_decided(e);
     }
     kept->layer = f->layer;
+    if (has_bound(e, f->run))
+        e->counters.contributions += e->config.ranks;
     if (f->marks)
         bounded_deliver(e, position, result.bitmap, words);
     else
