@@ -9,6 +9,8 @@ import pytest
 PAGE = "your-own-p4.md"
 SOURCES = Path(__file__).parents[2] / "p4src"
 
+pytestmark = pytest.mark.skipif(not shutil.which("patch"), reason="patch is not on PATH")
+
 
 @pytest.fixture
 def patched(terminals):
