@@ -27,9 +27,9 @@ def testbed(switch):
         yield testbed
 
 
-def run(testbed, *arguments, hosts=HOSTS, **options):
+def run(testbed, *arguments, hosts=HOSTS, job=None, **options):
     command = [sys.executable, racks_worker.__file__, *map(str, arguments)]
-    outputs = testbed.run(command, hosts=hosts, job=arguments[0], timeout=150, **options)
+    outputs = testbed.run(command, hosts=hosts, job=job or arguments[0], timeout=150, **options)
     return [json.loads(output) for output in outputs if output]
 
 
@@ -117,7 +117,9 @@ def test_a_dead_rank_is_named_in_every_rack(testbed):
 def test_scapy_ranks_name_a_dead_rank_in_every_rack(testbed, switch):
     if switch != "embedded":
         pytest.skip("the blame does not depend on the switch")
-    assert run(testbed, "lose", 2, hosts=HOSTS[:3], env={"NETSUM_ENGINE": "scapy"}) == [[2]] * 2
+    # The last test's dead rank holds that job's name until its lease runs out.
+    options = {"job": "lose-scapy", "env": {"NETSUM_ENGINE": "scapy"}}
+    assert run(testbed, "lose", 2, hosts=HOSTS[:3], **options) == [[2]] * 2
 
 
 def test_the_command_without_spraying_uses_one_spine(user, mininet):
