@@ -106,6 +106,15 @@ class Group:
     def __repr__(self) -> str:
         return f"<netsum.Group: {self._session.who} of {self.world_size}>"
 
+    @property
+    def timeout(self) -> float:
+        """The seconds that a call may take. A change applies to the calls made after it."""
+        return self._session.runner.timeout
+
+    @timeout.setter
+    def timeout(self, seconds: float) -> None:
+        self._session.runner.timeout = settings.timeout(seconds)
+
     def close(self) -> None:
         """Waits for calls in the background and for peers that need this rank, and leaves."""
         self._session.close()

@@ -44,7 +44,8 @@ class Runner:
         self.first_call: float | None = None
         self.waited_for: defaultdict[int, float] = defaultdict(float)
         """Seconds spent waiting for collectives to open, by the rank that came last."""
-        self._engine, self._who, self._timeout = engine, who, timeout
+        self.timeout = timeout
+        self._engine, self._who = engine, who
         self._submitted: list[Run] = []
 
     @property
@@ -90,7 +91,7 @@ class Runner:
                 self.waited_for[after_last - 1] += seconds
                 self._busy = (self._busy[0] + seconds, None)
             else:
-                self.run(finish(small, values), began + self._timeout, began)
+                self.run(finish(small, values), began + self.timeout, began)
         except MismatchError:
             raise
         except BaseException as error:
@@ -121,7 +122,7 @@ class Runner:
             if now - clean_at >= _BAD_SECONDS or (now >= deadline and clean_at < now):
                 self._engine.stop(State.CORRUPT)
             elif now >= deadline:
-                silent = health.switch_silence > min(_SILENT_SWITCH_SECONDS, self._timeout)
+                silent = health.switch_silence > min(_SILENT_SWITCH_SECONDS, self.timeout)
                 self._engine.stop(State.DEADLINE, 0 if silent else health.behind)
         if not self.failure:
             health = self._engine.inspect()[1]
@@ -140,7 +141,7 @@ class Runner:
                 cause = f"with nothing from the switch for {health.switch_silence:.0f} s"
             else:
                 cause = "with no rank behind: the path is too slow or too lossy for this timeout"
-            late = f"the call timed out after {self._timeout:g} s"
+            late = f"the call timed out after {self.timeout:g} s"
             late = late if mine else f"rank {health.witness}'s call timed out"
             return DeadlineError(f"{who}: {late}, {cause}", ranks)
         if health.state == State.INTERRUPTED:

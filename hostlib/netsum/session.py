@@ -48,7 +48,7 @@ class Session:
         window: int | None = None,
     ) -> None:
         """Joins. The lease is closed if that fails."""
-        self.who, self.timeout, self._window = who, timeout, window
+        self.who, self._window = who, window
         self.shared: SharedEngine | None = None
         self._uplinks: list[Uplink] = []
         self._joined = False
@@ -114,7 +114,7 @@ class Session:
         if self._background.busy:
             self.start(steps, lambda: None).wait()
         else:
-            self._run(steps, time.monotonic() + self.timeout)
+            self._run(steps, time.monotonic() + self.runner.timeout)
 
     def sum_small(self, small: Any, values: Any, finish: Finish) -> bool:
         """A short cut for call. If anything is out of the ordinary, it does nothing and says so."""
@@ -137,7 +137,7 @@ class Session:
         self.check_process()
         if self._closed:
             raise Error(f"{self.who}: the group is closed")
-        deadline = time.monotonic() + self.timeout
+        deadline = time.monotonic() + self.runner.timeout
 
         def call() -> T:
             self._run(steps, deadline)
@@ -198,7 +198,7 @@ class Session:
     def _settle(self) -> None:
         """A peer may still need a result that only this rank holds, even if a later call failed."""
         self.engine.stop(wire.State.LEAVING)
-        deadline = time.monotonic() + self.timeout
+        deadline = time.monotonic() + self.runner.timeout
         with self._turn:
             while self.runner.orderly and not self.engine.settle(SLICE_SECONDS):
                 silent = self.engine.inspect()[1].switch_silence > _SWITCH_GONE_SECONDS
