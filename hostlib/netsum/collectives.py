@@ -12,7 +12,7 @@ import numpy as np
 
 from netsum import dtypes
 from netsum.cutter import Cutter
-from netsum.exact import coding
+from netsum.exact import is_exact
 from netsum.flat import Flat, Sink, as_reals
 from netsum.fusion import Fusion
 from netsum.native import lib
@@ -77,7 +77,7 @@ class Collectives:
         reals = as_reals(_output(tensor))
         source = Flat(reals)
         key, fits = (tensor.dtype, tensor.size, op), 0 < tensor.nbytes <= CARGO_BYTES
-        if fits and source.direct and key not in self.small_sums and not coding(source.dtype, op):
+        if fits and source.direct and key not in self.small_sums and not is_exact(source.dtype, op):
             self.small_sums[key] = self.opening.small_sum(call, reals, self._cutter.divisor(op))
         return self._cutter.reduce(call, source, Sink(source, source), op, self._term(layer))
 

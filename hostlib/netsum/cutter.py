@@ -8,7 +8,7 @@ import numpy as np
 from netsum import dtypes
 from netsum.blocks import BLOCK, BlockSum
 from netsum.errors import MismatchError
-from netsum.exact import Coding, coding
+from netsum.exact import coding, is_exact, magnitude_bits
 from netsum.flat import Flat, Sink, as_reals
 from netsum.fusion import Batch, Layout, difference
 from netsum.native import lib
@@ -62,20 +62,19 @@ class Cutter:
     def reduce(
         self, call: bytes, source: Flat, sink: Sink, op: str, layer: int, seeds: Array | None = None
     ) -> Steps:
-        exact, divisor = coding(source.dtype, op), self.divisor(op)
+        exact, divisor = is_exact(source.dtype, op), self.divisor(op)
         if source.size * source.dtype.itemsize <= CARGO_BYTES:
             values = source.read(0, source.size)
             yield from self.open(call, values.tobytes(), layer)
             if values.size and (result := sink.room(0, values)) is not None:
-                self._reduce_cargo(call, exact, divisor, result)
+                self._reduce_cargo(call, op, result)
                 sink.commit(0, result)
         elif self.world_size == 1:
             yield from self.open(call)
             for start, stop in _segments(source, source.dtype.itemsize):
                 sink.commit(start, source.read(start, stop))
         elif exact:
-            yield from self.open(call, layer=layer)
-            yield from self._reduce_exactly(exact, source, sink, layer)
+            yield from self._reduce_exactly(call, source, sink, op, layer)
         else:
             block_sum = BlockSum(
                 source, sink, self.rank, self.world_size, divisor, self.precision, layer,
@@ -139,13 +138,22 @@ class Cutter:
                 dtype, first, values.nbytes, len(rows), out.size, divisor, address(out)
             )
 
-    def _reduce_cargo(self, call: bytes, exact: Coding | None, divisor: int, result: Array) -> None:
-        if exact:
-            result[:] = exact.reduce(self.opening.cargo(result.dtype, result.size))
+    def _reduce_cargo(self, call: bytes, op: str, result: Array) -> None:
+        if is_exact(result.dtype, op):
+            rows = self.opening.cargo(result.dtype, result.size)
+            result[:] = coding(result.dtype, op, self.world_size).reduce(rows)
         else:
-            lib.ns_opening_sum(self.opening.small_sum(call, result, divisor), address(result))
+            small = self.opening.small_sum(call, result, self.divisor(op))
+            lib.ns_opening_sum(small, address(result))
 
-    def _reduce_exactly(self, exact: Coding, source: Flat, sink: Sink, layer: int) -> Steps:
+    def _reduce_exactly(self, call: bytes, source: Flat, sink: Sink, op: str, layer: int) -> Steps:
+        """Ranks agree in the opening on the size of their integers, and so on words an element."""
+        spans = _segments(source, source.dtype.itemsize) if op in ("sum", "avg") else ()
+        bits = max((magnitude_bits(source.read(*span)) for span in spans), default=0)
+        yield from self.open(call, bytes([bits]), layer)
+        bits = int(self.opening.cargo(np.dtype(np.uint8), 1).max())
+        exact = coding(source.dtype, op, self.world_size, bits)
+
         def finish(start: int, words: Array, result: Array | None) -> None:
             if result is not None:
                 result[:] = exact.decode(words)

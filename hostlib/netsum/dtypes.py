@@ -48,7 +48,7 @@ def check_reducible(dtype: DType, op: str) -> None:
         raise ValueError(f'op is "sum", "avg", "max" or "min", not {op!r}')
     if dtype.name not in _NUMBERED:
         raise TypeError(f"{dtype} cannot be reduced; these can: {', '.join(_NUMBERED)}")
-    if op == "avg" and dtype.name in _EXACT:
-        raise TypeError(f'the average of {dtype} is not {dtype}: use op="sum", or a float type')
+    if op == "avg" and dtype.name == "bool":
+        raise TypeError('bool has no average: use op="sum" for OR, or a numeric type')
     if op in ("max", "min") and dtype.name in _COMPLEX:
         raise TypeError(f"{dtype} has no order, so it has no {op}")

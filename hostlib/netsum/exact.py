@@ -23,41 +23,44 @@ class Coding(ABC):
     @abstractmethod
     def decode(self, words: Array) -> Array: ...
 
+    @abstractmethod
     def reduce(self, rows: Array) -> Array:
         """What the network would make of one row from each rank."""
-        words = self.encode(rows.reshape(-1)).reshape(len(rows), -1)
-        combine = np.add if self.op == Op.SUM else np.maximum
-        return self.decode(combine.reduce(words, axis=0, dtype=words.dtype))
-
-
-class _Widened(Coding):
-    """A word an element. Narrowing the sum wraps an integer, and gives a bool its OR."""
-
-    def encode(self, values: Array) -> Array:
-        return values.astype(np.uint32)
-
-    def decode(self, words: Array) -> Array:
-        return words.astype(self.dtype)
 
 
 class _Limbs(Coding):
-    """64 bits as three words of 22, which leaves room for the carries of 1,024 ranks."""
+    """Integers as signed words, with room for every rank's carries: the check forbids a wrap.
 
-    _SHIFTS = np.array([0, 22, 44], np.uint64)
+    Every value is at least -2**bits and below 2**bits. Narrowing the sum wraps an integer as NumPy
+    does, and gives a bool its OR.
+    """
+
+    def __init__(self, dtype: DType, ranks: int, divisor: int, bits: int) -> None:
+        super().__init__(dtype)
+        self._divisor = divisor
+        self._width = 31 - (ranks - 1).bit_length()
+        self._shifts = np.arange(0, max(bits, 1), self._width, np.int64)[:, None]
 
     def encode(self, values: Array) -> Array:
-        limbs = (values.view(np.uint64) >> self._SHIFTS[:, None]).astype(np.uint32)
-        limbs &= (1 << 22) - 1
+        if len(self._shifts) == 1:
+            return values.astype(np.int32)
+        limbs = (values.astype(np.int64, copy=False) >> self._shifts).astype(np.int32)
+        limbs[:-1] &= (1 << self._width) - 1
         return limbs.reshape(-1)
 
     def decode(self, words: Array) -> Array:
-        limbs = words.reshape(3, -1).astype(np.uint64) << self._SHIFTS[:, None]
-        total: Array = limbs.sum(axis=0, dtype=np.uint64)
-        return total.view(self.dtype)
+        if len(self._shifts) > 1:
+            words = (words.reshape(len(self._shifts), -1) << self._shifts).sum(axis=0)
+        return self._narrow(words)
 
     def reduce(self, rows: Array) -> Array:
-        total: Array = rows.sum(axis=0, dtype=self.dtype)
-        return total
+        return self._narrow(rows.sum(axis=0, dtype=np.int64))
+
+    def _narrow(self, total: Array) -> Array:
+        if self._divisor > 1:
+            total = total.astype(np.uint64) if self.dtype == np.uint64 else total
+            total = (total - np.fmod(total, self._divisor)) // self._divisor
+        return total.astype(self.dtype)
 
 
 class _Keys(Coding):
@@ -94,12 +97,24 @@ class _Keys(Coding):
         values[words == self._ones] = np.nan
         return values
 
+    def reduce(self, rows: Array) -> Array:
+        return self.decode(self.encode(rows.reshape(-1)).reshape(len(rows), -1).max(axis=0))
+
+
+def is_exact(dtype: DType, op: str) -> bool:
+    """False for the sums of floats, which are rounded."""
+    return op in ("max", "min") or float_type(dtype) is None
+
+
+def magnitude_bits(values: Array) -> int:
+    """The bits that these integers need beside the sign. uint64 counts as int64, and wraps alike."""
+    values = values.view(np.int64) if values.dtype == np.uint64 else values
+    return max(int(values.max()), ~int(values.min())).bit_length()
+
 
 @functools.cache
-def coding(dtype: DType, op: str) -> Coding | None:
-    """None for the sums of floats, which are not exact."""
+def coding(dtype: DType, op: str, ranks: int, bits: int = 0) -> Coding:
+    """For an exact reduction. To send a sum, bits is the most magnitude_bits of any rank."""
     if op in ("max", "min"):
         return _Keys(dtype, reverse=op == "min")
-    if float_type(dtype) is not None:
-        return None
-    return _Limbs(dtype) if dtype.itemsize == 8 else _Widened(dtype)
+    return _Limbs(dtype, ranks, ranks if op == "avg" else 1, bits)

@@ -18,7 +18,7 @@ import numpy as np
 
 from netsum import dtypes
 from netsum.blocks import BLOCK, block_seed
-from netsum.exact import coding
+from netsum.exact import is_exact
 from netsum.flat import as_reals
 from netsum.opening import CARGO_BYTES
 from netsum.runs import Array
@@ -99,7 +99,7 @@ class Fusion:
             size = math.prod(shape)
             members.append((dtypes.number(given), size))
             dtype, real = _native_and_real(given)
-            rounded, length = coding(real, op) is None, size * dtype.itemsize // real.itemsize
+            rounded, length = not is_exact(real, op), size * dtype.itemsize // real.itemsize
             small = rounded and size * dtype.itemsize <= CARGO_BYTES
             scaled = rounded and not small
             sums.append(sums[index] + scaled)

@@ -67,7 +67,7 @@ class NativeEngine:
             c, h = self._counters, self._health
             if self._driver:
                 lib.ns_driver_inspect(self._driver, c, h)
-            evicted_by = {rival: n for rival, n in zip(c.rival, c.evicted, strict=True) if n}
+            evicted_by = {group: n for group, n in enumerate(c.evicted_by) if n}
             members = enumerate(self._members if c.contributions else ())
             left_out = {rank: n for rank, member in members if (n := c.left_out[member])}
             totals = {name: getattr(c, name) for name in _TOTALS}

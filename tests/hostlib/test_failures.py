@@ -51,7 +51,7 @@ def test_a_mismatch_changes_nothing_and_the_group_goes_on(four, odd_call, words)
         (lambda g: g.all_reduce([1.0]), TypeError, "tensor 0 is float"),
         (lambda group: group.broadcast([1.0]), TypeError, "not list"),
         (lambda g: g.all_reduce(ones(), "prod"), ValueError, "'prod'"),
-        (lambda g: g.all_reduce(ones(3, int), "avg"), TypeError, "average of int64"),
+        (lambda g: g.all_reduce(ones(3, bool), "avg"), TypeError, "bool has no average"),
         (lambda g: g.all_reduce(ones(3, complex), "max"), TypeError, "no order"),
         (lambda g: g.all_reduce(np.array(["a"])), TypeError, "cannot be reduced"),
         (lambda g: g.all_reduce(np.broadcast_to(1.0, 9)), ValueError, "read-only"),

@@ -124,6 +124,26 @@ def test_integers_are_exact_and_wrap(four, dtype, length):
     assert np.array_equal(reduced(four, tensors, "min"), tensors.min(axis=0))
 
 
+@pytest.mark.parametrize("length", [SMALL, LONG])
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_the_average_of_integers_is_truncated_toward_zero(four, dtype, length):
+    info, room = np.iinfo(dtype), 4 if np.dtype(dtype).itemsize == 8 else 1
+    least, most = info.min // room, info.max // room
+    tensors = np.random.default_rng(3).integers(least, most, (4, length), dtype, True)
+    totals = tensors.astype(object).sum(axis=0)
+    expected = [total // 4 if total >= 0 else -(-total // 4) for total in totals]
+    assert reduced(four, tensors, "avg").tolist() == expected
+
+
+@pytest.mark.parametrize(("largest", "words"), [(2**29 - 1, 1), (2**29, 2), (2**58, 3)])
+def test_integers_take_only_the_words_that_their_size_needs(four, largest, words):
+    tensors = np.tile([largest, ~largest], (4, 18_000))
+    before = four.groups[0].stats()
+    assert np.array_equal(reduced(four, tensors), 4 * tensors[0])
+    after = four.groups[0].stats()
+    assert (after.chunks - before.chunks, after.corrupt) == (1 + 100 * words, 0)
+
+
 def test_int64_near_two_to_the_forty(four):
     tensors = 2**40 + np.arange(4 * LONG).reshape(4, LONG)
     assert np.array_equal(reduced(four, tensors), tensors.sum(axis=0))

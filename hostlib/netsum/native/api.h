@@ -1,7 +1,7 @@
 /* What Python sees of the native library. cffi reads this file, so it has no preprocessor lines:
  * C includes it through netsum.h. Times are nanoseconds on any monotonic clock. */
 
-enum { NS_BLOCK = 256, NS_RIVALS = 8, NS_BAD_SEQS = 64 };
+enum { NS_BLOCK = 256, NS_GROUPS = 1024, NS_BAD_SEQS = 64 };
 /* The ranks of a star or of a rack, and the racks of a group; and so the ranks of a group. */
 enum { NS_MAX_RANKS = 32, NS_MAX_WORLD = 1024 };
 
@@ -19,6 +19,22 @@ enum ns_dtype { NS_FLOAT16, NS_BFLOAT16, NS_FLOAT32, NS_FLOAT64 };
  * of the largest. This bit is set if it holds an Inf or a NaN. */
 enum { NS_NON_FINITE = 0x8000 };
 
+/* An element whose sum came out too near its block's step to be accurate. */
+typedef struct {
+    uint32_t position;          /* in the run's input and output */
+    int32_t shift;              /* the step is 2^-shift */
+    double sum;                 /* in steps, and alike on every rank */
+    double remainder;           /* what rounding left of this rank's input */
+} ns_coarse;
+
+/* Decoding lists every such element whose sum is not 0, and those whose sum is 0 and of which this
+ * rank has a remainder. */
+typedef struct {
+    ns_coarse *elements;        /* room for every element of the run */
+    uint32_t count, nonzero;    /* all that are listed, and those whose sum is not 0 */
+    int32_t any_zero;           /* whether any sum was 0 */
+} ns_refinement;
+
 /* Consecutive chunks that every rank submits alike. The caller keeps the run and its buffers alive
  * until it is done or the engine has failed. input and output may be the same memory. */
 typedef struct ns_run {
@@ -35,6 +51,7 @@ typedef struct ns_run {
     const uint32_t *blocks;     /* which blocks of input and output travel, in order */
     const uint16_t *codes;      /* the agreed code of each listed block */
     const uint32_t *seeds;      /* NS_HALF only: seeds each listed block's rounding */
+    ns_refinement *refinement;  /* NULL accepts every sum as it comes. Not for NS_HALF */
 
     /* Written by the engine. */
     uint64_t chunks, sent, received;
@@ -55,6 +72,11 @@ uint64_t ns_chunks(const ns_run *run, uint32_t words);
 int ns_encode(const ns_run *run, uint64_t chunk, uint32_t words, uint32_t *out);
 void ns_decode(const ns_run *run, uint64_t chunk, uint32_t words, const uint32_t *in);
 void ns_block_codes(int dtype, const void *values, uint64_t count, uint16_t *codes);
+/* Once a run is done: the words that refine its nonzero sums, and then those words' sums. */
+void ns_refine_encode(const ns_run *run, uint32_t *words);
+void ns_refine_decode(const ns_run *run, const uint32_t *words);
+/* Puts this rank's remainders of the sums that were 0 into zeroed values, shaped as the input. */
+void ns_refine_zeros(const ns_run *run, void *values);
 /* Sums count <= NS_BLOCK elements of each rank, stride bytes apart, in float64 in rank order. */
 void ns_sum_small(int dtype, const void *values, uint64_t stride, int ranks, uint32_t count,
                   int divisor, void *out);
@@ -103,9 +125,7 @@ typedef struct {
 typedef struct {
     uint64_t chunks, switch_chunks, reducer_chunks, retransmits, probes;
     uint64_t bytes_sent, bytes_received, corrupt, foreign;
-    /* The groups that evicted this reducer's chunks, as far as they fit. */
-    uint32_t rival[NS_RIVALS];
-    uint64_t evicted[NS_RIVALS];
+    uint64_t evicted_by[NS_GROUPS];     /* this reducer's chunks, by the group that took the slot */
     uint64_t reminders;
     /* Bounded runs: the contributions due, and the chunks that lacked each rank, or each rack. */
     uint64_t contributions, left_out[NS_MAX_RANKS];

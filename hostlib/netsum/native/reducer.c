@@ -44,17 +44,6 @@ VECTOR static void combine(int op, uint32_t *restrict into, const uint32_t *rest
     }
 }
 
-static void count_eviction(ns_counters *counters, uint32_t rival)
-{
-    for (int i = 0; i < NS_RIVALS; i++) {
-        if (!counters->evicted[i] || counters->rival[i] == rival) {
-            counters->rival[i] = rival;
-            counters->evicted[i]++;
-            return;
-        }
-    }
-}
-
 void reducer_publish(ns_engine *e, uint64_t position, const sum *s, uint64_t now)
 {
     sum result = {.bitmap = s->bitmap, .op = s->op, .flags = FLAG_REDUCED, .layer = s->layer,
@@ -97,8 +86,8 @@ void reducer_on_partial(ns_engine *e, const header *h, uint64_t position, const 
     sum *s = reducer_open(e, h->level, position);
     if (!s || !(h->bitmap & ~s->bitmap) || !packet_read(e, h, payload))
         return;
-    if (h->flags & FLAG_EVICTED)
-        count_eviction(&e->counters, h->aux >> 16);
+    if (h->flags & FLAG_EVICTED && h->aux >> 16 < NS_GROUPS)
+        e->counters.evicted_by[h->aux >> 16]++;
     /* Its sender has the result a ring back, so every rank has the one two rings back. */
     if (is_server(e) && position - e->base >= 2 * (uint64_t)e->config.ring)
         e->base = position + 1 - 2 * (uint64_t)e->config.ring;
