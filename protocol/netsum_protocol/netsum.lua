@@ -13,7 +13,7 @@ local KINDS = {
 local FLAGS = { "REDUCED", "EVICTED", "URGENT", "CONGESTED", "DROPPABLE", "SMALL" }
 local OPS = { [0] = "SUM", "MAX32", "MAX64" }
 -- What a heartbeat carries in op.
-local STATES = { [0] = "RUNNING", "LEAVING", "PEER_LOST", "DEADLINE", "CORRUPT", "INTERRUPTED" }
+local STATES = { [0] = "RUNNING", "LEAVING", "PEER_LOST", "DEADLINE", "CORRUPT", "INTERRUPTED", "ENDED" }
 
 -- In wire order: name, bytes, how it is shown, and names for its values.
 local HEADER = {

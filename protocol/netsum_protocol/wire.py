@@ -92,6 +92,7 @@ class State(IntEnum):
     DEADLINE = 3
     CORRUPT = 4
     INTERRUPTED = 5
+    ENDED = 6
 
 
 class TrafficClass(IntEnum):

@@ -88,8 +88,8 @@ def test_a_bad_list_is_refused_before_anything_is_sent(four):
         group.all_reduce([tensor, np.broadcast_to(1.0, 3)])
     with pytest.raises(ValueError, match="twice"):
         group.all_reduce([tensor, tensor])
-    with pytest.raises(TypeError, match="average of int64"):
-        group.all_reduce([tensor, np.arange(3)], "avg")
+    with pytest.raises(TypeError, match="bool has no average"):
+        group.all_reduce([tensor, np.ones(3, bool)], "avg")
 
 
 def test_memory_does_not_grow_with_the_list(controller):
