@@ -262,6 +262,10 @@ class Group:
         """Returns once every rank has called it."""
         return self._call(self._collectives.barrier(), lambda: None, async_op)
 
+    def enqueue(self, call: Callable[[], T]) -> Work[T]:
+        """Runs a function in the background, in order with the calls before and after it."""
+        return self._session.enqueue(call)
+
     def _divisible(self, array: Array, what: str) -> Array:
         if len(array) % self.world_size:
             raise ValueError(

@@ -1,6 +1,5 @@
 """One rank's life in a group: its ways to the switch, and the order of its calls."""
 
-import atexit
 import contextlib
 import os
 import sys
@@ -12,6 +11,7 @@ from typing import Any, TypeVar
 
 from netsum.engine import Engine
 from netsum.errors import Error
+from netsum.exiting import ExitHook
 from netsum.hierarchy.engine import SharedEngine, TwoPaths
 from netsum.hierarchy.hosts import Hosts, arrange, this_host
 from netsum.hierarchy.hub import Hub
@@ -74,7 +74,7 @@ class Session:
         self._closed = self._left = False
         self._process = os.getpid()
         self._joined = True
-        atexit.register(self.close)
+        self._exit_hook = ExitHook(self.close)
 
     def _keep(self, uplink: Uplink, undo: contextlib.ExitStack) -> Uplink:
         undo.callback(uplink.close)
@@ -134,15 +134,18 @@ class Session:
         return True
 
     def start(self, steps: Steps, result: Callable[[], T]) -> Work[T]:
-        self.check_process()
-        if self._closed:
-            raise Error(f"{self.who}: the group is closed")
         deadline = time.monotonic() + self.runner.timeout
 
         def call() -> T:
             self._run(steps, deadline)
             return result()
 
+        return self.enqueue(call)
+
+    def enqueue(self, call: Callable[[], T]) -> Work[T]:
+        self.check_process()
+        if self._closed:
+            raise Error(f"{self.who}: the group is closed")
         return self._background.start(call)
 
     def check_process(self) -> None:
@@ -173,7 +176,7 @@ class Session:
             return
         self._check_may_block()
         self._closed = True
-        atexit.unregister(self.close)
+        self._exit_hook.cancel()
         cause = cause or _fatal_ctrl_c()
         try:
             if cause and (self._background.busy or not isinstance(cause, Exception | SystemExit)):

@@ -2,9 +2,12 @@
 
 import queue
 import threading
+import traceback
 import warnings
+import weakref
 from collections.abc import Callable
 from concurrent import futures
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from netsum.errors import Error
@@ -24,7 +27,9 @@ class Work(Generic[T]):
 
     def when_done(self, callback: Callable[["Work[T]"], object]) -> None:
         """Calls back on the thread that ends the call, or at once if it has ended."""
-        self._future.add_done_callback(lambda _: callback(self))
+        # A future keeps its callbacks, so one that held this Work would be a cycle with the result.
+        pending = [partial(callback, self)]
+        self._future.add_done_callback(lambda _: pending.pop()())
 
     def wait(self, timeout: float | None = None) -> T:
         """Returns what the call would have, or raises its error.
@@ -57,25 +62,30 @@ class Background:
         self.thread_id: int | None = None
         self._queue: queue.SimpleQueue[tuple[Work[Any], Callable[[], Any]] | None]
         self._queue = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._serve, name="netsum-calls", daemon=True)
+        self._thread: threading.Thread | None = None
         self._lock = threading.RLock()
-        self._latest: Work[Any] | None = None
+        self._latest: weakref.ref[Work[Any]] | None = None
+        """Weak, as a Work holds its result. The queue keeps it alive until it is done."""
 
     @property
     def busy(self) -> bool:
-        return self._latest is not None and not self._latest.done()
+        latest = self._latest() if self._latest else None
+        return latest is not None and not latest.done()
 
     def start(self, call: Callable[[], T]) -> Work[T]:
         work: Work[T] = Work(self)
         with self._lock:
-            if self._thread.ident is None:
+            if self._thread is None:
+                self._thread = threading.Thread(
+                    target=self._serve, name="netsum-calls", daemon=True
+                )
                 self._thread.start()
-            self._latest = work
+            self._latest = weakref.ref(work)
             self._queue.put((work, call))
         return work
 
     def finish(self) -> None:
-        if self._thread.is_alive():
+        if self._thread and self._thread.is_alive():
             self._queue.put(None)
             self._thread.join()
 
@@ -94,7 +104,17 @@ class Background:
         try:
             result = call()
         except BaseException as error:
+            _release_frames(error)
             self.unseen = self.unseen or error
             work._future.set_exception(error)
         else:
             work._future.set_result(result)
+        del work, call  # A traceback may keep this frame.
+
+
+def _release_frames(error: BaseException) -> None:
+    """A traceback's frames hold the call's tensors. netsum's own errors say all without one."""
+    if isinstance(error, Error):
+        error.__traceback__ = error.__context__ = None
+    else:
+        traceback.clear_frames(error.__traceback__)

@@ -113,7 +113,7 @@ def test_a_rank_that_has_left_is_named(controller, hosts, names, leader):
 def test_a_straggler_is_named_at_the_deadline(controller):
     with Job(controller, 33, hierarchy=True) as job:
         for group in job.groups:  # after the join, which may be slow on a loaded machine
-            group._session.timeout = 4
+            group.timeout = 4
         errors = job.errors(lambda group: group.rank == 7 or group.barrier())
     del errors[7]
     assert {(type(error), error.ranks) for error in errors} == {(netsum.DeadlineError, (7,))}

@@ -1,0 +1,45 @@
+"""Closes a group that is still open when its process exits."""
+
+import atexit
+import threading
+from collections.abc import Callable
+from multiprocessing.util import Finalize
+
+
+class ExitHook:
+    """Calls back once the process's last non-daemon thread has ended, unless cancelled.
+
+    A child that multiprocessing forked runs no atexit hook. It does run multiprocessing's
+    finalizers, and then waits for its threads.
+    """
+
+    def __init__(self, callback: Callable[[], object]) -> None:
+        self._callbacks = [callback]
+        atexit.register(self._call)
+        self._finalizer = Finalize(None, lambda: _ExitThread(self._call).start(), exitpriority=0)
+
+    def cancel(self) -> None:
+        self._callbacks.clear()
+        atexit.unregister(self._call)
+        self._finalizer.cancel()
+
+    def _call(self) -> None:
+        for callback in self._callbacks[:]:
+            callback()
+
+
+class _ExitThread(threading.Thread):
+    """Runs after the other threads, which may still be making calls."""
+
+    def __init__(self, callback: Callable[[], object]) -> None:
+        super().__init__(name="netsum-exit", daemon=False)
+        self._callback = callback
+
+    def run(self) -> None:
+        while others := [
+            thread
+            for thread in threading.enumerate()
+            if thread.is_alive() and not thread.daemon and not isinstance(thread, _ExitThread)
+        ]:
+            others[0].join()
+        self._callback()
