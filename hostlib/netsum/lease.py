@@ -63,9 +63,21 @@ class Lease:
             raise ControllerError(f"{self._who}: {error}") from None
         return path
 
+    def locate(self, request: pb.LocateRequest, wait: float) -> pb.Location:
+        ask = self._stub.Locate.future
+        with self._refusals(wait):
+            return answer(ask(request, timeout=wait + _REPLY_SECONDS, wait_for_ready=True))
+
     def join(
-        self, sock: socket.socket, path: pb.Path, window: int, wait: float, place: pb.Place | None
+        self,
+        sock: socket.socket,
+        path: pb.Path,
+        window: int,
+        wait: float,
+        place: pb.Place | None,
+        origin: pb.JoinRequest | None = None,
     ) -> pb.Membership:
+        """origin has fields that replace the request's, such as an address behind NAT."""
         who, (host, udp_port) = self._who, sock.getsockname()
         request = pb.JoinRequest(
             job=who.job,
@@ -84,6 +96,8 @@ class Lease:
             stands_for=who.stands_for,
             rendezvous="" if who.launch else _rendezvous(),
         )
+        if origin:
+            request.MergeFrom(origin)
         with self._refusals(wait):
             membership = answer(self._stub.Join.future(request, timeout=wait + _REPLY_SECONDS))
         self._membership = membership if membership.lease else None

@@ -30,6 +30,7 @@ class Path(google.protobuf.message.Message):
     UDP_PORT_FIELD_NUMBER: builtins.int
     WORDS_FIELD_NUMBER: builtins.int
     RACKS_FIELD_NUMBER: builtins.int
+    SOCKETS_FIELD_NUMBER: builtins.int
     host: builtins.str
     """The switch's IPv4 address and UDP port. An empty host means the controller's own."""
     udp_port: builtins.int
@@ -37,6 +38,8 @@ class Path(google.protobuf.message.Message):
     """Words in a packet."""
     racks: builtins.int
     """Leaves in the fabric. A group may have 32 ranks on each of up to 32."""
+    sockets: builtins.bool
+    """The switch's ports are UDP sockets, which put IP fragments together, and not cables."""
     def __init__(
         self,
         *,
@@ -44,10 +47,61 @@ class Path(google.protobuf.message.Message):
         udp_port: builtins.int = ...,
         words: builtins.int = ...,
         racks: builtins.int = ...,
+        sockets: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["host", b"host", "racks", b"racks", "udp_port", b"udp_port", "words", b"words"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["host", b"host", "racks", b"racks", "sockets", b"sockets", "udp_port", b"udp_port", "words", b"words"]) -> None: ...
 
 global___Path = Path
+
+@typing.final
+class LocateRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    HOST_FIELD_NUMBER: builtins.int
+    UDP_PORT_FIELD_NUMBER: builtins.int
+    NONCE_FIELD_NUMBER: builtins.int
+    ATTEMPT_FIELD_NUMBER: builtins.int
+    host: builtins.str
+    """The worker's UDP socket, as it sees it."""
+    udp_port: builtins.int
+    nonce: builtins.bytes
+    """What it has sent to a switch's UDP port in a binding request."""
+    attempt: builtins.int
+    """Counts the worker's calls from 0."""
+    def __init__(
+        self,
+        *,
+        host: builtins.str = ...,
+        udp_port: builtins.int = ...,
+        nonce: builtins.bytes = ...,
+        attempt: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["attempt", b"attempt", "host", b"host", "nonce", b"nonce", "udp_port", b"udp_port"]) -> None: ...
+
+global___LocateRequest = LocateRequest
+
+@typing.final
+class Location(google.protobuf.message.Message):
+    """Empty while the address is unknown."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    HOST_FIELD_NUMBER: builtins.int
+    UDP_PORT_FIELD_NUMBER: builtins.int
+    PROOF_FIELD_NUMBER: builtins.int
+    host: builtins.str
+    udp_port: builtins.int
+    proof: builtins.bytes
+    def __init__(
+        self,
+        *,
+        host: builtins.str = ...,
+        udp_port: builtins.int = ...,
+        proof: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["host", b"host", "proof", b"proof", "udp_port", b"udp_port"]) -> None: ...
+
+global___Location = Location
 
 @typing.final
 class Hints(google.protobuf.message.Message):
@@ -94,6 +148,10 @@ class JoinRequest(google.protobuf.message.Message):
     PLACE_FIELD_NUMBER: builtins.int
     STANDS_FOR_FIELD_NUMBER: builtins.int
     SERVERS_FIELD_NUMBER: builtins.int
+    RESUME_FIELD_NUMBER: builtins.int
+    PROOF_FIELD_NUMBER: builtins.int
+    SPAWNER_FIELD_NUMBER: builtins.int
+    RESTARTS_FIELD_NUMBER: builtins.int
     job: builtins.str
     launch: builtins.str
     """The same on all ranks of one launch, and different between launches. May be empty."""
@@ -120,6 +178,12 @@ class JoinRequest(google.protobuf.message.Message):
     """Dedicated reducers, which join as ranks world_size, world_size + 1... and contribute nothing.
     With the workers they are at most 32, all in one rack.
     """
+    proof: builtins.bytes
+    """From Locate. Without it, an address that a rank of another job has is refused."""
+    spawner: builtins.str
+    """"MACHINE/PROCESS" of what forked or spawned the rank. A launch has at most one on a machine."""
+    restarts: builtins.bool
+    """The launcher restarts ranks, so a running rank of this launch may be an earlier attempt's."""
     @property
     def path(self) -> global___Path:
         """The path it tested."""
@@ -131,6 +195,12 @@ class JoinRequest(google.protobuf.message.Message):
         """With a place, a group may have up to 256 ranks. Past 32 they only learn each other's places:
         they get no lease, and one rank of each host then joins a group of hosts. On a fabric of
         several racks, ranks with no place, or with hierarchy "off", form one group of up to 1,024.
+        """
+
+    @property
+    def resume(self) -> global___Membership:
+        """Regains a lease that has ended, or that another controller gave: the rank sends its first
+        request again, with the answer that it got. The group is restored at once, under the same id.
         """
 
     def __init__(
@@ -152,9 +222,13 @@ class JoinRequest(google.protobuf.message.Message):
         place: global___Place | None = ...,
         stands_for: builtins.int = ...,
         servers: builtins.int = ...,
+        resume: global___Membership | None = ...,
+        proof: builtins.bytes = ...,
+        spawner: builtins.str = ...,
+        restarts: builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["hints", b"hints", "path", b"path", "place", b"place"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["group", b"group", "hints", b"hints", "host", b"host", "job", b"job", "launch", b"launch", "max_window", b"max_window", "path", b"path", "place", b"place", "queue", b"queue", "rank", b"rank", "rendezvous", b"rendezvous", "servers", b"servers", "stands_for", b"stands_for", "udp_port", b"udp_port", "wait_seconds", b"wait_seconds", "world_size", b"world_size"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["hints", b"hints", "path", b"path", "place", b"place", "resume", b"resume"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["group", b"group", "hints", b"hints", "host", b"host", "job", b"job", "launch", b"launch", "max_window", b"max_window", "path", b"path", "place", b"place", "proof", b"proof", "queue", b"queue", "rank", b"rank", "rendezvous", b"rendezvous", "restarts", b"restarts", "resume", b"resume", "servers", b"servers", "spawner", b"spawner", "stands_for", b"stands_for", "udp_port", b"udp_port", "wait_seconds", b"wait_seconds", "world_size", b"world_size"]) -> None: ...
 
 global___JoinRequest = JoinRequest
 
@@ -199,6 +273,7 @@ class Membership(google.protobuf.message.Message):
     REMINDER_SECONDS_FIELD_NUMBER: builtins.int
     RACKS_FIELD_NUMBER: builtins.int
     SERVERS_FIELD_NUMBER: builtins.int
+    ENDPOINTS_FIELD_NUMBER: builtins.int
     lease: builtins.str
     """Names this rank's lease in Renew and Leave."""
     lease_seconds: builtins.float
@@ -219,6 +294,10 @@ class Membership(google.protobuf.message.Message):
     def racks(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """Every rank's rack, numbered in the order of their first ranks. Empty within one rack."""
 
+    @property
+    def endpoints(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Endpoint]:
+        """Every rank's, in order, so that any one of them can restore the group."""
+
     def __init__(
         self,
         *,
@@ -233,10 +312,41 @@ class Membership(google.protobuf.message.Message):
         reminder_seconds: builtins.float = ...,
         racks: collections.abc.Iterable[builtins.int] | None = ...,
         servers: builtins.int = ...,
+        endpoints: collections.abc.Iterable[global___Endpoint] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["epoch", b"epoch", "first_seq", b"first_seq", "group", b"group", "lease", b"lease", "lease_seconds", b"lease_seconds", "places", b"places", "racks", b"racks", "reminder_seconds", b"reminder_seconds", "ring", b"ring", "servers", b"servers", "window", b"window"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["endpoints", b"endpoints", "epoch", b"epoch", "first_seq", b"first_seq", "group", b"group", "lease", b"lease", "lease_seconds", b"lease_seconds", "places", b"places", "racks", b"racks", "reminder_seconds", b"reminder_seconds", "ring", b"ring", "servers", b"servers", "window", b"window"]) -> None: ...
 
 global___Membership = Membership
+
+@typing.final
+class Endpoint(google.protobuf.message.Message):
+    """Where the switch reaches a rank."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    HOST_FIELD_NUMBER: builtins.int
+    UDP_PORT_FIELD_NUMBER: builtins.int
+    SWITCH_FIELD_NUMBER: builtins.int
+    PORT_FIELD_NUMBER: builtins.int
+    MAX_WINDOW_FIELD_NUMBER: builtins.int
+    host: builtins.str
+    udp_port: builtins.int
+    switch: builtins.str
+    """Its leaf, which is empty on a star, and its port there."""
+    port: builtins.int
+    max_window: builtins.int
+    def __init__(
+        self,
+        *,
+        host: builtins.str = ...,
+        udp_port: builtins.int = ...,
+        switch: builtins.str = ...,
+        port: builtins.int = ...,
+        max_window: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["host", b"host", "max_window", b"max_window", "port", b"port", "switch", b"switch", "udp_port", b"udp_port"]) -> None: ...
+
+global___Endpoint = Endpoint
 
 @typing.final
 class Report(google.protobuf.message.Message):
@@ -372,16 +482,22 @@ class RenewResponse(google.protobuf.message.Message):
 
     WINDOW_FIELD_NUMBER: builtins.int
     REMINDER_SECONDS_FIELD_NUMBER: builtins.int
+    ENDED_FIELD_NUMBER: builtins.int
     window: builtins.int
     reminder_seconds: builtins.float
     """As in Membership. It follows the policy."""
+    @property
+    def ended(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """The group's ranks that have called Leave, or whose Hold was cut off."""
+
     def __init__(
         self,
         *,
         window: builtins.int = ...,
         reminder_seconds: builtins.float = ...,
+        ended: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["reminder_seconds", b"reminder_seconds", "window", b"window"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["ended", b"ended", "reminder_seconds", b"reminder_seconds", "window", b"window"]) -> None: ...
 
 global___RenewResponse = RenewResponse
 

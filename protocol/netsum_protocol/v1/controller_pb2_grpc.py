@@ -40,6 +40,11 @@ class ControllerStub(object):
                 request_serializer=netsum__protocol_dot_v1_dot_controller__pb2.GetPathRequest.SerializeToString,
                 response_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.Path.FromString,
                 _registered_method=True)
+        self.Locate = channel.unary_unary(
+                '/netsum.v1.Controller/Locate',
+                request_serializer=netsum__protocol_dot_v1_dot_controller__pb2.LocateRequest.SerializeToString,
+                response_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.Location.FromString,
+                _registered_method=True)
         self.Join = channel.unary_unary(
                 '/netsum.v1.Controller/Join',
                 request_serializer=netsum__protocol_dot_v1_dot_controller__pb2.JoinRequest.SerializeToString,
@@ -52,6 +57,11 @@ class ControllerStub(object):
                 _registered_method=True)
         self.Leave = channel.unary_unary(
                 '/netsum.v1.Controller/Leave',
+                request_serializer=netsum__protocol_dot_v1_dot_controller__pb2.LeaveRequest.SerializeToString,
+                response_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.LeaveResponse.FromString,
+                _registered_method=True)
+        self.Hold = channel.unary_unary(
+                '/netsum.v1.Controller/Hold',
                 request_serializer=netsum__protocol_dot_v1_dot_controller__pb2.LeaveRequest.SerializeToString,
                 response_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.LeaveResponse.FromString,
                 _registered_method=True)
@@ -108,6 +118,14 @@ class ControllerServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Locate(self, request, context):
+        """Finds a worker's socket as the switch sees it, which differs behind NAT. It is called until
+        the answer, or an offer that comes through the switch, gives the address.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Join(self, request, context):
         """Returns once every rank of the group has joined and the switch is programmed. If the call's
         wait runs out first, it fails with DEADLINE_EXCEEDED and names the missing ranks.
@@ -125,6 +143,14 @@ class ControllerServicer(object):
 
     def Leave(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Hold(self, request, context):
+        """Stays open for as long as the lease lasts. The kernel closes the connection of a process that
+        ends, and not of one that is paused, so this call tells the two apart. Only the lease is read.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -193,6 +219,11 @@ def add_ControllerServicer_to_server(servicer, server):
                     request_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.GetPathRequest.FromString,
                     response_serializer=netsum__protocol_dot_v1_dot_controller__pb2.Path.SerializeToString,
             ),
+            'Locate': grpc.unary_unary_rpc_method_handler(
+                    servicer.Locate,
+                    request_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.LocateRequest.FromString,
+                    response_serializer=netsum__protocol_dot_v1_dot_controller__pb2.Location.SerializeToString,
+            ),
             'Join': grpc.unary_unary_rpc_method_handler(
                     servicer.Join,
                     request_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.JoinRequest.FromString,
@@ -205,6 +236,11 @@ def add_ControllerServicer_to_server(servicer, server):
             ),
             'Leave': grpc.unary_unary_rpc_method_handler(
                     servicer.Leave,
+                    request_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.LeaveRequest.FromString,
+                    response_serializer=netsum__protocol_dot_v1_dot_controller__pb2.LeaveResponse.SerializeToString,
+            ),
+            'Hold': grpc.unary_unary_rpc_method_handler(
+                    servicer.Hold,
                     request_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.LeaveRequest.FromString,
                     response_serializer=netsum__protocol_dot_v1_dot_controller__pb2.LeaveResponse.SerializeToString,
             ),
@@ -288,6 +324,33 @@ class Controller(object):
             _registered_method=True)
 
     @staticmethod
+    def Locate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/netsum.v1.Controller/Locate',
+            netsum__protocol_dot_v1_dot_controller__pb2.LocateRequest.SerializeToString,
+            netsum__protocol_dot_v1_dot_controller__pb2.Location.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def Join(request,
             target,
             options=(),
@@ -356,6 +419,33 @@ class Controller(object):
             request,
             target,
             '/netsum.v1.Controller/Leave',
+            netsum__protocol_dot_v1_dot_controller__pb2.LeaveRequest.SerializeToString,
+            netsum__protocol_dot_v1_dot_controller__pb2.LeaveResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Hold(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/netsum.v1.Controller/Hold',
             netsum__protocol_dot_v1_dot_controller__pb2.LeaveRequest.SerializeToString,
             netsum__protocol_dot_v1_dot_controller__pb2.LeaveResponse.FromString,
             options,

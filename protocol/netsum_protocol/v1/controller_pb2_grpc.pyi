@@ -27,6 +27,14 @@ class ControllerStub:
     ]
     """Where to send packets. A worker tests that path before it joins."""
 
+    Locate: grpc.UnaryUnaryMultiCallable[
+        netsum_protocol.v1.controller_pb2.LocateRequest,
+        netsum_protocol.v1.controller_pb2.Location,
+    ]
+    """Finds a worker's socket as the switch sees it, which differs behind NAT. It is called until
+    the answer, or an offer that comes through the switch, gives the address.
+    """
+
     Join: grpc.UnaryUnaryMultiCallable[
         netsum_protocol.v1.controller_pb2.JoinRequest,
         netsum_protocol.v1.controller_pb2.Membership,
@@ -45,6 +53,14 @@ class ControllerStub:
         netsum_protocol.v1.controller_pb2.LeaveRequest,
         netsum_protocol.v1.controller_pb2.LeaveResponse,
     ]
+
+    Hold: grpc.UnaryUnaryMultiCallable[
+        netsum_protocol.v1.controller_pb2.LeaveRequest,
+        netsum_protocol.v1.controller_pb2.LeaveResponse,
+    ]
+    """Stays open for as long as the lease lasts. The kernel closes the connection of a process that
+    ends, and not of one that is paused, so this call tells the two apart. Only the lease is read.
+    """
 
     GetStatus: grpc.UnaryUnaryMultiCallable[
         netsum_protocol.v1.controller_pb2.GetStatusRequest,
@@ -104,6 +120,14 @@ class ControllerAsyncStub:
     ]
     """Where to send packets. A worker tests that path before it joins."""
 
+    Locate: grpc.aio.UnaryUnaryMultiCallable[
+        netsum_protocol.v1.controller_pb2.LocateRequest,
+        netsum_protocol.v1.controller_pb2.Location,
+    ]
+    """Finds a worker's socket as the switch sees it, which differs behind NAT. It is called until
+    the answer, or an offer that comes through the switch, gives the address.
+    """
+
     Join: grpc.aio.UnaryUnaryMultiCallable[
         netsum_protocol.v1.controller_pb2.JoinRequest,
         netsum_protocol.v1.controller_pb2.Membership,
@@ -122,6 +146,14 @@ class ControllerAsyncStub:
         netsum_protocol.v1.controller_pb2.LeaveRequest,
         netsum_protocol.v1.controller_pb2.LeaveResponse,
     ]
+
+    Hold: grpc.aio.UnaryUnaryMultiCallable[
+        netsum_protocol.v1.controller_pb2.LeaveRequest,
+        netsum_protocol.v1.controller_pb2.LeaveResponse,
+    ]
+    """Stays open for as long as the lease lasts. The kernel closes the connection of a process that
+    ends, and not of one that is paused, so this call tells the two apart. Only the lease is read.
+    """
 
     GetStatus: grpc.aio.UnaryUnaryMultiCallable[
         netsum_protocol.v1.controller_pb2.GetStatusRequest,
@@ -184,6 +216,16 @@ class ControllerServicer(metaclass=abc.ABCMeta):
         """Where to send packets. A worker tests that path before it joins."""
 
     @abc.abstractmethod
+    def Locate(
+        self,
+        request: netsum_protocol.v1.controller_pb2.LocateRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[netsum_protocol.v1.controller_pb2.Location, collections.abc.Awaitable[netsum_protocol.v1.controller_pb2.Location]]:
+        """Finds a worker's socket as the switch sees it, which differs behind NAT. It is called until
+        the answer, or an offer that comes through the switch, gives the address.
+        """
+
+    @abc.abstractmethod
     def Join(
         self,
         request: netsum_protocol.v1.controller_pb2.JoinRequest,
@@ -207,6 +249,16 @@ class ControllerServicer(metaclass=abc.ABCMeta):
         request: netsum_protocol.v1.controller_pb2.LeaveRequest,
         context: _ServicerContext,
     ) -> typing.Union[netsum_protocol.v1.controller_pb2.LeaveResponse, collections.abc.Awaitable[netsum_protocol.v1.controller_pb2.LeaveResponse]]: ...
+
+    @abc.abstractmethod
+    def Hold(
+        self,
+        request: netsum_protocol.v1.controller_pb2.LeaveRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[netsum_protocol.v1.controller_pb2.LeaveResponse, collections.abc.Awaitable[netsum_protocol.v1.controller_pb2.LeaveResponse]]:
+        """Stays open for as long as the lease lasts. The kernel closes the connection of a process that
+        ends, and not of one that is paused, so this call tells the two apart. Only the lease is read.
+        """
 
     @abc.abstractmethod
     def GetStatus(
