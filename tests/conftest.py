@@ -7,6 +7,7 @@ from netsum_testbed import requirements
 
 # Otherwise each of the many processes that import NumPy starts threads that spin.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("NETSUM_CFLAGS", "-Werror")
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,7 @@
-"""One rank of `netsum allreduce`. Its arguments are the operation, the output and every input."""
+"""One rank of `netsum allreduce`.
+
+Its arguments are the operation, the output, the draft to write in its place, and every input.
+"""
 
 import os
 import sys
@@ -10,6 +13,7 @@ import numpy as np
 import netsum
 from netsum_cli.errors import FAILED, CommandError, say
 from netsum_cli.tensor_files import Tensor, open_tensors, save
+from netsum_os.files import naming
 
 
 def _integer_mean(group: netsum.Group, tensor: Tensor) -> Tensor:
@@ -28,8 +32,14 @@ def _combine(group: netsum.Group, tensor: Tensor, op: Any) -> Tensor:
     return tensor
 
 
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)
+
+
 def main() -> int:
-    op, output, *inputs = sys.argv[1:]
+    op, output, draft, *inputs = sys.argv[1:]
     rank = int(os.environ["RANK"])
     try:
         # A file is not a gradient: NETSUM_LOSS_BOUND must leave nothing out of it.
@@ -41,9 +51,10 @@ def main() -> int:
                 if rank == 0:
                     results[name] = result
         if rank == 0:
-            save(Path(output), results, file.metadata)
+            with naming(Path(output)), open(draft, "wb") as sink:
+                save(sink, Path(output).suffix, results, file.metadata)
     except (netsum.Error, CommandError, OSError, MemoryError, ValueError) as error:
-        say(f"rank {rank}: {error}")
+        say(f"rank {rank}: {_cause(error)}")
         return FAILED
     except KeyboardInterrupt:
         return FAILED

@@ -8,8 +8,8 @@ from pydantic import Field, model_validator
 
 from netsum_cli.errors import UsageError
 from netsum_controller import Fabric, SwitchConfig
-from netsum_controller.files import PUBLIC, write_whole
 from netsum_controller.policies.loading import anchored
+from netsum_os.files import write_whole
 from netsum_pipelines import DEFAULT_WORDS, P4INFO, PROGRAM, SHIPPED_WORDS, shipped
 from netsum_protocol import yaml_files
 from netsum_protocol.yaml_files import ErrorAt
@@ -73,6 +73,6 @@ def write(path: Path, switch: SwitchConfig, slots: int | None, policy: str | Non
     given = {key: value for key, value in values.items() if value is not None}
     text = yaml.safe_dump(given, sort_keys=False, default_flow_style=None, allow_unicode=True)
     try:
-        write_whole(path, text.encode(), PUBLIC)
+        write_whole(path, text.encode())
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None

@@ -12,8 +12,11 @@ import os
 import secrets
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from pathlib import Path
 
 from netsum_cli.errors import UsageError, say
+from netsum_os.files import PRIVATE, Draft
+from netsum_os.users import invoker
 
 
 @dataclass(frozen=True)
@@ -29,22 +32,21 @@ class Entry:
     device_id: int = 0
 
 
-def _user() -> int:
-    invoker = os.environ.get("SUDO_UID", "")
-    return int(invoker) if os.geteuid() == 0 and invoker.isdecimal() else os.geteuid()
+def _path() -> str:
+    return os.environ.get("NETSUM_RUNTIME_DIR") or f"/tmp/netsum-{invoker()}"
 
 
 @contextlib.contextmanager
 def _folder() -> Iterator[int]:
     """A descriptor, so that the folder cannot be swapped between the check and its use."""
-    path = os.environ.get("NETSUM_RUNTIME_DIR") or f"/tmp/netsum-{_user()}"
+    path = _path()
     with contextlib.suppress(FileExistsError):
         os.mkdir(path, 0o700)
-        os.chown(path, _user(), -1, follow_symlinks=False)
+        os.chown(path, invoker(), -1, follow_symlinks=False)
     folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         found = os.fstat(folder)
-        if found.st_uid != _user() or found.st_mode & 0o022:
+        if found.st_uid != invoker() or found.st_mode & 0o022:
             raise PermissionError(
                 f"another user owns or can write to {path}; remove it, or set NETSUM_RUNTIME_DIR"
             )
@@ -60,15 +62,17 @@ def _remove(name: str, folder: int) -> None:
 
 def _publish(entry: Entry, stack: contextlib.ExitStack) -> None:
     folder = stack.enter_context(_folder())
-    name = secrets.token_hex(8)
-    file = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
-    stack.callback(os.close, file)
-    os.fchown(file, _user(), -1)
-    fcntl.flock(file, fcntl.LOCK_EX)
-    os.write(file, json.dumps(asdict(entry)).encode())
-    # Readers look only at .json files, which are therefore always whole and already locked.
-    os.rename(name, f"{name}.json", src_dir_fd=folder, dst_dir_fd=folder)
-    stack.callback(_remove, f"{name}.json", folder)
+    name = f"{secrets.token_hex(8)}.json"
+    try:
+        # A draft is locked until it is closed, so an entry appears whole and already locked.
+        draft = stack.enter_context(Draft(Path(f"/proc/self/fd/{folder}", name), PRIVATE))
+        os.fchown(draft.descriptor, invoker(), -1)
+        with draft.writing() as file:
+            file.write(json.dumps(asdict(entry)).encode())
+        draft.commit()
+    except OSError as error:
+        raise OSError(f"cannot write in {_path()}: {error.strerror}") from None
+    stack.callback(_remove, name, folder)
 
 
 @contextlib.contextmanager

@@ -1,21 +1,19 @@
 """Reads and writes .npy, .npz and .safetensors files. Nothing is ever unpickled."""
 
 import contextlib
-import os
-import shutil
+import json
 import stat
-import tempfile
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import SimpleNamespace
+from typing import Any, BinaryIO, NamedTuple
 
 import ml_dtypes
 import numpy as np
 import safetensors
-import safetensors.numpy
 from numpy.typing import NDArray
 
 from netsum_cli.errors import UsageError
@@ -182,41 +180,42 @@ def check_output(path: Path, layouts: Mapping[str, Layout]) -> None:
         raise UsageError(f"{path}: .safetensors cannot hold a tensor named __metadata__")
 
 
-def save(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None) -> None:
-    """Writes the format that the path names. Only .safetensors has a place for metadata."""
-    suffix = path.suffix.lower()
-    if suffix == ".safetensors":
-        try:
-            safetensors.numpy.save_file(tensors, path, metadata)
-        except safetensors.SafetensorError as error:
-            raise OSError(str(error)) from None
-    elif suffix == ".npz":
+def save(
+    file: BinaryIO, suffix: str, tensors: dict[str, Tensor], metadata: dict[str, str] | None
+) -> None:
+    """Writes the format that the suffix names. Only .safetensors has a place for metadata."""
+    if suffix.lower() == ".safetensors":
+        _save_safetensors(file, tensors, metadata)
+    elif suffix.lower() == ".npz":
         # numpy.savez takes names as keywords, and so mistakes a tensor called "file".
-        with zipfile.ZipFile(path, "w") as archive:
+        with zipfile.ZipFile(file, "w") as archive:
             for name, tensor in tensors.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, tensor, allow_pickle=False)
     else:
-        with path.open("wb") as file:
-            np.save(file, next(iter(tensors.values())), allow_pickle=False)
+        # Given a real file, NumPy writes it in C, and loses the cause of a failure.
+        sink: Any = SimpleNamespace(write=file.write)
+        np.save(sink, next(iter(tensors.values())), allow_pickle=False)
 
 
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write, which replaces path in one step if the context ends without an error."""
-    target = Path(os.path.realpath(path))
-    try:
-        if target.exists() and not target.is_file():
-            raise UsageError(f"{path}: not a regular file")
-        scratch = tempfile.TemporaryDirectory(prefix=".netsum-", dir=target.parent)
-    except OSError as error:
-        raise UsageError(f"{path}: cannot write in {target.parent}: {error.strerror}") from None
-    with scratch:
-        draft, fresh = Path(scratch.name, f"draft{path.suffix}"), Path(scratch.name, "fresh")
-        yield draft
-        # safetensors ignores the umask, so a fresh file shows the usual permissions.
-        fresh.touch()
-        shutil.copymode(target if target.exists() else fresh, draft)
-        with draft.open("rb") as file:
-            os.fsync(file.fileno())
-        draft.replace(target)
+def _save_safetensors(
+    file: BinaryIO, tensors: dict[str, Tensor], metadata: dict[str, str] | None
+) -> None:
+    """The library writes only to a path of its own choosing, or to a copy of it all in memory."""
+    header: dict[str, object] = {} if metadata is None else {"__metadata__": metadata}
+    # With the widest first, every tensor is aligned.
+    names, end = sorted(tensors, key=lambda name: (-tensors[name].itemsize, name)), 0
+    for name in names:
+        tensor = tensors[name]
+        kind = "BF" if tensor.dtype == _BFLOAT16 else tensor.dtype.kind.upper()
+        header[name] = {
+            "dtype": "BOOL" if kind == "B" else f"{kind}{8 * tensor.itemsize}",
+            "shape": tensor.shape,
+            "data_offsets": (end, end := end + tensor.nbytes),
+        }
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    file.write(len(text).to_bytes(8, "little") + text)
+    for tensor in (tensors[name] for name in names):
+        words = tensor.reshape(-1).view(f"u{tensor.itemsize}")
+        file.write(words.astype(f"<u{tensor.itemsize}", copy=False).data)

@@ -6,8 +6,10 @@ that an older release may drop it. Any other change to this file, to state.py or
 records that it holds raises VERSION and converts older files.
 """
 
+import errno
 import fcntl
 import os
+import shutil
 import sqlite3
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
@@ -17,12 +19,13 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from netsum_controller.errors import InvalidError
-from netsum_controller.files import PRIVATE, make_private_folder, write_whole
 from netsum_controller.journal import MAX_EVENTS
 from netsum_controller.state import Changes, Event, Job, State
+from netsum_os.files import PRIVATE, make_private_folder, write_whole
 
 FILE = "state.sqlite"
 VERSION = 1
+_ROOM_TO_OPEN = 1 << 20
 _APPLICATION = int.from_bytes(b"nsum", "big")
 _SCHEMA = f"""
     PRAGMA application_id = {_APPLICATION};
@@ -73,8 +76,8 @@ class Store:
                 self._db = stack.enter_context(
                     closing(sqlite3.connect(self.path, check_same_thread=False))
                 )
-                # A commit then survives the process at once, and waits for no disk.
-                self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
+                # Some file systems find that they are full only when they are synced.
+                self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
             except OSError as error:
                 raise InvalidError(f"cannot keep state in {folder}: {error.strerror}") from None
             except sqlite3.Error as error:
@@ -132,6 +135,9 @@ class Store:
                 f"{self.path} is damaged ({where}: {first['msg']}). {advice}"
             ) from None
         except sqlite3.DatabaseError as error:
+            # Even a reader needs room, for the index of the log.
+            if "disk" in str(error) and shutil.disk_usage(self.path).free < _ROOM_TO_OPEN:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from None
             raise InvalidError(
                 f"{self.path} is damaged or unreadable ({error}). {advice}"
             ) from None
@@ -170,9 +176,12 @@ def _create(path: Path) -> None:
     for stale in (f"{path}-wal", f"{path}-shm", f"{draft}-journal"):
         Path(stale).unlink(missing_ok=True)
     write_whole(draft, b"", PRIVATE)
-    with closing(sqlite3.connect(draft)) as db:
-        db.executescript(f"BEGIN; {_SCHEMA} COMMIT;")
-    draft.replace(path)
+    try:
+        with closing(sqlite3.connect(draft)) as db:
+            db.executescript(f"BEGIN; {_SCHEMA} COMMIT;")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _read(db: sqlite3.Connection) -> tuple[State, Launch]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from netsum_os.files import replacing
 from netsum_sim.report import Record, write_csv
 
 _AXES = {
@@ -53,4 +54,5 @@ def draw(found: Sequence[Record], folder: Path) -> None:
         figure = Figure(figsize=(8, 3.8), layout="constrained")
         panel(figure.subplots(), found, metric)
         figure.legend(loc="outside right upper", frameon=False)
-        figure.savefig(folder / f"{metric}.png", dpi=110)
+        with replacing(folder / f"{metric}.png") as file:
+            figure.savefig(file, format="png", dpi=110)

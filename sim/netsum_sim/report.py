@@ -1,11 +1,13 @@
 """A study's rows as plain records, for tables, JSON, CSV and figures."""
 
 import csv
+import io
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from netsum_os.files import write_whole
 from netsum_sim.contenders import DEFAULT
 from netsum_sim.outcome import METRICS
 from netsum_sim.study import Row, estimate
@@ -64,7 +66,8 @@ def write_csv(found: Sequence[Record], path: Path) -> None:
         record["point"] | {k: v for k, v in record.items() if k not in ("point", "runs")}
         for record in found
     ]
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, list(max(flat, key=len)), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(flat)
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(max(flat, key=len)), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(flat)
+    write_whole(path, text.getvalue().encode())

@@ -8,6 +8,7 @@ from statistics import fmean
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from netsum_os.files import write_whole
 from netsum_sim import contenders
 from netsum_sim.contenders import Contender
 from netsum_sim.errors import ScenarioError, UnfinishedError
@@ -132,6 +133,6 @@ class Store:
         self._entries.sort(key=lambda entry: (entry.contender, entry.room, entry.key))
         lines = ",\n".join(entry.model_dump_json() for entry in self._entries)
         try:
-            self._path.write_text(f"[\n{lines}\n]\n", encoding="utf-8")
+            write_whole(self._path, f"[\n{lines}\n]\n".encode())
         except OSError as error:
             raise ScenarioError(f"{self._path}: {error.strerror}") from None

@@ -1,6 +1,6 @@
 """Compiles C into shared libraries that are named by their content, so a stale one never loads.
 
-Only the standard library is used: the package's build runs this too. CC names the compiler, and
+No third-party code is used: the package's build runs this too. CC names the compiler, and
 NETSUM_CFLAGS adds flags (sanitizers, for instance).
 """
 
@@ -15,11 +15,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-FLAGS = ("-std=c11", "-O3", "-fPIC", "-shared", "-pthread", "-Wall", "-Wextra", "-Werror")
+from netsum_os.files import write_whole
+
+FLAGS = ("-std=c11", "-O3", "-fPIC", "-shared", "-pthread", "-Wall", "-Wextra")
 
 
 class BuildError(Exception):
-    """There is no C compiler, or it refused the sources."""
+    """There is no C compiler, it refused the sources, or the library cannot be written."""
 
 
 def read_sources(folder: Path) -> dict[str, str]:
@@ -39,7 +41,9 @@ class Library:
 
     @property
     def file_name(self) -> str:
-        content = repr((sorted(self.sources.items()), self._all_flags(), platform.machine()))
+        # -Werror changes no code, so a library that was built with it serves without it.
+        flags = [flag for flag in self._all_flags() if flag != "-Werror"]
+        content = repr((sorted(self.sources.items()), flags, platform.machine()))
         return f"lib{self.name}-{hashlib.sha256(content.encode()).hexdigest()[:20]}.so"
 
     def build(self, folder: Path) -> Path:
@@ -53,8 +57,16 @@ class Library:
                 f"no C compiler: {compiler[0]} is not on PATH. "
                 "Install one (Debian and Ubuntu: apt install build-essential), or set CC"
             )
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            write_whole(target, self._compile(compiler), 0o755)
+        except OSError as error:
+            where = error.filename or tempfile.gettempdir()
+            raise BuildError(f"cannot build {self.name}: {where}: {error.strerror}") from None
+        return target
+
+    def _compile(self, compiler: list[str]) -> bytes:
+        with tempfile.TemporaryDirectory(prefix="netsum-cc-") as scratch:
             for name, text in self.sources.items():
                 Path(scratch, name).write_text(text, encoding="utf-8")
             units = sorted(name for name in self.sources if name.endswith(".c"))
@@ -62,8 +74,7 @@ class Library:
             done = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
             if done.returncode != 0:
                 raise BuildError(f"{compiler[0]} could not compile {self.name}:\n{done.stderr}")
-            os.replace(Path(scratch, self.file_name), target)
-        return target
+            return Path(scratch, self.file_name).read_bytes()
 
     def find(self, prebuilt: Path) -> Path:
         """The library from prebuilt if it is there, and otherwise from the user's cache."""

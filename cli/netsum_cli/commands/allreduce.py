@@ -1,12 +1,14 @@
 """Combines .npy, .npz or .safetensors files through the switch, with one worker for each file."""
 
 import argparse
+from pathlib import Path
 
 from netsum_cli.arguments import add_choice, add_engine, engine_environment, path
-from netsum_cli.errors import UsageError, say
+from netsum_cli.errors import CommandError, UsageError, say
 from netsum_cli.fabric_options import FabricOptions, add_fabric_options
 from netsum_cli.launch import controller_for, run_job
 from netsum_cli.workers import Workers, python_module, unique_name
+from netsum_os.files import Draft
 from netsum_protocol.wire import MAX_RANKS
 
 
@@ -26,6 +28,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_fabric_options(parser)
 
 
+def _draft(output: Path) -> Draft:
+    try:
+        return Draft(output)
+    except OSError as error:
+        raise UsageError(f"{output}: cannot write it: {error.strerror}") from None
+
+
 def execute(args: argparse.Namespace) -> int:
     from netsum_cli import tensor_files
 
@@ -37,10 +46,10 @@ def execute(args: argparse.Namespace) -> int:
     if args.op == "avg" and integers:
         say(f"integer and bool tensors ({integers}) keep their type: their means are rounded down")
     with (
-        tensor_files.replacing(args.output) as draft,
+        _draft(args.output) as draft,
         controller_for(FabricOptions.from_args(args), "allreduce") as controller,
     ):
-        paths = map(str, (draft, *args.inputs))
+        paths = map(str, (args.output, draft.alias, *args.inputs))
         run_job(
             Workers(
                 python_module("netsum_cli.allreduce_worker", args.op, *paths),
@@ -50,4 +59,8 @@ def execute(args: argparse.Namespace) -> int:
                 environment=engine_environment(args),
             )
         )
+        try:
+            draft.commit()
+        except OSError as error:
+            raise CommandError(f"{args.output}: {error.strerror}") from None
     return 0

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from netsum_controller.errors import InvalidError
-from netsum_controller.files import PRIVATE, PUBLIC, make_private_folder, write_whole
+from netsum_os.files import PRIVATE, PUBLIC, make_private_folder, write_whole
 
 AUTHORITY, AUTHORITY_KEY, CERTIFICATE, KEY = "ca.pem", "ca-key.pem", "cert.pem", "key.pem"
 _AUTHORITY_DAYS, _CERTIFICATE_DAYS = 3650, 820
@@ -38,7 +38,7 @@ def identity(folder: Path, hosts: Iterable[str]) -> Identity:
         for name in (KEY, AUTHORITY_KEY):
             if (folder / name).exists() and (folder / name).stat().st_mode & 0o007:
                 raise ValueError(f"other users can read {name}; chmod 600 it")
-        if not any((folder / n).exists() for n in (AUTHORITY, AUTHORITY_KEY, CERTIFICATE, KEY)):
+        if not any((folder / n).exists() for n in (AUTHORITY, CERTIFICATE, KEY)):
             _found_authority(folder)
         if (folder / AUTHORITY_KEY).exists():
             _check_replaceable(folder / CERTIFICATE)
@@ -100,8 +100,20 @@ def _draft(
     )
 
 
+def _authority_key(path: Path) -> ec.EllipticCurvePrivateKey:
+    try:
+        key = serialization.load_pem_private_key(path.read_bytes(), None)
+    except (ValueError, TypeError):
+        raise ValueError(f"{AUTHORITY_KEY} is damaged") from None
+    if not isinstance(key, ec.EllipticCurvePrivateKey):
+        raise ValueError(f"{AUTHORITY_KEY} is not netsum's; bring only {CERTIFICATE} and {KEY}")
+    return key
+
+
 def _found_authority(folder: Path) -> None:
-    key = _new_key(folder / AUTHORITY_KEY)
+    """A key that is there alone is one whose founding was cut short."""
+    path = folder / AUTHORITY_KEY
+    key = _authority_key(path) if path.exists() else _new_key(path)
     signs_certificates = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
     draft = _draft("netsum authority", None, key, _AUTHORITY_DAYS)
     signed = draft.add_extension(signs_certificates, critical=True).sign(key, hashes.SHA256())
@@ -118,11 +130,9 @@ def _host_name(host: str) -> x509.GeneralName:
 def _issue(folder: Path, hosts: Iterable[str]) -> None:
     try:
         authority = x509.load_pem_x509_certificate((folder / AUTHORITY).read_bytes())
-        signer = serialization.load_pem_private_key((folder / AUTHORITY_KEY).read_bytes(), None)
-    except (ValueError, TypeError):
-        raise ValueError(f"{AUTHORITY} or {AUTHORITY_KEY} is damaged") from None
-    if not isinstance(signer, ec.EllipticCurvePrivateKey):
-        raise ValueError(f"{AUTHORITY_KEY} is not netsum's; bring only {CERTIFICATE} and {KEY}")
+    except ValueError:
+        raise ValueError(f"{AUTHORITY} is damaged") from None
+    signer = _authority_key(folder / AUTHORITY_KEY)
     names = x509.SubjectAlternativeName(map(_host_name, dict.fromkeys(hosts)))
     signed_by = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
     signed = (

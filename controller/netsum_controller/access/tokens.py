@@ -9,7 +9,7 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from netsum_controller.errors import InvalidError
-from netsum_controller.files import PRIVATE, make_private_folder, write_whole
+from netsum_os.files import PRIVATE, make_private_folder, write_whole
 from netsum_protocol.launches import MAX_NAME
 
 Role = Literal["operator", "viewer", "job"]
