@@ -15,14 +15,13 @@ from google.protobuf import text_format
 from google.rpc import code_pb2, status_pb2  # type: ignore[import-untyped,unused-ignore]
 
 from netsum_controller.detached import detached
+from netsum_controller.election import DEFENCE_SECONDS, Candidate, Election, words
 from netsum_controller.errors import InvalidError, SwitchError
 from netsum_controller.fabric import SwitchConfig
 from netsum_controller.pipeline import Pipeline
 from netsum_p4runtime import p4runtime, stub
-from netsum_protocol.channel import connect_plain
+from netsum_protocol.channel import connect_to_switch
 
-ELECTION_ID = {"high": 1, "low": 0}
-"""Above the small ids that tools such as p4runtime-shell use, so that they attach read-only."""
 _CALL_SECONDS = 10.0
 _RPC_SECONDS = _CALL_SECONDS + 1
 """gRPC's own deadline, which only ends a call that was given up on."""
@@ -38,16 +37,26 @@ _T = TypeVar("_T")
 class _Session:
     """One stream to the switch. The controller is primary for as long as it lasts."""
 
-    def __init__(self, service: Any, device_id: int, on_packet: Callable[[bytes], None]) -> None:
+    def __init__(
+        self, service: Any, device_id: int, candidate: Candidate, on_packet: Callable[[bytes], None]
+    ) -> None:
         self._on_packet = on_packet
-        self.primary = False
-        self.problem = "it did not answer"
-        self.answered = threading.Event()
+        self.election = Election(
+            candidate,
+            lambda bid: self.send(arbitration={"device_id": device_id, "election_id": words(bid)}),
+        )
         self._outgoing: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self.send(arbitration={"device_id": device_id, "election_id": ELECTION_ID})
         self._stream = service.StreamChannel(iter(self._outgoing.get, None))
         self._reader = threading.Thread(target=self._listen, name="netsum-p4runtime", daemon=True)
         self._reader.start()
+
+    @property
+    def primary(self) -> bool:
+        return self.election.primary
+
+    @property
+    def problem(self) -> str:
+        return self.election.problem
 
     def send(self, **message: Any) -> None:
         self._outgoing.put(p4runtime.StreamMessageRequest(**message))
@@ -58,22 +67,18 @@ class _Session:
         self._reader.join(_CLOSE_SECONDS)
 
     def _listen(self) -> None:
+        problem = "it closed the connection"
         try:
             for message in self._stream:
                 if message.HasField("arbitration"):
-                    self.problem = "another controller is its primary"
-                    self.primary = message.arbitration.status.code == code_pb2.OK
-                    self.answered.set()
+                    highest, code = message.arbitration.election_id, message.arbitration.status.code
+                    self.election.hear(highest.high << 64 | highest.low, code != code_pb2.NOT_FOUND)
                 elif message.HasField("packet"):
                     self._on_packet(message.packet.payload)
-            self.problem = "it closed the connection"
         except grpc.RpcError as error:
-            self.problem = _reason(error)
-            if error.code() == grpc.StatusCode.INVALID_ARGUMENT:
-                self.problem = f"another controller is its primary ({self.problem})"
+            problem = _reason(error)
         finally:
-            self.primary = False
-            self.answered.set()
+            self.election.end(problem)
 
 
 class P4RuntimeSwitch:
@@ -102,8 +107,9 @@ class P4RuntimeSwitch:
         )
         self._address = config.address
         self._device = config.device_id
-        self._channel = connect_plain(config.address)
+        self._channel = connect_to_switch(config.address)
         self._service = stub(self._channel)
+        self._candidate = Candidate()
         self._session: _Session | None = None
         self._closed = False
         self._problem = "it is not connected"
@@ -133,12 +139,9 @@ class P4RuntimeSwitch:
         wait([detached(self._channel.close, _THREAD)], _CLOSE_SECONDS)
 
     def write(self, updates: Sequence[Any]) -> None:
-        request = p4runtime.WriteRequest(
-            device_id=self._device, election_id=ELECTION_ID, updates=updates
-        )
-        self._call(
-            "write its tables", lambda: self._service.Write(request, timeout=_RPC_SECONDS), updates
-        )
+        request = p4runtime.WriteRequest(device_id=self._device, updates=updates)
+        work = partial(self._change, self._primary(), self._service.Write, request, _RPC_SECONDS)
+        self._call("write its tables", work, updates)
 
     def read(self, entities: Sequence[Any]) -> list[Any]:
         request = p4runtime.ReadRequest(device_id=self._device, entities=entities)
@@ -151,13 +154,16 @@ class P4RuntimeSwitch:
         self._primary().send(packet={"payload": frame})
 
     def _open_session(self) -> _Session | None:
-        session = _Session(self._service, self._device, self.on_packet)
-        session.answered.wait(_CALL_SECONDS)
+        if self._candidate.beaten:
+            self._problem = self._candidate.beaten
+            return None
+        session = _Session(self._service, self._device, self._candidate, self.on_packet)
+        session.election.run(_CALL_SECONDS)
         try:
             if session.primary:
                 # Loading it again would empty the switch under its running jobs.
                 if self._cookie() != self._pipeline.cookie.cookie:
-                    self._load()
+                    self._load(session)
                 return session
             self._problem = session.problem
         except grpc.RpcError as error:
@@ -176,15 +182,23 @@ class P4RuntimeSwitch:
             raise
         return int(reply.config.cookie.cookie)
 
-    def _load(self) -> None:
+    def _load(self, session: _Session) -> None:
         kind = p4runtime.SetForwardingPipelineConfigRequest
-        request = kind(
-            device_id=self._device,
-            election_id=ELECTION_ID,
-            action=kind.VERIFY_AND_COMMIT,
-            config=self._pipeline,
-        )
-        self._service.SetForwardingPipelineConfig(request, timeout=_PIPELINE_SECONDS)
+        request = kind(device_id=self._device, action=kind.VERIFY_AND_COMMIT, config=self._pipeline)
+        self._change(session, self._service.SetForwardingPipelineConfig, request, _PIPELINE_SECONDS)
+
+    def _change(self, session: _Session, method: Any, request: Any, seconds: float) -> None:
+        """Between a challenge and its defence the switch refuses a request whole."""
+        while True:
+            held = self._candidate.held
+            request.election_id.CopyFrom(p4runtime.Uint128(**words(held)))
+            try:
+                method(request, timeout=seconds)
+                return
+            except grpc.RpcError as error:
+                denied = error.code() == grpc.StatusCode.PERMISSION_DENIED
+                if not (denied and session.election.regained(held, DEFENCE_SECONDS)):
+                    raise
 
     def _disconnect(self) -> None:
         session, self._session = self._session, None
@@ -205,7 +219,9 @@ class P4RuntimeSwitch:
         ping, witness, polls = None, None, 0
         peers = cycle([peer for peer in self.peers if peer.connected] or [None])
         while not wait([call], _POLL_SECONDS).done:
-            if not session.primary or time.monotonic() > deadline:
+            if not session.primary:
+                return session.problem
+            if time.monotonic() > deadline:
                 return f"it did not answer in {_CALL_SECONDS:g} s"
             if not self._silence:
                 continue

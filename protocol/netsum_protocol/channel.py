@@ -8,6 +8,8 @@ from pathlib import Path
 
 import grpc
 
+from netsum_os import keepalive
+
 _OPTIONS = (
     # The controller is on the cluster's own network, whatever http_proxy says.
     ("grpc.enable_http_proxy", 0),
@@ -73,15 +75,16 @@ def connect(address: str, credentials: Credentials | None = None) -> grpc.Channe
     The credentials are by default the environment's. A token only ever travels inside TLS.
     """
     credentials = credentials or Credentials.from_environment()
+    options = (*_OPTIONS, *keepalive.TO_CONTROLLER)
     if not credentials.use_tls(address):
-        return connect_plain(address)
+        return grpc.insecure_channel(address, options=options)
     secure = grpc.ssl_channel_credentials(credentials.authority)
     if credentials.token:
         bearer = grpc.access_token_call_credentials(credentials.token)
         secure = grpc.composite_channel_credentials(secure, bearer)
-    return grpc.secure_channel(address, secure, options=_OPTIONS)
+    return grpc.secure_channel(address, secure, options=options)
 
 
-def connect_plain(address: str) -> grpc.Channel:
-    """A channel with no TLS and no token, such as a switch takes."""
-    return grpc.insecure_channel(address, options=_OPTIONS)
+def connect_to_switch(address: str) -> grpc.Channel:
+    """A channel with no TLS and no token, for P4Runtime."""
+    return grpc.insecure_channel(address, options=(*_OPTIONS, *keepalive.TO_SWITCH))

@@ -1,7 +1,7 @@
 """Runs p4runtime-shell as an onlooker. This file runs in .venv-shell, where netsum is absent.
 
 The stock client opens a stream and bids for primary. Even the lowest bid wins on BMv2 while the
-controller is away, so this client opens no stream. P4Runtime needs none for reads.
+controller is away, so this client keeps no stream. P4Runtime needs none for reads.
 """
 
 import json
@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+import grpc
 from IPython import start_ipython
 from p4.v1 import p4runtime_pb2
 from p4runtime_sh import shell
@@ -25,17 +26,11 @@ def _fail(message: str, status: int) -> NoReturn:
 class Onlooker(P4RuntimeClient):  # type: ignore[misc]
     """Reads anything, and writes only entries of the tables whose aliases are writable."""
 
-    def __init__(
-        self,
-        address: str,
-        device_id: int,
-        writable: Sequence[str] = (),
-        election_id: Sequence[int] = (0, 0),
-    ) -> None:
+    def __init__(self, address: str, device_id: int, writable: Sequence[str] = ()) -> None:
         # gRPC would send even a loopback connection to the user's web proxy.
         for proxy in ("grpc_proxy", "https_proxy", "http_proxy"):
             os.environ.pop(proxy, None)
-        super().__init__(device_id, address, election_id)
+        super().__init__(device_id, address, (0, 0))
         try:
             tables = {t.preamble.alias: t.preamble.id for t in self.get_p4info().tables}
         except P4RuntimeException as error:
@@ -64,7 +59,17 @@ class Onlooker(P4RuntimeClient):  # type: ignore[misc]
     def write(self, req: Any) -> Any:
         if any(u.entity.table_entry.table_id not in self._writable for u in req.updates):
             raise UserError("This shell is read-only. --write TABLE opens a table of your own")
+        self.election_id = self._primarys_id()
         return super().write(req)
+
+    def _primarys_id(self) -> tuple[int, int]:
+        """A switch takes writes under that id only. It tells it to a stream that bids none."""
+        asking = p4runtime_pb2.StreamMessageRequest(arbitration={"device_id": self.device_id})
+        try:
+            answer, *_ = self.stub.StreamChannel(iter([asking]), timeout=10)
+        except grpc.RpcError as error:
+            raise UserError(f"The switch does not name its primary: {error.details()}") from None
+        return answer.arbitration.election_id.high, answer.arbitration.election_id.low
 
 
 def _session(client: Onlooker, user_ns: dict[str, Any], config: Any, argv: list[str]) -> None:

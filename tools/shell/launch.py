@@ -52,15 +52,13 @@ def _switch(args: argparse.Namespace) -> tuple[str, int]:
 
 
 def _rights(tables: list[str]) -> dict[str, Any]:
-    """A switch takes writes under its primary's election id only, so a writer is lent that id."""
     if not tables:
         return {}
-    from netsum_controller.p4client import ELECTION_ID
     from netsum_controller.pipeline import WRITE_ORDER
 
     if taken := [name for name in tables if name in WRITE_ORDER]:
         raise UsageError(f"the table {taken[0]} is the controller's. --write is for your own")
-    return {"writable": tables, "election_id": [ELECTION_ID["high"], ELECTION_ID["low"]]}
+    return {"writable": tables}
 
 
 def main() -> int:
