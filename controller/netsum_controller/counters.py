@@ -27,7 +27,8 @@ class Counters:
         occupancy = self._pipeline.counter_id("occupancy")
         taken, freed = (occupancy, SLOT_TAKEN), (occupancy, SLOT_FREED)
         # In the other order, traffic between the two reads could hide a stranded slot.
-        values = self._read([freed, taken])
+        # One read of both would leave the order to the switch.
+        values = self._read([freed]) | self._read([taken])
         return max(0, values[taken] - values[freed])
 
     def collect(self, groups: Iterable[tuple[Job, Group, bool]]) -> None:

@@ -1,6 +1,7 @@
 """Brings the switch's tables to the wanted entries by writing only the difference."""
 
 from collections.abc import Hashable
+from itertools import groupby
 
 from netsum_controller.pipeline import WRITE_ORDER, Entries, Key, Pipeline
 from netsum_controller.switch import Switch
@@ -48,15 +49,19 @@ class Installer:
         changed.sort(key=lambda key: (WRITE_ORDER.index(key.table), key))
         kinds, update = p4runtime.Update, self._pipeline.update
         # Deletions go first, to make room, and backwards, to stop admitting before routes go.
-        updates = [update(kinds.DELETE, k, None) for k in changed[::-1] if k not in self._wanted]
-        updates += [
-            update(kinds.MODIFY if k in self._installed else kinds.INSERT, k, self._wanted[k])
+        deletions = [(k, kinds.DELETE) for k in changed[::-1] if k not in self._wanted]
+        others = [
+            (k, kinds.MODIFY if k in self._installed else kinds.INSERT)
             for k in changed
             if k in self._wanted
         ]
         self.in_sync = False
-        for start in range(0, len(updates), _BATCH):
-            self._switch.write(updates[start : start + _BATCH])
+        # A switch may apply one batch in any order, so each step is written on its own.
+        for steps in (deletions, others):
+            for _, step in groupby(steps, lambda each: each[0].table):
+                updates = [update(kind, k, self._wanted.get(k)) for k, kind in step]
+                for start in range(0, len(updates), _BATCH):
+                    self._switch.write(updates[start : start + _BATCH])
         for key in changed:
             if key in self._wanted:
                 self._installed[key] = self._wanted[key]

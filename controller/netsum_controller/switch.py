@@ -8,10 +8,10 @@ class Switch(Protocol):
     """Takes and gives P4Runtime messages. A call that fails raises SwitchError."""
 
     def write(self, updates: Sequence[Any], /) -> object:
-        """Applies each Update in order. After a failure, any of them may have been applied."""
+        """Applies the Updates in any order. After a failure, any of them may have been applied."""
 
     def read(self, entities: Sequence[Any], /) -> Iterable[Any]:
-        """Every Entity that matches one of these."""
+        """Every Entity that matches one of these, read and listed in any order."""
 
     def packet_out(self, frame: bytes, /) -> object:
         """Has an Ethernet frame arrive on the CPU port. It may be processed later, or lost."""
