@@ -23,3 +23,7 @@ class NotFoundError(RefusedError):
 
 class SwitchError(RefusedError):
     """The switch is out of reach, or turned a request down."""
+
+
+class StoreError(RefusedError):
+    """The change could not be stored, as when the disk is full."""

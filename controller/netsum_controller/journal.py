@@ -2,7 +2,9 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 
+from netsum_controller.errors import StoreError
 from netsum_controller.state import Changes, Event, State
 
 MAX_EVENTS = 1000
@@ -44,13 +46,19 @@ class Journal:
         if self.warnings.pop((subject, which), None) is not None:
             self.log(now, subject, text)
 
-    def commit(self, now: float) -> None:
-        """Jobs go on if storing fails. The same changes are offered again with the next."""
+    def store(self, now: float) -> None:
+        """Stores the changes so far, or raises StoreError. The caller then undoes its own."""
         if self._on_change and self.changes != Changes():
             try:
                 self._on_change(self._state, self.changes)
             except Exception as error:
-                self.warn(now, "controller", f"cannot store the state: {error}")
-                return
+                problem = f"cannot store the state: {error}"
+                self.warn(now, "controller", problem)
+                raise StoreError(f"the controller {problem}") from error
         self.changes = Changes()
         self.clear(now, "controller", "the state is stored again")
+
+    def commit(self, now: float) -> None:
+        """For what cannot be refused, as a job's end. What fails is offered again with the next."""
+        with suppress(StoreError):
+            self.store(now)

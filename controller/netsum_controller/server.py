@@ -1,10 +1,10 @@
 """A controller that serves gRPC from a thread of the calling process."""
 
 import asyncio
+import logging
 import sqlite3
 import threading
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,7 @@ __all__ = ["Controller", "checked_host"]
 
 _SERVICE = controller_pb2.DESCRIPTOR.services_by_name["Controller"].full_name
 _ENDING_SECONDS = 2.0
+_log = logging.getLogger(__name__)
 
 
 class Controller:
@@ -172,8 +173,10 @@ class Controller:
             self._connections.close()
         if self._store and not started.exception():
             # Counts are otherwise stored only along with a change to their job.
-            with suppress(sqlite3.Error):
+            try:
                 self._store.save(core.state, Changes(jobs=set(core.state.jobs)))
+            except sqlite3.Error as error:
+                _log.warning("cannot store the last counts in %s: %s", self._store.path, error)
 
     def _note_addresses(self, port: int, page: WebServer | None) -> None:
         self.address = f"{self._entrance.name}:{port}"

@@ -1,10 +1,11 @@
 """An operator's changes. Each can be previewed, and is made whole or not at all."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 
 from netsum_controller import settings, status
-from netsum_controller.errors import InvalidError, SwitchError
+from netsum_controller.errors import InvalidError, StoreError, SwitchError
 from netsum_controller.journal import Journal
 from netsum_controller.memory import Memory
 from netsum_controller.network import Network
@@ -22,9 +23,8 @@ class Steering:
 
     def set_policy(self, policy: Policy, now: float, dry_run: bool) -> list[pb.Share]:
         self._memory.check_supported(policy)
-        shares = self._install(policy, self._state.jobs, now, dry_run)
+        shares = self._install(policy, self._state.jobs, now, dry_run, self._adopted(policy))
         if not dry_run:
-            self._memory.adopt(policy)
             self._journal.warnings.pop(("policy", ""), None)
             words = [policy.name, *(f"{key}={value}" for key, value in policy)]
             self._journal.log(now, "policy", f"the policy is now {' '.join(words)}")
@@ -44,18 +44,45 @@ class Steering:
 
     def _change(self, job: Job, wanted: Job, text: str, now: float, dry_run: bool) -> pb.JobChange:
         jobs = {**self._state.jobs, job.name: wanted}
-        shares = self._install(self._memory.policy, jobs, now, dry_run)
-        if not dry_run and (job.settings, job.evicted) != (wanted.settings, wanted.evicted):
-            job.settings, job.evicted = wanted.settings, wanted.evicted
-            self._journal.changes.jobs.add(job.name)
+        differs = (job.settings, job.evicted) != (wanted.settings, wanted.evicted)
+        noted = self._updated(job, wanted) if differs else nullcontext()
+        shares = self._install(self._memory.policy, jobs, now, dry_run, noted)
+        if not dry_run and differs:
             self._journal.log(now, "job", text, job.name)
         return pb.JobChange(
             settings=status.settings(wanted.settings), evicted=wanted.evicted, shares=shares
         )
 
+    @contextmanager
+    def _adopted(self, policy: Policy) -> Iterator[None]:
+        before = self._memory.policy
+        self._memory.adopt(policy)
+        try:
+            yield
+        except StoreError:
+            self._memory.adopt(before)
+            raise
+
+    @contextmanager
+    def _updated(self, job: Job, wanted: Job) -> Iterator[None]:
+        before = job.settings, job.evicted
+        job.settings, job.evicted = wanted.settings, wanted.evicted
+        self._journal.changes.jobs.add(job.name)
+        try:
+            yield
+        except StoreError:
+            job.settings, job.evicted = before
+            raise
+
     def _install(
-        self, policy: Policy, jobs: Mapping[str, Job], now: float, dry_run: bool
+        self,
+        policy: Policy,
+        jobs: Mapping[str, Job],
+        now: float,
+        dry_run: bool,
+        noted: AbstractContextManager[None],
     ) -> list[pb.Share]:
+        """noted puts the change in the state, and takes it out again if it cannot be stored."""
         try:
             plan = self._memory.plan(policy, jobs, now)
         except Exception as error:
@@ -66,7 +93,10 @@ class Steering:
             self._network.flush(now)
             try:
                 self._network.require_any()
-            except SwitchError:
+                with noted:
+                    self._journal.store(now)
+            except (SwitchError, StoreError):
                 self._memory.apply(before)
+                self._network.flush(now)
                 raise
         return [status.share(self._state.jobs[name], share) for name, share in plan.items()]

@@ -14,19 +14,21 @@ JSON = TypeAdapter(State)
 
 def test_a_change_is_stored_before_anyone_hears_of_it_and_a_renewal_is_not():
     order = []
-    rig = Rig(on_change=lambda _, changes: order.append(changes.jobs))
+    rig = Rig(on_change=lambda _, changes: order.extend(changes.jobs or {"a line of the log"}))
     other = rig.start("other")
     order.clear()
     rig.core.join(rig.request("a", 0, 1), 0, lambda: order.append("joined"))
     rig.renew(other[0], report=pb.Report(retransmits=1))
     rig.tick()
     rig.core.evict_job("a", 0, dry_run=True)
+    assert (set(order[:-1]), order[-1]) == ({"a"}, "joined")
+    order.clear()
     rig.core.evict_job("other", 0)
-    assert order == [{"a"}, "joined", {"other"}]
+    assert order == ["other", "a line of the log"]
 
 
 def test_jobs_go_on_while_storing_fails_and_nothing_is_skipped():
-    stored, full = set(), [True]
+    stored, full = set(), []
 
     def store(_, changes):
         if full:
@@ -34,7 +36,11 @@ def test_jobs_go_on_while_storing_fails_and_nothing_is_skipped():
         stored.update(changes.jobs)
 
     rig = Rig(on_change=store)
-    assert rig.summed(rig.start("a"), [0]) == 1
+    running, ending = rig.start("running"), rig.start("a")
+    stored.clear()
+    full.append(True)
+    rig.leave(ending)
+    assert rig.summed(running, [0]) == 1
     assert list(rig.status().warnings) == ["cannot store the state: no space left"]
     full.clear()
     rig.tick()
