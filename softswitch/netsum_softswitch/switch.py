@@ -3,16 +3,19 @@
 import socket
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import grpc
 
+from netsum_os import keepalive
+from netsum_os.users import loopback_addresses
 from netsum_p4runtime import add_servicer
 from netsum_softswitch.device import Device
 from netsum_softswitch.faults import Faults
 from netsum_softswitch.loop import Loop, PortCounts, Ports
 from netsum_softswitch.server.arbitration import MAX_CLIENTS
+from netsum_softswitch.server.gate import Gate
 from netsum_softswitch.server.packets import CpuPort
 from netsum_softswitch.server.service import Service
 from netsum_softswitch.shaping import Shaping
@@ -23,6 +26,7 @@ _OPTIONS = (
     ("grpc.so_reuseport", 0),
     # A compiled pipeline can pass gRPC's default of 4 MB.
     ("grpc.max_receive_message_length", 256 << 20),
+    *keepalive.AT_SWITCH,
 )
 
 
@@ -31,7 +35,8 @@ class SoftSwitch:
 
     Faults apply to every port but the CPU port, or are given by port. The folder pcap gets a file
     port<N>.pcap for each port, with the frames that the program sees and emits there. shaping gives
-    ports a rate and queues.
+    ports a rate and queues. On loopback, P4Runtime answers only this process's user and root,
+    unless insecure. On any other address it answers everyone.
 
     Entering raises OSError if a socket or file cannot be opened, and BuildError if the runtime is
     not prebuilt and does not compile. Leaving raises OSError if a file was cut short.
@@ -53,6 +58,7 @@ class SoftSwitch:
         faults: Faults | Mapping[int, Faults] | None = None,
         pcap: str | Path | None = None,
         shaping: Mapping[int, Shaping] | None = None,
+        insecure: bool = False,
     ) -> None:
         if not 0 <= cpu_port < DROP_PORT or cpu_port in ports.numbers:
             raise ValueError(f"the CPU port must be unused and below {DROP_PORT}, not {cpu_port}")
@@ -61,6 +67,7 @@ class SoftSwitch:
             raise ValueError(f"cannot listen on {listen!r}: expected host:port")
         self._ports = ports
         self._listen = listen
+        self._insecure = insecure
         self._device_id = device_id
         self._cpu_port = cpu_port
         self._faults: Mapping[int, Faults | None] = (
@@ -121,13 +128,21 @@ class SoftSwitch:
         # Each stream keeps a thread, and the rest answer calls.
         threads = ThreadPoolExecutor(MAX_CLIENTS + 8, "softswitch-p4runtime")
         stack.callback(threads.shutdown, wait=False)
-        server = grpc.server(threads, options=_OPTIONS)
+        host = self._listen.rpartition(":")[0]
+        try:
+            hosts = loopback_addresses(host)
+        except (OSError, UnicodeError) as error:
+            raise OSError(f"cannot listen on {self._listen}: {error}") from None
+        gate = stack.enter_context(closing(Gate(hosts))) if hosts and not self._insecure else None
+        server = grpc.server(threads, interceptors=[gate] if gate else None, options=_OPTIONS)
         add_servicer(service, server)
         try:
             port = server.add_insecure_port(self._listen)
         except RuntimeError:
             reason = "the port is taken, or the address is not this machine's"
             raise OSError(f"cannot listen on {self._listen}: {reason}") from None
+        if gate:
+            gate.port = port
         server.start()
         stack.callback(lambda: server.stop(None).wait())
-        return f"{self._listen.rpartition(':')[0]}:{port}"
+        return f"{host}:{port}"
