@@ -7,10 +7,11 @@ from random import Random
 
 from netsum_controller import policies, reports, status
 from netsum_controller.admission import Admission, Gathering, Ticket, checked_hints
+from netsum_controller.adoption import Adoption
 from netsum_controller.errors import InvalidError
 from netsum_controller.fabric import Topology, Wiring
 from netsum_controller.groups import Groups, default_ring
-from netsum_controller.jobs import Jobs
+from netsum_controller.jobs import EXPIRED, Jobs
 from netsum_controller.joining import Joining
 from netsum_controller.journal import Journal, OnChange
 from netsum_controller.memory import Memory
@@ -18,7 +19,9 @@ from netsum_controller.network import Network
 from netsum_controller.patience import Patience
 from netsum_controller.pipeline import Pipeline
 from netsum_controller.policies import Policy
-from netsum_controller.state import State
+from netsum_controller.presence import HELD_LEASES, Presence
+from netsum_controller.regaining import Regaining
+from netsum_controller.state import Group, Member, State
 from netsum_controller.steering import Steering
 from netsum_controller.switch import Switch
 from netsum_protocol.v1 import controller_pb2 as pb
@@ -86,6 +89,10 @@ class Core:
         )
         self._jobs = Jobs(state, journal, groups, self._memory, network)
         self._joining = Joining(self._admission, groups, journal, network, self._start)
+        self._adoption = adoption = Adoption(pipeline, groups, network)
+        self._regaining = Regaining(
+            topology, pipeline.words, state, self._admission, adoption, groups, self._jobs, network
+        )
         self._steering = Steering(state, journal, self._memory, network)
 
     @property
@@ -109,7 +116,7 @@ class Core:
     @property
     def next_expiry(self) -> float:
         """When the first lease runs out, unless it is renewed. A tick then ends it."""
-        return min((member.expires for _, member in self._jobs.leases.values()), default=math.inf)
+        return min((self._expiry(*held) for held in self._jobs.leases.values()), default=math.inf)
 
     def job_of_lease(self, lease: str) -> str | None:
         """Any thread may ask."""
@@ -125,7 +132,8 @@ class Core:
         """Any thread may ask."""
         held = self._jobs.leases.get(lease)
         job = self.state.jobs.get(held[0].job) if held else None
-        return status.limits(job, held[0]) if held and job else None
+        presence = self._jobs.presence.get(held[0].id) if held else None
+        return status.limits(job, held[0], presence.ended) if held and job and presence else None
 
     def get_path(self) -> pb.Path:
         return self._admission.path()
@@ -147,6 +155,20 @@ class Core:
         elif not ticket.membership and not ticket.error:
             self._admission.withdraw(ticket)
 
+    def regain(self, request: pb.JoinRequest, now: float) -> pb.Membership:
+        """A join that resumes an earlier membership. It waits for no other rank."""
+        with self._request(now):
+            group = self._regaining.regain(request, now, now + self.lease_seconds)
+        job = self.state.jobs[group.job]
+        return status.memberships(job, group, self.lease_seconds)[request.rank]
+
+    def hold(self, lease: str) -> tuple[Presence, int]:
+        """Notes a rank's open connection. Returns what to tell when it closes, and the rank."""
+        _, group, member = self._jobs.lease(lease)
+        presence = self._jobs.presence[group.id]
+        presence.hold(member.rank)
+        return presence, member.rank
+
     def renew(self, request: pb.RenewRequest, now: float) -> pb.RenewResponse:
         job, group, member = self._jobs.lease(request.lease)
         hints = checked_hints(request.hints)
@@ -156,10 +178,15 @@ class Core:
             reports.merge_hints(job, hints)
         if self._jobs.record(group, member, request.report, now):
             self._journal.commit(now)
-        return status.limits(job, group)
+        presence = self._jobs.presence[group.id]
+        presence.ended -= {member.rank}
+        return status.limits(job, group, presence.ended)
 
     def leave(self, request: pb.LeaveRequest, now: float) -> None:
         _, group, member = self._jobs.lease(request.lease)
+        presence = self._jobs.presence[group.id]
+        presence.ended |= {member.rank}
+        presence.failed |= bool(request.failure)
         with self._request(now):
             self._jobs.record(group, member, request.report, now)
             self._jobs.depart(group, member, request.failure[:_MAX_FAILURE], now)
@@ -168,8 +195,9 @@ class Core:
     def tick(self, now: float) -> None:
         """Ends leases that ran out, gives the policy fresh counts, and sweeps."""
         with self._request(now):
-            for group, member in [p for p in self._jobs.leases.values() if p[1].expires <= now]:
-                self._jobs.depart(group, member, "its lease ran out", now)
+            for held in [p for p in self._jobs.leases.values() if self._expiry(*p) <= now]:
+                self._jobs.depart(*held, EXPIRED, now)
+            self._adoption.expire(now)
             self._joining.start_queued(now)
             self._jobs.collect(now)
             self._memory.reallocate(now)
@@ -219,6 +247,7 @@ class Core:
         if not nodes:
             raise InvalidError(f"no switch is named {name!r}")
         now = self._now if now is None else now
+        self._adoption.read(nodes, now, now + HELD_LEASES * self.lease_seconds)
         for node in nodes:
             node.installer.in_sync = False
         self._network.flush(now)
@@ -285,6 +314,10 @@ class Core:
     ) -> pb.JobChange:
         with self._request(now):
             return self._steering.evict(self._jobs.running(name), not restore, now, dry_run)
+
+    def _expiry(self, group: Group, member: Member) -> float:
+        more = self._jobs.presence[group.id].leases(member.rank) - 1
+        return member.expires + more * self.lease_seconds
 
     def _start(self, gathering: Gathering, now: float) -> None:
         group = self._jobs.start(gathering, self.first_seq, now, now + self.lease_seconds)

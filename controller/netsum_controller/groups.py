@@ -7,6 +7,7 @@ from netsum_controller.admission import Gathering
 from netsum_controller.errors import FullError, InvalidError
 from netsum_controller.pipeline import PAGE, Pipeline
 from netsum_controller.state import Group, State, leaves_of
+from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.wire import LANES, WORD_BYTES
 
 MAX_RING = 1 << 16
@@ -20,14 +21,18 @@ def default_ring(words: int) -> int:
     return min(_USUAL_RING, 1 << (fitting.bit_length() - 1))
 
 
+def check_ring(ring: int) -> None:
+    if not 1 <= ring <= MAX_RING or ring & (ring - 1):
+        raise InvalidError(f"a ring is a power of two up to {MAX_RING}, not {ring}")
+
+
 class Groups:
     """The running groups, by id, and what is left for more."""
 
     def __init__(
         self, pipeline: Pipeline, state: State, random: Random, ring: int, window: int
     ) -> None:
-        if not 1 <= ring <= MAX_RING or ring & (ring - 1):
-            raise InvalidError(f"a ring is a power of two up to {MAX_RING}, not {ring}")
+        check_ring(ring)
         self._pipeline = pipeline
         self._state = state
         self._random = random
@@ -36,6 +41,8 @@ class Groups:
         self.by_id = {g.id: g for job in state.jobs.values() for g in job.groups.values()}
         self.owners = {group.id: group.job for group in self.by_id.values()}
         """The job that had each id last."""
+        self.reserved: dict[int, int] = {}
+        """The ids of an earlier controller's groups, and the ranks of each."""
         self._ranks = sum(len(group.members) for group in self.by_id.values())
         # Each tracker page takes one entry of the page table.
         self._pages = min(pipeline.tracker_pages, pipeline.sizes["pages"])
@@ -46,26 +53,50 @@ class Groups:
         """Whether an empty switch would have room."""
         return self._pipeline.groups > 0 and gathering.size <= self._rank_limit(0)
 
-    def check_room(self, gathering: Gathering) -> None:
-        if len(self.by_id) >= self._pipeline.groups:
-            raise FullError(f"no room for {gathering}: all {len(self.by_id)} groups are in use")
-        room = self._rank_limit(len(self.by_id)) - self._ranks
+    def reserve(self, group_id: int, ranks: int) -> None:
+        """Even once it is free again, the id is among the last to be handed out."""
+        self.reserved[group_id] = ranks
+        self._state.last_group = max(self._state.last_group, group_id)
+
+    def check_id(self, group_id: int) -> None:
+        if not 1 <= group_id <= self._pipeline.groups:
+            raise InvalidError(f"a group's id is 1 to {self._pipeline.groups}, not {group_id}")
+
+    def check_room(self, gathering: Gathering, own_id: int = 0) -> None:
+        """What is reserved for own_id counts as free."""
+        reserved = [ranks for group_id, ranks in self.reserved.items() if group_id != own_id]
+        groups, ranks = len(self.by_id) + len(reserved), self._ranks + sum(reserved)
+        if groups >= self._pipeline.groups:
+            raise FullError(f"no room for {gathering}: all {groups} groups are in use")
+        room = self._rank_limit(groups) - ranks
         if gathering.size > room:
             raise FullError(
                 f"no room for the {gathering.size} ranks of {gathering}: "
-                f"the switch's tables hold {self._ranks} and can take {max(room, 0)} more"
+                f"the switch's tables hold {ranks} and can take {max(room, 0)} more"
             )
         if not gathering.missing and len(leaves_of(gathering.members)) > 1:
             spanning = sum(len(group.leaves) > 1 for group in self.by_id.values())
             if spanning >= self._pipeline.sizes["lanes"] // LANES:
                 raise FullError(f"no room for {gathering}: {spanning} groups already span racks")
 
-    def create(self, gathering: Gathering, first_seq: int | None) -> Group:
-        """A group for a whole gathering that check_room has passed."""
+    def create(
+        self, gathering: Gathering, first_seq: int | None, resumed: pb.Membership | None = None
+    ) -> Group:
+        """A group for a whole gathering that check_room has passed.
+
+        One that resumes keeps its id, epoch and ring. It does without a tracker if none fits that.
+        """
         members = gathering.members
-        group_id, epoch = self._next_name()
-        pages = [self._free_pages.popleft() for _ in range(self._page_count())]
-        ring = min(self._ring, len(pages) * PAGE) or self._ring
+        if resumed:
+            group_id, epoch, first_seq = resumed.group, resumed.epoch, resumed.first_seq
+            self._state.epochs[group_id] = epoch
+            ring, wanted = resumed.ring, max(1, resumed.ring // PAGE)
+            count = wanted if wanted <= len(self._free_pages) else 0
+        else:
+            group_id, epoch = self._next_name()
+            count = self._page_count()
+            ring = min(self._ring, count * PAGE) or self._ring
+        pages = [self._free_pages.popleft() for _ in range(count)]
         window = min(ring, self._window, *(member.max_window for member in members))
         self._ranks += len(members)
         self.owners[group_id] = gathering.job
@@ -97,7 +128,7 @@ class Groups:
         """Ids go round, so an old group's packets are long gone when its id comes back."""
         state, limit = self._state, self._pipeline.groups
         group_id = state.last_group % limit + 1
-        while group_id in self.by_id:
+        while group_id in self.by_id or group_id in self.reserved:
             group_id = group_id % limit + 1
         # A random start makes it unlikely that an earlier controller used the same epoch.
         epoch = (state.epochs.get(group_id, self._random.getrandbits(8)) + 1) % 256

@@ -5,18 +5,20 @@ from dataclasses import replace
 
 from netsum_controller import reports
 from netsum_controller.admission import Gathering
-from netsum_controller.errors import NotFoundError, SwitchError
+from netsum_controller.errors import NotFoundError, StoreError, SwitchError
 from netsum_controller.groups import Groups
 from netsum_controller.journal import Journal
 from netsum_controller.memory import Memory
 from netsum_controller.network import Network
 from netsum_controller.placement import slots_of
 from netsum_controller.policies import Share
+from netsum_controller.presence import Presence
 from netsum_controller.retiring import MAX_RETIRED, Failures
 from netsum_controller.state import Group, Job, Member, State
 from netsum_protocol.v1 import controller_pb2 as pb
 
 RECENT_JOBS = 64
+EXPIRED = "its lease ran out"
 
 
 class Jobs:
@@ -29,6 +31,8 @@ class Jobs:
         network: Network,
     ) -> None:
         self.leases: dict[str, tuple[Group, Member]] = {}
+        self.presence: dict[int, Presence] = {}
+        """By group."""
         self._state = state
         self._journal = journal
         self._groups = groups
@@ -59,14 +63,19 @@ class Jobs:
         return job
 
     def start(
-        self, gathering: Gathering, first_seq: int | None, now: float, expires: float
+        self,
+        gathering: Gathering,
+        first_seq: int | None,
+        now: float,
+        expires: float,
+        resumed: pb.Membership | None = None,
     ) -> Group:
-        """Programs a whole gathering that has room. A SwitchError leaves no trace of it."""
+        """Programs a whole gathering that has room. A SwitchError or StoreError leaves no trace."""
         state = self._state
-        group = self._groups.create(gathering, first_seq)
+        group = self._groups.create(gathering, first_seq, resumed)
         earlier = None
         if gathering.job not in state.jobs:
-            earlier = self._earlier_run(gathering)
+            earlier = self._earlier_run(gathering, bool(resumed))
             job = deepcopy(earlier) or Job(gathering.job, gathering.launch, now)
             state.last_job += 1
             state.jobs[job.name] = replace(
@@ -85,7 +94,11 @@ class Jobs:
             self._memory.admit(job, group, now)
             self._network.flush(now)
             self._network.require(group)
-        except SwitchError:
+            # One that resumes is running already, and goes on with a full disk.
+            if not resumed:
+                self._journal.changes.jobs.add(job.name)
+                self._journal.store(now)
+        except (SwitchError, StoreError):
             job.world_size, job.hints = before
             self._remove(job, group, now)
             raise
@@ -94,10 +107,23 @@ class Jobs:
             self._journal.changes.recent = True
         for member in group.members:
             rank = reports.rank_record(job, group, member)
-            rank.host, rank.left = member.host, False
+            rank.host, rank.left = member.host, member.left
         size = f"{gathering.world_size} rank{'s' * (gathering.world_size > 1)}"
-        self._log(now, group, f"started with {size}")
+        self._log(now, group, f"{'resumed' if resumed else 'started'} with {size}")
+        if resumed:
+            _forgive(job)
         return group
+
+    def reinstate(
+        self, group: Group, member: Member, lease: str, now: float, expires: float
+    ) -> None:
+        """Takes back a rank whose lease ran out while its group went on."""
+        job = self._state.jobs[group.job]
+        member.lease, member.expires = lease, expires
+        member.left = reports.rank_record(job, group, member).left = False
+        self.leases[lease] = group, member
+        _forgive(job)
+        self._log(now, group, f"rank {member.rank} regained its lease")
 
     def depart(self, group: Group, member: Member, failure: str, now: float) -> None:
         job = self._state.jobs[group.job]
@@ -147,19 +173,24 @@ class Jobs:
             self._network.flush(now)
         return bool(bad)
 
-    def _earlier_run(self, gathering: Gathering) -> Job | None:
+    def _earlier_run(self, gathering: Gathering, resumed: bool) -> Job | None:
         """A launch that comes back under its name is the same job, and keeps its counts."""
         name = (gathering.job, gathering.launch)
-        runs = (job for job in self._state.recent if job.launch and (job.name, job.launch) == name)
-        return next(runs, None)
+        for job in reversed(self._state.recent):
+            expired = resumed and job.rendezvous == gathering.rendezvous and _expired(job)
+            if (job.name, job.launch) == name and (job.launch or expired):
+                return job
+        return None
 
     def _enrol(self, group: Group) -> None:
         self._network.add(group)
+        self.presence[group.id] = Presence()
         self.leases.update({m.lease: (group, m) for m in group.members if not m.left})
 
     def _remove(self, job: Job, group: Group, now: float) -> None:
         for member in group.members:
             self.leases.pop(member.lease, None)
+        self.presence.pop(group.id).removed = True
         del job.groups[group.id]
         if not job.groups:
             del self._state.jobs[job.name]
@@ -172,3 +203,12 @@ class Jobs:
         self._journal.changes.jobs.add(group.job)
         where = f"group {group.name!r}: " if group.name else ""
         self._journal.log(now, "job", where + text, group.job, failure)
+
+
+def _expired(job: Job) -> bool:
+    return job.failure.endswith(f": {EXPIRED}")
+
+
+def _forgive(job: Job) -> None:
+    """A lease that is regained was no failure."""
+    job.failure = "" if _expired(job) else job.failure

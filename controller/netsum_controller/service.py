@@ -15,6 +15,7 @@ from netsum_controller.admission import Ticket
 from netsum_controller.clock import Clock
 from netsum_controller.core import Core
 from netsum_controller.policies import BUILT_IN, Policy, create
+from netsum_controller.presence import Presence
 from netsum_controller.probes import PROBE_SECONDS
 from netsum_protocol.units import name_ranks
 from netsum_protocol.v1 import controller_pb2 as pb
@@ -23,12 +24,15 @@ from netsum_protocol.v1.controller_pb2_grpc import ControllerServicer
 TICK_SECONDS = 0.5
 _SWEEP_SECONDS = 0.02
 """The pause between batches of sweeps."""
+_CUT_SECONDS = 0.25
+"""A controller that stops cuts off every Hold. It is gone before it would tell anyone of that."""
 _DEFAULT_WAIT_SECONDS = 60.0
 _WATCH_SECONDS = (0.05, 3600)
 _CODES = {
     errors.InvalidError: grpc.StatusCode.INVALID_ARGUMENT,
     errors.ConflictError: grpc.StatusCode.ALREADY_EXISTS,
     errors.FullError: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    errors.StoreError: grpc.StatusCode.RESOURCE_EXHAUSTED,
     errors.NotFoundError: grpc.StatusCode.NOT_FOUND,
     # UNAVAILABLE is left to mean that the controller itself is out of reach.
     errors.SwitchError: grpc.StatusCode.FAILED_PRECONDITION,
@@ -69,6 +73,8 @@ class Service(ControllerServicer):
         return await self._answer(context, lambda _: self._core.get_path())
 
     async def Join(self, request: pb.JoinRequest, context: _Context) -> pb.Membership:
+        if request.HasField("resume"):
+            return await self._answer(context, lambda now: self._core.regain(request, now))
         wait = request.wait_seconds or _DEFAULT_WAIT_SECONDS
         if not 0 < wait < math.inf:
             await _refuse(context, errors.InvalidError(f"cannot wait for {wait} seconds"))
@@ -119,6 +125,23 @@ class Service(ControllerServicer):
 
     async def Leave(self, request: pb.LeaveRequest, context: _Context) -> pb.LeaveResponse:
         await self._answer(context, lambda now: self._core.leave(request, now))
+        return pb.LeaveResponse()
+
+    async def Hold(self, request: pb.LeaveRequest, context: _Context) -> pb.LeaveResponse:
+        # Filled on the core's thread, so that it is there even if this call is cancelled first.
+        held: list[tuple[Presence, int]] = []
+
+        def cut() -> None:
+            with suppress(RuntimeError):  # The controller is closing.
+                self._thread.submit(lambda: [presence.cut(rank) for presence, rank in held])
+
+        try:
+            await self._answer(context, lambda _: held.append(self._core.hold(request.lease)))
+            while not held[0][0].removed:
+                await asyncio.sleep(self._core.lease_seconds)
+        except asyncio.CancelledError:
+            self._loop.call_later(_CUT_SECONDS, cut)
+            raise
         return pb.LeaveResponse()
 
     async def GetStatus(self, request: pb.GetStatusRequest, context: _Context) -> pb.Status:

@@ -1,5 +1,6 @@
 """The controller's state as the API's messages."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Literal, get_args, get_origin
 
@@ -15,6 +16,12 @@ def memberships(state: Job, group: Group, lease_seconds: float) -> list[pb.Membe
     """By rank."""
     rack_of = {leaf: rack for rack, leaf in enumerate(group.leaves)}
     racks = [rack_of[member.switch] for member in group.members] if len(rack_of) > 1 else []
+    endpoints = [
+        pb.Endpoint(
+            host=m.host, udp_port=m.udp_port, switch=m.switch, port=m.port, max_window=m.max_window
+        )
+        for m in group.members
+    ]
     return [
         pb.Membership(
             lease=member.lease,
@@ -27,6 +34,7 @@ def memberships(state: Job, group: Group, lease_seconds: float) -> list[pb.Membe
             reminder_seconds=state.share.reminder,
             racks=racks,
             servers=group.servers,
+            endpoints=endpoints,
         )
         for member in group.members
     ]
@@ -54,8 +62,9 @@ def trunks(network: Network) -> list[pb.TrunkState]:
     return [pb.TrunkState(**link._asdict(), up=routing.works(link)) for link in routing.links]
 
 
-def limits(state: Job, group: Group) -> pb.RenewResponse:
-    return pb.RenewResponse(window=group.window, reminder_seconds=state.share.reminder)
+def limits(state: Job, group: Group, ended: Iterable[int]) -> pb.RenewResponse:
+    reminder = state.share.reminder
+    return pb.RenewResponse(window=group.window, reminder_seconds=reminder, ended=sorted(ended))
 
 
 def job(state: Job, now: float) -> pb.Job:

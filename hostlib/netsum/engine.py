@@ -68,7 +68,7 @@ class Health:
     witness: int
     """The rank that noticed."""
     behind: int
-    """The ranks not known to have sent the oldest open chunk."""
+    """The ranks that are silent, or else not known to have sent the oldest open chunk."""
     corrupt: int
     """Bad checks since the last result."""
     switch_silence: float
@@ -92,6 +92,9 @@ class Engine(Protocol):
 
     def set_reminder(self, seconds: float) -> None:
         """How often the reducer flushes the slot of a chunk that it waits for. 0 is never."""
+
+    def note_ended(self, ranks: int) -> None:
+        """These ranks' processes are said to have ended. Each is dead once it is silent too."""
 
     def stop(self, state: State, blame: int = 0) -> None:
         """Leaves or fails: lets go of every run and tells the peers. The first cause stands."""

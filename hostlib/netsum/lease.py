@@ -1,4 +1,4 @@
-"""A worker's dealings with the controller. Once it has joined, none of them can fail a call."""
+"""A worker's dealings with the controller. Once it has joined, no call waits for any of them."""
 
 import contextlib
 import hashlib
@@ -6,6 +6,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import grpc
 
@@ -13,6 +14,7 @@ from netsum.contact import answer, await_greeting, controller_address, explain
 from netsum.engine import Engine
 from netsum.errors import AdmissionError, ControllerError, DeadlineError
 from netsum.settings import Identity, variable
+from netsum.watching import WATCHER
 from netsum_protocol.channel import connect
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.v1.controller_pb2_grpc import ControllerStub
@@ -20,8 +22,12 @@ from netsum_protocol.v1.controller_pb2_grpc import ControllerStub
 _CONNECT_SECONDS = 5.0
 _REPLY_SECONDS = 2.0
 _RENEWALS_A_LEASE = 5
+_LONGEST_PERIOD = 1.0
+_RETRY_SECONDS = 0.1
 _LEAST_REMAINING = 1e-3
 _UNREACHED = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNIMPLEMENTED)
+_FINAL = (grpc.StatusCode.ALREADY_EXISTS, grpc.StatusCode.INVALID_ARGUMENT)
+"""A lease that is refused with one of these cannot be regained."""
 _LAUNCHER_VARIABLES = ("TORCHELASTIC_RUN_ID", "MASTER_PORT", "PMIX_NAMESPACE")
 """Each is the same on all the ranks that torchrun, mpirun or srun starts together."""
 
@@ -39,6 +45,12 @@ class Lease:
         self._channel = connect(self.address)
         self._stub = ControllerStub(self._channel)
         self._membership: pb.Membership | None = None
+        self._request = pb.JoinRequest()
+        self._watched: bytes | None = None
+        self.trouble = ""
+        """Why the last renewal failed, if it did."""
+        self.lost = False
+        """Whether that is final: the switch has stopped serving this rank."""
         self._closing = threading.Event()
         self._hinted = hints, time.monotonic()
         """The hints, and when their remaining time was given. One value, as two threads use it."""
@@ -99,9 +111,25 @@ class Lease:
         if origin:
             request.MergeFrom(origin)
         with self._refusals(wait):
-            membership = answer(self._stub.Join.future(request, timeout=wait + _REPLY_SECONDS))
-        self._membership = membership if membership.lease else None
+            membership = self._gather(request)
+        if membership.lease:
+            self._membership, self._request = membership, request
+            if who.world_size > 1:
+                self._watched = WATCHER.watch(sock, who, membership)
         return membership
+
+    def _gather(self, request: pb.JoinRequest) -> pb.Membership:
+        """Asks again if the connection is lost, as when the controller restarts."""
+        deadline = time.monotonic() + request.wait_seconds
+        while True:
+            try:
+                timeout = request.wait_seconds + _REPLY_SECONDS
+                return answer(self._stub.Join.future(request, timeout=timeout))
+            except grpc.RpcError as error:
+                request.wait_seconds = deadline - time.monotonic() - _RETRY_SECONDS
+                if error.code() != grpc.StatusCode.UNAVAILABLE or request.wait_seconds <= 0:
+                    raise
+            time.sleep(_RETRY_SECONDS)
 
     @contextlib.contextmanager
     def _refusals(self, wait: float) -> Iterator[None]:
@@ -138,33 +166,67 @@ class Lease:
 
         A new reminder may come a period late. Until then, urgent probes finish split chunks.
         """
-        assert self._membership
-        granted, period = self._membership, self._membership.lease_seconds / _RENEWALS_A_LEASE
-
-        def renew() -> None:
-            window, pause = granted.window, 0.0
-            while not self._closing.wait(pause):
-                due = time.monotonic() + period
-                request = pb.RenewRequest(
-                    lease=granted.lease,
-                    hints=self.hints(),
-                    report=report(),
-                    window=window,
-                    wait_seconds=period,
-                )
-                # ValueError: the channel has just been closed.
-                with contextlib.suppress(grpc.RpcError, ValueError):
-                    limits = self._stub.Renew(request, timeout=2 * period)
-                    window = limits.window
-                    engine.set_window(window)
-                    engine.set_reminder(limits.reminder_seconds)
-                pause = 0.0 if window != request.window else max(0.0, due - time.monotonic())
-
+        renew = partial(self._renew, report, engine)
         threading.Thread(target=renew, name="netsum-lease", daemon=True).start()
+
+    def _renew(self, report: Callable[[], pb.Report], engine: Engine) -> None:
+        granted = self._membership
+        assert granted
+        window, pause, hold = granted.window, 0.0, None
+        while not self._closing.wait(pause):
+            period = min(granted.lease_seconds / _RENEWALS_A_LEASE, _LONGEST_PERIOD)
+            due = time.monotonic() + period
+            request = pb.RenewRequest(
+                lease=granted.lease,
+                hints=self.hints(),
+                report=report(),
+                window=window,
+                wait_seconds=period,
+            )
+            try:
+                if hold is None or hold.done():
+                    hold = self._stub.Hold.future(pb.LeaveRequest(lease=granted.lease))
+                limits = self._stub.Renew(request, timeout=period + _REPLY_SECONDS)
+            except ValueError:  # The channel has just been closed.
+                return
+            except grpc.RpcError as error:
+                if error.code() != grpc.StatusCode.NOT_FOUND:
+                    reason = explain(error, self.address, period + _REPLY_SECONDS)
+                    self.trouble = f"its lease cannot be renewed: {reason}"
+                elif regained := self._regain(granted):
+                    granted, due = regained, 0.0
+                elif self.lost:
+                    return
+            else:
+                self.trouble, window = "", limits.window
+                engine.set_window(window)
+                engine.set_reminder(limits.reminder_seconds)
+                engine.note_ended(sum(1 << rank for rank in limits.ended))
+            pause = 0.0 if window != request.window else max(0.0, due - time.monotonic())
+
+    def _regain(self, granted: pb.Membership) -> pb.Membership | None:
+        """The lease ran out while this process was paused, or the controller is a new one."""
+        request = pb.JoinRequest()
+        request.CopyFrom(self._request)
+        request.hints.CopyFrom(self.hints())
+        request.resume.CopyFrom(granted)
+        try:
+            if not self._closing.is_set():
+                regained: pb.Membership = self._stub.Join(request, timeout=_CONNECT_SECONDS)
+                return regained
+        except ValueError:  # The channel has just been closed.
+            pass
+        except grpc.RpcError as error:
+            reason = explain(error, self.address, _CONNECT_SECONDS)
+            self.trouble = f"its lease has ended, and cannot be regained: {reason}"
+            self.lost = error.code() in _FINAL
+        return None
 
     def close(self, report: pb.Report | None = None, failure: str = "") -> None:
         """If the controller does not hear of it, the lease runs out."""
         self._closing.set()
+        if self._watched:
+            WATCHER.forget(self._watched)
         with contextlib.closing(self._channel), contextlib.suppress(grpc.RpcError):
             if granted := self._membership:
                 request = pb.LeaveRequest(lease=granted.lease, report=report, failure=failure)

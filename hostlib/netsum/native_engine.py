@@ -55,6 +55,13 @@ class NativeEngine:
             if self._driver:
                 lib.ns_driver_set_reminder(self._driver, _nanoseconds(seconds))
 
+    def note_ended(self, ranks: int) -> None:
+        with self._lock:
+            while self._driver and ranks:
+                rack, bitmap = in_rack(self._racks, ranks) if self._racks else (0, ranks)
+                lib.ns_driver_note_ended(self._driver, rack, bitmap)
+                ranks &= ~in_group(self._racks, rack, bitmap) if self._racks else 0
+
     def stop(self, state: State, blame: int = 0) -> None:
         with self._lock:
             if self._driver and self._racks and blame:

@@ -1,12 +1,21 @@
 """Drives collectives on an engine in real time, and ends each by its deadline."""
 
+import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from netsum.engine import Engine, Health, SumAtOnce
-from netsum.errors import CorruptionError, DeadlineError, Error, MismatchError, PeerLostError
+from netsum.errors import (
+    ControllerError,
+    CorruptionError,
+    DeadlineError,
+    Error,
+    MismatchError,
+    PeerLostError,
+)
+from netsum.lease import Lease
 from netsum.runs import Run
 from netsum.settings import Identity
 from netsum.stream import Steps
@@ -18,9 +27,16 @@ Finish = Callable[[Any, Any], Steps]
 SLICE_SECONDS = 0.1
 """The longest that Python's signal handlers wait."""
 _SILENT_SWITCH_SECONDS = 1.0
+_SWITCH_GONE_SECONDS = 5.0
+"""A rank that is leaving waits no longer for a switch that is silent."""
+_NOTICE_SECONDS = 10.0
+"""A wait with no progress is logged after this long, or half the timeout, and when it doubles."""
 
 # A chunk is beyond repair after this many bad checks, and this long, with no result in between.
 _BAD_CHECKS, _BAD_SECONDS = 16, 3.0
+
+
+_log = logging.getLogger("netsum")
 
 
 def _ranks(bitmap: int) -> tuple[int, ...]:
@@ -32,10 +48,30 @@ def _someone_left(health: Health) -> bool:
     return health.state == State.PEER_LOST and health.blame == 1 << health.witness
 
 
+class _Stall:
+    """Times a wait with no progress. A pause of this process does not count."""
+
+    def __init__(self, timeout: float) -> None:
+        self.seconds, self._last = 0.0, time.monotonic()
+        self._first = self._due = min(_NOTICE_SECONDS, timeout / 2)
+
+    def note(self, now: float, progress: bool) -> bool:
+        """Whether it is time to log."""
+        self.seconds += min(now - self._last, _SILENT_SWITCH_SECONDS)
+        self._last = now
+        if progress:
+            self.seconds, self._due = 0.0, self._first
+        due = self.seconds >= self._due
+        self._due *= 1 + due
+        return due
+
+
 class Runner:
     """One caller at a time. After any failure but a mismatch, every later call fails alike."""
 
-    def __init__(self, engine: Engine, who: Identity, timeout: float) -> None:
+    def __init__(
+        self, engine: Engine, who: Identity, timeout: float, leases: Sequence[Lease] = ()
+    ) -> None:
         self.failure: Error | None = None
         self.orderly = True
         """No call has failed, or only for want of a rank that left: earlier ones can end well."""
@@ -45,7 +81,7 @@ class Runner:
         self.waited_for: defaultdict[int, float] = defaultdict(float)
         """Seconds spent waiting for collectives to open, by the rank that came last."""
         self.timeout = timeout
-        self._engine, self._who = engine, who
+        self._engine, self._who, self._leases = engine, who, leases
         self._submitted: list[Run] = []
 
     @property
@@ -107,13 +143,48 @@ class Runner:
             self.failure = cause if isinstance(cause, Error) else interrupted
         self._engine.stop(State.INTERRUPTED, 1 << self._who.rank)
 
+    def settle(self) -> None:
+        """Serves the peers, for a timeout at most, until none can need a result from this rank."""
+        deadline = time.monotonic() + self.timeout
+        stall, silence = _Stall(self.timeout), _Stall(self.timeout)
+        while self.orderly and not self._engine.settle(SLICE_SECONDS):
+            now, health = time.monotonic(), self._engine.inspect()[1]
+            silence.note(now, health.switch_silence < _SILENT_SWITCH_SECONDS)
+            if silence.seconds > _SWITCH_GONE_SECONDS or now >= deadline:
+                return
+            if stall.note(now, progress=False):
+                self._say_waiting("leaving", stall, health)
+
+    def _say_waiting(self, what: str, stall: _Stall, health: Health) -> None:
+        cause = self._hold_up(() if self._is_silent(health) else _ranks(health.behind), health)
+        text = "%s: %s has stood still for %.0f s, %s. Its timeout is %g s"
+        _log.warning(text, self._who, what, stall.seconds, cause, self.timeout)
+
+    def _is_silent(self, health: Health) -> bool:
+        return health.switch_silence > min(_SILENT_SWITCH_SECONDS, self.timeout)
+
+    def _hold_up(self, ranks: tuple[int, ...], health: Health) -> str:
+        if ranks:
+            return f"waiting for {name_ranks(ranks)}"
+        if health.switch_silence > _SILENT_SWITCH_SECONDS:
+            troubles = [f", and {lease.trouble}" for lease in self._leases if lease.trouble][:1]
+            silence = f"with nothing from the switch for {health.switch_silence:.0f} s"
+            return "".join([silence, *troubles])
+        return "with no rank behind: the path is too slow or too lossy for this timeout"
+
     def _wait(self, run: Run, deadline: float) -> None:
         clean_at = now = time.monotonic()
-        bad_when_heard = None
+        bad_when_heard = stall = received = None
         while self._engine.wait(run, max(0.0, min(SLICE_SECONDS, deadline - now))):
             if run.done:
                 return
             now, (counters, health) = time.monotonic(), self._engine.inspect()
+            stall = stall or _Stall(self.timeout)
+            if stall.note(now, run.c.received != received) and now < deadline:
+                self._say_waiting("the call", stall, health)
+            received = run.c.received
+            if lost := next((lease for lease in self._leases if lease.lost), None):
+                self.abort(ControllerError(f"{self._who}: {lost.trouble}"))
             # A path that damages even heartbeats lets few repairs through, and looks silent.
             if bad_when_heard is None or health.switch_silence < _SILENT_SWITCH_SECONDS:
                 bad_when_heard = counters.corrupt
@@ -122,8 +193,7 @@ class Runner:
             if now - clean_at >= _BAD_SECONDS or (now >= deadline and clean_at < now):
                 self._engine.stop(State.CORRUPT)
             elif now >= deadline:
-                silent = health.switch_silence > min(_SILENT_SWITCH_SECONDS, self.timeout)
-                self._engine.stop(State.DEADLINE, 0 if silent else health.behind)
+                self._engine.stop(State.DEADLINE, 0 if self._is_silent(health) else health.behind)
         if not self.failure:
             health = self._engine.inspect()[1]
             self.orderly, self.failure = _someone_left(health), self._explain(health)
@@ -135,12 +205,7 @@ class Runner:
         if health.state == State.CORRUPT:
             return CorruptionError(f"{who}: chunks keep failing their check{witness}")
         if health.state == State.DEADLINE:
-            if ranks:
-                cause = f"waiting for {name_ranks(ranks)}"
-            elif health.switch_silence > _SILENT_SWITCH_SECONDS:
-                cause = f"with nothing from the switch for {health.switch_silence:.0f} s"
-            else:
-                cause = "with no rank behind: the path is too slow or too lossy for this timeout"
+            cause = self._hold_up(ranks, health)
             late = f"the call timed out after {self.timeout:g} s"
             late = late if mine else f"rank {health.witness}'s call timed out"
             return DeadlineError(f"{who}: {late}, {cause}", ranks)
@@ -150,4 +215,7 @@ class Runner:
             return Error(f"{who}: the group is closed")
         if _someone_left(health):
             return PeerLostError(f"{who}: {name_ranks(ranks)} left before this call", ranks)
-        return PeerLostError(f"{who}: {name_ranks(ranks)} stopped answering{witness}", ranks)
+        ended = "its process has ended" if len(ranks) == 1 else "their processes have ended"
+        return PeerLostError(
+            f"{who}: {name_ranks(ranks)} stopped answering: {ended}{witness}", ranks
+        )

@@ -18,7 +18,7 @@ from netsum.hierarchy.hub import Hub
 from netsum.hierarchy.meeting import Door, visit
 from netsum.lease import Lease
 from netsum.native_engine import NativeEngine
-from netsum.runner import SLICE_SECONDS, Finish, Runner
+from netsum.runner import Finish, Runner
 from netsum.settings import Identity
 from netsum.stream import Steps
 from netsum.uplink import Uplink
@@ -27,7 +27,6 @@ from netsum_protocol import wire
 from netsum_protocol.v1 import controller_pb2 as pb
 
 T = TypeVar("T")
-_SWITCH_GONE_SECONDS = 5.0
 
 
 def _fatal_ctrl_c() -> KeyboardInterrupt | None:
@@ -67,7 +66,7 @@ class Session:
             )
             undo.pop_all()
         self._at_once = own.engine.sum_at_once if isinstance(own.engine, NativeEngine) else None
-        self.runner = Runner(self.engine, who, timeout)
+        self.runner = Runner(self.engine, who, timeout, [up.lease for up in self._uplinks])
         self._turn = threading.RLock()
         self._caller: int | None = None
         self._background = Background(self.runner.abort)
@@ -201,12 +200,8 @@ class Session:
     def _settle(self) -> None:
         """A peer may still need a result that only this rank holds, even if a later call failed."""
         self.engine.stop(wire.State.LEAVING)
-        deadline = time.monotonic() + self.runner.timeout
         with self._turn:
-            while self.runner.orderly and not self.engine.settle(SLICE_SECONDS):
-                silent = self.engine.inspect()[1].switch_silence > _SWITCH_GONE_SECONDS
-                if silent or time.monotonic() >= deadline:
-                    return
+            self.runner.settle()
 
     def _report(self, uplink: Uplink) -> pb.Report:
         if not (self._joined and uplink.engine):

@@ -6,6 +6,7 @@ from controller.rig import WIRING, Rig, pipeline
 from netsum.settings import Identity
 from netsum_controller import Core, SwitchError, policies
 from netsum_controller.errors import NotFoundError
+from netsum_controller.presence import HELD_LEASES
 from netsum_protocol import wire
 from netsum_protocol.v1 import controller_pb2 as pb
 
@@ -72,12 +73,12 @@ def test_a_failure_names_its_rank_once(group):
     assert logged == ["group 'pair': " * bool(group) + "rank 1: no luck"]
 
 
-def test_a_new_controller_clears_what_an_old_one_left():
+def test_a_new_controller_clears_what_an_old_one_left_and_no_rank_claims():
     rig = Rig()
     strand(rig, rig.start("a"), 10)
     rig.core = Core(pipeline(), WIRING, rig.link, slots=4)
     rig.core.resync()
-    rig.tick()
+    rig.tick(HELD_LEASES * rig.core.lease_seconds)
     assert (rig.entries(), rig.taken(), rig.status().slots.in_use) == ({}, set(), 0)
 
 

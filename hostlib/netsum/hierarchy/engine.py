@@ -88,6 +88,9 @@ class SharedEngine:
     def set_reminder(self, seconds: float) -> None:
         """So does the reminder."""
 
+    def note_ended(self, ranks: int) -> None:
+        """The lines tell of this host's ranks, and the leader's engine of other hosts."""
+
     def stop(self, state: State, blame: int = 0) -> None:
         with self._lock:
             if not self._cause:
@@ -144,6 +147,9 @@ class TwoPaths:
 
     def set_reminder(self, seconds: float) -> None:
         self._flat.set_reminder(seconds)
+
+    def note_ended(self, ranks: int) -> None:
+        self._flat.note_ended(ranks)
 
     def stop(self, state: State, blame: int = 0) -> None:
         self._flat.stop(state, blame)

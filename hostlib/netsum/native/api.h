@@ -139,7 +139,7 @@ typedef struct {
     int32_t state;              /* wire.State */
     uint32_t blame;             /* after a failure: the ranks that caused it */
     int32_t witness;            /* the rank that noticed */
-    uint32_t behind;            /* the ranks not known to have sent the oldest open chunk */
+    uint32_t behind;            /* silent ranks, or those yet to send the oldest open chunk */
     uint32_t corrupt;           /* bad checks since the last result */
     uint64_t switch_silence;    /* since this rank's own heartbeat last came back */
     uint32_t blame_rack, behind_rack;   /* the rack whose ranks each bitmap counts */
@@ -164,6 +164,12 @@ void ns_engine_set_reminder(ns_engine *engine, uint64_t reminder);
 void ns_engine_stop(ns_engine *engine, int state, uint32_t blame);
 /* The same, blaming ranks of any rack, not of this rank's own. */
 void ns_engine_blame(ns_engine *engine, int state, uint32_t rack, uint32_t blame);
+/* The processes of these ranks of a rack are said to have ended. Each is dead once it is silent too,
+ * and a heartbeat from it takes that back. */
+void ns_engine_note_ended(ns_engine *engine, uint32_t rack, uint32_t ranks);
+/* Writes one of the heartbeats that say so. Another process sends them in turn, from its socket. */
+enum { NS_ENDED_HEARTBEATS = 60 };
+size_t ns_ended_heartbeat(const ns_config *config, uint32_t turn, uint8_t *packet);
 /* Whether no live peer can still need a result from this rank. A server is needed for as long as
  * any worker runs. */
 int ns_engine_settled(const ns_engine *engine);
@@ -183,6 +189,7 @@ int ns_driver_wait(ns_driver *driver, const ns_run *run, uint64_t timeout);
 int ns_driver_sum(ns_driver *driver, const ns_small_sum *sum, void *values);
 void ns_driver_set_window(ns_driver *driver, uint32_t window);
 void ns_driver_set_reminder(ns_driver *driver, uint64_t reminder);
+void ns_driver_note_ended(ns_driver *driver, uint32_t rack, uint32_t ranks);
 void ns_driver_stop(ns_driver *driver, int state, uint32_t blame);
 void ns_driver_blame(ns_driver *driver, int state, uint32_t rack, uint32_t blame);
 /* Like ns_driver_wait, for ns_engine_settled. */

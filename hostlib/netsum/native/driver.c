@@ -235,6 +235,13 @@ void ns_driver_set_reminder(ns_driver *d, uint64_t reminder)
     pthread_mutex_unlock(&d->lock);
 }
 
+void ns_driver_note_ended(ns_driver *d, uint32_t rack, uint32_t ranks)
+{
+    pthread_mutex_lock(&d->lock);
+    ns_engine_note_ended(d->engine, rack, ranks);
+    pthread_mutex_unlock(&d->lock);
+}
+
 void ns_driver_blame(ns_driver *d, int state, uint32_t rack, uint32_t blame)
 {
     pthread_mutex_lock(&d->lock);

@@ -56,7 +56,7 @@ void ns_engine_inspect(const ns_engine *e, uint64_t now, ns_counters *counters, 
                           .witness = e->witness, .corrupt = e->corrupt,
                           .switch_silence = now - MIN(e->nodes[0].echo_at,
                                                       e->nodes[e->top].echo_at)};
-    health->behind = peers_behind(e, e->base, &health->behind_rack);
+    health->behind = peers_awaited(e, &health->behind_rack);
 }
 
 static bool is_ours(const ns_engine *e, const header *h)

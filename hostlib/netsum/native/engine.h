@@ -53,7 +53,9 @@ typedef struct {
     uint64_t base, next;        /* it needs no result before base, and has sent all before next */
     uint64_t limit;             /* once stopped: it finishes no chunk from here on */
     uint32_t blame, missed;
-    uint32_t dead, late;        /* a rack's silent ranks, and its slowest */
+    uint32_t ended;             /* its ranks whose processes were said to end since it was heard */
+    uint32_t dead, late;        /* a rack's dead ranks, and its silent or else its slowest */
+    bool stalled;               /* a rack's late ranks are silent */
     uint16_t witness;
     uint8_t state, blame_rack;
 } peer;

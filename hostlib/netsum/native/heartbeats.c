@@ -15,6 +15,8 @@ enum { CORRUPT_BEATS = 10 };
 /* A seq this far ahead stands for no position at all. */
 enum { FAR = 1 << 30 };
 enum { LANE_STRIDE = 37 };
+/* In a running rack's heartbeat, reserved says what the ranks in the bitmap are. */
+enum { SLOWEST, DEAD, SILENT };
 
 /* A leaf puts its rack in the source of what climbs, and the seal allows for that. */
 static size_t seal(const ns_engine *e, header h, uint8_t *packet)
@@ -56,7 +58,7 @@ static header rack_heartbeat(ns_engine *e)
     if (rack.state == STATE_RUNNING) {
         h.aux = seq_of(e, rack.next);
         h.bitmap = rack.dead ? rack.dead : rack.late;
-        h.reserved = rack.dead != 0;
+        h.reserved = rack.dead ? DEAD : rack.stalled ? SILENT : SLOWEST;
     } else {
         h.aux = seq_of(e, rack.limit ? rack.limit : e->base - FAR);
         h.bitmap = rack.blame;
@@ -93,6 +95,26 @@ size_t heartbeats_write(ns_engine *e, uint8_t *packet, uint64_t now)
     e->unicasts = first_bits(peer_count(e, 0)) & ~e->nodes[0].full;
     e->rack_beat_due = e->top && speaks(e);
     return seal(e, own_heartbeat(e, 0, TARGET_ALL, hurry), packet);
+}
+
+/* Over racks every other one climbs, each time by another lane: its rack may have no rank left. */
+size_t ns_ended_heartbeat(const ns_config *config, uint32_t turn, uint8_t *packet)
+{
+    uint8_t rack = config->racks[config->rank], me = 0;
+    bool racks = false;
+    for (uint32_t rank = 0; rank < config->ranks; rank++)
+        racks |= config->racks[rank] != rack;
+    for (uint32_t rank = 0; rank < config->rank; rank++)
+        me += config->racks[rank] == rack;
+    header h = {.version = VERSION, .kind = KIND_HEARTBEAT, .group = (uint16_t)config->group,
+                .epoch = (uint8_t)config->epoch, .target = TARGET_ALL, .op = STATE_ENDED,
+                .seq = config->first_seq + turn / 2 * LANE_STRIDE, .bitmap = bit(me),
+                .ranks = (uint16_t)config->rank, .level = racks && turn % 2};
+    h.source = h.level ? rack : me;
+    h.check = check_seal(&h);
+    h.source = me;
+    header_write(h, packet);
+    return HEADER_BYTES;
 }
 
 /* No other heartbeat of a running rank is urgent. Over racks it turns round at a spine, and the leaf
@@ -164,7 +186,8 @@ static void hear_rack(ns_engine *e, peer *p, const header *h)
     if (h->op == STATE_RUNNING) {
         p->late = h->bitmap;
         p->witness = p->state == STATE_RUNNING ? h->ranks : p->witness;
-        p->dead = h->reserved ? h->bitmap : 0;
+        p->dead = h->reserved == DEAD ? h->bitmap : 0;
+        p->stalled = h->reserved == SILENT;
     } else if (p->state == STATE_RUNNING || known_position(e, h->aux) < p->limit) {
         p->limit = known_position(e, h->aux);
         p->state = h->op;
@@ -186,7 +209,7 @@ static void on_peer(ns_engine *e, const header *h, uint64_t now)
     uint8_t before = p->state;
     p->base = MAX(p->base, known_position(e, h->seq + h->ack));
     p->next = MAX(p->next, known_position(e, h->aux));
-    p->missed = 0;
+    p->missed = p->ended = 0;
     (h->level ? hear_rack : hear_rank)(e, p, h);
     /* Only news that lets the peer go is hurried, or leaving ranks would set each other off. */
     bool wanted = h->flags & FLAG_URGENT && e->state == STATE_RUNNING && e->base >= p->limit;
@@ -208,7 +231,9 @@ void heartbeats_receive(ns_engine *e, const header *h, uint64_t now)
         e->counters.corrupt++;
         return;
     }
-    if (h->source != e->nodes[h->level].me) {
+    if (h->op == STATE_ENDED) {
+        ns_engine_note_ended(e, h->level ? h->source : e->nodes[1].me, h->bitmap);
+    } else if (h->source != e->nodes[h->level].me) {
         on_peer(e, h, now);
     } else if (h->flags & FLAG_URGENT && h->op == STATE_RUNNING) {
         on_sounding(e, h, now);

@@ -18,10 +18,10 @@ bool peers_choose_me(const ns_engine *e)
     return true;
 }
 
-/* A peer that has stopped serves the results it holds while it is heard, and finishes no other. */
+/* A peer that has stopped serves the results it holds while it lives, and finishes no other. */
 static uint64_t limit_of(const peer *p)
 {
-    return p->state == STATE_RUNNING ? NEVER : is_silent(p) ? 0 : p->limit;
+    return p->state == STATE_RUNNING ? NEVER : is_dead(p) ? 0 : p->limit;
 }
 
 static peer myself(const ns_engine *e)
@@ -31,6 +31,16 @@ static peer myself(const ns_engine *e)
                   .blame = leaving ? bit(e->nodes[0].me) : e->blame,
                   .blame_rack = leaving ? (uint8_t)e->nodes[1].me : e->blame_rack,
                   .witness = e->witness};
+}
+
+static uint32_t silent_ranks(const ns_engine *e)
+{
+    uint32_t silent = 0;
+    for (uint32_t m = 0; m < peer_count(e, 0); m++) {
+        const peer *p = &e->nodes[0].peers[m];
+        silent |= p->state == STATE_RUNNING && is_silent(p) ? bit(m) : 0;
+    }
+    return silent;
 }
 
 /* The rack needs what its running ranks need, and ends where the first to stop did. */
@@ -51,11 +61,14 @@ peer peers_summary(const ns_engine *e)
             rack.blame_rack = p->blame_rack;
             rack.witness = p->witness;
         }
-        if (p->state == STATE_RUNNING && is_silent(p))
+        if (p->state == STATE_RUNNING && is_dead(p))
             rack.dead |= bit(m);
         else if (p->state == STATE_RUNNING)
             rack.base = MIN(rack.base, p->base);
     }
+    uint32_t silent = silent_ranks(e);
+    rack.stalled = silent != 0;
+    rack.late = silent ? silent : rack.late;
     /* A stopped rack's heartbeat names one cause. A death comes first: it ends every chunk. */
     if (rack.dead && rack.state != STATE_RUNNING && rack.limit) {
         rack.limit = 0;
@@ -72,11 +85,10 @@ static void blame_the_dead(ns_engine *e, int level)
     uint32_t dead = 0;
     for (uint32_t m = 0; m < peer_count(e, level); m++) {
         const peer *p = &e->nodes[level].peers[m];
-        if (p->state != STATE_RUNNING || !(is_silent(p) || p->dead))
+        if (p->state != STATE_RUNNING || !(is_dead(p) || p->dead))
             continue;
         if (level) {
-            /* Only its own rack can tell which rank died. If none is left to, they all did. */
-            ns_engine_blame(e, STATE_PEER_LOST, m, p->dead ? p->dead : first_bits(e->rack_sizes[m]));
+            ns_engine_blame(e, STATE_PEER_LOST, m, p->dead ? p->dead : p->ended);
             if (p->dead)
                 e->witness = p->witness;
             return;
@@ -125,6 +137,30 @@ uint32_t peers_behind(const ns_engine *e, uint64_t position, uint32_t *rack)
     return behind;
 }
 
+uint32_t peers_awaited(const ns_engine *e, uint32_t *rack)
+{
+    uint32_t awaited = silent_ranks(e);
+    *rack = e->nodes[1].me;
+    for (uint32_t m = 0; e->top && !awaited && m < e->nodes[1].size; m++) {
+        const peer *p = &e->nodes[1].peers[m];
+        if (p->state == STATE_RUNNING && (p->stalled || is_silent(p))) {
+            *rack = m;
+            awaited = is_silent(p) ? first_bits(e->rack_sizes[m]) : p->late;
+        }
+    }
+    return awaited ? awaited : peers_behind(e, e->base, rack);
+}
+
+void ns_engine_note_ended(ns_engine *e, uint32_t rack, uint32_t ranks)
+{
+    if (rack == e->nodes[1].me) {
+        for (uint32_t m = 0; m < peer_count(e, 0); m++)
+            e->nodes[0].peers[m].ended |= ranks & bit(m);
+    } else if (rack < e->nodes[1].size) {
+        e->nodes[1].peers[rack].ended |= ranks & first_bits(e->rack_sizes[rack]);
+    }
+}
+
 int ns_engine_settled(const ns_engine *e)
 {
     for (int level = 0; level <= e->top; level++) {
@@ -132,7 +168,7 @@ int ns_engine_settled(const ns_engine *e)
         for (uint32_t m = 0; m < n->size; m++) {
             const peer *p = &n->peers[m];
             /* A rack in which one rank has stopped may have others that run. */
-            bool running = (level || p->state == STATE_RUNNING) && !is_silent(p);
+            bool running = (level || p->state == STATE_RUNNING) && !is_dead(p);
             if (m != n->me && running && (is_server(e) || p->base < e->base))
                 return 0;
         }

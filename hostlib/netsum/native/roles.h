@@ -91,10 +91,15 @@ size_t heartbeats_write_sounding(ns_engine *e, uint8_t layer, uint8_t *packet, u
 void heartbeats_receive(ns_engine *e, const header *h, uint64_t now);
 
 /* peers.c */
-enum { MISSED_BEATS = 15 };
+enum { MISSED_BEATS = 5 };
 static inline bool is_silent(const peer *p)
 {
     return p->missed >= MISSED_BEATS;
+}
+/* A silent peer may only be paused. One that has just ended may still have packets on their way. */
+static inline bool is_dead(const peer *p)
+{
+    return p->ended && is_silent(p);
 }
 /* Whether this rank is the one to speak for its rack. */
 bool peers_choose_me(const ns_engine *e);
@@ -104,3 +109,5 @@ peer peers_summary(const ns_engine *e);
 void peers_judge(ns_engine *e);
 /* Some ranks not known to have sent this chunk, all in one rack. 0 if there are none. */
 uint32_t peers_behind(const ns_engine *e, uint64_t position, uint32_t *rack);
+/* Whom a call waits for, all in one rack: silent ranks, or else those that are behind. */
+uint32_t peers_awaited(const ns_engine *e, uint32_t *rack);

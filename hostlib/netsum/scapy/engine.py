@@ -49,6 +49,10 @@ class ScapyEngine:
         with self._changed:
             self._roles.link.reminder = seconds
 
+    def note_ended(self, ranks: int) -> None:
+        with self._changed:
+            self._roles.peers.note_ended(ranks)
+
     def stop(self, state: State, blame: int = 0) -> None:
         with self._changed:
             self._roles.stop(state, blame)

@@ -19,6 +19,8 @@ FAREWELL_BEAT = 0.01
 LANE_STRIDE = 37
 FAR = 1 << 30
 """A seq this far away stands for no position at all."""
+SLOWEST, DEAD, SILENT = range(3)
+"""In a running rack's heartbeat, reserved says what the ranks in the bitmap are."""
 
 
 class Heartbeats:
@@ -48,7 +50,8 @@ class Heartbeats:
         fields: dict[str, Any]
         if rack.running:
             dead = in_rack(link.racks, rack.dead.blame)[1] if rack.dead else 0
-            fields = {"aux": link.seq(rack.next), "bitmap": dead or rack.late, "reserved": dead > 0}
+            what = DEAD if dead else SILENT if rack.stalled else SLOWEST
+            fields = {"aux": link.seq(rack.next), "bitmap": dead or rack.late, "reserved": what}
         else:
             fields = self._blame(rack.cause) | {"flags": flags}
             fields["aux"] = link.seq(rack.limit or base - FAR)
@@ -69,10 +72,13 @@ class Heartbeats:
         level = packet.level
         if packet.check != packet.expected_check() or packet.op > max(State):
             self._link.counters.corrupt += 1
+        elif packet.op == State.ENDED:
+            rack = packet.source if level else self._link.me[1]
+            self._peers.note_ended(in_group(self._link.racks, rack, packet.bitmap))
         elif peer := self._peers.levels[level].get(packet.source):
             peer.base = max(peer.base, self._position(packet.seq + packet.ack))
             peer.next = max(peer.next, self._position(packet.aux))
-            peer.missed, was_running = 0, peer.running
+            peer.missed, peer.ended, was_running = 0, 0, peer.running
             (self._hear_rack if level else self._hear_rank)(peer, packet)
             # Only a running rank answers, or leaving ones would set each other off.
             wanted = int(packet.flags) & Flag.URGENT and self._peers.running
@@ -92,8 +98,9 @@ class Heartbeats:
     def _hear_rack(self, peer: Peer, packet: Netsum) -> None:
         if packet.op == State.RUNNING:
             ranks = in_group(self._link.racks, packet.source, packet.bitmap)
-            peer.late = packet.bitmap
-            peer.dead = Cause(State.PEER_LOST, ranks, packet.ranks) if packet.reserved else None
+            peer.late, peer.stalled = packet.bitmap, packet.reserved == SILENT
+            dead = packet.reserved == DEAD
+            peer.dead = Cause(State.PEER_LOST, ranks, packet.ranks) if dead else None
         elif peer.running or self._position(packet.aux) < peer.stopped_at:
             peer.cause = Cause(State(packet.op), self._blamed(packet), packet.ranks)
             peer.stopped_at = self._position(packet.aux)

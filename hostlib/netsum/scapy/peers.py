@@ -9,7 +9,7 @@ from netsum.scapy.link import Link
 from netsum.scapy.worker import Worker
 from netsum_protocol.wire import State
 
-MISSED_BEATS = 15
+MISSED_BEATS = 5
 SPEAKER_BEATS = 3
 """The next rank speaks for the rack once the one before it has missed this many."""
 NEVER = sys.maxsize
@@ -33,9 +33,13 @@ class Peer:
     cause: Cause = Cause()  # noqa: RUF009
     stopped_at: int = 0
     late: int = 0
-    """Of a rack: a bitmap of its slowest ranks."""
+    """Of a rack: a bitmap of its silent ranks, or else of its slowest."""
+    stalled: bool = False
+    """Of a rack: whether those are silent."""
+    ended: int = 0
+    """Its ranks, as the group's, whose processes were said to end since it was heard."""
     dead: Cause | None = None
-    """Of a rack: the ranks that it no longer hears."""
+    """Of a rack: the ranks that it has found dead."""
 
     @property
     def running(self) -> bool:
@@ -46,9 +50,14 @@ class Peer:
         return self.missed >= MISSED_BEATS
 
     @property
+    def gone(self) -> bool:
+        """A silent peer may be paused. One that has just ended may have packets on their way."""
+        return self.silent and bool(self.ended)
+
+    @property
     def limit(self) -> int:
-        """A peer that has stopped serves its results while it is heard, and finishes no other."""
-        return NEVER if self.running else 0 if self.silent else self.stopped_at
+        """A peer that has stopped serves its results while it lives, and finishes no other."""
+        return NEVER if self.running else 0 if self.gone else self.stopped_at
 
 
 class Peers:
@@ -92,12 +101,15 @@ class Peers:
         if (dead := self._dead_mates()) and 0 < first.limit < NEVER:
             first = Peer(cause=dead)
         least = min(peer.next for peer in ranks.values())
+        slowest = sum(1 << member for member, peer in ranks.items() if peer.next == least)
+        silent = sum(1 << member for member, peer in ranks.items() if peer.running and peer.silent)
         return Peer(
-            base=min((p.base for p in ranks.values() if p.running and not p.silent), default=NEVER),
+            base=min((p.base for p in ranks.values() if p.running and not p.gone), default=NEVER),
             next=least,
             cause=first.cause,
             stopped_at=first.limit,
-            late=sum(1 << member for member, peer in ranks.items() if peer.next == least),
+            late=silent or slowest,
+            stalled=bool(silent),
             dead=dead,
         )
 
@@ -108,14 +120,30 @@ class Peers:
         if dead := self._dead_mates():
             self.stop(dead)
         for level, peers in enumerate(self.levels):
-            for member, peer in peers.items():
-                if level and peer.running and (peer.dead or peer.silent):
-                    # Only its own rack can tell which rank died. If none is left to, they all did.
-                    self.stop(peer.dead or self._lost(in_group(self._link.racks, member, -1)))
+            for peer in peers.values():
+                if level and peer.running and (peer.dead or peer.gone):
+                    self.stop(peer.dead or self._lost(peer.ended))
                 elif peer.limit < self._worker.end:
                     # A peer that failed knows the first cause, and it is passed on.
                     left = peer.cause.state == State.LEAVING
                     self.stop(peer.cause._replace(state=State.PEER_LOST) if left else peer.cause)
+
+    def note_ended(self, ranks: int) -> None:
+        link, (mates, racks) = self._link, self.levels
+        for member, peer in mates.items():
+            peer.ended |= ranks & 1 << link.mates[member]
+        for rack, peer in racks.items():
+            peer.ended |= ranks & in_group(link.racks, rack, -1)
+
+    def silent(self) -> int:
+        """The group's running ranks that are not heard."""
+        link, (mates, racks) = self._link, self.levels
+        here = sum(1 << link.mates[m] for m, peer in mates.items() if peer.running and peer.silent)
+        return here + sum(
+            in_group(link.racks, rack, -1 if peer.silent else peer.late)
+            for rack, peer in racks.items()
+            if peer.running and (peer.silent or peer.stalled)
+        )
 
     def behind(self, position: int) -> int:
         """The group's ranks that are not known to have sent this chunk."""
@@ -131,14 +159,14 @@ class Peers:
         """Whether no live peer can still need a result from this rank."""
         # A rack in which one rank has stopped may have others that run.
         return not any(
-            (level or peer.running) and not peer.silent and peer.base < self._worker.base
+            (level or peer.running) and not peer.gone and peer.base < self._worker.base
             for level, peers in enumerate(self.levels)
             for peer in peers.values()
         )
 
     def _dead_mates(self) -> Cause | None:
         mates = self.levels[0].items()
-        dead = sum(1 << self._link.mates[m] for m, peer in mates if peer.running and peer.silent)
+        dead = sum(1 << self._link.mates[m] for m, peer in mates if peer.running and peer.gone)
         return self._lost(dead) if dead else None
 
     def _lost(self, ranks: int) -> Cause:

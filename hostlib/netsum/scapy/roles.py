@@ -36,7 +36,7 @@ class Roles:
     def inspect(self, now: float) -> tuple[Counters, Health]:
         return copy.deepcopy(self.link.counters), Health(
             *self.peers.cause,
-            behind=self.peers.behind(self.worker.base),
+            behind=self.peers.silent() or self.peers.behind(self.worker.base),
             corrupt=self.link.corrupt,
             switch_silence=now - min(self._heartbeats.echo_at),
         )

@@ -1,6 +1,7 @@
 """One rank: an engine, and the program that gives it work."""
 
 from netsum.native import ffi
+from netsum.native import lib as native
 from netsum_protocol import wire
 from netsum_protocol.wire import State
 
@@ -80,8 +81,20 @@ class Rank:
         self._serve()
 
     def kill(self):
-        """Stops at once, and tells nobody."""
+        """The process ends, and its watcher tells the peers."""
         self.alive = False
+        config = ffi.new("ns_config *", self.config)
+        for turn in range(native.NS_ENDED_HEARTBEATS):
+            size = native.ns_ended_heartbeat(config, turn, self._packet)
+            self._clock.after(turn * 50_000_000, self._send, ffi.buffer(self._packet, size)[:])
+
+    def pause(self):
+        """Stops at once, tells nobody, and loses what arrives until it goes on."""
+        self.alive = False
+
+    def go_on(self):
+        self.alive = True
+        self._serve()
 
     def _resume(self):
         self._awaited = None

@@ -1,0 +1,32 @@
+"""What the controller knows of a group's processes, beyond their leases. None of it is stored."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+HELD_LEASES = 12
+"""For how many leases a rank keeps its place while it is silent and its connection is open."""
+
+
+@dataclass(eq=False)
+class Presence:
+    holds: Counter[int] = field(default_factory=Counter)
+    """The open Hold calls, by rank."""
+    ended: frozenset[int] = frozenset()
+    """The ranks that have called Leave, or whose last Hold was cut off. Any thread may read it."""
+    failed: bool = False
+    """A rank has left with a failure, so nobody waits for the silent ones."""
+    removed: bool = False
+    """The group is gone. Any thread may read it."""
+
+    def hold(self, rank: int) -> None:
+        self.holds[rank] += 1
+        self.ended -= {rank}
+
+    def cut(self, rank: int) -> None:
+        self.holds[rank] -= 1
+        if not self.holds[rank]:
+            self.ended |= {rank}
+
+    def leases(self, rank: int) -> int:
+        """For how many the rank may be silent."""
+        return HELD_LEASES if self.holds[rank] and not self.failed else 1
