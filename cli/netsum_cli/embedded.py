@@ -4,7 +4,7 @@ import contextlib
 import os
 import socket
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -12,10 +12,11 @@ from netsum_cli import registry
 from netsum_cli.controllers import open_store, start_controller, starting
 from netsum_cli.errors import UsageError, say
 from netsum_cli.fabric_options import FabricOptions
+from netsum_cli.links import words_for
 from netsum_cli.serving import NO_WEB, ServingOptions
 from netsum_controller import Controller, Fabric, Pipeline, Port, SwitchConfig
 from netsum_controller.access import addresses
-from netsum_pipelines import DEFAULT_WORDS, P4INFO, PROGRAM, shipped
+from netsum_pipelines import DEFAULT_WORDS, P4INFO, PROGRAM, SHIPPED_WORDS, shipped
 from netsum_protocol import wire
 from netsum_softswitch import Faults, SoftSwitch, UdpPorts
 
@@ -84,7 +85,7 @@ def embedded_switch(
     earlier_ports: Mapping[int, int] | None = None,
 ) -> Iterator[SwitchConfig]:
     """A switch with its UDP ports on host and P4Runtime at listen. It has no program yet."""
-    program, p4info = pipeline_files(options)
+    program, p4info = pipeline_files(replace(options, words=options.words or words_for(host)))
     with contextlib.ExitStack() as stack:
         with starting("fabric"):
             words = Pipeline.load(p4info).words
@@ -121,6 +122,10 @@ def served_fabric(
             name, _ = addresses.split(serving.listen or addresses.FREE_LOOPBACK_PORT)
             host = ports_host((serving.advertise or name) if addresses.is_wildcard(name) else name)
             earlier = store.launch.udp_ports if store else None
+            if store and store.state.jobs and not options.words:
+                # The stored jobs need their build, though a link's MTU may have changed.
+                before = store.launch.build.get("words")
+                options = replace(options, words=before if before in SHIPPED_WORDS else None)
             switch = stack.enter_context(embedded_switch(options, host, earlier_ports=earlier))
             fabric = Fabric(switches=(switch,))
             controller = stack.enter_context(

@@ -63,7 +63,7 @@ def add_fabric_options(parser: argparse.ArgumentParser) -> None:
         "--words",
         type=int,
         choices=SHIPPED_WORDS,
-        help=f"32-bit words in a packet (default: {DEFAULT_WORDS})",
+        help=f"32-bit words in a packet (default: what the links carry, up to {DEFAULT_WORDS})",
     )
     build.add_argument("--pipeline", type=path, metavar="DIR", help="your own p4c output")
     for name, fate in _FAULTS.items():

@@ -73,7 +73,7 @@ def running_testbed(
             nodes = f" as {','.join(topology.switches)}" if len(topology.switches) > 1 else ""
             say(f"starting {SWITCH_NAMES[switch]}{nodes}, with hosts {','.join(topology.hosts)}")
             if options.pipeline is None:
-                words = options.words or default_words(switch)
+                words = options.words or default_words(switch, topology)
                 _recompile_if_stale(words)
                 options = replace(options, words=words)
             program, p4info = pipeline_files(options)

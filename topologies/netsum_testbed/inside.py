@@ -31,7 +31,7 @@ def _check_words(plan: Plan, words: int) -> None:
         if cable.mtu < needed:
             raise TestbedError(
                 f"link {cable.link} has an MTU of {cable.mtu}, and packets of {words} words need "
-                f"{needed}: raise it, or use fewer --words"
+                f"{needed}: raise it, or use --words {default_words(plan.switch, plan.topology)}"
             )
 
 

@@ -7,7 +7,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from netsum_pipelines import DEFAULT_WORDS, P4INFO, PROGRAM, shipped
+from netsum_pipelines import DEFAULT_WORDS, P4INFO, PROGRAM, SHIPPED_WORDS, shipped
+from netsum_protocol import mtu
 from netsum_testbed.topology import DEFAULT_MTU, Link, Topology
 
 SwitchKind = Literal["embedded", "bmv2"]
@@ -36,8 +37,11 @@ def default_switch() -> SwitchKind:
     return "bmv2" if shutil.which(BMV2) else "embedded"
 
 
-def default_words(switch: SwitchKind) -> int:
-    return _BMV2_WORDS if switch == "bmv2" else DEFAULT_WORDS
+def default_words(switch: SwitchKind, topology: Topology | None = None) -> int:
+    """Of the largest build that suits the switch, and that every link of the topology carries."""
+    most = _BMV2_WORDS if switch == "bmv2" else DEFAULT_WORDS
+    narrowest = min(cable.mtu for cable in cables(topology)) if topology else DEFAULT_MTU
+    return min(most, mtu.fitting(narrowest, SHIPPED_WORDS))
 
 
 class Plan(BaseModel):
@@ -46,7 +50,7 @@ class Plan(BaseModel):
     topology: Topology
     program: Path | None = None
     p4info: Path | None = None
-    """With program, p4c's output. The default is the shipped build that suits the switch."""
+    """With program, p4c's output. By default, the shipped build that default_words gives."""
     switch: SwitchKind = "embedded"
     policy: str = "preempt"
     slots: int | None = None
@@ -62,7 +66,7 @@ class Plan(BaseModel):
     @property
     def files(self) -> tuple[Path, Path]:
         """The program and its P4Info."""
-        folder = shipped(default_words(self.switch))
+        folder = shipped(default_words(self.switch, self.topology))
         return self.program or folder / PROGRAM, self.p4info or folder / P4INFO
 
 
