@@ -2,13 +2,15 @@
 
 import math
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address
 from itertools import cycle
 
 from netsum_controller.errors import ConflictError, InvalidError, RefusedError
 from netsum_controller.fabric import Port, Topology
+from netsum_controller.locating import checked_address
+from netsum_controller.names import Names, Owner
 from netsum_controller.policies import Hints
 from netsum_controller.state import Job, Member
 from netsum_protocol import wire
@@ -18,6 +20,7 @@ from netsum_protocol.v1 import controller_pb2 as pb
 
 _ANY_MAC = "02:4e:53:00:00:02"
 """Stands in for a worker behind a UDP port, whose frames never meet a cable."""
+_GIVE_A_LAUNCH = "If two launches share the name, give each its own NETSUM_LAUNCH"
 
 
 @dataclass(eq=False)
@@ -88,7 +91,16 @@ def checked_hints(hints: pb.Hints) -> Hints:
 
 
 class Admission:
-    def __init__(self, topology: Topology, words: int) -> None:
+    """jobs has the running jobs. proves says whether a rank has shown that it has its address."""
+
+    def __init__(
+        self,
+        topology: Topology,
+        words: int,
+        jobs: Mapping[str, Job],
+        proves: Callable[[pb.JoinRequest], bool],
+    ) -> None:
+        self._jobs, self._proves, self._names = jobs, proves, Names()
         self._wiring = wiring = topology.leaves[0]
         self._window = topology.window
         self._racks = len(topology.leaves)
@@ -112,20 +124,20 @@ class Admission:
             udp_port=next(self._next_port).udp_port or wire.UDP_PORT,
             words=self._words,
             racks=self._racks,
+            sockets=not self._wiring.cabled,
         )
 
-    def admit(self, request: pb.JoinRequest, running: Job | None) -> Ticket:
-        """Adds the rank to its gathering. running is the job that has the name now, if any."""
-        member = self._member(request)
-        waiting = self._gatherings.get(request.job, {})
-        owner = running or next(iter(waiting.values()), None)
-        if owner and (owner.launch, owner.rendezvous) != (request.launch, request.rendezvous):
-            raise ConflictError(
-                f"the name {request.job!r} is in use by another launch: choose another, or wait "
-                "until that job ends (a dead job's name is free within seconds)"
-            )
-        gathering = waiting.get(request.group) or Gathering(
-            request.job,
+    def name_of(self, request: pb.JoinRequest) -> str:
+        """The name of the job that the rank belongs in. Raises ConflictError."""
+        return self._names.choose(request, self._owners())
+
+    def admit(self, request: pb.JoinRequest) -> Ticket:
+        """Adds the rank to its gathering. A ticket with an error ends the gathering instead."""
+        member, owners = self._member(request), self._owners()
+        name = self._names.choose(request, owners)
+        self._check_address(request, name)
+        gathering = self._gatherings.get(name, {}).get(request.group) or Gathering(
+            name,
             request.launch,
             request.group,
             request.world_size,
@@ -134,10 +146,18 @@ class Admission:
             request.servers,
             self._by_hosts(request),
         )
-        _check_fits(request, gathering, running)
-        ticket = gathering.tickets[request.rank] = Ticket(gathering, member, request.place)
+        ticket = Ticket(gathering, member, request.place)
+        if request.rank in gathering.tickets and not (request.launch or request.restarts):
+            ticket.error = ConflictError(
+                f"rank {request.rank} of {gathering} is already taken, and nothing tells which of "
+                f"the two belongs with the other ranks. {_GIVE_A_LAUNCH}"
+            )
+            return ticket
+        _check_fits(request, gathering, self._jobs.get(name))
+        gathering.tickets[request.rank] = ticket
         gathering.came.add(request.rank)
-        self._gatherings.setdefault(request.job, {})[request.group] = gathering
+        self._gatherings.setdefault(name, {})[request.group] = gathering
+        self._names.note(request, name, owners)
         return ticket
 
     def withdraw(self, ticket: Ticket) -> None:
@@ -160,10 +180,25 @@ class Admission:
         if not waiting:
             self._gatherings.pop(gathering.job, None)
 
+    def _owners(self) -> dict[str, Owner]:
+        return {**{gathering.job: gathering for gathering in self.waiting()}, **self._jobs}
+
+    def _check_address(self, request: pb.JoinRequest, name: str) -> None:
+        """A proof shows that whoever had the address before has lost it."""
+        if self._proves(request):
+            return
+        others = [g.members for g in self.waiting() if g.job != name]
+        others += [
+            g.members for j in self._jobs.values() for g in j.groups.values() if g.job != name
+        ]
+        host, udp_port = request.host, request.udp_port
+        if any(m.udp_port == udp_port and m.host == host and not m.left for g in others for m in g):
+            raise ConflictError(f"{host}:{udp_port} is the address of a rank of another job")
+
     def _member(self, request: pb.JoinRequest) -> Member:
         if not request.job:
             raise InvalidError("a job needs a name")
-        for what in ("job", "launch", "group", "rendezvous"):
+        for what in ("job", "launch", "group", "rendezvous", "spawner"):
             text = getattr(request, what)
             if len(text) > MAX_NAME or not text.isprintable():
                 raise InvalidError(f"a {what}'s name is at most {MAX_NAME} printable characters")
@@ -210,17 +245,10 @@ class Admission:
 
     def _port(self, request: pb.JoinRequest) -> tuple[str, Port]:
         """The rank's leaf, and its port there."""
-        try:
-            ip = IPv4Address(request.host)
-        except ValueError:
-            raise InvalidError(f"a worker's host is an IPv4 address: {request.host!r}") from None
-        if ip.is_unspecified or ip.is_multicast or ip.is_reserved:
-            raise InvalidError(f"{ip} is not the address of one host")
-        if not 0 < request.udp_port < 1 << 16:
-            raise InvalidError(f"a worker's UDP port is 1 to 65535, not {request.udp_port}")
+        checked_address(request.host, request.udp_port)
         if self._wiring.cabled:
             if request.host not in self._by_ip:
-                raise InvalidError(f"no port of the switch leads to {ip}")
+                raise InvalidError(f"no port of the switch leads to {request.host}")
             return self._by_ip[request.host]
         if request.path.udp_port not in self._by_udp_port:
             raise InvalidError(f"the switch has no UDP port {request.path.udp_port}")
@@ -239,10 +267,11 @@ def _check_fits(request: pb.JoinRequest, gathering: Gathering, running: Job | No
             f"but rank {min(gathering.tickets)} gave {gathering.servers}"
         )
     # A rank that has left may gather again while its old peers are still leaving.
-    groups = running.groups.values() if running else ()
+    groups = running.groups.values() if running and not request.restarts else ()
     present = {m.rank for g in groups if g.name == request.group for m in g.members if not m.left}
     if request.rank in present or request.rank in gathering.tickets:
-        raise ConflictError(f"rank {request.rank} of {gathering} is already taken")
+        advice = "" if request.launch else f". {_GIVE_A_LAUNCH}"
+        raise ConflictError(f"rank {request.rank} of {gathering} is already taken{advice}")
     for rank, ticket in gathering.tickets.items():
         if (ticket.member.host, ticket.member.udp_port) == (request.host, request.udp_port):
             raise InvalidError(

@@ -78,7 +78,7 @@ class Core:
         topology = wiring if isinstance(wiring, Topology) else Topology(switches=(wiring,))
         switches = switch if isinstance(switch, Mapping) else {topology.switches[0].name: switch}
         self._network = network = Network(pipeline, topology, switches, journal)
-        self._admission = Admission(topology, pipeline.words)
+        self._admission = Admission(topology, pipeline.words, state.jobs, network.locator.proves)
         ring = default_ring(pipeline.words) if ring is None else ring
         groups = Groups(pipeline, state, Random(seed), ring, topology.window)
         for group in groups.by_id.values():
@@ -138,11 +138,14 @@ class Core:
     def get_path(self) -> pb.Path:
         return self._admission.path()
 
+    def locate(self, request: pb.LocateRequest, caller: str, now: float) -> pb.Location:
+        return self._network.locator.locate(request, caller, now)
+
     def join(
         self, request: pb.JoinRequest, now: float, on_settled: Callable[[], object] | None = None
     ) -> Ticket:
         """The last rank's call starts the group and settles its tickets, or else queues it."""
-        ticket = self._admission.admit(request, self.state.jobs.get(request.job))
+        ticket = self._admission.admit(request)
         ticket.on_settled = on_settled
         with self._request(now):
             self._joining.arrive(ticket, request.queue, now)
@@ -225,7 +228,7 @@ class Core:
 
     def packet_in(self, frame: bytes) -> None:
         """Takes a frame that left a switch by its CPU port. Any thread may call it."""
-        self._network.routing.probes.hear(frame)
+        self._network.hear(frame)
 
     def sweep(self) -> None:
         """Moves a few of the jobs that wait to, or sweeps a batch of slots that may hold a sum."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from netsum_controller.admission import Admission, Gathering, Ticket
-from netsum_controller.errors import FullError, InvalidError, RefusedError, SwitchError
+from netsum_controller.errors import FullError, InvalidError, RefusedError, StoreError, SwitchError
 from netsum_controller.groups import Groups
 from netsum_controller.journal import Journal
 from netsum_controller.network import Network
@@ -33,6 +33,11 @@ class Joining:
 
     def arrive(self, ticket: Ticket, may_queue: bool, now: float) -> None:
         gathering = ticket.gathering
+        if ticket.error:
+            # It clashes with a rank that waits, and either may be the stranger.
+            self._settle(gathering, ticket.error)
+            self._settled.append(ticket)
+            return
         if gathering.by_hosts:
             self._introduce(gathering)
             return
@@ -85,6 +90,8 @@ class Joining:
     def _try_start(self, gathering: Gathering, now: float) -> None:
         try:
             self._start(gathering, now)
+        except StoreError as error:
+            self._settle(gathering, error)
         except SwitchError as error:
             gathering.stalled = now if gathering.stalled is None else gathering.stalled
             if self._network.star or now - gathering.stalled >= _STALL_SECONDS:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from netsum_controller.errors import InvalidError, SwitchError
 from netsum_controller.fabric import Topology
 from netsum_controller.journal import Journal
+from netsum_controller.locating import Locator
 from netsum_controller.nodes import Node
 from netsum_controller.pipeline import Entries, Pipeline
 from netsum_controller.routing import Routing
@@ -32,6 +33,12 @@ class Network:
         # Spines come first, so that what a leaf sends up has somewhere to go.
         self.nodes = {n.label: n for n in sorted(nodes, key=lambda node: bool(node.wiring.ports))}
         self.routing = Routing(pipeline, topology, self.nodes, journal)
+        self.locator = Locator(self.nodes)
+
+    def hear(self, frame: bytes) -> None:
+        """Takes a frame that left a switch by its CPU port."""
+        self.routing.probes.hear(frame)
+        self.locator.hear(frame)
 
     def nodes_of(self, group: Group) -> list[Node]:
         leaves = group.leaves

@@ -13,6 +13,7 @@ from netsum_controller.pipeline import Entries, Pipeline, action, key
 from netsum_controller.queues import queue_entries, shedding_entries
 from netsum_controller.sweeper import Sweeper
 from netsum_controller.switch import Switch
+from netsum_protocol import bindings, wire
 
 
 class Node:
@@ -81,6 +82,9 @@ def _port_entries(pipeline: Pipeline, topology: Topology, wiring: Wiring) -> Ent
             entries[key("trunks", port=link.leaf_port)] = action("trunk", mac=mac)
         elif wiring.name == link.spine:
             entries[key("trunks", port=link.spine_port)] = action("trunk", mac=mac)
+    if not wiring.cabled:
+        requests = key("hosts", mac=int.from_bytes(bindings.MAC, "big"))
+        entries[requests] = action("forward", port=wire.CPU_PORT)
     if topology.layer_queues and "queues" in pipeline.sizes:
         entries |= queue_entries()
     if topology.selective_dropping and wiring.queue and "shedding" in pipeline.sizes:

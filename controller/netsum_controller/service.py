@@ -10,10 +10,11 @@ from typing import Any, NoReturn, TypeVar
 
 import grpc
 
-from netsum_controller import errors, status
+from netsum_controller import errors, open_files, status
 from netsum_controller.admission import Ticket
 from netsum_controller.clock import Clock
 from netsum_controller.core import Core
+from netsum_controller.locating import caller_ip
 from netsum_controller.policies import BUILT_IN, Policy, create
 from netsum_controller.presence import Presence
 from netsum_controller.probes import PROBE_SECONDS
@@ -47,6 +48,7 @@ class Service(ControllerServicer):
     """The core runs on one thread of its own. A waiting Join holds no thread, only an event."""
 
     def __init__(self, core: Core, policies: Mapping[str, type[Policy]] = BUILT_IN) -> None:
+        open_files.raise_limit()
         self._core = core
         self._policies = {**policies, core.policy.name: type(core.policy)}
         self._loop = asyncio.get_running_loop()
@@ -70,7 +72,12 @@ class Service(ControllerServicer):
         await self._run(lambda now: self._core.log(now, subject, text, failure=failure))
 
     async def GetPath(self, request: pb.GetPathRequest, context: _Context) -> pb.Path:
+        await self._answer(context, lambda _: open_files.check_room())
         return await self._answer(context, lambda _: self._core.get_path())
+
+    async def Locate(self, request: pb.LocateRequest, context: _Context) -> pb.Location:
+        caller = caller_ip(context.peer())
+        return await self._answer(context, lambda now: self._core.locate(request, caller, now))
 
     async def Join(self, request: pb.JoinRequest, context: _Context) -> pb.Membership:
         if request.HasField("resume"):

@@ -1,6 +1,7 @@
 """Which controller to call, and what to say when it does not answer."""
 
 import contextlib
+import errno
 import os
 import socket
 from typing import TypeVar
@@ -47,7 +48,12 @@ def await_greeting(address: str, seconds: float) -> None:
     host, _, port = address.rpartition(":")
     try:
         sock = socket.create_connection((host.strip("[]"), int(port)), min(seconds, _KNOCK_SECONDS))
-    except (OSError, ValueError):
+    except (OSError, ValueError) as error:
+        if isinstance(error, OSError) and error.errno == errno.EMFILE:
+            raise ControllerError(
+                f"cannot call the controller at {address}: this process has too many open files, "
+                "so raise `ulimit -n`"
+            ) from None
         return
     with sock, contextlib.suppress(ConnectionError):
         sock.settimeout(seconds := min(seconds, _GREETING_SECONDS))

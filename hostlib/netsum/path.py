@@ -2,31 +2,37 @@
 
 import contextlib
 import errno
-import fcntl
+import logging
 import select
 import socket
-import struct
 import time
 
 from netsum.errors import PathError
-from netsum_protocol import wire
+from netsum_protocol import interfaces, mtu, wire
 
 _BUFFER_BYTES = 4 << 20
 _PATIENCE_SECONDS = 5.0
 _RETRY_SECONDS = 0.02
 
 # From Linux's headers. Python's socket module lacks them.
-_IP_MTU_DISCOVER, _IP_PMTUDISC_DO, _IP_MTU = 10, 2, 14
-_SIOCGIFADDR = 0x8915
+_IP_MTU_DISCOVER, _IP_PMTUDISC_DONT, _IP_PMTUDISC_DO = 10, 0, 2
+
+_log = logging.getLogger("netsum")
 
 
-def open_path(host: str, port: int, words: int, seconds: float) -> socket.socket:
-    """A connected socket that has carried a full packet both ways. Raises PathError."""
+def open_path(
+    host: str, port: int, words: int, seconds: float, may_fragment: bool = False
+) -> socket.socket:
+    """A connected socket that has carried a full packet both ways. Raises PathError.
+
+    may_fragment says that the switch's port is a socket, for which IP joins fragments.
+    """
     sock = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
     try:
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
-        sock.setsockopt(socket.IPPROTO_IP, _IP_MTU_DISCOVER, _IP_PMTUDISC_DO)
+        discovery = _IP_PMTUDISC_DONT if may_fragment else _IP_PMTUDISC_DO
+        sock.setsockopt(socket.IPPROTO_IP, _IP_MTU_DISCOVER, discovery)
         _test(sock, host, port, words, min(seconds, _PATIENCE_SECONDS))
     except BaseException:
         sock.close()
@@ -36,25 +42,38 @@ def open_path(host: str, port: int, words: int, seconds: float) -> socket.socket
 
 def _test(sock: socket.socket, host: str, port: int, words: int, seconds: float) -> None:
     switch, size = f"the switch at {host}:{port}", wire.packet_bytes(words)
-    needed = (
-        f"packets of {words} words need an MTU of {size + wire.IP_UDP_BYTES}: raise it, or start "
-        "the fabric with fewer --words"
-    )
     try:
         sock.connect((host, port))
         if not _echoes(sock, wire.HEADER_BYTES, seconds):
             raise PathError(f"{switch} does not answer: is UDP port {port} blocked?")
         if not _echoes(sock, size, seconds):
-            raise PathError(
-                f"only small packets come back from {switch}, so a link past {_link(sock)} has "
-                f"too small an MTU, and {needed}"
-            )
+            raise PathError(f"only small packets come back from {switch}: {_narrow(sock, words)}")
     except OSError as error:
         if error.errno != errno.EMSGSIZE:
             reason = error.strerror or error
             raise PathError(f"cannot reach {switch}: {reason}. Is UDP port {port} open?") from None
-        mtu = sock.getsockopt(socket.IPPROTO_IP, _IP_MTU)
-        raise PathError(f"{_link(sock)} to {switch} has an MTU of {mtu}, and {needed}") from None
+        raise PathError(f"full packets cannot go to {switch}: {_narrow(sock, words)}") from None
+    if mtu.of_socket(sock) < mtu.needed(words):
+        _log.warning(
+            "netsum: packets to %s are fragmented, which is slower: %s",
+            switch,
+            _narrow(sock, words),
+        )
+
+
+def _narrow(sock: socket.socket, words: int) -> str:
+    """Names the link that is too narrow, and the build that fits it."""
+    ip, known, needed = sock.getsockname()[0], mtu.of_socket(sock), mtu.needed(words)
+    link = f"link {name}" if (name := interfaces.holding(ip)) else f"the link from {ip}"
+    cause = f"the path from {link} has an MTU of {known}"
+    if known >= needed:
+        # That link says nothing of its MTU, so the advice is for the next that is common.
+        cause = f"a link past {link} has too small an MTU"
+        known = next((n for n in (mtu.ETHERNET_MTU, mtu.TUNNEL_MTU) if n < needed), needed - 1)
+    return (
+        f"{cause}, and packets of {words} words need an MTU of {needed}. Raise it, or start the "
+        f"fabric with --words {mtu.fitting(known, mtu.BUILD_WORDS)}"
+    )
 
 
 def _echoes(sock: socket.socket, size: int, seconds: float) -> bool:
@@ -69,14 +88,3 @@ def _echoes(sock: socket.socket, size: int, seconds: float) -> bool:
                 if len(sock.recv(size + 1, socket.MSG_DONTWAIT)) == size:
                     return True
     return False
-
-
-def _link(sock: socket.socket) -> str:
-    """Names the interface that has the socket's address."""
-    ip = sock.getsockname()[0]
-    for _, name in socket.if_nameindex():
-        with contextlib.suppress(OSError):
-            reply = fcntl.ioctl(sock, _SIOCGIFADDR, struct.pack("40s", name.encode()))
-            if socket.inet_ntoa(reply[20:24]) == ip:
-                return f"link {name}"
-    return f"the link from {ip}"

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable
 
+from netsum import launcher, nat
 from netsum.duty import Duty
 from netsum.engine import Config, Engine
 from netsum.errors import PathError
@@ -44,6 +45,8 @@ class Uplink:
         """Joins, or else closes the lease. place is given this rank's IP address."""
         self.lease, self.duty = lease, Duty()
         self.engine: Engine | None = None
+        self.config: Config | None = None
+        self._keepalive: nat.Keepalive | None = None
         with contextlib.ExitStack() as undo:
             undo.callback(lease.close)
             # Scapy takes a second to load, and the peers listen for heartbeats once all have come.
@@ -52,19 +55,24 @@ class Uplink:
             path = lease.get_path(timeout)
             host = path.host or lease.address.rpartition(":")[0]
             try:
-                sock = open_path(host, path.udp_port, path.words, self.seconds_left)
+                sock = open_path(host, path.udp_port, path.words, self.seconds_left, path.sockets)
                 undo.enter_context(sock)
+                seen = nat.locate(sock, path, lease.locate, self.seconds_left)
             except PathError as error:
                 raise PathError(f"{who}: {error}") from None
+            if (seen.host, seen.udp_port) != sock.getsockname():
+                self._keepalive = undo.enter_context(contextlib.closing(nat.Keepalive(sock)))
+            origin = launcher.describe(who.launch, seen.host)
+            origin.host, origin.udp_port, origin.proof = seen.host, seen.udp_port, seen.proof
             buffer = sock.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
             window = min(most, fixed_window or most, wire.window_for(buffer, path.words))
             mine = place(sock.getsockname()[0]) if place else None
             if mine and mine.hierarchy == "off":
                 check_flat_size(who, path.racks)
-            m = lease.join(sock, path, window, self.seconds_left, mine)
+            m = lease.join(sock, path, window, self.seconds_left, mine, origin)
             self.places = m.places
             if m.lease:
-                config = Config(
+                self.config = config = Config(
                     words=path.words,
                     ranks=who.world_size,
                     rank=who.rank,
@@ -78,7 +86,7 @@ class Uplink:
                     racks=tuple(m.racks),
                 )
                 self.engine = engine_type(config, sock)
-            self._socket = sock
+            self.socket = sock
             undo.pop_all()
 
     @property
@@ -89,5 +97,7 @@ class Uplink:
     def close(self, report: pb.Report | None = None, failure: str = "") -> None:
         if self.engine:
             self.engine.close()
-        self._socket.close()
+        if self._keepalive:
+            self._keepalive.close()
+        self.socket.close()
         self.lease.close(report, failure)

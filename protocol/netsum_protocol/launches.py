@@ -1,10 +1,27 @@
-"""The variables that tell each worker of a launch who it is."""
+"""A launch's id and name, and the variables that tell each of its workers who it is."""
 
 import os
+import re
 import socket
 from collections.abc import Sequence
 
 MAX_NAME = 200
+MADE_UP = "~"
+"""Begins the id that netsum makes up for a launch that was given none."""
+
+
+def is_given(launch: str) -> bool:
+    return bool(launch) and not launch.startswith(MADE_UP)
+
+
+def nth_name(asked: str, number: int) -> str:
+    """For one of the launches that run at once, and ask for one name."""
+    return asked if number == 1 else f"{asked}~{number}"
+
+
+def asked_name(name: str) -> str:
+    """Undoes nth_name."""
+    return re.sub(r"~[0-9]+\Z", "", name)
 
 
 def _free_port() -> int:

@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address
 from typing import Any
 
+from netsum_protocol import bindings
 from netsum_softswitch.native import runtime
 from netsum_softswitch.translator.actions import DROP_PORT
 
 _BUFFER_BYTES = 4 << 20
 """Asked for. Linux grants no more than net.core.rmem_max and wmem_max, and then doubles it."""
+_IP_MTU_DISCOVER, _IP_PMTUDISC_DONT = 10, 0
+"""From Linux's headers. Python's socket module lacks them."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class UdpPorts:
 
     To the program, a datagram is a frame from its sender to (mac, host, udp_port). Of a frame that
     leaves, the UDP payload goes from that port's socket to the address in the frame's headers.
+    A datagram that begins with the six bytes of bindings.MAC is a frame to that address instead.
     """
 
     count: int
@@ -47,6 +51,8 @@ class UdpPorts:
         try:
             for option in (socket.SO_RCVBUF, socket.SO_SNDBUF):
                 opened.setsockopt(socket.SOL_SOCKET, option, _BUFFER_BYTES)
+            # A router on the way to a narrower link then fragments a datagram, and drops none.
+            opened.setsockopt(socket.IPPROTO_IP, _IP_MTU_DISCOVER, _IP_PMTUDISC_DONT)
             opened.bind((self.host, 0))
         except OSError as error:
             opened.close()
@@ -57,5 +63,5 @@ class UdpPorts:
     def wrap(self, number: int, opened: socket.socket) -> Any:
         mac, ip = bytes.fromhex(self.mac.replace(":", "")), IPv4Address(self.host).packed
         return runtime().ss_udp_port_new(
-            opened.fileno(), number, mac, ip, self.udp_port, self.offload
+            opened.fileno(), number, mac, ip, self.udp_port, bindings.MAC, self.offload
         )

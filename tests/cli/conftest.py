@@ -21,8 +21,11 @@ class Terminal:
         self.started = []
 
     def start(self, *args, **env):
+        return self.spawn([sys.executable, "-m", "netsum_cli", *args], **env)
+
+    def spawn(self, command, **env):
         process = subprocess.Popen(
-            [sys.executable, "-m", "netsum_cli", *map(str, args)],
+            list(map(str, command)),
             cwd=self.folder,
             env=self.env | env,
             stdin=subprocess.DEVNULL,

@@ -7,8 +7,9 @@ from ipaddress import IPv4Address
 from itertools import count
 
 from netsum_controller import Core, Pipeline, Port, SwitchError, Wiring
+from netsum_controller.pipeline import key
 from netsum_pipelines import P4INFO, PROGRAM, shipped
-from netsum_protocol import wire
+from netsum_protocol import bindings, wire
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_softswitch import Device
 
@@ -18,6 +19,7 @@ BUILD = shipped(WORDS)
 WIRING = Wiring(
     host=HOST, window=128, ports=tuple(Port(number=n, udp_port=7000 + n) for n in range(32))
 )
+_BINDINGS = key("hosts", mac=int.from_bytes(bindings.MAC, "big"))
 _FRAME_HEADERS = 14 + wire.IP_UDP_BYTES
 
 
@@ -187,4 +189,4 @@ class Rig:
     def entries(self, but=("queues",)):
         """By default without those that a switch has even when no job runs."""
         found = map(pipeline().decode, self.link.device.read(pipeline().wildcards()))
-        return {key: call for key, call in found if key.table not in but}
+        return {key: call for key, call in found if key.table not in but and key != _BINDINGS}

@@ -6,6 +6,8 @@ from controller.rig import HOST, Rig, pipeline
 from netsum_controller import InvalidError, Pipeline, Port, Wiring
 from netsum_controller.errors import ConflictError, FullError
 from netsum_p4runtime import p4info
+from netsum_protocol import bindings, wire
+from netsum_protocol.v1 import controller_pb2 as pb
 
 
 def resized(**sizes):
@@ -142,12 +144,64 @@ def test_a_group_with_no_room_is_queued_with_the_reason_and_starts_when_there_is
     assert [waiting.reason for waiting in rig.status().waiting] == ["waiting for rank 0"]
 
 
-def test_ranks_with_no_launch_are_told_apart_by_their_rendezvous():
+@pytest.mark.parametrize(
+    "launches",
+    [
+        [{"rendezvous": "29500"}, {"rendezvous": "29501"}],
+        [{"launch": "~one"}, {"launch": "~two"}],
+        [{"spawner": "here/7"}, {"spawner": "here/8"}],
+    ],
+)
+def test_launches_that_were_given_no_id_each_get_a_job(launches):
     rig = Rig()
-    first = rig.join("a", 0, rendezvous="29500")
-    with pytest.raises(ConflictError, match="another launch"):
-        rig.join("a", 1, rendezvous="29501")
-    rig.join("a", 1, rendezvous="29500")
+    first = [rig.join("a", rank, **launch) for rank, launch in enumerate(launches)]
+    assert not any(ticket.membership for ticket in first)
+    last = [rig.join("a", 1 - rank, **launch) for rank, launch in enumerate(launches)]
+    groups = [[ticket.membership.group for ticket in tickets] for tickets in (first, last)]
+    assert groups[0] == groups[1] and len(set(groups[0])) == 2
+    for ticket in (first[0], last[0]):
+        rig.core.cancel(ticket, rig.now)
+    rig.start("a", group="later", **launches[1])
+    assert [(job.name, job.groups) for job in rig.status().jobs] == [("a~2", 2)]
+
+
+def test_a_launch_has_a_spawner_on_each_machine():
+    rig = Rig()
+    first = rig.join("a", 0, spawner="here/7")
+    rig.join("a", 1, spawner="there/8")
     assert first.membership
-    with pytest.raises(ConflictError, match="another launch"):
-        rig.join("a", 0, group="other", rendezvous="29501")
+
+
+def test_launches_that_nothing_tells_apart_are_both_refused():
+    rig = Rig()
+    tickets = [rig.join("a", rank, 3) for rank in (0, 1, 0)]
+    assert all("its own NETSUM_LAUNCH" in str(ticket.error) for ticket in tickets)
+    assert not rig.join("a", 2, 3).membership
+
+
+@pytest.mark.parametrize("launch", [{"launch": "given"}, {"rendezvous": "torchrun's"}])
+def test_an_elastic_job_grows_and_shrinks_while_its_last_attempt_holds_leases(launch):
+    rig = Rig()
+    for seq, size in enumerate((2, 3, 1)):
+        assert rig.summed(rig.start("a", size, restarts=True, **launch), [seq]) == 1
+    assert [job.name for job in rig.status().jobs] == ["a"]
+
+
+def test_only_a_rank_that_receives_at_another_jobs_address_may_take_it():
+    ports = [Port(number=n, ip=f"10.0.0.{n}", mac=f"02:00:00:00:00:0{n}") for n in (1, 2)]
+    rig = Rig(Wiring(host="10.0.0.254", window=64, ports=ports))
+
+    def proof(**address):
+        assert not rig.core.locate(pb.LocateRequest(**address), "", rig.now).proof
+        ((port, frame),) = rig.link.swept.pop()
+        assert f"10.0.0.{port}" == address["host"]
+        return bindings.offered(frame[wire.FRAMING_BYTES :]).proof
+
+    address = {"host": "10.0.0.1", "udp_port": 5000}
+    stale = proof(**address)
+    rig.now += 120
+    rig.join("first", 0, 1, proof=proof(**address), **address)
+    for wrong in (b"", stale, proof(host="10.0.0.2", udp_port=5000)):
+        with pytest.raises(ConflictError, match="a rank of another job"):
+            rig.join("second", 0, 1, proof=wrong, **address)
+    assert rig.join("second", 0, 1, proof=proof(**address), **address).membership

@@ -113,10 +113,10 @@ def test_a_waiting_rank_holds_its_place_until_its_call_is_cancelled(launch):
     live = launch()
 
     def answer(rank, world_size=3):
-        request = live.rank("a", rank, world_size, wait_seconds=0.001).request
+        request = live.rank("a", rank, world_size, launch="one", wait_seconds=0.001).request
         return live.api.Join.future(request).details()
 
-    waiting = live.api.Join.future(live.rank("a", 0, 3).request)
+    waiting = live.api.Join.future(live.rank("a", 0, 3, launch="one").request)
     until(lambda: "rank 2 of job 'a' did not join" in answer(1))
     assert "already taken" in answer(0)
     assert "world size 2, but rank 0 gave 3" in answer(1, 2)

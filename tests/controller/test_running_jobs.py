@@ -80,14 +80,33 @@ def test_the_ratio_follows_the_recent_past():
     assert ratios[-1] == pytest.approx(3, rel=0.01)
 
 
-def test_two_torchruns_of_one_name_do_not_merge(client, monkeypatch):
-    monkeypatch.setenv("MASTER_PORT", "29500")
-    with ThreadPoolExecutor() as threads:
-        first = threads.submit(netsum.join, "twice", 0, 2, client.address)
+TORCHRUN = {"TORCHELASTIC_RUN_ID": "none", "MASTER_ADDR": "node1", "MASTER_PORT": "29500"}
+SRUN = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_NTASKS": "2"}
+
+
+@pytest.mark.parametrize(
+    ("one", "change"),
+    [
+        (TORCHRUN, {"MASTER_PORT": "29501"}),
+        (TORCHRUN, {"MASTER_ADDR": "node2"}),
+        (SRUN, {"SLURM_STEP_ID": "1"}),
+        ({"PMIX_NAMESPACE": "a"}, {"PMIX_NAMESPACE": "b"}),
+    ],
+)
+def test_two_launches_of_one_name_each_sum_their_own_tensors(client, monkeypatch, one, change):
+    def run(rank, value):
+        with netsum.join("twice", rank, 2, client.address) as group:
+            return group.all_reduce(value)
+
+    def start(variables, rank, value):
+        for name, text in variables.items():
+            monkeypatch.setenv(name, text)
+        return threads.submit(run, rank, value)
+
+    with ThreadPoolExecutor(4) as threads:
+        first = start(one, 0, 1)
         until(lambda: client.status().waiting)
-        monkeypatch.setenv("MASTER_PORT", "29501")
-        with pytest.raises(netsum.AdmissionError, match="another launch"):
-            netsum.join("twice", 1, 2, client.address)
-        monkeypatch.setenv("MASTER_PORT", "29500")
-        with netsum.join("twice", 1, 2, client.address):
-            threads.submit(first.result().close)
+        second = start(one | change, 1, 100)
+        until(lambda: [each.job for each in client.status().waiting] == ["twice", "twice~2"])
+        assert start(one, 1, 2).result() == first.result() == 3
+        assert start(one | change, 0, 200).result() == second.result() == 300

@@ -76,8 +76,9 @@ static bool send_some(udp *u)
     if (sendmsg(u->socket, &message, MSG_DONTWAIT) < 0) {
         if (errno == EAGAIN)
             return false;
-        /* A device with no checksum offload refuses segmentation. Any other error is a loss. */
-        if (packets > 1 && (errno == EIO || errno == EINVAL)) {
+        /* A device with no checksum offload refuses segmentation, and so does a path on which
+         * each packet is fragmented. Any other error is a loss. */
+        if (packets > 1 && (errno == EIO || errno == EINVAL || errno == EMSGSIZE)) {
             u->segmenting = false;
             return true;
         }

@@ -86,7 +86,7 @@ struct ss_port_counts {
 
 /* Ports borrow their file descriptors. NULL if memory ran out. */
 struct ss_port *ss_udp_port_new(int fd, uint32_t number, const uint8_t *mac, const uint8_t *ip,
-                                uint16_t udp_port, bool offload);
+                                uint16_t udp_port, const uint8_t *controller_mac, bool offload);
 /* A bound packet socket, with PACKET_VNET_HDR and PACKET_AUXDATA. */
 struct ss_port *ss_veth_port_new(int fd, uint32_t number, bool offload);
 /* A socket whose messages are whole frames. */

@@ -1,5 +1,6 @@
 /* A port on a UDP socket. A datagram that arrives is given Ethernet, IPv4 and UDP headers. A frame
- * that leaves loses them, and its payload goes to the address that they name. */
+ * that leaves loses them, and its payload goes to the address that they name. A datagram that
+ * begins with the controller's MAC is addressed to that, and not to the switch. */
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/udp.h>
@@ -27,7 +28,7 @@ struct train {
 struct udp_port {
     struct ss_port port;
     bool segmenting;
-    u8 template[HEADERS];
+    u8 template[HEADERS], controller_mac[SOURCE_MAC];
     /* The deparser writes a payload in its place in the train, so its headers lie for a moment on
      * the end of the payload before. */
     u8 covered[HEADERS];
@@ -66,6 +67,8 @@ static void split(struct udp_port *udp, struct mmsghdr *message, struct ss_recei
     memcpy(headers, udp->template, HEADERS);
     memcpy(headers + SOURCE_IP, &from->sin_addr, 4);
     memcpy(headers + UDP, &from->sin_port, 2);
+    if (left >= SOURCE_MAC && !memcmp(payload, udp->controller_mac, SOURCE_MAC))
+        memcpy(headers, udp->controller_mac, SOURCE_MAC);
     udp->port.received += left ? (left + size - 1) / size : 1;
     /* Once for the payloads of full size, and again if the last is shorter. */
     do {
@@ -202,7 +205,7 @@ static void commit(struct ss_port *port, ptrdiff_t length) {
 }
 
 struct ss_port *ss_udp_port_new(int fd, u32 number, const u8 *mac, const u8 *ip, u16 udp_port,
-                                bool offload) {
+                                const u8 *controller_mac, bool offload) {
     struct udp_port *udp = calloc(1, sizeof *udp);
     if (!udp) return NULL;
     udp->port = (struct ss_port){.fd = fd, .number = number, .spared_bytes = HEADERS,
@@ -211,6 +214,7 @@ struct ss_port *ss_udp_port_new(int fd, u32 number, const u8 *mac, const u8 *ip,
     udp->segmenting = offload && !setsockopt(fd, SOL_UDP, UDP_SEGMENT, &(int){0}, sizeof(int));
     /* Where this fails, each read is simply one datagram. */
     if (offload) (void)setsockopt(fd, SOL_UDP, UDP_GRO, &(int){1}, sizeof(int));
+    memcpy(udp->controller_mac, controller_mac, SOURCE_MAC);
     u8 *headers = udp->template;
     memcpy(headers, mac, 6);
     headers[SOURCE_MAC] = 2; /* locally administered, and ending in the port's number */
