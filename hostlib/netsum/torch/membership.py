@@ -2,13 +2,15 @@
 
 import atexit
 import os
+from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import torch.distributed as dist
 
 from netsum import errors
 from netsum.group import join
-from netsum.torch import ctrl_c
+from netsum.torch import ctrl_c, store_server
 from netsum.torch.errors import translated
 from netsum.torch.private_fabric import PrivateFabric
 from netsum.torch.rendezvous import Job, Rendezvous
@@ -19,7 +21,6 @@ class Membership:
     """The default group meets and names the job. Its sub-groups join the same job."""
 
     _open: "list[Membership]" = []  # noqa: RUF012
-    _ever = False
 
     def __init__(self, options: Any) -> None:
         self.global_ranks: list[int] = list(options.global_ranks_in_group)
@@ -29,8 +30,11 @@ class Membership:
         if self.whole:
             # Before 2.7, PyTorch does not tell a group that it is destroyed.
             self.close_all()
+        self._made: Counter[str] = Counter()
+        """How many sub-groups have had each name. PyTorch gives a destroyed group's out again."""
+        world = next((each for each in self._open if each.whole), None)
         try:
-            self.job: Job = self._job(options)
+            self.job: Job = world._job_of(options.group_id) if world else self._meet(options)
             self.group = join(
                 self.job.name,
                 options.group_rank,
@@ -47,16 +51,24 @@ class Membership:
                 raise translated(error, self.global_ranks) from None
             raise
         self.ledger = Ledger(self.group, self.global_ranks)
-        Membership._ever = True
+        if world:
+            world._made[options.group_id] += 1
+        self._hosted = (
+            options.store
+            if self.whole and options.group_rank == 0 < options.group_size - 1
+            else None
+        )
         self._open.append(self)
         atexit.register(self.close)
         ctrl_c.listen()
 
-    def _job(self, options: Any) -> Job:
-        if world := next((each for each in self._open if each.whole), None):
-            return world.job
+    def _job_of(self, group: str) -> Job:
+        """For a sub-group, with a token that keeps its keys apart from an earlier namesake's."""
+        return replace(self.job, token=f"{self.job.token}/{self._made[group]}")
+
+    def _meet(self, options: Any) -> Job:
         meeting = Rendezvous(options.store, options.group_rank, options.group_size, options.timeout)
-        job = meeting.meet(self.whole, again=self._ever)
+        job = meeting.meet(None if self.whole else dist.distributed_c10d._get_default_store())
         self._fabric = meeting.fabric
         return job
 
@@ -76,6 +88,9 @@ class Membership:
         finally:
             if self._fabric:
                 self._fabric.release()
+            if store := self._hosted:
+                self._hosted = None
+                store_server.linger(store)
 
     @classmethod
     def close_all(cls) -> None:

@@ -13,14 +13,17 @@ from typing import Any
 
 from torch._C._distributed_c10d import PrefixStore, Store
 
-from netsum import errors
+from netsum import errors, launcher
 from netsum.client import Client
 from netsum.settings import variable
 from netsum.torch.errors import ControllerError, DeadlineError
 from netsum.torch.private_fabric import PrivateFabric
+from netsum_protocol import launches
 from netsum_protocol.units import name_ranks
 
 _POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.02, 0.5
+_NAME_SECONDS = 10.0
+"""How long a launch waits for its name. One that has ended gives it up within this."""
 _NO_CONTROLLER = (
     "the ranks are on several machines, and NETSUM_CONTROLLER is not set. On a machine that all "
     "can reach, run `netsum up --listen HOST:PORT --tls DIR` (or --insecure, on a trusted "
@@ -38,15 +41,16 @@ class Job:
     one_machine: bool
 
 
-def _machine() -> str:
-    """The same for processes that share a loopback and can see each other."""
-    spaces = [os.stat(f"/proc/self/ns/{kind}").st_ino for kind in ("net", "pid")]
-    return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {spaces}"
-
-
 def _script() -> str:
     stem = Path(sys.argv[0]).stem if sys.argv and sys.argv[0] != "-c" else ""
     return re.sub(r"[^A-Za-z0-9]+", "-", stem)[:32].strip("-") or "torch"
+
+
+def _first(token: str, world: Store | None) -> str:
+    """The netsum groups under another backend's default group share the token of the first."""
+    if world is None:
+        return token
+    return world.compare_set("netsum/launch", "", token).decode()
 
 
 class Rendezvous:
@@ -61,19 +65,18 @@ class Rendezvous:
         self._rank, self._size, self._timeout = rank, size, timeout
         self._deadline = time.monotonic() + timeout.total_seconds()
         self._me = {
-            "machine": _machine(),
+            "machine": launcher.machine(),
             "pid": os.getpid(),
             "controller": variable("NETSUM_CONTROLLER"),
-            "restarted": variable("TORCHELASTIC_RESTART_COUNT") not in ("", "0"),
         }
 
-    def meet(self, whole: bool, again: bool) -> Job:
-        """whole: these are all the job's ranks. again: this process has had a job before."""
+    def meet(self, world: Store | None) -> Job:
+        """world is the default group's store, unless this is that group."""
         if self._rank:
             return self._follow()
         token = secrets.token_hex(8)
         try:
-            job = self._decide(token, self._gather(token), whole, again)
+            job = self._decide(token, self._gather(token), world)
         except errors.Error as error:
             self._store.set(f"{token}/job", json.dumps({"error": str(error)}))
             self._linger(token)
@@ -112,30 +115,35 @@ class Rendezvous:
             for rank in missing:
                 if store.check([f"{token}/rank/{rank}"]):
                     ranks[rank] = json.loads(store.get(f"{token}/rank/{rank}"))
+                    store.delete_key(f"nonce/{rank}")
                 elif store.check([f"nonce/{rank}"]):
                     store.set(f"token/{store.get(f'nonce/{rank}').decode()}", token)
         return list(ranks.values())
 
-    def _decide(self, token: str, ranks: list[dict[str, Any]], whole: bool, again: bool) -> Job:
+    def _decide(self, token: str, ranks: list[dict[str, Any]], world: Store | None) -> Job:
         one_machine = len({rank["machine"] for rank in ranks}) == 1
         controller = next((rank["controller"] for rank in ranks if rank["controller"]), "")
         name = variable("NETSUM_JOB")
-        launch = variable("NETSUM_LAUNCH") or (token if whole else "")
+        launch = variable("NETSUM_LAUNCH") or launches.MADE_UP + _first(token, world)
         if not controller:
             if not one_machine:
                 raise ControllerError(_NO_CONTROLLER)
             seconds = max(0.0, self._deadline - time.monotonic())
             self.fabric = PrivateFabric([rank["pid"] for rank in ranks], seconds)
             controller = self.fabric.address
-        elif name and whole and (again or any(rank["restarted"] for rank in ranks)):
+        elif name and (launcher.under_torchrun() or not launches.is_given(launch)):
             self._await_name(controller, name, launch)
         return Job(name or f"{_script()}-{token[:6]}", launch, controller, token, one_machine)
 
     def _await_name(self, controller: str, name: str, launch: str) -> None:
-        """A dead attempt holds the name until its leases run out."""
+        """An attempt that has just ended may hold it. Beside a live launch, this gets NAME~2."""
+        until = time.monotonic() + min(_NAME_SECONDS, (self._deadline - time.monotonic()) / 2)
         with Client(controller) as client:
-            while any(job.name == name and job.launch != launch for job in client.status().jobs):
-                self._pause(f"job {name!r}, rank 0: an earlier launch still has the name", (), 0.2)
+            while time.monotonic() < until:
+                jobs = [j for j in client.status().jobs if launches.asked_name(j.name) == name]
+                if not any(j.name == name for j in jobs) or any(j.launch == launch for j in jobs):
+                    return
+                time.sleep(_POLL_SECONDS * 10)
 
     def _linger(self, token: str) -> None:
         """The store may end with this process, and the others have yet to read the error."""
@@ -144,7 +152,7 @@ class Rendezvous:
         while keys and not self._store.check(keys) and time.monotonic() < until:
             time.sleep(_POLL_SECONDS)
 
-    def _pause(self, late: str, ranks: tuple[int, ...], seconds: float = _POLL_SECONDS) -> None:
+    def _pause(self, late: str, ranks: tuple[int, ...]) -> None:
         if time.monotonic() >= self._deadline:
             raise DeadlineError(late, ranks)
-        time.sleep(seconds)
+        time.sleep(_POLL_SECONDS)

@@ -1,0 +1,31 @@
+"""Under `netsum run`: groups that are destroyed and made again, with one rank late."""
+
+import time
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+
+PATIENCE = timedelta(seconds=30)
+
+
+def check(group, step):
+    dist.all_reduce(tensor := torch.arange(999) * (dist.get_rank() + 1) + step, group=group)
+    assert tensor.equal(3 * torch.arange(999) + 2 * step)
+
+
+for life in range(4):
+    dist.init_process_group("netsum", timeout=PATIENCE)
+    rank = dist.get_rank()
+    check(None, life)
+    check(dist.new_group(backend="gloo", timeout=PATIENCE), life)
+    for step in range(3 * (life == 0)):
+        time.sleep(0.3 * (step == rank + 1))
+        pair = dist.new_group([0, 1], timeout=PATIENCE, use_local_synchronization=True)
+        check(pair, step)
+        dist.all_to_all_single(swapped := torch.zeros(2), torch.ones(2) * rank, group=pair)
+        assert swapped.tolist() == [0, 1]
+        dist.destroy_process_group(pair)
+    time.sleep(0.3 * (life == rank + 1))
+    dist.destroy_process_group()
+print("lived", life + 1)
