@@ -83,6 +83,7 @@ def embedded_switch(
     host: str = HOST,
     listen: str = addresses.FREE_LOOPBACK_PORT,
     earlier_ports: Mapping[int, int] | None = None,
+    insecure: bool = False,
 ) -> Iterator[SwitchConfig]:
     """A switch with its UDP ports on host and P4Runtime at listen. It has no program yet."""
     program, p4info = pipeline_files(replace(options, words=options.words or words_for(host)))
@@ -99,7 +100,8 @@ def embedded_switch(
                 corrupt=options.corrupt or 0.0,
                 seed=options.seed or 0,
             )
-            switch = stack.enter_context(SoftSwitch(ports, listen, faults=faults))
+            switch = SoftSwitch(ports, listen, faults=faults, insecure=insecure)
+            stack.enter_context(switch)
         yield SwitchConfig(
             address=switch.address,
             program=program,

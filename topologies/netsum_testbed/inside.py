@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from netsum_cc import BuildError
 from netsum_controller import Controller, Fabric, Pipeline, RefusedError
+from netsum_os.users import Callers
 from netsum_protocol import wire
 from netsum_testbed import network, sandbox
 from netsum_testbed.channel import Channel
@@ -35,7 +36,9 @@ def _check_words(plan: Plan, words: int) -> None:
             )
 
 
-def _start(plan: Plan, doors: list[int], stack: contextlib.ExitStack) -> Equipment:
+def _start(
+    plan: Plan, files: list[int], users: list[int], stack: contextlib.ExitStack
+) -> Equipment:
     words = Pipeline.load(plan.files[1]).words
     _check_words(plan, words)
     if plan.pcap:
@@ -53,13 +56,14 @@ def _start(plan: Plan, doors: list[int], stack: contextlib.ExitStack) -> Equipme
         slots=plan.slots,
         listen=CONTROLLER_ON_HOSTS,
         web="127.0.0.1:0",
-        insecure=True,  # Only the management links lead to that address.
+        insecure=True,  # Only the management links and the relay lead to that address.
     )
     stack.enter_context(controller)
     page = urlsplit(controller.web_url or "").netloc
     servers = controller.address, page, *(config.address for config in configs)
+    callers, doors = Callers(files[0]), files[1:]
     for door, server in zip(doors, servers, strict=True):
-        relay(socket.socket(fileno=door), server)
+        relay(socket.socket(fileno=door), server, callers, users)
     return equipment
 
 
@@ -71,10 +75,10 @@ def _answer(equipment: Equipment, method: str, *arguments: Any) -> dict[str, Any
 
 
 def _serve(channel: Channel, stack: contextlib.ExitStack) -> None:
-    message, doors = channel.receive()
-    plan = Plan.model_validate(message)
+    message, files = channel.receive()
+    plan = Plan.model_validate(message["plan"])
     try:
-        equipment = _start(plan, doors, stack)
+        equipment = _start(plan, files, message["owners"], stack)
     except (TestbedError, RefusedError, BuildError, OSError, ValueError) as error:
         channel.send({"error": f"cannot start the testbed: {error}"})
         return

@@ -1,9 +1,14 @@
-"""Lets clients outside the testbed's network namespace reach a server inside it."""
+"""Lets the owner's clients, outside the testbed's network namespace, reach a server inside it.
+
+The servers see only the relay, and BMv2 checks nobody, so this is where others are kept out.
+"""
 
 import contextlib
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+
+from netsum_os.users import Callers
 
 
 def _in_background(function: Callable[..., None], *arguments: object) -> threading.Thread:
@@ -33,12 +38,20 @@ def _carry(client: socket.socket, address: str) -> None:
         replies.join()
 
 
-def _accept(door: socket.socket, address: str) -> None:
+def _accept(door: socket.socket, address: str, callers: Callers, users: Collection[int]) -> None:
+    host, port = door.getsockname()
     while True:
         with contextlib.suppress(ConnectionError):
-            _in_background(_carry, door.accept()[0], address)
+            client, endpoint = door.accept()
+            if callers.user(endpoint, [host], port) in users:
+                _in_background(_carry, client, address)
+            else:
+                client.close()
 
 
-def relay(door: socket.socket, address: str) -> None:
-    """Joins each client of a listening socket to host:port, for as long as the process lives."""
-    _in_background(_accept, door, address)
+def relay(door: socket.socket, address: str, callers: Callers, users: Collection[int]) -> None:
+    """Joins these users' clients of a listening socket to host:port, until the process ends.
+
+    callers and users are those of the namespaces in which the socket was made.
+    """
+    _in_background(_accept, door, address, callers, users)

@@ -16,6 +16,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
+from netsum_os.users import Callers, owners
 from netsum_testbed import requirements, sandbox
 from netsum_testbed.channel import Channel
 from netsum_testbed.errors import TestbedError
@@ -184,7 +185,11 @@ class Testbed:
             ]
             ours = [f"127.0.0.1:{door.getsockname()[1]}" for door in doors]
             self.controller, page, *switches = ours
-            self._channel.send(self.plan.model_dump(mode="json"), [d.fileno() for d in doors])
+            callers = handed_over.enter_context(contextlib.closing(Callers()))
+            self._channel.send(
+                {"plan": self.plan.model_dump(mode="json"), "owners": sorted(owners())},
+                [callers.fileno(), *(door.fileno() for door in doors)],
+            )
         self.web_url = f"http://{page}/"
         self.switches = dict(zip(topology.switches, switches, strict=True))
         user, *networks = self._receive()[1]
