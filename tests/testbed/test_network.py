@@ -156,8 +156,10 @@ def test_iperf3_runs_beside_a_job_and_within_the_rate(testbed, tmp_path):
 
 def test_a_small_mtu_is_refused_with_its_link(mininet):
     topology = Topology(hosts=2, links=(Link(between=("h2", "s1"), mtu=1000),))
-    refusal = pytest.raises(TestbedError, match=r"link h2-s1 has an MTU of 1000.*--words")
-    with refusal, Testbed(Plan(topology=topology)):
+    assert Plan(topology=topology).files[0].parent == shipped(64)
+    plan = Plan(topology=topology, program=shipped(360) / PROGRAM, p4info=shipped(360) / P4INFO)
+    refusal = pytest.raises(TestbedError, match=r"link h2-s1 has an MTU of 1000.*--words 64$")
+    with refusal, Testbed(plan):
         pass
 
 
