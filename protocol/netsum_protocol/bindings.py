@@ -12,7 +12,7 @@ from ipaddress import IPv4Address
 from netsum_protocol.v1 import controller_pb2 as pb
 
 MAC = bytes.fromhex("024e53020000")
-"""The controller's address for requests, and their first bytes: no header has the kind 0x4e."""
+"""A request's first bytes, which no header has: the embedded switch's udp.CONTROLLER_MAC."""
 NONCE_BYTES = PROOF_BYTES = 16
 _COPIES = 3
 _OFFER = struct.Struct(f"!xxH4s{PROOF_BYTES}s")

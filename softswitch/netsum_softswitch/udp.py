@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address
 from typing import Any
 
-from netsum_protocol import bindings
 from netsum_softswitch.native import runtime
 from netsum_softswitch.translator.actions import DROP_PORT
 
+CONTROLLER_MAC = bytes.fromhex("024e53020000")
+"""A program that forwards it to the CPU port shows its controller where a sender is."""
 _BUFFER_BYTES = 4 << 20
 """Asked for. Linux grants no more than net.core.rmem_max and wmem_max, and then doubles it."""
 _IP_MTU_DISCOVER, _IP_PMTUDISC_DONT = 10, 0
@@ -22,7 +23,7 @@ class UdpPorts:
 
     To the program, a datagram is a frame from its sender to (mac, host, udp_port). Of a frame that
     leaves, the UDP payload goes from that port's socket to the address in the frame's headers.
-    A datagram that begins with the six bytes of bindings.MAC is a frame to that address instead.
+    A datagram that begins with CONTROLLER_MAC is a frame to that address instead.
     """
 
     count: int
@@ -63,5 +64,5 @@ class UdpPorts:
     def wrap(self, number: int, opened: socket.socket) -> Any:
         mac, ip = bytes.fromhex(self.mac.replace(":", "")), IPv4Address(self.host).packed
         return runtime().ss_udp_port_new(
-            opened.fileno(), number, mac, ip, self.udp_port, bindings.MAC, self.offload
+            opened.fileno(), number, mac, ip, self.udp_port, CONTROLLER_MAC, self.offload
         )
