@@ -67,6 +67,8 @@ def start_controller(
         advertise=serving.advertise,
         tls=serving.tls,
         insecure=serving.insecure,
+        allow_jobs=serving.allow_jobs,
+        allow_viewers=serving.allow_viewers,
         web=None if serving.web == NO_WEB else serving.web or addresses.FREE_LOOPBACK_PORT,
         store=store,
         lease_seconds=serving.lease,

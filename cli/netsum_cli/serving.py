@@ -27,6 +27,8 @@ class ServingOptions:
     advertise: str | None = None
     tls: Path | None = None
     insecure: bool = False
+    allow_jobs: tuple[str, ...] | None = None
+    allow_viewers: tuple[str, ...] | None = None
     web: str | None = None
     state: Path | None = None
     lease: float | None = None
@@ -46,6 +48,14 @@ def host(text: str) -> str:
     if text.split() != [text] or "/" in text or (":" in text and not bracketed):
         raise ValueError(f"{text!r} is not a host's name or address, with no port")
     return text
+
+
+@checked
+def guests(text: str) -> tuple[str, ...]:
+    names = tuple(name.strip() for name in text.split(","))
+    if not all(names):
+        raise ValueError(f"{text!r} is not a list of users, such as alice,@lab, or all, or none")
+    return () if names == ("none",) else names
 
 
 def add_serving_options(parser: argparse.ArgumentParser) -> None:
@@ -74,8 +84,15 @@ def add_serving_options(parser: argparse.ArgumentParser) -> None:
         help="require TLS and tokens, kept in this folder (default: ~/.config/netsum/tls)",
     )
     access.add_argument(
-        "--insecure", action="store_true", help="allow any address with no TLS and no tokens"
+        "--insecure", action="store_true", help="allow anyone, at any address, with no TLS"
     )
+    for flag, may in (("jobs", "run jobs of their own"), ("viewers", "see all, and the page")):
+        group.add_argument(
+            f"--allow-{flag}",
+            type=guests,
+            metavar="USERS",
+            help=f"other users of this machine who may {may}: alice,@lab or all (default: none)",
+        )
     group.add_argument(
         "--lease",
         type=checked(parse_seconds),

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import sqlite3
 import threading
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
@@ -17,8 +18,10 @@ from grpc_reflection.v1alpha import reflection  # type: ignore[import-untyped]
 from netsum_controller.access import addresses
 from netsum_controller.access.addresses import checked_host
 from netsum_controller.access.entrance import Entrance
+from netsum_controller.access.users import checked_guests
 from netsum_controller.connections import Connections, common_pipeline
 from netsum_controller.core import Core
+from netsum_controller.errors import InvalidError
 from netsum_controller.fabric import Fabric
 from netsum_controller.patience import POLICY_SECONDS
 from netsum_controller.policies import Policy
@@ -60,10 +63,17 @@ class Controller:
         web: str | None = None,
         tls: Path | None = None,
         insecure: bool = False,
+        allow_jobs: Sequence[str] | None = None,
+        allow_viewers: Sequence[str] | None = None,
         store: Store | None = None,
         lease_seconds: float | None = None,
     ) -> None:
         state, earlier = (store.state, store.launch) if store else (State(), Launch())
+        if (tls or insecure) and (allow_jobs or allow_viewers):
+            raise InvalidError(
+                "--allow-jobs and --allow-viewers go with neither --tls, where tokens say who may "
+                "call, nor --insecure, where all may"
+            )
         check_protection(tls is not None, insecure, earlier)
         lease_seconds = checked_lease(lease_seconds, state, earlier)
         listen = addresses.same_again(listen, earlier.listen)
@@ -80,12 +90,15 @@ class Controller:
             udp_ports=fabric.switches[0].udp_ports,
             lease_seconds=lease_seconds,
             tls=tls is not None,
+            allow_jobs=checked_guests(allow_jobs, earlier.allow_jobs),
+            allow_viewers=checked_guests(allow_viewers, earlier.allow_viewers),
         )
         self._connections = Connections(fabric, pipeline)
         self._stop: Future[None] = Future()
         self._thread: threading.Thread | None = None
         started: Future[None] = Future()
         try:
+            self._entrance.open(self._launch.allow_jobs, self._launch.allow_viewers)
             core = Core(
                 pipeline,
                 fabric,
@@ -120,6 +133,7 @@ class Controller:
             self._stop.set_result(None)
         if self._thread:
             self._thread.join()
+        self._entrance.close()
         self._connections.close()
 
     async def _run(self, core: Core, started: Future[None]) -> None:

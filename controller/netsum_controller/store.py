@@ -53,6 +53,8 @@ class Launch:
     udp_ports: dict[int, int] = field(default_factory=dict)
     lease_seconds: float | None = None
     tls: bool = False
+    allow_jobs: tuple[str, ...] = ()
+    allow_viewers: tuple[str, ...] = ()
 
 
 class Store:

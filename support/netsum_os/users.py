@@ -62,8 +62,10 @@ def _address(host: str) -> IPv4Address | IPv6Address:
 
 
 def loopback_addresses(host: str) -> list[str]:
-    """The host's addresses if all are loopback ones, and otherwise none."""
+    """Where a gRPC server for the host may listen, if that is all on loopback. Otherwise none."""
     found = {str(info[4][0]) for info in socket.getaddrinfo(host.strip("[]"), None)}
+    if host.lower().endswith("localhost"):  # gRPC's resolver does not ask /etc/hosts for it.
+        found |= {"127.0.0.1", "::1"}
     return sorted(found) if all(_address(ip).is_loopback for ip in found) else []
 
 

@@ -34,7 +34,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the address that workers send to (default: P4Runtime's)",
     )
     parser.add_argument(
-        "--insecure", action="store_true", help="allow P4Runtime, which has no TLS, off loopback"
+        "--insecure",
+        action="store_true",
+        help="open P4Runtime, which has no TLS, to other users and to any address",
     )
     add_fabric_options(parser)
 
@@ -82,7 +84,9 @@ def _start(
     kept = earlier.host if earlier and not args.listen else None
     public = advertised(name, args.advertise or kept)
     ports = earlier.udp_ports if earlier else None
-    switch = stack.enter_context(embedded_switch(options, ports_host(public), listen, ports))
+    switch = stack.enter_context(
+        embedded_switch(options, ports_host(public), listen, ports, args.insecure)
+    )
     _check_sharing(options, switch.p4info)
     if addresses.is_wildcard(name):
         address = f"{public}:{addresses.split(switch.address)[1]}"

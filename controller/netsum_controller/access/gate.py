@@ -1,24 +1,37 @@
-"""Checks each call's token before the service sees it. What is not allowed here is refused."""
+"""Checks each call before the service sees it. What is not allowed here is refused."""
 
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from typing import Any
 
 import grpc
 
-from netsum_controller.access.tokens import Grant, Tokens
+from netsum_controller.access.rights import Rights
+from netsum_controller.access.tokens import Tokens
+from netsum_controller.access.users import Users
+from netsum_os.users import grpc_peer
 from netsum_protocol.v1 import controller_pb2 as pb
 
-_CATALOGUE = (pb.ListPoliciesRequest, pb.GetPolicyRequest)
-_VIEWS = (*_CATALOGUE, pb.GetStatusRequest, pb.GetJobRequest, pb.WatchRequest)
 _Context = grpc.aio.ServicerContext[Any, Any]
 
 
 class Gate(grpc.aio.ServerInterceptor):
-    """Health checks need no token, and reflection takes any."""
+    """Health checks are open to all, and reflection to any caller who has some rights.
 
-    def __init__(self, tokens: Tokens, job_of_lease: Callable[[str], str | None]) -> None:
-        self._tokens = tokens
+    It knows callers by their tokens, or as the users who connect to hosts and port.
+    """
+
+    port = 0
+    """The server's, once it is bound."""
+
+    def __init__(
+        self,
+        callers: Tokens | Users,
+        hosts: Collection[str],
+        job_of_lease: Callable[[str], str | None],
+    ) -> None:
+        self._callers = callers
+        self._hosts = hosts
         self._job_of_lease = job_of_lease
 
     async def intercept_service(
@@ -32,10 +45,9 @@ class Gate(grpc.aio.ServerInterceptor):
         codecs = handler.request_deserializer, handler.response_serializer
 
         async def unary(request: Any, context: _Context) -> Any:
-            grant = await self._admit(method, request, context)
+            rights = await self._admit(method, request, context)
             reply = await handler.unary_unary(request, context)
-            own_only = grant.role == "job" and isinstance(reply, pb.Status)
-            return _narrowed(reply, grant.job) if own_only else reply
+            return rights.narrowed(reply) if isinstance(reply, pb.Status) else reply
 
         async def stream(request: Any, context: _Context) -> AsyncIterator[Any]:
             await self._admit(method, request, context)
@@ -56,42 +68,40 @@ class Gate(grpc.aio.ServerInterceptor):
             return grpc.stream_stream_rpc_method_handler(stream, *codecs)
         return grpc.unary_stream_rpc_method_handler(stream, *codecs)
 
-    async def _admit(self, method: str, request: Any, context: _Context) -> Grant:
+    async def _admit(self, method: str, request: Any, context: _Context) -> Rights:
+        rights = await self._rights(context)
+        if method.startswith("/grpc.reflection."):
+            return rights
+        rights.qualify(request)
+        if not rights.allows(request, self._job_of_lease(_lease(request))):
+            await context.abort(
+                grpc.StatusCode.PERMISSION_DENIED,
+                f"{method.rpartition('/')[2]} is refused: {rights.limits}",
+            )
+        return rights
+
+    async def _rights(self, context: _Context) -> Rights:
+        if isinstance(self._callers, Users):
+            try:
+                return self._callers.rights(grpc_peer(context.peer()), self._hosts, self.port)
+            except PermissionError as error:
+                await context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
         header = dict(tuple(context.invocation_metadata() or ())).get("authorization", "")
         scheme, _, token = str(header).partition(" ")
-        grant = self._tokens.grant(token.strip()) if scheme.lower() == "bearer" else None
+        grant = self._callers.grant(token.strip()) if scheme.lower() == "bearer" else None
         if grant is None:
             problem = "does not know this token" if header else "needs a token"
             await context.abort(
                 grpc.StatusCode.UNAUTHENTICATED,
                 f"the controller {problem}: set NETSUM_TOKEN to one from `netsum token create`",
             )
-        if not (method.startswith("/grpc.reflection.") or self._allows(grant, request)):
-            may = f"run and see the job {grant.job!r}" if grant.role == "job" else "look"
-            await context.abort(
-                grpc.StatusCode.PERMISSION_DENIED,
-                f"{method.rpartition('/')[2]} is refused: this token may only {may}",
-            )
-        return grant
-
-    def _allows(self, grant: Grant, request: Any) -> bool:
-        if grant.role != "job":
-            return grant.role == "operator" or isinstance(request, _VIEWS)
-        match request:
-            case pb.JoinRequest(job=job) | pb.GetJobRequest(name=job):
-                return job == grant.job
-            case pb.RenewRequest(lease=lease) | pb.LeaveRequest(lease=lease):
-                # The service answers for a lease that has ended.
-                return self._job_of_lease(lease) in (grant.job, None)
-        return isinstance(request, (*_CATALOGUE, pb.GetPathRequest, pb.GetStatusRequest))
+        return Rights.of_token(grant)
 
 
-def _narrowed(status: pb.Status, job: str) -> pb.Status:
-    return pb.Status(
-        policy=status.policy,
-        slots=status.slots,
-        words=status.words,
-        jobs=[each for each in status.jobs if each.name == job],
-        recent=[each for each in status.recent if each.name == job],
-        waiting=[each for each in status.waiting if each.job == job],
-    )
+def _lease(request: Any) -> str:
+    match request:
+        case pb.RenewRequest(lease=lease) | pb.LeaveRequest(lease=lease):
+            return lease
+        case pb.JoinRequest(resume=resume):
+            return resume.lease
+    return ""

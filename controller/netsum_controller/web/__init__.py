@@ -8,10 +8,13 @@ from dataclasses import dataclass
 from ssl import SSLContext
 from typing import Protocol
 
+from netsum_os.users import Endpoint
 from netsum_protocol.v1 import controller_pb2 as pb
 
 Authorize = Callable[[str | None], bool]
 """Whether a request with this token, or with none, may read."""
+CheckUser = Callable[[Endpoint, Endpoint], None]
+"""Takes a connection's client and server, and raises PermissionError unless its user may read."""
 
 
 class Source(Protocol):
@@ -32,6 +35,7 @@ async def serve(
     *,
     ssl_context: SSLContext | None = None,
     authorize: Authorize | None = None,
+    check_user: CheckUser | None = None,
 ) -> WebServer:
     """Serves at HOST:PORT on the running loop. Raises InvalidError if it cannot listen there.
 
@@ -39,4 +43,4 @@ async def serve(
     """
     from netsum_controller.web.site import start
 
-    return await start(service, listen, ssl_context, authorize)
+    return await start(service, listen, ssl_context, authorize, check_user)

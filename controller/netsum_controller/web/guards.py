@@ -6,7 +6,7 @@ from ipaddress import ip_address
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler, Middleware
 
-from netsum_controller.web import Authorize
+from netsum_controller.web import Authorize, CheckUser
 
 _HEADERS = {
     # Trusted types make the browser refuse any string that is assigned as markup.
@@ -39,6 +39,21 @@ def own_names_only(host: str) -> Middleware:
             raise web.HTTPMisdirectedRequest(
                 text="This page is on loopback. Ask for it as localhost or by its IP address.\n"
             ) from None
+        return await handler(request)
+
+    return check
+
+
+def users_only(check_user: CheckUser) -> Middleware:
+    @web.middleware
+    async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
+        client, server = (request.get_extra_info(end) for end in ("peername", "sockname"))
+        try:
+            if not (client and server):
+                raise PermissionError("the connection has closed")
+            check_user(client[:2], server[:2])
+        except PermissionError as error:
+            raise web.HTTPForbidden(text=f"{error}\n") from None
         return await handler(request)
 
     return check

@@ -12,7 +12,7 @@ from prometheus_client.exposition import choose_encoder
 
 from netsum_controller.access import addresses
 from netsum_controller.errors import InvalidError, RefusedError
-from netsum_controller.web import Authorize, Source, WebServer, guards
+from netsum_controller.web import Authorize, CheckUser, Source, WebServer, guards
 from netsum_controller.web.metrics import Metrics
 from netsum_protocol.v1 import controller_pb2 as pb
 
@@ -72,7 +72,11 @@ def _bind(listen: str) -> tuple[str, socket.socket]:
 
 
 async def start(
-    service: Source, listen: str, ssl_context: SSLContext | None, authorize: Authorize | None
+    service: Source,
+    listen: str,
+    ssl_context: SSLContext | None,
+    authorize: Authorize | None,
+    check_user: CheckUser | None,
 ) -> WebServer:
     site = _Site(service)
     host, listener = _bind(listen)
@@ -80,6 +84,8 @@ async def start(
     app = web.Application()
     if ip_address(address).is_loopback:
         app.middlewares.append(guards.own_names_only(host))
+    if check_user:
+        app.middlewares.append(guards.users_only(check_user))
     if authorize:
         app.middlewares.append(guards.tokens_only(authorize))
     app.on_response_prepare.append(guards.add_headers)
