@@ -7,6 +7,7 @@ import yaml
 from pydantic import Field, model_validator
 
 from netsum_cli.errors import UsageError
+from netsum_cli.links import words_for
 from netsum_controller import Fabric, SwitchConfig
 from netsum_controller.policies.loading import anchored
 from netsum_os.files import write_whole
@@ -31,11 +32,12 @@ class _Switch(SwitchConfig):
             raise ValueError("give either words, or both program and p4info")
         return self
 
-    def located(self, folder: Path) -> "_Switch":
+    def located(self, folder: Path, usual_words: int) -> "_Switch":
         if "program" in self.model_fields_set:
             program, p4info = (folder / os.path.expanduser(p) for p in (self.program, self.p4info))
         else:
-            program, p4info = shipped(self.words) / PROGRAM, shipped(self.words) / P4INFO
+            words = self.words if "words" in self.model_fields_set else usual_words
+            program, p4info = shipped(words) / PROGRAM, shipped(words) / P4INFO
         return self.model_copy(update={"program": program, "p4info": p4info})
 
 
@@ -55,7 +57,8 @@ def read(path: Path) -> FabricFile:
         found = yaml_files.load(path, FabricFile)
     except yaml_files.FileError as error:
         raise UsageError(str(error)) from None
-    switches = tuple(switch.located(path.parent) for switch in found.switches)
+    words = words_for(found.switches[0].host)
+    switches = tuple(switch.located(path.parent, words) for switch in found.switches)
     policy = _anchored(found.policy, path.parent)
     return found.model_copy(update={"switches": switches, "policy": policy})
 

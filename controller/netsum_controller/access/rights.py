@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from netsum_controller.access.tokens import Grant
+from netsum_protocol.launches import asked_name
 from netsum_protocol.v1 import controller_pb2 as pb
 
 _CATALOGUE = (pb.ListPoliciesRequest, pb.GetPolicyRequest)
@@ -40,7 +41,7 @@ class Rights:
     def owns(self, job: str) -> bool:
         if self.prefix:
             return job.startswith(self.prefix)
-        return bool(self.job) and self.job == job
+        return bool(self.job) and self.job in (job, asked_name(job))
 
     def qualify(self, request: Any) -> None:
         """Puts the prefix before the job that a request names."""
