@@ -6,13 +6,14 @@ from pathlib import Path
 
 import pytest
 
+FORKED = Path(__file__).parents[1] / "forked.py"
 SOURCE = (Path(__file__).parent / "programs" / "checks.py").read_text()
 
 
 @pytest.fixture(scope="module")
 def reports(python, tmp_path_factory):
     folder = tmp_path_factory.mktemp("reports")
-    done = python("-m", "netsum_cli", "run", "-n", 3, "--", "checks.py", folder)
+    done = python("-m", "netsum_cli", "run", "-n", 1, "--", FORKED, 3, "checks.py", folder)
     assert "Traceback" not in done.stderr and "chunks summed in the switch" in done.stderr
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(3)]
 

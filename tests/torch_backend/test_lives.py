@@ -52,6 +52,7 @@ def test_several_machines_with_no_controller_are_told_what_to_run(scenes):
 def test_a_restart_under_torchrun_takes_over_the_jobs_name(python):
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--max-restarts=1"]
     torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    torchrun += ["--start-method=fork", "--run-path"]  # So that torch is imported once.
     with embedded_fabric(FabricOptions()) as address, netsum.Client(address) as client:
         done = python(*torchrun, "restarts.py", NETSUM_CONTROLLER=address, NETSUM_JOB="mine")
         status = client.status()

@@ -5,23 +5,23 @@
 
 import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from netsum import work as host
 from netsum.group import Group
 from netsum.torch import BACKEND
-from netsum.torch.errors import Error, translated
-from netsum.torch.gloo import Gloo, leaves
+from netsum.torch.errors import Error
+from netsum.torch.gloo import Gloo, leaves, staged
 from netsum.torch.layers import LayerOrder
 from netsum.torch.membership import Membership
-from netsum.torch.staging import Staging
+from netsum.torch.order import Order, Start
+from netsum.torch.staging import Staging, as_array
 from netsum.torch.sums import must_be_complete
-from netsum.torch.work import Work
+from netsum.torch.untraced import untraced
 
 _OPS = {"SUM": "sum", "AVG": "avg", "MAX": "max", "MIN": "min"}
 
@@ -62,8 +62,9 @@ def _to_gloo(collective: str, *methods: str) -> Callable[..., dist.Work]:
     return call
 
 
+@untraced
 class ProcessGroupNetsum(dist.ProcessGroup):
-    """Every call starts at once and runs in the background, after those before it."""
+    """Every call runs in the background, and sees the results of those before it."""
 
     def __init__(self, options: Any) -> None:
         super().__init__(options.group_rank, options.group_size)  # type: ignore[call-arg]
@@ -79,7 +80,8 @@ class ProcessGroupNetsum(dist.ProcessGroup):
             member.ledger.layers = layers
             member.group.hint(layers=layers)
 
-        self._order = LayerOrder(on_depth)
+        self._layers = LayerOrder(on_depth)
+        self._order = Order(member.group, member.global_ranks)
 
     def allreduce(self, tensors: Any, opts: Any = None, *, op: Any = None) -> dist.Work:
         tensors, opts = _listed(tensors), op if opts is None else opts
@@ -87,16 +89,16 @@ class ProcessGroupNetsum(dist.ProcessGroup):
             return self._hand_over("all_reduce", "allreduce", tensors, opts)
         staging, tensor = Staging(), _only(tensors)
         array = staging.array(tensor, write=True)
-        call = self._group.all_reduce(array, _op(opts), **self._reduction(tensor))
-        return self._watch("all_reduce", [call], staging, tensors, opts)
+        call = partial(self._group.all_reduce, array, _op(opts), **self._reduction(tensor))
+        return self._queue("all_reduce", [call], staging, tensors, opts)
 
     def allreduce_coalesced(self, tensors: list[Tensor], opts: Any = None) -> dist.Work:
         if not _op(opts) or not tensors:
             return self._hand_over("all_reduce", "allreduce_coalesced", tensors, opts)
         staging = Staging()
         arrays: Any = [staging.array(tensor, write=True) for tensor in tensors]
-        call = self._group.all_reduce(arrays, _op(opts), **self._reduction(tensors[0]))
-        return self._watch("all_reduce", [call], staging, tensors, opts)
+        call = partial(self._group.all_reduce, arrays, _op(opts), **self._reduction(tensors[0]))
+        return self._queue("all_reduce", [call], staging, tensors, opts)
 
     def reduce(self, tensors: Any, opts: Any = None, op: Any = None, *, root: int = 0) -> dist.Work:
         tensors, opts = _listed(tensors), _rooted(opts, root, op)
@@ -104,15 +106,15 @@ class ProcessGroupNetsum(dist.ProcessGroup):
             return self._hand_over("reduce", "reduce", tensors, opts)
         staging, tensor, root = Staging(), _only(tensors), opts.rootRank
         array = staging.array(tensor, write=root == self.rank())
-        call = self._group.reduce(array, root, _op(opts), **self._reduction(tensor))
-        return self._watch("reduce", [call], staging, tensors, opts)
+        call = partial(self._group.reduce, array, root, _op(opts), **self._reduction(tensor))
+        return self._queue("reduce", [call], staging, tensors, opts)
 
     def broadcast(self, tensors: Any, opts: Any = None, *, root: int = 0) -> dist.Work:
         root = _rooted(opts, root).rootRank
         staging, mine = Staging(), root == self.rank()
         array = staging.array(_only(tensors), read=mine, write=not mine)
-        call = self._group.broadcast(array, root, async_op=True)
-        return self._watch("broadcast", [call], staging, tensors, opts)
+        call = partial(self._group.broadcast, array, root, async_op=True)
+        return self._queue("broadcast", [call], staging, tensors, opts)
 
     def allgather(self, outputs: Any, inputs: Any, opts: Any = None) -> dist.Work:
         parts = outputs if isinstance(inputs, Tensor) else _only(outputs)
@@ -123,16 +125,20 @@ class ProcessGroupNetsum(dist.ProcessGroup):
         staging, calls = Staging(), []
         for tensor, *parts in zip(inputs, *outputs, strict=True):
             into = [staging.array(part, read=False, write=True) for part in parts]
-            calls.append(self._group.all_gather(staging.array(tensor), into, async_op=True))
-        return self._watch("all_gather", calls, staging, outputs, opts)
+            calls.append(
+                partial(self._group.all_gather, staging.array(tensor), into, async_op=True)
+            )
+        return self._queue("all_gather", calls, staging, outputs, opts)
 
     def all_gather_single_coalesced(self, outputs: Any, inputs: Any, opts: Any = None) -> dist.Work:
         staging, calls = Staging(), []
         for output, tensor in zip(outputs, inputs, strict=True):
             self._check_parts(output, tensor, "the output", "the input")
             into = np.split(staging.array(output, read=False, write=True, flat=True), self.size())
-            calls.append(self._group.all_gather(staging.array(tensor), into, async_op=True))
-        return self._watch("all_gather", calls, staging, outputs, opts)
+            calls.append(
+                partial(self._group.all_gather, staging.array(tensor), into, async_op=True)
+            )
+        return self._queue("all_gather", calls, staging, outputs, opts)
 
     def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> dist.Work:
         return self.all_gather_single_coalesced([output], [input], opts)
@@ -142,7 +148,8 @@ class ProcessGroupNetsum(dist.ProcessGroup):
         output, parts = _only(outputs), inputs if isinstance(outputs, Tensor) else _only(inputs)
         if len(parts) != self.size() or parts[self.rank()].numel() != output.numel():
             raise ValueError("the input has a part for each rank, and this rank's fits the output")
-        return self._reduce_copies([output], [parts], opts)
+        start = sum(part.numel() for part in parts[: self.rank()])
+        return self._reduce_copies([output], [parts], [start], opts)
 
     def reduce_scatter_single_coalesced(
         self, outputs: Any, inputs: Any, opts: Any = None
@@ -151,22 +158,36 @@ class ProcessGroupNetsum(dist.ProcessGroup):
             self._check_parts(tensor, output, "the input", "the output")
         if not _op(opts):
             # Gloo's own reduce-scatter sums, whatever the op, in PyTorch 2.5.
-            parts = [tensor.reshape(-1).tensor_split(self.size()) for tensor in inputs]
-            return self._reduce_copies(outputs, parts, opts)
+            starts = [self.rank() * output.numel() for output in outputs]
+            return self._reduce_copies(outputs, [[tensor] for tensor in inputs], starts, opts)
         staging, calls = Staging(), []
         for output, tensor in zip(outputs, inputs, strict=True):
             array, into = staging.array(tensor), staging.array(output, read=False, write=True)
-            calls.append(
-                self._group.reduce_scatter(array, _op(opts), into, **self._reduction(tensor))
-            )
-        return self._watch("reduce_scatter", calls, staging, outputs, opts)
+            how = self._reduction(tensor)
+            calls.append(partial(self._group.reduce_scatter, array, _op(opts), into, **how))
+        return self._queue("reduce_scatter", calls, staging, outputs, opts)
 
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> dist.Work:
         return self.reduce_scatter_single_coalesced([output], [input], opts)
 
     def barrier(self, opts: Any = None) -> dist.Work:
-        work = self._watch("barrier", [self._group.barrier(async_op=True)], Staging(), [], opts)
-        return self._gloo.after_pending(work)
+        call = partial(self._group.barrier, async_op=True)
+        return self._queue("barrier", [call], Staging(), [], opts)
+
+    def send(self, tensors: list[Tensor], dstRank: int, tag: int) -> dist.Work:
+        """It waits here for calls that write the tensor, so that no later send overtakes it."""
+        hosts = staged(staging := Staging(), tensors)
+        for call in self._order.earlier(staging):
+            call.wait()
+        staging.load()
+        self.ledger.count("send", gloo=True)
+        return self._order.transfer(self._gloo.group.send(hosts, dstRank, tag), staging, tensors)
+
+    def recv(self, tensors: list[Tensor], srcRank: int, tag: int) -> dist.Work:
+        return self._receive(self._gloo.group.recv, tensors, srcRank, tag)
+
+    def recv_anysource(self, tensors: list[Tensor], tag: int) -> dist.Work:
+        return self._receive(self._gloo.group.recv_anysource, tensors, tag)
 
     # The names before PyTorch 2.13.
     _allgather_base = all_gather_single
@@ -176,9 +197,6 @@ class ProcessGroupNetsum(dist.ProcessGroup):
 
     gather = _to_gloo("gather")
     scatter = _to_gloo("scatter")
-    send = _to_gloo("send")
-    recv = _to_gloo("recv")
-    recv_anysource = _to_gloo("recv", "recv_anysource")
     alltoall = _to_gloo("all_to_all", "alltoall")
     alltoall_base = _to_gloo("all_to_all", "all_to_all_single", "alltoall_base")
     all_to_all_single = alltoall_base
@@ -187,7 +205,7 @@ class ProcessGroupNetsum(dist.ProcessGroup):
         self._member.close()
 
     def abort(self) -> None:
-        self._member.group.abort(Error(f"{self._who()}: the group was aborted"))
+        self._order.abort(Error(f"{self._order.who}: the group was aborted"))
         self._member.close()
 
     def getBackendName(self) -> str:
@@ -202,16 +220,14 @@ class ProcessGroupNetsum(dist.ProcessGroup):
     @property
     def _group(self) -> Group:
         if self._member.closed:
-            raise Error(f"{self._who()}: the group was destroyed or aborted")
+            raise Error(f"{self._order.who}: the group was destroyed or aborted")
+        self._member.group.timeout = self._gloo.timeout
         return self._member.group
-
-    def _who(self) -> str:
-        return f"job {self._member.group.job!r}, rank {self.rank()}"
 
     def _reduction(self, tensor: Tensor) -> dict[str, Any]:
         """The keywords of the call that reduces it."""
         complete = bool(self._group.loss_bound) and must_be_complete()
-        return {"layer": self._order.next(tensor), "complete": complete, "async_op": True}
+        return {"layer": self._layers.next(tensor), "complete": complete, "async_op": True}
 
     def _check_parts(self, whole: Tensor, part: Tensor, its_name: str, part_name: str) -> None:
         if whole.numel() != part.numel() * self.size():
@@ -220,54 +236,60 @@ class ProcessGroupNetsum(dist.ProcessGroup):
                 f"{part.numel()} of {part_name}"
             )
 
-    def _reduce_copies(self, outputs: list[Tensor], inputs: Any, opts: Any) -> dist.Work:
-        """inputs has, for each output, a part for each rank."""
-        staging, wholes = Staging(), []
-        for output, parts in zip(outputs, inputs, strict=True):
+    def _reduce_copies(
+        self, outputs: list[Tensor], inputs: Any, starts: list[int], opts: Any
+    ) -> dist.Work:
+        """For each output: the tensors that are reduced as one row, and where in it it starts."""
+        staging, rows = Staging(), []
+        for output, parts, start in zip(outputs, inputs, starts, strict=True):
             if any(part.dtype != output.dtype for part in parts):
                 raise TypeError(f"the output is {output.dtype}, so the input must be too")
-            wholes.append(torch.cat([staging.tensor(part, flat=True) for part in parts]))
-            start = sum(part.numel() for part in parts[: self.rank()])
-            staging.deliver(wholes[-1][start : start + output.numel()], output)
+            rows.append(staging.joined(parts, output, start))
         if not _op(opts):
             options = dist.AllreduceCoalescedOptions()
             options.reduceOp = getattr(opts, "reduceOp", opts)
-            work = self._hand_over("reduce_scatter", "allreduce_coalesced", wholes, options)
-            return self._gloo.track(self._gloo.unstage(work, staging, outputs))
-        arrays = [staging.array(whole) for whole in wholes]
-        call = self._group.all_reduce(arrays, _op(opts), **self._reduction(wholes[0]))
-        return self._watch("reduce_scatter", [call], staging, outputs, opts)
+            call = self._on_gloo("allreduce_coalesced", [rows, options], {})
+        else:
+            arrays = [as_array(row) for row in rows]
+            call = partial(self._group.all_reduce, arrays, _op(opts), **self._reduction(rows[0]))
+        return self._queue("reduce_scatter", [call], staging, outputs, opts, gloo=not _op(opts))
 
     def _hand_over(self, collective: str, method: str, *arguments: Any, **named: Any) -> dist.Work:
-        work = self._gloo.call(method, *(a for a in arguments if a is not None), **named)
-        self.ledger.count(collective, gloo=True)
-        return work
+        """Results go to the first argument, or to a named one that is no input."""
+        staging, given = Staging(), [each for each in arguments if each is not None]
+        results = {name: each for name, each in named.items() if not name.startswith("input")}
+        call = self._on_gloo(
+            method,
+            [staged(staging, each, write=index == 0) for index, each in enumerate(given)],
+            {name: staged(staging, each, write=name in results) for name, each in named.items()},
+        )
+        outputs = [given[:1], *results.values()]
+        return self._queue(collective, [call], staging, outputs, None, gloo=True)
 
-    def _watch(
+    def _on_gloo(self, method: str, arguments: list[Any], named: dict[str, Any]) -> Start:
+        run = partial(self._gloo.run, method, arguments, named, self._order.check)
+        return partial(self._group.enqueue, run)
+
+    def _receive(
+        self, start: Callable[..., dist.Work], tensors: list[Tensor], *arguments: int
+    ) -> dist.Work:
+        """While earlier calls use the tensor, the message waits in a copy."""
+        hosts = staged(staging := Staging(), tensors, read=False, write=True)
+        if earlier := self._order.earlier(staging):
+            hosts = staged(staging := Staging(), tensors, read=False, write=True, copy=True)
+        self.ledger.count("recv", gloo=True)
+        return self._order.transfer(start(hosts, *arguments), staging, tensors, earlier)
+
+    def _queue(
         self,
         collective: str,
-        calls: Sequence[host.Work[Any]],
+        calls: Sequence[Start],
         staging: Staging,
         outputs: object,
         opts: Any,
-    ) -> Work:
-        member, limit = self._member, getattr(opts, "timeout", None)
-        work = Work(f"{self._who()}, {collective}", leaves(outputs), limit, member.group.abort)
-        self.ledger.count(collective, gloo=False)
-        self._gloo.forget_completed()
-
-        def finish(_: object = None) -> None:
-            try:
-                for call in calls:
-                    call.wait()
-                staging.finish()
-            except BaseException as error:
-                work.finish(translated(error, member.global_ranks))
-            else:
-                work.finish()
-
-        if calls:
-            calls[-1].when_done(finish)
-        else:
-            finish()
+        gloo: bool = False,
+    ) -> dist.Work:
+        limit = getattr(opts, "timeout", None)
+        work = self._order.collective(collective, staging, calls, leaves(outputs), limit, gloo)
+        self.ledger.count(collective, gloo=gloo)
         return work

@@ -12,6 +12,11 @@ import time
 from collections.abc import Callable
 from types import FrameType
 
+from netsum.torch import signals
+
+GRACE_SECONDS = 0.25
+"""What a call has to end by itself, which keeps the group. Meanwhile the launcher passes the signal
+to the other ranks, so they see their own Ctrl-C before they hear of this one."""
 _POLL_SECONDS = 0.05
 
 _awaited: dict[object, tuple[Callable[[BaseException], None], bool]] = {}
@@ -51,25 +56,26 @@ def _backward() -> FrameType | None:
     return frame if frame and frame.f_code.co_name == "_engine_run_backward" else None
 
 
-def _interrupt(*, every: bool) -> None:
-    for interrupt, by_main_thread in _awaited.copy().values():
-        if every or by_main_thread:
-            interrupt(KeyboardInterrupt())
-
-
 def _on_ctrl_c() -> None:
-    stuck = _backward()
-    _interrupt(every=False)
+    stuck, taken = _backward(), [call for call, (_, main) in _awaited.copy().items() if main]
+    time.sleep(GRACE_SECONDS)
+    _interrupt(taken)
     # A device's own thread runs its backward pass, and may have calls yet to make.
     while stuck and _backward() is stuck:
-        _interrupt(every=True)
+        _interrupt(list(_awaited))
         time.sleep(_POLL_SECONDS)
+
+
+def _interrupt(calls: list[object]) -> None:
+    for call in calls:
+        if watched := _awaited.get(call):
+            watched[0](KeyboardInterrupt())
 
 
 def _serve(pipe: int) -> None:
     while numbers := os.read(pipe, 512):
         # A handler of the user's may want the step to finish.
-        raises = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        raises = signals.handler_of(signal.SIGINT) is signal.default_int_handler
         if signal.SIGINT in numbers and raises:
             _on_ctrl_c()
 

@@ -2,8 +2,7 @@
 
 import contextlib
 import socket
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import timedelta
 from ipaddress import ip_address
 from typing import Any
@@ -14,10 +13,10 @@ from torch._C._distributed_c10d import PrefixStore, Store
 
 from netsum.settings import variable
 from netsum.torch.rendezvous import Job
-from netsum.torch.staging import Staging
-from netsum.torch.work import Work
+from netsum.torch.staging import Staging, is_dense
 
-_POINT_TO_POINT = ("send", "recv", "recv_anysource")
+_SLICE = timedelta(milliseconds=100)
+"""The longest that a collective goes on being waited for after its group has ended."""
 
 
 def _own_address(job: Job) -> str | None:
@@ -50,20 +49,26 @@ def leaves(value: object) -> list[torch.Tensor]:
     return [value] if isinstance(value, torch.Tensor) else []
 
 
-def _staged(staging: Staging, value: Any, write: bool) -> Any:
-    if isinstance(value, list):
-        return [_staged(staging, each, write) for each in value]
-    return staging.tensor(value, write=write) if isinstance(value, torch.Tensor) else value
+def staged(staging: Staging, value: Any, **how: bool) -> Any:
+    """An argument with contiguous host tensors, since Gloo takes no notice of strides."""
+    if isinstance(value, list | tuple):
+        return [staged(staging, each, **how) for each in value]
+    if isinstance(value, torch.Tensor) and is_dense(value):
+        return staging.tensor(value, contiguous=True, **how)
+    return value
 
 
 class Gloo:
     def __init__(self, job: Job, options: Any) -> None:
         rank, size = options.group_rank, options.group_size
         self._backend = _backend(job, options.store, rank, size, options.timeout)
-        self._group = dist.ProcessGroup(rank, size)  # type: ignore[call-arg]
-        self.register_on(self._group)
-        self._pending: list[dist.Work] = []
-        self._lock = threading.Lock()
+        self.group = dist.ProcessGroup(rank, size)  # type: ignore[call-arg]
+        self.register_on(self.group)
+
+    @property
+    def timeout(self) -> float:
+        """In seconds. PyTorch changes a group's timeout here, and does not tell the group."""
+        return float(self._backend.options._timeout.total_seconds())
 
     def register_on(self, group: dist.ProcessGroup) -> None:
         kind = dist.ProcessGroup.BackendType.GLOO
@@ -72,53 +77,16 @@ class Gloo:
         if hasattr(group, "_set_default_backend"):
             group._set_default_backend(kind)
 
-    def call(self, method: str, *arguments: Any, **named: Any) -> dist.Work:
-        """Results go to the first argument, except in a send."""
-        start = getattr(self._group, method)
-        work: dist.Work
-        if any(t.is_cuda and t.layout == torch.strided for t in leaves(arguments)):
-            staging, receives = Staging(), method != "send"
-            hosts = [_staged(staging, a, i == 0 and receives) for i, a in enumerate(arguments)]
-            work = self.unstage(start(*hosts, **named), staging, leaves(arguments[0]))
-        else:
-            work = start(*arguments, **named)
-        return work if method in _POINT_TO_POINT else self.track(work)
-
-    def unstage(self, inner: dist.Work, staging: Staging, outputs: list[torch.Tensor]) -> Work:
-        """Ends once Gloo's work has, and the results are delivered."""
-        work = _after(Work("a call handed to Gloo", outputs), [inner.wait, staging.finish])
-        work._source_rank = inner._source_rank  # type: ignore[method-assign]
-        return work
-
-    def track(self, work: dist.Work) -> dist.Work:
-        """Has later barriers wait for this collective, as Gloo's own do."""
-        self.forget_completed()
-        with self._lock:
-            self._pending.append(work)
-        return work
-
-    def forget_completed(self) -> None:
-        """Lets go of their tensors."""
-        with self._lock:
-            self._pending = [work for work in self._pending if not work.is_completed()]
-
-    def after_pending(self, barrier: Work) -> Work:
-        if not (waits := [work.wait for work in self._pending]):
-            return barrier
-        return _after(Work("a barrier", [], interrupt=barrier.interrupt), [barrier.wait, *waits])
-
-
-def _after(work: Work, steps: Sequence[Callable[[], object]]) -> Work:
-    """Takes the steps in the background, and then ends the work."""
-
-    def finish() -> None:
-        try:
-            for step in steps:
-                step()
-        except Exception as error:
-            work.finish(error)
-        else:
-            work.finish()
-
-    threading.Thread(target=finish, name="netsum-gloo", daemon=True).start()
-    return work
+    def run(
+        self, method: str, arguments: list[Any], named: dict[str, Any], check: Callable[[], None]
+    ) -> None:
+        """Makes a collective and waits for it, unless check raises first."""
+        check()
+        inference = any(each.is_inference() for each in leaves([arguments, *named.values()]))
+        with torch.inference_mode(inference), torch.no_grad():
+            work = getattr(self.group, method)(*arguments, **named)
+        while not work.is_completed():
+            check()
+            with contextlib.suppress(RuntimeError):
+                work.wait(_SLICE)
+        work.wait()

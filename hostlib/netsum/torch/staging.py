@@ -1,74 +1,163 @@
 """One call's tensors as host memory: in place where they can be, and otherwise as copies."""
 
+import itertools
+from collections.abc import Sequence
+
 import ml_dtypes
 import numpy as np
 import torch
+from torch import Tensor
 
 from netsum.runs import Array
 
-_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+class _Memory:
+    """A tensor's elements as opaque bytes, for NumPy. An array that is made of it holds the tensor.
+
+    Tensor.numpy would forbid resizing the storage for good.
+    """
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor, size = tensor, tensor.element_size()
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (tensor.data_ptr(), False),
+            "typestr": f"|V{size}",
+            "shape": tuple(tensor.shape),
+            "strides": tuple(size * stride for stride in tensor.stride()),
+        }
 
 
-def _numpy(tensor: torch.Tensor) -> Array:
+def as_array(tensor: Tensor) -> Array:
     """A view. A type that NumPy lacks is ml_dtypes' of that name, or else opaque bytes."""
-    name, size = str(tensor.dtype).removeprefix("torch."), tensor.element_size()
+    name = str(tensor.dtype).removeprefix("torch.")
     if name != "complex32" and hasattr(np, name if name != "bool" else "bool_"):
-        return tensor.numpy()
-    return tensor.view(_INTEGERS[size]).numpy().view(getattr(ml_dtypes, name, f"V{size}"))
+        dtype = name
+    else:
+        dtype = getattr(ml_dtypes, name, f"V{tensor.element_size()}")
+    if not tensor.numel():
+        return np.empty(tensor.shape, dtype)
+    return np.asarray(_Memory(tensor)).view(dtype)
+
+
+def is_dense(tensor: Tensor) -> bool:
+    return tensor.layout == torch.strided and not tensor.is_quantized
+
+
+def _alias(tensor: Tensor) -> Tensor:
+    """The same memory with no history or version in common, so autograd sees no change."""
+    if tensor.device.type not in ("cpu", "cuda"):
+        raise TypeError(f"netsum takes CPU and CUDA tensors, not one on {tensor.device}")
+    if not is_dense(tensor):
+        kind = tensor.dtype if tensor.is_quantized else tensor.layout
+        raise TypeError(f"this collective takes dense tensors, not {kind}")
+    if hasattr(tensor, "trigger_wait"):  # The result of a functional collective.
+        tensor = tensor.trigger_wait()
+    if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+        raise TypeError(f"this collective takes plain tensors, not a {type(tensor).__name__}")
+    if tensor.numel():
+        steps = zip(tensor.shape, tensor.stride(), strict=True)
+        last = tensor.storage_offset() + sum((size - 1) * stride for size, stride in steps)
+        if last * tensor.element_size() >= tensor.untyped_storage().nbytes():
+            raise ValueError("the tensor's storage was freed or shrunk, and lacks its elements")
+    return tensor.data
+
+
+def _overlap(these: Sequence[Tensor], those: Sequence[Tensor]) -> bool:
+    """Only addresses are compared, so the tensors may be on any device."""
+    if not (these and those):
+        return False
+    pairs = itertools.product(map(as_array, these), map(as_array, those))
+    return any(np.shares_memory(a, b) for a, b in pairs)
 
 
 class Staging:
-    """A CUDA tensor is copied to pinned memory on the caller's stream, and back on another."""
+    """Inputs are copied by load, when the call's turn has come, and results by deliver.
+
+    A CUDA tensor goes to pinned memory and back, on a stream that follows the caller's.
+    """
 
     def __init__(self) -> None:
-        self._returns: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._reads: list[Tensor] = []
+        self._writes: list[Tensor] = []
+        self._loads: list[tuple[Tensor, Tensor]] = []
+        self._deliveries: list[tuple[Tensor, Tensor]] = []
         self._streams: dict[torch.device, torch.cuda.Stream] = {}
 
+    @property
+    def must_load(self) -> bool:
+        return bool(self._loads)
+
     def tensor(
-        self, tensor: torch.Tensor, *, read: bool = True, write: bool = False, flat: bool = False
-    ) -> torch.Tensor:
-        """read and write are what the call does to it. flat asks for one contiguous row."""
-        if tensor.device.type not in ("cpu", "cuda"):
-            raise TypeError(f"netsum takes CPU and CUDA tensors, not one on {tensor.device}")
-        if tensor.layout != torch.strided or tensor.is_quantized:
-            kind = tensor.dtype if tensor.is_quantized else tensor.layout
-            raise TypeError(f"this collective takes dense tensors, not {kind}")
-        host = tensor = tensor.detach()
-        lazy = tensor.is_conj() or tensor.is_neg()
-        if tensor.is_cuda or lazy or (flat and not tensor.is_contiguous()):
-            host = torch.empty(
-                tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=tensor.is_cuda
-            )
-            if read:
-                host.copy_(tensor)
-            if write:
-                self._returns.append((tensor, host))
-                self._follow_caller(tensor.device)
-        return host.view(-1) if flat else host
+        self,
+        tensor: Tensor,
+        *,
+        read: bool = True,
+        write: bool = False,
+        contiguous: bool = False,
+        copy: bool = False,
+    ) -> Tensor:
+        """read and write are what the call does to it. copy keeps the call off its memory."""
+        tensor = self._use(tensor, write)
+        copy |= tensor.is_cuda or tensor.is_conj() or tensor.is_neg()
+        if not copy and (tensor.is_contiguous() or not contiguous):
+            return tensor
+        host = torch.empty(
+            tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=tensor.is_cuda
+        )
+        if read:
+            self._loads.append((host, tensor))
+        if write:
+            self._deliveries.append((tensor, host))
+        return host
 
     def array(
-        self, tensor: torch.Tensor, *, read: bool = True, write: bool = False, flat: bool = False
+        self, tensor: Tensor, *, read: bool = True, write: bool = False, flat: bool = False
     ) -> Array:
-        return _numpy(self.tensor(tensor, read=read, write=write, flat=flat))
+        """flat asks for one contiguous row."""
+        array = as_array(self.tensor(tensor, read=read, write=write, contiguous=flat))
+        return array.reshape(-1) if flat else array
 
-    def deliver(self, host: torch.Tensor, into: torch.Tensor) -> None:
-        """Has finish copy a result that the call leaves elsewhere."""
-        self._returns.append((into.detach(), host.view(into.shape)))
-        self._follow_caller(into.device)
+    def joined(self, inputs: Sequence[Tensor], output: Tensor, start: int) -> Tensor:
+        """A row with copies of the inputs, whose elements from start on end up in output."""
+        sizes = [each.numel() for each in inputs]
+        row = torch.empty(sum(sizes), dtype=output.dtype, device="cpu", pin_memory=output.is_cuda)
+        for host, tensor in zip(row.split_with_sizes(sizes), inputs, strict=True):
+            self._loads.append((host.view(tensor.shape), self._use(tensor, write=False)))
+        result = row[start : start + output.numel()].view(output.shape)
+        self._deliveries.append((self._use(output, write=True), result))
+        return row
 
-    def finish(self) -> None:
+    def conflicts_with(self, other: "Staging") -> bool:
+        """Whether either call writes memory that the other uses."""
+        return _overlap(self._writes, other._reads + other._writes) or _overlap(
+            self._reads, other._writes
+        )
+
+    def load(self) -> None:
+        self._copy(self._loads)
+
+    def deliver(self) -> None:
         """Returns once the results are in the caller's tensors, for every stream to see."""
-        with torch.inference_mode():
-            for tensor, host in self._returns:
-                if tensor.is_cuda:
-                    with torch.cuda.stream(self._streams[tensor.device]):
-                        tensor.copy_(host)
-                else:
-                    tensor.copy_(host)
-        self._returns.clear()
+        self._copy(self._deliveries)
 
-    def _follow_caller(self, device: torch.device) -> None:
-        """Kernels that the caller has queued may still use the memory that a result goes to."""
-        if device.type == "cuda" and device not in self._streams:
+    def _use(self, tensor: Tensor, write: bool) -> Tensor:
+        tensor = _alias(tensor)
+        (self._writes if write else self._reads).append(tensor)
+        # Kernels that the caller has queued may still use the memory.
+        if tensor.is_cuda and (device := tensor.device) not in self._streams:
             stream = self._streams[device] = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
             stream.wait_stream(torch.cuda.current_stream(device))
+        return tensor
+
+    def _copy(self, pairs: list[tuple[Tensor, Tensor]]) -> None:
+        for into, source in pairs:
+            with torch.inference_mode():
+                if into.is_cuda or source.is_cuda:
+                    with torch.cuda.stream(
+                        self._streams[(into if into.is_cuda else source).device]
+                    ):
+                        into.copy_(source)
+                else:
+                    into.copy_(source)
+        pairs.clear()

@@ -7,31 +7,30 @@ import traceback
 import warnings
 from datetime import timedelta
 from pathlib import Path
+from unittest import mock
 
 import bounded
 import matrix
+import models
+import ordering
 import pytest
+import tensors
 import torch
 import torch.distributed as dist
+from matrix import ramp, ramp_sum
 from torch.nn.parallel import DistributedDataParallel
+from torch.testing._internal.two_tensor import TwoTensor
 
 import netsum
 import netsum.torch
+from netsum.torch.staging import Staging
+from netsum.torch.work import Work
 
 CHECKS = []
 
 
 def check(function):
     CHECKS.append(function)
-
-
-def ramp(rank, *shape):
-    """Sums of these are exact."""
-    return (torch.arange(torch.Size(shape).numel()) % 61 + rank).float().reshape(shape)
-
-
-def ramp_sum(*shape, ranks=range(3)):
-    return sum(ramp(rank, *shape) for rank in ranks)
 
 
 @check
@@ -105,6 +104,11 @@ def bad_arguments_are_refused(rank):
         dist.broadcast(torch.eye(3).to_sparse(), 0)
     with pytest.raises(TypeError, match="CPU and CUDA"):
         dist.all_reduce(torch.empty(3, device="meta"))
+    (freed := torch.ones(3)).untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="storage was freed"):
+        dist.all_reduce(freed)
+    with pytest.raises(TypeError, match="plain tensors, not a TwoTensor"):
+        dist.all_reduce(TwoTensor(torch.ones(3), torch.ones(3)))
     dist.barrier()
 
 
@@ -129,23 +133,90 @@ def work_is_pending_until_all_have_called(rank):
 
 @check
 def a_barrier_waits_for_collectives_handed_to_gloo(rank):
-    """Rank 2 holds its part of the gather back until rank 0 is through the switch's barrier."""
+    """Rank 2 holds its part of the gather back until rank 0 has waited for the barrier in vain."""
     parts, go = [torch.zeros(9) for _ in range(3)] if rank == 0 else None, torch.zeros(1)
     if rank == 2:
-        dist.barrier()
-        dist.barrier()
         dist.recv(go, 0, GLOO)
-        dist.gather(ramp(rank, 9))
-        return
     gather = dist.gather(ramp(rank, 9), parts, async_op=True)
     barrier = dist.barrier(async_op=True)
-    dist.group.WORLD._group.barrier()
     if rank == 0:
         early = barrier.is_completed()
         dist.send(go, 2, GLOO)
         barrier.wait()
         assert not early and gather.is_completed() and torch.equal(parts[2], ramp(2, 9))
     barrier.wait()
+
+
+@check
+def every_collective_sees_the_results_of_those_before_it(rank):
+    ordering.collectives(rank, GLOO)
+
+
+@check
+def sends_and_receives_keep_their_place_among_calls_on_the_same_memory(rank):
+    ordering.transfers(rank, GLOO)
+
+
+@check
+def a_call_fails_if_the_one_that_makes_its_input_does(rank):
+    ordering.failure(rank, GLOO)
+
+
+@check
+def every_collective_takes_any_strides(rank):
+    tensors.strides(rank)
+
+
+@check
+def no_call_changes_what_can_be_done_with_a_tensor(rank):
+    tensors.untouched(rank)
+
+
+@check
+def calls_free_their_tensors_by_reference_count(rank):
+    tensors.freed(rank)
+
+
+@check
+def the_average_of_integers_is_truncated_toward_zero(rank):
+    values = [[2, 1, -2, 7], [4, 2, -4, 0], [3, 2, -2, 0]]
+    for dtype in (torch.int8, torch.int32, torch.int64):
+        for collective in matrix.REDUCTIONS:
+            mine = torch.tensor(values[rank], dtype=dtype)
+            for out in collective(lambda salt=0, mine=mine: mine.clone(), op=dist.ReduceOp.AVG):
+                assert out.dtype == dtype and out.tolist() == [3, 1, -2, 2]
+
+
+@check
+def a_compiled_model_trains(rank):
+    models.compiled(rank, GLOO)
+
+
+@check
+def quantization_aware_training_resizes_its_buffers(rank):
+    models.quantization_aware(rank)
+
+
+@check
+def fully_shard_frees_and_gathers_its_parameters(rank):
+    models.resharded(rank)
+
+
+@check
+def sparse_gradients_are_gloos(rank):
+    models.sparse(rank, GLOO)
+
+
+@check
+def a_future_names_its_cuda_devices(rank):
+    """With stand-ins, since PyTorch refuses such a future where there is no GPU."""
+    on = [mock.Mock(is_cuda=True, device=torch.device("cuda", index)) for index in (1, 0, 1)]
+    work = Work("a call", Staging(), [*on, torch.ones(1)], None, print)
+    with mock.patch("netsum.torch.work.Future", return_value=torch.futures.Future()) as made:
+        future = work.get_future()
+    work.finish()
+    assert len(future.wait()) == 4
+    assert sorted(map(str, made.call_args.kwargs["devices"])) == ["cuda:0", "cuda:1"]
 
 
 @check
@@ -182,7 +253,8 @@ def a_mismatch_fails_the_work_and_its_future(rank):
         work.get_future().wait()
     with pytest.raises(netsum.MismatchError) as caught:
         work.wait()
-    assert isinstance(caught.value, dist.DistBackendError) and work.exception() is caught.value
+    assert isinstance(caught.value, dist.DistBackendError)
+    assert repr(work.exception()) == repr(caught.value)
     dist.barrier()
 
 
@@ -206,11 +278,13 @@ def sub_groups_have_their_own_sums_in_one_job(rank):
 
 
 @check
-def a_deadline_names_the_global_rank(rank):
+def a_timeout_can_be_changed_and_its_error_names_the_global_rank(rank):
     dist.barrier()
-    group = dist.new_group([1, 2], timeout=timedelta(seconds=3))
+    group = dist.new_group([1, 2], timeout=timedelta(seconds=30))
     if rank == 1:
-        with pytest.raises(netsum.DeadlineError, match=r"after 3 s.*global rank 2") as caught:
+        assert group._member.group.timeout == 30
+        dist.distributed_c10d._set_pg_timeout(timedelta(seconds=2), group)
+        with pytest.raises(netsum.DeadlineError, match=r"after 2 s.*global rank 2") as caught:
             dist.barrier(group)
         assert caught.value.ranks == (2,)
     dist.barrier()
@@ -229,6 +303,8 @@ def functional_collectives_on_a_mesh(rank):
     after = netsum.torch.stats(line.get_group())
     assert after.switch_chunks - before.switch_chunks >= 3 * 8
     assert after.gloo_calls == before.gloo_calls
+    dist.all_reduce(pending := functional.all_reduce(ramp(rank, 9), "sum", line))
+    assert torch.equal(pending + 0, 3 * ramp_sum(9))
 
 
 @check
@@ -276,11 +352,12 @@ def outcome(function):
     return "passed"
 
 
-warnings.simplefilter("ignore", FutureWarning)
-dist.init_process_group("netsum", timeout=timedelta(seconds=60))
-GLOO = dist.new_group(backend="gloo", timeout=timedelta(seconds=60))
-report = {function.__name__: outcome(function) for function in CHECKS}
-report |= {"matrix": matrix.run(GLOO), "cuda": torch.cuda.is_available()}
-Path(sys.argv[1], f"{dist.get_rank()}.json").write_text(json.dumps(report))
-# No destroy_process_group: a plain exit finishes this call, and leaves.
-dist.all_reduce(torch.ones(100_000), async_op=True).get_future()
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", FutureWarning)
+    dist.init_process_group("netsum", timeout=timedelta(seconds=60))
+    GLOO = dist.new_group(backend="gloo", timeout=timedelta(seconds=60))
+    report = {function.__name__: outcome(function) for function in CHECKS}
+    report |= {"matrix": matrix.run(GLOO), "cuda": torch.cuda.is_available()}
+    Path(sys.argv[1], f"{dist.get_rank()}.json").write_text(json.dumps(report))
+    # No destroy_process_group: a plain exit finishes this call, and leaves.
+    dist.all_reduce(torch.ones(100_000), async_op=True).get_future()

@@ -3,6 +3,8 @@
 The other rank makes no call meanwhile, so a wait would last for the timeout.
 """
 
+import ctypes
+import functools
 import json
 import os
 import signal
@@ -51,10 +53,7 @@ def inside(function):
 def interrupt(scene, call, ready):
     pressed = ctrl_c(ready)
     try:
-        try:
-            call()
-        finally:
-            time.monotonic()  # Python's handler runs at the first call after C++ has raised.
+        call()
     except BaseException as error:
         say(scene, raised=type(error).__name__, seconds=time.monotonic() - pressed[0])
 
@@ -88,8 +87,44 @@ def future(rank):
     if rank:
         return idle_peer("future", store)
     result = dist.all_reduce(torch.ones(9), async_op=True).get_future()
-    interrupt("future", result.wait, inside("interrupt"))
+
+    def wait():
+        try:
+            result.wait()
+        finally:
+            time.monotonic()  # Python's handler runs at the first call after C++ has raised.
+
+    interrupt("future", wait, inside("wait"))
     store.set("over", "")
+
+
+def gloo(rank):
+    store = start("gloo", rank)
+    if rank:
+        return idle_peer("gloo", store)
+    product = lambda: dist.all_reduce(torch.ones(9), dist.ReduceOp.PRODUCT)  # noqa: E731
+    interrupt("gloo", product, inside("_ends_within"))
+    store.set("over", "")
+
+
+def last_moment(rank):
+    """The signal comes after the pass's last Python, and before DDP looks at its futures."""
+    start("last moment", rank)
+    raised, kill = [], ctypes.CDLL(None)["raise"]
+    queue = torch.autograd.Variable._execution_engine.queue_callback
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+    for number in (signal.SIGINT, signal.SIGTERM, 0):
+        model = DistributedDataParallel(torch.nn.Linear(4, 4))
+        loss = model(torch.ones(1, 4)).sum()
+        loss.register_hook(lambda _, number=number: queue(functools.partial(kill, int(number))))
+        try:
+            loss.backward()
+        except BaseException as error:
+            raised.append(type(error).__name__)
+        assert handlers == [signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)]
+    dist.all_reduce(total := torch.ones(1))
+    say(f"last moment of rank {rank}", raised=raised, total=total.item())
 
 
 def handled(rank):
@@ -123,4 +158,4 @@ def run(scene, rank):
         dist.destroy_process_group()
 
 
-SCENES = backward, future, handled, rendezvous
+SCENES = backward, future, gloo, last_moment, handled, rendezvous

@@ -31,6 +31,15 @@ def data(dtype, shape, salt=0):
     return torch.randint(limits.min, limits.max, shape, generator=seed, dtype=dtype)
 
 
+def ramp(rank, *shape):
+    """Sums of these are exact."""
+    return (torch.arange(torch.Size(shape).numel()) % 61 + rank).float().reshape(shape)
+
+
+def ramp_sum(*shape, ranks=range(3)):
+    return sum(ramp(rank, *shape) for rank in ranks)
+
+
 def parts(make):
     return [make(salt=1 + rank) for rank in range(dist.get_world_size())]
 
