@@ -33,6 +33,10 @@ def words(election_id: int) -> dict[str, int]:
     return {"high": election_id // _WORD, "low": election_id % _WORD}
 
 
+def _is_challenge(election_id: int) -> bool:
+    return election_id % _WORD >> _OWN_BITS == Bid.CHALLENGE
+
+
 class Candidate:
     """One controller at one switch, over all of its streams."""
 
@@ -73,7 +77,7 @@ class Election:
             if not (news := self._offer(candidate.id(0, Bid.CHALLENGE), seconds)):
                 return
             highest, present = news
-            if self._is_successor(highest):
+            if self._yields_to(highest):
                 return
             term = highest // _WORD + 1
             if term == _WORD:
@@ -99,10 +103,11 @@ class Election:
             self._news = highest, present
             if self.primary and highest == self._bid:
                 self._candidate.held = highest
-            elif self.primary and self._is_successor(highest):
-                self.primary = False
-            elif self.primary:
+            elif self.primary and _is_challenge(highest):
                 self._offer(self._candidate.id(highest // _WORD, Bid.DEFENCE), 0)
+            elif self.primary:
+                self.primary, self.problem = False, TAKEN
+                self._yields_to(highest)
             self._changed.notify_all()
 
     def end(self, problem: str) -> None:
@@ -131,11 +136,10 @@ class Election:
             self._changed.wait_for(lambda: self._news or self._over, seconds)
         return None if self._over else self._news
 
-    def _is_successor(self, highest: int) -> bool:
-        """Whether another has taken office since this controller held it. If so, that is final."""
+    def _yields_to(self, highest: int) -> bool:
+        """Gives up for good if another has taken office since this controller held it."""
         candidate = self._candidate
-        challenge = highest % _WORD >> _OWN_BITS == Bid.CHALLENGE
-        if 0 < candidate.held < highest and not (challenge or candidate.made(highest)):
+        if 0 < candidate.held < highest and not (_is_challenge(highest) or candidate.made(highest)):
             self.problem = candidate.beaten = _REPLACED
         return bool(candidate.beaten)
 

@@ -2,8 +2,13 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import grpc
 import numpy as np
 from waiting import until
+
+from netsum_protocol.v1 import controller_pb2 as pb
+
+METHODS = pb.DESCRIPTOR.services_by_name["Controller"].methods
 
 
 def ready(process):
@@ -20,6 +25,22 @@ def page_of(process):
 def kill(process):
     process.kill()
     process.wait()
+
+
+def code(call, request):
+    try:
+        reply = call(request, timeout=20)
+        if isinstance(reply, grpc.Call):
+            next(reply)
+            reply.cancel()
+    except grpc.RpcError as error:
+        return error.code()
+    return grpc.StatusCode.OK
+
+
+def codes(api):
+    """What each call answers to an empty request."""
+    return {m.name: code(getattr(api, m.name), getattr(pb, m.input_type.name)()) for m in METHODS}
 
 
 def checked_sum(group, step=0):

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from operations.helpers import checked_sum, ready
+from operations.helpers import checked_sum, code, codes, ready
 from ranks import Job
 
 import netsum
@@ -27,7 +27,6 @@ from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.v1.controller_pb2_grpc import ControllerStub
 
 Code = grpc.StatusCode
-METHODS = pb.DESCRIPTOR.services_by_name["Controller"].methods
 
 
 @pytest.fixture(scope="module")
@@ -57,22 +56,6 @@ def site(tmp_path_factory):
         yield SimpleNamespace(
             tls=tls, controller=controller, tokens=tokens, channel=channel, api=api, leases=leases
         )
-
-
-def code(call, request):
-    try:
-        reply = call(request, timeout=20)
-        if isinstance(reply, grpc.Call):
-            next(reply)
-            reply.cancel()
-    except grpc.RpcError as error:
-        return error.code()
-    return Code.OK
-
-
-def codes(api):
-    """What each call answers to an empty request."""
-    return {m.name: code(getattr(api, m.name), getattr(pb, m.input_type.name)()) for m in METHODS}
 
 
 @pytest.mark.parametrize("token", ["", "netsum_unknown", "../tokens"])
