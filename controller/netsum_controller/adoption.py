@@ -9,28 +9,39 @@ from netsum_controller.network import Network
 from netsum_controller.nodes import Node
 from netsum_controller.pipeline import MULTICAST, Entries, Pipeline
 from netsum_controller.state import Member
+from netsum_p4runtime import p4runtime
 
 _KEPT = {MULTICAST: "id", **dict.fromkeys(("members", "routes", "addresses", "lanes"), "group")}
 """Each table's field for the group. Without pages a group has no slots, and its reducers sum."""
 
 
 class Adoption:
-    """No other group is given an adopted id."""
+    """No other group is given an adopted id.
 
-    def __init__(self, pipeline: Pipeline, groups: Groups, network: Network) -> None:
+    Ranks that know only the earlier controller's address never come back, so a group is kept for as
+    long as it sends packets, and then for some seconds of silence.
+    """
+
+    def __init__(
+        self, pipeline: Pipeline, groups: Groups, network: Network, seconds: float
+    ) -> None:
+        self._seconds = seconds
         self._pipeline, self._groups, self._network = pipeline, groups, network
         self._unread = set(network.nodes.values())
         self._senders: dict[int, set[tuple[int, int, int]]] = {}
         """By group: the epoch, IP address and UDP port of each that a switch admits."""
-        self._until: dict[int, float] = {}
+        self._packets: dict[int, tuple[int, float]] = {}
+        """By group: its packets at the last count, and when to count again."""
 
-    def read(self, nodes: Iterable[Node], now: float, until: float) -> None:
+    def read(self, nodes: Iterable[Node], now: float) -> None:
         """Reads those that are new to this controller. It comes before they are first written."""
         for node in self._unread.intersection(nodes):
             with node.attempt(now):
                 if not node.installer.in_sync:
-                    self._adopt(node, until)
+                    self._adopt(node)
                 self._unread.remove(node)
+        for group_id in self._senders.keys() - self._packets.keys():
+            self._packets[group_id] = self._count(group_id, now), now + self._seconds
 
     def claim(self, group_id: int, epoch: int, member: Member) -> None:
         """Hands an adopted id to one of the ranks that it admits."""
@@ -40,10 +51,26 @@ class Adoption:
         self._release(group_id)
 
     def expire(self, now: float) -> None:
-        for group_id in [each for each, until in self._until.items() if until <= now]:
-            self._release(group_id)
+        for group_id, (before, due) in list(self._packets.items()):
+            if due <= now:
+                packets = self._count(group_id, now)
+                self._packets[group_id] = packets, now + self._seconds
+                if packets == before:
+                    self._release(group_id)
 
-    def _adopt(self, node: Node, until: float) -> None:
+    def _count(self, group_id: int, now: float) -> int:
+        """Heartbeats are counted under the group's first event."""
+        index = {"index": group_id * self._pipeline.events_per_group}
+        cell = {"counter_id": self._pipeline.counter_id("events"), "index": index}
+        total = 0
+        for node in self._network.nodes.values():
+            if node.wiring.ports and not node.error:
+                with node.attempt(now):
+                    read = node.switch.read([p4runtime.Entity(counter_entry=cell)])
+                    total += sum(entity.counter_entry.data.packet_count for entity in read)
+        return total
+
+    def _adopt(self, node: Node) -> None:
         found: dict[int, Entries] = {}
         senders: dict[int, set[tuple[int, int, int]]] = {}
         for key, action in map(self._pipeline.decode, node.switch.read(self._pipeline.wildcards())):
@@ -56,11 +83,10 @@ class Adoption:
         for group_id in sorted(senders.keys() - self._groups.by_id.keys()):
             node.installer.want(("adopted", group_id), found[group_id])
             self._senders.setdefault(group_id, set()).update(senders[group_id])
-            self._until[group_id] = until
             self._groups.reserve(group_id, len(self._senders[group_id]))
 
     def _release(self, group_id: int) -> None:
-        if self._until.pop(group_id, None) is not None:
+        if self._packets.pop(group_id, None) is not None:
             del self._senders[group_id], self._groups.reserved[group_id]
             for node in self._network.nodes.values():
                 node.installer.want(("adopted", group_id), {})

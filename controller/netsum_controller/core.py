@@ -89,7 +89,7 @@ class Core:
         )
         self._jobs = Jobs(state, journal, groups, self._memory, network)
         self._joining = Joining(self._admission, groups, journal, network, self._start)
-        self._adoption = adoption = Adoption(pipeline, groups, network)
+        self._adoption = adoption = Adoption(pipeline, groups, network, HELD_LEASES * lease_seconds)
         self._regaining = Regaining(
             topology, pipeline.words, state, self._admission, adoption, groups, self._jobs, network
         )
@@ -250,7 +250,7 @@ class Core:
         if not nodes:
             raise InvalidError(f"no switch is named {name!r}")
         now = self._now if now is None else now
-        self._adoption.read(nodes, now, now + HELD_LEASES * self.lease_seconds)
+        self._adoption.read(nodes, now)
         for node in nodes:
             node.installer.in_sync = False
         self._network.flush(now)

@@ -1,7 +1,6 @@
 """Gives a rank back a lease that ran out, or that another controller gave."""
 
 from collections.abc import Iterator
-from ipaddress import IPv4Address
 from itertools import count
 
 from netsum_controller.admission import Admission, Gathering, Ticket, checked_hints
@@ -10,6 +9,7 @@ from netsum_controller.errors import ConflictError, InvalidError
 from netsum_controller.fabric import Topology
 from netsum_controller.groups import Groups, check_ring
 from netsum_controller.jobs import Jobs
+from netsum_controller.locating import checked_address
 from netsum_controller.network import Network
 from netsum_controller.state import Group, Member, State
 from netsum_protocol import wire
@@ -78,6 +78,7 @@ class Regaining:
         )
         gathering.tickets = {m.rank: Ticket(gathering, m, pb.Place()) for m in members}
         self._network.routing.racks.check(gathering, members, request.servers)
+        self._check_addresses(gathering)
         self._groups.check_room(gathering, granted.group)
         self._adoption.claim(granted.group, granted.epoch, me)
         return self._jobs.start(gathering, None, now, expires, granted)
@@ -97,17 +98,20 @@ class Regaining:
         check_ring(granted.ring)
         self._groups.check_id(granted.group)
 
+    def _check_addresses(self, gathering: Gathering) -> None:
+        """They are one rank's word, and the switch would send the group's packets there."""
+        claimed = {(member.host, member.udp_port) for member in gathering.members}
+        for group, m in self._jobs.leases.values():
+            if (m.host, m.udp_port) in claimed and group.job != gathering.job:
+                raise ConflictError(f"{m.host}:{m.udp_port} is the address of another job's rank")
+
     def _member(self, request: pb.JoinRequest, rank: int) -> Member:
         end = request.resume.endpoints[rank]
         cable = self._ports.get((end.switch, end.port, end.host))
         port = cable or self._ports.get((end.switch, end.port, None))
-        try:
-            ip = IPv4Address(end.host)
-        except ValueError:
-            raise InvalidError(f"a worker's host is an IPv4 address: {end.host[:40]!r}") from None
-        one_host = not (ip.is_unspecified or ip.is_multicast or ip.is_reserved)
-        if not (port and one_host and 0 < end.udp_port < 1 << 16):
-            raise InvalidError(f"no port of the switch leads to rank {rank}, at {ip}")
+        checked_address(end.host, end.udp_port)
+        if not port:
+            raise InvalidError(f"no port of the switch leads to rank {rank}, at {end.host}")
         return Member(
             rank=rank,
             host=end.host,

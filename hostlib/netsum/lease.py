@@ -1,7 +1,6 @@
 """A worker's dealings with the controller. Once it has joined, no call waits for any of them."""
 
 import contextlib
-import hashlib
 import socket
 import threading
 import time
@@ -13,7 +12,7 @@ import grpc
 from netsum.contact import answer, await_greeting, controller_address, explain
 from netsum.engine import Engine
 from netsum.errors import AdmissionError, ControllerError, DeadlineError
-from netsum.settings import Identity, variable
+from netsum.settings import Identity
 from netsum.watching import WATCHER
 from netsum_protocol.channel import connect
 from netsum_protocol.v1 import controller_pb2 as pb
@@ -28,14 +27,7 @@ _LEAST_REMAINING = 1e-3
 _UNREACHED = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNIMPLEMENTED)
 _FINAL = (grpc.StatusCode.ALREADY_EXISTS, grpc.StatusCode.INVALID_ARGUMENT)
 """A lease that is refused with one of these cannot be regained."""
-_LAUNCHER_VARIABLES = ("TORCHELASTIC_RUN_ID", "MASTER_PORT", "PMIX_NAMESPACE")
-"""Each is the same on all the ranks that torchrun, mpirun or srun starts together."""
-
-
-def _rendezvous() -> str:
-    """Tells launches apart where the user has not."""
-    values = [variable(name) for name in _LAUNCHER_VARIABLES]
-    return hashlib.sha256(repr(values).encode()).hexdigest()[:16] if any(values) else ""
+_DENIED = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
 
 
 class Lease:
@@ -106,7 +98,6 @@ class Lease:
             queue=True,
             place=place,
             stands_for=who.stands_for,
-            rendezvous="" if who.launch else _rendezvous(),
         )
         if origin:
             request.MergeFrom(origin)
@@ -190,6 +181,8 @@ class Lease:
             except ValueError:  # The channel has just been closed.
                 return
             except grpc.RpcError as error:
+                if hold and error.code() in _DENIED:
+                    hold.cancel()  # A job whose token is revoked keeps its place no longer.
                 if error.code() != grpc.StatusCode.NOT_FOUND:
                     reason = explain(error, self.address, period + _REPLY_SECONDS)
                     self.trouble = f"its lease cannot be renewed: {reason}"

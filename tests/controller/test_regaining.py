@@ -1,11 +1,12 @@
 """Ranks that are silent, and ranks whose lease has run out or is another controller's."""
 
 import pytest
-from controller.rig import WIRING, Rig, pipeline
+from controller.rig import WIRING, Rig, frame_of, pipeline
 
 from netsum_controller import Core
 from netsum_controller.errors import ConflictError, InvalidError, NotFoundError
 from netsum_controller.presence import HELD_LEASES
+from netsum_protocol import wire
 from netsum_protocol.v1 import controller_pb2 as pb
 
 
@@ -98,6 +99,31 @@ def test_a_new_controller_keeps_running_groups_and_their_ids():
     assert rig.summed(old, range(4, 8)) == rig.summed(new, range(4)) == 4
     rig.leave(old + new)
     assert rig.entries() == {}
+
+
+def test_a_group_that_never_finds_the_new_controller_stays_while_it_sends_heartbeats():
+    rig = Rig()
+    ranks = rig.start("old")
+    request, granted = ranks[0].request, ranks[0].membership
+    name = {"group": granted.group, "epoch": granted.epoch}
+    beat = wire.Header(kind=wire.Kind.HEARTBEAT, target=wire.TARGET_ALL, **name).pack()
+    replace_controller(rig)
+    for _ in range(3):
+        frame = frame_of(request.host, request.udp_port, beat)
+        assert len(rig.link.device.process(request.path.udp_port - 7000, frame)) == 2
+        rig.tick(5 * HELD_LEASES)
+    assert rig.entries()
+    rig.tick(5 * HELD_LEASES)
+    assert rig.entries() == {}
+
+
+def test_a_group_cannot_resume_at_the_address_of_another_job():
+    rig = Rig()
+    old = rig.start("old")
+    rig.tick(5)
+    port = rig.start("new")[0].request.udp_port
+    with pytest.raises(ConflictError, match="another job's rank"):
+        regain(rig, old[0], lambda request: setattr(request.resume.endpoints[1], "udp_port", port))
 
 
 @pytest.mark.parametrize("restarted", [False, True])
