@@ -97,7 +97,7 @@ def add_serving_options(parser: argparse.ArgumentParser) -> None:
         "--lease",
         type=checked(parse_seconds),
         metavar="SECONDS",
-        help="how long a silent rank keeps its place (default: 5)",
+        help="how long a dead rank keeps its place (default: 5)",
     )
 
 

@@ -186,19 +186,19 @@ def test_an_operators_own_key_is_never_overwritten(tmp_path):
     assert (used / "key.pem").read_bytes() == key
 
 
-def test_the_commands_make_list_and_revoke_a_token(cli, monkeypatch):
+def test_the_commands_make_list_and_revoke_a_token(cli, inline, monkeypatch):
     fabric = cli.start("up", "--tls", "--web", "off")
     address = ready(fabric)
     monkeypatch.setenv(*fabric.stdout.readline().strip().split("=", 1))
-    monkeypatch.setenv("NETSUM_TOKEN", cli("token", "create", "--job", "équipe 1").stdout)
+    monkeypatch.setenv("NETSUM_TOKEN", inline("token", "create", "--job", "équipe 1").stdout)
     with Job(address, 2, "équipe 1") as job:
         job(checked_sum)
     with pytest.raises(netsum.AdmissionError, match="may only run and see the job 'équipe 1'"):
         netsum.join("another", 0, 1, address)
 
-    row = cli("token", "list").stdout.splitlines()[1]
+    row = inline("token", "list").stdout.splitlines()[1]
     assert "équipe 1" in row
-    cli("token", "revoke", row.split()[0])
+    inline("token", "revoke", row.split()[0])
     with pytest.raises(netsum.ControllerError, match="does not know this token"):
         netsum.join("équipe 1", 0, 1, address)
 

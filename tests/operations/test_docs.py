@@ -50,13 +50,13 @@ def test_the_grpcurl_examples(cli):
 
 
 @needs_grpcurl
-def test_the_grpcurl_example_with_tls(cli):
+def test_the_grpcurl_example_with_tls(cli, inline):
     address = ready(cli.start("up", "--tls", "tls"))
     (policy,) = shell(
         SECURE,
         NETSUM_CONTROLLER=address,
         NETSUM_CA=str(cli.folder / "tls/ca.pem"),
-        NETSUM_TOKEN=cli("token", "create", "--tls", "tls").stdout.strip(),
+        NETSUM_TOKEN=inline("token", "create", "--tls", "tls").stdout.strip(),
     )
     assert json.loads(policy)["name"] == "preempt"
 
@@ -93,10 +93,10 @@ def test_the_fabric_file_with_racks(tmp_path):
     assert ([leaf.name for leaf in fabric.leaves], len(fabric.links)) == (["left", "right"], 4)
 
 
-def test_the_switch_replaces_no_file_but_its_own(cli):
+def test_the_switch_replaces_no_file_but_its_own(cli, inline):
     for text in ("my notes", FABRIC):
         (cli.folder / "file").write_text(text)
-        assert "will not replace" in cli("switch", "--write-fabric", "file", status=2).stderr
+        assert "will not replace" in inline("switch", "--write-fabric", "file", status=2).stderr
         assert (cli.folder / "file").read_text() == text
 
 

@@ -94,8 +94,9 @@ def test_a_state_that_has_no_room_to_open_is_not_called_damaged(disk):
 
 
 def test_allreduce_names_its_output_and_the_cause(cli, disk):
-    np.save(cli.folder / "in.npy", np.ones(600_000, np.int32))
+    np.save(cli.folder / "in.npy", np.ones(10_000, np.int32))
     (disk.folder / "out.npy").write_text("earlier")
+    disk.fill(but=8192)
     done = cli("allreduce", "in.npy", "-o", "disk/out.npy", status=1)
     assert f"disk/out.npy: {FULL}" in done.stderr
     assert disk.files() == {"out.npy"} and (disk.folder / "out.npy").read_text() == "earlier"

@@ -25,21 +25,21 @@ def machines():
         yield server, hosts[1]
 
 
-def test_another_machine_runs_a_job_with_tls_and_its_token(cli, machines):
+def test_another_machine_runs_a_job_with_tls_and_its_token(cli, inline, machines):
     server, client = machines
     with server.entered():
         up = cli.start(
             "up", "--listen", "0.0.0.0:7000", "--advertise", "10.0.0.254", "--tls", "tls"
         )
     assert ready(up) == "10.0.0.254:7000"
-    token = cli("token", "create", "--tls", "tls", "--job", "far").stdout
+    token = inline("token", "create", "--tls", "tls", "--job", "far").stdout
     env = {"NETSUM_CONTROLLER": "10.0.0.254:7000", "NETSUM_CA": "tls/ca.pem", "NETSUM_TOKEN": token}
     with client.entered():
         cli("run", "-n", 2, "--job", "far", "--", cli.script(SUM), **env)
         assert "may only" in cli("policy", "set", "static", status=2, **env).stderr
 
 
-def test_other_addresses_need_tls_or_the_word_insecure(cli, machines):
+def test_other_addresses_need_tls_or_the_word_insecure(cli, inline, machines):
     server, client = machines
     with server.entered():
         for command in (
@@ -47,7 +47,7 @@ def test_other_addresses_need_tls_or_the_word_insecure(cli, machines):
             ("up", "--web", "10.0.0.254:7001"),
             ("switch", "--write-fabric", "fabric.yaml", "--listen", "10.0.0.254:7002"),
         ):
-            assert "--insecure" in cli(*command, status=2).stderr
+            assert "--insecure" in inline(*command, status=2).stderr
         address = ready(cli.start("up", "--listen", "10.0.0.254:7000", "--insecure"))
     with client.entered():
         assert json.loads(cli("status", "--json", NETSUM_CONTROLLER=address).stdout)["jobs"] == []

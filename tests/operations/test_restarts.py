@@ -155,10 +155,10 @@ def test_a_rank_dies_while_the_controller_is_down_for_three_leases(cli, switch):
     assert status.recent[0].name == "doomed" and "lease ran out" in status.recent[0].failure
 
 
-def test_a_job_outlives_the_switch_and_the_controller_together(cli):
+def test_a_job_outlives_the_switch_and_the_controller_together(cli, inline):
     first = cli.start("up", "--state", "state", "--slots", 64)
     address = ready(first)
-    assert "in use by another" in cli("up", "--state", "state", status=2).stderr
+    assert "in use by another" in inline("up", "--state", "state", status=2).stderr
     with Job(address, 3, "kept") as job, summing(job) as goes_on:
         goes_on()
         kill(first)
@@ -167,7 +167,7 @@ def test_a_job_outlives_the_switch_and_the_controller_together(cli):
         before = job.groups[0].stats().switch_chunks
         goes_on()
         assert job.groups[0].stats().switch_chunks > before
-        status = json.loads(cli("status", "--json").stdout)
+        status = json.loads(inline("status", "--json").stdout)
     assert (status["slots"]["total"], status["jobs"][0]["name"]) == (64, "kept")
 
 

@@ -20,10 +20,11 @@ def test_the_c_is_clean_under_sanitizers(tmp_path):
         pytest.skip("the C compiler has no libasan")
     environment = {
         **os.environ,
-        "CC": "cc",
-        "NETSUM_CFLAGS": "-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all",
+        # The compiler is much slower on the sanitizer's malloc, and so is noting each caller.
+        "CC": "env -u LD_PRELOAD cc",
+        "NETSUM_CFLAGS": "-O0 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all",
         "LD_PRELOAD": str(library),
-        "ASAN_OPTIONS": "detect_leaks=0",
+        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0",
         "XDG_CACHE_HOME": str(tmp_path),
     }
     command = [sys.executable, "-m", "pytest", "-qxs", "-p", "no:cacheprovider", *TESTS]
