@@ -69,8 +69,9 @@ class Served(ExitStack):
         return switch.address
 
     def join(self, job):
+        port = 9000 + ord(job)  # No job may have another's address.
         requests = [
-            pb.JoinRequest(job=job, rank=rank, world_size=2, host=leaf.ports[0].ip, udp_port=9)
+            pb.JoinRequest(job=job, rank=rank, world_size=2, host=leaf.ports[0].ip, udp_port=port)
             for rank, leaf in enumerate(TOPOLOGY.leaves)
         ]
         return [call.result() for call in list(map(self.api.Join.future, requests))]
