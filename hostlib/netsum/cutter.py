@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from netsum import dtypes
-from netsum.blocks import BLOCK, BlockSum
+from netsum.blocks import FIRST_SEGMENT, SHORT_BYTES, BlockSum
 from netsum.errors import MismatchError
 from netsum.exact import coding, is_exact, magnitude_bits
 from netsum.flat import Flat, Sink, as_reals
@@ -17,11 +17,13 @@ from netsum.opening import (
     Opening,
 )
 from netsum.runs import Array, Run, address, raw_run
+from netsum.segments import BLOCK, Encoding, block_codes
 from netsum.stream import Steps, Stream
 
 _SEGMENT_BYTES = 1 << 20
 _MEMBERS_COMPARED = 1024
 _CODES = np.dtype(np.uint16)
+_FORMATS = {"half": lib.NS_HALF, "single": lib.NS_SINGLE, "high": lib.NS_DOUBLE}
 
 
 def _segments(flat: Flat, bytes_each: int) -> Iterator[tuple[int, int]]:
@@ -60,9 +62,8 @@ class Cutter:
         self.opening.check()
 
     def reduce(
-        self, call: bytes, source: Flat, sink: Sink, op: str, layer: int, seeds: Array | None = None
+        self, call: bytes, source: Flat, sink: Sink, op: str, layer: int, batch: Batch | None = None
     ) -> Steps:
-        exact, divisor = is_exact(source.dtype, op), self.divisor(op)
         if source.size * source.dtype.itemsize <= CARGO_BYTES:
             values = source.read(0, source.size)
             yield from self.open(call, values.tobytes(), layer)
@@ -73,18 +74,27 @@ class Cutter:
             yield from self.open(call)
             for start, stop in _segments(source, source.dtype.itemsize):
                 sink.commit(start, source.read(start, stop))
-        elif exact:
+        elif is_exact(source.dtype, op):
             yield from self._reduce_exactly(call, source, sink, op, layer)
         else:
-            block_sum = BlockSum(
-                source, sink, self.rank, self.world_size, divisor, self.precision, layer,
-                self._sums, self._submit, seeds,
-            )  # fmt: skip
-            yield from self.open(call, block_sum.first_codes.tobytes(), layer)
-            if self.loss_bound and not self.opening.wanted_complete():
-                block_sum.loss_bound = self.loss_bound
-            self._sums += 1
-            yield from block_sum.steps(self.opening.cargo(_CODES, block_sum.first_codes.size))
+            yield from self._sum_blocks(call, source, sink, op, layer, batch)
+
+    def _sum_blocks(
+        self, call: bytes, source: Flat, sink: Sink, op: str, layer: int, batch: Batch | None
+    ) -> Steps:
+        first = source.read(0, min(FIRST_SEGMENT, source.size))
+        codes = block_codes(first)
+        yield from self.open(call, codes.tobytes(), layer)
+        bound = self.loss_bound if self.loss_bound and not self.opening.wanted_complete() else 0.0
+        short = batch.short if batch else source.size * source.dtype.itemsize <= SHORT_BYTES
+        format = _FORMATS[self.precision]
+        if source.dtype.itemsize == 8 or (short and not bound and format == lib.NS_SINGLE):
+            format = lib.NS_DOUBLE
+        encoding = Encoding(format, self.world_size, self.divisor(op), layer, bound)
+        seeds = np.asarray(batch.seeds) if batch else None
+        total = BlockSum(source, sink, self.rank, encoding, self._sums, self._submit, seeds)
+        self._sums += 1
+        yield from total.steps(first, self.opening.cargo(_CODES, codes.size))
 
     def reduce_list(
         self, call: bytes, tensors: Sequence[Array], layout: Layout, op: str, layer: int
@@ -96,18 +106,18 @@ class Cutter:
                 yield from self.open(call)
             for part in layout.parts:
                 if isinstance(part, Batch):
-                    values, seeds = part.pack(tensors), np.asarray(part.seeds)
+                    values, batch = part.pack(tensors), part
                     self._sums = before
                 else:
-                    values, seeds = as_reals(tensors[part]), None
+                    values, batch = as_reals(tensors[part]), None
                     self._sums = before + layout.sums[part]
-                if isinstance(part, Batch) and part.small and values.nbytes > CARGO_BYTES:
+                if batch and batch.small and values.nbytes > CARGO_BYTES:
                     yield from self._sum_in_rank_order(call, values, op, layer)
                 else:
                     source = Flat(values)
-                    yield from self.reduce(call, source, Sink(source, source), op, layer, seeds)
-                if isinstance(part, Batch):
-                    part.unpack(tensors)
+                    yield from self.reduce(call, source, Sink(source, source), op, layer, batch)
+                if batch:
+                    batch.unpack(tensors)
             self._sums = before + layout.sums[-1]
         except MismatchError:
             if self.opening.only_lengths_differ():

@@ -17,11 +17,12 @@ from operator import attrgetter, setitem
 import numpy as np
 
 from netsum import dtypes
-from netsum.blocks import BLOCK, block_seed
+from netsum.blocks import SHORT_BYTES, block_seed
 from netsum.exact import is_exact
 from netsum.flat import as_reals
 from netsum.opening import CARGO_BYTES
 from netsum.runs import Array
+from netsum.segments import BLOCK
 from netsum_protocol.units import name_ranks
 
 _BATCH_BYTES = 4 << 20
@@ -41,6 +42,8 @@ class Batch:
     room: Array
     small: bool
     """Whether they are floats that are summed in rank order, with no block scale."""
+    short: bool
+    """Whether they are floats of up to blocks.SHORT_BYTES each."""
     used: int = 0
     padded: bool = False
     indices: list[int] = field(default_factory=list)
@@ -93,7 +96,7 @@ class Fusion:
     ) -> Layout:
         dtypes.check_reducible(np.dtype(np.float32), op)  # an empty list has an op too
         members, parts, sums = [], list[Batch | int](), [0]
-        filling: dict[tuple[dtypes.DType, bool], Batch] = {}
+        filling: dict[tuple[dtypes.DType, bool, bool], Batch] = {}
         for index, (shape, given) in enumerate(zip(shapes, types, strict=True)):
             dtypes.check_reducible(given, op)
             size = math.prod(shape)
@@ -101,18 +104,19 @@ class Fusion:
             dtype, real = _native_and_real(given)
             rounded, length = not is_exact(real, op), size * dtype.itemsize // real.itemsize
             small = rounded and size * dtype.itemsize <= CARGO_BYTES
+            short = rounded and size * dtype.itemsize <= SHORT_BYTES
             scaled = rounded and not small
             sums.append(sums[index] + scaled)
             if size * given.itemsize > _MEMBER_BYTES:
                 parts.append(index)
             elif size:
                 padding = -length % BLOCK if scaled else 0
-                batch = filling.get((real, small))
+                batch = filling.get((real, small, short))
                 if batch is None or batch.used + length + padding > batch.room.size:
                     # Every rank's copy of a small batch is gathered.
                     room = self._staging.view(real)
                     room = room[: room.size // self._world_size] if small else room
-                    batch = filling[real, small] = Batch(room, small)
+                    batch = filling[real, small, short] = Batch(room, small, short)
                     parts.append(batch)
                 place = batch.room[batch.used : batch.used + length]
                 batch.indices.append(index)

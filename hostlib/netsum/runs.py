@@ -26,11 +26,15 @@ class Run:
 
     def __init__(self, buffers: dict[str, Array | None], **fields: float) -> None:
         self.c = ffi.new("ns_run *", fields)
-        self._buffers = []
+        self._buffers: list[Any] = []
         for name, array in buffers.items():
             if array is not None:
-                self._buffers.append(address(array))
-                setattr(self.c, name, ffi.cast("void *", self._buffers[-1]))
+                self.point(name, address(array))
+
+    def point(self, name: str, pointer: Any) -> None:
+        """Sets a field, and keeps what it points to alive."""
+        self._buffers.append(pointer)
+        setattr(self.c, name, ffi.cast("void *", pointer))
 
     @property
     def done(self) -> bool:
@@ -49,6 +53,7 @@ def raw_run(
 ) -> Run:
     """Combines length bytes as words. This rank gives source from start on, and zeros elsewhere.
 
+    Read as signed, no sum of words over any of the ranks may wrap, or it fails its check.
     An eager run is repaired on the short timers of a run with a loss bound.
     """
     stop = start if source is None else start + source.nbytes

@@ -9,7 +9,7 @@ from ranks import Job
 
 import netsum
 
-SIZES = (0, 1, 31, 32, 33, 64, 65, 128, 129, 255, 256, 257, 1000)
+SIZES = (0, 1, 31, 32, 33, 64, 65, 128, 129, 255, 256, 257, 1000, 4096, 4097)
 
 
 def assorted(rank, dtypes):
@@ -23,7 +23,8 @@ def assorted(rank, dtypes):
     square = random.normal(size=(40, 60)).astype(np.float32)
     square[rank, :3] = np.inf, np.nan, -0.0
     large = random.normal(size=300_000).astype(np.float32)
-    return [*tensors, square.T, square.copy()[::2, ::-3], np.array(rank + 0.1), large]
+    uneven = [(10 ** random.uniform(-20, 20, n)).astype(np.float32) for n in (700, 5000, 5001)]
+    return [*tensors, *uneven, square.T, square.copy()[::2, ::-3], np.array(rank + 0.1), large]
 
 
 @pytest.mark.parametrize(
@@ -45,9 +46,12 @@ def test_each_tensor_gets_the_bytes_it_would_have_had_alone(four, op, dtypes):
     four(work)
 
 
-def test_many_tensors_travel_as_one(four):
+@pytest.mark.parametrize(("size", "dtype"), [(256, np.float64), (4352, np.float32)])
+def test_many_tensors_travel_as_one(four, size, dtype):
+    """A float32 tensor of up to 16 kB takes two words an element, in a list as it does alone."""
+
     def work(group):
-        tensors = tuple(np.full(256, i + group.rank, np.float32) for i in range(200))
+        tensors = tuple(np.full(size, i + group.rank, dtype) for i in range(200))
         counts = [group.stats().chunks]
         for argument in (np.concatenate(tensors), tensors):
             group.all_reduce(argument)

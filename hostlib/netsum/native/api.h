@@ -30,9 +30,12 @@ typedef struct {
 /* Decoding lists every such element whose sum is not 0, and those whose sum is 0 and of which this
  * rank has a remainder. */
 typedef struct {
-    ns_coarse *elements;        /* room for every element of the run */
-    uint32_t count, nonzero;    /* all that are listed, and those whose sum is not 0 */
-    int32_t any_zero;           /* whether any sum was 0 */
+    ns_coarse *elements;
+    uint32_t count, capacity;
+    uint32_t nonzero;           /* listed elements whose sum is not 0: alike on every rank */
+    int32_t any_zero;           /* whether any sum was 0: alike too */
+    int32_t vanished;           /* whether this rank has a remainder of one that was */
+    int32_t out_of_memory;
 } ns_refinement;
 
 /* Consecutive chunks that every rank submits alike. The caller keeps the run and its buffers alive
@@ -48,6 +51,7 @@ typedef struct ns_run {
 
     /* Fixed point. */
     int32_t dtype, ranks, divisor;
+    int32_t absent;             /* ranks that the sums being decoded lack */
     const uint32_t *blocks;     /* which blocks of input and output travel, in order */
     const uint16_t *codes;      /* the agreed code of each listed block */
     const uint32_t *seeds;      /* NS_HALF only: seeds each listed block's rounding */
@@ -72,11 +76,14 @@ uint64_t ns_chunks(const ns_run *run, uint32_t words);
 int ns_encode(const ns_run *run, uint64_t chunk, uint32_t words, uint32_t *out);
 void ns_decode(const ns_run *run, uint64_t chunk, uint32_t words, const uint32_t *in);
 void ns_block_codes(int dtype, const void *values, uint64_t count, uint16_t *codes);
-/* Once a run is done: the words that refine its nonzero sums, and then those words' sums. */
-void ns_refine_encode(const ns_run *run, uint32_t *words);
+/* Once a run is done: writes the words that refine its nonzero sums, at most NS_REFINE_WORDS for
+ * each, and returns their number. Decoding takes those words' sums. */
+enum { NS_REFINE_WORDS = 4 };
+uint32_t ns_refine_encode(const ns_run *run, uint32_t *words);
 void ns_refine_decode(const ns_run *run, const uint32_t *words);
 /* Puts this rank's remainders of the sums that were 0 into zeroed values, shaped as the input. */
-void ns_refine_zeros(const ns_run *run, void *values);
+void ns_refine_vanished(const ns_run *run, void *values);
+void ns_refine_free(ns_refinement *refinement);
 /* Sums count <= NS_BLOCK elements of each rank, stride bytes apart, in float64 in rank order. */
 void ns_sum_small(int dtype, const void *values, uint64_t stride, int ranks, uint32_t count,
                   int divisor, void *out);

@@ -111,6 +111,7 @@ void bounded_deliver(ns_engine *e, uint64_t position, uint32_t bitmap, const uin
     f->run->left_out += absent;
 
     ns_run arrived = *f->run;
+    arrived.absent = (int32_t)absent;
     if (arrived.divisor > 1)
         arrived.divisor = MAX(1, arrived.divisor * (int32_t)(ranks - absent) / (int32_t)ranks);
     ns_decode(&arrived, f->chunk, e->config.words, words);

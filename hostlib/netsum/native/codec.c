@@ -1,6 +1,6 @@
 /* Cuts a run into chunks. Blocks and chunks need not line up, so a chunk is coded in pieces. */
 #include "engine.h"
-#include "fixed.h"
+#include "refine.h"
 
 /* Bytes in a raw chunk, or elements in any other. A 64-bit value never spans two chunks. */
 static uint64_t chunk_length(const ns_run *run, uint32_t words)
@@ -82,17 +82,26 @@ VECTOR static void encode_span(const ns_run *original, span s, uint32_t *out)
     }
 }
 
+INLINE void decode_piece(const ns_run *run, const ns_run *original, piece p, size_t count,
+                         const uint32_t *words)
+{
+    if (run->refinement)
+        refine_scan(run, original, p.code, p.position, count, words);
+    if (run->output)
+        fixed_decode(run, p.code, words, count,
+                     (char *)run->output + p.position * dtype_bytes(run->dtype));
+}
+
 VECTOR static void decode_span(const ns_run *original, span s, const uint32_t *in)
 {
     const ns_run run = *original;
     for (uint64_t at = s.first; at < s.stop;) {
         piece p = piece_at(&run, at, s.stop);
-        void *values = (char *)run.output + p.position * dtype_bytes(run.dtype);
         const uint32_t *words = in + words_for(&run, at - s.first);
         if (p.count == NS_BLOCK)
-            fixed_decode(&run, p.code, words, NS_BLOCK, values);
+            decode_piece(&run, original, p, NS_BLOCK, words);
         else
-            fixed_decode(&run, p.code, words, p.count, values);
+            decode_piece(&run, original, p, p.count, words);
         at += p.count;
     }
 }
@@ -120,7 +129,7 @@ int ns_encode(const ns_run *run, uint64_t chunk, uint32_t words, uint32_t *out)
 
 void ns_decode(const ns_run *run, uint64_t chunk, uint32_t words, const uint32_t *in)
 {
-    if (!run->output)
+    if (!run->output && !run->refinement)
         return;
     span s = chunk_span(run, chunk, words);
     if (run->format == NS_RAW) {

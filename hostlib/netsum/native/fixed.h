@@ -27,15 +27,27 @@ INLINE int headroom(int ranks)
     return ranks > 1 ? 32 - __builtin_clz((unsigned)ranks - 1) : 0;
 }
 
-/* A step finer than the dtype's smallest gains nothing, and would round the result twice. */
-INLINE int single_shift(const ns_run *run, uint16_t code)
+/* A power of two may be out of a double's range, so it is applied as two factors. */
+static inline double scale(double x, int shift)
 {
-    return MIN(31 - headroom(run->ranks) - (code - CODE_BIAS), 149);
+    return x * power_of_two(shift / 2) * power_of_two(shift - shift / 2);
 }
 
-INLINE int double_shift(const ns_run *run, uint16_t code)
+/* One rank's integers are below 2^bits, so that no sum of words wraps: the check needs that. */
+INLINE int fixed_bits(const ns_run *run)
 {
-    return MIN(63 - 2 * headroom(run->ranks) - (code - CODE_BIAS), 1074);
+    return run->format == NS_DOUBLE ? 63 - 2 * headroom(run->ranks) : 31 - headroom(run->ranks);
+}
+
+/* At this shift every value of the dtype is an integer. A finer one would round the result twice. */
+INLINE int finest_shift(int dtype)
+{
+    return dtype == NS_FLOAT64 ? 1074 : dtype == NS_FLOAT32 ? 149 : dtype == NS_FLOAT16 ? 24 : 133;
+}
+
+INLINE int fixed_shift(const ns_run *run, uint16_t code)
+{
+    return MIN(fixed_bits(run) - (code - CODE_BIAS), finest_shift(run->dtype));
 }
 
 /* The largest lane that one rank may send. */
@@ -44,7 +56,7 @@ INLINE int half_limit(const ns_run *run)
     return INT16_MAX / MAX(run->ranks, 2);
 }
 
-/* ---- Encoding. A shift may exceed a float's range, so it is applied as two factors. ---- */
+/* ---- Encoding ---- */
 
 static inline float finite_or_zero(float x)
 {
@@ -52,13 +64,23 @@ static inline float finite_or_zero(float x)
     return bits_float(bits & -(uint32_t)((bits & 0x7f800000) != 0x7f800000));
 }
 
-INLINE void quantise(const float *restrict x, size_t count, int shift, float factor,
+/* With many ranks, the largest values would round up to 2^bits itself. */
+INLINE int64_t round_below(double x, int bits)
+{
+    int64_t rounded = llrint(x), most = (INT64_C(1) << bits) - 1;
+    return MIN(rounded, most);
+}
+
+INLINE void quantise(const float *restrict x, size_t count, int shift, float factor, int bits,
                      uint32_t *restrict out)
 {
     float first = (float)power_of_two(shift / 2);
     float second = (float)power_of_two(shift - shift / 2) * factor;
-    for (size_t i = 0; i < count; i++)
-        out[i] = (uint32_t)(int32_t)rintf(finite_or_zero(x[i]) * first * second);
+    int32_t most = (int32_t)((INT64_C(1) << bits) - 1);
+    for (size_t i = 0; i < count; i++) {
+        int32_t rounded = (int32_t)rintf(finite_or_zero(x[i]) * first * second);
+        out[i] = (uint32_t)MIN(rounded, most);
+    }
 }
 
 /* Each lane has 16 bits of fraction, which are its chance of rounding up. The word is
@@ -73,13 +95,28 @@ INLINE void pack_lanes(const uint32_t *restrict lanes, size_t words, uint32_t se
     }
 }
 
-INLINE void split_doubles(const double *x, size_t count, int shift, int low_bits, uint32_t *out)
+/* NS_DOUBLE's two words: the low bits, less half their range so that they sum as signed, and then
+ * the rest. */
+INLINE void split_words(const ns_run *run, int64_t value, uint32_t *words)
 {
-    double first = power_of_two(shift / 2), second = power_of_two(shift - shift / 2);
+    int low_bits = 32 - headroom(run->ranks);
+    int64_t range = INT64_C(1) << low_bits;
+    words[0] = (uint32_t)((value & (range - 1)) - range / 2);
+    words[1] = (uint32_t)(value >> low_bits);
+}
+
+INLINE int64_t join_words(const ns_run *run, const uint32_t *words)
+{
+    int64_t range = INT64_C(1) << (32 - headroom(run->ranks));
+    return (int32_t)words[1] * range + ((int32_t)words[0] + (run->ranks - run->absent) * (range / 2));
+}
+
+INLINE void split_doubles(const ns_run *run, int shift, const double *x, size_t count,
+                          uint32_t *out)
+{
     for (size_t i = 0; i < count; i++) {
-        int64_t q = isfinite(x[i]) ? llrint(x[i] * first * second) : 0;
-        out[2 * i] = (uint32_t)(q & ((INT64_C(1) << low_bits) - 1));
-        out[2 * i + 1] = (uint32_t)(q >> low_bits);
+        double finite = fabs(x[i]) < INFINITY ? x[i] : 0;
+        split_words(run, round_below(scale(finite, shift), fixed_bits(run)), out + 2 * i);
     }
 }
 
@@ -91,18 +128,18 @@ INLINE void fixed_encode(const ns_run *run, uint16_t code, uint64_t at, const vo
     prefetch_after(values, count * dtype_bytes(run->dtype));
     if (run->format == NS_DOUBLE) {
         double scratch[NS_BLOCK];
-        split_doubles(load_doubles(run->dtype, values, count, scratch), count,
-                      double_shift(run, code), 32 - headroom(run->ranks), words);
+        split_doubles(run, fixed_shift(run, code), load_doubles(run->dtype, values, count, scratch),
+                      count, words);
         return;
     }
     float scratch[NS_BLOCK];
     const float *x = as_floats(run->dtype, values, count, scratch);
     if (run->format == NS_SINGLE) {
-        quantise(x, count, single_shift(run, code), 1, words);
+        quantise(x, count, fixed_shift(run, code), 1, fixed_bits(run), words);
         return;
     }
     uint32_t lanes[NS_BLOCK + 1];
-    quantise(x, count, 16 - (code - CODE_BIAS), (float)half_limit(run), lanes);
+    quantise(x, count, 16 - (code - CODE_BIAS), (float)half_limit(run), 31, lanes);
     lanes[count] = 0;
     uint32_t seed = mix(run->seeds[at / NS_BLOCK]) + (uint32_t)(at % NS_BLOCK / 2);
     pack_lanes(lanes, (count + 1) / 2, seed, words);
@@ -144,12 +181,8 @@ INLINE void join_doubles(const ns_run *run, int shift, const uint32_t *words, si
                          void *out)
 {
     double x[NS_BLOCK];
-    double first = power_of_two(-shift / 2), second = power_of_two(shift / 2 - shift);
-    int64_t high = INT64_C(1) << (32 - headroom(run->ranks));
-    for (size_t i = 0; i < count; i++) {
-        int64_t sum = (int32_t)words[2 * i + 1] * high + words[2 * i];
-        x[i] = (double)sum / run->divisor * first * second;
-    }
+    for (size_t i = 0; i < count; i++)
+        x[i] = scale((double)join_words(run, words + 2 * i) / run->divisor, -shift);
     store_doubles(run->dtype, x, count, out);
 }
 
@@ -158,9 +191,9 @@ INLINE void fixed_decode(const ns_run *run, uint16_t code, const uint32_t *words
 {
     prefetch_after(values, count * dtype_bytes(run->dtype));
     if (run->format == NS_DOUBLE) {
-        join_doubles(run, double_shift(run, code), words, count, values);
+        join_doubles(run, fixed_shift(run, code), words, count, values);
     } else if (run->format == NS_SINGLE) {
-        double step = power_of_two(-single_shift(run, code)) / run->divisor;
+        double step = power_of_two(-fixed_shift(run, code)) / run->divisor;
         scale_sums(words, count, step, run->dtype, values);
     } else {
         uint32_t lanes[NS_BLOCK];

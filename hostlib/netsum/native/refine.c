@@ -1,0 +1,166 @@
+/* The list of coarse elements, and the second sum that refines them. */
+#include "refine.h"
+
+#include <stdlib.h>
+
+static bool make_room(ns_refinement *r, size_t more)
+{
+    if (r->count + more <= r->capacity)
+        return true;
+    uint32_t capacity = 2 * r->capacity + NS_BLOCK;
+    ns_coarse *grown = realloc(r->elements, capacity * sizeof *grown);
+    if (grown) {
+        r->elements = grown;
+        r->capacity = capacity;
+    }
+    r->out_of_memory |= !grown;
+    return grown;
+}
+
+static double remainder_of(const ns_run *run, int shift, double x)
+{
+    double scaled = isfinite(x) ? scale(x, shift) : 0;
+    int64_t sent = round_below(scaled, fixed_bits(run));
+    /* Scaling may have flushed x to zero. */
+    return sent || !isfinite(x) ? scale(scaled - (double)sent, -shift) : x;
+}
+
+void refine_list(const ns_run *run, int shift, size_t position, size_t count, const uint8_t *marks,
+                 const uint32_t *words)
+{
+    ns_refinement *r = run->refinement;
+    if (!make_room(r, count))
+        return;
+    for (const uint8_t *m = marks; (m = memchr(m, 1, count - (size_t)(m - marks))); m++) {
+        size_t i = (size_t)(m - marks);
+        const void *value = (const char *)run->input + (position + i) * dtype_bytes(run->dtype);
+        double scratch, x = run->dtype == NS_FLOAT32 ? *(const float *)value
+                                                     : *load_doubles(run->dtype, value, 1, &scratch);
+        int64_t sum = run->format == NS_SINGLE ? (int32_t)words[i] : join_words(run, words + 2 * i);
+        ns_coarse e = {(uint32_t)(position + i), shift, (double)sum, remainder_of(run, shift, x)};
+        r->nonzero += sum != 0;
+        r->vanished |= !sum && e.remainder != 0;
+        if (sum || e.remainder != 0)
+            r->elements[r->count++] = e;
+    }
+}
+
+static int by_position(const void *a, const void *b)
+{
+    uint32_t first = ((const ns_coarse *)a)->position, second = ((const ns_coarse *)b)->position;
+    return (first > second) - (first < second);
+}
+
+/* Results come to each rank in an order of its own. */
+static void sort(ns_refinement *r)
+{
+    for (uint32_t i = 1; i < r->count; i++) {
+        if (r->elements[i].position < r->elements[i - 1].position) {
+            qsort(r->elements, r->count, sizeof *r->elements, by_position);
+            return;
+        }
+    }
+}
+
+/* The bits of fraction that make a sum accurate. Most coarse sums need only a few.
+ *
+ * The magnitudes of a sum's inputs add up to no less than least steps. A float's bits grow by
+ * 1 << 52 each time that it doubles, so the difference gives the logarithm of the ratio. */
+static int fraction_bits(const ns_run *run, const ns_coarse *e)
+{
+    double least = MAX(fabs(e->sum) - run->ranks / 2.0, fabs(e->sum) / 2);
+    double enough = (double)accurate_steps(run);
+    uint64_t from, to;
+    memcpy(&from, &least, 8);
+    memcpy(&to, &enough, 8);
+    return (int)((to - from + (UINT64_C(1) << 52) - 1) >> 52);
+}
+
+/* Packs unsigned values into the low 31 bits of words. A value is cut into as many lanes as it
+ * takes, and each lane has spare bits above it for the carries of all ranks. */
+typedef struct {
+    uint32_t words;             /* begun so far */
+    int used, spare;            /* bits of the last word, and of each lane */
+} lanes;
+
+/* Takes the next lane, for at most this many bits. Returns its width and gives its lowest bit. */
+static int next_lane(lanes *l, int bits, int *offset)
+{
+    if (!l->words || l->used + l->spare >= 31) {
+        l->words++;
+        l->used = 0;
+    }
+    int width = MIN(bits, 31 - l->used - l->spare);
+    *offset = l->used;
+    l->used += width + l->spare;
+    return width;
+}
+
+/* A remainder plus half a step is from 0 to 1, so it takes one bit more than its fraction. */
+uint32_t ns_refine_encode(const ns_run *run, uint32_t *words)
+{
+    uint64_t modes = enter_ieee();
+    ns_refinement *r = run->refinement;
+    lanes l = {.spare = headroom(run->ranks)};
+    sort(r);
+    for (uint32_t i = 0; i < r->count; i++) {
+        const ns_coarse *e = &r->elements[i];
+        if (e->sum == 0)
+            continue;
+        int bits = fraction_bits(run, e), offset;
+        double steps = MIN(scale(e->remainder, e->shift), 0.5);
+        uint64_t value = (uint64_t)(llrint(steps * power_of_two(bits)) + (INT64_C(1) << bits) / 2);
+        for (int done = 0, width; done <= bits; done += width) {
+            width = next_lane(&l, bits + 1 - done, &offset);
+            uint32_t lane = (uint32_t)(value >> done) & ((UINT32_C(1) << width) - 1);
+            words[l.words - 1] = (offset ? words[l.words - 1] : 0) | lane << offset;
+        }
+    }
+    leave_ieee(modes);
+    return l.words;
+}
+
+static void store(const ns_run *run, void *values, uint32_t position, double x)
+{
+    if (run->dtype == NS_FLOAT32)
+        ((float *)values)[position] = (float)x;
+    else
+        store_doubles(run->dtype, &x, 1, (char *)values + position * dtype_bytes(run->dtype));
+}
+
+void ns_refine_decode(const ns_run *run, const uint32_t *words)
+{
+    uint64_t modes = enter_ieee();
+    const ns_refinement *r = run->refinement;
+    lanes l = {.spare = headroom(run->ranks)};
+    for (uint32_t i = 0; run->output && i < r->count; i++) {
+        const ns_coarse *e = &r->elements[i];
+        if (e->sum == 0)
+            continue;
+        int bits = fraction_bits(run, e), offset;
+        int64_t fine = -run->ranks * ((INT64_C(1) << bits) / 2);
+        for (int done = 0, width; done <= bits; done += width) {
+            width = next_lane(&l, bits + 1 - done, &offset);
+            uint32_t mask = (UINT32_C(1) << (width + l.spare)) - 1;
+            fine += (int64_t)(words[l.words - 1] >> offset & mask) << done;
+        }
+        double steps = (e->sum + (double)fine * power_of_two(-bits)) / run->divisor;
+        store(run, run->output, e->position, scale(steps, -e->shift));
+    }
+    leave_ieee(modes);
+}
+
+void ns_refine_vanished(const ns_run *run, void *values)
+{
+    uint64_t modes = enter_ieee();
+    const ns_refinement *r = run->refinement;
+    for (uint32_t i = 0; i < r->count; i++)
+        if (r->elements[i].sum == 0)
+            store(run, values, r->elements[i].position, r->elements[i].remainder);
+    leave_ieee(modes);
+}
+
+void ns_refine_free(ns_refinement *refinement)
+{
+    free(refinement->elements);
+}
