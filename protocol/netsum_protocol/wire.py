@@ -28,6 +28,8 @@ IP_UDP_BYTES = 28
 FRAMING_BYTES = 14 + IP_UDP_BYTES
 """What comes before the header in an Ethernet frame."""
 WORD_BYTES = 4
+CHECK_PRIME, CHECK_BASE = 16_777_141, 686
+"""A packet's check is a sum modulo the prime, in which word i has the weight base ** (i + 1)."""
 PRIORITY_STEPS_PER_DOUBLING = 4
 """Priorities, the layer term included, are on a log scale: this many steps for a factor of 2."""
 

@@ -32,9 +32,8 @@ class Pattern:
     def __init__(self, ranks: int, words: int, seed: int) -> None:
         self._piece = _PIECE_CHUNKS * words
         size = _PERIOD + self._piece
-        pool = np.random.default_rng(seed).integers(
-            1 << 32, size=size + ranks * _RANK_STRIDE, dtype=np.uint32
-        )
+        most, count = (1 << 31) // ranks, size + ranks * _RANK_STRIDE
+        pool = np.random.default_rng(seed).integers(-most, most, count, np.int32).view(np.uint32)
         self.inputs = [pool[rank * _RANK_STRIDE :][:size] for rank in range(ranks)]
         self.expected = np.sum(self.inputs, axis=0, dtype=np.uint32)
 

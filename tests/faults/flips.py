@@ -23,7 +23,7 @@ from properties.harness.switch import shipped_build
 from netsum import native
 from netsum.native.build import library
 from netsum_p4runtime import p4runtime
-from netsum_protocol.wire import FRAMING_BYTES, HEADER_BYTES, Header
+from netsum_protocol.wire import FRAMING_BYTES, HEADER_BYTES
 
 RACKS = {"leaves": (0, 1, 0), "spines": 2}
 SETTINGS = (
@@ -37,7 +37,6 @@ SETTINGS = (
 PLACES = ("words on a link", "a header", "a slot's words", "a slot's name or tag", "the tracker")
 _NAMES = ("tag_seq", "tag_priority", "slot_seq", "slot_bitmap", "slot_owner")
 _TRACKER = ("tracker_seq", "tracker_seen")
-_CHECK_FIELD = range(16, 20)
 _CHANCES = (0.12, 0.06, 0.12, 0.04, 0.02, 0.64)
 """That a packet on a link sets off an attempt at each place, or at none."""
 
@@ -45,7 +44,7 @@ _CHANCES = (0.12, 0.06, 0.12, 0.04, 0.02, 0.64)
 @dataclass
 class Outcome:
     flips: Counter = field(default_factory=Counter)
-    """By place. Only bits that were inverted count, and in a register only in a cell in use."""
+    """Damaged packets, and flipped bits in a register's cell that is in use, by place."""
     caught: int = 0
     jobs: int = 0
     wrong: list = field(default_factory=list)
@@ -53,11 +52,11 @@ class Outcome:
 
 
 class Flipper:
-    """A chunk's words and check get one flip in all, since two may cancel. The rest get many."""
+    """Any chunk may be damaged any number of times, and a packet's words in several ways."""
 
     def __init__(self, trial: Trial, flips: Counter):
         cluster, self._scenario = trial.cluster, trial.scenario
-        self._random, self._flips, self._damaged = Random(trial.scenario.seed), flips, set()
+        self._random, self._flips = Random(trial.scenario.seed), flips
         self._devices = [switch.device for switch in cluster.switches.values()]
         info = shipped_build(trial.scenario.words).pipeline.info
         self._registers = {register.preamble.alias: register for register in info.registers}
@@ -75,16 +74,22 @@ class Flipper:
         deliver(packet)
 
     def _in_packet(self, datagram, place):
-        span = range(HEADER_BYTES) if place == "a header" else range(HEADER_BYTES, len(datagram))
-        if not span:
+        random, damaged = self._random, bytearray(datagram)
+        words = range(HEADER_BYTES, len(datagram), 4)
+        if place == "a header":
+            bits = [random.randrange(8 * HEADER_BYTES)]
+        elif not words:
             return datagram
-        at, header = self._random.choice(span), Header.unpack(datagram)
-        summed = at >= HEADER_BYTES or at in _CHECK_FIELD
-        if summed and not self._first_flip(header.group, header.seq):
-            return datagram
+        elif random.random() < 0.5:
+            bits = random.sample(range(8 * words.start, 8 * words.stop), random.choice((1, 2, 40)))
+        else:
+            # One bad line of a bus, which is the worst case for a check that a switch can add.
+            line = random.choice((7, 7, random.randrange(32)))
+            bits = [8 * at + line for at in random.sample(words, random.choice((2, 2, 4, 16)))]
+        for bit in bits:
+            damaged[bit // 8] ^= 1 << bit % 8
         self._flips[place] += 1
-        flipped = datagram[at] ^ 1 << self._random.randrange(8)
-        return datagram[:at] + bytes([flipped]) + datagram[at + 1 :]
+        return bytes(damaged)
 
     def _in_register(self, device, place):
         random, s = self._random, self._scenario
@@ -95,18 +100,10 @@ class Flipper:
             name = random.choice(self._words if place == "a slot's words" else _NAMES)
             index = random.randrange(s.slots)
             in_use = self._cell(device, "slot_bitmap", index)
-            if in_use and name not in _NAMES:
-                group = self._cell(device, "slot_owner", index) >> 16
-                in_use = self._first_flip(group, self._cell(device, "slot_seq", index))
         if in_use:
             width = self._registers[name].type_spec.bitstring.bit.bitwidth
             device.flip(name, index, random.randrange(width))
             self._flips[place] += 1
-
-    def _first_flip(self, *chunk):
-        first = chunk not in self._damaged
-        self._damaged.add(chunk)
-        return first
 
     def _cell(self, device, name, index):
         entry = {"register_id": self._registers[name].preamble.id, "index": {"index": index}}
@@ -126,7 +123,7 @@ def is_right(workload, ranks) -> bool:
 
 
 def campaign(flips, seed=0, chunks=1000, lib=native.lib) -> Outcome:
-    """Goes round the settings until so many bits have been flipped."""
+    """Goes round the settings until so many packets and cells have been damaged."""
     outcome = Outcome()
     for number, setting in enumerate(itertools.cycle(SETTINGS), seed << 20):
         if outcome.flips.total() >= flips:
@@ -146,9 +143,9 @@ def campaign(flips, seed=0, chunks=1000, lib=native.lib) -> Outcome:
 
 def engine_without_check(folder: Path):
     shipped = library()
-    source, comparison = shipped.sources["packets.c"], "if (check == h->check)"
+    source, comparison = shipped.sources["packets.c"], "check_holds(h->check, check)"
     assert source.count(comparison) == 1, "the engine's check has moved"
-    sources = {**shipped.sources, "packets.c": source.replace(comparison, "if (check || h)")}
+    sources = {**shipped.sources, "packets.c": source.replace(comparison, "check || h")}
     mutant = replace(shipped, sources=sources, flags=(*shipped.flags, "-O0"))
     return native.ffi.dlopen(str(mutant.build(folder)))
 
@@ -164,8 +161,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         lib = engine_without_check(Path(folder)) if args.no_check else native.lib
         outcome = campaign(args.flips, args.seed, lib=lib)
-    rows = {f"Flips in {place}": outcome.flips[place] for place in PLACES} | {
-        "Flips in all": outcome.flips.total(),
+    rows = {f"Damage to {place}": outcome.flips[place] for place in PLACES} | {
+        "Damage in all": outcome.flips.total(),
         "Packets that failed their check": outcome.caught,
         "Jobs": outcome.jobs,
         "Jobs that did not finish": len(outcome.unfinished),

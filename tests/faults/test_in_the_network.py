@@ -24,8 +24,8 @@ SUMMING = """
 
 
 def test_bits_flipped_on_links_are_redone(cli):
-    """A fifth of a packet this short is header. Flips are rare enough that two seldom meet."""
-    done = cli("run", "-n", 2, "--words", 32, "--corrupt", "0.2%", "--", cli.script(SUMMING))
+    """A fifth of a packet this short is header. Many chunks get two flips, or more."""
+    done = cli("run", "-n", 2, "--words", 32, "--corrupt", "10%", "--", cli.script(SUMMING))
     right, caught = zip(*map(str.split, done.stdout.splitlines()), strict=True)
     assert right == ("True", "True") and "0" not in caught
 

@@ -99,14 +99,24 @@ static void submit(script *s)
     ns_engine_submit(s->e, run);
 }
 
-static uint32_t check_of(const ns_engine *e, const header *h, const uint8_t *payload)
+static int64_t sum_of_check(const ns_engine *e, const header *h, const uint8_t *payload)
 {
-    if (h->kind == KIND_HEARTBEAT)
-        return check_seal(h);
     uint32_t words[MOST_WORDS];
-    uint32_t sum = payload ? words_read(payload, e->weights, e->config.words, words) : 0;
+    int64_t sum = payload ? words_read(payload, e->weights, e->config.words, words) : 0;
     bool top = h->level == e->top || h->kind == KIND_RESULT;
     return sum + (top ? check_salt(h) : check_rack_salt(h, e->nodes[1].me, e->nodes[0].size));
+}
+
+static uint32_t check_of(const ns_engine *e, const header *h, const uint8_t *payload)
+{
+    return h->kind == KIND_HEARTBEAT ? check_seal(h)
+                                     : (uint32_t)check_residue(sum_of_check(e, h, payload));
+}
+
+static bool is_intact(const ns_engine *e, const header *h, const uint8_t *payload)
+{
+    return h->kind == KIND_HEARTBEAT ? h->check == check_seal(h)
+                                     : check_holds(h->check, sum_of_check(e, h, payload));
 }
 
 static size_t whole_size(const ns_engine *e)
@@ -158,7 +168,7 @@ static void receive(script *s, uint8_t *packet, size_t size)
     if (h.version != VERSION || h.group != GROUP || h.epoch != EPOCH || h.level > e->top ||
         (h.kind != KIND_PARTIAL && h.source >= e->nodes[h.level].size + e->config.servers))
         expect_foreign(s, packet, size);
-    else if (checked && h.check != check_of(e, &h, size > HEADER_BYTES ? packet + HEADER_BYTES : NULL))
+    else if (checked && !is_intact(e, &h, size > HEADER_BYTES ? packet + HEADER_BYTES : NULL))
         expect_corrupt(s, &h, packet, size);
     else
         ns_engine_receive(s->e, packet, size, s->now);

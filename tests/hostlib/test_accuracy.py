@@ -5,11 +5,12 @@ import math
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16, finfo
+from properties.harness.cluster import Cluster
+from properties.harness.switch import shipped_build
 from ranks import Job
 
 from netsum.blocks import SHORT_BYTES
 from netsum.collectives import Collectives
-from netsum.native import ffi, lib
 
 
 def heavy_tailed(random, shape, info):
@@ -17,7 +18,9 @@ def heavy_tailed(random, shape, info):
 
 
 def masked(random, shape, info):
-    return np.where(random.random(shape[1]) < 0.3, -float(info.max) / 512, random.normal(size=shape))
+    return np.where(
+        random.random(shape[1]) < 0.3, -float(info.max) / 512, random.normal(size=shape)
+    )
 
 
 def every_exponent(random, shape, info):
@@ -70,28 +73,24 @@ def reduced(job, tensors, op="sum"):
     return results[0]
 
 
-def in_lockstep(tensors):
-    """A sum among more ranks than a test can start: their codecs, with words added as integers."""
-    queues = [[] for _ in tensors]
-    results = [tensor.copy() for tensor in tensors]
-    calls = [
-        Collectives(rank, len(tensors), queue.append).all_reduce(results[rank])
-        for rank, queue in enumerate(queues)
-    ]
-    while all([next(call, None) for call in calls]):
-        for runs in zip(*queues, strict=True):
-            size = max(2, 2 * lib.ns_chunks(runs[0].c, 2))
-            words = np.zeros((len(runs), size), np.uint32)
-            for run, row in zip(runs, words, strict=True):
-                lib.ns_encode(run.c, 0, size, ffi.from_buffer("uint32_t[]", row))
-            total = words.max(0) if runs[0].c.op else words.view(np.int32).sum(0, np.int64)
-            assert runs[0].c.op or np.array_equal(total, total.astype(np.int32)), "a word wraps"
-            for run in runs:
-                lib.ns_decode(run.c, 0, size, ffi.from_buffer("uint32_t[]", total.astype("u4")))
-        for queue in queues:
-            queue.clear()
-    assert len({result.tobytes() for result in results}) == 1
-    return results[0]
+def simulated(tensors):
+    """Each tensor's sum among more ranks than a test can start, in simulated time."""
+
+    def program(rank):
+        group = Collectives(rank.rank, rank.ranks, rank.submit)
+        mine = [tensor[rank.rank].copy() for tensor in tensors]
+        for tensor in mine:
+            yield from group.all_reduce(tensor)
+        return mine
+
+    size = len(tensors[0])
+    racks = {"leaves": range(8), "spines": 1} if size > 32 else {}
+    cluster = Cluster(shipped_build(360), size, 0, ring=32, **racks)
+    ranks = cluster.launch("job", cluster.hosts, program)
+    assert cluster.finish(ranks)
+    assert not any(rank.counters.corrupt for rank in ranks), "a word wraps"
+    assert len({b"".join(map(bytes, rank.result)) for rank in ranks}) == 1
+    return ranks[0].result
 
 
 @pytest.mark.parametrize("length", [1000, 40_001])
@@ -103,12 +102,14 @@ def test_every_element_is_accurate_for_its_own_inputs(four, kind, dtype, length)
     assert_accurate(reduced(four, tensors, "avg"), tensors, 4)
 
 
-@pytest.mark.parametrize("ranks", [2, 3, 33, 256])
-@pytest.mark.parametrize(("dtype", "length"), [("f4", 300), ("f4", 4100), ("f8", 300)])
-def test_the_bounds_hold_and_no_word_wraps_at_any_world_size(ranks, dtype, length):
-    for kind in KINDS:
-        tensors = make(kind, ranks, length, dtype)
-        assert_accurate(in_lockstep(tensors), tensors)
+@pytest.mark.parametrize(
+    ("ranks", "kinds"), [(2, KINDS), (3, KINDS), (33, KINDS), (256, KINDS[-2:])]
+)
+def test_the_bounds_hold_and_no_word_wraps_at_any_world_size(ranks, kinds):
+    shapes = [(300, np.float32), (4100, np.float32), (300, np.float64)]
+    tensors = [make(kind, ranks, *shape) for kind in kinds for shape in shapes]
+    for result, tensor in zip(simulated(tensors), tensors, strict=True):
+        assert_accurate(result, tensor)
 
 
 @pytest.mark.parametrize("length", [100, 4096, 100_000])

@@ -64,7 +64,7 @@ ENGINE_MUTANTS = {
         "wrong sum|hang",
     ),
     "checks are ignored": (
-        "packets.c", "if (check == h->check)", "if (check)", CORRUPTING, "wrong sum",
+        "packets.c", "check_holds(h->check, check)", "check", CORRUPTING, "wrong sum",
     ),
     "a probe for a finished chunk is not answered": (
         "reducer.c", "now >= result->quiet_until", "!now",

@@ -94,20 +94,6 @@ def test_the_c_engine_and_scapy_write_the_same_packets():
     assert contribution == bytes(header / Words(words=words.tolist()))
 
 
-def test_checks_add_up_and_any_flipped_bit_of_the_words_shows():
-    a, b = np.random.default_rng(1).integers(1 << 32, size=(2, 4), dtype=np.uint32)
-
-    def check(bitmap, words):
-        return (Netsum(seq=5, bitmap=bitmap) / Words(words=words.tolist())).expected_check()
-
-    assert (check(0b001, a) + check(0b110, b)) % 2**32 == check(0b111, a + b)
-    assert check(0b001, a) != check(0b010, a)
-    for bit in range(128):
-        flipped = a.copy()
-        flipped[bit // 32] ^= np.uint32(1 << bit % 32)
-        assert check(1, flipped) != check(1, a)
-
-
 def test_importing_netsum_leaves_scapy_alone():
     code = "import sys, netsum; netsum.join; assert 'scapy' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -2,7 +2,7 @@
 #include "engine.h"
 
 /* A result counts the top node's members, at whichever level it travels. */
-INLINE uint32_t salt(const ns_engine *e, const header *h)
+INLINE int64_t salt(const ns_engine *e, const header *h)
 {
     if (h->level == e->top || h->kind == KIND_RESULT)
         return check_salt(h);
@@ -11,9 +11,10 @@ INLINE uint32_t salt(const ns_engine *e, const header *h)
 
 size_t packet_write(const ns_engine *e, header h, const uint32_t *words, uint8_t *packet)
 {
-    h.check = salt(e, &h);
+    int64_t check = salt(e, &h);
     if (words)
-        h.check += words_write(words, e->weights, e->config.words, packet + HEADER_BYTES);
+        check += words_write(words, e->weights, e->config.words, packet + HEADER_BYTES);
+    h.check = (uint32_t)check_residue(check);
     header_write(h, packet);
     return HEADER_BYTES + (words ? 4 * (size_t)e->config.words : 0);
 }
@@ -33,12 +34,12 @@ static void count_corruption(ns_engine *e, const header *h)
 
 bool packet_read(ns_engine *e, const header *h, const uint8_t *payload)
 {
-    uint32_t check = salt(e, h);
+    int64_t check = salt(e, h);
     if (payload)
         check += words_read(payload, e->weights, e->config.words, e->scratch);
     else
         memset(e->scratch, 0, 4 * (size_t)e->config.words);
-    if (check == h->check)
+    if (check_holds(h->check, check))
         return true;
     count_corruption(e, h);
     return false;

@@ -56,8 +56,23 @@ static inline void header_write(header h, uint8_t *packet)
     HEADER_FIELDS(STORE, STORE16, STORE32)
 }
 
-/* check = sum of weight * word, plus the salt. Both terms add up over disjoint bitmaps, so the
- * switch keeps a check right by summing it. */
+/* check = sum of weight * word, plus the salt, modulo a prime. Words and checks are signed, and no
+ * sum of them wraps. Both terms add up over disjoint bitmaps, so the switch keeps a check right by
+ * summing it. docs/protocol.md says how the two constants are chosen. */
+enum { CHECK_PRIME = 16777141, CHECK_BASE = 686 };
+
+/* The residue nearest to zero. 256 of them add up to less than 2^31. */
+static inline int32_t check_residue(int64_t x)
+{
+    int32_t r = (int32_t)(x % CHECK_PRIME);
+    return r + CHECK_PRIME * ((r < -CHECK_PRIME / 2) - (r > CHECK_PRIME / 2));
+}
+
+static inline bool check_holds(uint32_t check, int64_t expected)
+{
+    return (expected - (int32_t)check) % CHECK_PRIME == 0;
+}
+
 void check_weights(uint32_t *weights, uint32_t count);
 
 static inline uint32_t check_name(const header *h)
@@ -65,22 +80,23 @@ static inline uint32_t check_name(const header *h)
     return mix(mix(h->seq) ^ ((uint32_t)h->group << 16 | (uint32_t)h->epoch << 8 | h->op));
 }
 
-static inline uint32_t check_salt(const header *h)
+static inline int64_t check_salt(const header *h)
 {
-    uint32_t chunk = check_name(h), salt = 0;
+    uint32_t chunk = check_name(h);
+    int64_t salt = 0;
     for (uint32_t ranks = h->bitmap; ranks; ranks &= ranks - 1)
         salt += mix(chunk + (uint32_t)__builtin_ctz(ranks));
     return salt;
 }
 
 /* The salt within a rack of size ranks. All of them together have the salt of member rack. */
-uint32_t check_rack_salt(const header *h, uint32_t rack, uint32_t size);
+int64_t check_rack_salt(const header *h, uint32_t rack, uint32_t size);
 
 /* The check of a heartbeat, which covers the fields that the switch leaves alone. */
 uint32_t check_seal(const header *h);
 
-/* Copy words between host and wire order, and return their weighted sum. */
-uint32_t words_write(const uint32_t *words, const uint32_t *weights, uint32_t count, uint8_t *out);
-uint32_t words_read(const uint8_t *in, const uint32_t *weights, uint32_t count, uint32_t *words);
+/* Copy words between host and wire order, and return their weighted sum, partly reduced. */
+int64_t words_write(const uint32_t *words, const uint32_t *weights, uint32_t count, uint8_t *out);
+int64_t words_read(const uint8_t *in, const uint32_t *weights, uint32_t count, uint32_t *words);
 
 #endif

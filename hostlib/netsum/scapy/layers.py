@@ -22,7 +22,17 @@ from scapy.fields import (
 from scapy.layers.inet import UDP
 from scapy.packet import Packet, bind_bottom_up, bind_layers
 
-from netsum_protocol.wire import MAX_RANKS, UDP_PORT, VERSION, Flag, Kind, Op, State
+from netsum_protocol.wire import (
+    CHECK_BASE,
+    CHECK_PRIME,
+    MAX_RANKS,
+    UDP_PORT,
+    VERSION,
+    Flag,
+    Kind,
+    Op,
+    State,
+)
 
 WORD = 0xFFFF_FFFF
 
@@ -80,7 +90,14 @@ class Netsum(Packet):
             return mix(mix(mix(name ^ self.bitmap) ^ (self.aux + self.ack) & WORD) ^ sender)
         words = self.carried()
         salt = sum(_salt(name, member, rack) for member in ranks_in(self.bitmap))
-        return (salt + sum(w * x for w, x in zip(_weights(len(words)), words, strict=True))) & WORD
+        weighted = zip(_weights(len(words)), map(_signed, words), strict=True)
+        return _residue(salt + sum(weight * word for weight, word in weighted)) & WORD
+
+    def check_holds(self, rack: tuple[int, int] | None = None) -> bool:
+        """A check that the switch has summed differs from the expected one by whole primes."""
+        if self.kind == Kind.HEARTBEAT:
+            return bool(self.check == self.expected_check())
+        return _residue(_signed(self.check)) == _signed(self.expected_check(rack))
 
     def post_build(self, pkt: bytes, pay: bytes) -> bytes:
         if self.check is None:
@@ -119,7 +136,16 @@ def _salt(name: int, member: int, rack: tuple[int, int] | None) -> int:
 
 @cache
 def _weights(count: int) -> list[int]:
-    return [mix(i + 1) | 1 for i in range(count)]
+    return [pow(CHECK_BASE, i + 1, CHECK_PRIME) for i in range(count)]
+
+
+def _signed(word: int) -> int:
+    return (word ^ 1 << 31) - (1 << 31)
+
+
+def _residue(number: int) -> int:
+    """The one nearest to zero."""
+    return (number + CHECK_PRIME // 2) % CHECK_PRIME - CHECK_PRIME // 2
 
 
 bind_bottom_up(UDP, Netsum, sport=UDP_PORT)

@@ -76,7 +76,7 @@ class Link:
         if words:
             packet /= Words(words=words)
         # The leaf admits a packet by its sender's rank, and names the rack in those that climb.
-        packet.check, packet.source = self._check(packet), self.me[0]
+        packet.check, packet.source = packet.expected_check(self._rack(packet)), self.me[0]
         # A full buffer or an absent switch loses the packet, as a link might.
         with contextlib.suppress(OSError):
             self.counters.bytes_sent += self._socket.send(bytes(packet))
@@ -98,7 +98,7 @@ class Link:
 
     def read(self, packet: Netsum) -> list[int] | None:
         """The packet's words, or None if its check fails."""
-        if packet.check == self._check(packet):
+        if packet.check_holds(self._rack(packet)):
             return packet.carried() or [0] * self.config.words
         self.counters.corrupt += 1
         self.corrupt += 1
@@ -115,9 +115,9 @@ class Link:
         """A result counts the top level's members, at whichever level it travels."""
         return self.top if packet.kind == Kind.RESULT else int(packet.level)
 
-    def _check(self, packet: Netsum) -> int:
-        below_top = self._bitmap_level(packet) < self.top
-        return packet.expected_check((self.me[1], self.size[0]) if below_top else None)
+    def _rack(self, packet: Netsum) -> tuple[int, int] | None:
+        """This rack's number and size, if the packet's check depends on them."""
+        return (self.me[1], self.size[0]) if self._bitmap_level(packet) < self.top else None
 
     def _is_ours(self, p: Netsum) -> bool:
         # A heartbeat may blame the ranks of another rack, and a partial sum's source may be a rank

@@ -45,7 +45,7 @@ class Cluster:
     ):  # fmt: skip
         self.clock = Clock()
         self.random = Random(seed)
-        link = partial(Link, self.clock, self.random, faults, set())
+        link = partial(Link, self.clock, self.random, faults)
         homes = [f"leaf{leaves[number % len(leaves)]}" for number in range(hosts)]
         self.leaves = {name: Switch(build) for name in sorted(set(homes))}
         self.spines = {f"spine{number}": Switch(build) for number in range(spines)}

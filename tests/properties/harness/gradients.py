@@ -2,6 +2,7 @@
 
 import numpy as np
 from properties.harness.network import US
+from properties.harness.workloads import random_words
 
 from netsum.runs import raw_run
 
@@ -15,7 +16,7 @@ class Gradients:
     def __init__(self, seed, ranks, words, chunks, skew=50 * US, bound=0.1, tensors=2, eager=True):
         random = np.random.default_rng(seed)
         shape = (ranks, tensors, max(1, chunks // tensors), words)
-        self._inputs = random.integers(1 << 32, size=shape, dtype=np.uint32)
+        self._inputs = random_words(random, shape)
         self._inputs[..., 0] = (1 << np.arange(ranks))[:, None, None]
         self._pauses = random.integers(skew + 1, size=(ranks, tensors)).tolist()
         self._bound, self._eager = bound, eager

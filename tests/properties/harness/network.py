@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import count
 from random import Random
 
-from netsum_protocol.wire import FRAMING_BYTES, Header
+from netsum_protocol.wire import FRAMING_BYTES
 
 US = 1_000
 MS = 1_000_000
@@ -53,8 +53,7 @@ class Faults:
     delay: float = 0.0
     """The packet comes after the engines have given it up."""
     corruption: float = 0.0
-    """One bit of the datagram flips, at most once for each chunk: that is what the check is sure to
-    catch. It is linear so that the switch can sum it, and two flips of high bits can cancel."""
+    """One bit of the datagram flips."""
 
 
 NO_FAULTS = Faults()
@@ -63,11 +62,10 @@ NO_FAULTS = Faults()
 class Link:
     """One direction of a cable. Without faults it keeps order, though its timing varies.
 
-    damaged is shared by all links, and names the chunks that have had their flip. A link between
-    switches carries whole frames, whose first skip bytes no fault touches.
+    A link between switches carries whole frames, whose first skip bytes no fault touches.
     """
 
-    def __init__(self, clock: Clock, random: Random, faults: Faults, damaged: set, deliver, skip=0):
+    def __init__(self, clock: Clock, random: Random, faults: Faults, deliver, skip=0):
         self.faults = faults
         self.latency = random.randrange(2 * US, 20 * US)
         self.deliver = deliver
@@ -77,7 +75,6 @@ class Link:
         """Bits a second. What must wait does so in a queue with no bound and no marks."""
         self._clock = clock
         self._random = random
-        self._damaged = damaged
         self._skip = skip
         self._sender = self
         self._free_at = 0
@@ -110,10 +107,6 @@ class Link:
             self._clock.at(arrival, self.deliver, copy)
 
     def _flipped(self, datagram):
-        header = Header.unpack(datagram[self._skip :])
-        if (header.group, header.seq) in self._damaged:
-            return datagram
-        self._damaged.add((header.group, header.seq))
         damaged = bytearray(datagram)
         damaged[self._random.randrange(self._skip, len(damaged))] ^= 1 << self._random.randrange(8)
         return bytes(damaged)

@@ -158,5 +158,6 @@ class Trial:
             assert rank.result == job[0].result, f"wrong sum: ranks 0 and {rank.rank} differ"
             assert rank.most_open <= ring, "overrun: more chunks were open than the ring holds"
             rings = 8 if self.scenario.spines else 5
-            assert rank.memory <= 8192 + rings * (ring + 1) * wire.packet_bytes(rank.words)
+            fixed = 8192 + 8 * native.lib.NS_GROUPS
+            assert rank.memory <= fixed + rings * (ring + 1) * wire.packet_bytes(rank.words)
         workload.check(job[0].result)

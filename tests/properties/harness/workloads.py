@@ -8,6 +8,12 @@ from netsum.runs import raw_run
 from netsum_protocol.wire import Op
 
 
+def random_words(random, shape):
+    """A row for each rank, as large as they can be with no signed sum that wraps."""
+    most = (1 << 31) // shape[0]
+    return random.integers(-most, most, shape, np.int32).view(np.uint32)
+
+
 def summing(chunks):
     """One long run. The program returns whether its sum is right."""
 
@@ -30,7 +36,7 @@ class Words:
 
     def __init__(self, seed, ranks, words, chunks, skew=50 * US, sums_only=False):
         random = np.random.default_rng(seed)
-        self._inputs = random.integers(1 << 32, size=(ranks, chunks * words), dtype=np.uint32)
+        self._inputs = random_words(random, (ranks, chunks * words))
         self._pauses = random.integers(skew + 1, size=(ranks, 2)).tolist()
         self._cuts = [self._inputs.shape[1] * part // 10 + 1 for part in (4, 8, 9)]
         self._last_op = Op.SUM if sums_only else Op.MAX32
@@ -74,7 +80,7 @@ class Words:
 
 
 class Training:
-    """One of each collective, on integers, and on floats with a block of zeros and an infinity."""
+    """One of each collective, on integers, and on floats with zeros, an infinity and an outlier."""
 
     def __init__(self, seed, ranks, words, chunks, skew=50 * US):
         random = np.random.default_rng(seed)
@@ -82,6 +88,7 @@ class Training:
         self._floats = random.normal(size=shape).astype(np.float32)
         self._floats[:, 256:512] = 0
         self._floats[-1, 600] = np.inf
+        self._floats[0, 700] = 1e12
         self._integers = random.integers(-(1 << 62), 1 << 62, size=(ranks, 100))
         self._pauses = random.integers(skew + 1, size=ranks).tolist()
 
