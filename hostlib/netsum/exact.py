@@ -107,7 +107,7 @@ def is_exact(dtype: DType, op: str) -> bool:
 
 
 def magnitude_bits(values: Array) -> int:
-    """The bits that these integers need beside the sign. uint64 counts as int64, and wraps alike."""
+    """The bits that these integers need beside the sign. uint64 is read as int64."""
     values = values.view(np.int64) if values.dtype == np.uint64 else values
     return max(int(values.max()), ~int(values.min())).bit_length()
 

@@ -77,9 +77,8 @@ class Fusion:
     """One batch at a time may be packed: they all share one buffer."""
 
     def __init__(self, world_size: int) -> None:
-        self._world_size = world_size
-        self._staging = np.empty(_BATCH_BYTES, np.uint8)
-        self._layout = functools.lru_cache(_LAYOUTS_KEPT)(self._lay_out)
+        lay_out = functools.partial(_lay_out, np.empty(_BATCH_BYTES, np.uint8), world_size)
+        self._layout = functools.lru_cache(_LAYOUTS_KEPT)(lay_out)
 
     def layout(self, tensors: Sequence[Array], op: str) -> Layout:
         """Raises TypeError or ValueError for a list that cannot be reduced."""
@@ -91,43 +90,48 @@ class Fusion:
         shapes, types = map(attrgetter("shape"), tensors), map(attrgetter("dtype"), tensors)
         return self._layout(tuple(shapes), tuple(types), op)
 
-    def _lay_out(
-        self, shapes: tuple[tuple[int, ...], ...], types: tuple[dtypes.DType, ...], op: str
-    ) -> Layout:
-        dtypes.check_reducible(np.dtype(np.float32), op)  # an empty list has an op too
-        members, parts, sums = [], list[Batch | int](), [0]
-        filling: dict[tuple[dtypes.DType, bool, bool], Batch] = {}
-        for index, (shape, given) in enumerate(zip(shapes, types, strict=True)):
-            dtypes.check_reducible(given, op)
-            size = math.prod(shape)
-            members.append((dtypes.number(given), size))
-            dtype, real = _native_and_real(given)
-            rounded, length = not is_exact(real, op), size * dtype.itemsize // real.itemsize
-            small = rounded and size * dtype.itemsize <= CARGO_BYTES
-            short = rounded and size * dtype.itemsize <= SHORT_BYTES
-            scaled = rounded and not small
-            sums.append(sums[index] + scaled)
-            if size * given.itemsize > _MEMBER_BYTES:
-                parts.append(index)
-            elif size:
-                padding = -length % BLOCK if scaled else 0
-                batch = filling.get((real, small, short))
-                if batch is None or batch.used + length + padding > batch.room.size:
-                    # Every rank's copy of a small batch is gathered.
-                    room = self._staging.view(real)
-                    room = room[: room.size // self._world_size] if small else room
-                    batch = filling[real, small, short] = Batch(room, small, short)
-                    parts.append(batch)
-                place = batch.room[batch.used : batch.used + length]
-                batch.indices.append(index)
-                batch.views.append(place.view(dtype).reshape(shape))
-                batch.used += length + padding
-                batch.padded |= padding > 0
-                blocks = range((length + padding) // BLOCK if scaled else 0)
-                batch.seeds.extend(block_seed(sums[index], block=block) for block in blocks)
-        rows = np.array(members, np.uint64).reshape(-1, 2)
-        digest = hashlib.blake2b(rows.tobytes(), digest_size=8).digest()
-        return Layout(rows, int.from_bytes(digest, "little"), parts, sums)
+
+def _lay_out(
+    staging: Array,
+    world_size: int,
+    shapes: tuple[tuple[int, ...], ...],
+    types: tuple[dtypes.DType, ...],
+    op: str,
+) -> Layout:
+    dtypes.check_reducible(np.dtype(np.float32), op)  # an empty list has an op too
+    members, parts, sums = [], list[Batch | int](), [0]
+    filling: dict[tuple[dtypes.DType, bool, bool], Batch] = {}
+    for index, (shape, given) in enumerate(zip(shapes, types, strict=True)):
+        dtypes.check_reducible(given, op)
+        size = math.prod(shape)
+        members.append((dtypes.number(given), size))
+        dtype, real = _native_and_real(given)
+        rounded, length = not is_exact(real, op), size * dtype.itemsize // real.itemsize
+        small = rounded and size * dtype.itemsize <= CARGO_BYTES
+        short = rounded and size * dtype.itemsize <= SHORT_BYTES
+        scaled = rounded and not small
+        sums.append(sums[index] + scaled)
+        if size * given.itemsize > _MEMBER_BYTES:
+            parts.append(index)
+        elif size:
+            padding = -length % BLOCK if scaled else 0
+            batch = filling.get((real, small, short))
+            if batch is None or batch.used + length + padding > batch.room.size:
+                # Every rank's copy of a small batch is gathered.
+                room = staging.view(real)
+                room = room[: room.size // world_size] if small else room
+                batch = filling[real, small, short] = Batch(room, small, short)
+                parts.append(batch)
+            place = batch.room[batch.used : batch.used + length]
+            batch.indices.append(index)
+            batch.views.append(place.view(dtype).reshape(shape))
+            batch.used += length + padding
+            batch.padded |= padding > 0
+            blocks = range((length + padding) // BLOCK if scaled else 0)
+            batch.seeds.extend(block_seed(sums[index], block=block) for block in blocks)
+    rows = np.array(members, np.uint64).reshape(-1, 2)
+    digest = hashlib.blake2b(rows.tobytes(), digest_size=8).digest()
+    return Layout(rows, int.from_bytes(digest, "little"), parts, sums)
 
 
 @functools.cache

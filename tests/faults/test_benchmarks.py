@@ -12,8 +12,8 @@ from benchmarks.soak.job import Order, Report
 from netsum_protocol.wire import HEADER_BYTES, Header, Kind
 
 
-def test_single_flips_give_no_wrong_sum():
-    outcome = flips.campaign(3000, chunks=100)
+def test_damage_gives_no_wrong_sum():
+    outcome = flips.campaign(6000, chunks=100)
     assert (outcome.wrong, outcome.unfinished) == ([], [])
     assert outcome.jobs > len(flips.SETTINGS) and outcome.caught > 300
     assert all(outcome.flips[place] > 100 for place in flips.PLACES)
@@ -23,8 +23,8 @@ def test_without_the_check_they_do(tmp_path):
     assert flips.campaign(500, chunks=100, lib=flips.engine_without_check(tmp_path)).wrong
 
 
-@pytest.mark.parametrize(("bits", "missed"), [((31, 31), True), ((31, 30), False)])
-def test_two_flips_cancel_as_the_manual_says(bits, missed):
+@pytest.mark.parametrize("bits", [(31, 31), (31, 30), (31, 31, 31, 31)])
+def test_flips_of_high_bits_do_not_cancel(bits):
     trial = Trial(Scenario(jobs=(2,), chunks=10, first_seq=0))
     link, untouched = trial.cluster.hosts[0].uplink, [True]
     deliver = link.deliver
@@ -38,8 +38,7 @@ def test_two_flips_cancel_as_the_manual_says(bits, missed):
 
     link.deliver = damage
     assert trial.cluster.finish(trial.ranks)
-    assert (trial.total("corrupt") == 0) == missed
-    assert flips.is_right(trial.workloads[0], trial.ranks) != missed
+    assert trial.total("corrupt") and flips.is_right(trial.workloads[0], trial.ranks)
 
 
 HEALTHY = Order("j", 0, 2, 1)

@@ -45,7 +45,14 @@ def test_a_closed_group_is_in_no_cycle(controller, no_collector, hierarchy):
     def parts(group):
         group.all_reduce(np.ones(20_000, np.float32), async_op=bool(group.rank))
         session = group._session
-        held = [group._collectives, session, session.runner, session.engine, *session._uplinks]
+        held = [
+            group._collectives._fusion,
+            group._collectives,
+            session,
+            session.runner,
+            session.engine,
+            *session._uplinks,
+        ]
         return [weakref.ref(part) for part in (*held, session._uplinks[0].lease)]
 
     with Job(controller, 2, hierarchy=hierarchy) as job:

@@ -67,7 +67,7 @@ static inline float finite_or_zero(float x)
 /* With many ranks, the largest values would round up to 2^bits itself. */
 INLINE int64_t round_below(double x, int bits)
 {
-    int64_t rounded = llrint(x), most = (INT64_C(1) << bits) - 1;
+    int64_t rounded = llrint(x), most = INT64_MAX >> (63 - bits);
     return MIN(rounded, most);
 }
 
