@@ -139,15 +139,19 @@ class Service(ControllerServicer):
         held: list[tuple[Presence, int]] = []
 
         def cut() -> None:
+            for presence, rank in held:
+                presence.cut(rank)
+
+        def submit_cut() -> None:
             with suppress(RuntimeError):  # The controller is closing.
-                self._thread.submit(lambda: [presence.cut(rank) for presence, rank in held])
+                self._thread.submit(cut)
 
         try:
             await self._answer(context, lambda _: held.append(self._core.hold(request.lease)))
             while not held[0][0].removed:
                 await asyncio.sleep(self._core.lease_seconds)
         except asyncio.CancelledError:
-            self._loop.call_later(_CUT_SECONDS, cut)
+            self._loop.call_later(_CUT_SECONDS, submit_cut)
             raise
         return pb.LeaveResponse()
 
