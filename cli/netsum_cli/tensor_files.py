@@ -11,7 +11,6 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, BinaryIO, NamedTuple
 
-import ml_dtypes
 import numpy as np
 import safetensors
 from numpy.typing import NDArray
@@ -23,8 +22,7 @@ SUFFIXES = (".npy", ".npz", ".safetensors")
 UNNAMED = "arr_0"
 """The name of a .npy file's one tensor: what numpy.savez would call it."""
 
-_BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
-_FLOATS = (_BFLOAT16, np.dtype("f2"), np.dtype("f4"), np.dtype("f8"))
+_FLOATS = ("bfloat16", "float16", "float32", "float64")
 _ADDABLE = "only bool, integers and 16- to 64-bit floats add"
 _PICKLED = "holds pickled Python objects, which are never loaded"
 _NOT_TENSORS = {
@@ -83,7 +81,7 @@ class TensorFile:
             dtype = tensor.dtype if tensor.dtype.isnative else tensor.dtype.newbyteorder("=")
             if dtype == np.dtype("V2"):
                 raise UsageError("NumPy saved it with no type. Save bfloat16 as .safetensors")
-            if dtype.kind not in "biu" and dtype not in _FLOATS:
+            if dtype.kind not in "biu" and dtype.name not in _FLOATS:
                 raise UsageError(f"holds {dtype}; {_ADDABLE}")
         return tensor, Layout(dtype, tensor.shape)
 
@@ -122,6 +120,9 @@ def _open(path: Path, stack: contextlib.ExitStack) -> TensorFile:
         return _open_archive(path, stack.enter_context(zipfile.ZipFile(path)))
     if start[8:] == b"{":
         safe = stack.enter_context(safetensors.safe_open(path, framework="numpy"))
+        if any(safe.get_slice(name).get_dtype() == "BF16" for name in safe.keys()):  # noqa: SIM118
+            # It gives NumPy the type, and is slow to load.
+            import ml_dtypes  # noqa: F401
         return TensorFile(path, safe.keys(), safe.get_tensor, safe.metadata())
     for starts, problem in _NOT_TENSORS.items():
         if start.startswith(starts):
@@ -174,7 +175,7 @@ def check_output(path: Path, layouts: Mapping[str, Layout]) -> None:
         raise UsageError(f"{path}: the output's name must end in one of {', '.join(SUFFIXES)}")
     if suffix == ".npy" and len(layouts) > 1:
         raise UsageError(f"{path}: .npy holds one tensor, and the inputs have {len(layouts)}")
-    if suffix != ".safetensors" and any(item.dtype == _BFLOAT16 for item in layouts.values()):
+    if suffix != ".safetensors" and any(item.dtype.name == "bfloat16" for item in layouts.values()):
         raise UsageError(f"{path}: only .safetensors can hold bfloat16")
     if suffix == ".safetensors" and "__metadata__" in layouts:
         raise UsageError(f"{path}: .safetensors cannot hold a tensor named __metadata__")
@@ -207,7 +208,7 @@ def _save_safetensors(
     names, end = sorted(tensors, key=lambda name: (-tensors[name].itemsize, name)), 0
     for name in names:
         tensor = tensors[name]
-        kind = "BF" if tensor.dtype == _BFLOAT16 else tensor.dtype.kind.upper()
+        kind = "BF" if tensor.dtype.name == "bfloat16" else tensor.dtype.kind.upper()
         header[name] = {
             "dtype": "BOOL" if kind == "B" else f"{kind}{8 * tensor.itemsize}",
             "shape": tensor.shape,

@@ -81,7 +81,7 @@ def test_a_controller_does_not_wait_for_its_own_earlier_stream(client, monkeypat
 
 
 SWITCH_AND_JOB = """
-import sys, time, grpc, numpy as np, netsum
+import sys, time, numpy as np, netsum
 from pathlib import Path
 from netsum_cli import fabric_file
 from netsum_cli.embedded import embedded_switch
@@ -101,7 +101,9 @@ with embedded_switch(FabricOptions(words=32), "10.0.0.254", "10.0.0.254:9559") a
             print(error.__cause__.code().name, flush=True)
         input()
         client = netsum.Client(address)
-        client.update_job("kept", weight=2)
+        group.hint(layers=7)
+        while client.job("kept").hints.layers != 7:  # until the worker's own calls arrive
+            time.sleep(0.05)
         assert (group.all_reduce(np.arange(5000)) == np.arange(5000)).all()
     print(repr(client.job("kept").job.failure), client.job("kept").running, flush=True)
 """
