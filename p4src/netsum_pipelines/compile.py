@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from netsum_os.files import write_whole
 from netsum_pipelines import P4INFO, PROGRAM, SHIPPED_WORDS, shipped
 
 SOURCES = Path(__file__).parent.parent
@@ -65,9 +66,9 @@ def compile_build(words: int, output: Path, sources: Path = SOURCES) -> None:
             raise CompileError(f"p4c could not compile {sources / TOP}")
         stripped = _without_positions(json.loads(program.read_text()))
         output.mkdir(parents=True, exist_ok=True)
-        (output / PROGRAM).write_text(json.dumps(stripped, separators=(",", ":")) + "\n")
-        shutil.copyfile(p4info, output / P4INFO)
-    (output / DIGEST).write_text(digest + "\n")
+        write_whole(output / PROGRAM, json.dumps(stripped, separators=(",", ":")).encode() + b"\n")
+        write_whole(output / P4INFO, p4info.read_bytes())
+    write_whole(output / DIGEST, f"{digest}\n".encode())
 
 
 def main() -> int:

@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from netsum_os.files import write_whole
 from netsum_pipelines import P4INFO
 from netsum_pipelines.compile import DIGEST, SOURCES, CompileError, source_digest
 
@@ -143,9 +144,9 @@ def _fit(chip: Chip, keep: Path | None) -> Fit:
         output.mkdir(parents=True, exist_ok=True)
         fit = compile_for(chip, output)
         chip.folder.mkdir(exist_ok=True)
-        shutil.copyfile(output / P4INFO, chip.folder / P4INFO)
-    (chip.folder / REPORT).write_text(json.dumps(asdict(fit), indent=2) + "\n")
-    (chip.folder / DIGEST).write_text(digest + "\n")
+        write_whole(chip.folder / P4INFO, (output / P4INFO).read_bytes())
+    write_whole(chip.folder / REPORT, json.dumps(asdict(fit), indent=2).encode() + b"\n")
+    write_whole(chip.folder / DIGEST, f"{digest}\n".encode())
     return fit
 
 
