@@ -39,12 +39,12 @@ class _Limbs(Coding):
         super().__init__(dtype)
         self._divisor = divisor
         self._width = 31 - (ranks - 1).bit_length()
-        self._shifts = np.arange(0, max(bits, 1), self._width, np.int64)[:, None]
+        self._shifts = np.arange(0, max(bits, 1), self._width, dtype=np.int64)[:, None]
 
     def encode(self, values: Array) -> Array:
         if len(self._shifts) == 1:
             return values.astype(np.int32)
-        limbs = (values.astype(np.int64, copy=False) >> self._shifts).astype(np.int32)
+        limbs: Array = (values.astype(np.int64, copy=False) >> self._shifts).astype(np.int32)
         limbs[:-1] &= (1 << self._width) - 1
         return limbs.reshape(-1)
 

@@ -144,6 +144,12 @@ end
 function netsum.dissector(packet, pinfo, root)
     pinfo.cols.protocol = "netsum"
     local tree = root:add(netsum, packet())
+    -- The controller's offer of an address has no header, and says it three times: see bindings.py.
+    if packet:len() == 84 and packet(0, 2):uint() == 0 and packet:raw(0, 28) == packet:raw(28, 28) then
+        local ip, port = tostring(packet(4, 4):ipv4()), packet(2, 2):uint()
+        pinfo.cols.info = string.format("Offer of the address %s:%d", ip, port)
+        return packet:len()
+    end
     local header, items = read_header(packet, tree)
 
     -- A capture's snap length may leave fewer bytes than were sent, which is no fault of the packet.

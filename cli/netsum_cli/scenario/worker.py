@@ -62,7 +62,8 @@ def main() -> int:
     folder, index = Path(sys.argv[1]), int(os.environ["RANK"])
     orders = json.loads((folder / f"{index}.orders").read_text())
     longest = max(step[1] for step in orders["steps"] if step[0] == "Send")
-    pattern = np.random.default_rng(orders["seed"]).integers(1 << 32, size=longest, dtype=np.uint32)
+    # Small enough to take one word an element, as in the simulator.
+    pattern = np.random.default_rng(orders["seed"]).integers(1 << 16, size=longest, dtype=np.uint32)
     start = _common_start(folder, index, int(os.environ["WORLD_SIZE"]))
     time.sleep(max(0.0, start + orders["arrival"] - time.monotonic()))
     try:
