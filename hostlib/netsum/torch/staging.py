@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Sequence
 
-import ml_dtypes
 import numpy as np
 import torch
 from torch import Tensor
@@ -34,6 +33,8 @@ def as_array(tensor: Tensor) -> Array:
     if name != "complex32" and hasattr(np, name if name != "bool" else "bool_"):
         dtype = name
     else:
+        import ml_dtypes  # It is slow to load, and most jobs do without it.
+
         dtype = getattr(ml_dtypes, name, f"V{tensor.element_size()}")
     if not tensor.numel():
         return np.empty(tensor.shape, dtype)

@@ -24,12 +24,13 @@ def _untraced(method: Callable[..., Any]) -> Callable[..., Any]:
             _frames.set_eval_frame(compiler)
 
     # The compiler must neither inline the wrapper nor take it for a function to compile.
-    vars(call)["_torchdynamo_disable"] = True
+    wrapper: Any = call
+    wrapper._torchdynamo_disable = True
     if hasattr(_frames, "skip_code"):  # Before PyTorch 2.7.
-        _frames.skip_code(call.__code__)
+        _frames.skip_code(wrapper.__code__)
     else:
         skip, default = _frames._FrameAction.SKIP, _frames._FrameAction.DEFAULT
-        _frames.set_code_exec_strategy(call.__code__, _frames._FrameExecStrategy(skip, default))
+        _frames.set_code_exec_strategy(wrapper.__code__, _frames._FrameExecStrategy(skip, default))
     return call
 
 
