@@ -13,6 +13,15 @@ from netsum.torch.guard import Fault, FaultError, Guard, Injector  # noqa: E402
 pytestmark = pytest.mark.filterwarnings("ignore:.*lr_scheduler.step")
 
 
+@pytest.fixture(autouse=True, scope="module")
+def one_thread():
+    """PyTorch's threads spin as they wait for each other, for long where cores are shared."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 def assert_repaired(faults, *arguments, **options):
     clean = train((), *arguments, guarded=False, **options).state
     assert train(faults, *arguments, guarded=False, **options).state != clean

@@ -3,6 +3,7 @@
 Takes a file for the results, then MODULE:FUNCTION for each example.
 """
 
+import gc
 import json
 import os
 import pkgutil
@@ -14,6 +15,7 @@ import torch.distributed as dist
 import torch.multiprocessing
 import transformer
 
+import netsum.torch.backend  # noqa: F401
 from netsum_protocol.launches import rank_variables
 
 RANKS = 4
@@ -34,6 +36,9 @@ def run(rank):
         Path(sys.argv[1]).write_text(json.dumps(results))
 
 
+gc.disable()
 # The first optimizer imports PyTorch's compiler.
 transformer.sgd(transformer.build())
+gc.freeze()  # Or each rank's collector would walk, and so copy, all that was imported.
+gc.enable()
 torch.multiprocessing.start_processes(run, nprocs=RANKS, start_method="fork")

@@ -16,6 +16,7 @@ torch = pytest.importorskip("torch")
 pytest.importorskip("pytorch_optimizer")
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+FORKED = Path(__file__).parents[1] / "forked.py"
 
 
 @pytest.fixture
@@ -26,9 +27,9 @@ def launch():
         env["NETSUM_CONTROLLER"] = stack.enter_context(embedded_fabric(FabricOptions()))
 
         def start(script, *args, **more):
-            command = [sys.executable, "-m", "netsum_cli", "run", "-n2", "--", EXAMPLES / script]
+            command = [sys.executable, "-m", "netsum_cli", "run", "-n1", "--", FORKED, "2"]
             process = subprocess.Popen(
-                [*command, *args],
+                [*command, EXAMPLES / script, *args],
                 env=env | more,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,

@@ -1,5 +1,6 @@
 """Three ranks under DDP, on netsum and then on Gloo. Each prints a line when it has passed."""
 
+import gc
 import os
 import sys
 import warnings
@@ -8,7 +9,7 @@ import torch._dynamo  # Optimizers import it, and once is enough for all the ran
 import torch.distributed as dist
 from guarded import EPOCHS, STEPS, train
 
-import netsum
+import netsum.torch.backend
 from netsum.torch.guard import Fault
 
 RANKS = 3
@@ -60,4 +61,5 @@ def main(rank):
 
 
 if __name__ == "__main__":
+    gc.freeze()  # Or each rank's collector would walk, and so copy, all that was imported.
     torch.multiprocessing.start_processes(main, nprocs=RANKS, start_method="fork")

@@ -106,12 +106,15 @@ fork = multiprocessing.get_context("fork")
 (alone := fork.Process(target=bystander)).start()
 alone.join()
 
+gc.disable()
+
 import interrupted  # noqa: E402
 import torch._dynamo  # noqa: E402  # DDP would import it in every rank.
 
 import netsum.torch.backend  # noqa: E402, F401
 
 gc.freeze()  # Or each rank's collector would walk, and so copy, all that was imported.
+gc.enable()
 scenes = {killed: 3, twice: 2, apart: 2}
 together([(scene, rank) for scene, size in scenes.items() for rank in range(size)])
 together([(interrupted.run, scene, rank) for scene in interrupted.SCENES for rank in (0, 1)])
