@@ -34,6 +34,10 @@ def children():
     return [int(pid) for task in tasks for pid in task.read_text().split()]
 
 
+def own_fabrics():
+    return [p for p in children() if b"watcher.py" not in Path(f"/proc/{p}/cmdline").read_bytes()]
+
+
 def say(scene, rank, **facts):
     os.write(1, (json.dumps({"scene": scene, "rank": rank, **facts}) + "\n").encode())
 
@@ -45,7 +49,7 @@ def killed(rank):
     for step in range(4):
         loss = model(torch.ones(1, 100)).sum()
         if (step, rank) == (3, 0):
-            say("killed", rank, fabrics=children())
+            say("killed", rank, fabrics=own_fabrics())
             break
         try:
             loss.backward()
@@ -66,7 +70,7 @@ def twice(rank):
         start("twice", rank, 2)
         dist.all_reduce(tensor := torch.full((999,), rank + 1.0))
         sums.append(tensor.mean().item())
-        fabrics += children()
+        fabrics += own_fabrics()
         dist.destroy_process_group()
         deadline = time.monotonic() + 30
         while children() and time.monotonic() < deadline:
