@@ -4,14 +4,16 @@ import subprocess
 import sys
 import textwrap
 
+import forks
 import pytest
 
 
 class Terminal:
     """Runs the command as a user would, in a scratch folder and with a registry of its own."""
 
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, forked=False):
+        """forked has the commands that are waited for skip their imports."""
+        self.folder, self._forked = folder, forked
         self.env = {
             name: value
             for name, value in os.environ.items()
@@ -38,11 +40,15 @@ class Terminal:
         return process
 
     def __call__(self, *args, status=0, **env):
-        process = self.start(*args, **env)
-        stdout, stderr = process.communicate(timeout=120)
-        assert process.returncode == status, stderr
-        assert "Traceback" not in stderr
-        return subprocess.CompletedProcess(args, status, stdout, stderr)
+        if self._forked and forks.can_run(self.env | env):
+            done = forks.run(args, self.folder, self.env | env)
+        else:
+            process = self.start(*args, **env)
+            stdout, stderr = process.communicate(timeout=120)
+            done = subprocess.CompletedProcess(args, process.returncode, stdout, stderr)
+        assert done.returncode == status, done.stderr
+        assert "Traceback" not in done.stderr
+        return done
 
     def up(self, *args):
         process = self.start("up", *args)
@@ -65,7 +71,7 @@ class Terminal:
 
 @pytest.fixture
 def cli(tmp_path):
-    terminal = Terminal(tmp_path)
+    terminal = Terminal(tmp_path, forked=True)
     yield terminal
     terminal.close()
 
