@@ -9,6 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from netsum_pipelines import PROGRAM, SHIPPED_WORDS, shipped
+from netsum_softswitch.prebuild import PREBUILT, pipeline_library
+
 ROOT = Path(__file__).parents[2]
 PYTHON = os.environ.get("NETSUM_INSTALL_PYTHON")
 pytestmark = [
@@ -33,15 +36,35 @@ assert not {"scapy", "torch"} & sys.modules.keys()
 sys.stdout.write("summed\\n")
 """
 
+# A library is named by its sources and flags, so one that has the name is what cc would give.
+CACHING_CC = """#!/bin/sh
+set -e
+for library; do :; done
+kept="$(dirname "$0")/$library"
+[ -e "$kept" ] || { cc "$@"; cp "$library" "$kept"; }
+cp "$kept" "$library"
+"""
+
 
 class Environment:
-    """A new virtual environment, which sees nothing of the checkout or of the user's cache."""
+    """A new virtual environment, which sees nothing of the checkout or of the user's cache.
+
+    Its builds compile each library once, and take the pipelines that the other tests use.
+    """
 
     def __init__(self, folder):
         self.folder = folder
         self.python, self.bin = folder / "venv/bin/python", folder / "venv/bin"
         kept = {k: v for k, v in os.environ.items() if not k.startswith(("NETSUM_", "PYTHON"))}
         self.env = kept | {"NETSUM_RUNTIME_DIR": str(folder / "registry")}
+        (libraries := folder / "libraries").mkdir()
+        for words in SHIPPED_WORDS:
+            program = (shipped(words) / PROGRAM).read_bytes()
+            shutil.copy(pipeline_library(program).find(PREBUILT), libraries)
+        (libraries / "cc").write_text(CACHING_CC)
+        (libraries / "cc").chmod(0o755)
+        # Python compiles the few modules that are imported, where pip would compile them all.
+        self.env |= {"CC": str(libraries / "cc"), "PIP_COMPILE": "false"}
         self.run(os.path.abspath(shutil.which(PYTHON) or PYTHON), "-m", "venv", "venv")
 
     def run(self, *command, status=0, **env):
@@ -89,8 +112,6 @@ def installed(request, environment, archives):
         url = ROOT.as_uri().replace("file://", "git+file://localhost", 1)
     else:
         pytest.skip("needs git, and a checkout made with it")
-    # The wheel has the optimised libraries. Optimising them twice more would take minutes.
-    environment.env["NETSUM_CFLAGS"] = "" if request.param == "wheel" else "-O0"
     environment.pip("install", f"netsum[testbed] @ {url}")
     yield environment
     environment.pip("uninstall", "--yes", "netsum")

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 
+import forks
 import pytest
 from needs import require
 
@@ -47,11 +48,16 @@ class User:
         return process
 
     def __call__(self, *args, typed="", status=0, **options):
-        process = self.start(*args, **options)
-        stdout, stderr = process.communicate(typed, timeout=150)
-        assert process.returncode == status, stdout + stderr
-        assert "Traceback" not in stderr
-        return subprocess.CompletedProcess(args, status, stdout, stderr)
+        env = self.env | options.get("env", {})
+        if options.keys() <= {"env"} and forks.can_run(env):
+            done = forks.run(args, self.folder, env, typed)
+        else:
+            process = self.start(*args, **options)
+            stdout, stderr = process.communicate(typed, timeout=150)
+            done = subprocess.CompletedProcess(args, process.returncode, stdout, stderr)
+        assert done.returncode == status, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr
+        return done
 
     def testbed(self, *args, **options):
         """One that waits at its prompt, and its controller's address."""
