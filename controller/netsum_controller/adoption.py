@@ -5,11 +5,11 @@ from ipaddress import IPv4Address
 
 from netsum_controller.errors import ConflictError
 from netsum_controller.groups import Groups
+from netsum_controller.heartbeats import count_heartbeats
 from netsum_controller.network import Network
 from netsum_controller.nodes import Node
 from netsum_controller.pipeline import MULTICAST, Entries, Pipeline
 from netsum_controller.state import Member
-from netsum_p4runtime import p4runtime
 
 _KEPT = {MULTICAST: "id", **dict.fromkeys(("members", "routes", "addresses", "lanes"), "group")}
 """Each table's field for the group. Without pages a group has no slots, and its reducers sum."""
@@ -59,16 +59,7 @@ class Adoption:
                     self._release(group_id)
 
     def _count(self, group_id: int, now: float) -> int:
-        """Heartbeats are counted under the group's first event."""
-        index = {"index": group_id * self._pipeline.events_per_group}
-        cell = {"counter_id": self._pipeline.counter_id("events"), "index": index}
-        total = 0
-        for node in self._network.nodes.values():
-            if node.wiring.ports and not node.error:
-                with node.attempt(now):
-                    read = node.switch.read([p4runtime.Entity(counter_entry=cell)])
-                    total += sum(entity.counter_entry.data.packet_count for entity in read)
-        return total
+        return count_heartbeats(self._pipeline, self._network, [group_id], now)[group_id]
 
     def _adopt(self, node: Node) -> None:
         found: dict[int, Entries] = {}

@@ -11,6 +11,7 @@ from netsum_controller.adoption import Adoption
 from netsum_controller.errors import InvalidError
 from netsum_controller.fabric import Topology, Wiring
 from netsum_controller.groups import Groups, default_ring
+from netsum_controller.heartbeats import Accepts, Heartbeats
 from netsum_controller.jobs import EXPIRED, Jobs
 from netsum_controller.joining import Joining
 from netsum_controller.journal import Journal, OnChange
@@ -88,6 +89,8 @@ class Core:
             slots, policy, state, journal, network, patience, has_baselines, topology.path
         )
         self._jobs = Jobs(state, journal, groups, self._memory, network)
+        self._heartbeats = Heartbeats(pipeline, network, self._jobs.presence, lease_seconds)
+        self._groups = groups
         self._joining = Joining(self._admission, groups, journal, network, self._start)
         self._adoption = adoption = Adoption(pipeline, groups, network, HELD_LEASES * lease_seconds)
         self._regaining = Regaining(
@@ -172,7 +175,11 @@ class Core:
         presence.hold(member.rank)
         return presence, member.rank
 
-    def renew(self, request: pb.RenewRequest, now: float) -> pb.RenewResponse:
+    def judge_credentials(self, accepts: Accepts) -> None:
+        """Heartbeats keep only the leases whose credentials it accepts: by default, empty ones."""
+        self._heartbeats.accepts = accepts
+
+    def renew(self, request: pb.RenewRequest, now: float, credential: str = "") -> pb.RenewResponse:
         job, group, member = self._jobs.lease(request.lease)
         hints = checked_hints(request.hints)
         member.expires = now + self.lease_seconds
@@ -183,6 +190,7 @@ class Core:
             self._journal.commit(now)
         presence = self._jobs.presence[group.id]
         presence.ended -= {member.rank}
+        presence.credentials[member.rank] = credential
         return status.limits(job, group, presence.ended)
 
     def leave(self, request: pb.LeaveRequest, now: float) -> None:
@@ -198,6 +206,7 @@ class Core:
     def tick(self, now: float) -> None:
         """Ends leases that ran out, gives the policy fresh counts, and sweeps."""
         with self._request(now):
+            self._heartbeats.listen(self._groups.by_id.values(), now)
             for held in [p for p in self._jobs.leases.values() if self._expiry(*p) <= now]:
                 self._jobs.depart(*held, EXPIRED, now)
             self._adoption.expire(now)
@@ -320,7 +329,7 @@ class Core:
 
     def _expiry(self, group: Group, member: Member) -> float:
         more = self._jobs.presence[group.id].leases(member.rank) - 1
-        return member.expires + more * self.lease_seconds
+        return self._heartbeats.expiry(group, member, member.expires + more * self.lease_seconds)
 
     def _start(self, gathering: Gathering, now: float) -> None:
         group = self._jobs.start(gathering, self.first_seq, now, now + self.lease_seconds)

@@ -89,6 +89,8 @@ class Jobs:
             member.expires = expires
             reports.merge_hints(job, member.hints)
         self._enrol(group)
+        if resumed:
+            self.presence[group.id].counted = reports.known_ranks(job, group)
         try:
             self._network.collect([(job, group)], now)
             self._memory.admit(job, group, now)
@@ -160,7 +162,11 @@ class Jobs:
 
     def record(self, group: Group, member: Member, report: pb.Report, now: float) -> bool:
         """Takes a rank's report, and says whether that retired a slot."""
-        reports.record(self._state.jobs[group.job], group, member, report, self._groups.owners)
+        job, counted = self._state.jobs[group.job], self.presence[group.id].counted
+        if member.rank in counted:
+            counted.remove(member.rank)
+            reports.start_from(group, member, report, self._groups.owners)
+        reports.record(job, group, member, report, self._groups.owners)
         room = MAX_RETIRED - len(self._memory.retired)
         bad = self._failures.record(group, member, report)[:room]
         for slot in bad:

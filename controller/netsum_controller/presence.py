@@ -1,5 +1,6 @@
 """What the controller knows of a group's processes, beyond their leases. None of it is stored."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -15,6 +16,12 @@ class Presence:
     """The ranks that have called Leave, or whose last Hold was cut off. Any thread may read it."""
     failed: bool = False
     """A rank has left with a failure, so nobody waits for the silent ones."""
+    heard: float = -math.inf
+    """When the switches last showed new heartbeats. They are asked only if renewals are overdue."""
+    credentials: dict[int, str] = field(default_factory=dict, repr=False)
+    """What each rank last renewed with."""
+    counted: set[int] = field(default_factory=set)
+    """The ranks of a resumed group whose next report repeats totals that the job has already."""
     removed: bool = False
     """The group is gone. Any thread may read it."""
 

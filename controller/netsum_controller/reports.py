@@ -26,12 +26,21 @@ def told_hints(job: Job) -> Hints:
 
 
 def rank_record(job: Job, group: Group, member: Member) -> Rank:
-    key = f"{member.rank} {group.name}"
+    key = _key(group, member)
     if key not in job.ranks:
         job.ranks[key] = Rank(group.name, member.rank, member.host)
         if len(job.ranks) > MAX_RANK_RECORDS:
             del job.ranks[next(iter(job.ranks))]
     return job.ranks[key]
+
+
+def known_ranks(job: Job, group: Group) -> set[int]:
+    return {member.rank for member in group.members if _key(group, member) in job.ranks}
+
+
+def start_from(group: Group, member: Member, report: pb.Report, owners: dict[int, str]) -> None:
+    """Takes these totals as the last that were reported, and adds them to no job."""
+    record(Job(group.job, "", 0.0), group, member, report, owners)
 
 
 def record(
@@ -76,6 +85,10 @@ def straggler(job: Job) -> int | None:
     second = others[0].waited_for if others else 0.0
     bar = max(_LEAST_WAIT, _LEAST_PART * job.usage.busy_seconds, _LEAD * second)
     return first.rank if first.waited_for >= bar else None
+
+
+def _key(group: Group, member: Member) -> str:
+    return f"{member.rank} {group.name}"
 
 
 def _ratio(group: Group) -> float:

@@ -120,7 +120,9 @@ class Service(ControllerServicer):
             await _refuse(
                 context, errors.InvalidError(f"cannot wait for {request.wait_seconds} seconds")
             )
-        reply = await self._answer(context, lambda now: self._core.renew(request, now))
+        header = str(dict(tuple(context.invocation_metadata() or ())).get("authorization", ""))
+        token = header.partition(" ")[2].strip()
+        reply = await self._answer(context, lambda now: self._core.renew(request, now, token))
         if request.wait_seconds and self._core.window_of_lease(request.lease) == request.window:
             resized = asyncio.Event()
             self._held[resized] = request

@@ -27,6 +27,82 @@ def jobs(rig):
     return [(job.name, job.failure) for job in rig.status().jobs]
 
 
+def beat(rig, rank):
+    """Sends a heartbeat, and returns how many ranks get it."""
+    request, granted = rank.request, rank.membership
+    name = {"group": granted.group, "epoch": granted.epoch}
+    packet = wire.Header(kind=wire.Kind.HEARTBEAT, target=wire.TARGET_ALL, **name).pack()
+    frame = frame_of(request.host, request.udp_port, packet)
+    return len(rig.link.device.process(request.path.udp_port - 7000, frame))
+
+
+def run_for(rig, seconds, beating=(), renewing=()):
+    for _ in range(int(2 * seconds)):
+        for rank in beating:
+            beat(rig, rank)
+        for rank in renewing:
+            rig.renew(rank)
+        rig.tick(0.5)
+
+
+@pytest.mark.parametrize("held", [False, True])
+def test_a_job_that_is_cut_off_from_the_controller_keeps_its_slots_while_it_sends(held):
+    rig = Rig()
+    ranks = rig.start("a")
+    for rank in ranks:
+        if held:
+            rig.core.hold(rank.lease)
+        run_for(rig, 0.5, ranks, [rank])
+    run_for(rig, 5 * HELD_LEASES + 5, ranks)
+    run_for(rig, 4)
+    assert (jobs(rig), rig.summed(ranks, range(4))) == ([("a", "")], 4)
+    run_for(rig, 2)
+    assert (jobs(rig), rig.entries()) == ([], {})
+
+
+def test_a_watchers_last_heartbeats_do_not_keep_a_dead_job():
+    rig = Rig()
+    ranks = rig.start("a")
+    run_for(rig, 4, ranks)
+    run_for(rig, 1)
+    assert jobs(rig) == []
+
+
+def test_the_heartbeats_of_its_peers_do_not_keep_a_ranks_lease():
+    rig = Rig()
+    ranks = rig.start("a")
+    run_for(rig, 5, ranks[:1], ranks[:1])
+    assert jobs(rig) == [("a", "rank 1: its lease ran out")]
+
+
+def test_heartbeats_do_not_keep_a_job_whose_token_is_revoked():
+    rig, tokens = Rig(), {"secret"}
+    rig.core.judge_credentials(tokens.__contains__)
+    ranks = rig.start("a")
+    for rank in ranks:
+        rig.core.renew(pb.RenewRequest(lease=rank.lease), rig.now, "secret")
+    run_for(rig, 8, ranks)
+    assert jobs(rig) == [("a", "")]
+    tokens.clear()
+    run_for(rig, 5, ranks)
+    assert (jobs(rig), rig.entries()) == ([], {})
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_resumed_job_counts_what_its_ranks_report_once(restarted):
+    rig = Rig()
+    ranks = rig.start("a")
+    rig.renew(ranks[0], report=pb.Report(retransmits=7, busy_seconds=3))
+    if restarted:
+        replace_controller(rig)
+    rig.tick(5)
+    regain(rig, ranks[0])
+    for more in range(2):
+        rig.renew(ranks[0], report=pb.Report(retransmits=7 + more, busy_seconds=3 + more))
+    usage = rig.core.state.jobs["a"].usage
+    assert (usage.retransmits, usage.busy_seconds) == (8, 4)
+
+
 def test_a_silent_rank_whose_connection_is_open_keeps_its_place_but_not_for_ever():
     rig = Rig()
     for rank in rig.start("a"):
@@ -104,13 +180,9 @@ def test_a_new_controller_keeps_running_groups_and_their_ids():
 def test_a_group_that_never_finds_the_new_controller_stays_while_it_sends_heartbeats():
     rig = Rig()
     ranks = rig.start("old")
-    request, granted = ranks[0].request, ranks[0].membership
-    name = {"group": granted.group, "epoch": granted.epoch}
-    beat = wire.Header(kind=wire.Kind.HEARTBEAT, target=wire.TARGET_ALL, **name).pack()
     replace_controller(rig)
     for _ in range(3):
-        frame = frame_of(request.host, request.udp_port, beat)
-        assert len(rig.link.device.process(request.path.udp_port - 7000, frame)) == 2
+        assert beat(rig, ranks[0]) == 2
         rig.tick(5 * HELD_LEASES)
     assert rig.entries()
     rig.tick(5 * HELD_LEASES)
