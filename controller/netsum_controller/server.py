@@ -138,6 +138,7 @@ class Controller:
 
     async def _run(self, core: Core, started: Future[None]) -> None:
         server = self._entrance.api_server(core.job_of_lease)
+        core.judge_credentials(self._entrance.accepts)
         service = Service(core, self._choice.loaded)
         checks = health.aio.HealthServicer()
         page: WebServer | None = None

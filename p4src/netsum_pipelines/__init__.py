@@ -3,7 +3,7 @@
 from pathlib import Path
 
 DEFAULT_WORDS = 360
-SHIPPED_WORDS = (32, 64, 360, 2048)
+SHIPPED_WORDS = (32, 64, 304, 344, 360, 2048)
 PROGRAM = "netsum.json"
 P4INFO = "netsum.p4info.txtpb"
 

@@ -32,4 +32,5 @@ def test_a_path_that_is_narrower_than_the_switchs_link_fragments(cli):
     ("link", "words"), [(9000, 360), (1500, 360), (1460, 344), (1436, 344), (1435, 304), (1275, 64)]
 )
 def test_the_default_build_is_the_largest_that_fits(link, words):
+    assert mtu.BUILD_WORDS == SHIPPED_WORDS
     assert mtu.fitting(link, mtu.BUILD_WORDS) == words

@@ -55,6 +55,10 @@ class Entrance:
         if self._users:
             self._users.close()
 
+    def accepts(self, token: str) -> bool:
+        """Whether a job that called with this token may still run."""
+        return not self._tokens or self._tokens.grant(token) is not None
+
     def api_server(self, job_of_lease: Callable[[str], str | None]) -> grpc.aio.Server:
         if callers := self._tokens or self._users:
             self._gate = Gate(callers, self._addresses, job_of_lease)
