@@ -43,7 +43,7 @@ fuzz: dev-env ## Fuzz the packet parsers and the pipeline loader (ARGS=--help)
 	PYTHONPATH=tests $(BIN)/python -m fuzz $(ARGS)
 
 flips: dev-env ## Flip 100,000 bits in packets and registers, and count wrong sums (ARGS=--help)
-	PYTHONPATH=tests $(BIN)/python -m faults.flips $(ARGS)
+	PYTHONPATH=tests $(BIN)/python -m hostlib.faults.flips $(ARGS)
 
 soak: dev-env ## Ten minutes of dying jobs, link faults and restarts (ARGS="--seconds N")
 	$(BIN)/python -m benchmarks.soak $(ARGS)
@@ -65,7 +65,7 @@ shell: demo-env ## Attach p4runtime-shell, read-only, to the running switch (ARG
 	@tools/p4runtime-shell $(ARGS)
 
 screenshot: dev-env ## Retake the picture of the live page (needs chromium)
-	PYTHONPATH=tests $(BIN)/python -m seeing.screenshot docs/images/dashboard.png
+	PYTHONPATH=tests $(BIN)/python -m controller.web.screenshot docs/images/dashboard.png
 
 p4: demo-env ## Recompile the data plane with the p4c on PATH
 	$(BIN)/python -m netsum_pipelines.compile
@@ -75,7 +75,7 @@ tofino: demo-env ## Compile for Tofino 1 and 2, and fail unless the program fits
 
 traces: dev-env ## Record the parity traces again from BMv2, after a change to the P4
 	$(BIN)/python -m netsum_pipelines.compile --if-stale
-	PYTHONPATH=tests $(BIN)/python -m parity.record
+	PYTHONPATH=tests $(BIN)/python -m p4src.parity.record
 
 lock: ## Update requirements.lock from pyproject.toml (needs uv; ARGS=--upgrade)
 	tools/lock $(ARGS)

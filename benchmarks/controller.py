@@ -9,9 +9,9 @@ from collections.abc import Callable
 from functools import partial
 from statistics import mean, median
 
-from netsum.client import Client
-from netsum_cli.embedded import embedded_fabric
-from netsum_cli.fabric_options import FabricOptions
+from netsum.control.client import Client
+from netsum_cli.fabric.embedded import embedded_fabric
+from netsum_cli.fabric.options import FabricOptions
 from netsum_controller.policies import BUILT_IN
 from netsum_protocol.channel import connect
 from netsum_protocol.v1 import controller_pb2 as pb

@@ -14,10 +14,10 @@ import numpy as np
 import torch
 
 import netsum
-from netsum.runs import Array
-from netsum.segments import Encoding
-from netsum_cli.embedded import embedded_fabric
-from netsum_cli.fabric_options import FabricOptions
+from netsum.codec.runs import Array
+from netsum.codec.segments import Encoding
+from netsum_cli.fabric.embedded import embedded_fabric
+from netsum_cli.fabric.options import FabricOptions
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 import pretrained

@@ -15,8 +15,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from netsum_cli.display.tables import switch_share
 from netsum_cli.main import exit_status
-from netsum_cli.tables import switch_share
 from netsum_testbed import Plan, Testbed, TestbedError, star
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"

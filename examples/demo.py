@@ -14,13 +14,13 @@ import digits
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from netsum_cli.embedded import embedded_fabric
+from netsum_cli.display.tables import format_table
 from netsum_cli.errors import CommandError
-from netsum_cli.fabric_options import FabricOptions
-from netsum_cli.launch import counts_of
+from netsum_cli.fabric.embedded import embedded_fabric
+from netsum_cli.fabric.options import FabricOptions
+from netsum_cli.launch.job import counts_of
+from netsum_cli.launch.workers import Workers
 from netsum_cli.main import exit_status
-from netsum_cli.tables import format_table
-from netsum_cli.workers import Workers
 
 SLOTS = 64
 MOST_DISTANCE = 1e-5

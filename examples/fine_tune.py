@@ -17,7 +17,7 @@ from pretrained import TASKS
 from torch.nn.parallel import DistributedDataParallel
 
 import netsum.torch
-from netsum_cli.tables import format_table
+from netsum_cli.display.tables import format_table
 
 
 @dataclass

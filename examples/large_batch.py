@@ -23,7 +23,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import netsum.torch
 from netsum.torch.lars import LARS
-from netsum_cli.tables import format_table
+from netsum_cli.display.tables import format_table
 
 IMAGES, LABELS, TEST = map(torch.from_numpy, (digits.IMAGES, digits.LABELS, digits.TEST))
 TRAIN, VALIDATION = torch.from_numpy(digits.TRAIN).tensor_split([1024])

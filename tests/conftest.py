@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from needs import require
+from support.needs import require
 
 from netsum_testbed import requirements
 

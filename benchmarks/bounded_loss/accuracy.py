@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 import netsum
-from netsum_cli.embedded import embedded_fabric
-from netsum_cli.fabric_options import FabricOptions
+from netsum_cli.fabric.embedded import embedded_fabric
+from netsum_cli.fabric.options import FabricOptions
 
 # The examples are scripts, not a package that a type checker can follow.
 digits = import_module("examples.digits")

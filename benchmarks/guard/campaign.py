@@ -11,7 +11,7 @@ import torch
 from benchmarks.guard.workload import OPTIMIZERS, STAGE_STEPS, STAGES, STEPS, Run
 from netsum.torch.guard import Fault, FaultError
 from netsum.torch.guard.injector import BACKWARD, FORWARD, OPTIMIZER, SITES
-from netsum_cli.tables import format_table
+from netsum_cli.display.tables import format_table
 
 MASKED, NOT_FINITE, DEGRADED = "masked", "Inf or NaN", "degraded"
 REPAIRED, STOPPED = "repaired", "stopped"

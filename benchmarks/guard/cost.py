@@ -11,7 +11,7 @@ from transformers import ResNetConfig, ResNetForImageClassification
 from benchmarks.guard.workload import OPTIMIZERS
 from netsum.torch.guard.bounds import Bounds, extremes
 from netsum.torch.guard.snapshots import RandomState, Snapshot, copied
-from netsum_cli.tables import format_table
+from netsum_cli.display.tables import format_table
 
 MOST_DETECTION = 0.01
 

@@ -8,9 +8,9 @@ from typing import Any
 import cffi
 import numpy as np
 
+from netsum.codec.runs import Run, address
+from netsum.codec.segments import block_codes
 from netsum.native import ffi, lib
-from netsum.runs import Run, address
-from netsum.segments import block_codes
 from netsum_cc import Library, read_sources
 from netsum_cli.errors import CommandError
 

@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 
 import netsum
-from netsum_cli.embedded import embedded_switch
 from netsum_cli.errors import CommandError
-from netsum_cli.fabric_options import FabricOptions
+from netsum_cli.fabric.embedded import embedded_switch
+from netsum_cli.fabric.options import FabricOptions
 from netsum_controller import Controller, Fabric, SwitchConfig
 
 WORKERS = 8

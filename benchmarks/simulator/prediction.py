@@ -11,7 +11,7 @@ from itertools import combinations
 from pathlib import Path
 from statistics import fmean
 
-from netsum_cli.tables import format_table
+from netsum_cli.display.tables import format_table
 from netsum_sim.scenario import load
 
 TARGET = 0.15

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 
 from benchmarks.soak.job import Order, Report
-from netsum.client import Status
+from netsum.control.client import Status
 
 MOST_GROWTH = 4_000_000
 """Bytes."""

@@ -2,12 +2,12 @@
 
 from netsum_controller.core import Core
 from netsum_controller.errors import InvalidError, RefusedError, SwitchError
-from netsum_controller.fabric import Fabric, Port, SwitchConfig, Topology, Trunk, Wiring
-from netsum_controller.pipeline import Pipeline
-from netsum_controller.probes import PROBE_SECONDS
-from netsum_controller.server import Controller
-from netsum_controller.store import Store
-from netsum_controller.switch import Switch
+from netsum_controller.routing.probes import PROBE_SECONDS
+from netsum_controller.server.controller import Controller
+from netsum_controller.storage.store import Store
+from netsum_controller.switches.fabric import Fabric, Port, SwitchConfig, Topology, Trunk, Wiring
+from netsum_controller.switches.interface import Switch
+from netsum_controller.switches.pipeline import Pipeline
 
 __all__ = [
     "PROBE_SECONDS",

@@ -5,26 +5,27 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from random import Random
 
-from netsum_controller import policies, reports, status
-from netsum_controller.admission import Admission, Gathering, Ticket, checked_hints
-from netsum_controller.adoption import Adoption
+from netsum_controller import policies, status
 from netsum_controller.errors import InvalidError
-from netsum_controller.fabric import Topology, Wiring
-from netsum_controller.groups import Groups, default_ring
-from netsum_controller.heartbeats import Accepts, Heartbeats
-from netsum_controller.jobs import EXPIRED, Jobs
-from netsum_controller.joining import Joining
+from netsum_controller.jobs import reports
+from netsum_controller.jobs.admission import Admission, Gathering, Ticket, checked_hints
+from netsum_controller.jobs.adoption import Adoption
+from netsum_controller.jobs.groups import Groups, default_ring
+from netsum_controller.jobs.heartbeats import Accepts, Heartbeats
+from netsum_controller.jobs.joining import Joining
+from netsum_controller.jobs.lifecycle import EXPIRED, Jobs
+from netsum_controller.jobs.operator_changes import Steering
+from netsum_controller.jobs.presence import HELD_LEASES, Presence
+from netsum_controller.jobs.regaining import Regaining
 from netsum_controller.journal import Journal, OnChange
-from netsum_controller.memory import Memory
-from netsum_controller.network import Network
-from netsum_controller.patience import Patience
-from netsum_controller.pipeline import Pipeline
 from netsum_controller.policies import Policy
-from netsum_controller.presence import HELD_LEASES, Presence
-from netsum_controller.regaining import Regaining
+from netsum_controller.slots.allocator import Memory
+from netsum_controller.slots.policy_timeout import Patience
 from netsum_controller.state import Group, Member, State
-from netsum_controller.steering import Steering
-from netsum_controller.switch import Switch
+from netsum_controller.switches.fabric import Topology, Wiring
+from netsum_controller.switches.interface import Switch
+from netsum_controller.switches.network import Network
+from netsum_controller.switches.pipeline import Pipeline
 from netsum_protocol.v1 import controller_pb2 as pb
 
 LEASE_SECONDS = 5.0

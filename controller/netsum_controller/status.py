@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Literal, get_args, get_origin
 
-from netsum_controller import reports
-from netsum_controller.network import Network
-from netsum_controller.placement import fitted_window
+from netsum_controller.jobs import reports
 from netsum_controller.policies import Policy, Range, Settings, Share
+from netsum_controller.slots.placement import fitted_window
 from netsum_controller.state import Event, Group, Job
+from netsum_controller.switches.network import Network
 from netsum_protocol.v1 import controller_pb2 as pb
 
 

@@ -15,9 +15,9 @@ from netsum.errors import (
 )
 
 if TYPE_CHECKING:
-    from netsum.client import Client
+    from netsum.control.client import Client
     from netsum.group import Group, Stats, join
-    from netsum.work import Work
+    from netsum.session.work import Work
 
 __all__ = [
     "AdmissionError",
@@ -36,7 +36,13 @@ __all__ = [
 ]
 
 # Loaded on first use, so that an operator's command does not wait for NumPy and the engine.
-_MODULES = {"Client": "client", "Group": "group", "Stats": "group", "Work": "work", "join": "group"}
+_MODULES = {
+    "Client": "control.client",
+    "Group": "group",
+    "Stats": "group",
+    "Work": "session.work",
+    "join": "group",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,13 +8,13 @@ from typing import Any, Literal, TypeVar, overload
 import numpy as np
 
 from netsum import settings
-from netsum.collectives import Collectives
-from netsum.engine import Counters
-from netsum.lease import Lease
-from netsum.runs import Array, address
-from netsum.session import Session
-from netsum.stream import Steps
-from netsum.work import Work
+from netsum.codec.runs import Array, address
+from netsum.collectives.calls import Collectives
+from netsum.collectives.stream import Steps
+from netsum.control.lease import Lease
+from netsum.engines.interface import Counters
+from netsum.session.session import Session
+from netsum.session.work import Work
 
 T = TypeVar("T")
 Tensor = TypeVar("Tensor", bound="Array | np.generic | complex")

@@ -5,9 +5,9 @@ import operator
 import os
 from dataclasses import dataclass
 
-from netsum.collectives import check_precision
+from netsum.collectives.calls import check_precision
+from netsum.collectives.opening import BOUND_STEPS
 from netsum.errors import AdmissionError
-from netsum.opening import BOUND_STEPS
 from netsum_protocol import wire
 from netsum_protocol.units import parse_probability
 from netsum_protocol.v1 import controller_pb2 as pb

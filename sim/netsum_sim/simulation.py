@@ -5,8 +5,8 @@ from statistics import fmean
 from typing import Any, cast
 
 from netsum_controller import Core, RefusedError
-from netsum_controller.counters import Counters
-from netsum_controller.service import TICK_SECONDS
+from netsum_controller.server.service import TICK_SECONDS
+from netsum_controller.switches.counters import Counters
 from netsum_protocol.units import format_size
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.wire import MAX_RANKS, WORD_BYTES, State

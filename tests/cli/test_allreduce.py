@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
-from waiting import until
+from support.waiting import until
 
 BLOCK = 256
 

@@ -5,8 +5,8 @@ import socket
 
 import pytest
 
-from netsum_cli import registry
-from netsum_cli.tables import format_table
+from netsum_cli.display.tables import format_table
+from netsum_cli.fabric import registry
 
 HOLD = """
     import signal, numpy as np, netsum

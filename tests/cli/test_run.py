@@ -5,7 +5,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from waiting import until
+from support.waiting import until
 
 SUM = """
     import os, numpy as np, netsum

@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from ranks import fabric
+from support.ranks import fabric
 
 
 @pytest.fixture(scope="module")

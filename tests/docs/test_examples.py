@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from docs.pages import PAGES, blocks, example, run
-from ranks import Job
+from support.ranks import ThreadedJob
 
 import netsum
 from netsum_protocol import wire
@@ -54,7 +54,7 @@ def test_a_job_with_a_loss_bound(on_two_ranks):
 
 def test_the_controllers_client(controller, monkeypatch):
     monkeypatch.setenv("NETSUM_CONTROLLER", controller)
-    with Job(controller, 1, "vision"):
+    with ThreadedJob(controller, 1, "vision"):
         names = run(example("docs/controller.md", "netsum.Client()"))
     assert "vision" in [line[0] for line in names["printed"]]
     assert names["preview"].shares

@@ -3,7 +3,7 @@
 from socket import AF_INET, SOCK_DGRAM
 
 from docs.pages import example, run
-from softswitch.namespaces import star
+from support.namespaces import star
 
 
 def renamed(centre, *names):

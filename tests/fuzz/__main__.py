@@ -7,14 +7,14 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 from fuzz import corpus, loader
 from fuzz.targets import TARGETS, build
+from support.paths import ROOT
 
 from netsum_softswitch.translator import translate
 
-BUILD = Path(__file__).parents[2] / "build/fuzz"
+BUILD = ROOT / "build/fuzz"
 C_TARGETS = {target.name: target for target in TARGETS}
 NAMES = (*C_TARGETS, "loader")
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from dataplane import rig
 from fuzz.recording import recording_device
-from properties.harness.switch import shipped_build
+from p4src.dataplane import rig
+from support.simulated.switch import shipped_build
 
 from netsum.native.build import library as engine_library
-from netsum_controller.entries import MODE_HOLD, mac_number
+from netsum_controller.switches.entries import MODE_HOLD, mac_number
 from netsum_protocol import wire
 from netsum_protocol.wire import Header, Kind
 from netsum_softswitch.prebuild import pipeline_library, runtime_library

@@ -4,15 +4,14 @@ import os
 import shutil
 import subprocess
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
+from support.paths import ROOT
 
 from netsum_pipelines import PROGRAM, SHIPPED_WORDS, shipped
 from netsum_softswitch.prebuild import PREBUILT, pipeline_library
 
-ROOT = Path(__file__).parents[2]
 PYTHON = os.environ.get("NETSUM_INSTALL_PYTHON")
 pytestmark = [
     pytest.mark.skipif(

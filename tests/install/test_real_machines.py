@@ -4,7 +4,7 @@ import contextlib
 from importlib.util import find_spec
 
 import pytest
-from softswitch.namespaces import star
+from support.namespaces import star
 from tools.conftest import Terminals
 
 SWITCH, CONTROLLER, TOKEN, EXPORTS, TORCHRUN, TASK, _ = Terminals.examples("real-machines.md")

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from properties.harness.workloads import random_words
+from support.simulated.workloads import random_words
 
+from netsum.codec.runs import raw_run
 from netsum.native import ffi, lib
-from netsum.runs import raw_run
 from netsum.scapy.layers import Netsum, Words
 from netsum_protocol.wire import CHECK_BASE, CHECK_PRIME, MAX_WORLD_SIZE, Kind, packet_bytes
 

@@ -5,20 +5,19 @@ import re
 import struct
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 from scapy.layers.inet import IP, UDP
+from support.paths import ROOT
 
+from netsum.codec.runs import raw_run
 from netsum.native import ffi, lib
-from netsum.runs import raw_run
 from netsum.scapy.layers import Netsum, Words
 from netsum_pipelines import PROGRAM, SHIPPED_WORDS, shipped
 from netsum_protocol import wire
 from netsum_protocol.wire import Contest, Flag, Header, Kind, Op, State, TrafficClass
 
-ROOT = Path(__file__).parents[2]
 C_HEADER = ROOT / "hostlib/netsum/native/wire.h"
 BITS = [8 * struct.calcsize(f"!{code}") for code in wire.LAYOUT.format[1:].replace(" ", "")]
 FIELDS = list(zip(Header._fields, BITS, strict=True))

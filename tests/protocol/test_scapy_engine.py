@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import netsum
-from netsum.engine import Config
+from netsum.engines.interface import Config
+from netsum.engines.scapy.link import Link
 from netsum.scapy.layers import Netsum
-from netsum.scapy.link import Link
-from netsum_cli.embedded import embedded_fabric
-from netsum_cli.fabric_options import FabricOptions
+from netsum_cli.fabric.embedded import embedded_fabric
+from netsum_cli.fabric.options import FabricOptions
 
 MIXED = ("scapy", "native", "scapy")
 FAULTS = {"loss": 0.1, "duplicate": 0.05, "reorder": 0.1, "corrupt": 0.01, "seed": 3}

@@ -11,7 +11,7 @@ from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
 from softswitch.programs import Program, assign, mirror
 from softswitch.running import HOST, MAC, UDP_PORT, captured, plugged, running
-from waiting import until
+from support.waiting import until
 
 from netsum_softswitch import Faults
 

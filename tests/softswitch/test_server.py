@@ -11,7 +11,7 @@ from google.protobuf import text_format
 from google.rpc import code_pb2, status_pb2
 from softswitch.programs import INSERT, Program, assign, entry, exact, multicast, update
 from softswitch.running import HOST, MAC, Client, plugged, running
-from waiting import until
+from support.waiting import until
 
 from netsum_p4runtime import p4info, p4runtime
 from netsum_pipelines import P4INFO, PROGRAM, SHIPPED_WORDS, shipped

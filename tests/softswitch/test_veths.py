@@ -10,10 +10,10 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from scapy.layers.inet import IP, TCP, UDP
 from scapy.layers.l2 import Dot1Q, Ether
-from softswitch.namespaces import mac, star
 from softswitch.programs import Program, assign
 from softswitch.running import captured, running
-from waiting import until
+from support.namespaces import mac, star
+from support.waiting import until
 
 from netsum_softswitch import DiffServ, Faults, Shaping, SoftSwitch, VethPorts, Wire
 

@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.paths import ROOT
 
-ROOT = Path(__file__).parents[2]
 # The environment that runs these tests is not reinstalled under them.
 MAKE = 'make() { command make --silent --old-file demo-env -C "$CHECKOUT" "$@"; }\n'
 

@@ -2,12 +2,12 @@
 
 import re
 import shutil
-from pathlib import Path
 
 import pytest
+from support.paths import ROOT
 
 PAGE = "your-own-p4.md"
-SOURCES = Path(__file__).parents[2] / "p4src"
+SOURCES = ROOT / "p4src"
 
 pytestmark = pytest.mark.skipif(not shutil.which("patch"), reason="patch is not on PATH")
 

@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from netsum_cli import registry
 from netsum_cli.arguments import whole_number
-from netsum_cli.connection import add_controller_option, find_controller
 from netsum_cli.errors import UsageError, say
+from netsum_cli.fabric import registry
+from netsum_cli.operator.connection import add_controller_option, find_controller
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -54,7 +54,7 @@ def _switch(args: argparse.Namespace) -> tuple[str, int]:
 def _rights(tables: list[str]) -> dict[str, Any]:
     if not tables:
         return {}
-    from netsum_controller.pipeline import WRITE_ORDER
+    from netsum_controller.switches.pipeline import WRITE_ORDER
 
     if taken := [name for name in tables if name in WRITE_ORDER]:
         raise UsageError(f"the table {taken[0]} is the controller's. --write is for your own")

@@ -12,7 +12,7 @@ from functools import cache
 from math import ceil
 from typing import IO
 
-from netsum_controller.queues import SHED_FROM
+from netsum_controller.switches.queues import SHED_FROM
 from netsum_protocol import wire
 from netsum_softswitch import DiffServ, QueueCounts, Wire
 from netsum_softswitch.shaping import PRIORITIES

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 from netsum_cli.bench.plan import ROWS, Plan, Row
 from netsum_cli.errors import UsageError, say
-from netsum_cli.fabric_options import FabricOptions
-from netsum_cli.launch import controller_for, run_job
-from netsum_cli.workers import Workers, python_module, unique_name
+from netsum_cli.fabric.options import FabricOptions
+from netsum_cli.launch.job import controller_for, run_job
+from netsum_cli.launch.workers import Workers, python_module, unique_name
 from netsum_protocol import wire
 from netsum_protocol.units import format_size
 
@@ -81,7 +81,7 @@ def on_links(
     plan: Plan, world_sizes: Sequence[int], options: FabricOptions, switch: Any
 ) -> list[Row]:
     """switch is a testbed's kind, or "host" for the embedded switch behind a link of its own."""
-    from netsum_cli.testbeds import running_testbed
+    from netsum_cli.fabric.testbeds import running_testbed
     from netsum_testbed import star
 
     rows: list[Row] = []

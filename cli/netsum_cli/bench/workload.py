@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import netsum
-from netsum.segments import BLOCK
+from netsum.codec.segments import BLOCK
 from netsum_cli.bench.plan import ELEMENT_BYTES
 from netsum_cli.errors import CommandError
 

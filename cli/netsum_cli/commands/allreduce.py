@@ -5,9 +5,9 @@ from pathlib import Path
 
 from netsum_cli.arguments import add_choice, add_engine, engine_environment, path
 from netsum_cli.errors import CommandError, UsageError, say
-from netsum_cli.fabric_options import FabricOptions, add_fabric_options
-from netsum_cli.launch import controller_for, run_job
-from netsum_cli.workers import Workers, python_module, unique_name
+from netsum_cli.fabric.options import FabricOptions, add_fabric_options
+from netsum_cli.launch.job import controller_for, run_job
+from netsum_cli.launch.workers import Workers, python_module, unique_name
 from netsum_os.files import Draft
 from netsum_protocol.wire import MAX_RANKS
 
@@ -36,7 +36,7 @@ def _draft(output: Path) -> Draft:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from netsum_cli import tensor_files
+    from netsum_cli.launch import tensor_files
 
     if len(args.inputs) > MAX_RANKS:
         raise UsageError(f"{len(args.inputs)} files, but a job has at most {MAX_RANKS} ranks")
@@ -52,7 +52,7 @@ def execute(args: argparse.Namespace) -> int:
         paths = map(str, (args.output, draft.alias, *args.inputs))
         run_job(
             Workers(
-                python_module("netsum_cli.allreduce_worker", args.op, *paths),
+                python_module("netsum_cli.launch.allreduce_worker", args.op, *paths),
                 len(args.inputs),
                 job=unique_name("allreduce"),
                 controller=controller,

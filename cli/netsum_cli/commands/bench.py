@@ -20,10 +20,10 @@ from netsum_cli.arguments import (
 )
 from netsum_cli.bench.fabrics import on_links, on_loopback
 from netsum_cli.bench.plan import ELEMENT_BYTES, Plan, Row
+from netsum_cli.display.tables import format_table
 from netsum_cli.errors import UsageError, say
-from netsum_cli.fabric_options import FabricOptions, add_fabric_options
+from netsum_cli.fabric.options import FabricOptions, add_fabric_options
 from netsum_cli.machine import memory_bytes
-from netsum_cli.tables import format_table
 from netsum_protocol.units import format_size, match_name, parse_probability, parse_rate, parse_size
 
 PEERS = ("gloo", "mpi")

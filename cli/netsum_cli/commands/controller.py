@@ -4,11 +4,11 @@ NETSUM_CONTROLLER=host:port once it is ready. Running jobs go on when it stops."
 import argparse
 import contextlib
 
-from netsum_cli import registry
 from netsum_cli.arguments import path
 from netsum_cli.errors import Interrupted
-from netsum_cli.fabric_options import add_sharing_options
-from netsum_cli.serving import ServingOptions, add_serving_options, announce, wait_for_signal
+from netsum_cli.fabric import registry
+from netsum_cli.fabric.options import add_sharing_options
+from netsum_cli.fabric.serving import ServingOptions, add_serving_options, announce, wait_for_signal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,8 +21,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from netsum_cli import fabric_file
-    from netsum_cli.controllers import open_store, start_controller, starting
+    from netsum_cli.fabric import fabric_file
+    from netsum_cli.fabric.controllers import open_store, start_controller, starting
 
     fabric = fabric_file.read(args.fabric)
     policy = fabric.policy if args.policy is None else args.policy

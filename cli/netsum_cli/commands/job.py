@@ -7,15 +7,15 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from netsum_cli.arguments import add_json
-from netsum_cli.changes import DRY_RUN, add_dry_run, add_pairs, given_pairs, with_shares
-from netsum_cli.connection import add_controller_option, connect, find_controller
-from netsum_cli.describing import slow_causes
+from netsum_cli.display.descriptions import slow_causes
+from netsum_cli.display.tables import format_table, printable, switch_share
 from netsum_cli.errors import say
-from netsum_cli.tables import format_table, printable, switch_share
+from netsum_cli.operator.changes import DRY_RUN, add_dry_run, add_pairs, given_pairs, with_shares
+from netsum_cli.operator.connection import add_controller_option, connect, find_controller
 from netsum_protocol.units import folded, format_settings
 
 if TYPE_CHECKING:
-    from netsum.client import Client, Job, JobChange, JobDetail
+    from netsum.control.client import Client, Job, JobChange, JobDetail
 
 EVENTS_SHOWN = 10
 _KEYS = "weight, priority, min_slots or max_slots; the value `default` resets one"

@@ -4,11 +4,11 @@ import argparse
 import json
 from dataclasses import asdict
 
-from netsum_cli.connection import add_controller_option, connect, find_controller
-from netsum_cli.describing import event_line
+from netsum_cli.display.descriptions import event_line
+from netsum_cli.display.tables import printable
 from netsum_cli.errors import say
-from netsum_cli.tables import printable
-from netsum_cli.watching import follow
+from netsum_cli.operator.connection import add_controller_option, connect, find_controller
+from netsum_cli.operator.updates import follow
 
 _INTERVAL_SECONDS = 0.5
 

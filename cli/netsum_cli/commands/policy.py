@@ -6,13 +6,13 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from netsum_cli.arguments import add_json
-from netsum_cli.changes import DRY_RUN, add_dry_run, add_pairs, given_pairs, with_shares
-from netsum_cli.connection import add_controller_option, connect, find_controller
+from netsum_cli.display.tables import format_table
 from netsum_cli.errors import say
-from netsum_cli.tables import format_table
+from netsum_cli.operator.changes import DRY_RUN, add_dry_run, add_pairs, given_pairs, with_shares
+from netsum_cli.operator.connection import add_controller_option, connect, find_controller
 
 if TYPE_CHECKING:
-    from netsum.client import Client, Policy
+    from netsum.control.client import Client, Policy
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

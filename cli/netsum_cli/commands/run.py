@@ -5,9 +5,9 @@ import argparse
 
 from netsum_cli.arguments import add_engine, checked, engine_environment, whole_number, worker_count
 from netsum_cli.errors import UsageError
-from netsum_cli.fabric_options import FabricOptions, add_fabric_options
-from netsum_cli.launch import controller_for, run_job
-from netsum_cli.workers import Workers, default_name, runnable
+from netsum_cli.fabric.options import FabricOptions, add_fabric_options
+from netsum_cli.launch.job import controller_for, run_job
+from netsum_cli.launch.workers import Workers, default_name, runnable
 from netsum_protocol.launches import MAX_NAME
 from netsum_protocol.wire import MAX_RANKS, MAX_WORLD_SIZE
 

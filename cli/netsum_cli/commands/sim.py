@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from netsum_cli.arguments import add_json, checked, list_of, path, whole_number
+from netsum_cli.display.tables import format_table
 from netsum_cli.errors import CommandError, UsageError, say
-from netsum_cli.tables import format_table
 
 _QUIET_SECONDS = 3.0
 

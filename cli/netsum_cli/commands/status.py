@@ -7,13 +7,13 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from netsum_cli.arguments import add_json
-from netsum_cli.connection import add_controller_option, connect, find_controller
-from netsum_cli.describing import job_slots, job_state, slot_summary, waiting_lines
+from netsum_cli.display.descriptions import job_slots, job_state, slot_summary, waiting_lines
+from netsum_cli.display.tables import format_table, printable, switch_share
 from netsum_cli.errors import say
-from netsum_cli.tables import format_table, printable, switch_share
+from netsum_cli.operator.connection import add_controller_option, connect, find_controller
 
 if TYPE_CHECKING:
-    from netsum.records import Job, Status
+    from netsum.control.records import Job, Status
 
 RECENT_SHOWN = 5
 

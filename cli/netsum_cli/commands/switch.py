@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from netsum_cli import arguments
 from netsum_cli.errors import Interrupted, UsageError
-from netsum_cli.fabric_options import FabricOptions, add_fabric_options
-from netsum_cli.serving import host, wait_for_signal
+from netsum_cli.fabric.options import FabricOptions, add_fabric_options
+from netsum_cli.fabric.serving import host, wait_for_signal
 
 if TYPE_CHECKING:
     from netsum_controller import SwitchConfig
@@ -43,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _earlier(path: Path) -> "SwitchConfig | None":
     """The switch that wrote the file before. Any other file is left alone."""
-    from netsum_cli import fabric_file
+    from netsum_cli.fabric import fabric_file
 
     try:
         earlier = fabric_file.read(path).switches[0] if path.exists() else None
@@ -69,9 +69,9 @@ def _check_sharing(options: FabricOptions, p4info: Path) -> None:
 def _start(
     args: argparse.Namespace, options: FabricOptions, stack: contextlib.ExitStack
 ) -> "SwitchConfig":
-    from netsum_cli.controllers import advertised
-    from netsum_cli.embedded import embedded_switch, ports_host
-    from netsum_controller.access import addresses
+    from netsum_cli.fabric.controllers import advertised
+    from netsum_cli.fabric.embedded import embedded_switch, ports_host
+    from netsum_controller.server.access import addresses
 
     earlier = _earlier(args.write_fabric)
     listen = addresses.same_again(args.listen, earlier.address if earlier else None)
@@ -95,8 +95,8 @@ def _start(
 
 
 def execute(args: argparse.Namespace) -> int:
-    from netsum_cli import fabric_file
-    from netsum_cli.controllers import starting
+    from netsum_cli.fabric import fabric_file
+    from netsum_cli.fabric.controllers import starting
 
     path, options = args.write_fabric, FabricOptions.from_args(args)
     with contextlib.ExitStack() as stack:

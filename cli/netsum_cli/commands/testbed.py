@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from netsum_cli.arguments import add_choice, add_engine, add_json, engine_environment, path
 from netsum_cli.errors import FAILED, UsageError, say
-from netsum_cli.fabric_options import FabricOptions, add_fabric_options
+from netsum_cli.fabric.options import FabricOptions, add_fabric_options
 
 if TYPE_CHECKING:
     from netsum_testbed import Testbed, Topology
@@ -79,7 +79,7 @@ def _hints(topology: "Topology") -> str:
 
 
 def _prompt(testbed: "Testbed", environment: dict[str, str]) -> int:
-    from netsum_cli.testbeds import BackgroundJobs
+    from netsum_cli.fabric.testbeds import BackgroundJobs
 
     say(f"the live page is at {testbed.web_url}")
     print(_hints(testbed.plan.topology), file=sys.stderr, flush=True)
@@ -98,9 +98,9 @@ def execute(args: argparse.Namespace) -> int:
     if args.json:
         raise UsageError("--json goes with --scenario")
 
-    from netsum_cli.launch import run_job
-    from netsum_cli.testbeds import running_testbed, workers_on
-    from netsum_cli.workers import default_name, runnable
+    from netsum_cli.fabric.testbeds import running_testbed, workers_on
+    from netsum_cli.launch.job import run_job
+    from netsum_cli.launch.workers import default_name, runnable
     from netsum_testbed import TestbedError, default_switch, load_topology, requirements
 
     command = command and runnable(command, requirements.search_path())

@@ -4,12 +4,12 @@ controller's machine. Changes apply at once, with no restart."""
 import argparse
 from typing import TYPE_CHECKING
 
+from netsum_cli.display.tables import format_table
 from netsum_cli.errors import UsageError, say
-from netsum_cli.serving import folder, usual_tls_folder
-from netsum_cli.tables import format_table
+from netsum_cli.fabric.serving import folder, usual_tls_folder
 
 if TYPE_CHECKING:
-    from netsum_controller.access.tokens import Role, Tokens
+    from netsum_controller.server.access.tokens import Role, Tokens
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -55,7 +55,7 @@ def _revoke(tokens: "Tokens", args: argparse.Namespace) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     from netsum_controller import InvalidError
-    from netsum_controller.access.tokens import Tokens
+    from netsum_controller.server.access.tokens import Tokens
 
     try:
         args.action(Tokens(args.tls), args)

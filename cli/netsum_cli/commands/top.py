@@ -8,9 +8,9 @@ import signal
 from itertools import islice
 
 from netsum_cli.arguments import checked, whole_number
-from netsum_cli.connection import add_controller_option, connect, find_controller
 from netsum_cli.errors import Interrupted
-from netsum_cli.watching import follow
+from netsum_cli.operator.connection import add_controller_option, connect, find_controller
+from netsum_cli.operator.updates import follow
 from netsum_protocol.units import parse_seconds
 
 _LEAST_SECONDS, _MOST_SECONDS = 0.05, 3600
@@ -45,7 +45,7 @@ def execute(args: argparse.Namespace) -> int:
     from rich.console import Console
     from rich.live import Live
 
-    from netsum_cli.screen import Screen
+    from netsum_cli.display.screen import Screen
 
     console = Console(markup=False, emoji=False, highlight=False)
     with connect(find_controller(args)) as client:

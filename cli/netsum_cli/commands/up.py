@@ -5,8 +5,8 @@ import argparse
 import contextlib
 
 from netsum_cli.errors import Interrupted
-from netsum_cli.fabric_options import FabricOptions, add_fabric_options
-from netsum_cli.serving import ServingOptions, add_serving_options, announce, wait_for_signal
+from netsum_cli.fabric.options import FabricOptions, add_fabric_options
+from netsum_cli.fabric.serving import ServingOptions, add_serving_options, announce, wait_for_signal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from netsum_cli.embedded import served_fabric
+    from netsum_cli.fabric.embedded import served_fabric
 
     serving = ServingOptions.from_args(args)
     with (

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from netsum_cli.arguments import engine_environment
 from netsum_cli.commands.sim import table
 from netsum_cli.errors import CommandError, UsageError, say
-from netsum_cli.fabric_options import FabricOptions
+from netsum_cli.fabric.options import FabricOptions
 
 if TYPE_CHECKING:
     from netsum_testbed.plan import SwitchKind
@@ -35,8 +35,8 @@ def execute(args: argparse.Namespace, positional: bool) -> int:
     _check_flags(args, positional)
     if importlib.util.find_spec("simpy") is None:
         raise UsageError("a scenario needs simpy: pip install 'netsum[sim]'")
+    from netsum_cli.fabric.testbeds import require
     from netsum_cli.scenario import limits, run
-    from netsum_cli.testbeds import require
     from netsum_sim import report, scenario, study
     from netsum_sim.errors import ScenarioError, SimulationError
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from netsum_cli.errors import UsageError
-from netsum_controller.groups import default_ring
+from netsum_controller.jobs.groups import default_ring
 from netsum_protocol.units import format_size
 from netsum_protocol.wire import WORD_BYTES
 from netsum_sim import contenders, timeline

@@ -12,10 +12,10 @@ from statistics import fmean
 from typing import Any
 
 from netsum import Client, ControllerError
-from netsum_cli.connection import connect
-from netsum_cli.fabric_options import FabricOptions
-from netsum_cli.testbeds import running_testbed, workers_on
-from netsum_cli.workers import python_module
+from netsum_cli.fabric.options import FabricOptions
+from netsum_cli.fabric.testbeds import running_testbed, workers_on
+from netsum_cli.launch.workers import python_module
+from netsum_cli.operator.connection import connect
 from netsum_protocol import wire
 from netsum_sim import timeline
 from netsum_sim.contenders import Contender

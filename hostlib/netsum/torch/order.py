@@ -17,8 +17,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from netsum import errors
-from netsum import work as host
 from netsum.group import Group
+from netsum.session import work as host
 from netsum.torch.errors import Error, translated
 from netsum.torch.staging import Staging
 from netsum.torch.work import Transfer, Work

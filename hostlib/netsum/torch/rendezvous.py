@@ -13,8 +13,9 @@ from typing import Any
 
 from torch._C._distributed_c10d import PrefixStore, Store
 
-from netsum import errors, launcher
-from netsum.client import Client
+from netsum import errors
+from netsum.control import launcher
+from netsum.control.client import Client
 from netsum.settings import variable
 from netsum.torch.errors import ControllerError, DeadlineError
 from netsum.torch.private_fabric import PrivateFabric

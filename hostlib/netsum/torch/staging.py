@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from netsum.runs import Array
+from netsum.codec.runs import Array
 
 
 class _Memory:

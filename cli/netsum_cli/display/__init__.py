@@ -1,0 +1,1 @@
+"""The controller's records as text, tables and a live screen."""

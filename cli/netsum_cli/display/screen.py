@@ -1,0 +1,144 @@
+"""What `netsum top` draws."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.filesize import decimal
+from rich.text import Text
+
+from netsum.control.records import Event, Job, Status, Update
+from netsum_cli.display.descriptions import (
+    event_line,
+    job_slots,
+    job_state,
+    slot_summary,
+    waiting_lines,
+)
+from netsum_cli.display.tables import format_table, printable, switch_share
+from netsum_protocol.wire import WORD_BYTES
+
+_COLOURS = ("blue", "yellow", "green", "magenta", "cyan", "bright_blue", "bright_magenta")
+_EVENTS_SHOWN = 8
+_NAME_WIDTH = 18
+_MAP_WIDTH = 48
+_HEADER = ("job", "ranks", "slots", "prio", "throughput", "in switch", "preempted/s")
+_OWN, _SHARED, _PREEMPTIBLE, _NONE = "#=/."
+_KEY = f"{_OWN} its own  {_SHARED} shared  {_PREEMPTIBLE} preemptible"
+
+
+def lane(job: Job, status: Status, width: int) -> str:
+    """The job's slots as width characters. Each shows the most contested that it covers."""
+    total = status.slots.total
+    rivals = {span for other in status.jobs if other is not job for span in other.ranges}
+    by_priority = sorted(rivals, key=lambda span: span.priority)
+    cells = [_NONE] * width
+    for own in job.ranges:
+        first, end = own.first_slot, own.first_slot + own.slots
+        for span in (own, *by_priority):
+            outranks = span.priority > own.priority
+            mark = _OWN if span is own else _PREEMPTIBLE if outranks else _SHARED
+            start, stop = max(first, span.first_slot), min(end, span.first_slot + span.slots)
+            if start < stop:
+                left, right = start * width // total, -(-stop * width // total)
+                cells[left:right] = mark * (right - left)
+    return "".join(cells)
+
+
+def _name(job: Job) -> str:
+    """Shortened in the middle, as launches of one script differ at the end."""
+    name, half = printable(job.name), _NAME_WIDTH // 2 - 1
+    return name if len(name) <= _NAME_WIDTH else f"{name[:half]}..{name[-half:]}"
+
+
+class Screen:
+    """The latest update, with rates measured since the one before."""
+
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self._update: Update | None = None
+        self._before: dict[tuple[str, str], Job] = {}
+        self._seconds = 0.0
+        self._lost = ""
+        self._events: deque[Event] = deque(maxlen=_EVENTS_SHOWN)
+
+    def add(self, update: Update | str) -> None:
+        """Takes an update, or the reason why there is none."""
+        if isinstance(update, str):
+            self._lost, self._seconds = update, 0.0
+            return
+        if self._update and not self._lost:
+            self._before = {(job.name, job.launch): job for job in self._update.status.jobs}
+            self._seconds = update.time - self._update.time
+        self._update, self._lost = update, ""
+        self._events.extend(update.events)
+
+    def report(self) -> str:
+        return "\n".join(line.plain for line in self._lines(_MAP_WIDTH, None))
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        # A job takes two lines. The rest is for the heading and a few events.
+        room = max(1, (console.height - 13) // 2)
+        lines = self._lines(max(8, options.max_width - _NAME_WIDTH - 2), room)
+        yield Text("\n", no_wrap=True, overflow="ellipsis").join(lines)
+
+    def _lines(self, map_width: int, most_jobs: int | None) -> Iterator[Text]:
+        assert self._update
+        status = self._update.status
+        yield Text(f"netsum {self._address}  policy {printable(status.policy)}", "bold")
+        yield Text(f"slots  {slot_summary(status)}")
+        if self._lost:
+            yield Text(f"disconnected, and trying again: {printable(self._lost)}", "bold red")
+        for warning in status.warnings:
+            yield Text(f"warning: {printable(warning)}", "yellow")
+        yield Text()
+        yield from self._jobs(status, map_width, most_jobs)
+        yield from map(Text, waiting_lines(status))
+        if self._events:
+            yield Text()
+        for event in reversed(self._events):
+            yield Text(event_line(event, "%H:%M:%S"), "red" if event.failure else "dim")
+
+    def _jobs(self, status: Status, map_width: int, most: int | None) -> Iterator[Text]:
+        if not status.jobs:
+            yield Text("no running jobs")
+            return
+        jobs = status.jobs
+        if most and len(jobs) > most:
+            jobs = sorted(jobs, key=lambda job: self._gain(job)[0], reverse=True)[:most]
+        table = format_table(_HEADER, [self._row(job, status) for job in jobs], "<>>>>>>")
+        header, *rows = table.split("\n")
+        yield Text(header, "bold")
+        yield from map(Text, rows)
+        if len(jobs) < len(status.jobs):
+            yield Text(f"and {len(status.jobs) - len(jobs):,} less busy", "dim")
+        for job in jobs:
+            if job.failure or job.evicted or job.straggler is not None:
+                yield Text(printable(f"{job.name}: {job_state(job, running=True)}"), "yellow")
+        if status.slots.total:
+            yield Text()
+            yield Text.assemble(("slot map  ", "bold"), (_KEY, "dim"))
+            names = [Text(_name(job)) for job in jobs]
+            width = max(name.cell_len for name in names)
+            for number, (job, name) in enumerate(zip(jobs, names, strict=True)):
+                name.align("left", width + 2)
+                colour = _COLOURS[number % len(_COLOURS)]
+                yield Text.assemble(name, (lane(job, status, map_width), colour))
+
+    def _gain(self, job: Job) -> tuple[int, int]:
+        """Chunks and preemptions since the update before."""
+        chunks, preempted = job.switch_chunks + job.reducer_chunks, job.preempted
+        old = self._before.get((job.name, job.launch))
+        if old is None or old.seconds > job.seconds:  # A new job has taken the name.
+            return chunks, preempted
+        return chunks - old.switch_chunks - old.reducer_chunks, preempted - old.preempted
+
+    def _row(self, job: Job, status: Status) -> Sequence[str | int]:
+        throughput = preemptions = "-"
+        if self._seconds > 0:
+            chunks, preempted = (gain / self._seconds for gain in self._gain(job))
+            rate = decimal(round(chunks * status.words * WORD_BYTES))
+            throughput, preemptions = f"{rate.replace('bytes', 'B')}/s", f"{preempted:,.0f}"
+        share = switch_share(job.switch_chunks, job.reducer_chunks)
+        numbers = (job.world_size, job_slots(job), job.priority, throughput, share, preemptions)
+        return (_name(job), *numbers)

@@ -1,0 +1,1 @@
+"""Starting a job's workers, and seeing them to their end."""

@@ -1,0 +1,96 @@
+"""Runs one job from start to finish: finds or starts a fabric, runs the workers, sums up."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from netsum_cli.display.descriptions import slow_causes
+from netsum_cli.display.tables import switch_share
+from netsum_cli.errors import UsageError, say
+from netsum_cli.fabric.options import FabricOptions
+from netsum_cli.launch.workers import Workers
+from netsum_cli.operator.connection import connect, named_controller
+
+if TYPE_CHECKING:
+    from netsum.control.client import Job
+
+
+_WORTH_EXPLAINING_SECONDS = 5.0
+
+
+def _check_variables() -> None:
+    """One message for a wrong value, instead of a traceback from each worker."""
+    names = ("ENGINE", "PRECISION", "HIERARCHY", "LOSS_BOUND")
+    if not (given := [name for name in names if os.environ.get(f"NETSUM_{name}")]):
+        return
+    from netsum import settings  # loads NumPy, which few launches need
+
+    for name in given:
+        try:
+            getattr(settings, name.lower())(None)
+        except ValueError as error:
+            prefix = "" if name in str(error) else f"NETSUM_{name}: "
+            raise UsageError(f"{prefix}{error}") from None
+
+
+@contextlib.contextmanager
+def controller_for(options: FabricOptions, command: str) -> Iterator[str]:
+    """The address in NETSUM_CONTROLLER, or that of a private fabric that ends with the context."""
+    _check_variables()
+    address = named_controller()
+    if address is None:
+        from netsum_cli.fabric.embedded import embedded_fabric
+
+        with embedded_fabric(options, listed_as=command) as address:
+            yield address
+        return
+    if flags := options.flags_given():
+        raise UsageError(
+            f"{', '.join(flags)} cannot apply, because NETSUM_CONTROLLER names a fabric that "
+            f"already runs ({address}). Unset it to get a private fabric, or configure that one"
+        )
+    with connect(address) as client:
+        client.get_policy()  # One message for a wrong address, instead of one from each worker.
+    yield address
+
+
+def counts_of(workers: Workers) -> list["Job"]:
+    """The controller's record of each job that these workers joined."""
+    with connect(workers.controller) as client:
+        status = client.status()
+    return [job for job in (*status.recent, *status.jobs) if job.launch == workers.launch]
+
+
+def _summarise(workers: Workers) -> None:
+    try:
+        jobs = counts_of(workers)
+    except UsageError as error:
+        say(f"job {workers.job} finished, but its counts are unknown: {error}")
+        return
+    switch = sum(job.switch_chunks for job in jobs)
+    reducer = sum(job.reducer_chunks for job in jobs)
+    if not jobs:
+        calls = 'netsum.join() or init_process_group("netsum")'
+        say(f"warning: the switch summed nothing, because no worker called {calls}")
+    elif switch == 0:
+        cause = "reducers finished every chunk" if reducer else "the workers sent no chunks"
+        say(f"warning: the switch summed nothing: {cause}")
+    # A private fabric is gone before `netsum job show` could be asked.
+    for job in jobs:
+        for cause in slow_causes(job) if job.seconds >= _WORTH_EXPLAINING_SECONDS else ():
+            say(f"slowed: {cause}")
+    say(
+        f"job {workers.job} finished in {workers.seconds:.1f} s: world size {workers.world_size}, "
+        f"{switch:,} chunks summed in the switch ({switch_share(switch, reducer)}), "
+        f"{reducer:,} by reducers, {sum(job.preempted for job in jobs):,} preempted, "
+        f"{sum(job.retransmits for job in jobs):,} retransmitted"
+    )
+
+
+def run_job(workers: Workers, stop: threading.Event | None = None) -> None:
+    """Runs the workers and prints the summary line. Raises CommandError if any of them fails."""
+    with workers:
+        workers.wait(stop)
+    _summarise(workers)

@@ -1,0 +1,1 @@
+"""What the commands that inspect or change a running fabric have in common."""

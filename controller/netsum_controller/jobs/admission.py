@@ -1,0 +1,280 @@
+"""Checks a rank's request to join, and gathers ranks until their group is whole."""
+
+import math
+import secrets
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from ipaddress import IPv4Address
+from itertools import cycle
+
+from netsum_controller.errors import ConflictError, InvalidError, RefusedError
+from netsum_controller.jobs.locating import checked_address
+from netsum_controller.jobs.names import Names, Owner
+from netsum_controller.policies import Hints
+from netsum_controller.state import Job, Member
+from netsum_controller.switches.fabric import Port, Topology
+from netsum_protocol import wire
+from netsum_protocol.launches import MAX_NAME
+from netsum_protocol.units import name_ranks
+from netsum_protocol.v1 import controller_pb2 as pb
+
+_ANY_MAC = "02:4e:53:00:00:02"
+"""Stands in for a worker behind a UDP port, whose frames never meet a cable."""
+_GIVE_A_LAUNCH = "If two launches share the name, give each its own NETSUM_LAUNCH"
+
+
+@dataclass(eq=False)
+class Ticket:
+    """A rank's place in a gathering. It has neither membership nor error until all have come."""
+
+    gathering: "Gathering"
+    member: Member
+    place: pb.Place
+    membership: pb.Membership | None = None
+    error: RefusedError | None = None
+    on_settled: Callable[[], object] | None = None
+    """Called once it has one or the other."""
+
+
+@dataclass(eq=False)
+class Gathering:
+    job: str
+    launch: str
+    group: str
+    world_size: int
+    rendezvous: str = ""
+    stands_for: int = 0
+    """In a group of hosts, the ranks that they hold."""
+    servers: int = 0
+    by_hosts: bool = False
+    """Its ranks only learn each other's places."""
+    stalled: float | None = None
+    """When a switch first kept it from starting."""
+    no_room: RefusedError | None = None
+    """Why it is queued, if it is."""
+    tickets: dict[int, Ticket] = field(default_factory=dict)
+    came: set[int] = field(default_factory=set)
+    """Ranks that are here, or were and gave up."""
+
+    @property
+    def size(self) -> int:
+        return self.world_size + self.servers
+
+    @property
+    def members(self) -> list[Member]:
+        return [ticket.member for _, ticket in sorted(self.tickets.items())]
+
+    @property
+    def missing(self) -> list[int]:
+        return [rank for rank in range(self.size) if rank not in self.tickets]
+
+    @property
+    def absent(self) -> list[int]:
+        """The missing ranks to blame: one that gave up waiting counts only if all did come."""
+        return [rank for rank in self.missing if rank not in self.came] or self.missing
+
+    @property
+    def reason(self) -> str:
+        if self.no_room and not self.missing:
+            return f"queued: {self.no_room}"
+        return f"waiting for {name_ranks(self.missing)}"
+
+    def __str__(self) -> str:
+        return f"group {self.group!r} of job {self.job!r}" if self.group else f"job {self.job!r}"
+
+
+def checked_hints(hints: pb.Hints) -> Hints:
+    for name in ("remaining_time", "comm_ratio"):
+        if not 0 <= getattr(hints, name) < math.inf:
+            raise InvalidError(f"{name} must be finite and not negative: {getattr(hints, name)}")
+    return Hints(hints.remaining_time, hints.layers, hints.comm_ratio)
+
+
+class Admission:
+    """jobs has the running jobs. proves says whether a rank has shown that it has its address."""
+
+    def __init__(
+        self,
+        topology: Topology,
+        words: int,
+        jobs: Mapping[str, Job],
+        proves: Callable[[pb.JoinRequest], bool],
+    ) -> None:
+        self._jobs, self._proves, self._names = jobs, proves, Names()
+        self._wiring = wiring = topology.leaves[0]
+        self._window = topology.window
+        self._racks = len(topology.leaves)
+        star = len(topology.switches) == 1
+        self._words = words
+        self._by_ip = {
+            port.ip: ("" if star else leaf.name, port)
+            for leaf in topology.leaves
+            for port in leaf.ports
+        }
+        self._by_udp_port = {port.udp_port: port for port in wiring.ports}
+        self._next_port = cycle(wiring.ports)
+        self._gatherings: dict[str, dict[str, Gathering]] = {}
+        self.queue: list[Gathering] = []
+        """Whole gatherings that wait for room, oldest first."""
+
+    def path(self) -> pb.Path:
+        """UDP ports go round, so the ranks of a launch get one each while there are enough."""
+        return pb.Path(
+            host="" if IPv4Address(self._wiring.host).is_unspecified else self._wiring.host,
+            udp_port=next(self._next_port).udp_port or wire.UDP_PORT,
+            words=self._words,
+            racks=self._racks,
+            sockets=not self._wiring.cabled,
+        )
+
+    def name_of(self, request: pb.JoinRequest) -> str:
+        """The name of the job that the rank belongs in. Raises ConflictError."""
+        return self._names.choose(request, self._owners())
+
+    def admit(self, request: pb.JoinRequest) -> Ticket:
+        """Adds the rank to its gathering. A ticket with an error ends the gathering instead."""
+        member, owners = self._member(request), self._owners()
+        name = self._names.choose(request, owners)
+        self._check_address(request, name)
+        gathering = self._gatherings.get(name, {}).get(request.group) or Gathering(
+            name,
+            request.launch,
+            request.group,
+            request.world_size,
+            request.rendezvous,
+            request.stands_for,
+            request.servers,
+            self._by_hosts(request),
+        )
+        ticket = Ticket(gathering, member, request.place)
+        if request.rank in gathering.tickets and not (request.launch or request.restarts):
+            ticket.error = ConflictError(
+                f"rank {request.rank} of {gathering} is already taken, and nothing tells which of "
+                f"the two belongs with the other ranks. {_GIVE_A_LAUNCH}"
+            )
+            return ticket
+        _check_fits(request, gathering, self._jobs.get(name))
+        gathering.tickets[request.rank] = ticket
+        gathering.came.add(request.rank)
+        self._gatherings.setdefault(name, {})[request.group] = gathering
+        self._names.note(request, name, owners)
+        return ticket
+
+    def withdraw(self, ticket: Ticket) -> None:
+        gathering = ticket.gathering
+        if gathering.tickets.get(ticket.member.rank) is ticket:
+            del gathering.tickets[ticket.member.rank]
+            if gathering in self.queue:
+                self.queue.remove(gathering)
+            if not gathering.tickets:
+                self.close(gathering)
+
+    def waiting(self) -> list[Gathering]:
+        return [gathering for groups in self._gatherings.values() for gathering in groups.values()]
+
+    def close(self, gathering: Gathering) -> None:
+        if gathering in self.queue:
+            self.queue.remove(gathering)
+        waiting = self._gatherings.get(gathering.job, {})
+        waiting.pop(gathering.group, None)
+        if not waiting:
+            self._gatherings.pop(gathering.job, None)
+
+    def _owners(self) -> dict[str, Owner]:
+        return {**{gathering.job: gathering for gathering in self.waiting()}, **self._jobs}
+
+    def _check_address(self, request: pb.JoinRequest, name: str) -> None:
+        """A proof shows that whoever had the address before has lost it."""
+        if self._proves(request):
+            return
+        others = [g.members for g in self.waiting() if g.job != name]
+        others += [
+            g.members for j in self._jobs.values() for g in j.groups.values() if g.job != name
+        ]
+        host, udp_port = request.host, request.udp_port
+        if any(m.udp_port == udp_port and m.host == host and not m.left for g in others for m in g):
+            raise ConflictError(f"{host}:{udp_port} is the address of a rank of another job")
+
+    def _member(self, request: pb.JoinRequest) -> Member:
+        if not request.job:
+            raise InvalidError("a job needs a name")
+        for what in ("job", "launch", "group", "rendezvous", "spawner"):
+            text = getattr(request, what)
+            if len(text) > MAX_NAME or not text.isprintable():
+                raise InvalidError(f"a {what}'s name is at most {MAX_NAME} printable characters")
+        if request.place.ByteSize() > MAX_NAME:
+            raise InvalidError(f"a rank's place is at most {MAX_NAME} bytes")
+        if request.stands_for > wire.MAX_WORLD_SIZE:
+            raise InvalidError(f"a group of hosts holds at most {wire.MAX_WORLD_SIZE} ranks")
+        most = wire.MAX_RANKS * min(self._racks, wire.MAX_RACKS)
+        if self._by_hosts(request):
+            most = wire.MAX_WORLD_SIZE
+        if not 1 <= request.world_size <= most:
+            raise InvalidError(f"world size {request.world_size}: a group has 1 to {most} ranks")
+        if request.servers and request.world_size + request.servers > wire.MAX_RANKS:
+            raise InvalidError(
+                f"{request.world_size} ranks and {request.servers} servers: "
+                f"a group with servers has at most {wire.MAX_RANKS} of both together"
+            )
+        if request.rank >= request.world_size + request.servers:
+            raise InvalidError(
+                f"rank {request.rank} is out of range for world size {request.world_size}"
+            )
+        if request.path.words not in (0, self._words):
+            raise InvalidError(
+                f"the switch takes {self._words} words a packet, not {request.path.words}"
+            )
+        switch, port = self._port(request)
+        return Member(
+            rank=request.rank,
+            host=request.host,
+            udp_port=request.udp_port,
+            port=port.number,
+            mac=port.mac or _ANY_MAC,
+            lease=secrets.token_hex(16),
+            max_window=request.max_window or self._window,
+            hints=checked_hints(request.hints),
+            switch=switch,
+        )
+
+    def _by_hosts(self, request: pb.JoinRequest) -> bool:
+        """Whether the ranks only meet, and one of each host then joins for them."""
+        if request.world_size <= wire.MAX_RANKS or not request.place.host:
+            return False
+        return self._racks == 1 or request.place.hierarchy != "off"
+
+    def _port(self, request: pb.JoinRequest) -> tuple[str, Port]:
+        """The rank's leaf, and its port there."""
+        checked_address(request.host, request.udp_port)
+        if self._wiring.cabled:
+            if request.host not in self._by_ip:
+                raise InvalidError(f"no port of the switch leads to {request.host}")
+            return self._by_ip[request.host]
+        if request.path.udp_port not in self._by_udp_port:
+            raise InvalidError(f"the switch has no UDP port {request.path.udp_port}")
+        return "", self._by_udp_port[request.path.udp_port]
+
+
+def _check_fits(request: pb.JoinRequest, gathering: Gathering, running: Job | None) -> None:
+    if request.world_size != gathering.world_size:
+        raise InvalidError(
+            f"rank {request.rank} gives {gathering} world size {request.world_size}, "
+            f"but rank {min(gathering.tickets)} gave {gathering.world_size}"
+        )
+    if request.servers != gathering.servers:
+        raise InvalidError(
+            f"rank {request.rank} gives {gathering} {request.servers} servers, "
+            f"but rank {min(gathering.tickets)} gave {gathering.servers}"
+        )
+    # A rank that has left may gather again while its old peers are still leaving.
+    groups = running.groups.values() if running and not request.restarts else ()
+    present = {m.rank for g in groups if g.name == request.group for m in g.members if not m.left}
+    if request.rank in present or request.rank in gathering.tickets:
+        advice = "" if request.launch else f". {_GIVE_A_LAUNCH}"
+        raise ConflictError(f"rank {request.rank} of {gathering} is already taken{advice}")
+    for rank, ticket in gathering.tickets.items():
+        if (ticket.member.host, ticket.member.udp_port) == (request.host, request.udp_port):
+            raise InvalidError(
+                f"ranks {rank} and {request.rank} of {gathering} have the same address, "
+                f"{request.host}:{request.udp_port}"
+            )

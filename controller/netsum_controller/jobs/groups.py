@@ -1,0 +1,144 @@
+"""Hands out what a group needs besides slots: an id, a ring, tracker pages and table entries."""
+
+from collections import deque
+from random import Random
+
+from netsum_controller.errors import FullError, InvalidError
+from netsum_controller.jobs.admission import Gathering
+from netsum_controller.state import Group, State, leaves_of
+from netsum_controller.switches.pipeline import PAGE, Pipeline
+from netsum_protocol.v1 import controller_pb2 as pb
+from netsum_protocol.wire import LANES, WORD_BYTES
+
+MAX_RING = 1 << 16
+_USUAL_RING = 1024
+_RING_BYTES = 3 << 19
+
+
+def default_ring(words: int) -> int:
+    """Large chunks get a shorter ring, so that a rank's results and its slots stay in the cache."""
+    fitting = _RING_BYTES // (WORD_BYTES * words)
+    return min(_USUAL_RING, 1 << (fitting.bit_length() - 1))
+
+
+def check_ring(ring: int) -> None:
+    if not 1 <= ring <= MAX_RING or ring & (ring - 1):
+        raise InvalidError(f"a ring is a power of two up to {MAX_RING}, not {ring}")
+
+
+class Groups:
+    """The running groups, by id, and what is left for more."""
+
+    def __init__(
+        self, pipeline: Pipeline, state: State, random: Random, ring: int, window: int
+    ) -> None:
+        check_ring(ring)
+        self._pipeline = pipeline
+        self._state = state
+        self._random = random
+        self._ring = ring
+        self._window = window
+        self.by_id = {g.id: g for job in state.jobs.values() for g in job.groups.values()}
+        self.owners = {group.id: group.job for group in self.by_id.values()}
+        """The job that had each id last."""
+        self.reserved: dict[int, int] = {}
+        """The ids of an earlier controller's groups, and the ranks of each."""
+        self._ranks = sum(len(group.members) for group in self.by_id.values())
+        # Each tracker page takes one entry of the page table.
+        self._pages = min(pipeline.tracker_pages, pipeline.sizes["pages"])
+        taken = {page for group in self.by_id.values() for page in group.tracker_pages}
+        self._free_pages = deque(page for page in range(self._pages) if page not in taken)
+
+    def could_fit(self, gathering: Gathering) -> bool:
+        """Whether an empty switch would have room."""
+        return self._pipeline.groups > 0 and gathering.size <= self._rank_limit(0)
+
+    def reserve(self, group_id: int, ranks: int) -> None:
+        """Even once it is free again, the id is among the last to be handed out."""
+        self.reserved[group_id] = ranks
+        self._state.last_group = max(self._state.last_group, group_id)
+
+    def check_id(self, group_id: int) -> None:
+        if not 1 <= group_id <= self._pipeline.groups:
+            raise InvalidError(f"a group's id is 1 to {self._pipeline.groups}, not {group_id}")
+
+    def check_room(self, gathering: Gathering, own_id: int = 0) -> None:
+        """What is reserved for own_id counts as free."""
+        reserved = [ranks for group_id, ranks in self.reserved.items() if group_id != own_id]
+        groups, ranks = len(self.by_id) + len(reserved), self._ranks + sum(reserved)
+        if groups >= self._pipeline.groups:
+            raise FullError(f"no room for {gathering}: all {groups} groups are in use")
+        room = self._rank_limit(groups) - ranks
+        if gathering.size > room:
+            raise FullError(
+                f"no room for the {gathering.size} ranks of {gathering}: "
+                f"the switch's tables hold {ranks} and can take {max(room, 0)} more"
+            )
+        if not gathering.missing and len(leaves_of(gathering.members)) > 1:
+            spanning = sum(len(group.leaves) > 1 for group in self.by_id.values())
+            if spanning >= self._pipeline.sizes["lanes"] // LANES:
+                raise FullError(f"no room for {gathering}: {spanning} groups already span racks")
+
+    def create(
+        self, gathering: Gathering, first_seq: int | None, resumed: pb.Membership | None = None
+    ) -> Group:
+        """A group for a whole gathering that check_room has passed.
+
+        One that resumes keeps its id, epoch and ring. It does without a tracker if none fits that.
+        """
+        members = gathering.members
+        if resumed:
+            group_id, epoch, first_seq = resumed.group, resumed.epoch, resumed.first_seq
+            self._state.epochs[group_id] = epoch
+            ring, wanted = resumed.ring, max(1, resumed.ring // PAGE)
+            count = wanted if wanted <= len(self._free_pages) else 0
+        else:
+            group_id, epoch = self._next_name()
+            count = self._page_count()
+            ring = min(self._ring, count * PAGE) or self._ring
+        pages = [self._free_pages.popleft() for _ in range(count)]
+        window = min(ring, self._window, *(member.max_window for member in members))
+        self._ranks += len(members)
+        self.owners[group_id] = gathering.job
+        group = self.by_id[group_id] = Group(
+            id=group_id,
+            epoch=epoch,
+            job=gathering.job,
+            name=gathering.group,
+            first_seq=self._random.getrandbits(32) if first_seq is None else first_seq,
+            ring=ring,
+            members=members,
+            tracker_pages=pages,
+            max_window=window,
+            window=window,
+            servers=gathering.servers,
+        )
+        return group
+
+    def release(self, group: Group) -> None:
+        del self.by_id[group.id]
+        self._ranks -= len(group.members)
+        self._free_pages.extend(group.tracker_pages)
+
+    def _rank_limit(self, other_groups: int) -> int:
+        sizes = self._pipeline.sizes
+        return min(sizes["members"], sizes["addresses"], sizes["routes"] - other_groups - 1)
+
+    def _next_name(self) -> tuple[int, int]:
+        """Ids go round, so an old group's packets are long gone when its id comes back."""
+        state, limit = self._state, self._pipeline.groups
+        group_id = state.last_group % limit + 1
+        while group_id in self.by_id or group_id in self.reserved:
+            group_id = group_id % limit + 1
+        # A random start makes it unlikely that an earlier controller used the same epoch.
+        epoch = (state.epochs.get(group_id, self._random.getrandbits(8)) + 1) % 256
+        state.last_group, state.epochs[group_id] = group_id, epoch
+        return group_id, epoch
+
+    def _page_count(self) -> int:
+        """Rings shrink before pages run out, so that later groups still get one each."""
+        reserve = min(self._pipeline.groups - len(self.by_id), self._pages // 4)
+        pages = max(1, self._ring // PAGE)
+        while pages > 1 and 2 * pages > len(self._free_pages) - reserve:
+            pages //= 2
+        return min(pages, len(self._free_pages))

@@ -1,0 +1,79 @@
+"""Learns from the switches' counters whether a group runs, when its ranks do not say so."""
+
+from collections.abc import Callable, Collection
+
+from netsum_controller.jobs.presence import Presence
+from netsum_controller.state import Group, Member
+from netsum_controller.switches.network import Network
+from netsum_controller.switches.pipeline import Pipeline
+from netsum_p4runtime import p4runtime
+
+Accepts = Callable[[str], bool]
+"""Whether the credential that a lease was renewed with is good. An unknown one is empty."""
+
+_QUIET_SECONDS = 1.0
+"""Two ticks, or five heartbeats. A watcher has been quiet this long when its rank's lease ends."""
+
+
+def count_heartbeats(
+    pipeline: Pipeline, network: Network, group_ids: Collection[int], now: float
+) -> dict[int, int]:
+    """By group, at all the leaves that answer. They are counted under a group's first event."""
+    totals = dict.fromkeys(group_ids, 0)
+    events, stride = pipeline.counter_id("events"), pipeline.events_per_group
+    cells = [
+        p4runtime.Entity(counter_entry={"counter_id": events, "index": {"index": group * stride}})
+        for group in group_ids
+    ]
+    for node in network.nodes.values():
+        if cells and node.wiring.ports and not node.error:
+            with node.attempt(now):
+                for entry in (entity.counter_entry for entity in node.switch.read(cells)):
+                    totals[entry.index.index // stride] += entry.data.packet_count
+    return totals
+
+
+class Heartbeats:
+    """A group that is cut off from the controller keeps its leases while it sends heartbeats.
+
+    They are counted for the whole group. So a rank that alone stops renewing loses its lease as
+    usual, and its entries stay with those of its peers.
+    """
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        network: Network,
+        presence: dict[int, Presence],
+        lease_seconds: float,
+    ) -> None:
+        self.accepts: Accepts = lambda credential: not credential
+        self._pipeline, self._network, self._presence = pipeline, network, presence
+        self._lease_seconds = lease_seconds
+        self._counts: dict[int, int] = {}
+
+    def listen(self, groups: Collection[Group], now: float) -> None:
+        """Notes which were heard since the last call, of those whose leases are near an end."""
+        soon = now + max(self._lease_seconds / 2, 2 * _QUIET_SECONDS)
+        overdue = [group.id for group in groups if _last_lease_ends(group) < soon]
+        before = self._counts
+        self._counts = count_heartbeats(self._pipeline, self._network, overdue, now)
+        for group_id, count in self._counts.items():
+            presence = self._presence[group_id]
+            changed = count != before.get(group_id, count)
+            if changed and all(map(self.accepts, {*presence.credentials.values()} or {""})):
+                presence.heard = now
+
+    def expiry(self, group: Group, member: Member, otherwise: float) -> float:
+        """Once a group is heard after its leases' end, it may be quiet for a whole lease."""
+        presence = self._presence[group.id]
+        outlived = presence.heard >= member.expires
+        kept = presence.heard + max(_QUIET_SECONDS, outlived * self._lease_seconds)
+        if kept <= otherwise or presence.failed:
+            return otherwise
+        alone = _last_lease_ends(group) > member.expires + self._lease_seconds / 2
+        return otherwise if alone else kept
+
+
+def _last_lease_ends(group: Group) -> float:
+    return max((member.expires for member in group.members if not member.left), default=0.0)

@@ -1,0 +1,1 @@
+"""Paths between racks: which trunks work, and where each chunk meets its peers."""

@@ -1,0 +1,113 @@
+"""Where a controller's API and page listen, and what guards them."""
+
+import logging
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import grpc
+
+from netsum_controller.errors import InvalidError
+from netsum_controller.server import web
+from netsum_controller.server.access import addresses
+from netsum_controller.server.access.gate import Gate
+from netsum_controller.server.access.tokens import Tokens
+from netsum_controller.server.access.users import Users
+from netsum_os import keepalive
+from netsum_os.users import Endpoint, loopback_addresses
+
+_log = logging.getLogger(__name__)
+
+
+class Entrance:
+    """With tls, tokens say who may call. With insecure all may, and otherwise the user counts.
+
+    Raises InvalidError for an address that is off loopback with neither.
+    """
+
+    def __init__(
+        self, listen: str, page: str | None, advertise: str | None, tls: Path | None, insecure: bool
+    ) -> None:
+        if tls and insecure:
+            raise InvalidError("choose either TLS or insecure")
+        hosts = [addresses.checked_host(a, insecure, bool(tls)) for a in (listen, page) if a]
+        self.host = hosts[0]
+        self._addresses = loopback_addresses(self.host)
+        self.name = advertise or self.host
+        self._listen, self._page = listen, page
+        self._tokens = self._identity = None
+        self._by_user = not (tls or insecure)
+        self._users: Users | None = None
+        self._gate: Gate | None = None
+        if tls:
+            from netsum_controller.server.access.tls import (
+                identity,  # Only TLS pays for the import.
+            )
+
+            names = [self.name, *(host for host in hosts if not addresses.is_wildcard(host))]
+            self._identity = identity(tls, [*names, "localhost", "127.0.0.1", "::1"])
+            self._tokens = Tokens(tls)
+
+    def open(self, allow_jobs: Sequence[str], allow_viewers: Sequence[str]) -> None:
+        """Comes before serving. The lists are of the users who are let in besides the owner."""
+        if self._by_user:
+            self._users = Users(allow_jobs, allow_viewers)
+
+    def close(self) -> None:
+        if self._users:
+            self._users.close()
+
+    def accepts(self, token: str) -> bool:
+        """Whether a job that called with this token may still run."""
+        return not self._tokens or self._tokens.grant(token) is not None
+
+    def api_server(self, job_of_lease: Callable[[str], str | None]) -> grpc.aio.Server:
+        if callers := self._tokens or self._users:
+            self._gate = Gate(callers, self._addresses, job_of_lease)
+        else:
+            assert not self._by_user, "open comes first"
+        return grpc.aio.server(
+            interceptors=[self._gate] if self._gate else None,
+            # Without this, two controllers could both listen on one port and split its calls.
+            options=[("grpc.so_reuseport", 0), *keepalive.AT_CONTROLLER],
+        )
+
+    def bind(self, server: grpc.aio.Server) -> int:
+        try:
+            if self._identity:
+                return server.add_secure_port(self._listen, self._identity.grpc)
+            port = server.add_insecure_port(self._listen)
+        except RuntimeError:
+            reason = "it is in use, or not local"
+            raise InvalidError(f"cannot listen on {self._listen}: {reason}") from None
+        if self._gate:
+            self._gate.port = port
+        return port
+
+    async def serve_page(self, source: web.Source, earlier: str | None) -> web.WebServer | None:
+        """On its earlier port if that is free. Jobs should not lose their controller over it."""
+        if not self._page:
+            return None
+        serve = partial(
+            web.serve,
+            ssl_context=self._identity.web if self._identity else None,
+            authorize=self._tokens.may_view if self._tokens else None,
+            check_user=partial(_check_viewer, self._users) if self._users else None,
+        )
+        if (kept := addresses.same_again(self._page, earlier)) != self._page:
+            try:
+                return await serve(source, kept)
+            except InvalidError as error:
+                _log.warning("%s; it moves to another port", error)
+        return await serve(source, self._page)
+
+    def public_url(self, url: str) -> str:
+        """The page's URL, with a name in place of a wildcard."""
+        host, _ = addresses.split(self._page or self._listen)
+        return url.replace(host, self.name, 1) if addresses.is_wildcard(host) else url
+
+
+def _check_viewer(users: Users, client: Endpoint, server: Endpoint) -> None:
+    rights = users.rights(client, server[:1], server[1])
+    if not rights.sees_all:
+        raise PermissionError(f"{rights.limits}. The page needs --allow-viewers")

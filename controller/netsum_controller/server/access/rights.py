@@ -1,0 +1,75 @@
+"""What a caller may do, whether a token or the kernel says who that is."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from netsum_controller.server.access.tokens import Grant
+from netsum_protocol.launches import asked_name
+from netsum_protocol.v1 import controller_pb2 as pb
+
+_CATALOGUE = (pb.ListPoliciesRequest, pb.GetPolicyRequest)
+_VIEWS = (*_CATALOGUE, pb.GetStatusRequest, pb.GetJobRequest, pb.WatchRequest)
+_FOR_ANY_JOB = (*_CATALOGUE, pb.GetPathRequest, pb.LocateRequest, pb.GetStatusRequest)
+
+
+@dataclass(frozen=True)
+class Rights:
+    holder: str
+    """Names the caller in a refusal."""
+    operator: bool = False
+    viewer: bool = False
+    job: str = ""
+    """The one job that it may run."""
+    prefix: str = ""
+    """It may run any job, whose name then begins with this. So no two users' names ever meet."""
+
+    @classmethod
+    def of_token(cls, grant: Grant) -> "Rights":
+        return cls("this token", grant.role == "operator", grant.role == "viewer", grant.job)
+
+    @property
+    def sees_all(self) -> bool:
+        return self.operator or self.viewer
+
+    @property
+    def limits(self) -> str:
+        may = ["look"] if self.viewer else []
+        may += [f"run and see the job {self.job!r}"] if self.job else []
+        may += ["run and see their own jobs"] if self.prefix else []
+        return f"{self.holder} may only {', and '.join(may)}"
+
+    def owns(self, job: str) -> bool:
+        if self.prefix:
+            return job.startswith(self.prefix)
+        return bool(self.job) and self.job in (job, asked_name(job))
+
+    def qualify(self, request: Any) -> None:
+        """Puts the prefix before the job that a request names."""
+        match request:
+            case pb.JoinRequest(job=job) if job and not job.startswith(self.prefix):
+                request.job = self.prefix + job
+            case pb.GetJobRequest(name=job) if not (self.viewer or job.startswith(self.prefix)):
+                request.name = self.prefix + job
+
+    def allows(self, request: Any, leased_job: str | None) -> bool:
+        """leased_job has the request's lease. The service answers for a lease that has ended."""
+        if self.operator or (self.viewer and isinstance(request, _VIEWS)):
+            return True
+        if not (self.job or self.prefix) or not (leased_job is None or self.owns(leased_job)):
+            return False
+        match request:
+            case pb.JoinRequest(job=job) | pb.GetJobRequest(name=job):
+                return self.owns(job)
+        return isinstance(request, (*_FOR_ANY_JOB, pb.RenewRequest, pb.LeaveRequest))
+
+    def narrowed(self, status: pb.Status) -> pb.Status:
+        if self.sees_all:
+            return status
+        return pb.Status(
+            policy=status.policy,
+            slots=status.slots,
+            words=status.words,
+            jobs=[each for each in status.jobs if self.owns(each.name)],
+            recent=[each for each in status.recent if self.owns(each.name)],
+            waiting=[each for each in status.waiting if self.owns(each.job)],
+        )

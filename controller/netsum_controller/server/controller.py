@@ -1,0 +1,216 @@
+"""A controller that serves gRPC from a thread of the calling process."""
+
+import asyncio
+import logging
+import sqlite3
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc  # type: ignore[import-untyped]
+from grpc_reflection.v1alpha import reflection  # type: ignore[import-untyped]
+
+from netsum_controller.core import Core
+from netsum_controller.errors import InvalidError
+from netsum_controller.policies import Policy
+from netsum_controller.server.access import addresses
+from netsum_controller.server.access.addresses import checked_host
+from netsum_controller.server.access.entrance import Entrance
+from netsum_controller.server.access.users import checked_guests
+from netsum_controller.server.connections import Connections, common_pipeline
+from netsum_controller.server.service import Service
+from netsum_controller.server.web import WebServer
+from netsum_controller.slots.policy_timeout import POLICY_SECONDS
+from netsum_controller.state import Changes, State
+from netsum_controller.storage.resuming import (
+    check_protection,
+    checked_build,
+    checked_lease,
+    choose_policy,
+)
+from netsum_controller.storage.store import Launch, Store
+from netsum_controller.switches.fabric import Fabric
+from netsum_protocol.v1 import controller_pb2, controller_pb2_grpc
+
+__all__ = ["Controller", "checked_host"]
+
+_SERVICE = controller_pb2.DESCRIPTOR.services_by_name["Controller"].full_name
+_ENDING_SECONDS = 2.0
+_log = logging.getLogger(__name__)
+
+
+class Controller:
+    """Programs the fabric's switches and serves netsum.v1.Controller at `address`, until closed.
+
+    policy may be a name or FILE.py:Class. With a store, the controller resumes its jobs and policy,
+    and a port of 0 means the one it had before. docs/operations.md explains the other arguments.
+
+    Bad arguments raise InvalidError, a ValueError. If no leaf can be programmed, it raises
+    SwitchError. Closing leaves the switches as they are, so running jobs go on.
+    """
+
+    address: str
+    web_url: str | None = None
+
+    def __init__(
+        self,
+        fabric: Fabric,
+        *,
+        policy: Policy | str | None = None,
+        slots: int | None = None,
+        listen: str | None = None,
+        advertise: str | None = None,
+        web: str | None = None,
+        tls: Path | None = None,
+        insecure: bool = False,
+        allow_jobs: Sequence[str] | None = None,
+        allow_viewers: Sequence[str] | None = None,
+        store: Store | None = None,
+        lease_seconds: float | None = None,
+    ) -> None:
+        state, earlier = (store.state, store.launch) if store else (State(), Launch())
+        if (tls or insecure) and (allow_jobs or allow_viewers):
+            raise InvalidError(
+                "--allow-jobs and --allow-viewers go with neither --tls, where tokens say who may "
+                "call, nor --insecure, where all may"
+            )
+        check_protection(tls is not None, insecure, earlier)
+        lease_seconds = checked_lease(lease_seconds, state, earlier)
+        listen = addresses.same_again(listen, earlier.listen)
+        self._entrance = Entrance(listen, web, advertise, tls, insecure)
+        pipeline = common_pipeline(fabric)
+        self._choice = choose_policy(policy, state, earlier)
+        self._store = store
+        self._launch = replace(
+            earlier,
+            advertise=advertise,
+            policy=self._choice.given,
+            slots=earlier.slots if slots is None else slots,
+            build=checked_build(pipeline, store),
+            udp_ports=fabric.switches[0].udp_ports,
+            lease_seconds=lease_seconds,
+            tls=tls is not None,
+            allow_jobs=checked_guests(allow_jobs, earlier.allow_jobs),
+            allow_viewers=checked_guests(allow_viewers, earlier.allow_viewers),
+        )
+        self._connections = Connections(fabric, pipeline)
+        self._stop: Future[None] = Future()
+        self._thread: threading.Thread | None = None
+        started: Future[None] = Future()
+        try:
+            self._entrance.open(self._launch.allow_jobs, self._launch.allow_viewers)
+            core = Core(
+                pipeline,
+                fabric,
+                self._connections.switches,
+                policy=self._choice.policy,
+                slots=self._launch.slots,
+                lease_seconds=lease_seconds,
+                state=state,
+                on_change=store.save if store else None,
+                policy_seconds=POLICY_SECONDS,
+            )
+            self._thread = threading.Thread(
+                target=lambda: asyncio.run(self._run(core, started)),
+                name="netsum-controller",
+                daemon=True,
+            )
+            self._thread.start()
+            started.result()
+        except BaseException:
+            self._connections.close()  # An interrupt does not wait for a program to load.
+            self.close()
+            raise
+
+    def __enter__(self) -> "Controller":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if not self._stop.done():
+            self._stop.set_result(None)
+        if self._thread:
+            self._thread.join()
+        self._entrance.close()
+        self._connections.close()
+
+    async def _run(self, core: Core, started: Future[None]) -> None:
+        server = self._entrance.api_server(core.job_of_lease)
+        core.judge_credentials(self._entrance.accepts)
+        service = Service(core, self._choice.loaded)
+        checks = health.aio.HealthServicer()
+        page: WebServer | None = None
+
+        async def report(connected: bool) -> None:
+            states = health_pb2.HealthCheckResponse
+            await checks.set(_SERVICE, states.SERVING if connected else states.NOT_SERVING)
+
+        try:
+            _add_services(server, service, checks)
+            # The ports come first: a controller that cannot serve must not touch the switch.
+            port = self._entrance.bind(server)
+            try:
+                page = await self._entrance.serve_page(service, self._launch.web)
+                self._connections.connect(core.packet_in)
+                await service.resync()
+                self._note_addresses(port, page)
+            finally:
+                # gRPC gives the port back only when a server that was started stops.
+                await server.start()
+            if self._store:
+                await service.log("controller", f"started with {len(core.state.jobs)} stored jobs")
+            await report(True)
+            names = self._connections.switches
+            chores = [
+                asyncio.create_task(chore)
+                for chore in (
+                    service.keep_house(),
+                    *([service.keep_probing()] if len(names) > 1 else []),
+                    *(self._connections.keep(name, service.resync, report) for name in names),
+                )
+            ]
+            started.set_result(None)
+            await asyncio.wrap_future(self._stop)
+            for chore in chores:
+                chore.cancel()
+        except Exception as error:
+            started.set_exception(error)
+        finally:
+            if page:
+                await page.close()
+            await server.stop(None)
+            # gRPC's own tasks end by themselves, and log an error if the loop's end cancels them.
+            if ending := asyncio.all_tasks() - {asyncio.current_task()}:
+                await asyncio.wait(ending, timeout=_ENDING_SECONDS)
+            service.close()
+            self._connections.close()
+        if self._store and not started.exception():
+            # Counts are otherwise stored only along with a change to their job.
+            try:
+                self._store.save(core.state, Changes(jobs=set(core.state.jobs)))
+            except sqlite3.Error as error:
+                _log.warning("cannot store the last counts in %s: %s", self._store.path, error)
+
+    def _note_addresses(self, port: int, page: WebServer | None) -> None:
+        self.address = f"{self._entrance.name}:{port}"
+        self.web_url = self._entrance.public_url(page.url) if page else None
+        if self._store:
+            self._store.launch = replace(
+                self._launch,
+                listen=f"{self._entrance.host}:{port}",
+                web=urlsplit(page.url).netloc if page else None,
+            )
+
+
+def _add_services(server: grpc.aio.Server, service: Service, checks: Any) -> None:
+    controller_pb2_grpc.add_ControllerServicer_to_server(service, server)
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    names = (_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME)
+    reflection.enable_server_reflection(names, server)

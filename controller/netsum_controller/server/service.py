@@ -1,0 +1,293 @@
+"""netsum.v1.Controller over the core."""
+
+import asyncio
+import logging
+import math
+from collections.abc import AsyncIterator, Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, NoReturn, TypeVar
+
+import grpc
+
+from netsum_controller import errors, status
+from netsum_controller.core import Core
+from netsum_controller.jobs.admission import Ticket
+from netsum_controller.jobs.locating import caller_ip
+from netsum_controller.jobs.presence import Presence
+from netsum_controller.policies import BUILT_IN, Policy, create
+from netsum_controller.routing.probes import PROBE_SECONDS
+from netsum_controller.server import open_files
+from netsum_controller.server.clock import Clock
+from netsum_protocol.units import name_ranks
+from netsum_protocol.v1 import controller_pb2 as pb
+from netsum_protocol.v1.controller_pb2_grpc import ControllerServicer
+
+TICK_SECONDS = 0.5
+_SWEEP_SECONDS = 0.02
+"""The pause between batches of sweeps."""
+_CUT_SECONDS = 0.25
+"""A controller that stops cuts off every Hold. It is gone before it would tell anyone of that."""
+_DEFAULT_WAIT_SECONDS = 60.0
+_WATCH_SECONDS = (0.05, 3600)
+_CODES = {
+    errors.InvalidError: grpc.StatusCode.INVALID_ARGUMENT,
+    errors.ConflictError: grpc.StatusCode.ALREADY_EXISTS,
+    errors.FullError: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    errors.StoreError: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    errors.NotFoundError: grpc.StatusCode.NOT_FOUND,
+    # UNAVAILABLE is left to mean that the controller itself is out of reach.
+    errors.SwitchError: grpc.StatusCode.FAILED_PRECONDITION,
+}
+
+_T = TypeVar("_T")
+_Context = grpc.aio.ServicerContext[Any, Any]
+_log = logging.getLogger(__name__)
+
+
+class Service(ControllerServicer):
+    """The core runs on one thread of its own. A waiting Join holds no thread, only an event."""
+
+    def __init__(self, core: Core, policies: Mapping[str, type[Policy]] = BUILT_IN) -> None:
+        open_files.raise_limit()
+        self._core = core
+        self._policies = {**policies, core.policy.name: type(core.policy)}
+        self._loop = asyncio.get_running_loop()
+        self._thread = ThreadPoolExecutor(1, "netsum-core")
+        self._now = Clock()
+        self._sweeps_wanted = asyncio.Event()
+        self._held: dict[asyncio.Event, pb.RenewRequest] = {}
+        """Renewals whose answers wait for a change of window."""
+        self._resizes = core.resizes
+        # So the first tick gives stored jobs a fresh lease.
+        self._last_tick = self._next_tick = -math.inf
+
+    async def status_update(self, after_event: int = 0) -> pb.Update:
+        return await self._run(lambda now: self._core.update(after_event, now))
+
+    async def job_detail(self, name: str) -> pb.JobDetail:
+        """Raises NotFoundError if no running or recent job has the name."""
+        return await self._run(lambda now: self._core.job_detail(name, now))
+
+    async def log(self, subject: str, text: str, failure: bool = False) -> None:
+        await self._run(lambda now: self._core.log(now, subject, text, failure=failure))
+
+    async def GetPath(self, request: pb.GetPathRequest, context: _Context) -> pb.Path:
+        await self._answer(context, lambda _: open_files.check_room())
+        return await self._answer(context, lambda _: self._core.get_path())
+
+    async def Locate(self, request: pb.LocateRequest, context: _Context) -> pb.Location:
+        caller = caller_ip(context.peer())
+        return await self._answer(context, lambda now: self._core.locate(request, caller, now))
+
+    async def Join(self, request: pb.JoinRequest, context: _Context) -> pb.Membership:
+        if request.HasField("resume"):
+            return await self._answer(context, lambda now: self._core.regain(request, now))
+        wait = request.wait_seconds or _DEFAULT_WAIT_SECONDS
+        if not 0 < wait < math.inf:
+            await _refuse(context, errors.InvalidError(f"cannot wait for {wait} seconds"))
+        settled = asyncio.Event()
+        # Filled on the core's thread, so that it is there even if this call is cancelled first.
+        tickets: list[Ticket] = []
+
+        def join(now: float) -> None:
+            tickets.append(
+                self._core.join(request, now, lambda: self._loop.call_soon_threadsafe(settled.set))
+            )
+
+        def cancel(now: float) -> None:
+            for ticket in tickets:
+                self._core.cancel(ticket, now)
+
+        try:
+            await self._answer(context, join)
+            await _wait(settled, wait)
+            ticket = tickets[0]
+            late = (
+                "" if settled.is_set() else await self._run(lambda n: self._expire(ticket, wait, n))
+            )
+        except asyncio.CancelledError:
+            with suppress(RuntimeError):  # The controller is closing.
+                self._thread.submit(lambda: cancel(self._now()))
+            raise
+        if ticket.membership:
+            return ticket.membership
+        if ticket.error:
+            await _refuse(context, ticket.error)
+        await context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, late)
+
+    async def Renew(self, request: pb.RenewRequest, context: _Context) -> pb.RenewResponse:
+        if not 0 <= request.wait_seconds < math.inf:
+            await _refuse(
+                context, errors.InvalidError(f"cannot wait for {request.wait_seconds} seconds")
+            )
+        header = str(dict(tuple(context.invocation_metadata() or ())).get("authorization", ""))
+        token = header.partition(" ")[2].strip()
+        reply = await self._answer(context, lambda now: self._core.renew(request, now, token))
+        if request.wait_seconds and self._core.window_of_lease(request.lease) == request.window:
+            resized = asyncio.Event()
+            self._held[resized] = request
+            try:
+                await _wait(resized, min(request.wait_seconds, self._core.lease_seconds / 2))
+            finally:
+                del self._held[resized]
+        return self._core.limits_of_lease(request.lease) or reply
+
+    async def Leave(self, request: pb.LeaveRequest, context: _Context) -> pb.LeaveResponse:
+        await self._answer(context, lambda now: self._core.leave(request, now))
+        return pb.LeaveResponse()
+
+    async def Hold(self, request: pb.LeaveRequest, context: _Context) -> pb.LeaveResponse:
+        # Filled on the core's thread, so that it is there even if this call is cancelled first.
+        held: list[tuple[Presence, int]] = []
+
+        def cut() -> None:
+            for presence, rank in held:
+                presence.cut(rank)
+
+        def submit_cut() -> None:
+            with suppress(RuntimeError):  # The controller is closing.
+                self._thread.submit(cut)
+
+        try:
+            await self._answer(context, lambda _: held.append(self._core.hold(request.lease)))
+            while not held[0][0].removed:
+                await asyncio.sleep(self._core.lease_seconds)
+        except asyncio.CancelledError:
+            self._loop.call_later(_CUT_SECONDS, submit_cut)
+            raise
+        return pb.LeaveResponse()
+
+    async def GetStatus(self, request: pb.GetStatusRequest, context: _Context) -> pb.Status:
+        return await self._answer(context, self._core.status)
+
+    async def ListPolicies(
+        self, request: pb.ListPoliciesRequest, context: _Context
+    ) -> pb.ListPoliciesResponse:
+        return pb.ListPoliciesResponse(policies=map(status.policy_info, self._policies.values()))
+
+    async def GetPolicy(self, request: pb.GetPolicyRequest, context: _Context) -> pb.Policy:
+        return status.policy(self._core.policy)
+
+    async def SetPolicy(
+        self, request: pb.SetPolicyRequest, context: _Context
+    ) -> pb.SetPolicyResponse:
+        def change(now: float) -> pb.SetPolicyResponse:
+            policy = create(request.name, request.parameters, self._policies)
+            shares = self._core.set_policy(policy, now, request.dry_run)
+            return pb.SetPolicyResponse(policy=status.policy(policy), shares=shares)
+
+        return await self._answer(context, change)
+
+    async def GetJob(self, request: pb.GetJobRequest, context: _Context) -> pb.JobDetail:
+        return await self._answer(context, lambda now: self._core.job_detail(request.name, now))
+
+    async def UpdateJob(self, request: pb.UpdateJobRequest, context: _Context) -> pb.JobChange:
+        return await self._answer(
+            context,
+            lambda now: self._core.update_job(request.name, request.settings, now, request.dry_run),
+        )
+
+    async def EvictJob(self, request: pb.EvictJobRequest, context: _Context) -> pb.JobChange:
+        return await self._answer(
+            context,
+            lambda now: self._core.evict_job(request.name, now, request.restore, request.dry_run),
+        )
+
+    async def Watch(self, request: pb.WatchRequest, context: _Context) -> AsyncIterator[pb.Update]:
+        interval, after = request.interval_seconds or 1.0, request.after_event
+        least, most = _WATCH_SECONDS
+        if not least <= interval <= most:
+            cause = f"an interval is {least} to {most} seconds, not {interval}"
+            await _refuse(context, errors.InvalidError(cause))
+        while True:
+            update = await self.status_update(after)
+            after = update.events[-1].number if update.events else after
+            yield update
+            await asyncio.sleep(interval)
+
+    async def keep_house(self) -> NoReturn:
+        """Ticks, and between ticks sweeps what requests have left to sweep."""
+        while True:
+            await _wait(self._sweeps_wanted, max(self._next_tick - self._now(), 0))
+            self._sweeps_wanted.clear()
+            try:
+                await self._run(self._chores)
+            except Exception:
+                _log.exception("a tick failed")
+            await asyncio.sleep(_SWEEP_SECONDS)
+
+    async def keep_probing(self) -> NoReturn:
+        """Rounds do not wait behind the core's other work.
+
+        One that starts late shortens the next, though probes always get time to arrive.
+        """
+        due = self._now()
+        while True:
+            try:
+                if self._core.send_probes():
+                    await self._run(self._core.reroute)
+            except Exception:
+                _log.exception("probing failed")
+            due = max(due + PROBE_SECONDS, self._now() + PROBE_SECONDS / 2)
+            await asyncio.sleep(due - self._now())
+
+    async def resync(self, name: str | None = None) -> None:
+        await self._run(lambda now: self._core.resync(name, now))
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+
+    async def _answer(self, context: _Context, work: Callable[[float], _T]) -> _T:
+        try:
+            return await self._run(work)
+        except errors.RefusedError as error:
+            await _refuse(context, error)
+
+    async def _run(self, work: Callable[[float], _T]) -> _T:
+        result = await self._loop.run_in_executor(self._thread, lambda: work(self._now()))
+        if self._core.sweeps_pending:
+            self._sweeps_wanted.set()
+        if self._resizes != (resizes := self._core.resizes):
+            self._resizes = resizes
+            for resized, renewal in self._held.items():
+                if self._core.window_of_lease(renewal.lease) != renewal.window:
+                    resized.set()
+        return result
+
+    # These run on the core's thread.
+
+    def _expire(self, ticket: Ticket, wait: float, now: float) -> str:
+        """Gives up on a ticket that is still waiting, and says why."""
+        if ticket.membership or ticket.error:
+            return ""
+        gathering = ticket.gathering
+        why = f"{name_ranks(gathering.absent)} of {gathering} did not join within {wait:.3g} s"
+        self._core.cancel(ticket, now)
+        if gathering.no_room and len(gathering.came) == gathering.size:
+            why = f"queued for {wait:.3g} s, with {gathering.no_room}"
+            ticket.error = errors.FullError(why)
+        self._core.log(now, "job", why, gathering.job, failure=True)
+        return why
+
+    def _chores(self, now: float) -> None:
+        if now < self._next_tick:
+            self._core.sweep()
+            return
+        since = now - self._last_tick
+        self._last_tick, self._next_tick = now, now + TICK_SECONDS
+        # Nobody could renew while this process was stopped or stuck on the switch.
+        if since > TICK_SECONDS + self._core.lease_seconds / 2:
+            self._core.extend_leases(now + self._core.lease_seconds)
+        self._core.tick(now)
+        # A lease ends when it runs out, not up to a tick later.
+        self._next_tick = min(self._next_tick, self._core.next_expiry)
+
+
+async def _wait(event: asyncio.Event, seconds: float) -> None:
+    with suppress(asyncio.TimeoutError):
+        await asyncio.wait_for(event.wait(), seconds)
+
+
+async def _refuse(context: _Context, error: errors.RefusedError) -> NoReturn:
+    await context.abort(_CODES[type(error)], str(error)[:2000])

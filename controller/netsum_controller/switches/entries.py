@@ -1,0 +1,85 @@
+"""The table entries that make each group work. p4src/shared/ has the tables."""
+
+from collections.abc import Sequence
+from ipaddress import IPv4Address
+from typing import NamedTuple
+
+from netsum_controller.policies import Baseline, Range
+from netsum_controller.slots.placement import page_blocks
+from netsum_controller.state import Group
+from netsum_controller.switches.pipeline import MULTICAST, Entries, action, key, replicas
+from netsum_protocol import wire
+
+MODE_BYPASS = 1
+MODE_PREEMPT = 2
+MODE_HOLD = 3
+_FIRST_INSTANCE = 256
+
+
+class Child(NamedTuple):
+    """What a bit of a switch's bitmap stands for: a rank at a leaf, or a rack at a spine."""
+
+    port: int
+    mac: str
+    host: str
+    udp_port: int
+
+
+def mac_number(mac: str) -> int:
+    return int(mac.replace(":", ""), 16)
+
+
+def member_entries(group: Group, children: Sequence[Child]) -> Entries:
+    """Who may send, and where packets go. These stay the same for the group's life."""
+    name = {"group": group.id, "epoch": group.epoch}
+    # Servers get no results: those would double the load on their links.
+    workers = children[: len(children) - group.servers]
+    full = (1 << len(workers)) - 1
+    everyone = [(child.port, _FIRST_INSTANCE + rank) for rank, child in enumerate(workers)]
+    entries = {
+        key(MULTICAST, id=group.id): replicas(everyone),
+        key("routes", **name, target=wire.TARGET_ALL): action("to_group", multicast_group=group.id),
+    }
+    for rank, (port, mac, host, udp_port) in enumerate(children):
+        socket = {"ip": int(IPv4Address(host)), "udp_port": udp_port}
+        admit = action("admit", rank_bit=full & 1 << rank, full=full)
+        address = action("address", mac=mac_number(mac), **socket)
+        entries[key("members", **name, **socket, rank=rank, port=port)] = admit
+        entries[key("routes", **name, target=rank)] = action("to_rank", port=port)
+        entries[key("addresses", group=group.id, rank=rank)] = address
+    return entries
+
+
+def lane_entries(group: Group, rack: int, size: int, ways: Sequence[tuple[int, str]]) -> Entries:
+    """For the leaf of a rack of this size. ways has each lane's port, and its spine's MAC."""
+    return {
+        key("lanes", group=group.id, lane=lane): action(
+            "lane", port=port, mac=mac_number(mac), rack=rack, delegate=lane % size
+        )
+        for lane, (port, mac) in enumerate(ways)
+    }
+
+
+def page_entries(group: Group, baseline: Baseline | None = None) -> Entries:
+    entries = {}
+    if baseline:
+        entries[key("baselines", group=group.id)] = action(
+            "baseline",
+            untracked=int(baseline.untracked),
+            through_reducer=int(baseline.through_reducer),
+            contest=int(baseline.contest),
+        )
+    mask = len(group.tracker_pages) - 1
+    for page, block in enumerate(page_blocks(group)):
+        mode = MODE_BYPASS if block is None else MODE_HOLD if block.hold else MODE_PREEMPT
+        block = block or Range(0, 1)
+        entries[key("pages", group=group.id, page=(page, mask))] = action(
+            "map_page",
+            mode=mode,
+            tracker_page=group.tracker_pages[page],
+            first_slot=block.first_slot,
+            slot_mask=block.slots - 1,
+            priority=block.priority,
+            layer_cap=block.layer_cap,
+        )
+    return entries

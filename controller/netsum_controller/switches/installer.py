@@ -1,0 +1,71 @@
+"""Brings the switch's tables to the wanted entries by writing only the difference."""
+
+from collections.abc import Hashable
+from itertools import groupby
+
+from netsum_controller.switches.interface import Switch
+from netsum_controller.switches.pipeline import WRITE_ORDER, Entries, Key, Pipeline
+from netsum_p4runtime import p4runtime
+
+_BATCH = 1024
+
+
+class Installer:
+    """Entries are wanted in sets, one for each owner, so a change costs only that owner's size."""
+
+    def __init__(self, pipeline: Pipeline, switch: Switch) -> None:
+        self._pipeline = pipeline
+        self._switch = switch
+        self._owned: dict[Hashable, Entries] = {}
+        self._wanted: Entries = {}
+        self._installed: Entries = {}
+        self._dirty: set[Key] = set()
+        self.in_sync = False
+        """Whether the switch's entries are known. If not, the next flush reads them."""
+
+    def want(self, owner: Hashable, entries: Entries) -> None:
+        """Replaces an owner's entries. Nothing is written before flush."""
+        if entries == self._owned.get(owner, {}):
+            return
+        for key in self._owned.pop(owner, {}):
+            del self._wanted[key]
+            self._dirty.add(key)
+        if entries:
+            self._owned[owner] = entries
+            self._wanted.update(entries)
+            self._dirty.update(entries)
+
+    @property
+    def behind(self) -> bool:
+        return bool(self._dirty) or not self.in_sync
+
+    def flush(self) -> None:
+        """After a failure, what is wanted stays wanted, and the next flush tries again."""
+        if not self.in_sync:
+            found = self._switch.read(self._pipeline.wildcards())
+            self._installed = dict(map(self._pipeline.decode, found))
+            self._dirty = {*self._installed, *self._wanted}
+        changed = [k for k in self._dirty if self._wanted.get(k) != self._installed.get(k)]
+        changed.sort(key=lambda key: (WRITE_ORDER.index(key.table), key))
+        kinds, update = p4runtime.Update, self._pipeline.update
+        # Deletions go first, to make room, and backwards, to stop admitting before routes go.
+        deletions = [(k, kinds.DELETE) for k in changed[::-1] if k not in self._wanted]
+        others = [
+            (k, kinds.MODIFY if k in self._installed else kinds.INSERT)
+            for k in changed
+            if k in self._wanted
+        ]
+        self.in_sync = False
+        # A switch may apply one batch in any order, so each step is written on its own.
+        for steps in (deletions, others):
+            for _, step in groupby(steps, lambda each: each[0].table):
+                updates = [update(kind, k, self._wanted.get(k)) for k, kind in step]
+                for start in range(0, len(updates), _BATCH):
+                    self._switch.write(updates[start : start + _BATCH])
+        for key in changed:
+            if key in self._wanted:
+                self._installed[key] = self._wanted[key]
+            else:
+                del self._installed[key]
+        self._dirty.clear()
+        self.in_sync = True

@@ -1,0 +1,92 @@
+"""One switch as the core keeps it: what it should hold, and whether it can be reached."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from netsum_controller.errors import SwitchError
+from netsum_controller.journal import Journal
+from netsum_controller.slots.sweeper import Sweeper
+from netsum_controller.switches.counters import Counters
+from netsum_controller.switches.entries import mac_number
+from netsum_controller.switches.fabric import Topology, Wiring
+from netsum_controller.switches.installer import Installer
+from netsum_controller.switches.interface import Switch
+from netsum_controller.switches.pipeline import Entries, Pipeline, action, key
+from netsum_controller.switches.queues import queue_entries, shedding_entries
+from netsum_protocol import bindings, wire
+
+
+class Node:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        topology: Topology,
+        wiring: Wiring,
+        switch: Switch,
+        journal: Journal,
+    ) -> None:
+        self.wiring = wiring
+        self.switch = switch
+        self.label = wiring.name if len(topology.switches) > 1 else ""
+        """Its name in stored groups. A star's switch has none, so that it may be renamed."""
+        self.error: SwitchError | None = None
+        """Why it is down, if it is."""
+        self.installer = Installer(pipeline, switch)
+        self.counters = Counters(pipeline, switch, self.label)
+        self.sweeper = Sweeper(switch, wiring.host)
+        self._slots = pipeline.slots
+        self._journal = journal
+        self.installer.want("ports", _port_entries(pipeline, topology, wiring))
+
+    @contextmanager
+    def attempt(self, now: float) -> Iterator[None]:
+        """A failure marks the switch as down, and goes no further."""
+        try:
+            yield
+        except SwitchError as error:
+            self.fail(error, now)
+
+    def fail(self, error: SwitchError, now: float) -> None:
+        self.error = SwitchError(f"{self.label}: {error}") if self.label else error
+        self.installer.in_sync = False
+        self._journal.warn(now, "switch", str(self.error), self.label)
+
+    def flush(self, now: float) -> None:
+        """Once the switch holds all that it should, it is up."""
+        if self.installer.behind:
+            with self.attempt(now):
+                self.installer.flush()
+                self.error = None
+                self._journal.clear(
+                    now, "switch", f"{self.label or 'the switch'} is back", self.label
+                )
+
+    def sweep(self, now: float) -> None:
+        if self.sweeper.pending and self.installer.in_sync:
+            with self.attempt(now):
+                self.sweeper.sweep(self.counters.in_use())
+
+    def in_use(self, now: float) -> int:
+        """Zero if the switch cannot say."""
+        with self.attempt(now):
+            return min(self.counters.in_use(), self._slots)
+        return 0
+
+
+def _port_entries(pipeline: Pipeline, topology: Topology, wiring: Wiring) -> Entries:
+    entries = {}
+    mac = mac_number(topology.mac(wiring.name))
+    for link in topology.links:
+        if wiring.name == link.leaf:
+            entries[key("parents", port=link.leaf_port)] = action("from_parent")
+            entries[key("trunks", port=link.leaf_port)] = action("trunk", mac=mac)
+        elif wiring.name == link.spine:
+            entries[key("trunks", port=link.spine_port)] = action("trunk", mac=mac)
+    if not wiring.cabled:
+        requests = key("hosts", mac=int.from_bytes(bindings.MAC, "big"))
+        entries[requests] = action("forward", port=wire.CPU_PORT)
+    if topology.layer_queues and "queues" in pipeline.sizes:
+        entries |= queue_entries()
+    if topology.selective_dropping and wiring.queue and "shedding" in pipeline.sizes:
+        entries |= shedding_entries(wiring.queue)
+    return entries

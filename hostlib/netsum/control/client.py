@@ -1,0 +1,159 @@
+"""The operator's client for the controller. docs/controller.md describes each field."""
+
+import threading
+from collections.abc import Generator, Mapping
+from typing import TypeVar
+
+import grpc
+
+from netsum.control.contact import answer, controller_address, explain
+from netsum.control.records import (
+    Event,
+    Hints,
+    Job,
+    JobChange,
+    JobDetail,
+    Parameter,
+    Policy,
+    PolicyChange,
+    PolicyInfo,
+    Rank,
+    Settings,
+    Share,
+    SlotRange,
+    Slots,
+    Status,
+    Update,
+    Waiting,
+    from_message,
+)
+from netsum.errors import ControllerError
+from netsum_protocol.channel import connect
+from netsum_protocol.v1 import controller_pb2 as pb
+from netsum_protocol.v1.controller_pb2_grpc import ControllerStub
+
+__all__ = [
+    "Client",
+    "Event",
+    "Hints",
+    "Job",
+    "JobChange",
+    "JobDetail",
+    "Parameter",
+    "Policy",
+    "PolicyChange",
+    "PolicyInfo",
+    "Rank",
+    "Settings",
+    "Share",
+    "SlotRange",
+    "Slots",
+    "Status",
+    "Update",
+    "Waiting",
+]
+
+_R = TypeVar("_R")
+_T = TypeVar("_T")
+
+
+class Client:
+    """Talks to the controller at host:port, by default the one in NETSUM_CONTROLLER.
+
+    A call that is refused, or has no answer within timeout seconds, raises ControllerError. Its
+    __cause__ is the grpc.RpcError, with the status code.
+    """
+
+    def __init__(self, address: str | None = None, *, timeout: float = 10.0) -> None:
+        self.address = controller_address(address)
+        self._timeout = timeout
+        self._channel = connect(self.address)
+        self._stub = ControllerStub(self._channel)
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def status(self) -> Status:
+        return from_message(Status, self._call(self._stub.GetStatus, pb.GetStatusRequest()))
+
+    def policies(self) -> list[PolicyInfo]:
+        reply = self._call(self._stub.ListPolicies, pb.ListPoliciesRequest())
+        return [from_message(PolicyInfo, info) for info in reply.policies]
+
+    def get_policy(self) -> Policy:
+        return from_message(Policy, self._call(self._stub.GetPolicy, pb.GetPolicyRequest()))
+
+    def set_policy(
+        self, name: str, params: Mapping[str, object] | None = None, dry_run: bool = False
+    ) -> PolicyChange:
+        """Switches policy, or with dry_run only says what that would do."""
+        parameters = {key: str(value) for key, value in (params or {}).items()}
+        request = pb.SetPolicyRequest(name=name, parameters=parameters, dry_run=dry_run)
+        return from_message(PolicyChange, self._call(self._stub.SetPolicy, request))
+
+    def job(self, name: str) -> JobDetail:
+        """The running job of that name, or else the last to finish."""
+        return from_message(JobDetail, self._call(self._stub.GetJob, pb.GetJobRequest(name=name)))
+
+    def update_job(
+        self,
+        name: str,
+        settings: Mapping[str, object] | None = None,
+        dry_run: bool = False,
+        **more: float | str | None,
+    ) -> JobChange:
+        """Sets weight, priority, min_slots or max_slots, by mapping or keyword. None resets one."""
+        given = {**(settings or {}), **more}
+        texts = {key: "default" if value is None else str(value) for key, value in given.items()}
+        request = pb.UpdateJobRequest(name=name, settings=texts, dry_run=dry_run)
+        return from_message(JobChange, self._call(self._stub.UpdateJob, request))
+
+    def evict_job(self, name: str, dry_run: bool = False) -> JobChange:
+        """The job goes on through its reducers until it is restored."""
+        request = pb.EvictJobRequest(name=name, dry_run=dry_run)
+        return from_message(JobChange, self._call(self._stub.EvictJob, request))
+
+    def restore_job(self, name: str, dry_run: bool = False) -> JobChange:
+        request = pb.EvictJobRequest(name=name, restore=True, dry_run=dry_run)
+        return from_message(JobChange, self._call(self._stub.EvictJob, request))
+
+    def watch(self, interval: float = 1.0, after_event: int = 0) -> Generator[Update, None, None]:
+        """The status at once and then every interval seconds, with the events since the last.
+
+        It ends when it is closed, or with ControllerError when the controller stops or an update
+        is timeout seconds late.
+        """
+        call = self._stub.Watch(pb.WatchRequest(interval_seconds=interval, after_event=after_event))
+        patience = self._timeout
+        try:
+            while True:
+                watchdog = threading.Timer(patience, call.cancel)
+                watchdog.daemon = True
+                watchdog.start()
+                try:
+                    update = next(call, None)
+                except grpc.RpcError as error:
+                    reason = explain(error, self.address, patience)
+                    if error.code() == grpc.StatusCode.CANCELLED:
+                        reason = f"the controller at {self.address} stopped answering"
+                    raise ControllerError(reason) from error
+                finally:
+                    watchdog.cancel()
+                if update is None:
+                    raise ControllerError(f"the controller at {self.address} has stopped")
+                yield from_message(Update, update)
+                patience = self._timeout + (interval or 1.0)
+        finally:
+            call.cancel()
+
+    def _call(self, method: "grpc.UnaryUnaryMultiCallable[_R, _T]", request: _R) -> _T:
+        try:
+            return answer(method.future(request, timeout=self._timeout))
+        except grpc.RpcError as error:
+            raise ControllerError(explain(error, self.address, self._timeout)) from error

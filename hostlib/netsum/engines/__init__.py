@@ -1,0 +1,1 @@
+"""The engines, which carry runs of chunks to the switch and bring back their sums."""

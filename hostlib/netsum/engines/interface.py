@@ -1,0 +1,108 @@
+"""What a group asks of an engine: one rank's worker and reducer, on a connected UDP socket."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from netsum.codec.runs import Run
+from netsum_protocol.wire import State
+
+SumAtOnce = Callable[[Any, Any], int]
+"""ns_driver_sum on one driver: a short cut that only the native engine has."""
+
+
+@dataclass(frozen=True)
+class Config:
+    """The fields of ns_config, with times in seconds."""
+
+    words: int
+    ranks: int
+    rank: int
+    group: int
+    epoch: int
+    first_seq: int
+    ring: int
+    window: int
+    fixed_window: bool = False
+    reminder: float = 0.0
+    racks: tuple[int, ...] = ()
+    """Each rank's. Empty within one rack."""
+
+
+@dataclass
+class Counters:
+    """One rank's totals since it joined."""
+
+    chunks: int = 0
+    switch_chunks: int = 0
+    """Chunks that the switch summed whole."""
+    reducer_chunks: int = 0
+    """Chunks that some rank's reducer finished."""
+    retransmits: int = 0
+    probes: int = 0
+    bytes_sent: int = 0
+    bytes_received: int = 0
+    corrupt: int = 0
+    """Packets that failed their check."""
+    foreign: int = 0
+    """Packets that were malformed, or for another group."""
+    evicted_by: dict[int, int] = field(default_factory=dict)
+    """Partial sums that reached this rank's reducer after losing their slot, by winning group."""
+    reminders: int = 0
+    """Flushes that this rank's reducer sent for a split chunk, under a policy with no tracker."""
+    contributions: int = 0
+    """Due in sums with a loss bound: one from each rank for each chunk."""
+    left_out: dict[int, int] = field(default_factory=dict)
+    """Those that the results lack, by rank. Every rank has the same counts."""
+    partials: int = 0
+    """Partial sums that reached this rank's reducer, whether or not it needed them."""
+
+
+@dataclass(frozen=True)
+class Health:
+    """Why calls fail or wait. Sets of ranks are bitmaps of the whole group."""
+
+    state: State
+    blame: int
+    """After a failure: the ranks that caused it."""
+    witness: int
+    """The rank that noticed."""
+    behind: int
+    """The ranks that are silent, or else not known to have sent the oldest open chunk."""
+    corrupt: int
+    """Bad checks since the last result."""
+    switch_silence: float
+    """Seconds since this rank's own heartbeat last came back."""
+    bad_sums: int = 0
+    """Sums out of a slot that failed their check. The controller looks for a failing slot."""
+    bad_seqs: tuple[int, ...] = ()
+    """The latest of them, oldest first."""
+
+
+class Engine(Protocol):
+    """Any thread may call it. It sends heartbeats and serves its peers between calls too."""
+
+    def submit(self, run: Run) -> None:
+        """Queues the run. The caller keeps it alive until it is done or the engine has stopped."""
+
+    def wait(self, run: Run, seconds: float) -> bool:
+        """Returns when the run is done, or sooner. False once it can never be done."""
+
+    def set_window(self, window: int) -> None: ...
+
+    def set_reminder(self, seconds: float) -> None:
+        """How often the reducer flushes the slot of a chunk that it waits for. 0 is never."""
+
+    def note_ended(self, ranks: int) -> None:
+        """These ranks' processes are said to have ended. Each is dead once it is silent too."""
+
+    def stop(self, state: State, blame: int = 0) -> None:
+        """Leaves or fails: lets go of every run and tells the peers. The first cause stands."""
+
+    def settle(self, seconds: float) -> bool:
+        """Waits at most this long, and says whether no live peer can still need a result."""
+
+    def inspect(self) -> tuple[Counters, Health]: ...
+
+    def close(self) -> None:
+        """Says farewell and ends the engine's thread. The caller closes the socket."""

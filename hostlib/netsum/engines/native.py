@@ -1,0 +1,98 @@
+"""The default engine: the C driver, which runs without the GIL."""
+
+import math
+import socket
+import threading
+from dataclasses import asdict, fields
+from functools import partial
+
+from netsum.codec.runs import Run
+from netsum.engines.interface import Config, Counters, Health, SumAtOnce
+from netsum.engines.racks import in_group, in_rack
+from netsum.native import ffi, lib
+from netsum_protocol.wire import State
+
+_NANOSECONDS = 1e9
+_TOTALS = [field.name for field in fields(Counters) if field.type is int]
+
+
+def _nanoseconds(seconds: float) -> int:
+    return math.ceil(seconds * _NANOSECONDS)
+
+
+class NativeEngine:
+    """submit, wait, settle and sum_at_once must end before close. The rest are safe at any time."""
+
+    def __init__(self, config: Config, sock: socket.socket) -> None:
+        self._lock = threading.Lock()
+        self._counters, self._health = ffi.new("ns_counters *"), ffi.new("ns_health *")
+        self._racks = config.racks
+        self._members = config.racks or range(config.ranks)
+        """What each rank is at the top switch. Over racks, a rack is left out whole."""
+        given = asdict(config) | {"reminder": _nanoseconds(config.reminder)}
+        given = {name: value for name, value in given.items() if value}
+        self._driver = lib.ns_driver_new(ffi.new("ns_config *", given), sock.fileno())
+        if not self._driver:
+            raise MemoryError("no memory, thread or file descriptor is left for netsum's engine")
+        self.sum_at_once: SumAtOnce = partial(lib.ns_driver_sum, self._driver)
+
+    def submit(self, run: Run) -> None:
+        lib.ns_driver_submit(self._driver, run.c)
+
+    def wait(self, run: Run, seconds: float) -> bool:
+        return bool(lib.ns_driver_wait(self._driver, run.c, _nanoseconds(seconds)) >= 0)
+
+    def settle(self, seconds: float) -> bool:
+        return bool(lib.ns_driver_settle(self._driver, _nanoseconds(seconds)))
+
+    def set_window(self, window: int) -> None:
+        with self._lock:
+            if self._driver:
+                lib.ns_driver_set_window(self._driver, window)
+
+    def set_reminder(self, seconds: float) -> None:
+        with self._lock:
+            if self._driver:
+                lib.ns_driver_set_reminder(self._driver, _nanoseconds(seconds))
+
+    def note_ended(self, ranks: int) -> None:
+        with self._lock:
+            while self._driver and ranks:
+                rack, bitmap = in_rack(self._racks, ranks) if self._racks else (0, ranks)
+                lib.ns_driver_note_ended(self._driver, rack, bitmap)
+                ranks &= ~in_group(self._racks, rack, bitmap) if self._racks else 0
+
+    def stop(self, state: State, blame: int = 0) -> None:
+        with self._lock:
+            if self._driver and self._racks and blame:
+                lib.ns_driver_blame(self._driver, state, *in_rack(self._racks, blame))
+            elif self._driver:
+                lib.ns_driver_stop(self._driver, state, blame)
+
+    def inspect(self) -> tuple[Counters, Health]:
+        with self._lock:
+            c, h = self._counters, self._health
+            if self._driver:
+                lib.ns_driver_inspect(self._driver, c, h)
+            evicted_by = {group: n for group, n in enumerate(c.evicted_by) if n}
+            members = enumerate(self._members if c.contributions else ())
+            left_out = {rank: n for rank, member in members if (n := c.left_out[member])}
+            totals = {name: getattr(c, name) for name in _TOTALS}
+            silence = h.switch_silence / _NANOSECONDS
+            blame, behind = h.blame, h.behind
+            if self._racks:
+                blame = in_group(self._racks, h.blame_rack, blame)
+                behind = in_group(self._racks, h.behind_rack, behind)
+            kept, bad = len(c.bad_seq), c.bad_sums
+            seqs = tuple(c.bad_seq[n % kept] for n in range(max(0, bad - kept), bad))
+            return (
+                Counters(**totals, evicted_by=evicted_by, left_out=left_out),
+                Health(State(h.state), blame, h.witness, behind, h.corrupt, silence, bad, seqs),
+            )
+
+    def close(self) -> None:
+        self.inspect()
+        with self._lock:
+            if self._driver:
+                lib.ns_driver_free(self._driver)
+                self._driver = None

@@ -1,0 +1,1 @@
+"""An engine that is written with Scapy, to read and to change."""

@@ -1,0 +1,221 @@
+"""Drives collectives on an engine in real time, and ends each by its deadline."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from netsum.codec.runs import Run
+from netsum.collectives.stream import Steps
+from netsum.control.lease import Lease
+from netsum.engines.interface import Engine, Health, SumAtOnce
+from netsum.errors import (
+    ControllerError,
+    CorruptionError,
+    DeadlineError,
+    Error,
+    MismatchError,
+    PeerLostError,
+)
+from netsum.settings import Identity
+from netsum_protocol.units import name_ranks
+from netsum_protocol.wire import State
+
+Finish = Callable[[Any, Any], Steps]
+
+SLICE_SECONDS = 0.1
+"""The longest that Python's signal handlers wait."""
+_SILENT_SWITCH_SECONDS = 1.0
+_SWITCH_GONE_SECONDS = 5.0
+"""A rank that is leaving waits no longer for a switch that is silent."""
+_NOTICE_SECONDS = 10.0
+"""A wait with no progress is logged after this long, or half the timeout, and when it doubles."""
+
+# A chunk is beyond repair after this many bad checks, and this long, with no result in between.
+_BAD_CHECKS, _BAD_SECONDS = 16, 3.0
+
+
+_log = logging.getLogger("netsum")
+
+
+def _ranks(bitmap: int) -> tuple[int, ...]:
+    return tuple(rank for rank in range(bitmap.bit_length()) if bitmap >> rank & 1)
+
+
+def _someone_left(health: Health) -> bool:
+    """A rank that leaves is its own witness."""
+    return health.state == State.PEER_LOST and health.blame == 1 << health.witness
+
+
+class _Stall:
+    """Times a wait with no progress. A pause of this process does not count."""
+
+    def __init__(self, timeout: float) -> None:
+        self.seconds, self._last = 0.0, time.monotonic()
+        self._first = self._due = min(_NOTICE_SECONDS, timeout / 2)
+
+    def note(self, now: float, progress: bool) -> bool:
+        """Whether it is time to log."""
+        self.seconds += min(now - self._last, _SILENT_SWITCH_SECONDS)
+        self._last = now
+        if progress:
+            self.seconds, self._due = 0.0, self._first
+        due = self.seconds >= self._due
+        self._due *= 1 + due
+        return due
+
+
+class Runner:
+    """One caller at a time. After any failure but a mismatch, every later call fails alike."""
+
+    def __init__(
+        self, engine: Engine, who: Identity, timeout: float, leases: Sequence[Lease] = ()
+    ) -> None:
+        self.failure: Error | None = None
+        self.orderly = True
+        """No call has failed, or only for want of a rank that left: earlier ones can end well."""
+        self._busy: tuple[float, float | None] = (0.0, None)
+        """The seconds of calls that have ended, and when the one in progress began."""
+        self.first_call: float | None = None
+        self.waited_for: defaultdict[int, float] = defaultdict(float)
+        """Seconds spent waiting for collectives to open, by the rank that came last."""
+        self.timeout = timeout
+        self._engine, self._who, self._leases = engine, who, leases
+        self._submitted: list[Run] = []
+
+    @property
+    def busy_seconds(self) -> float:
+        """Any thread may ask."""
+        ended, began = self._busy
+        return ended if began is None else ended + time.monotonic() - began
+
+    def submit(self, run: Run) -> None:
+        """Holds the run's buffers for as long as the engine may touch them."""
+        if len(self._submitted) > 1:
+            self._submitted = [held for held in self._submitted if not held.done]
+        self._submitted.append(run)
+        self._engine.submit(run)
+
+    def run(self, steps: Steps, deadline: float, began: float | None = None) -> None:
+        if self.failure:
+            raise self.failure.with_traceback(None)
+        began = began or time.monotonic()
+        self.first_call = self.first_call or began
+        self._busy = (self._busy[0], began)
+        try:
+            opening = next(steps)
+            self._wait(opening, deadline)
+            self.waited_for[opening.c.last_rank] += time.monotonic() - began
+            for run in steps:
+                self._wait(run, deadline)
+        except MismatchError as error:
+            raise MismatchError(f"{self._who}: {error}") from None
+        except BaseException as error:
+            self.abort(error)
+            raise
+        finally:
+            self._busy = (self._busy[0] + time.monotonic() - began, None)
+            self._submitted.clear()
+
+    def sum_small(self, at_once: SumAtOnce, small: Any, values: Any, finish: Finish) -> None:
+        """One call to the engine. Whatever that leaves undone, finish's steps do."""
+        began = time.monotonic()
+        try:
+            if after_last := at_once(small, values):
+                seconds = time.monotonic() - began
+                self.waited_for[after_last - 1] += seconds
+                self._busy = (self._busy[0] + seconds, None)
+            else:
+                self.run(finish(small, values), began + self.timeout, began)
+        except MismatchError:
+            raise
+        except BaseException as error:
+            self.abort(error)
+            raise
+
+    def abort(self, cause: BaseException) -> None:
+        """Any thread may call it. The peers are told at once, and the first cause stands."""
+        # The cause comes first: a call on another thread looks for it once the engine stops.
+        self.orderly &= cause is self.failure
+        if not self.failure:
+            interrupted = Error(f"{self._who}: a call was cut short by {type(cause).__name__}")
+            self.failure = cause if isinstance(cause, Error) else interrupted
+        self._engine.stop(State.INTERRUPTED, 1 << self._who.rank)
+
+    def settle(self) -> None:
+        """Serves the peers, for a timeout at most, until none can need a result from this rank."""
+        deadline = time.monotonic() + self.timeout
+        stall, silence = _Stall(self.timeout), _Stall(self.timeout)
+        while self.orderly and not self._engine.settle(SLICE_SECONDS):
+            now, health = time.monotonic(), self._engine.inspect()[1]
+            silence.note(now, health.switch_silence < _SILENT_SWITCH_SECONDS)
+            if silence.seconds > _SWITCH_GONE_SECONDS or now >= deadline:
+                return
+            if stall.note(now, progress=False):
+                self._say_waiting("leaving", stall, health)
+
+    def _say_waiting(self, what: str, stall: _Stall, health: Health) -> None:
+        cause = self._hold_up(() if self._is_silent(health) else _ranks(health.behind), health)
+        text = "%s: %s has stood still for %.0f s, %s. Its timeout is %g s"
+        _log.warning(text, self._who, what, stall.seconds, cause, self.timeout)
+
+    def _is_silent(self, health: Health) -> bool:
+        return health.switch_silence > min(_SILENT_SWITCH_SECONDS, self.timeout)
+
+    def _hold_up(self, ranks: tuple[int, ...], health: Health) -> str:
+        if ranks:
+            return f"waiting for {name_ranks(ranks)}"
+        if health.switch_silence > _SILENT_SWITCH_SECONDS:
+            troubles = [f", and {lease.trouble}" for lease in self._leases if lease.trouble][:1]
+            silence = f"with nothing from the switch for {health.switch_silence:.0f} s"
+            return "".join([silence, *troubles])
+        return "with no rank behind: the path is too slow or too lossy for this timeout"
+
+    def _wait(self, run: Run, deadline: float) -> None:
+        clean_at = now = time.monotonic()
+        bad_when_heard = stall = received = None
+        while self._engine.wait(run, max(0.0, min(SLICE_SECONDS, deadline - now))):
+            if run.done:
+                return
+            now, (counters, health) = time.monotonic(), self._engine.inspect()
+            stall = stall or _Stall(self.timeout)
+            if stall.note(now, run.c.received != received) and now < deadline:
+                self._say_waiting("the call", stall, health)
+            received = run.c.received
+            if lost := next((lease for lease in self._leases if lease.lost), None):
+                self.abort(ControllerError(f"{self._who}: {lost.trouble}"))
+            # A path that damages even heartbeats lets few repairs through, and looks silent.
+            if bad_when_heard is None or health.switch_silence < _SILENT_SWITCH_SECONDS:
+                bad_when_heard = counters.corrupt
+            bad = max(health.corrupt, counters.corrupt - bad_when_heard)
+            clean_at = clean_at if bad >= _BAD_CHECKS else now
+            if now - clean_at >= _BAD_SECONDS or (now >= deadline and clean_at < now):
+                self._engine.stop(State.CORRUPT)
+            elif now >= deadline:
+                self._engine.stop(State.DEADLINE, 0 if self._is_silent(health) else health.behind)
+        if not self.failure:
+            health = self._engine.inspect()[1]
+            self.orderly, self.failure = _someone_left(health), self._explain(health)
+        raise self.failure
+
+    def _explain(self, health: Health) -> Error:
+        who, ranks, mine = self._who, _ranks(health.blame), health.witness == self._who.rank
+        witness = "" if mine else f", as rank {health.witness} found"
+        if health.state == State.CORRUPT:
+            return CorruptionError(f"{who}: chunks keep failing their check{witness}")
+        if health.state == State.DEADLINE:
+            cause = self._hold_up(ranks, health)
+            late = f"the call timed out after {self.timeout:g} s"
+            late = late if mine else f"rank {health.witness}'s call timed out"
+            return DeadlineError(f"{who}: {late}, {cause}", ranks)
+        if health.state == State.INTERRUPTED:
+            return PeerLostError(f"{who}: {name_ranks(ranks)} failed or was interrupted", ranks)
+        if health.state == State.LEAVING:
+            return Error(f"{who}: the group is closed")
+        if _someone_left(health):
+            return PeerLostError(f"{who}: {name_ranks(ranks)} left before this call", ranks)
+        ended = "its process has ended" if len(ranks) == 1 else "their processes have ended"
+        return PeerLostError(
+            f"{who}: {name_ranks(ranks)} stopped answering: {ended}{witness}", ranks
+        )

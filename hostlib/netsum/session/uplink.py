@@ -1,0 +1,104 @@
+"""One place in one of the switch's groups: a socket, an engine and a lease."""
+
+import contextlib
+import socket
+import sys
+import time
+from collections.abc import Callable
+
+from netsum.control import launcher
+from netsum.control.comm_ratio import Duty
+from netsum.control.lease import Lease
+from netsum.engines.interface import Config, Engine
+from netsum.engines.native import NativeEngine
+from netsum.errors import PathError
+from netsum.session import nat
+from netsum.session.path import open_path
+from netsum.settings import Identity, check_flat_size
+from netsum_protocol import wire
+from netsum_protocol.v1 import controller_pb2 as pb
+
+_LEAST_WAIT = 0.05
+
+
+def _engine_type(name: str) -> tuple[Callable[[Config, socket.socket], Engine], int]:
+    """The engine, and the largest window that it keeps up with."""
+    if name == "native":
+        return NativeEngine, sys.maxsize
+    from netsum.engines.scapy.engine import ScapyEngine
+    from netsum.engines.scapy.worker import MAX_WINDOW
+
+    return ScapyEngine, MAX_WINDOW
+
+
+class Uplink:
+    """A group with more ranks than a bitmap only learns their places, and has no engine."""
+
+    def __init__(
+        self,
+        who: Identity,
+        lease: Lease,
+        engine: str,
+        timeout: float,
+        place: Callable[[str], pb.Place] | None = None,
+        fixed_window: int | None = None,
+    ) -> None:
+        """Joins, or else closes the lease. place is given this rank's IP address."""
+        self.lease, self.duty = lease, Duty()
+        self.engine: Engine | None = None
+        self.config: Config | None = None
+        self._keepalive: nat.Keepalive | None = None
+        with contextlib.ExitStack() as undo:
+            undo.callback(lease.close)
+            # Scapy takes a second to load, and the peers listen for heartbeats once all have come.
+            engine_type, most = _engine_type(engine)
+            self.deadline = time.monotonic() + timeout
+            path = lease.get_path(timeout)
+            host = path.host or lease.address.rpartition(":")[0]
+            try:
+                sock = open_path(host, path.udp_port, path.words, self.seconds_left, path.sockets)
+                undo.enter_context(sock)
+                seen = nat.locate(sock, path, lease.locate, self.seconds_left)
+            except PathError as error:
+                raise PathError(f"{who}: {error}") from None
+            if (seen.host, seen.udp_port) != sock.getsockname():
+                self._keepalive = undo.enter_context(contextlib.closing(nat.Keepalive(sock)))
+            origin = launcher.describe(who.launch, seen.host)
+            origin.host, origin.udp_port, origin.proof = seen.host, seen.udp_port, seen.proof
+            buffer = sock.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
+            window = min(most, fixed_window or most, wire.window_for(buffer, path.words))
+            mine = place(sock.getsockname()[0]) if place else None
+            if mine and mine.hierarchy == "off":
+                check_flat_size(who, path.racks)
+            m = lease.join(sock, path, window, self.seconds_left, mine, origin)
+            self.places = m.places
+            if m.lease:
+                self.config = config = Config(
+                    words=path.words,
+                    ranks=who.world_size,
+                    rank=who.rank,
+                    group=m.group,
+                    epoch=m.epoch,
+                    first_seq=m.first_seq,
+                    ring=m.ring,
+                    window=m.window,
+                    fixed_window=fixed_window is not None,
+                    reminder=m.reminder_seconds,
+                    racks=tuple(m.racks),
+                )
+                self.engine = engine_type(config, sock)
+            self.socket = sock
+            undo.pop_all()
+
+    @property
+    def seconds_left(self) -> float:
+        """Of the time allowed for joining."""
+        return max(self.deadline - time.monotonic(), _LEAST_WAIT)
+
+    def close(self, report: pb.Report | None = None, failure: str = "") -> None:
+        if self.engine:
+            self.engine.close()
+        if self._keepalive:
+            self._keepalive.close()
+        self.socket.close()
+        self.lease.close(report, failure)

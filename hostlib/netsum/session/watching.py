@@ -1,0 +1,91 @@
+"""Starts this process's watcher, and gives it what to send for each group."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import threading
+
+from netsum.native import ffi, lib
+from netsum.session import watcher
+from netsum.settings import Identity
+from netsum_protocol.v1 import controller_pb2 as pb
+
+
+def _ended_heartbeats(who: Identity, m: pb.Membership) -> bytes:
+    place = {"ranks": who.world_size, "rank": who.rank, "racks": list(m.racks)}
+    name = {"group": m.group, "epoch": m.epoch, "first_seq": m.first_seq}
+    config, packet = (
+        ffi.new("ns_config *", place | name),
+        ffi.new("uint8_t[]", watcher.PACKET_BYTES),
+    )
+    return b"".join(
+        ffi.buffer(packet, lib.ns_ended_heartbeat(config, turn, packet))[:]
+        for turn in range(lib.NS_ENDED_HEARTBEATS)
+    )
+
+
+class _Watcher:
+    """One process serves all the groups, and runs only while there are any."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._keys: set[bytes] = set()
+        self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+
+    def watch(self, sock: socket.socket, who: Identity, membership: pb.Membership) -> bytes:
+        """Returns the key to give to forget."""
+        key = os.urandom(watcher.KEY_BYTES)
+        message = key + _ended_heartbeats(who, membership)
+        with self._lock:
+            self._running = self._running or _start()
+            self._keys.add(key)
+            # If someone has killed the watcher, the controller is left to tell the peers.
+            with contextlib.suppress(ConnectionError):
+                socket.send_fds(self._running[1], [message], [sock.fileno()])
+        return key
+
+    def forget(self, key: bytes) -> None:
+        with self._lock:
+            self._keys.discard(key)
+            if not self._running:
+                return
+            process, channel = self._running
+            if self._keys:
+                with contextlib.suppress(ConnectionError):
+                    channel.send(key, socket.MSG_NOSIGNAL)
+            else:
+                self._running = None
+                with channel:
+                    process.kill()
+                    process.wait()
+
+    def disown(self) -> None:
+        """A forked child, such as a data loader, would hide its parent's end."""
+        if self._running:
+            process, channel = self._running
+            channel.close()
+            process.poll()  # It finds no such child, and so will not warn that one still runs.
+        self._lock, self._keys, self._running = threading.RLock(), set(), None
+
+
+def _start() -> tuple[subprocess.Popen[bytes], socket.socket]:
+    """In its own session, the watcher survives a kill of the rank's process group."""
+    ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    with theirs, contextlib.ExitStack() as undo:
+        undo.enter_context(ours).setblocking(True)
+        theirs.setblocking(True)
+        process = subprocess.Popen(
+            [sys.executable, "-I", "-S", watcher.__file__],
+            stdin=theirs.fileno(),
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        undo.pop_all()
+    return process, ours
+
+
+WATCHER = _Watcher()
+os.register_at_fork(after_in_child=WATCHER.disown)

@@ -1,0 +1,93 @@
+"""What release 0.1.0 (commit 5220d2c) stored opens whole.
+
+released-state.tar.xz is never made again. That release's `netsum up --state --tls` was killed with
+SIGKILL under three jobs, after two others had ended and an operator had changed the policy and the
+jobs' settings. Beside its folders are its last `netsum status --json` and the tokens that it made.
+"""
+
+import json
+import shutil
+import sqlite3
+import tarfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from controller.core.rig import Rig, pipeline
+from pydantic_core import to_jsonable_python
+
+from netsum_controller import Store, policies
+from netsum_controller.server.access.tokens import Tokens
+from netsum_controller.storage.resuming import checked_build, choose_policy
+from netsum_controller.storage.store import FILE
+from netsum_protocol.v1 import controller_pb2 as pb
+
+
+@pytest.fixture
+def released(tmp_path):
+    with tarfile.open(Path(__file__).with_name("released-state.tar.xz")) as archive:
+        for member in filter(tarfile.TarInfo.isfile, archive):
+            (tmp_path / member.name).parent.mkdir(0o700, parents=True, exist_ok=True)
+            (tmp_path / member.name).write_bytes(archive.extractfile(member).read())
+    return tmp_path
+
+
+def leaves(value, *path):
+    """Every value, with the keys that lead to it."""
+    if not isinstance(value, dict | list):
+        return {(*path, value)}
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return {leaf for key, item in items for leaf in leaves(item, *path, str(key))}
+
+
+def test_every_stored_value_is_read(released):
+    copy = shutil.copytree(released / "state", released / "copy")
+    with closing(sqlite3.connect(copy / FILE)) as db:
+        tables = [
+            name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type='table'")
+        ]
+        stored = leaves(
+            {t: {k: json.loads(v) for k, v in db.execute(f"SELECT * FROM {t}")} for t in tables}
+        )
+    assert ("jobs", "vision", "settings", "max_slots", 32) in stored and len(stored) > 500
+    for _ in ("as it was left", "after this release has opened it"):
+        with Store(released / "state") as store:
+            state = store.state
+            read = {
+                "facts": {"state": state, "launch": store.launch},
+                "jobs": state.jobs,
+                "recent": {job.number: job for job in state.recent},
+                "events": {event.number: event for event in state.events},
+            }
+        assert stored - leaves(to_jsonable_python(read)) == set()
+
+
+def test_its_jobs_go_on_under_its_policy(released):
+    before = json.loads((released / "status.json").read_text())
+    with Store(released / "state") as store:
+        policy = choose_policy(None, store.state, store.launch).policy
+        rig = Rig(slots=store.launch.slots, policy=policy, state=store.state, on_change=store.save)
+        assert checked_build(pipeline(), store) == store.launch.build
+        status = rig.status()
+        groups = [group for job in store.state.jobs.values() for group in job.groups.values()]
+        members = [member for group in groups for member in group.members]
+        assert sum(key.table == "members" for key in rig.entries()) == len(members) == 8
+        for lease in (member.lease for member in members if not member.left):
+            assert rig.core.renew(pb.RenewRequest(lease=lease), 0).window
+        rig.start("a new job")
+    assert rig.core.policy == policies.Fair(borrow=False)
+    names = ("name", "launch", "world_size", "slots", "evicted", "retransmits", "failure")
+    for found, wanted in ((status.jobs, before["jobs"]), (status.recent, before["recent"])):
+        assert [[getattr(job, name) for name in names] for job in found] == [
+            [job[name] for name in names] for job in wanted
+        ]
+
+
+def test_its_tokens_allow_what_they_did(released):
+    tokens = json.loads((released / "tokens.json").read_text())
+    grants = {role: Tokens(released / "tls").grant(token) for role, token in tokens.items()}
+    assert {role: (grant.role, grant.job) for role, grant in grants.items()} == {
+        "operator": ("operator", ""),
+        "viewer": ("viewer", ""),
+        "job": ("job", "vision"),
+    }

@@ -1,0 +1,62 @@
+"""Each parallelism has the losses of one process, and its collectives go through the switch."""
+
+import re
+import sys
+from importlib.util import find_spec
+
+import pytest
+from examples.parallel.jobs import EXAMPLES, check_losses, check_traffic, launch, together
+
+pytestmark = [
+    pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is not installed"),
+    pytest.mark.timeout(400),
+]
+
+# The collectives of every step, the share of the model's bytes they carry at least, and Gloo's.
+TRAFFIC = {
+    "ddp": ({"all_reduce"}, 1, set()),
+    "zero": ({"all_reduce", "broadcast"}, 2, set()),
+    "fsdp": ({"all_gather", "reduce_scatter"}, 2, set()),
+    "tensor_1d": ({"all_reduce"}, 1, set()),
+    "tensor_2d": ({"broadcast", "reduce", "all_gather"}, 2, set()),
+    "pipeline": ({"all_reduce"}, 0.5, {"send", "recv"}),
+    "sequence": ({"all_gather", "reduce_scatter", "all_reduce"}, 2, set()),
+    "hybrid": ({"all_gather", "reduce_scatter", "all_reduce"}, 2, set()),
+}
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    names = [f"{name}:train" for name in TRAFFIC]
+    return together(tmp_path_factory.mktemp("parallel"), sys.executable, names)
+
+
+@pytest.mark.parametrize("name", TRAFFIC)
+def test_the_losses_are_those_of_one_process(results, name):
+    check_losses(results["runs"][f"{name}:train"]["losses"], results["alone"])
+
+
+@pytest.mark.parametrize("name", TRAFFIC)
+def test_the_collectives_go_through_the_switch(results, name):
+    check_traffic(results, f"{name}:train", *TRAFFIC[name])
+
+
+def test_no_example_is_left_out():
+    shared = {"launch", "transformer"}
+    assert {path.stem for path in EXAMPLES.glob("*.py")} == {*TRAFFIC, *shared, "booster"}
+
+
+def test_an_example_runs_alone(results, tmp_path):
+    job = launch(tmp_path, 2, sys.executable, EXAMPLES / "ddp.py")
+    assert job.returncode == 0, job.stderr
+    losses, switch, gloo = job.stdout.splitlines()
+    check_losses([float(word) for word in losses.split()[1:]], results["alone"])
+    assert re.match(r"switch: [1-9]\d* chunks in .*6 all_reduce", switch)
+    assert gloo == "Gloo: nothing"
+
+
+def test_a_world_that_does_not_fit_is_refused(tmp_path):
+    job = launch(tmp_path, 1, sys.executable, EXAMPLES / "pipeline.py")
+    assert job.returncode == 1
+    assert "N one of 2, 4, 8, 16" in job.stderr
+    assert "Traceback" not in job.stderr

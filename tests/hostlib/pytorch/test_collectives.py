@@ -1,0 +1,51 @@
+"""One launch of programs/checks.py under `netsum run`, and what its three ranks reported."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+from support.paths import TESTS
+
+FORKED = TESTS / "support/forked.py"
+SOURCE = (Path(__file__).parent / "programs" / "checks.py").read_text()
+
+
+@pytest.fixture(scope="module")
+def reports(python, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reports")
+    done = python("-m", "netsum_cli", "run", "-n", 1, "--", FORKED, 3, "checks.py", folder)
+    assert "Traceback" not in done.stderr and "chunks summed in the switch" in done.stderr
+    return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(3)]
+
+
+@pytest.fixture(scope="module")
+def rows(reports):
+    return [row for report in reports for row in report["matrix"]]
+
+
+@pytest.mark.parametrize("name", re.findall(r"@check\ndef (\w+)", SOURCE))
+def test_check(reports, name):
+    if name.startswith("cuda") and not reports[0]["cuda"]:
+        pytest.skip("needs a CUDA GPU")
+    for report in reports:
+        assert report[name] == "passed", report[name]
+
+
+def test_what_gloo_supports_gives_gloos_result(rows):
+    supported = [row for row in rows if not row["gloo_refusal"]]
+    assert len(supported) > 3 * 300
+    assert [row for row in supported if not row["agrees"]] == []
+
+
+def test_the_statistics_say_what_went_where(rows):
+    for row in rows:
+        if row["refusal"]:
+            assert row["chunks"] == 0, row
+        elif not row["for_switch"]:
+            assert row["gloo_calls"] and row["chunks"] == 0, row
+        else:
+            # One chunk opens a call. Reducers finish a max or a min, and a sum of bools is a max.
+            assert row["gloo_calls"] == 0 and row["chunks"] > 1, row
+    sums = [r for r in rows if r["case"][2] not in ("MAX", "MIN") and r["case"][1] != "bool"]
+    assert sum(r["switch_chunks"] for r in sums) > 0.9 * sum(r["chunks"] for r in sums)

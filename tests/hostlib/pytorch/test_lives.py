@@ -1,0 +1,62 @@
+"""How a job starts and ends: the private fabric, a killed rank, and torchrun's restarts."""
+
+from pathlib import Path
+
+import pytest
+from support.waiting import until
+
+import netsum
+from netsum_cli.fabric.embedded import embedded_fabric
+from netsum_cli.fabric.options import FabricOptions
+
+
+def runs(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def test_import_torch_finds_the_backend_and_loads_nothing_heavy(scenes):
+    assert scenes["import"][0]["modules"] == ["netsum", "netsum.errors", "netsum.torch"]
+
+
+def test_installing_netsum_changes_nothing_for_gloos_users(scenes):
+    assert scenes["bystander"][0]["name"] == "gloo"
+
+
+def test_a_killed_rank_raises_in_the_others_backward_with_its_rank(scenes):
+    for rank in (1, 2):
+        facts = scenes["killed"][rank]
+        assert facts["step"] == 3
+        assert "PeerLostError" in facts["error"] and "rank 0 stopped answering" in facts["error"]
+
+
+def test_the_private_fabric_ends_when_every_rank_is_killed(scenes):
+    (fabric,) = scenes["killed"][0]["fabrics"]
+    until(lambda: not runs(fabric), patience=30)
+
+
+def test_destroy_ends_the_private_fabric_and_a_process_can_start_again(scenes):
+    assert [scenes["twice"][rank]["sums"] for rank in (0, 1)] == [[3, 3], [3, 3]]
+    assert len(scenes["twice"][0]["fabrics"]) == 2 and not scenes["twice"][0]["left"]
+
+
+def test_several_machines_with_no_controller_are_told_what_to_run(scenes):
+    if not scenes["apart"][1]["isolated"]:
+        pytest.skip("needs user namespaces")
+    for rank in (0, 1):
+        assert "netsum up --listen" in scenes["apart"][rank]["error"]
+
+
+def test_a_restart_under_torchrun_takes_over_the_jobs_name(python):
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--max-restarts=1"]
+    torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    torchrun += ["--start-method=fork", "--run-path"]  # So that torch is imported once.
+    with embedded_fabric(FabricOptions()) as address, netsum.Client(address) as client:
+        done = python(*torchrun, "restarts.py", NETSUM_CONTROLLER=address, NETSUM_JOB="mine")
+        status = client.status()
+    assert done.stdout.splitlines() == ["sum 3.0"] * 2
+    assert "gRPC" not in done.stderr
+    assert [job.name for job in status.recent] == ["mine"] * 2 and not status.jobs
+    assert len({job.launch for job in status.recent}) == 2

@@ -1,0 +1,86 @@
+"""p4c's own packet tests, from the folder that NETSUM_P4C_SAMPLES names.
+
+A sample passes, or is skipped with the name of the construct that the switch refuses.
+"""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from p4src.parity.stf import Script
+from softswitch.programs import Program, assign
+
+from netsum_p4runtime import p4info
+from netsum_softswitch import UnsupportedError
+
+FOLDER = os.environ.get("NETSUM_P4C_SAMPLES")
+COMPILER = "p4c-bm2-ss"
+
+
+def samples():
+    if not FOLDER:
+        reason = "NETSUM_P4C_SAMPLES does not name p4c's testdata/p4_16_samples"
+        return [pytest.param(None, marks=pytest.mark.skip(reason=reason))]
+    found = sorted(Path(FOLDER).glob("*-bmv2.stf"))
+    assert found, f"NETSUM_P4C_SAMPLES names {FOLDER}, which has no *-bmv2.stf"
+    return [pytest.param(path, id=path.stem) for path in found]
+
+
+@pytest.fixture(scope="module")
+def cache():
+    """A folder that lasts between runs, for this compiler and these sources."""
+    assert shutil.which(COMPILER), f"the samples need {COMPILER} on PATH"
+    digest = hashlib.sha256(subprocess.check_output([COMPILER, "--version"]))
+    for source in sorted(Path(FOLDER).glob("*.p4")):
+        digest.update(source.read_bytes())
+    folder = Path(tempfile.gettempdir(), f"netsum-samples-{os.getuid()}-{digest.hexdigest()[:16]}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    assert folder.lstat().st_uid == os.getuid(), f"{folder} belongs to another user"
+    return folder
+
+
+def compiled(source, cache):
+    program, info = cache / f"{source.stem}.json", cache / f"{source.stem}.bin"
+    if not program.exists():
+        partial = program.with_suffix(".partial")
+        command = [COMPILER, "--Wdisable", "--emit-externs", source, "-o", partial]
+        # Not every sample can be described by a P4Info, and one that writes no table needs none.
+        if subprocess.run([*command, "--p4runtime-files", info]).returncode:
+            subprocess.run(command, check=True)
+            info.write_bytes(b"")
+        partial.rename(program)
+    described, text = p4info.P4Info.FromString(info.read_bytes()), program.read_bytes()
+    # p4c writes the P4Info before it removes unreachable tables. Its own tests load no P4Info.
+    kept = {table["name"] for part in json.loads(text)["pipelines"] for table in part["tables"]}
+    for table in [table for table in described.tables if table.preamble.name not in kept]:
+        described.tables.remove(table)
+    return described, text
+
+
+@pytest.mark.parametrize("script", samples())
+def test_a_sample_passes_or_is_refused_by_name(script, cache, monkeypatch):
+    source = script.with_suffix(".p4")
+    if not re.search(r"#include.*\bv1model\.p4", source.read_text()):
+        pytest.skip("not written for v1model")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
+    try:
+        loaded = Script(*compiled(source, cache))
+    except UnsupportedError as error:
+        pytest.skip(f"refused: {error.construct}")
+    loaded.run(script.read_text())
+
+
+@pytest.mark.parametrize(
+    "wrong", ["", "expect 2 08", "expect 2 07 $", "expect 1 07", "expect 2 07\nexpect 2 07"]
+)
+def test_the_runner_notices_a_wrong_packet(wrong):
+    program = Program(a=8).ingress(assign("h.a", 7), assign("std.egress_spec", 2))
+    Script(program.info, program.bytes()).run("expect 2 07 A* $ # kept\npacket 0 00 aB")
+    with pytest.raises(AssertionError, match="gave"):
+        Script(program.info, program.bytes()).run(f"{wrong}\npacket 0 00 aB")

@@ -1,0 +1,50 @@
+"""Traffic for what a star of plain jobs never meets: racks, baselines, queues and shedding."""
+
+from itertools import cycle, islice
+
+from p4src.dataplane.rig import DOWNLINKS, UPLINKS, Rig
+
+from netsum_controller.switches.entries import MODE_HOLD
+from netsum_protocol.wire import TARGET_ALL, Contest, Flag, Kind, TrafficClass
+
+LEAF = 900
+GROUPS = {
+    LEAF: {"ports": (0, 1, 2), "rack": 1},
+    901: {"ports": DOWNLINKS, "priority": 12},
+    902: {"ports": (3, 4), "mode": MODE_HOLD, "baseline": {"untracked": 1, "through_reducer": 1}},
+    903: {"ports": (3, 4, 5), "baseline": {"untracked": 1, "contest": Contest.HALVING}},
+    904: {"ports": (6, 7), "baseline": {"contest": Contest.ALWAYS}},
+    905: {"ports": (7, 8), "baseline": {"contest": Contest.HALF}},
+}
+FLAGS = (0, 0, Flag.DROPPABLE, Flag.DROPPABLE | Flag.SMALL)
+RELAYED = [
+    *((kind, 0) for kind in (Kind.PARTIAL, Kind.RESULT, Kind.PROBE, Kind.HEARTBEAT)),
+    (Kind.HEARTBEAT, Flag.URGENT),
+]
+
+
+def run(words, device_type, random, rounds):
+    rig = Rig(words, device_type)
+    for group, settings in GROUPS.items():
+        rig.group(group, **settings)
+    # One queue for all, and no depth that can be reached: BMv2's threads would decide the rest.
+    rig.queues(dict.fromkeys(range(256), 5))
+    rig.shed(TrafficClass.SMALL, 0)
+    rig.shed(TrafficClass.DROPPABLE, 10_000)
+
+    for seq, (kind, flags) in enumerate(islice(cycle(RELAYED), rounds)):
+        # Alone a chunk finds the slot free. In pairs they fight for it.
+        groups = random.sample(sorted(GROUPS), random.choice((1, 2)))
+        arrivals = [(group, rank) for group in groups for rank in range(len(rig.ports[group]))]
+        arrivals.append(random.choice(arrivals))
+        random.shuffle(arrivals)
+        marks = {"flags": random.choice(FLAGS), "layer": random.randrange(256), "reserved": 1}
+        for group, rank in arrivals:
+            rig.contribute(group, rank, 1000 * group + seq, target=seq % 2, **marks)
+        for group in groups:
+            ending = random.choice((Kind.PROBE, Kind.FLUSH, Kind.FLUSH, Kind.RESULT))
+            target = TARGET_ALL if ending == Kind.RESULT else seq % 2
+            rig.send(group, 0, ending, seq=1000 * group + seq, target=target)
+        relayed = {"seq": seq, "level": 1, "flags": flags, "target": 1, "reserved": 2}
+        rig.send(LEAF, seq % 3, kind, **relayed)
+        rig.inject(UPLINKS[seq % 2], kind=kind, group=LEAF, **relayed)
