@@ -28,7 +28,7 @@ MOST_DISTANCE = 1e-5
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingJob:
     name: str
     world_size: int
     hidden: tuple[int, ...]
@@ -45,12 +45,12 @@ class Job:
 
 
 JOBS = (
-    Job("large", world_size=4, hidden=(256, 256), epochs=20, remaining_time=60),
-    Job("small", world_size=2, hidden=(512,), epochs=20, remaining_time=5),
+    TrainingJob("large", world_size=4, hidden=(256, 256), epochs=20, remaining_time=60),
+    TrainingJob("small", world_size=2, hidden=(512,), epochs=20, remaining_time=5),
 )
 
 
-def distance_from_one_process(job: Job, weights: list[digits.Array]) -> float:
+def distance_from_one_process(job: TrainingJob, weights: list[digits.Array]) -> float:
     """The norm of the difference in weights, over the norm of the weights."""
     alone = digits.initial_weights(job.hidden)
     # On matrices this small, BLAS threads only wait for each other.

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from demo import Job
+from demo import TrainingJob
 
 from netsum.control.client import Job as Counts
 from netsum_cli.arguments import ENGINES
@@ -33,8 +33,8 @@ SLOTS = 8
 WORDS = 32
 FIRST_POLICY, SECOND_POLICY = "static", "preempt"
 JOBS = (
-    Job("long", world_size=2, hidden=(16,), epochs=2, remaining_time=60),
-    Job("short", world_size=2, hidden=(14,), epochs=2, remaining_time=5),
+    TrainingJob("long", world_size=2, hidden=(16,), epochs=2, remaining_time=60),
+    TrainingJob("short", world_size=2, hidden=(14,), epochs=2, remaining_time=5),
 )
 
 

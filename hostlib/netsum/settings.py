@@ -5,14 +5,15 @@ import operator
 import os
 from dataclasses import dataclass
 
-from netsum.collectives.calls import check_precision
-from netsum.collectives.opening import BOUND_STEPS
 from netsum.errors import AdmissionError
 from netsum_protocol import wire
 from netsum_protocol.units import parse_probability
 from netsum_protocol.v1 import controller_pb2 as pb
 
 ENGINES = ("native", "scapy")
+PRECISIONS = ("single", "high", "half")
+BOUND_STEPS = 1_000_000
+"""The ranks compare a loss bound in millionths."""
 _HIERARCHY = {
     "on": ("on", "1", "true", "yes"),
     "off": ("off", "0", "false", "no"),
@@ -121,6 +122,12 @@ def engine(given: str | None) -> str:
     if name not in ENGINES:
         raise ValueError(f'engine is "native" or "scapy", not {name!r}')
     return name
+
+
+def check_precision(precision: str) -> None:
+    """Raises ValueError for a name that is no precision."""
+    if precision not in PRECISIONS:
+        raise ValueError(f'precision is "single", "high" or "half", not {precision!r}')
 
 
 def precision(given: str | None) -> str:

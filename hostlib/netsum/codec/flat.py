@@ -45,18 +45,18 @@ class Flat:
 
     def read(self, start: int, stop: int) -> Array:
         """Contiguous, and in native byte order."""
-        values = self.room(start, stop)
+        values = self.buffer(start, stop)
         if not self.direct:
             for piece, part in self._match(start, values):
                 part[...] = piece
         return values
 
-    def room(self, start: int, stop: int) -> Array:
+    def buffer(self, start: int, stop: int) -> Array:
         """Where to build the new values of a segment, to be passed to commit."""
         return self._array[start:stop] if self.direct else np.zeros(stop - start, self.dtype)
 
     def commit(self, start: int, values: Array) -> None:
-        """Stores what read or room gave."""
+        """Stores what read or buffer gave."""
         if not self.direct:
             self.write(start, values)
 
@@ -82,7 +82,7 @@ class Sink:
     def __init__(self, source: Flat, into: Flat | None, first: int = 0) -> None:
         self._into, self._first, self._in_place = into, first, into is source
 
-    def room(self, start: int, values: Array) -> Array | None:
+    def buffer(self, start: int, values: Array) -> Array | None:
         """Where the result of a segment goes, or None if none of it is kept."""
         if self._in_place:
             return values

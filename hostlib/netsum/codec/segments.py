@@ -115,9 +115,9 @@ class Segment:
             raise MemoryError("no memory is left to refine a sum's small elements")
         if not (coarse.nonzero or coarse.any_zero):
             return None
-        room = np.empty(lib.NS_REFINE_WORDS * coarse.nonzero + 1, np.uint32)
-        words = lib.ns_refine_encode(self._blocks.c, ffi.from_buffer("uint32_t[]", room))
-        self._fine = fine = room[: words + 1]
+        buffer = np.empty(lib.NS_REFINE_WORDS * coarse.nonzero + 1, np.uint32)
+        words = lib.ns_refine_encode(self._blocks.c, ffi.from_buffer("uint32_t[]", buffer))
+        self._fine = fine = buffer[: words + 1]
         fine[-1] = coarse.vanished
         return self.encoding.complete_run(fine, fine)
 

@@ -10,12 +10,12 @@ import numpy as np
 from netsum.codec.flat import Flat, Sink
 from netsum.codec.runs import Array, Run
 from netsum.codec.segments import BLOCK, EXPONENT, Encoding, Segment, block_codes
-from netsum.collectives.opening import CARGO_BYTES
+from netsum.collectives.opening import INLINE_BYTES
 from netsum.collectives.stream import Steps
 from netsum.native import lib
 from netsum_protocol.wire import MAX_RANKS, Op
 
-FIRST_SEGMENT = CARGO_BYTES // 2 * BLOCK
+FIRST_SEGMENT = INLINE_BYTES // 2 * BLOCK
 """Elements whose codes fit in the opening."""
 SHORT_BYTES = 16 << 10
 """A tensor up to this size takes two words an element, and is as accurate as float32 addition."""
@@ -65,7 +65,7 @@ class BlockSum:
 
     def _stages(self, start: int, values: Array, codes: Array) -> Generator[Run | None, None, None]:
         """The life of one segment. It yields None where it has submitted work and can pause."""
-        result = self.sink.room(start, values)
+        result = self.sink.buffer(start, values)
         segment = Segment(self.encoding, values, result, codes, self._seeds(start, codes.shape[1]))
         for run in segment.runs:
             self.submit(run)

@@ -14,11 +14,10 @@ from netsum.codec import dtypes
 from netsum.codec.exact import is_exact
 from netsum.codec.flat import Flat, Sink, as_reals
 from netsum.codec.runs import Array, Run
-from netsum.collectives.chunking import Cutter
+from netsum.collectives.chunking import Chunker
 from netsum.collectives.fusion import Fusion
 from netsum.collectives.opening import (
-    CARGO_BYTES,
-    PRECISIONS,
+    INLINE_BYTES,
     Collective,
     Opening,
     descriptor,
@@ -26,12 +25,8 @@ from netsum.collectives.opening import (
 )
 from netsum.collectives.stream import Steps
 from netsum.native import lib
+from netsum.settings import check_precision
 from netsum_protocol.wire import PRIORITY_STEPS_PER_DOUBLING
-
-
-def check_precision(precision: str) -> None:
-    if precision not in PRECISIONS[1:]:
-        raise ValueError(f'precision is "single", "high" or "half", not {precision!r}')
 
 
 def _output(array: Array, dtype: dtypes.DType | None = None, size: int | None = None) -> Array:
@@ -64,11 +59,11 @@ class Collectives:
         self.opening = Opening(rank, world_size, eager=loss_bound > 0)
         self.small_sums: dict[tuple[dtypes.DType, int, str], Any] = {}
         """An ns_small_sum for each dtype, size and op that all_reduce has accepted: under 1,000."""
-        self._cutter = Cutter(rank, world_size, self.opening, submit, precision, loss_bound)
+        self._chunker = Chunker(rank, world_size, self.opening, submit, precision, loss_bound)
         self._fusion = Fusion(world_size)
 
     def barrier(self) -> Steps:
-        return self._cutter.open(descriptor(Collective.BARRIER))
+        return self._chunker.open(descriptor(Collective.BARRIER))
 
     def all_reduce(
         self, tensor: Array, op: str = "sum", layer: int | None = None, complete: bool = False
@@ -76,10 +71,10 @@ class Collectives:
         call = self._reduction(Collective.ALL_REDUCE, tensor, op, complete)
         reals = as_reals(_output(tensor))
         source = Flat(reals)
-        key, fits = (tensor.dtype, tensor.size, op), 0 < tensor.nbytes <= CARGO_BYTES
+        key, fits = (tensor.dtype, tensor.size, op), 0 < tensor.nbytes <= INLINE_BYTES
         if fits and source.direct and key not in self.small_sums and not is_exact(source.dtype, op):
-            self.small_sums[key] = self.opening.small_sum(call, reals, self._cutter.divisor(op))
-        return self._cutter.reduce(call, source, Sink(source, source), op, self._term(layer))
+            self.small_sums[key] = self.opening.small_sum(call, reals, self._chunker.divisor(op))
+        return self._chunker.reduce(call, source, Sink(source, source), op, self._term(layer))
 
     def finish_small_sum(self, small: Any, values: Any) -> Steps:
         """The rest of a sum that ns_driver_sum began."""
@@ -97,7 +92,7 @@ class Collectives:
         layout = self._fusion.layout(tensors, op)
         bound = self.loss_bound if op in ("sum", "avg") else 0.0
         call = list_descriptor(len(tensors), layout.digest, op, self.precision, bound, complete)
-        return self._cutter.reduce_list(call, tensors, layout, op, self._term(layer))
+        return self._chunker.reduce_list(call, tensors, layout, op, self._term(layer))
 
     def reduce(
         self,
@@ -110,7 +105,7 @@ class Collectives:
         call = self._reduction(Collective.REDUCE, tensor, op, complete, self._root(root))
         source = Flat(as_reals(_output(tensor) if root == self.rank else tensor))
         sink = Sink(source, source if root == self.rank else None)
-        return self._cutter.reduce(call, source, sink, op, self._term(layer))
+        return self._chunker.reduce(call, source, sink, op, self._term(layer))
 
     def reduce_scatter(
         self,
@@ -128,14 +123,14 @@ class Collectives:
             self._check_in_place(out, np.split(tensor.reshape(-1), self.world_size))
         source = Flat(as_reals(tensor))
         sink = Sink(source, into, self.rank * into.size)
-        return self._cutter.reduce(call, source, sink, op, self._term(layer))
+        return self._chunker.reduce(call, source, sink, op, self._term(layer))
 
     def broadcast(self, tensor: Array, root: int = 0, layer: int | None = None) -> Steps:
         dtype = dtypes.number(tensor.dtype)
         call = descriptor(Collective.BROADCAST, dtype, tensor.size, root=self._root(root))
         source = Flat(tensor if root == self.rank else _output(tensor))
         into = None if root == self.rank else source
-        return self._cutter.move(call, source, {root: into}, self._term(layer))
+        return self._chunker.move(call, source, {root: into}, self._term(layer))
 
     def all_gather(self, tensor: Array, out: Sequence[Array], layer: int | None = None) -> Steps:
         """out has an array for each rank."""
@@ -145,7 +140,7 @@ class Collectives:
         if any(np.shares_memory(tensor, part) for part in out):
             self._check_in_place(tensor, out)
         parts = (Flat(_output(part, tensor.dtype, tensor.size)) for part in out)
-        return self._cutter.move(call, Flat(tensor), dict(enumerate(parts)), self._term(layer))
+        return self._chunker.move(call, Flat(tensor), dict(enumerate(parts)), self._term(layer))
 
     def _check_in_place(self, piece: Array, parts: Sequence[Array]) -> None:
         """Any other overlap would overwrite an input before it is sent."""

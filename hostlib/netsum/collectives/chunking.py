@@ -12,7 +12,7 @@ from netsum.codec.runs import Array, Run, address, raw_run
 from netsum.codec.segments import BLOCK, Encoding, block_codes
 from netsum.collectives.block_sum import FIRST_SEGMENT, SHORT_BYTES, BlockSum
 from netsum.collectives.fusion import Batch, Layout, difference
-from netsum.collectives.opening import CARGO_BYTES, Opening
+from netsum.collectives.opening import INLINE_BYTES, Opening
 from netsum.collectives.stream import Steps, Stream
 from netsum.errors import MismatchError
 from netsum.native import lib
@@ -28,7 +28,7 @@ def _segments(flat: Flat, bytes_each: int) -> Iterator[tuple[int, int]]:
     return ((start, min(start + step, flat.size)) for start in range(0, flat.size, step))
 
 
-class Cutter:
+class Chunker:
     """Each call is named by its descriptor, and each layer is a term of the priority."""
 
     def __init__(
@@ -48,10 +48,10 @@ class Cutter:
     def divisor(self, op: str) -> int:
         return self.world_size if op == "avg" else 1
 
-    def open(self, call: bytes, cargo: bytes = b"", layer: int = 0) -> Steps:
+    def open(self, call: bytes, inline: bytes = b"", layer: int = 0) -> Steps:
         """It has its call's layer, or a front layer would wait in the lowest queue to begin."""
         run = self.opening.run
-        self.opening.fill(call, cargo)
+        self.opening.fill(call, inline)
         run.c.layer = layer
         self._submit(run)
         yield run
@@ -61,11 +61,11 @@ class Cutter:
     def reduce(
         self, call: bytes, source: Flat, sink: Sink, op: str, layer: int, batch: Batch | None = None
     ) -> Steps:
-        if source.size * source.dtype.itemsize <= CARGO_BYTES:
+        if source.size * source.dtype.itemsize <= INLINE_BYTES:
             values = source.read(0, source.size)
             yield from self.open(call, values.tobytes(), layer)
-            if values.size and (result := sink.room(0, values)) is not None:
-                self._reduce_cargo(call, op, result)
+            if values.size and (result := sink.buffer(0, values)) is not None:
+                self._reduce_inline(call, op, result)
                 sink.commit(0, result)
         elif self.world_size == 1:
             yield from self.open(call)
@@ -91,7 +91,7 @@ class Cutter:
         seeds = np.asarray(batch.seeds) if batch else None
         total = BlockSum(source, sink, self.rank, encoding, self._sums, self._submit, seeds)
         self._sums += 1
-        yield from total.steps(first, self.opening.cargo(_CODES, codes.size))
+        yield from total.steps(first, self.opening.inline(_CODES, codes.size))
 
     def reduce_list(
         self, call: bytes, tensors: Sequence[Array], layout: Layout, op: str, layer: int
@@ -108,7 +108,7 @@ class Cutter:
                 else:
                     values, batch = as_reals(tensors[part]), None
                     self._sums = before + layout.sums[part]
-                if batch and batch.small and values.nbytes > CARGO_BYTES:
+                if batch and batch.small and values.nbytes > INLINE_BYTES:
                     yield from self._sum_in_rank_order(call, values, op, layer)
                 else:
                     source = Flat(values)
@@ -145,9 +145,9 @@ class Cutter:
                 dtype, first, values.nbytes, len(rows), out.size, divisor, address(out)
             )
 
-    def _reduce_cargo(self, call: bytes, op: str, result: Array) -> None:
+    def _reduce_inline(self, call: bytes, op: str, result: Array) -> None:
         if is_exact(result.dtype, op):
-            rows = self.opening.cargo(result.dtype, result.size)
+            rows = self.opening.inline(result.dtype, result.size)
             result[:] = coding(result.dtype, op, self.world_size).reduce(rows)
         else:
             small = self.opening.small_sum(call, result, self.divisor(op))
@@ -158,7 +158,7 @@ class Cutter:
         spans = _segments(source, source.dtype.itemsize) if op in ("sum", "avg") else ()
         bits = max((magnitude_bits(source.read(*span)) for span in spans), default=0)
         yield from self.open(call, bytes([bits]), layer)
-        bits = int(self.opening.cargo(np.dtype(np.uint8), 1).max())
+        bits = int(self.opening.inline(np.dtype(np.uint8), 1).max())
         exact = coding(source.dtype, op, self.world_size, bits)
 
         def finish(start: int, words: Array, result: Array | None) -> None:
@@ -169,7 +169,7 @@ class Cutter:
         stream = Stream(self._submit)
         for start, stop in _segments(source, max(4, source.dtype.itemsize)):
             values = source.read(start, stop)
-            words, result = exact.encode(values), sink.room(start, values)
+            words, result = exact.encode(values), sink.buffer(start, values)
             run = raw_run(words, words, words.nbytes, op=exact.op, layer=layer)
             yield from stream.add([run], words.nbytes, partial(finish, start, words, result))
         yield from stream.drain()
@@ -177,10 +177,10 @@ class Cutter:
     def move(self, call: bytes, source: Flat, into: dict[int, Flat | None], layer: int) -> Steps:
         """Copies the source of each rank in into to the place given for it, if any."""
         itemsize = source.dtype.itemsize
-        if source.size * itemsize <= CARGO_BYTES:
+        if source.size * itemsize <= INLINE_BYTES:
             yield from self.open(call, source.read(0, source.size).tobytes(), layer)
             if source.size * itemsize:
-                rows = self.opening.cargo(source.dtype, source.size)
+                rows = self.opening.inline(source.dtype, source.size)
                 for sender, place in into.items():
                     if place:
                         place.write(0, rows[sender])
@@ -190,8 +190,10 @@ class Cutter:
         for sender, place in into.items():
             for start, stop in _segments(source, itemsize):
                 values = source.read(start, stop) if sender == self.rank else None
-                room = place.room(start, stop) if place else None
+                buffer = place.buffer(start, stop) if place else None
                 size = (stop - start) * itemsize
-                finish = partial(Sink(place, place).commit, start, room) if place else lambda: None
-                yield from stream.add([raw_run(values, room, size, layer=layer)], size, finish)
+                finish = (
+                    partial(Sink(place, place).commit, start, buffer) if place else lambda: None
+                )
+                yield from stream.add([raw_run(values, buffer, size, layer=layer)], size, finish)
         yield from stream.drain()

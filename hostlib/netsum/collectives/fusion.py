@@ -22,7 +22,7 @@ from netsum.codec.flat import as_reals
 from netsum.codec.runs import Array
 from netsum.codec.segments import BLOCK
 from netsum.collectives.block_sum import SHORT_BYTES, block_seed
-from netsum.collectives.opening import CARGO_BYTES
+from netsum.collectives.opening import INLINE_BYTES
 from netsum_protocol.units import name_ranks
 
 _BATCH_BYTES = 4 << 20
@@ -39,7 +39,7 @@ def _copy(targets: Iterable[Array], sources: Iterable[Array]) -> None:
 class Batch:
     """Tensors of one type, side by side in the staging buffer."""
 
-    room: Array
+    buffer: Array
     small: bool
     """Whether they are floats that are summed in rank order, with no block scale."""
     short: bool
@@ -52,7 +52,7 @@ class Batch:
     """Of each block, for blocks.BlockSum."""
 
     def pack(self, tensors: Sequence[Array]) -> Array:
-        values = self.room[: self.used]
+        values = self.buffer[: self.used]
         if self.padded:
             values.view(np.uint8).fill(0)
         _copy(self.views, map(tensors.__getitem__, self.indices))
@@ -107,7 +107,7 @@ def _lay_out(
         members.append((dtypes.number(given), size))
         dtype, real = _native_and_real(given)
         rounded, length = not is_exact(real, op), size * dtype.itemsize // real.itemsize
-        small = rounded and size * dtype.itemsize <= CARGO_BYTES
+        small = rounded and size * dtype.itemsize <= INLINE_BYTES
         short = rounded and size * dtype.itemsize <= SHORT_BYTES
         scaled = rounded and not small
         sums.append(sums[index] + scaled)
@@ -116,13 +116,13 @@ def _lay_out(
         elif size:
             padding = -length % BLOCK if scaled else 0
             batch = filling.get((real, small, short))
-            if batch is None or batch.used + length + padding > batch.room.size:
+            if batch is None or batch.used + length + padding > batch.buffer.size:
                 # Every rank's copy of a small batch is gathered.
-                room = staging.view(real)
-                room = room[: room.size // world_size] if small else room
-                batch = filling[real, small, short] = Batch(room, small, short)
+                buffer = staging.view(real)
+                buffer = buffer[: buffer.size // world_size] if small else buffer
+                batch = filling[real, small, short] = Batch(buffer, small, short)
                 parts.append(batch)
-            place = batch.room[batch.used : batch.used + length]
+            place = batch.buffer[batch.used : batch.used + length]
             batch.indices.append(index)
             batch.views.append(place.view(dtype).reshape(shape))
             batch.used += length + padding

@@ -1,7 +1,7 @@
 """The exchange that opens every collective. Its length depends only on the group.
 
-Each rank fills its own row: a descriptor of the call, then a few bytes of cargo. So ranks that
-disagree find out before any later seq is used, and a small tensor needs one round trip.
+Each rank fills its own row: a descriptor of the call, then a few bytes of inline data. So ranks
+that disagree find out before any later seq is used, and a small tensor needs one round trip.
 """
 
 import struct
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from netsum import settings
 from netsum.codec import dtypes
 from netsum.codec.runs import Array, address, raw_run
 from netsum.errors import MismatchError
@@ -17,9 +18,9 @@ from netsum.native import ffi, lib
 from netsum_protocol.units import name_ranks
 from netsum_protocol.wire import MAX_RANKS
 
-CARGO_BYTES: int = lib.NS_CARGO_BYTES
+INLINE_BYTES: int = lib.NS_CARGO_BYTES
 OPS = ("", "sum", "avg", "max", "min")
-PRECISIONS = ("", "single", "high", "half")
+PRECISIONS = ("", *settings.PRECISIONS)
 
 
 class Collective(IntEnum):
@@ -32,15 +33,13 @@ class Collective(IntEnum):
     ALL_REDUCE_LIST = 7
 
 
-BOUND_STEPS = 1_000_000
-"""A descriptor holds a loss bound in millionths."""
 _DESCRIPTOR = struct.Struct("<IHHQ")
 _OP, _PRECISION, _BOUND = 4, 8, 12
 """Where each begins in the first field, which starts with the collective."""
 _COMPLETE = 0x80
 """In the first byte: this rank wants nothing left out. Ranks need not agree on it."""
 _LENGTH_BYTES = 8
-_ROW_BYTES = _DESCRIPTOR.size + CARGO_BYTES
+_ROW_BYTES = _DESCRIPTOR.size + INLINE_BYTES
 
 
 def descriptor(
@@ -55,7 +54,7 @@ def descriptor(
 ) -> bytes:
     what = collective | OPS.index(op) << _OP | PRECISIONS.index(precision) << _PRECISION
     if loss_bound:
-        what |= round(loss_bound * BOUND_STEPS) << _BOUND | (_COMPLETE if complete else 0)
+        what |= round(loss_bound * settings.BOUND_STEPS) << _BOUND | (_COMPLETE if complete else 0)
     return _DESCRIPTOR.pack(what, dtype, root, length)
 
 
@@ -79,7 +78,7 @@ def _describe(packed: bytes) -> str:
     if precision > 1:
         details.append(f"precision={PRECISIONS[precision]}")
     if bound:
-        details.append(f"loss_bound={bound / BOUND_STEPS:g}")
+        details.append(f"loss_bound={bound / settings.BOUND_STEPS:g}")
     if kind in (Collective.BROADCAST, Collective.REDUCE):
         details.append(f"root={root}")
     return f"{Collective(kind).name.lower()}({', '.join(details)})"
@@ -91,7 +90,7 @@ class Opening:
     def __init__(self, rank: int, world_size: int, eager: bool = False) -> None:
         rows = np.zeros((world_size, _ROW_BYTES), np.uint8)
         self._descriptors = rows[:, : _DESCRIPTOR.size]
-        self._cargo = rows[:, _DESCRIPTOR.size :]
+        self._inline = rows[:, _DESCRIPTOR.size :]
         # Packets of one size cross the kernel together, so the zeros in other rows are sent too.
         first, count = (0, world_size) if world_size <= MAX_RANKS else (rank, 1)
         sent = np.zeros((count, _ROW_BYTES), np.uint8)
@@ -99,8 +98,8 @@ class Opening:
         mine, every = (ffi.cast("ns_row *", address(a)) for a in (sent[rank - first], rows))
         self._c = ffi.new("ns_opening *", (self.run.c, mine, every, world_size))
 
-    def fill(self, call: bytes, cargo: bytes) -> None:
-        lib.ns_opening_fill(self._c, call, cargo, len(cargo))
+    def fill(self, call: bytes, inline: bytes) -> None:
+        lib.ns_opening_fill(self._c, call, inline, len(inline))
 
     def small_sum(self, call: bytes, values: Array, divisor: int) -> Any:
         """The ns_small_sum for floats of this type and number."""
@@ -128,9 +127,9 @@ class Opening:
         calls = self._calls()[:, :-_LENGTH_BYTES]
         return bool((calls == calls[0]).all())
 
-    def cargo(self, dtype: dtypes.DType, count: int) -> Array:
+    def inline(self, dtype: dtypes.DType, count: int) -> Array:
         """A copy, with a row of count elements for each rank."""
-        return self._cargo[:, : count * dtype.itemsize].copy().view(dtype)
+        return self._inline[:, : count * dtype.itemsize].copy().view(dtype)
 
     def _calls(self) -> Array:
         """What the ranks must agree on."""

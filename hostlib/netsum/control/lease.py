@@ -10,9 +10,9 @@ from functools import partial
 import grpc
 
 from netsum.control.contact import answer, await_greeting, controller_address, explain
+from netsum.engines.exit_monitor.client import EXIT_MONITOR
 from netsum.engines.interface import Engine
 from netsum.errors import AdmissionError, ControllerError, DeadlineError
-from netsum.session.watching import WATCHER
 from netsum.settings import Identity
 from netsum_protocol.channel import connect
 from netsum_protocol.v1 import controller_pb2 as pb
@@ -106,7 +106,7 @@ class Lease:
         if membership.lease:
             self._membership, self._request = membership, request
             if who.world_size > 1:
-                self._watched = WATCHER.watch(sock, who, membership)
+                self._watched = EXIT_MONITOR.register(sock, who, membership)
         return membership
 
     def _gather(self, request: pb.JoinRequest) -> pb.Membership:
@@ -219,7 +219,7 @@ class Lease:
         """If the controller does not hear of it, the lease runs out."""
         self._closing.set()
         if self._watched:
-            WATCHER.forget(self._watched)
+            EXIT_MONITOR.unregister(self._watched)
         with contextlib.closing(self._channel), contextlib.suppress(grpc.RpcError):
             if granted := self._membership:
                 request = pb.LeaveRequest(lease=granted.lease, report=report, failure=failure)

@@ -11,7 +11,7 @@ from netsum.errors import PathError
 from netsum_protocol import interfaces, mtu, wire
 
 _BUFFER_BYTES = 4 << 20
-_PATIENCE_SECONDS = 5.0
+_TEST_SECONDS = 5.0
 _RETRY_SECONDS = 0.02
 
 # From Linux's headers. Python's socket module lacks them.
@@ -33,7 +33,7 @@ def open_path(
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
         discovery = _IP_PMTUDISC_DONT if may_fragment else _IP_PMTUDISC_DO
         sock.setsockopt(socket.IPPROTO_IP, _IP_MTU_DISCOVER, discovery)
-        _test(sock, host, port, words, min(seconds, _PATIENCE_SECONDS))
+        _test(sock, host, port, words, min(seconds, _TEST_SECONDS))
     except BaseException:
         sock.close()
         raise

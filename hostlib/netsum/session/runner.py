@@ -156,14 +156,16 @@ class Runner:
                 self._say_waiting("leaving", stall, health)
 
     def _say_waiting(self, what: str, stall: _Stall, health: Health) -> None:
-        cause = self._hold_up(() if self._is_silent(health) else _ranks(health.behind), health)
+        cause = self._reason_for_wait(
+            () if self._is_silent(health) else _ranks(health.behind), health
+        )
         text = "%s: %s has stood still for %.0f s, %s. Its timeout is %g s"
         _log.warning(text, self._who, what, stall.seconds, cause, self.timeout)
 
     def _is_silent(self, health: Health) -> bool:
         return health.switch_silence > min(_SILENT_SWITCH_SECONDS, self.timeout)
 
-    def _hold_up(self, ranks: tuple[int, ...], health: Health) -> str:
+    def _reason_for_wait(self, ranks: tuple[int, ...], health: Health) -> str:
         if ranks:
             return f"waiting for {name_ranks(ranks)}"
         if health.switch_silence > _SILENT_SWITCH_SECONDS:
@@ -205,7 +207,7 @@ class Runner:
         if health.state == State.CORRUPT:
             return CorruptionError(f"{who}: chunks keep failing their check{witness}")
         if health.state == State.DEADLINE:
-            cause = self._hold_up(ranks, health)
+            cause = self._reason_for_wait(ranks, health)
             late = f"the call timed out after {self.timeout:g} s"
             late = late if mine else f"rank {health.witness}'s call timed out"
             return DeadlineError(f"{who}: {late}, {cause}", ranks)

@@ -11,17 +11,17 @@ from typing import Any, TypeVar
 
 from netsum.collectives.stream import Steps
 from netsum.control.lease import Lease
-from netsum.engines.hierarchy.engine import SharedEngine, TwoPaths
+from netsum.engines.hierarchy.aggregator import Aggregator
+from netsum.engines.hierarchy.bootstrap import Listener, connect_to_leader
+from netsum.engines.hierarchy.engine import HybridEngine, SharedEngine
 from netsum.engines.hierarchy.hosts import Hosts, arrange, this_host
-from netsum.engines.hierarchy.hub import Hub
-from netsum.engines.hierarchy.meeting import Door, visit
 from netsum.engines.interface import Engine
 from netsum.engines.native import NativeEngine
 from netsum.errors import Error
-from netsum.session.exiting import ExitHook
+from netsum.session.endpoint import Endpoint
+from netsum.session.exit_hook import ExitHook
 from netsum.session.runner import Finish, Runner
-from netsum.session.uplink import Uplink
-from netsum.session.work import Background, Work
+from netsum.session.work import Work, WorkQueue
 from netsum.settings import Identity
 from netsum_protocol import wire
 from netsum_protocol.v1 import controller_pb2 as pb
@@ -49,47 +49,47 @@ class Session:
         """Joins. The lease is closed if that fails."""
         self.who, self._window = who, window
         self.shared: SharedEngine | None = None
-        self._uplinks: list[Uplink] = []
+        self._endpoints: list[Endpoint] = []
         self._joined = False
-        with contextlib.closing(Door()) as door, contextlib.ExitStack() as undo:
+        with contextlib.closing(Listener()) as listener, contextlib.ExitStack() as undo:
 
             def place(ip: str) -> pb.Place:
-                return pb.Place(host=this_host(ip), door=door.name, hierarchy=hierarchy)
+                return pb.Place(host=this_host(ip), door=listener.name, hierarchy=hierarchy)
 
-            own = self._keep(Uplink(who, lease, engine, timeout, place, window), undo)
+            own = self._keep(Endpoint(who, lease, engine, timeout, place, window), undo)
             if hosts := arrange(who, own.places):
-                self.shared = self._share(hosts, door, engine, undo)
+                self.shared = self._share(hosts, listener, engine, undo)
             chosen: Engine | None = own.engine or self.shared
             assert chosen
             self.engine = (
-                TwoPaths(own.engine, self.shared) if own.engine and self.shared else chosen
+                HybridEngine(own.engine, self.shared) if own.engine and self.shared else chosen
             )
             undo.pop_all()
         self._at_once = own.engine.sum_at_once if isinstance(own.engine, NativeEngine) else None
-        self.runner = Runner(self.engine, who, timeout, [up.lease for up in self._uplinks])
+        self.runner = Runner(self.engine, who, timeout, [each.lease for each in self._endpoints])
         self._turn = threading.RLock()
         self._caller: int | None = None
-        self._background = Background(self.runner.abort)
+        self._background = WorkQueue(self.runner.abort)
         self._closed = self._left = False
         self._process = os.getpid()
         self._joined = True
         self._exit_hook = ExitHook(self.close)
 
-    def _keep(self, uplink: Uplink, undo: contextlib.ExitStack) -> Uplink:
-        undo.callback(uplink.close)
-        self._uplinks.append(uplink)
-        if uplink.engine:
-            uplink.lease.keep(lambda: self._report(uplink), uplink.engine)
-        return uplink
+    def _keep(self, endpoint: Endpoint, undo: contextlib.ExitStack) -> Endpoint:
+        undo.callback(endpoint.close)
+        self._endpoints.append(endpoint)
+        if endpoint.engine:
+            endpoint.lease.keep(lambda: self._report(endpoint), endpoint.engine)
+        return endpoint
 
     def _share(
-        self, hosts: Hosts, door: Door, engine: str, undo: contextlib.ExitStack
+        self, hosts: Hosts, listener: Listener, engine: str, undo: contextlib.ExitStack
     ) -> SharedEngine:
         """The leaders form a group of their own, in which each host is a rank."""
-        who, own, leader = self.who, self._uplinks[0], hosts.local[0]
+        who, own, leader = self.who, self._endpoints[0], hosts.local[0]
         if who.rank != leader:
-            memory, line = visit(who, leader, own.places[leader].door, own.deadline)
-            return SharedEngine(who.rank, hosts, memory, line, None)
+            memory, channel = connect_to_leader(who, leader, own.places[leader].door, own.deadline)
+            return SharedEngine(who.rank, hosts, memory, channel, None)
         host = replace(
             who,
             group=f"{who.group}/hosts",
@@ -98,14 +98,18 @@ class Session:
             stands_for=who.world_size,
         )
         lease = Lease(own.lease.address, host, own.lease.hints())
-        uplink = self._keep(Uplink(host, lease, engine, own.seconds_left, None, self._window), undo)
-        assert uplink.engine
-        memory, lines, line = door.admit(who, hosts.local, own.deadline)
-        return SharedEngine(who.rank, hosts, memory, line, Hub(uplink.engine, hosts, memory, lines))
+        endpoint = self._keep(
+            Endpoint(host, lease, engine, own.seconds_left, None, self._window), undo
+        )
+        assert endpoint.engine
+        memory, channels, channel = listener.accept_all(who, hosts.local, own.deadline)
+        return SharedEngine(
+            who.rank, hosts, memory, channel, Aggregator(endpoint.engine, hosts, memory, channels)
+        )
 
     def update_hints(self, changes: pb.Hints) -> None:
-        for uplink in self._uplinks:
-            uplink.lease.update_hints(changes)
+        for endpoint in self._endpoints:
+            endpoint.lease.update_hints(changes)
 
     def call(self, steps: Steps) -> None:
         """Runs the steps on this thread, unless earlier calls are still in the background."""
@@ -192,8 +196,8 @@ class Session:
                 self.engine.close()
             # Each is closed even if Ctrl-C comes while the controller hears of another.
             with contextlib.ExitStack() as closing:
-                for uplink in self._uplinks[::-1]:
-                    closing.callback(uplink.close, self._report(uplink), failure)
+                for endpoint in self._endpoints[::-1]:
+                    closing.callback(endpoint.close, self._report(endpoint), failure)
         if not cause:
             self._background.warn_of_unseen_error()
 
@@ -203,12 +207,12 @@ class Session:
         with self._turn:
             self.runner.settle()
 
-    def _report(self, uplink: Uplink) -> pb.Report:
-        if not (self._joined and uplink.engine):
+    def _report(self, endpoint: Endpoint) -> pb.Report:
+        if not (self._joined and endpoint.engine):
             return pb.Report()
-        (counters, health), runner = uplink.engine.inspect(), self.runner
+        (counters, health), runner = endpoint.engine.inspect(), self.runner
         # The leaders' group numbers hosts, not ranks.
-        waited_for = dict(runner.waited_for) if uplink is self._uplinks[0] else {}
+        waited_for = dict(runner.waited_for) if endpoint is self._endpoints[0] else {}
         busy = runner.busy_seconds
         elapsed = time.monotonic() - runner.first_call if runner.first_call else 0
         return pb.Report(
@@ -220,7 +224,7 @@ class Session:
             bytes_received=counters.bytes_received,
             busy_seconds=busy,
             elapsed_seconds=elapsed,
-            comm_ratio=uplink.duty.ratio(busy, elapsed),
+            comm_ratio=endpoint.duty.ratio(busy, elapsed),
             waited_for=waited_for,
             evicted_by=counters.evicted_by,
             corrupt=health.bad_sums,

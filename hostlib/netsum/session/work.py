@@ -18,7 +18,7 @@ T = TypeVar("T")
 class Work(Generic[T]):
     """The tensors belong to the call until it is done."""
 
-    def __init__(self, background: "Background") -> None:
+    def __init__(self, background: "WorkQueue") -> None:
         self._future: futures.Future[T] = futures.Future()
         self._background = background
 
@@ -52,7 +52,7 @@ class Work(Generic[T]):
         return self._future.result()
 
 
-class Background:
+class WorkQueue:
     """Its thread is a daemon, since an executor refuses work once the main thread has ended."""
 
     def __init__(self, abort: Callable[[BaseException], None]) -> None:

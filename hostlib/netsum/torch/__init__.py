@@ -23,23 +23,23 @@ def stats(group: "ProcessGroupNetsum | None" = None) -> "Stats":
 
     if group is None:
         return statistics.total()
-    if not hasattr(group, "ledger"):
+    if not hasattr(group, "counters"):
         raise ValueError(f"stats takes a netsum process group that this rank is in, not {group!r}")
-    return group.ledger.stats()
+    return group.counters.stats()
 
 
 def gradients() -> AbstractContextManager[None]:
     """In this block, this thread's sums of floats are gradients, and may use the loss bound."""
-    from netsum.torch import sums
+    from netsum.torch.calls import gradient_sums
 
-    return sums.gradients()
+    return gradient_sums.gradients()
 
 
 def complete() -> AbstractContextManager[None]:
     """In this block, no sum that the process starts leaves anything out."""
-    from netsum.torch import sums
+    from netsum.torch.calls import gradient_sums
 
-    return sums.complete()
+    return gradient_sums.complete()
 
 
 def _create(options: Any, _backend_options: object) -> "ProcessGroupNetsum":

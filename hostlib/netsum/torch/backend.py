@@ -14,13 +14,13 @@ from torch import Tensor
 
 from netsum.group import Group
 from netsum.torch import BACKEND
+from netsum.torch.bootstrap.membership import Membership
+from netsum.torch.calls.gloo import Gloo, leaves, staged
+from netsum.torch.calls.gradient_sums import must_be_complete
+from netsum.torch.calls.layers import LayerOrder
+from netsum.torch.calls.order import CallOrder, Start
+from netsum.torch.calls.staging import Staging, as_array
 from netsum.torch.errors import Error
-from netsum.torch.gloo import Gloo, leaves, staged
-from netsum.torch.layers import LayerOrder
-from netsum.torch.membership import Membership
-from netsum.torch.order import Order, Start
-from netsum.torch.staging import Staging, as_array
-from netsum.torch.sums import must_be_complete
 from netsum.torch.untraced import untraced
 
 _OPS = {"SUM": "sum", "AVG": "avg", "MAX": "max", "MIN": "min"}
@@ -57,7 +57,7 @@ def _to_gloo(collective: str, *methods: str) -> Callable[..., dist.Work]:
     method = next(name for name in methods or (collective,) if hasattr(dist.ProcessGroup, name))
 
     def call(self: "ProcessGroupNetsum", *arguments: Any, **named: Any) -> dist.Work:
-        return self._hand_over(collective, method, *arguments, **named)
+        return self._delegate_to_gloo(collective, method, *arguments, **named)
 
     return call
 
@@ -70,23 +70,23 @@ class ProcessGroupNetsum(dist.ProcessGroup):
         super().__init__(options.group_rank, options.group_size)  # type: ignore[call-arg]
         self._store = options.store
         self._member = member = Membership(options)
-        self.ledger = member.ledger
+        self.counters = member.counters
         weakref.finalize(self, member.close).atexit = False
         self._gloo = Gloo(member.job, options)
         # PyTorch keeps a group's name on its backend, and asks that about devices.
         self._gloo.register_on(self)
 
         def on_depth(layers: int) -> None:
-            member.ledger.layers = layers
+            member.counters.layers = layers
             member.group.hint(layers=layers)
 
         self._layers = LayerOrder(on_depth)
-        self._order = Order(member.group, member.global_ranks)
+        self._order = CallOrder(member.group, member.global_ranks)
 
     def allreduce(self, tensors: Any, opts: Any = None, *, op: Any = None) -> dist.Work:
         tensors, opts = _listed(tensors), op if opts is None else opts
         if not _op(opts) or len(tensors) > 1 or any(t.is_sparse for t in tensors):
-            return self._hand_over("all_reduce", "allreduce", tensors, opts)
+            return self._delegate_to_gloo("all_reduce", "allreduce", tensors, opts)
         staging, tensor = Staging(), _only(tensors)
         array = staging.array(tensor, write=True)
         call = partial(self._group.all_reduce, array, _op(opts), **self._reduction(tensor))
@@ -94,7 +94,7 @@ class ProcessGroupNetsum(dist.ProcessGroup):
 
     def allreduce_coalesced(self, tensors: list[Tensor], opts: Any = None) -> dist.Work:
         if not _op(opts) or not tensors:
-            return self._hand_over("all_reduce", "allreduce_coalesced", tensors, opts)
+            return self._delegate_to_gloo("all_reduce", "allreduce_coalesced", tensors, opts)
         staging = Staging()
         arrays: Any = [staging.array(tensor, write=True) for tensor in tensors]
         call = partial(self._group.all_reduce, arrays, _op(opts), **self._reduction(tensors[0]))
@@ -103,7 +103,7 @@ class ProcessGroupNetsum(dist.ProcessGroup):
     def reduce(self, tensors: Any, opts: Any = None, op: Any = None, *, root: int = 0) -> dist.Work:
         tensors, opts = _listed(tensors), _rooted(opts, root, op)
         if not _op(opts):
-            return self._hand_over("reduce", "reduce", tensors, opts)
+            return self._delegate_to_gloo("reduce", "reduce", tensors, opts)
         staging, tensor, root = Staging(), _only(tensors), opts.rootRank
         array = staging.array(tensor, write=root == self.rank())
         call = partial(self._group.reduce, array, root, _op(opts), **self._reduction(tensor))
@@ -180,7 +180,7 @@ class ProcessGroupNetsum(dist.ProcessGroup):
         for call in self._order.earlier(staging):
             call.wait()
         staging.load()
-        self.ledger.count("send", gloo=True)
+        self.counters.count("send", gloo=True)
         return self._order.transfer(self._gloo.group.send(hosts, dstRank, tag), staging, tensors)
 
     def recv(self, tensors: list[Tensor], srcRank: int, tag: int) -> dist.Work:
@@ -254,7 +254,9 @@ class ProcessGroupNetsum(dist.ProcessGroup):
             call = partial(self._group.all_reduce, arrays, _op(opts), **self._reduction(rows[0]))
         return self._queue("reduce_scatter", [call], staging, outputs, opts, gloo=not _op(opts))
 
-    def _hand_over(self, collective: str, method: str, *arguments: Any, **named: Any) -> dist.Work:
+    def _delegate_to_gloo(
+        self, collective: str, method: str, *arguments: Any, **named: Any
+    ) -> dist.Work:
         """Results go to the first argument, or to a named one that is no input."""
         staging, given = Staging(), [each for each in arguments if each is not None]
         results = {name: each for name, each in named.items() if not name.startswith("input")}
@@ -277,7 +279,7 @@ class ProcessGroupNetsum(dist.ProcessGroup):
         hosts = staged(staging := Staging(), tensors, read=False, write=True)
         if earlier := self._order.earlier(staging):
             hosts = staged(staging := Staging(), tensors, read=False, write=True, copy=True)
-        self.ledger.count("recv", gloo=True)
+        self.counters.count("recv", gloo=True)
         return self._order.transfer(start(hosts, *arguments), staging, tensors, earlier)
 
     def _queue(
@@ -291,5 +293,5 @@ class ProcessGroupNetsum(dist.ProcessGroup):
     ) -> dist.Work:
         limit = getattr(opts, "timeout", None)
         work = self._order.collective(collective, staging, calls, leaves(outputs), limit, gloo)
-        self.ledger.count(collective, gloo=gloo)
+        self.counters.count(collective, gloo=gloo)
         return work

@@ -19,7 +19,7 @@ class Stats(group.Stats):
     """Gradient reductions in the last whole backward pass, by which the next are ranked."""
 
 
-class Ledger:
+class GroupCounters:
     """One group's counts, which outlive it."""
 
     def __init__(self, members: Group, global_ranks: Sequence[int] = ()) -> None:
@@ -29,7 +29,7 @@ class Ledger:
         self._switch: Counter[str] = Counter()
         self._gloo: Counter[str] = Counter()
         self._lock = threading.Lock()
-        _ledgers.append(self)
+        _every_group.append(self)
 
     def count(self, collective: str, *, gloo: bool) -> None:
         with self._lock:
@@ -49,11 +49,11 @@ class Ledger:
         return self._source.stats() if isinstance(self._source, Group) else self._source
 
 
-_ledgers: list[Ledger] = []
+_every_group: list[GroupCounters] = []
 
 
 def total() -> Stats:
-    result, parts = Stats(), [ledger.stats() for ledger in _ledgers]
+    result, parts = Stats(), [counters.stats() for counters in _every_group]
     for name in (each.name for each in fields(Stats)):
         values = [getattr(part, name) for part in parts]
         if isinstance(getattr(result, name), dict):

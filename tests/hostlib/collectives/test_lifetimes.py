@@ -51,9 +51,9 @@ def test_a_closed_group_is_in_no_cycle(controller, no_collector, hierarchy):
             session,
             session.runner,
             session.engine,
-            *session._uplinks,
+            *session._endpoints,
         ]
-        return [weakref.ref(part) for part in (*held, session._uplinks[0].lease)]
+        return [weakref.ref(part) for part in (*held, session._endpoints[0].lease)]
 
     with ThreadedJob(controller, 2, hierarchy=hierarchy) as job:
         held = [part for rank in job(parts) for part in rank]

@@ -79,13 +79,13 @@ def test_a_killed_rank_is_named_with_no_controller_and_despite_its_forked_child(
             two_sums(group).wait()
 
 
-def test_a_rank_killed_with_its_watcher_is_named_as_when_its_container_ends():
+def test_a_rank_killed_with_its_exit_monitor_is_named_as_when_its_container_ends():
     with Live(lease_seconds=2) as live, pair(live, timeout=20) as (group, peer):
         # The peer reports its waits once it holds its lease.
         while not live.client.job("job").ranks[0].waited_for_seconds:
             group.all_reduce(1)
-        (watcher,) = Path(f"/proc/{peer.pid}/task/{peer.pid}/children").read_text().split()
-        os.kill(int(watcher), signal.SIGKILL)
+        (monitor,) = Path(f"/proc/{peer.pid}/task/{peer.pid}/children").read_text().split()
+        os.kill(int(monitor), signal.SIGKILL)
         peer.kill()
         with pytest.raises(netsum.PeerLostError, match="rank 1 stopped answering"):
             two_sums(group).wait()

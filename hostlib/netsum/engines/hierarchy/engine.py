@@ -5,10 +5,10 @@ import threading
 from collections import Counter, deque
 
 from netsum.codec.runs import Run
+from netsum.engines.hierarchy.aggregator import Aggregator
+from netsum.engines.hierarchy.channel import Channel, Message
 from netsum.engines.hierarchy.hosts import Hosts
-from netsum.engines.hierarchy.hub import Hub
-from netsum.engines.hierarchy.line import Line, Note
-from netsum.engines.hierarchy.memory import DEPTH, PIECE_WORDS, Memory
+from netsum.engines.hierarchy.shared_memory import DEPTH, PIECE_WORDS, SharedMemory
 from netsum.engines.interface import Counters, Engine, Health
 from netsum.native import ffi, lib
 from netsum_protocol.wire import State
@@ -26,11 +26,18 @@ def _words(run: Run) -> int:
 class SharedEngine:
     """Codes runs into shared memory, a piece at a time, just as it would code them into packets."""
 
-    def __init__(self, rank: int, hosts: Hosts, memory: Memory, line: Line, hub: Hub | None):
+    def __init__(
+        self,
+        rank: int,
+        hosts: Hosts,
+        memory: SharedMemory,
+        channel: Channel,
+        aggregator: Aggregator | None,
+    ):
         self.bytes = 0
         self._rank, self._leader = rank, hosts.local[0]
-        self._memory: Memory | None = memory
-        self._line, self._hub = line, hub
+        self._memory: SharedMemory | None = memory
+        self._channel, self._aggregator = channel, aggregator
         self._pieces, self._sums = (
             [ffi.from_buffer("uint32_t[]", row) for row in rows]
             for rows in (memory.pieces[hosts.local.index(rank)], memory.sums)
@@ -39,10 +46,10 @@ class SharedEngine:
         self._awaited: deque[Run] = deque()
         """The run of each piece in flight."""
         self._offered = 0
-        self._cause: Note | None = None
+        self._cause: Message | None = None
         self._lock = threading.RLock()
         self._poller = select.poll()
-        self._poller.register(line.socket, select.POLLIN)
+        self._poller.register(channel.socket, select.POLLIN)
 
     def submit(self, run: Run) -> None:
         run.c.chunks, run.c.sent, run.c.received = lib.ns_chunks(run.c, PIECE_WORDS), 0, 0
@@ -52,23 +59,23 @@ class SharedEngine:
 
     def wait(self, run: Run, seconds: float) -> bool:
         if not run.done and not self._cause and self._poller.poll(1000 * seconds):
-            for note in self._line.receive():
-                if note.state != State.RUNNING:
-                    self._cause = self._cause or note
+            for message in self._channel.receive():
+                if message.state != State.RUNNING:
+                    self._cause = self._cause or message
                 elif not self._cause:
                     self._take()
-            if self._line.ended:
-                self._cause = self._cause or Note(State.PEER_LOST, self._rank, 1 << self._leader)
+            if self._channel.ended:
+                self._cause = self._cause or Message(State.PEER_LOST, self._rank, 1 << self._leader)
             self._offer()
         return run.done or not self._cause
 
     def _offer(self) -> None:
         while self._unsent and len(self._awaited) < DEPTH and not self._cause:
-            run, room = self._unsent[0], self._pieces[self._offered % DEPTH]
+            run, buffer = self._unsent[0], self._pieces[self._offered % DEPTH]
             c, total = run.c, _words(run)
-            filled = lib.ns_encode(c, c.sent, min(total, PIECE_WORDS), room)
+            filled = lib.ns_encode(c, c.sent, min(total, PIECE_WORDS), buffer)
             words = min(total - c.sent * PIECE_WORDS, PIECE_WORDS)
-            self._line.send(Note(op=c.op, layer=c.layer, words=words, filled=filled))
+            self._channel.send(Message(op=c.op, layer=c.layer, words=words, filled=filled))
             self._awaited.append(run)
             self._offered += 1
             self.bytes += 4 * words
@@ -89,24 +96,24 @@ class SharedEngine:
         """So does the reminder."""
 
     def note_ended(self, ranks: int) -> None:
-        """The lines tell of this host's ranks, and the leader's engine of other hosts."""
+        """The channels tell of this host's ranks, and the leader's engine of other hosts."""
 
     def stop(self, state: State, blame: int = 0) -> None:
         with self._lock:
             if not self._cause:
-                self._cause = Note(state, self._rank, blame)
-                self._line.send(self._cause)
+                self._cause = Message(state, self._rank, blame)
+                self._channel.send(self._cause)
 
     def settle(self, seconds: float) -> bool:
-        return not self._hub or self._hub.settle(seconds)
+        return not self._aggregator or self._aggregator.settle(seconds)
 
     def inspect(self) -> tuple[Counters, Health]:
-        memory, hub, cause = self._memory, self._hub, self._cause or Note()
-        age, behind, corrupt, silence = memory.posted() if memory else (0, 0, 0, 0)
+        memory, aggregator, cause = self._memory, self._aggregator, self._cause or Message()
+        age, behind, corrupt, silence = memory.read_health() if memory else (0, 0, 0, 0)
         if age > _STALE_SECONDS:
             behind, corrupt, silence = 1 << self._leader, 0, 0
         behind &= ~(1 << self._rank)
-        counters, health = hub.engine.inspect() if hub else (Counters(), None)
+        counters, health = aggregator.engine.inspect() if aggregator else (Counters(), None)
         silence = health.switch_silence if health else silence
         state = State(cause.state)
         return counters, Health(state, cause.blame, cause.witness, behind, corrupt, silence)
@@ -114,13 +121,13 @@ class SharedEngine:
     def close(self) -> None:
         with self._lock:
             self.stop(State.LEAVING)
-            self._line.socket.close()
-        if self._hub:
-            self._hub.close()
+            self._channel.socket.close()
+        if self._aggregator:
+            self._aggregator.close()
         self._memory, self._pieces, self._sums = None, [], []
 
 
-class TwoPaths:
+class HybridEngine:
     """Sends each run one way or the other by its size, which is the same on every rank."""
 
     def __init__(self, flat: Engine, shared: SharedEngine) -> None:

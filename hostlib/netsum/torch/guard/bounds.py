@@ -23,7 +23,7 @@ class Finding(NamedTuple):
     text: str = ""
 
 
-class _Watched(NamedTuple):
+class _Monitored(NamedTuple):
     kind: str
     scale: str
     """Tensors with the same scale share a bound."""
@@ -73,13 +73,13 @@ class Bounds:
 
     def measure(self, *, history: bool, weights: bool, first: bool = False) -> dict[str, Finding]:
         """The worst finding of each kind. The statistics are always measured."""
-        watched = list(self._statistics())
+        monitored = list(self._statistics())
         if history:
-            watched += self._optimized(weights)
-        levels = magnitudes([extremes(entry.tensor) for entry in watched])
+            monitored += self._optimized(weights)
+        levels = magnitudes([extremes(entry.tensor) for entry in monitored])
         findings = dict.fromkeys(KINDS, Finding())
         self._measured = {}
-        for entry, (value, negative) in zip(watched, levels, strict=True):
+        for entry, (value, negative) in zip(monitored, levels, strict=True):
             # A mean of squares is bounded by its root, which is in the gradient's units.
             power = 2 if entry.squared and entry.kind == HISTORY else 1
             level = math.inf if entry.squared and negative else value ** (1 / power)
@@ -108,22 +108,24 @@ class Bounds:
             else:
                 self.scales[scale] = max(level, self.scales.get(scale, 0.0))
 
-    def _statistics(self) -> Iterator[_Watched]:
+    def _statistics(self) -> Iterator[_Monitored]:
         for name, module in self._norms.items():
             variance, mean = module.running_var, getattr(module, "running_mean", None)
             if isinstance(variance, Tensor):
                 label = f"{name}.running_var"
-                yield _Watched(STATISTICS, label, label, variance, squared=True)
+                yield _Monitored(STATISTICS, label, label, variance, squared=True)
             if isinstance(mean, Tensor):
-                yield _Watched(STATISTICS, "running_mean", f"{name}.running_mean", mean)
+                yield _Monitored(STATISTICS, "running_mean", f"{name}.running_mean", mean)
 
-    def _optimized(self, weights: bool) -> Iterator[_Watched]:
+    def _optimized(self, weights: bool) -> Iterator[_Monitored]:
         """A weight moves as its history says, so it needs a pass only if it has none."""
         for number, optimizer in enumerate(self._optimizers):
             for parameter in (p for group in optimizer.param_groups for p in group["params"]):
                 name = self._names.get(parameter, "a parameter outside the model")
                 history = [
-                    _Watched(HISTORY, f"{number}.{key}", f"{key} of {name}", value, key in _SQUARES)
+                    _Monitored(
+                        HISTORY, f"{number}.{key}", f"{key} of {name}", value, key in _SQUARES
+                    )
                     for key, value in optimizer.state.get(parameter, {}).items()
                     if key not in _NOT_HISTORY
                     and isinstance(value, Tensor)
@@ -131,4 +133,4 @@ class Bounds:
                 ]
                 yield from history
                 if weights or (parameter.requires_grad and not history):
-                    yield _Watched(WEIGHTS, "weights", name, parameter)
+                    yield _Monitored(WEIGHTS, "weights", name, parameter)

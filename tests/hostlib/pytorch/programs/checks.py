@@ -23,8 +23,8 @@ from torch.testing._internal.two_tensor import TwoTensor
 
 import netsum
 import netsum.torch
-from netsum.torch.staging import Staging
-from netsum.torch.work import Work
+from netsum.torch.calls.staging import Staging
+from netsum.torch.calls.work import Work
 
 CHECKS = []
 
@@ -212,7 +212,7 @@ def a_future_names_its_cuda_devices(rank):
     """With stand-ins, since PyTorch refuses such a future where there is no GPU."""
     on = [mock.Mock(is_cuda=True, device=torch.device("cuda", index)) for index in (1, 0, 1)]
     work = Work("a call", Staging(), [*on, torch.ones(1)], None, print)
-    with mock.patch("netsum.torch.work.Future", return_value=torch.futures.Future()) as made:
+    with mock.patch("netsum.torch.calls.work.Future", return_value=torch.futures.Future()) as made:
         future = work.get_future()
     work.finish()
     assert len(future.wait()) == 4

@@ -35,7 +35,7 @@ def children():
 
 
 def own_fabrics():
-    return [p for p in children() if b"watcher.py" not in Path(f"/proc/{p}/cmdline").read_bytes()]
+    return [p for p in children() if b"exit_monitor" not in Path(f"/proc/{p}/cmdline").read_bytes()]
 
 
 def say(scene, rank, **facts):

@@ -1,4 +1,4 @@
-"""The watcher: a small process that tells a rank's peers when the rank's process has ended.
+"""The exit monitor's program, which tells a rank's peers when the rank's process has ended.
 
 It shares the rank's UDP sockets, since the switch admits packets from no other. Its standard input
 is a Unix socket, which the kernel closes when the rank ends and not when it is paused. It runs as
@@ -22,19 +22,19 @@ def main() -> None:
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
     rank = socket.socket(fileno=0)
-    watched: dict[bytes, tuple[int, bytes]] = {}
+    registered: dict[bytes, tuple[int, bytes]] = {}
     while True:
         message, descriptors, _, _ = socket.recv_fds(rank, 1 << 16, 1)
         if not message:
             break
         key = message[:KEY_BYTES]
         if descriptors:
-            watched[key] = descriptors[0], message[KEY_BYTES:]
-        elif key in watched:
-            os.close(watched.pop(key)[0])
-    longest = max((len(packets) for _, packets in watched.values()), default=0)
+            registered[key] = descriptors[0], message[KEY_BYTES:]
+        elif key in registered:
+            os.close(registered.pop(key)[0])
+    longest = max((len(packets) for _, packets in registered.values()), default=0)
     for start in range(0, longest, PACKET_BYTES):
-        for descriptor, packets in watched.values():
+        for descriptor, packets in registered.values():
             with contextlib.suppress(OSError):
                 os.write(descriptor, packets[start : start + PACKET_BYTES])
         time.sleep(_INTERVAL)

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from types import FrameType
 
-from netsum.torch import signals
+from netsum.torch.interrupts import signals
 
 GRACE_SECONDS = 0.25
 """What a call has to end by itself, which keeps the group. Meanwhile the launcher passes the signal
@@ -42,11 +42,11 @@ def listen() -> None:
         signal.set_wakeup_fd(taken)
 
 
-def watch(call: object, interrupt: Callable[[BaseException], None]) -> None:
+def register(call: object, interrupt: Callable[[BaseException], None]) -> None:
     _awaited[call] = interrupt, _on_main_thread()
 
 
-def forget(call: object) -> None:
+def unregister(call: object) -> None:
     _awaited.pop(call, None)
 
 
@@ -68,8 +68,8 @@ def _on_ctrl_c() -> None:
 
 def _interrupt(calls: list[object]) -> None:
     for call in calls:
-        if watched := _awaited.get(call):
-            watched[0](KeyboardInterrupt())
+        if entry := _awaited.get(call):
+            entry[0](KeyboardInterrupt())
 
 
 def _serve(pipe: int) -> None:

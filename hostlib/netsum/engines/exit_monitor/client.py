@@ -1,4 +1,4 @@
-"""Starts this process's watcher, and gives it what to send for each group."""
+"""Starts this process's exit monitor, and gives it what to send for each group."""
 
 import contextlib
 import os
@@ -7,8 +7,8 @@ import subprocess
 import sys
 import threading
 
+from netsum.engines.exit_monitor import process as program
 from netsum.native import ffi, lib
-from netsum.session import watcher
 from netsum.settings import Identity
 from netsum_protocol.v1 import controller_pb2 as pb
 
@@ -18,7 +18,7 @@ def _ended_heartbeats(who: Identity, m: pb.Membership) -> bytes:
     name = {"group": m.group, "epoch": m.epoch, "first_seq": m.first_seq}
     config, packet = (
         ffi.new("ns_config *", place | name),
-        ffi.new("uint8_t[]", watcher.PACKET_BYTES),
+        ffi.new("uint8_t[]", program.PACKET_BYTES),
     )
     return b"".join(
         ffi.buffer(packet, lib.ns_ended_heartbeat(config, turn, packet))[:]
@@ -26,7 +26,7 @@ def _ended_heartbeats(who: Identity, m: pb.Membership) -> bytes:
     )
 
 
-class _Watcher:
+class _ExitMonitor:
     """One process serves all the groups, and runs only while there are any."""
 
     def __init__(self) -> None:
@@ -34,19 +34,19 @@ class _Watcher:
         self._keys: set[bytes] = set()
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
-    def watch(self, sock: socket.socket, who: Identity, membership: pb.Membership) -> bytes:
-        """Returns the key to give to forget."""
-        key = os.urandom(watcher.KEY_BYTES)
+    def register(self, sock: socket.socket, who: Identity, membership: pb.Membership) -> bytes:
+        """Returns the key to give to unregister."""
+        key = os.urandom(program.KEY_BYTES)
         message = key + _ended_heartbeats(who, membership)
         with self._lock:
             self._running = self._running or _start()
             self._keys.add(key)
-            # If someone has killed the watcher, the controller is left to tell the peers.
+            # If someone has killed the exit monitor, the controller is left to tell the peers.
             with contextlib.suppress(ConnectionError):
                 socket.send_fds(self._running[1], [message], [sock.fileno()])
         return key
 
-    def forget(self, key: bytes) -> None:
+    def unregister(self, key: bytes) -> None:
         with self._lock:
             self._keys.discard(key)
             if not self._running:
@@ -71,13 +71,13 @@ class _Watcher:
 
 
 def _start() -> tuple[subprocess.Popen[bytes], socket.socket]:
-    """In its own session, the watcher survives a kill of the rank's process group."""
+    """In its own session, the exit monitor survives a kill of the rank's process group."""
     ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     with theirs, contextlib.ExitStack() as undo:
         undo.enter_context(ours).setblocking(True)
         theirs.setblocking(True)
         process = subprocess.Popen(
-            [sys.executable, "-I", "-S", watcher.__file__],
+            [sys.executable, "-I", "-S", program.__file__],
             stdin=theirs.fileno(),
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -87,5 +87,5 @@ def _start() -> tuple[subprocess.Popen[bytes], socket.socket]:
     return process, ours
 
 
-WATCHER = _Watcher()
-os.register_at_fork(after_in_child=WATCHER.disown)
+EXIT_MONITOR = _ExitMonitor()
+os.register_at_fork(after_in_child=EXIT_MONITOR.disown)

@@ -31,7 +31,7 @@ def _engine_type(name: str) -> tuple[Callable[[Config, socket.socket], Engine], 
     return ScapyEngine, MAX_WINDOW
 
 
-class Uplink:
+class Endpoint:
     """A group with more ranks than a bitmap only learns their places, and has no engine."""
 
     def __init__(

@@ -11,9 +11,9 @@ import socket
 import struct
 import time
 
-from netsum.engines.hierarchy import memory
-from netsum.engines.hierarchy.line import Line
-from netsum.engines.hierarchy.memory import Memory
+from netsum.engines.hierarchy import shared_memory
+from netsum.engines.hierarchy.channel import Channel
+from netsum.engines.hierarchy.shared_memory import SharedMemory
 from netsum.errors import DeadlineError, PeerLostError
 from netsum.settings import Identity
 from netsum_protocol.units import name_ranks
@@ -22,8 +22,8 @@ from netsum_protocol.wire import MAX_WORLD_SIZE
 _CREDENTIALS = struct.Struct("iII")
 
 
-def _address(door: str) -> str:
-    return f"\0netsum-{door}"
+def _address(listener: str) -> str:
+    return f"\0netsum-{listener}"
 
 
 def _same_user(sock: socket.socket) -> bool:
@@ -35,7 +35,7 @@ def _left(deadline: float) -> float:
     return max(deadline - time.monotonic(), 1e-3)
 
 
-class Door:
+class Listener:
     """Every rank opens one before it joins, since it does not yet know whether it leads."""
 
     def __init__(self) -> None:
@@ -47,30 +47,33 @@ class Door:
     def close(self) -> None:
         self._listener.close()
 
-    def admit(
+    def accept_all(
         self, who: Identity, local: tuple[int, ...], deadline: float
-    ) -> tuple[Memory, list[Line], Line]:
-        """The memory, the hub's line to each local rank, and the leader's own line to the hub."""
+    ) -> tuple[SharedMemory, list[Channel], Channel]:
+        """Waits for the host's other ranks, and hands each the shared memory.
+
+        Returns the memory, the aggregator's channel to each rank, and the leader's own channel.
+        """
         with contextlib.ExitStack() as undo:
             pair = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-            own, hubs = map(undo.enter_context, pair)
-            came = {who.rank: hubs}
-            while missing := tuple(rank for rank in local if rank not in came):
+            own, far_end = map(undo.enter_context, pair)
+            connected = {who.rank: far_end}
+            while missing := tuple(rank for rank in local if rank not in connected):
                 if time.monotonic() >= deadline:
                     late = f"{name_ranks(missing)} never reached this host's leader"
                     raise DeadlineError(f"{who}: cannot join: {late}", missing)
-                if guest := self._accept(missing, deadline):
-                    came[guest[0]] = undo.enter_context(guest[1])
-            descriptor = memory.allocate(len(local))
+                if peer := self._accept(missing, deadline):
+                    connected[peer[0]] = undo.enter_context(peer[1])
+            descriptor = shared_memory.allocate(len(local))
             try:
                 for rank in local[1:]:
-                    with contextlib.suppress(ConnectionError):  # the hub finds that it has gone
-                        socket.send_fds(came[rank], [b"\0"], [descriptor])
-                shared = Memory(descriptor)
+                    with contextlib.suppress(ConnectionError):  # The aggregator finds it gone.
+                        socket.send_fds(connected[rank], [b"\0"], [descriptor])
+                shared = SharedMemory(descriptor)
             finally:
                 os.close(descriptor)
             undo.pop_all()
-        return shared, [Line(came[rank]) for rank in local], Line(own)
+        return shared, [Channel(connected[rank]) for rank in local], Channel(own)
 
     def _accept(
         self, missing: tuple[int, ...], deadline: float
@@ -86,14 +89,16 @@ class Door:
         return None
 
 
-def visit(who: Identity, leader: int, door: str, deadline: float) -> tuple[Memory, Line]:
+def connect_to_leader(
+    who: Identity, leader: int, listener: str, deadline: float
+) -> tuple[SharedMemory, Channel]:
     about = f"{who}: cannot join: this host's leader, rank {leader},"
     with contextlib.ExitStack() as undo:
         sock = undo.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
         sock.settimeout(_left(deadline))
         descriptors: list[int] = []
         try:
-            sock.connect(_address(door))
+            sock.connect(_address(listener))
             if _same_user(sock):
                 sock.send(who.rank.to_bytes(2, "little"), socket.MSG_NOSIGNAL)
                 descriptors = socket.recv_fds(sock, 1, 1)[1]
@@ -104,8 +109,8 @@ def visit(who: Identity, leader: int, door: str, deadline: float) -> tuple[Memor
         if not descriptors:
             raise PeerLostError(f"{about} has failed or gone", (leader,))
         try:
-            shared = Memory(descriptors[0])
+            shared = SharedMemory(descriptors[0])
         finally:
             os.close(descriptors[0])
         undo.pop_all()
-    return shared, Line(sock)
+    return shared, Channel(sock)

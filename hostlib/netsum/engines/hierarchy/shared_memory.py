@@ -1,4 +1,4 @@
-"""What the ranks of one host share: a few pieces each, their sums, and the hub's health.
+"""What the ranks of one host share: a few pieces each, their sums, and the aggregator's health.
 
 The memory has no name, so it goes when its last user does, however they end.
 """
@@ -17,8 +17,8 @@ PIECE_WORDS = 1 << 16
 DEPTH = 4
 """Pieces in flight. A rank offers piece p + DEPTH only once it has read the sum of piece p."""
 BITMAP_BYTES = MAX_WORLD_SIZE // 8
-_BOARD = struct.Struct(f"<ddI{BITMAP_BYTES}s")
-_BOARD_BYTES = 4096
+_HEALTH = struct.Struct(f"<ddI{BITMAP_BYTES}s")
+_HEALTH_BYTES = 4096
 _MFD_CLOEXEC = 1
 
 
@@ -29,22 +29,22 @@ def allocate(ranks: int) -> int:
     if descriptor < 0:
         code = ctypes.get_errno()
         raise OSError(code, f"cannot make the host's shared memory: {os.strerror(code)}")
-    os.ftruncate(descriptor, _BOARD_BYTES + (ranks + 1) * DEPTH * PIECE_WORDS * 4)
+    os.ftruncate(descriptor, _HEALTH_BYTES + (ranks + 1) * DEPTH * PIECE_WORDS * 4)
     return descriptor
 
 
-class Memory:
+class SharedMemory:
     def __init__(self, descriptor: int) -> None:
         self._map = mmap.mmap(descriptor, 0)
-        words = np.frombuffer(self._map, np.uint32, offset=_BOARD_BYTES)
+        words = np.frombuffer(self._map, np.uint32, offset=_HEALTH_BYTES)
         rows = words.reshape(-1, DEPTH, PIECE_WORDS)
         self.sums, self.pieces = rows[0], rows[1:]
 
-    def post(self, behind: int, corrupt: int, switch_silence: float) -> None:
+    def write_health(self, behind: int, corrupt: int, switch_silence: float) -> None:
         bitmap = behind.to_bytes(BITMAP_BYTES, "little")
-        self._map[: _BOARD.size] = _BOARD.pack(time.monotonic(), switch_silence, corrupt, bitmap)
+        self._map[: _HEALTH.size] = _HEALTH.pack(time.monotonic(), switch_silence, corrupt, bitmap)
 
-    def posted(self) -> tuple[float, int, int, float]:
-        """How long ago the hub last posted, and what."""
-        when, switch_silence, corrupt, bitmap = _BOARD.unpack_from(self._map)
+    def read_health(self) -> tuple[float, int, int, float]:
+        """How long ago the aggregator last posted, and what."""
+        when, switch_silence, corrupt, bitmap = _HEALTH.unpack_from(self._map)
         return time.monotonic() - when, int.from_bytes(bitmap, "little"), corrupt, switch_silence

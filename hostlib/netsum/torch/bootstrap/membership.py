@@ -10,11 +10,12 @@ import torch.distributed as dist
 
 from netsum import errors
 from netsum.group import join
-from netsum.torch import ctrl_c, store_server
+from netsum.torch.bootstrap import store_server
+from netsum.torch.bootstrap.private_fabric import PrivateFabric
+from netsum.torch.bootstrap.rendezvous import JobConfig, Rendezvous
 from netsum.torch.errors import translated
-from netsum.torch.private_fabric import PrivateFabric
-from netsum.torch.rendezvous import Job, Rendezvous
-from netsum.torch.statistics import Ledger
+from netsum.torch.interrupts import ctrl_c
+from netsum.torch.statistics import GroupCounters
 
 
 class Membership:
@@ -34,7 +35,9 @@ class Membership:
         """How many sub-groups have had each name. PyTorch gives a destroyed group's out again."""
         world = next((each for each in self._open if each.whole), None)
         try:
-            self.job: Job = world._job_of(options.group_id) if world else self._meet(options)
+            self.job: JobConfig = (
+                world._job_of(options.group_id) if world else self._rendezvous(options)
+            )
             self.group = join(
                 self.job.name,
                 options.group_rank,
@@ -50,7 +53,7 @@ class Membership:
             if isinstance(error, errors.Error):
                 raise translated(error, self.global_ranks) from None
             raise
-        self.ledger = Ledger(self.group, self.global_ranks)
+        self.counters = GroupCounters(self.group, self.global_ranks)
         if world:
             world._made[options.group_id] += 1
         self._hosted = (
@@ -62,14 +65,16 @@ class Membership:
         atexit.register(self.close)
         ctrl_c.listen()
 
-    def _job_of(self, group: str) -> Job:
+    def _job_of(self, group: str) -> JobConfig:
         """For a sub-group, with a token that keeps its keys apart from an earlier namesake's."""
         return replace(self.job, token=f"{self.job.token}/{self._made[group]}")
 
-    def _meet(self, options: Any) -> Job:
-        meeting = Rendezvous(options.store, options.group_rank, options.group_size, options.timeout)
-        job = meeting.meet(None if self.whole else dist.distributed_c10d._get_default_store())
-        self._fabric = meeting.fabric
+    def _rendezvous(self, options: Any) -> JobConfig:
+        rendezvous = Rendezvous(
+            options.store, options.group_rank, options.group_size, options.timeout
+        )
+        job = rendezvous.run(None if self.whole else dist.distributed_c10d._get_default_store())
+        self._fabric = rendezvous.fabric
         return job
 
     @property
@@ -84,7 +89,7 @@ class Membership:
         atexit.unregister(self.close)
         try:
             self.group.close()
-            self.ledger.close()
+            self.counters.close()
         finally:
             if self._fabric:
                 self._fabric.release()

@@ -12,14 +12,14 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store
 
 from netsum.settings import variable
-from netsum.torch.rendezvous import Job
-from netsum.torch.staging import Staging, is_dense
+from netsum.torch.bootstrap.rendezvous import JobConfig
+from netsum.torch.calls.staging import Staging, is_dense
 
 _SLICE = timedelta(milliseconds=100)
 """The longest that a collective goes on being waited for after its group has ended."""
 
 
-def _own_address(job: Job) -> str | None:
+def _own_address(job: JobConfig) -> str | None:
     """Gloo would go by the host's name, which is wrong inside a network namespace."""
     if job.one_machine:
         return "127.0.0.1"
@@ -31,7 +31,7 @@ def _own_address(job: Job) -> str | None:
     return None
 
 
-def _backend(job: Job, store: Store, rank: int, size: int, timeout: timedelta) -> Any:
+def _backend(job: JobConfig, store: Store, rank: int, size: int, timeout: timedelta) -> Any:
     gloo: Any = dist.ProcessGroupGloo
     store = PrefixStore(f"gloo/{job.token}", store)
     address = None if variable("GLOO_SOCKET_IFNAME") else _own_address(job)
@@ -59,7 +59,7 @@ def staged(staging: Staging, value: Any, **how: bool) -> Any:
 
 
 class Gloo:
-    def __init__(self, job: Job, options: Any) -> None:
+    def __init__(self, job: JobConfig, options: Any) -> None:
         rank, size = options.group_rank, options.group_size
         self._backend = _backend(job, options.store, rank, size, options.timeout)
         self.group = dist.ProcessGroup(rank, size)  # type: ignore[call-arg]

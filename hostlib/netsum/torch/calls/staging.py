@@ -10,7 +10,7 @@ from torch import Tensor
 from netsum.codec.runs import Array
 
 
-class _Memory:
+class _ArrayInterface:
     """A tensor's elements as opaque bytes, for NumPy. An array that is made of it holds the tensor.
 
     Tensor.numpy would forbid resizing the storage for good.
@@ -38,7 +38,7 @@ def as_array(tensor: Tensor) -> Array:
         dtype = getattr(ml_dtypes, name, f"V{tensor.element_size()}")
     if not tensor.numel():
         return np.empty(tensor.shape, dtype)
-    return np.asarray(_Memory(tensor)).view(dtype)
+    return np.asarray(_ArrayInterface(tensor)).view(dtype)
 
 
 def is_dense(tensor: Tensor) -> bool:

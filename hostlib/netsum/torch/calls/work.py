@@ -11,9 +11,9 @@ import torch
 import torch.distributed as dist
 from torch.futures import Future
 
-from netsum.torch import ctrl_c, signals
+from netsum.torch.calls.staging import Staging
 from netsum.torch.errors import DeadlineError
-from netsum.torch.staging import Staging
+from netsum.torch.interrupts import ctrl_c, signals
 from netsum.torch.untraced import untraced
 
 
@@ -55,7 +55,7 @@ class Work(dist.Work):
         with self._lock:
             self._error, self.staging = error, None
             self._running.release()
-            ctrl_c.forget(self)
+            ctrl_c.unregister(self)
             trigger, self._trigger = self._trigger, None
         if trigger is not None:
             _fire(trigger)
@@ -106,7 +106,7 @@ class Work(dist.Work):
         result = future.then(lambda _: self.result())
         if self.staging:
             self._trigger = future
-            ctrl_c.watch(self, self._interrupt)
+            ctrl_c.register(self, self._interrupt)
         elif thread := _fire(future):
             thread.join()
         return result

@@ -19,9 +19,9 @@ from torch import Tensor
 from netsum import errors
 from netsum.group import Group
 from netsum.session import work as host
+from netsum.torch.calls.staging import Staging
+from netsum.torch.calls.work import Transfer, Work
 from netsum.torch.errors import Error, translated
-from netsum.torch.staging import Staging
-from netsum.torch.work import Transfer, Work
 
 Start = Callable[[], host.Work[Any]]
 """Queues one of the group's calls."""
@@ -38,7 +38,7 @@ def _running(reference: Callable[[], Work | Transfer | None]) -> bool:
     return bool((call := reference()) and call.staging)
 
 
-class Order:
+class CallOrder:
     def __init__(self, group: Group, global_ranks: Sequence[int]) -> None:
         self.who = f"job {group.job!r}, rank {group.rank}"
         self._group, self._global_ranks = group, global_ranks

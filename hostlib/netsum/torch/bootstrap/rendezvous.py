@@ -17,8 +17,8 @@ from netsum import errors
 from netsum.control import launcher
 from netsum.control.client import Client
 from netsum.settings import variable
+from netsum.torch.bootstrap.private_fabric import PrivateFabric
 from netsum.torch.errors import ControllerError, DeadlineError
-from netsum.torch.private_fabric import PrivateFabric
 from netsum_protocol import launches
 from netsum_protocol.units import name_ranks
 
@@ -33,7 +33,7 @@ _NO_CONTROLLER = (
 
 
 @dataclass(frozen=True)
-class Job:
+class JobConfig:
     name: str
     launch: str
     controller: str
@@ -71,7 +71,7 @@ class Rendezvous:
             "controller": variable("NETSUM_CONTROLLER"),
         }
 
-    def meet(self, world: Store | None) -> Job:
+    def run(self, world: Store | None) -> JobConfig:
         """world is the default group's store, unless this is that group."""
         if self._rank:
             return self._follow()
@@ -85,7 +85,7 @@ class Rendezvous:
         self._store.set(f"{token}/job", json.dumps(asdict(job)))
         return job
 
-    def _follow(self) -> Job:
+    def _follow(self) -> JobConfig:
         nonce = secrets.token_hex(8)
         self._store.set(f"nonce/{self._rank}", nonce)
         token = self._await(f"token/{nonce}")
@@ -95,7 +95,7 @@ class Rendezvous:
             self._store.set(f"{token}/told/{self._rank}", "")
             raise ControllerError(answer["error"])
         # Each machine may know the controller by another name.
-        return Job(**answer | {"controller": self._me["controller"] or answer["controller"]})
+        return JobConfig(**answer | {"controller": self._me["controller"] or answer["controller"]})
 
     def _await(self, key: str) -> str:
         """It polls, since Ctrl-C does not end the store's own wait."""
@@ -121,7 +121,7 @@ class Rendezvous:
                     store.set(f"token/{store.get(f'nonce/{rank}').decode()}", token)
         return list(ranks.values())
 
-    def _decide(self, token: str, ranks: list[dict[str, Any]], world: Store | None) -> Job:
+    def _decide(self, token: str, ranks: list[dict[str, Any]], world: Store | None) -> JobConfig:
         one_machine = len({rank["machine"] for rank in ranks}) == 1
         controller = next((rank["controller"] for rank in ranks if rank["controller"]), "")
         name = variable("NETSUM_JOB")
@@ -134,7 +134,7 @@ class Rendezvous:
             controller = self.fabric.address
         elif name and (launcher.under_torchrun() or not launches.is_given(launch)):
             self._await_name(controller, name, launch)
-        return Job(name or f"{_script()}-{token[:6]}", launch, controller, token, one_machine)
+        return JobConfig(name or f"{_script()}-{token[:6]}", launch, controller, token, one_machine)
 
     def _await_name(self, controller: str, name: str, launch: str) -> None:
         """An attempt that has just ended may hold it. Beside a live launch, this gets NAME~2."""

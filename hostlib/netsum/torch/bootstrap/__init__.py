@@ -1,0 +1,1 @@
+"""How a process group finds its job and its fabric, joins them, and leaves."""

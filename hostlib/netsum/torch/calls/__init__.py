@@ -1,0 +1,1 @@
+"""The calls of a process group: their order, their tensors as host memory, and their Work."""
