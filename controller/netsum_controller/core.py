@@ -13,7 +13,7 @@ from netsum_controller.jobs.adoption import Adoption
 from netsum_controller.jobs.groups import Groups, default_ring
 from netsum_controller.jobs.heartbeats import Accepts, Heartbeats
 from netsum_controller.jobs.joining import Joining
-from netsum_controller.jobs.lifecycle import EXPIRED, Jobs
+from netsum_controller.jobs.lifecycle import Jobs
 from netsum_controller.jobs.operator_changes import Steering
 from netsum_controller.jobs.presence import HELD_LEASES, Presence
 from netsum_controller.jobs.regaining import Regaining
@@ -29,7 +29,6 @@ from netsum_controller.switches.pipeline import Pipeline
 from netsum_protocol.v1 import controller_pb2 as pb
 
 LEASE_SECONDS = 5.0
-_MAX_FAILURE = 1000
 
 
 class Core:
@@ -158,7 +157,9 @@ class Core:
     def cancel(self, ticket: Ticket, now: float) -> None:
         """Undoes a join whose caller is gone, even if its group has started meanwhile."""
         if ticket.member.lease in self._jobs.leases:
-            self.leave(pb.LeaveRequest(lease=ticket.member.lease, failure="gave up joining"), now)
+            member, group = ticket.member, ticket.gathering.group
+            failure = pb.Failure(group=group, rank=member.rank, detail="gave up joining")
+            self.leave(pb.LeaveRequest(lease=member.lease, failure=failure), now)
         elif not ticket.membership and not ticket.error:
             self._admission.withdraw(ticket)
 
@@ -198,10 +199,11 @@ class Core:
         _, group, member = self._jobs.lease(request.lease)
         presence = self._jobs.presence[group.id]
         presence.ended |= {member.rank}
-        presence.failed |= bool(request.failure)
+        failure = request.failure if request.HasField("failure") else None
+        presence.failed |= failure is not None
         with self._request(now):
             self._jobs.record(group, member, request.report, now)
-            self._jobs.depart(group, member, request.failure[:_MAX_FAILURE], now)
+            self._jobs.depart(group, member, failure, now)
             self._joining.start_queued(now)
 
     def tick(self, now: float) -> None:
@@ -209,7 +211,7 @@ class Core:
         with self._request(now):
             self._heartbeats.listen(self._groups.by_id.values(), now)
             for held in [p for p in self._jobs.leases.values() if self._expiry(*p) <= now]:
-                self._jobs.depart(*held, EXPIRED, now)
+                self._jobs.expire(*held, now)
             self._adoption.expire(now)
             self._joining.start_queued(now)
             self._jobs.collect(now)

@@ -15,10 +15,19 @@ from netsum_controller.slots.placement import slots_of
 from netsum_controller.slots.retirement import MAX_RETIRED, Failures
 from netsum_controller.state import Group, Job, Member, State
 from netsum_controller.switches.network import Network
+from netsum_protocol.launches import MAX_NAME
 from netsum_protocol.v1 import controller_pb2 as pb
 
 RECENT_JOBS = 64
 EXPIRED = "its lease ran out"
+_MAX_DETAIL = 1000
+_CAUSES = {
+    pb.Failure.PEER_LOST: "it lost a peer",
+    pb.Failure.DEADLINE: "a call timed out",
+    pb.Failure.CORRUPTION: "chunks keep failing their check",
+    pb.Failure.INTERRUPTED: "a call was interrupted",
+}
+"""The words for a failure that comes with no detail."""
 
 
 class Jobs:
@@ -127,18 +136,23 @@ class Jobs:
         _forgive(job)
         self._log(now, group, f"rank {member.rank} regained its lease")
 
-    def depart(self, group: Group, member: Member, failure: str, now: float) -> None:
+    def expire(self, group: Group, member: Member, now: float) -> None:
+        """Removes a rank whose lease has run out."""
+        failure = pb.Failure(group=group.name, rank=member.rank, detail=EXPIRED)
+        self.depart(group, member, failure, now)
+
+    def depart(self, group: Group, member: Member, failure: pb.Failure | None, now: float) -> None:
+        """Ends a rank's lease, and with the last one its group."""
         job = self._state.jobs[group.job]
         member.left = reports.rank_record(job, group, member).left = True
         del self.leases[member.lease]
         self._journal.changes.jobs.add(job.name)
-        if failure:
-            # The library's errors begin with the job, and then name the group and the rank.
-            named = failure.removeprefix(f"job {job.name!r}, ")
-            if named == failure:
-                named = f"rank {member.rank}: {failure}"
-            job.failure = job.failure or named
-            self._log(now, group, named.removeprefix(f"group {group.name!r}, "), failure=True)
+        if failure is not None:
+            detail = failure.detail[:_MAX_DETAIL] or _CAUSES.get(failure.cause, "a call failed")
+            text = f"rank {failure.rank}: {detail}"
+            where = f"group {failure.group[:MAX_NAME]!r}, " if failure.group else ""
+            job.failure = job.failure or where + text
+            self._log(now, group, text if failure.group == group.name else where + text, True)
         # Ranks that have left still answer their peers, so the entries stay for the last one.
         if not all(peer.left for peer in group.members):
             return

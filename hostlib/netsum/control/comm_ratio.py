@@ -6,7 +6,7 @@ _BOUND = 64.0
 """A job that only communicates, or only computes, is not infinitely urgent or patient."""
 
 
-class Duty:
+class CommRatioMeter:
     """Time in collectives over time between them. The recent past counts most."""
 
     def __init__(self) -> None:

@@ -215,7 +215,7 @@ class Lease:
             self.lost = error.code() in _FINAL
         return None
 
-    def close(self, report: pb.Report | None = None, failure: str = "") -> None:
+    def close(self, report: pb.Report | None = None, failure: pb.Failure | None = None) -> None:
         """If the controller does not hear of it, the lease runs out."""
         self._closing.set()
         if self._watched:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from netsum.control import launcher
-from netsum.control.comm_ratio import Duty
+from netsum.control.comm_ratio import CommRatioMeter
 from netsum.control.lease import Lease
 from netsum.engines.interface import Config, Engine
 from netsum.engines.native import NativeEngine
@@ -44,7 +44,7 @@ class Endpoint:
         fixed_window: int | None = None,
     ) -> None:
         """Joins, or else closes the lease. place is given this rank's IP address."""
-        self.lease, self.duty = lease, Duty()
+        self.lease, self.comm_ratio = lease, CommRatioMeter()
         self.engine: Engine | None = None
         self.config: Config | None = None
         self._keepalive: nat.Keepalive | None = None
@@ -95,7 +95,7 @@ class Endpoint:
         """Of the time allowed for joining."""
         return max(self.deadline - time.monotonic(), _LEAST_WAIT)
 
-    def close(self, report: pb.Report | None = None, failure: str = "") -> None:
+    def close(self, report: pb.Report | None = None, failure: pb.Failure | None = None) -> None:
         if self.engine:
             self.engine.close()
         if self._keepalive:

@@ -54,7 +54,7 @@ class Session:
         with contextlib.closing(Listener()) as listener, contextlib.ExitStack() as undo:
 
             def place(ip: str) -> pb.Place:
-                return pb.Place(host=this_host(ip), door=listener.name, hierarchy=hierarchy)
+                return pb.Place(host=this_host(ip), socket_name=listener.name, hierarchy=hierarchy)
 
             own = self._keep(Endpoint(who, lease, engine, timeout, place, window), undo)
             if hosts := arrange(who, own.places):
@@ -88,7 +88,9 @@ class Session:
         """The leaders form a group of their own, in which each host is a rank."""
         who, own, leader = self.who, self._endpoints[0], hosts.local[0]
         if who.rank != leader:
-            memory, channel = connect_to_leader(who, leader, own.places[leader].door, own.deadline)
+            memory, channel = connect_to_leader(
+                who, leader, own.places[leader].socket_name, own.deadline
+            )
             return SharedEngine(who.rank, hosts, memory, channel, None)
         host = replace(
             who,
@@ -190,7 +192,9 @@ class Session:
             self.runner.abort(error)
             raise
         finally:
-            failure = str(self.runner.failure or "")
+            failed, who = self.runner.failure, self.who
+            detail = str(failed).removeprefix(f"{who}: ")
+            failure = pb.Failure(group=who.group, rank=who.rank, detail=detail) if failed else None
             with self._turn:
                 self._left = True
                 self.engine.close()
@@ -216,15 +220,9 @@ class Session:
         busy = runner.busy_seconds
         elapsed = time.monotonic() - runner.first_call if runner.first_call else 0
         return pb.Report(
-            chunks=counters.chunks,
-            switch_chunks=counters.switch_chunks,
-            reducer_chunks=counters.reducer_chunks,
             retransmits=counters.retransmits,
-            bytes_sent=counters.bytes_sent,
-            bytes_received=counters.bytes_received,
             busy_seconds=busy,
-            elapsed_seconds=elapsed,
-            comm_ratio=endpoint.duty.ratio(busy, elapsed),
+            comm_ratio=endpoint.comm_ratio.ratio(busy, elapsed),
             waited_for=waited_for,
             evicted_by=counters.evicted_by,
             corrupt=health.bad_sums,

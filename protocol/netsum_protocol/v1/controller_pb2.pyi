@@ -7,8 +7,15 @@ import builtins
 import collections.abc
 import google.protobuf.descriptor
 import google.protobuf.internal.containers
+import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
+import sys
 import typing
+
+if sys.version_info >= (3, 10):
+    import typing as typing_extensions
+else:
+    import typing_extensions
 
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
@@ -239,11 +246,11 @@ class Place(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     HOST_FIELD_NUMBER: builtins.int
-    DOOR_FIELD_NUMBER: builtins.int
+    SOCKET_NAME_FIELD_NUMBER: builtins.int
     HIERARCHY_FIELD_NUMBER: builtins.int
     host: builtins.str
     """Equal for ranks that can share memory."""
-    door: builtins.str
+    socket_name: builtins.str
     """Names the rank's Unix socket there."""
     hierarchy: builtins.str
     """"on", "off" or "auto"."""
@@ -251,10 +258,10 @@ class Place(google.protobuf.message.Message):
         self,
         *,
         host: builtins.str = ...,
-        door: builtins.str = ...,
+        socket_name: builtins.str = ...,
         hierarchy: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["door", b"door", "hierarchy", b"hierarchy", "host", b"host"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["hierarchy", b"hierarchy", "host", b"host", "socket_name", b"socket_name"]) -> None: ...
 
 global___Place = Place
 
@@ -386,28 +393,16 @@ class Report(google.protobuf.message.Message):
         ) -> None: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
-    CHUNKS_FIELD_NUMBER: builtins.int
-    SWITCH_CHUNKS_FIELD_NUMBER: builtins.int
-    REDUCER_CHUNKS_FIELD_NUMBER: builtins.int
     RETRANSMITS_FIELD_NUMBER: builtins.int
-    BYTES_SENT_FIELD_NUMBER: builtins.int
-    BYTES_RECEIVED_FIELD_NUMBER: builtins.int
     BUSY_SECONDS_FIELD_NUMBER: builtins.int
-    ELAPSED_SECONDS_FIELD_NUMBER: builtins.int
     WAITED_FOR_FIELD_NUMBER: builtins.int
     EVICTED_BY_FIELD_NUMBER: builtins.int
     COMM_RATIO_FIELD_NUMBER: builtins.int
     CORRUPT_FIELD_NUMBER: builtins.int
     CORRUPT_SEQS_FIELD_NUMBER: builtins.int
-    chunks: builtins.int
-    switch_chunks: builtins.int
-    reducer_chunks: builtins.int
     retransmits: builtins.int
-    bytes_sent: builtins.int
-    bytes_received: builtins.int
     busy_seconds: builtins.float
-    """Time with a collective in progress, and since the first one began."""
-    elapsed_seconds: builtins.float
+    """Time with a collective in progress."""
     comm_ratio: builtins.float
     """Time in collectives over time between them, of late. Zero means unknown."""
     corrupt: builtins.int
@@ -425,21 +420,15 @@ class Report(google.protobuf.message.Message):
     def __init__(
         self,
         *,
-        chunks: builtins.int = ...,
-        switch_chunks: builtins.int = ...,
-        reducer_chunks: builtins.int = ...,
         retransmits: builtins.int = ...,
-        bytes_sent: builtins.int = ...,
-        bytes_received: builtins.int = ...,
         busy_seconds: builtins.float = ...,
-        elapsed_seconds: builtins.float = ...,
         waited_for: collections.abc.Mapping[builtins.int, builtins.float] | None = ...,
         evicted_by: collections.abc.Mapping[builtins.int, builtins.int] | None = ...,
         comm_ratio: builtins.float = ...,
         corrupt: builtins.int = ...,
         corrupt_seqs: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["busy_seconds", b"busy_seconds", "bytes_received", b"bytes_received", "bytes_sent", b"bytes_sent", "chunks", b"chunks", "comm_ratio", b"comm_ratio", "corrupt", b"corrupt", "corrupt_seqs", b"corrupt_seqs", "elapsed_seconds", b"elapsed_seconds", "evicted_by", b"evicted_by", "reducer_chunks", b"reducer_chunks", "retransmits", b"retransmits", "switch_chunks", b"switch_chunks", "waited_for", b"waited_for"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["busy_seconds", b"busy_seconds", "comm_ratio", b"comm_ratio", "corrupt", b"corrupt", "corrupt_seqs", b"corrupt_seqs", "evicted_by", b"evicted_by", "retransmits", b"retransmits", "waited_for", b"waited_for"]) -> None: ...
 
 global___Report = Report
 
@@ -509,21 +498,70 @@ class LeaveRequest(google.protobuf.message.Message):
     REPORT_FIELD_NUMBER: builtins.int
     FAILURE_FIELD_NUMBER: builtins.int
     lease: builtins.str
-    failure: builtins.str
-    """Why the rank's last call failed, if it did."""
     @property
     def report(self) -> global___Report: ...
+    @property
+    def failure(self) -> global___Failure:
+        """Absent unless the rank's last call failed."""
+
     def __init__(
         self,
         *,
         lease: builtins.str = ...,
         report: global___Report | None = ...,
-        failure: builtins.str = ...,
+        failure: global___Failure | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["report", b"report"]) -> builtins.bool: ...
+    def HasField(self, field_name: typing.Literal["failure", b"failure", "report", b"report"]) -> builtins.bool: ...
     def ClearField(self, field_name: typing.Literal["failure", b"failure", "lease", b"lease", "report", b"report"]) -> None: ...
 
 global___LeaveRequest = LeaveRequest
+
+@typing.final
+class Failure(google.protobuf.message.Message):
+    """Why a rank's call failed. The controller words it for the log and the status."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    class _Cause:
+        ValueType = typing.NewType("ValueType", builtins.int)
+        V: typing_extensions.TypeAlias = ValueType
+
+    class _CauseEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[Failure._Cause.ValueType], builtins.type):
+        DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+        OTHER: Failure._Cause.ValueType  # 0
+        PEER_LOST: Failure._Cause.ValueType  # 1
+        DEADLINE: Failure._Cause.ValueType  # 2
+        CORRUPTION: Failure._Cause.ValueType  # 3
+        INTERRUPTED: Failure._Cause.ValueType  # 4
+
+    class Cause(_Cause, metaclass=_CauseEnumTypeWrapper): ...
+    OTHER: Failure.Cause.ValueType  # 0
+    PEER_LOST: Failure.Cause.ValueType  # 1
+    DEADLINE: Failure.Cause.ValueType  # 2
+    CORRUPTION: Failure.Cause.ValueType  # 3
+    INTERRUPTED: Failure.Cause.ValueType  # 4
+
+    CAUSE_FIELD_NUMBER: builtins.int
+    GROUP_FIELD_NUMBER: builtins.int
+    RANK_FIELD_NUMBER: builtins.int
+    DETAIL_FIELD_NUMBER: builtins.int
+    cause: global___Failure.Cause.ValueType
+    group: builtins.str
+    """The group and the rank as the program knows them. A lease in a group of hosts has others."""
+    rank: builtins.int
+    detail: builtins.str
+    """The cause in words, without the job, the group or the rank. It is shown and never parsed."""
+    def __init__(
+        self,
+        *,
+        cause: global___Failure.Cause.ValueType = ...,
+        group: builtins.str = ...,
+        rank: builtins.int = ...,
+        detail: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cause", b"cause", "detail", b"detail", "group", b"group", "rank", b"rank"]) -> None: ...
+
+global___Failure = Failure
 
 @typing.final
 class LeaveResponse(google.protobuf.message.Message):

@@ -3,7 +3,6 @@
 import pytest
 from controller.core.rig import WIRING, Rig, pipeline
 
-from netsum.settings import Identity
 from netsum_controller import Core, SwitchError, policies
 from netsum_controller.errors import NotFoundError
 from netsum_controller.jobs.presence import HELD_LEASES
@@ -53,7 +52,7 @@ def test_a_clean_exit_sweeps_nothing():
 def test_a_rank_that_left_can_answer_until_the_last_one_leaves():
     rig = Rig()
     ranks = rig.start("a")
-    rig.leave(ranks[:1], report=pb.Report(retransmits=3), failure="no luck")
+    rig.leave(ranks[:1], report=pb.Report(retransmits=3), failure=pb.Failure(detail="no luck"))
     assert rig.summed(ranks, [0]) == 1
     rig.renew(ranks[1], report=pb.Report(retransmits=2))
     rig.leave(ranks[1:], report=pb.Report(retransmits=4))
@@ -61,11 +60,18 @@ def test_a_rank_that_left_can_answer_until_the_last_one_leaves():
     assert (job.switch_chunks, job.retransmits, job.failure) == (1, 7, "rank 0: no luck")
 
 
+def test_a_failure_with_no_detail_is_worded_from_its_cause():
+    rig = Rig()
+    ranks = rig.start("a", group="/hosts")
+    rig.leave(ranks[1:], failure=pb.Failure(cause=pb.Failure.DEADLINE, rank=40))
+    assert rig.status().jobs[0].failure == "rank 40: a call timed out"
+
+
 @pytest.mark.parametrize("group", ["", "pair"])
 def test_a_failure_names_its_rank_once(group):
     rig = Rig()
     ranks = rig.start("a", group=group)
-    rig.leave(ranks[1:], failure=f"{Identity('a', '', group, 1, 2)}: no luck")
+    rig.leave(ranks[1:], failure=pb.Failure(group=group, rank=1, detail="no luck"))
     rig.leave(ranks[:1])
     status = rig.status()
     assert status.recent[0].failure == "group 'pair', " * bool(group) + "rank 1: no luck"

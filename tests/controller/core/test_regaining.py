@@ -129,7 +129,7 @@ def test_a_failed_job_does_not_wait_for_a_host_that_vanished():
     ranks = rig.start("a", launch="first")
     rig.core.hold(ranks[1].lease)
     rig.tick(4)
-    rig.leave(ranks[:1], failure="the call timed out")
+    rig.leave(ranks[:1], failure=pb.Failure(detail="the call timed out"))
     rig.tick(1)
     assert rig.summed(rig.start("a", launch="second"), [0]) == 1
 

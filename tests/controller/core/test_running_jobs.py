@@ -12,7 +12,7 @@ from support.ranks import ThreadedJob, fabric
 from support.waiting import until
 
 import netsum
-from netsum.control.comm_ratio import Duty
+from netsum.control.comm_ratio import CommRatioMeter
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +72,7 @@ def test_a_slow_rank_is_named_and_its_computing_is_measured(client):
 
 
 def test_the_ratio_follows_the_recent_past():
-    duty = Duty()
+    duty = CommRatioMeter()
     assert duty.ratio(0.1, 0.1) == 0
     ratios = [duty.ratio(0.2 * second, second) for second in range(1, 101)]
     assert ratios[-1] == pytest.approx(0.25, rel=0.01)

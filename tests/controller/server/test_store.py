@@ -15,6 +15,7 @@ from netsum_controller.storage.resuming import checked_build, choose_policy
 from netsum_controller.storage.store import FILE, Launch
 from netsum_pipelines import P4INFO, SHIPPED_WORDS, shipped
 from netsum_protocol.v1 import controller_pb2 as pb
+from netsum_protocol.v1 import controller_pb2 as pb
 
 VERSION_1 = Path(__file__).with_name("state-version-1.sql").read_text(encoding="utf-8")
 
@@ -33,7 +34,7 @@ def test_what_was_stored_is_read_back(tmp_path):
     with Store(folder) as store:
         rig = rig_on(store)
         for number in range(70):
-            rig.leave(rig.start(f"ended {number}"), failure="out of memory")
+            rig.leave(rig.start(f"ended {number}"), failure=pb.Failure(detail="out of memory"))
         for name in ("zebra", "'); DROP TABLE jobs; --", "évincé"):
             rig.start(name)
         rig.core.set_policy(policies.create("static", {"slots_per_job": 8}), rig.now)
