@@ -23,8 +23,8 @@ from netsum_cli.arguments import ENGINES
 from netsum_cli.display.tables import format_table
 from netsum_cli.errors import CommandError
 from netsum_cli.fabric.options import FabricOptions
-from netsum_cli.fabric.testbeds import SWITCH_NAMES, require, running_testbed, workers_on
 from netsum_cli.launch.job import counts_of
+from netsum_cli.launch.testbeds import SWITCH_NAMES, require, running_testbed, workers_on
 from netsum_cli.main import exit_status
 from netsum_cli.operator.connection import connect
 from netsum_testbed import SwitchKind, default_switch, star

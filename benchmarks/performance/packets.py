@@ -9,8 +9,8 @@ from netsum_cli.bench.fabrics import bench_job
 from netsum_cli.bench.plan import ELEMENT_BYTES, Plan, Row
 from netsum_cli.errors import CommandError
 from netsum_cli.fabric.options import FabricOptions
-from netsum_cli.fabric.testbeds import running_testbed
 from netsum_cli.launch.job import run_job
+from netsum_cli.launch.testbeds import running_testbed
 from netsum_testbed import SwitchKind, star
 
 WORKERS = 2

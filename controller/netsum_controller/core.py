@@ -5,26 +5,26 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from random import Random
 
-from netsum_controller import policies, status
+from netsum_controller import policies
 from netsum_controller.errors import InvalidError
-from netsum_controller.jobs import reports
-from netsum_controller.jobs.admission import Admission, Gathering, Ticket, checked_hints
+from netsum_controller.jobs import reports, status
+from netsum_controller.jobs.admission import Admission, PendingGroup, Waiter, checked_hints
 from netsum_controller.jobs.adoption import Adoption
 from netsum_controller.jobs.groups import Groups, default_ring
 from netsum_controller.jobs.heartbeats import Accepts, Heartbeats
-from netsum_controller.jobs.joining import Joining
+from netsum_controller.jobs.joining import GroupStarter
+from netsum_controller.jobs.lease_recovery import LeaseRecovery
 from netsum_controller.jobs.lifecycle import Jobs
-from netsum_controller.jobs.operator_changes import Steering
-from netsum_controller.jobs.presence import HELD_LEASES, Presence
-from netsum_controller.jobs.regaining import Regaining
-from netsum_controller.journal import Journal, OnChange
+from netsum_controller.jobs.liveness import HELD_LEASES, Liveness
+from netsum_controller.jobs.operator_changes import OperatorChanges
 from netsum_controller.policies import Policy
-from netsum_controller.slots.allocator import Memory
-from netsum_controller.slots.policy_timeout import Patience
+from netsum_controller.recorder import OnChange, Recorder
+from netsum_controller.routing.network import Network
+from netsum_controller.slots.allocator import Allocator
+from netsum_controller.slots.policy_timeout import PolicyTimeout
 from netsum_controller.state import Group, Member, State
 from netsum_controller.switches.fabric import Topology, Wiring
 from netsum_controller.switches.interface import Switch
-from netsum_controller.switches.network import Network
 from netsum_controller.switches.pipeline import Pipeline
 from netsum_protocol.v1 import controller_pb2 as pb
 
@@ -75,37 +75,37 @@ class Core:
         self._words = pipeline.words
         self._all_slots = range(pipeline.slots)
         self._now = 0.0
-        self._journal = journal = Journal(state, on_change)
+        self._recorder = recorder = Recorder(state, on_change)
         topology = wiring if isinstance(wiring, Topology) else Topology(switches=(wiring,))
         switches = switch if isinstance(switch, Mapping) else {topology.switches[0].name: switch}
-        self._network = network = Network(pipeline, topology, switches, journal)
+        self._network = network = Network(pipeline, topology, switches, recorder)
         self._admission = Admission(topology, pipeline.words, state.jobs, network.locator.proves)
         ring = default_ring(pipeline.words) if ring is None else ring
         groups = Groups(pipeline, state, Random(seed), ring, topology.window)
         for group in groups.by_id.values():
             network.check_stored(group)
-        patience, has_baselines = Patience(policy_seconds), "baselines" in pipeline.sizes
-        self._memory = Memory(
-            slots, policy, state, journal, network, patience, has_baselines, topology.path
+        policy_timeout, has_baselines = PolicyTimeout(policy_seconds), "baselines" in pipeline.sizes
+        self._allocator = Allocator(
+            slots, policy, state, recorder, network, policy_timeout, has_baselines, topology.path
         )
-        self._jobs = Jobs(state, journal, groups, self._memory, network)
-        self._heartbeats = Heartbeats(pipeline, network, self._jobs.presence, lease_seconds)
+        self._jobs = Jobs(state, recorder, groups, self._allocator, network)
+        self._heartbeats = Heartbeats(pipeline, network, self._jobs.liveness, lease_seconds)
         self._groups = groups
-        self._joining = Joining(self._admission, groups, journal, network, self._start)
+        self._starter = GroupStarter(self._admission, groups, recorder, network, self._start)
         self._adoption = adoption = Adoption(pipeline, groups, network, HELD_LEASES * lease_seconds)
-        self._regaining = Regaining(
+        self._lease_recovery = LeaseRecovery(
             topology, pipeline.words, state, self._admission, adoption, groups, self._jobs, network
         )
-        self._steering = Steering(state, journal, self._memory, network)
+        self._operator_changes = OperatorChanges(state, recorder, self._allocator, network)
 
     @property
     def policy(self) -> Policy:
-        return self._memory.policy
+        return self._allocator.policy
 
     @property
     def sweeps_pending(self) -> bool:
         """Whether a call to sweep, sooner than the next tick, has work to do."""
-        behind = self._memory.behind
+        behind = self._allocator.behind
         return any(
             node.installer.in_sync and (behind or node.sweeper.pending)
             for node in self._network.nodes.values()
@@ -114,7 +114,7 @@ class Core:
     @property
     def resizes(self) -> int:
         """Grows whenever a group's window changes."""
-        return self._memory.resizes
+        return self._allocator.resizes
 
     @property
     def next_expiry(self) -> float:
@@ -135,8 +135,8 @@ class Core:
         """Any thread may ask."""
         held = self._jobs.leases.get(lease)
         job = self.state.jobs.get(held[0].job) if held else None
-        presence = self._jobs.presence.get(held[0].id) if held else None
-        return status.limits(job, held[0], presence.ended) if held and job and presence else None
+        liveness = self._jobs.liveness.get(held[0].id) if held else None
+        return status.limits(job, held[0], liveness.ended) if held and job and liveness else None
 
     def get_path(self) -> pb.Path:
         return self._admission.path()
@@ -146,38 +146,38 @@ class Core:
 
     def join(
         self, request: pb.JoinRequest, now: float, on_settled: Callable[[], object] | None = None
-    ) -> Ticket:
-        """The last rank's call starts the group and settles its tickets, or else queues it."""
-        ticket = self._admission.admit(request)
-        ticket.on_settled = on_settled
+    ) -> Waiter:
+        """The last rank's call starts the group and settles its waiters, or else queues it."""
+        waiter = self._admission.admit(request)
+        waiter.on_settled = on_settled
         with self._request(now):
-            self._joining.arrive(ticket, request.queue, now)
-        return ticket
+            self._starter.arrive(waiter, request.queue, now)
+        return waiter
 
-    def cancel(self, ticket: Ticket, now: float) -> None:
+    def cancel(self, waiter: Waiter, now: float) -> None:
         """Undoes a join whose caller is gone, even if its group has started meanwhile."""
-        if ticket.member.lease in self._jobs.leases:
-            member, group = ticket.member, ticket.gathering.group
+        if waiter.member.lease in self._jobs.leases:
+            member, group = waiter.member, waiter.pending.group
             failure = pb.Failure(group=group, rank=member.rank, detail="gave up joining")
             self.leave(pb.LeaveRequest(lease=member.lease, failure=failure), now)
-        elif not ticket.membership and not ticket.error:
-            self._admission.withdraw(ticket)
+        elif not waiter.membership and not waiter.error:
+            self._admission.withdraw(waiter)
 
     def regain(self, request: pb.JoinRequest, now: float) -> pb.Membership:
         """A join that resumes an earlier membership. It waits for no other rank."""
         with self._request(now):
-            group = self._regaining.regain(request, now, now + self.lease_seconds)
+            group = self._lease_recovery.regain(request, now, now + self.lease_seconds)
         job = self.state.jobs[group.job]
         return status.memberships(job, group, self.lease_seconds)[request.rank]
 
-    def hold(self, lease: str) -> tuple[Presence, int]:
+    def hold(self, lease: str) -> tuple[Liveness, int]:
         """Notes a rank's open connection. Returns what to tell when it closes, and the rank."""
         _, group, member = self._jobs.lease(lease)
-        presence = self._jobs.presence[group.id]
-        presence.hold(member.rank)
-        return presence, member.rank
+        liveness = self._jobs.liveness[group.id]
+        liveness.hold(member.rank)
+        return liveness, member.rank
 
-    def judge_credentials(self, accepts: Accepts) -> None:
+    def set_credential_check(self, accepts: Accepts) -> None:
         """Heartbeats keep only the leases whose credentials it accepts: by default, empty ones."""
         self._heartbeats.accepts = accepts
 
@@ -189,22 +189,22 @@ class Core:
             member.hints = hints
             reports.merge_hints(job, hints)
         if self._jobs.record(group, member, request.report, now):
-            self._journal.commit(now)
-        presence = self._jobs.presence[group.id]
-        presence.ended -= {member.rank}
-        presence.credentials[member.rank] = credential
-        return status.limits(job, group, presence.ended)
+            self._recorder.commit(now)
+        liveness = self._jobs.liveness[group.id]
+        liveness.ended -= {member.rank}
+        liveness.credentials[member.rank] = credential
+        return status.limits(job, group, liveness.ended)
 
     def leave(self, request: pb.LeaveRequest, now: float) -> None:
         _, group, member = self._jobs.lease(request.lease)
-        presence = self._jobs.presence[group.id]
-        presence.ended |= {member.rank}
+        liveness = self._jobs.liveness[group.id]
+        liveness.ended |= {member.rank}
         failure = request.failure if request.HasField("failure") else None
-        presence.failed |= failure is not None
+        liveness.failed |= failure is not None
         with self._request(now):
             self._jobs.record(group, member, request.report, now)
             self._jobs.depart(group, member, failure, now)
-            self._joining.start_queued(now)
+            self._starter.start_queued(now)
 
     def tick(self, now: float) -> None:
         """Ends leases that ran out, gives the policy fresh counts, and sweeps."""
@@ -213,9 +213,9 @@ class Core:
             for held in [p for p in self._jobs.leases.values() if self._expiry(*p) <= now]:
                 self._jobs.expire(*held, now)
             self._adoption.expire(now)
-            self._joining.start_queued(now)
+            self._starter.start_queued(now)
             self._jobs.collect(now)
-            self._memory.reallocate(now)
+            self._allocator.reallocate(now)
             self._network.flush(now)
             for node in self._network.nodes.values():
                 # Reading it also finds a silent switch that no job uses.
@@ -246,10 +246,10 @@ class Core:
         """Moves a few of the jobs that wait to, or sweeps a batch of slots that may hold a sum."""
         if self.sweeps_pending:
             with self._request(self._now):
-                if self._memory.behind:
-                    self._memory.catch_up(self._now)
+                if self._allocator.behind:
+                    self._allocator.catch_up(self._now)
                     self._network.flush(self._now)
-                if not self._memory.behind:
+                if not self._allocator.behind:
                     for node in self._network.nodes.values():
                         node.sweep(self._now)
 
@@ -281,13 +281,13 @@ class Core:
         self, now: float, subject: str, text: str, job: str = "", failure: bool = False
     ) -> None:
         with self._request(now):
-            self._journal.log(now, subject, text, job, failure)
+            self._recorder.log(now, subject, text, job, failure)
 
     def status(self, now: float) -> pb.Status:
-        if self._memory.stale:
+        if self._allocator.stale:
             self.sweep()
         self._jobs.collect(now)
-        slots = pb.Slots(total=self._memory.slots, allocated=self._memory.allocated())
+        slots = pb.Slots(total=self._allocator.slots, allocated=self._allocator.allocated())
         switches = status.switches(self._network, now)
         slots.in_use = max(switch.slots_in_use for switch in switches)
         waiting = self._admission.waiting()
@@ -297,16 +297,16 @@ class Core:
             jobs=[status.job(job, now) for job in self.state.jobs.values()],
             recent=[status.job(job, now) for job in self.state.recent],
             words=self._words,
-            warnings=self._journal.warnings.values(),
+            warnings=self._recorder.warnings.values(),
             waiting=[pb.Waiting(job=g.job, group=g.group, reason=g.reason) for g in waiting],
             switches=switches,
             trunks=status.trunks(self._network),
-            retired_slots=self._memory.retired,
+            retired_slots=self._allocator.retired,
         )
 
     def update(self, after_event: int, now: float) -> pb.Update:
         current = self.status(now)
-        events = map(status.event, self._journal.since(after_event))
+        events = map(status.event, self._recorder.since(after_event))
         return pb.Update(time=now, status=current, events=events)
 
     def job_detail(self, name: str, now: float) -> pb.JobDetail:
@@ -316,29 +316,29 @@ class Core:
 
     def set_policy(self, policy: Policy, now: float, dry_run: bool = False) -> list[pb.Share]:
         with self._request(now):
-            return self._steering.set_policy(policy, now, dry_run)
+            return self._operator_changes.set_policy(policy, now, dry_run)
 
     def update_job(
         self, name: str, settings: Mapping[str, str], now: float, dry_run: bool = False
     ) -> pb.JobChange:
         with self._request(now):
-            return self._steering.update(self._jobs.running(name), settings, now, dry_run)
+            return self._operator_changes.update(self._jobs.running(name), settings, now, dry_run)
 
     def evict_job(
         self, name: str, now: float, restore: bool = False, dry_run: bool = False
     ) -> pb.JobChange:
         with self._request(now):
-            return self._steering.evict(self._jobs.running(name), not restore, now, dry_run)
+            return self._operator_changes.evict(self._jobs.running(name), not restore, now, dry_run)
 
     def _expiry(self, group: Group, member: Member) -> float:
-        more = self._jobs.presence[group.id].leases(member.rank) - 1
+        more = self._jobs.liveness[group.id].leases(member.rank) - 1
         return self._heartbeats.expiry(group, member, member.expires + more * self.lease_seconds)
 
-    def _start(self, gathering: Gathering, now: float) -> None:
-        group = self._jobs.start(gathering, self.first_seq, now, now + self.lease_seconds)
+    def _start(self, pending: PendingGroup, now: float) -> None:
+        group = self._jobs.start(pending, self.first_seq, now, now + self.lease_seconds)
         memberships = status.memberships(self.state.jobs[group.job], group, self.lease_seconds)
-        for rank, ticket in gathering.tickets.items():
-            ticket.membership = memberships[rank]
+        for rank, waiter in pending.waiters.items():
+            waiter.membership = memberships[rank]
 
     @contextmanager
     def _request(self, now: float) -> Iterator[None]:
@@ -347,5 +347,5 @@ class Core:
         try:
             yield
         finally:
-            self._journal.commit(now)
-            self._joining.announce()
+            self._recorder.commit(now)
+            self._starter.announce()

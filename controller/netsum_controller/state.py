@@ -5,7 +5,7 @@ Times are on the clock of the core's caller: for a served controller, seconds si
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from netsum_controller.policies import Hints, Range, Settings, Share, Usage
@@ -84,7 +84,7 @@ class Group:
 
 
 @dataclass
-class Job:
+class JobState:
     name: str
     launch: str
     started: float
@@ -104,6 +104,13 @@ class Job:
     ranks: dict[str, Rank] = field(default_factory=dict)
     preempted_by: dict[str, int] = field(default_factory=dict)
 
+    @property
+    def effective_hints(self) -> Hints:
+        """What the policy is told: its hints, with the measured ratio if it gave none."""
+        if self.hints.comm_ratio or not self.measured_ratio:
+            return self.hints
+        return replace(self.hints, comm_ratio=self.measured_ratio)
+
 
 @dataclass(frozen=True)
 class Event:
@@ -117,8 +124,8 @@ class Event:
 
 @dataclass
 class State:
-    jobs: dict[str, Job] = field(default_factory=dict)
-    recent: list[Job] = field(default_factory=list)
+    jobs: dict[str, JobState] = field(default_factory=dict)
+    recent: list[JobState] = field(default_factory=list)
     last_group: int = 0
     epochs: dict[int, int] = field(default_factory=dict)
     """The epoch that each group id had last."""

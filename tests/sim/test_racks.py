@@ -2,7 +2,7 @@
 
 import pytest
 
-from netsum_cli.commands.sim import table
+from netsum_cli.display.comparison import comparison_table
 from netsum_sim import contenders, report, scenario, study
 from netsum_sim.errors import ScenarioError
 from netsum_sim.scenario import Scenario
@@ -29,7 +29,7 @@ def test_an_uplink_carries_one_tensor_and_the_report_says_so():
     assert racks["imbalance"] < 0.1
     assert racks["mean"] < 1.2 * star["mean"]
     assert racks["runs"][0]["jobs"][0]["retransmits"] == 0
-    _, star_line, racks_line = table(found).splitlines()
+    _, star_line, racks_line = comparison_table(found).splitlines()
     assert star_line.split()[-4:] == ["-"] * 4
     assert racks_line.split()[-4] == f"{racks['uplink']:.3f}"
 

@@ -81,7 +81,7 @@ def on_links(
     plan: Plan, world_sizes: Sequence[int], options: FabricOptions, switch: Any
 ) -> list[Row]:
     """switch is a testbed's kind, or "host" for the embedded switch behind a link of its own."""
-    from netsum_cli.fabric.testbeds import running_testbed
+    from netsum_cli.launch.testbeds import running_testbed
     from netsum_testbed import star
 
     rows: list[Row] = []

@@ -6,11 +6,9 @@ import importlib.util
 import json
 import logging
 import time
-from collections.abc import Sequence
-from typing import Any
 
 from netsum_cli.arguments import add_json, checked, list_of, path, whole_number
-from netsum_cli.display.tables import format_table
+from netsum_cli.display.comparison import comparison_table
 from netsum_cli.errors import CommandError, UsageError, say
 
 _QUIET_SECONDS = 3.0
@@ -76,23 +74,6 @@ class _Progress:
             say(f"{done:,} of {total:,} {what} done, after {now - self._began:,.0f} s")
 
 
-def table(found: Sequence[dict[str, Any]]) -> str:
-    from netsum_sim.report import COLUMNS, RACK_COLUMNS, spell
-
-    columns = COLUMNS | (RACK_COLUMNS if any("uplink" in r for r in found) else {})
-    keys = list(found[0]["point"])
-    lines = [
-        (
-            *r["point"].values(),
-            r["policy"],
-            *(spell(r, *h) if h[0] in r else "-" for h in columns.values()),
-        )
-        for r in found
-    ]
-    align = "<" * (len(keys) + 1) + ">" * len(columns)
-    return format_table((*keys, "policy", *columns), lines, align)
-
-
 def execute(args: argparse.Namespace) -> int:
     for module in ("simpy", "scipy", *(["matplotlib"] if args.plot else [])):
         if importlib.util.find_spec(module) is None:
@@ -101,7 +82,7 @@ def execute(args: argparse.Namespace) -> int:
     from netsum_sim.errors import ScenarioError, SimulationError
 
     # A failure in a simulated controller ends the run, and is said then.
-    logging.getLogger("netsum_controller.journal").addHandler(logging.NullHandler())
+    logging.getLogger("netsum_controller.recorder").addHandler(logging.NullHandler())
     sweep = dict(args.sweep or [])
     if len(sweep) < len(args.sweep or []):
         raise UsageError("--sweep names a key twice")
@@ -119,7 +100,7 @@ def execute(args: argparse.Namespace) -> int:
             progress=_Progress(),
         )
         found = report.records(rows)
-        print(json.dumps(found, indent=2) if args.json else table(found), flush=True)
+        print(json.dumps(found, indent=2) if args.json else comparison_table(found), flush=True)
         if args.plot:
             from netsum_sim import plots
 

@@ -79,7 +79,7 @@ def _hints(topology: "Topology") -> str:
 
 
 def _prompt(testbed: "Testbed", environment: dict[str, str]) -> int:
-    from netsum_cli.fabric.testbeds import BackgroundJobs
+    from netsum_cli.launch.testbeds import BackgroundJobs
 
     say(f"the live page is at {testbed.web_url}")
     print(_hints(testbed.plan.topology), file=sys.stderr, flush=True)
@@ -98,8 +98,8 @@ def execute(args: argparse.Namespace) -> int:
     if args.json:
         raise UsageError("--json goes with --scenario")
 
-    from netsum_cli.fabric.testbeds import running_testbed, workers_on
     from netsum_cli.launch.job import run_job
+    from netsum_cli.launch.testbeds import running_testbed, workers_on
     from netsum_cli.launch.workers import default_name, runnable
     from netsum_testbed import TestbedError, default_switch, load_topology, requirements
 

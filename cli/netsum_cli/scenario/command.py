@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from netsum_cli.arguments import engine_environment
-from netsum_cli.commands.sim import table
+from netsum_cli.display.comparison import comparison_table
 from netsum_cli.errors import CommandError, UsageError, say
 from netsum_cli.fabric.options import FabricOptions
 
@@ -35,7 +35,7 @@ def execute(args: argparse.Namespace, positional: bool) -> int:
     _check_flags(args, positional)
     if importlib.util.find_spec("simpy") is None:
         raise UsageError("a scenario needs simpy: pip install 'netsum[sim]'")
-    from netsum_cli.fabric.testbeds import require
+    from netsum_cli.launch.testbeds import require
     from netsum_cli.scenario import limits, run
     from netsum_sim import report, scenario, study
     from netsum_sim.errors import ScenarioError, SimulationError
@@ -66,5 +66,5 @@ def execute(args: argparse.Namespace, positional: bool) -> int:
     found = report.records(measured)
     for record in found:
         record["runs"][0]["frames"] = None
-    print(json.dumps(found, indent=2) if args.json else table(found))
+    print(json.dumps(found, indent=2) if args.json else comparison_table(found))
     return 0

@@ -13,7 +13,7 @@ from typing import Any
 
 from netsum import Client, ControllerError
 from netsum_cli.fabric.options import FabricOptions
-from netsum_cli.fabric.testbeds import running_testbed, workers_on
+from netsum_cli.launch.testbeds import running_testbed, workers_on
 from netsum_cli.launch.workers import python_module
 from netsum_cli.operator.connection import connect
 from netsum_protocol import wire

@@ -8,10 +8,10 @@ from ipaddress import IPv4Address
 from itertools import cycle
 
 from netsum_controller.errors import ConflictError, InvalidError, RefusedError
-from netsum_controller.jobs.locating import checked_address
-from netsum_controller.jobs.names import Names, Owner
+from netsum_controller.jobs.names import JobNames, Owner
 from netsum_controller.policies import Hints
-from netsum_controller.state import Job, Member
+from netsum_controller.routing.locating import checked_address
+from netsum_controller.state import JobState, Member
 from netsum_controller.switches.fabric import Port, Topology
 from netsum_protocol import wire
 from netsum_protocol.launches import MAX_NAME
@@ -24,10 +24,10 @@ _GIVE_A_LAUNCH = "If two launches share the name, give each its own NETSUM_LAUNC
 
 
 @dataclass(eq=False)
-class Ticket:
-    """A rank's place in a gathering. It has neither membership nor error until all have come."""
+class Waiter:
+    """A rank's place in a pending. It has neither membership nor error until all have come."""
 
-    gathering: "Gathering"
+    pending: "PendingGroup"
     member: Member
     place: pb.Place
     membership: pb.Membership | None = None
@@ -37,7 +37,7 @@ class Ticket:
 
 
 @dataclass(eq=False)
-class Gathering:
+class PendingGroup:
     job: str
     launch: str
     group: str
@@ -52,7 +52,7 @@ class Gathering:
     """When a switch first kept it from starting."""
     no_room: RefusedError | None = None
     """Why it is queued, if it is."""
-    tickets: dict[int, Ticket] = field(default_factory=dict)
+    waiters: dict[int, Waiter] = field(default_factory=dict)
     came: set[int] = field(default_factory=set)
     """Ranks that are here, or were and gave up."""
 
@@ -62,11 +62,11 @@ class Gathering:
 
     @property
     def members(self) -> list[Member]:
-        return [ticket.member for _, ticket in sorted(self.tickets.items())]
+        return [waiter.member for _, waiter in sorted(self.waiters.items())]
 
     @property
     def missing(self) -> list[int]:
-        return [rank for rank in range(self.size) if rank not in self.tickets]
+        return [rank for rank in range(self.size) if rank not in self.waiters]
 
     @property
     def absent(self) -> list[int]:
@@ -97,10 +97,10 @@ class Admission:
         self,
         topology: Topology,
         words: int,
-        jobs: Mapping[str, Job],
+        jobs: Mapping[str, JobState],
         proves: Callable[[pb.JoinRequest], bool],
     ) -> None:
-        self._jobs, self._proves, self._names = jobs, proves, Names()
+        self._jobs, self._proves, self._names = jobs, proves, JobNames()
         self._wiring = wiring = topology.leaves[0]
         self._window = topology.window
         self._racks = len(topology.leaves)
@@ -113,8 +113,8 @@ class Admission:
         }
         self._by_udp_port = {port.udp_port: port for port in wiring.ports}
         self._next_port = cycle(wiring.ports)
-        self._gatherings: dict[str, dict[str, Gathering]] = {}
-        self.queue: list[Gathering] = []
+        self._pending: dict[str, dict[str, PendingGroup]] = {}
+        self.queue: list[PendingGroup] = []
         """Whole gatherings that wait for room, oldest first."""
 
     def path(self) -> pb.Path:
@@ -131,12 +131,12 @@ class Admission:
         """The name of the job that the rank belongs in. Raises ConflictError."""
         return self._names.choose(request, self._owners())
 
-    def admit(self, request: pb.JoinRequest) -> Ticket:
-        """Adds the rank to its gathering. A ticket with an error ends the gathering instead."""
+    def admit(self, request: pb.JoinRequest) -> Waiter:
+        """Adds the rank to its pending. A waiter with an error ends the pending instead."""
         member, owners = self._member(request), self._owners()
         name = self._names.choose(request, owners)
         self._check_address(request, name)
-        gathering = self._gatherings.get(name, {}).get(request.group) or Gathering(
+        pending = self._pending.get(name, {}).get(request.group) or PendingGroup(
             name,
             request.launch,
             request.group,
@@ -146,42 +146,42 @@ class Admission:
             request.servers,
             self._by_hosts(request),
         )
-        ticket = Ticket(gathering, member, request.place)
-        if request.rank in gathering.tickets and not (request.launch or request.restarts):
-            ticket.error = ConflictError(
-                f"rank {request.rank} of {gathering} is already taken, and nothing tells which of "
+        waiter = Waiter(pending, member, request.place)
+        if request.rank in pending.waiters and not (request.launch or request.restarts):
+            waiter.error = ConflictError(
+                f"rank {request.rank} of {pending} is already taken, and nothing tells which of "
                 f"the two belongs with the other ranks. {_GIVE_A_LAUNCH}"
             )
-            return ticket
-        _check_fits(request, gathering, self._jobs.get(name))
-        gathering.tickets[request.rank] = ticket
-        gathering.came.add(request.rank)
-        self._gatherings.setdefault(name, {})[request.group] = gathering
+            return waiter
+        _check_fits(request, pending, self._jobs.get(name))
+        pending.waiters[request.rank] = waiter
+        pending.came.add(request.rank)
+        self._pending.setdefault(name, {})[request.group] = pending
         self._names.note(request, name, owners)
-        return ticket
+        return waiter
 
-    def withdraw(self, ticket: Ticket) -> None:
-        gathering = ticket.gathering
-        if gathering.tickets.get(ticket.member.rank) is ticket:
-            del gathering.tickets[ticket.member.rank]
-            if gathering in self.queue:
-                self.queue.remove(gathering)
-            if not gathering.tickets:
-                self.close(gathering)
+    def withdraw(self, waiter: Waiter) -> None:
+        pending = waiter.pending
+        if pending.waiters.get(waiter.member.rank) is waiter:
+            del pending.waiters[waiter.member.rank]
+            if pending in self.queue:
+                self.queue.remove(pending)
+            if not pending.waiters:
+                self.close(pending)
 
-    def waiting(self) -> list[Gathering]:
-        return [gathering for groups in self._gatherings.values() for gathering in groups.values()]
+    def waiting(self) -> list[PendingGroup]:
+        return [pending for groups in self._pending.values() for pending in groups.values()]
 
-    def close(self, gathering: Gathering) -> None:
-        if gathering in self.queue:
-            self.queue.remove(gathering)
-        waiting = self._gatherings.get(gathering.job, {})
-        waiting.pop(gathering.group, None)
+    def close(self, pending: PendingGroup) -> None:
+        if pending in self.queue:
+            self.queue.remove(pending)
+        waiting = self._pending.get(pending.job, {})
+        waiting.pop(pending.group, None)
         if not waiting:
-            self._gatherings.pop(gathering.job, None)
+            self._pending.pop(pending.job, None)
 
     def _owners(self) -> dict[str, Owner]:
-        return {**{gathering.job: gathering for gathering in self.waiting()}, **self._jobs}
+        return {**{pending.job: pending for pending in self.waiting()}, **self._jobs}
 
     def _check_address(self, request: pb.JoinRequest, name: str) -> None:
         """A proof shows that whoever had the address before has lost it."""
@@ -255,26 +255,26 @@ class Admission:
         return "", self._by_udp_port[request.path.udp_port]
 
 
-def _check_fits(request: pb.JoinRequest, gathering: Gathering, running: Job | None) -> None:
-    if request.world_size != gathering.world_size:
+def _check_fits(request: pb.JoinRequest, pending: PendingGroup, running: JobState | None) -> None:
+    if request.world_size != pending.world_size:
         raise InvalidError(
-            f"rank {request.rank} gives {gathering} world size {request.world_size}, "
-            f"but rank {min(gathering.tickets)} gave {gathering.world_size}"
+            f"rank {request.rank} gives {pending} world size {request.world_size}, "
+            f"but rank {min(pending.waiters)} gave {pending.world_size}"
         )
-    if request.servers != gathering.servers:
+    if request.servers != pending.servers:
         raise InvalidError(
-            f"rank {request.rank} gives {gathering} {request.servers} servers, "
-            f"but rank {min(gathering.tickets)} gave {gathering.servers}"
+            f"rank {request.rank} gives {pending} {request.servers} servers, "
+            f"but rank {min(pending.waiters)} gave {pending.servers}"
         )
     # A rank that has left may gather again while its old peers are still leaving.
     groups = running.groups.values() if running and not request.restarts else ()
     present = {m.rank for g in groups if g.name == request.group for m in g.members if not m.left}
-    if request.rank in present or request.rank in gathering.tickets:
+    if request.rank in present or request.rank in pending.waiters:
         advice = "" if request.launch else f". {_GIVE_A_LAUNCH}"
-        raise ConflictError(f"rank {request.rank} of {gathering} is already taken{advice}")
-    for rank, ticket in gathering.tickets.items():
-        if (ticket.member.host, ticket.member.udp_port) == (request.host, request.udp_port):
+        raise ConflictError(f"rank {request.rank} of {pending} is already taken{advice}")
+    for rank, waiter in pending.waiters.items():
+        if (waiter.member.host, waiter.member.udp_port) == (request.host, request.udp_port):
             raise InvalidError(
-                f"ranks {rank} and {request.rank} of {gathering} have the same address, "
+                f"ranks {rank} and {request.rank} of {pending} have the same address, "
                 f"{request.host}:{request.udp_port}"
             )

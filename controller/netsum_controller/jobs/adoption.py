@@ -6,8 +6,8 @@ from ipaddress import IPv4Address
 from netsum_controller.errors import ConflictError
 from netsum_controller.jobs.groups import Groups
 from netsum_controller.jobs.heartbeats import count_heartbeats
+from netsum_controller.routing.network import Network
 from netsum_controller.state import Member
-from netsum_controller.switches.network import Network
 from netsum_controller.switches.nodes import Node
 from netsum_controller.switches.pipeline import MULTICAST, Entries, Pipeline
 

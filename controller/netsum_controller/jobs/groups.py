@@ -4,9 +4,10 @@ from collections import deque
 from random import Random
 
 from netsum_controller.errors import FullError, InvalidError
-from netsum_controller.jobs.admission import Gathering
+from netsum_controller.jobs.admission import PendingGroup
+from netsum_controller.policies.base import PAGE
 from netsum_controller.state import Group, State, leaves_of
-from netsum_controller.switches.pipeline import PAGE, Pipeline
+from netsum_controller.switches.pipeline import Pipeline
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.wire import LANES, WORD_BYTES
 
@@ -49,9 +50,9 @@ class Groups:
         taken = {page for group in self.by_id.values() for page in group.tracker_pages}
         self._free_pages = deque(page for page in range(self._pages) if page not in taken)
 
-    def could_fit(self, gathering: Gathering) -> bool:
+    def could_fit(self, pending: PendingGroup) -> bool:
         """Whether an empty switch would have room."""
-        return self._pipeline.groups > 0 and gathering.size <= self._rank_limit(0)
+        return self._pipeline.groups > 0 and pending.size <= self._rank_limit(0)
 
     def reserve(self, group_id: int, ranks: int) -> None:
         """Even once it is free again, the id is among the last to be handed out."""
@@ -62,31 +63,31 @@ class Groups:
         if not 1 <= group_id <= self._pipeline.groups:
             raise InvalidError(f"a group's id is 1 to {self._pipeline.groups}, not {group_id}")
 
-    def check_room(self, gathering: Gathering, own_id: int = 0) -> None:
+    def check_room(self, pending: PendingGroup, own_id: int = 0) -> None:
         """What is reserved for own_id counts as free."""
         reserved = [ranks for group_id, ranks in self.reserved.items() if group_id != own_id]
         groups, ranks = len(self.by_id) + len(reserved), self._ranks + sum(reserved)
         if groups >= self._pipeline.groups:
-            raise FullError(f"no room for {gathering}: all {groups} groups are in use")
+            raise FullError(f"no room for {pending}: all {groups} groups are in use")
         room = self._rank_limit(groups) - ranks
-        if gathering.size > room:
+        if pending.size > room:
             raise FullError(
-                f"no room for the {gathering.size} ranks of {gathering}: "
+                f"no room for the {pending.size} ranks of {pending}: "
                 f"the switch's tables hold {ranks} and can take {max(room, 0)} more"
             )
-        if not gathering.missing and len(leaves_of(gathering.members)) > 1:
+        if not pending.missing and len(leaves_of(pending.members)) > 1:
             spanning = sum(len(group.leaves) > 1 for group in self.by_id.values())
             if spanning >= self._pipeline.sizes["lanes"] // LANES:
-                raise FullError(f"no room for {gathering}: {spanning} groups already span racks")
+                raise FullError(f"no room for {pending}: {spanning} groups already span racks")
 
     def create(
-        self, gathering: Gathering, first_seq: int | None, resumed: pb.Membership | None = None
+        self, pending: PendingGroup, first_seq: int | None, resumed: pb.Membership | None = None
     ) -> Group:
-        """A group for a whole gathering that check_room has passed.
+        """A group for a whole pending that check_room has passed.
 
         One that resumes keeps its id, epoch and ring. It does without a tracker if none fits that.
         """
-        members = gathering.members
+        members = pending.members
         if resumed:
             group_id, epoch, first_seq = resumed.group, resumed.epoch, resumed.first_seq
             self._state.epochs[group_id] = epoch
@@ -99,19 +100,19 @@ class Groups:
         pages = [self._free_pages.popleft() for _ in range(count)]
         window = min(ring, self._window, *(member.max_window for member in members))
         self._ranks += len(members)
-        self.owners[group_id] = gathering.job
+        self.owners[group_id] = pending.job
         group = self.by_id[group_id] = Group(
             id=group_id,
             epoch=epoch,
-            job=gathering.job,
-            name=gathering.group,
+            job=pending.job,
+            name=pending.group,
             first_seq=self._random.getrandbits(32) if first_seq is None else first_seq,
             ring=ring,
             members=members,
             tracker_pages=pages,
             max_window=window,
             window=window,
-            servers=gathering.servers,
+            servers=pending.servers,
         )
         return group
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Collection
 
-from netsum_controller.jobs.presence import Presence
+from netsum_controller.jobs.liveness import Liveness
+from netsum_controller.routing.network import Network
 from netsum_controller.state import Group, Member
-from netsum_controller.switches.network import Network
 from netsum_controller.switches.pipeline import Pipeline
 from netsum_p4runtime import p4runtime
 
@@ -44,11 +44,11 @@ class Heartbeats:
         self,
         pipeline: Pipeline,
         network: Network,
-        presence: dict[int, Presence],
+        liveness: dict[int, Liveness],
         lease_seconds: float,
     ) -> None:
         self.accepts: Accepts = lambda credential: not credential
-        self._pipeline, self._network, self._presence = pipeline, network, presence
+        self._pipeline, self._network, self._liveness = pipeline, network, liveness
         self._lease_seconds = lease_seconds
         self._counts: dict[int, int] = {}
 
@@ -59,17 +59,17 @@ class Heartbeats:
         before = self._counts
         self._counts = count_heartbeats(self._pipeline, self._network, overdue, now)
         for group_id, count in self._counts.items():
-            presence = self._presence[group_id]
+            liveness = self._liveness[group_id]
             changed = count != before.get(group_id, count)
-            if changed and all(map(self.accepts, {*presence.credentials.values()} or {""})):
-                presence.heard = now
+            if changed and all(map(self.accepts, {*liveness.credentials.values()} or {""})):
+                liveness.heard = now
 
     def expiry(self, group: Group, member: Member, otherwise: float) -> float:
         """Once a group is heard after its leases' end, it may be quiet for a whole lease."""
-        presence = self._presence[group.id]
-        outlived = presence.heard >= member.expires
-        kept = presence.heard + max(_QUIET_SECONDS, outlived * self._lease_seconds)
-        if kept <= otherwise or presence.failed:
+        liveness = self._liveness[group.id]
+        outlived = liveness.heard >= member.expires
+        kept = liveness.heard + max(_QUIET_SECONDS, outlived * self._lease_seconds)
+        if kept <= otherwise or liveness.failed:
             return otherwise
         alone = _last_lease_ends(group) > member.expires + self._lease_seconds / 2
         return otherwise if alone else kept

@@ -3,109 +3,109 @@
 from collections.abc import Callable
 
 from netsum_controller.errors import FullError, InvalidError, RefusedError, StoreError, SwitchError
-from netsum_controller.jobs.admission import Admission, Gathering, Ticket
+from netsum_controller.jobs.admission import Admission, PendingGroup, Waiter
 from netsum_controller.jobs.groups import Groups
-from netsum_controller.journal import Journal
-from netsum_controller.switches.network import Network
+from netsum_controller.recorder import Recorder
+from netsum_controller.routing.network import Network
 from netsum_protocol.v1 import controller_pb2 as pb
 
 _STALL_SECONDS = 5.0
 """How long a group waits for a switch, where a short silence is enough to count one as down."""
 
 
-class Joining:
-    """start(gathering, now) gives each ticket its membership, or raises SwitchError."""
+class GroupStarter:
+    """start(pending, now) gives each waiter its membership, or raises SwitchError."""
 
     def __init__(
         self,
         admission: Admission,
         groups: Groups,
-        journal: Journal,
+        recorder: Recorder,
         network: Network,
-        start: Callable[[Gathering, float], None],
+        start: Callable[[PendingGroup, float], None],
     ) -> None:
         self._admission = admission
         self._groups = groups
-        self._journal = journal
+        self._recorder = recorder
         self._network = network
         self._start = start
-        self._settled: list[Ticket] = []
+        self._settled: list[Waiter] = []
 
-    def arrive(self, ticket: Ticket, may_queue: bool, now: float) -> None:
-        gathering = ticket.gathering
-        if ticket.error:
+    def arrive(self, waiter: Waiter, may_queue: bool, now: float) -> None:
+        pending = waiter.pending
+        if waiter.error:
             # It clashes with a rank that waits, and either may be the stranger.
-            self._settle(gathering, ticket.error)
-            self._settled.append(ticket)
+            self._settle(pending, waiter.error)
+            self._settled.append(waiter)
             return
-        if gathering.by_hosts:
-            self._introduce(gathering)
+        if pending.by_hosts:
+            self._introduce(pending)
             return
         try:
-            if not gathering.missing:
-                self._network.routing.racks.check(gathering, gathering.members, gathering.servers)
-            self._groups.check_room(gathering)
+            if not pending.missing:
+                self._network.routing.racks.check(pending, pending.members, pending.servers)
+            self._groups.check_room(pending)
         except InvalidError as error:
-            self._settle(gathering, error)
+            self._settle(pending, error)
         except FullError as error:
-            if may_queue and self._groups.could_fit(gathering):
-                self._enqueue(gathering, error, now)
-            elif gathering.missing:
-                self._admission.withdraw(ticket)
+            if may_queue and self._groups.could_fit(pending):
+                self._enqueue(pending, error, now)
+            elif pending.missing:
+                self._admission.withdraw(waiter)
                 raise
             else:
-                self._settle(gathering, error)
+                self._settle(pending, error)
         else:
-            if not gathering.missing:
-                self._try_start(gathering, now)
+            if not pending.missing:
+                self._try_start(pending, now)
 
     def start_queued(self, now: float) -> None:
-        for gathering in list(self._admission.queue):
+        for pending in list(self._admission.queue):
             try:
-                self._groups.check_room(gathering)
+                self._groups.check_room(pending)
             except FullError as error:
-                gathering.no_room = error
+                pending.no_room = error
             else:
-                self._try_start(gathering, now)
+                self._try_start(pending, now)
 
     def announce(self) -> None:
         settled, self._settled = self._settled, []
-        for ticket in settled:
-            if ticket.on_settled:
-                ticket.on_settled()
+        for waiter in settled:
+            if waiter.on_settled:
+                waiter.on_settled()
 
-    def _introduce(self, gathering: Gathering) -> None:
+    def _introduce(self, pending: PendingGroup) -> None:
         """Too many ranks for a bitmap take no room: their hosts' leaders join next."""
-        if not gathering.missing:
-            for ticket in gathering.tickets.values():
-                ticket.membership = pb.Membership()
-            self._settle(gathering, None)
+        if not pending.missing:
+            for waiter in pending.waiters.values():
+                waiter.membership = pb.Membership()
+            self._settle(pending, None)
 
-    def _enqueue(self, gathering: Gathering, why: RefusedError, now: float) -> None:
-        gathering.no_room = why
-        if not gathering.missing:
-            self._admission.queue.append(gathering)
-            self._journal.log(now, "job", gathering.reason, gathering.job)
+    def _enqueue(self, pending: PendingGroup, why: RefusedError, now: float) -> None:
+        pending.no_room = why
+        if not pending.missing:
+            self._admission.queue.append(pending)
+            self._recorder.log(now, "job", pending.reason, pending.job)
 
-    def _try_start(self, gathering: Gathering, now: float) -> None:
+    def _try_start(self, pending: PendingGroup, now: float) -> None:
         try:
-            self._start(gathering, now)
+            self._start(pending, now)
         except StoreError as error:
-            self._settle(gathering, error)
+            self._settle(pending, error)
         except SwitchError as error:
-            gathering.stalled = now if gathering.stalled is None else gathering.stalled
-            if self._network.star or now - gathering.stalled >= _STALL_SECONDS:
-                self._settle(gathering, error)
-            elif gathering not in self._admission.queue:
-                self._enqueue(gathering, error, now)
+            pending.stalled = now if pending.stalled is None else pending.stalled
+            if self._network.star or now - pending.stalled >= _STALL_SECONDS:
+                self._settle(pending, error)
+            elif pending not in self._admission.queue:
+                self._enqueue(pending, error, now)
         else:
-            self._settle(gathering, None)
+            self._settle(pending, None)
 
-    def _settle(self, gathering: Gathering, error: RefusedError | None) -> None:
-        self._admission.close(gathering)
-        places = [ticket.place for _, ticket in sorted(gathering.tickets.items())]
-        for ticket in gathering.tickets.values():
-            if ticket.membership:
-                ticket.membership.places.extend(places)
-            ticket.error = error
-            self._settled.append(ticket)
+    def _settle(self, pending: PendingGroup, error: RefusedError | None) -> None:
+        self._admission.close(pending)
+        places = [waiter.place for _, waiter in sorted(pending.waiters.items())]
+        for waiter in pending.waiters.values():
+            if waiter.membership:
+                waiter.membership.places.extend(places)
+            waiter.error = error
+            self._settled.append(waiter)

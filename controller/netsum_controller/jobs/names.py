@@ -10,13 +10,13 @@ from netsum_protocol.v1 import controller_pb2 as pb
 
 
 class Owner(Protocol):
-    """A job or a gathering."""
+    """A job or a pending."""
 
     launch: str
     rendezvous: str
 
 
-class Names:
+class JobNames:
     def __init__(self) -> None:
         self._spawners: dict[str, dict[str, str]] = {}
         """For each name, the process that spawned its ranks on each machine."""

@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict, replace
 
 from netsum_controller.policies import Hints
-from netsum_controller.state import Group, Job, Member, Rank
+from netsum_controller.state import Group, JobState, Member, Rank
 from netsum_protocol.v1 import controller_pb2 as pb
 
 MAX_RANK_RECORDS = 1024
@@ -13,19 +13,12 @@ _MAX_COUNT = (1 << 64) - 1
 _LEAST_WAIT, _LEAST_PART, _LEAD = 0.05, 0.1, 2.0
 
 
-def merge_hints(job: Job, hints: Hints) -> None:
+def merge_hints(job: JobState, hints: Hints) -> None:
     """What one rank knows, the job knows."""
     job.hints = replace(job.hints, **{key: value for key, value in asdict(hints).items() if value})
 
 
-def told_hints(job: Job) -> Hints:
-    """What the policy is told."""
-    if job.hints.comm_ratio or not job.measured_ratio:
-        return job.hints
-    return replace(job.hints, comm_ratio=job.measured_ratio)
-
-
-def rank_record(job: Job, group: Group, member: Member) -> Rank:
+def rank_record(job: JobState, group: Group, member: Member) -> Rank:
     key = _key(group, member)
     if key not in job.ranks:
         job.ranks[key] = Rank(group.name, member.rank, member.host)
@@ -34,17 +27,17 @@ def rank_record(job: Job, group: Group, member: Member) -> Rank:
     return job.ranks[key]
 
 
-def known_ranks(job: Job, group: Group) -> set[int]:
+def known_ranks(job: JobState, group: Group) -> set[int]:
     return {member.rank for member in group.members if _key(group, member) in job.ranks}
 
 
 def start_from(group: Group, member: Member, report: pb.Report, owners: dict[int, str]) -> None:
     """Takes these totals as the last that were reported, and adds them to no job."""
-    record(Job(group.job, "", 0.0), group, member, report, owners)
+    record(JobState(group.job, "", 0.0), group, member, report, owners)
 
 
 def record(
-    job: Job, group: Group, member: Member, report: pb.Report, owners: dict[int, str]
+    job: JobState, group: Group, member: Member, report: pb.Report, owners: dict[int, str]
 ) -> None:
     """Reports are totals, and may come late or not at all: only growth counts."""
     retransmits = max(0, report.retransmits - member.retransmits)
@@ -75,7 +68,7 @@ def record(
         job.measured_ratio = sum(map(_ratio, job.groups.values()))
 
 
-def straggler(job: Job) -> int | None:
+def straggler(job: JobState) -> int | None:
     """The rank of the job's largest group that the others waited for, if one stands out."""
     main = max(job.ranks.values(), key=lambda rank: rank.rank, default=None)
     if not main or not main.rank:

@@ -10,6 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from netsum_protocol.wire import Contest
 
+PAGE = 32
+"""Seqs in a page, and the most slots that one points at."""
 MIN_PRIORITY = 2
 MAX_PRIORITY = 255
 

@@ -4,9 +4,8 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from netsum_controller.policies.base import Allocation, Policy, Range, Share, View
+from netsum_controller.policies.base import PAGE, Allocation, Policy, Range, Share, View
 from netsum_controller.policies.dividing import divide, limit, minimums, pack
-from netsum_controller.switches.pipeline import PAGE
 
 
 class Static(Policy):

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import count
 
 from netsum_controller.switches.entries import mac_number
-from netsum_controller.switches.fabric import Link, Topology
+from netsum_controller.switches.fabric import Topology, TrunkLink
 from netsum_controller.switches.pipeline import MULTICAST, Entries, action, key, replicas
 
 _BROADCAST = (1 << 48) - 1
@@ -21,7 +21,7 @@ _Segment = dict[str, int]
 
 
 def forwarding_entries(
-    topology: Topology, usable: Collection[Link], flood_group: int
+    topology: Topology, usable: Collection[TrunkLink], flood_group: int
 ) -> dict[str, Entries]:
     """By switch. Hosts behind UDP ports need none."""
     entries: dict[str, Entries] = {switch.name: {} for switch in topology.switches}
@@ -32,7 +32,7 @@ def forwarding_entries(
     tree = _tree(segments, [link for link in links if link in usable], topology)
     # A shared bridge floods what it has not learnt, and only a tree keeps the copies from looping.
     shared = any(len(segment) > 2 for segment in segments.values())
-    uplinks: dict[str, dict[str, Link]] = defaultdict(dict)
+    uplinks: dict[str, dict[str, TrunkLink]] = defaultdict(dict)
     for link in links:
         if link in usable and not shared:
             uplinks[link.leaf][link.spine] = link
@@ -61,7 +61,7 @@ def forwarding_entries(
     return entries
 
 
-def _segments(links: Sequence[Link]) -> dict[Link, _Segment]:
+def _segments(links: Sequence[TrunkLink]) -> dict[TrunkLink, _Segment]:
     """Trunks that share a port share a bridge."""
     joined: dict[_End, set[_End]] = {}
     for link in links:
@@ -72,7 +72,7 @@ def _segments(links: Sequence[Link]) -> dict[Link, _Segment]:
 
 
 def _tree(
-    segments: dict[Link, _Segment], usable: Sequence[Link], topology: Topology
+    segments: dict[TrunkLink, _Segment], usable: Sequence[TrunkLink], topology: Topology
 ) -> list[_Segment]:
     """Segments that close no loop, beginning with those of the spine that reaches most leaves."""
     reach = Counter(link.spine for link in usable)

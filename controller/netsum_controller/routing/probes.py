@@ -14,10 +14,10 @@ import struct
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from netsum_controller.slots.sweeper import controller_frame
 from netsum_controller.switches.entries import mac_number
-from netsum_controller.switches.fabric import Link, Topology
+from netsum_controller.switches.fabric import Topology, TrunkLink
 from netsum_controller.switches.pipeline import Entries, action, key
+from netsum_controller.switches.sweeper import controller_frame
 from netsum_protocol import wire
 
 PROBE_SECONDS = 0.2
@@ -35,8 +35,8 @@ _EXPERIMENTAL = 253
 
 
 @dataclass
-class _Way:
-    link: Link
+class _Direction:
+    link: TrunkLink
     sender: str
     port: int
     receiver: str
@@ -52,14 +52,14 @@ class Probes:
     """It counts rounds and not seconds, so a controller that stalls blames no trunk."""
 
     def __init__(self, topology: Topology) -> None:
-        self.failed: set[Link] = set()
+        self.failed: set[TrunkLink] = set()
         self._links = links = topology.links
         self._host = topology.switches[0].host
         self._numbers = {switch.name: number for number, switch in enumerate(topology.switches)}
         self._round = 0
         self._echoed = [0] * len(self._numbers)
         """The latest round whose echo each switch has returned."""
-        self._ways: dict[bytes, _Way] = {}
+        self._ways: dict[bytes, _Direction] = {}
         self._heard: set[bytes] = set()
         # A host that sends to a probe's address cannot vouch for a trunk.
         body = _ipv4_header() + secrets.token_bytes(_SECRET_BYTES)
@@ -69,7 +69,9 @@ class Probes:
                 mac = _FIRST_MAC + len(self._ways)
                 # The source also teaches a bridge on the way where the switch is.
                 addresses = (mac << 48 | mac_number(topology.mac(sender))).to_bytes(12, "big")
-                self._ways[addresses + b"\x08\x00" + body] = _Way(link, sender, port, receiver, mac)
+                self._ways[addresses + b"\x08\x00" + body] = _Direction(
+                    link, sender, port, receiver, mac
+                )
 
     def entries(self, switch: str) -> Entries:
         return {
@@ -89,7 +91,7 @@ class Probes:
             if echo.aux < len(self._echoed) and echo.seq <= self._round:
                 self._echoed[echo.aux] = echo.seq
 
-    def judge(self, reachable: Collection[str]) -> list[Link]:
+    def judge(self, reachable: Collection[str]) -> list[TrunkLink]:
         """Ends a round, and gives the trunks that have just failed or returned."""
         # Echoes are read first, so that every probe that came before one is seen.
         oldest = self._round - _ROUNDS_TO_WAIT
@@ -126,7 +128,7 @@ class Probes:
                 yield name, controller_frame(self._host, echo.pack())
 
 
-def _between(link: Link, switches: Collection[str]) -> bool:
+def _between(link: TrunkLink, switches: Collection[str]) -> bool:
     return link.leaf in switches and link.spine in switches
 
 

@@ -7,7 +7,7 @@ from itertools import cycle
 from netsum_controller.errors import InvalidError
 from netsum_controller.state import Group, Member
 from netsum_controller.switches.entries import Child, lane_entries, member_entries
-from netsum_controller.switches.fabric import Link, Topology
+from netsum_controller.switches.fabric import Topology, TrunkLink
 from netsum_controller.switches.pipeline import Entries
 from netsum_protocol import wire
 
@@ -20,7 +20,9 @@ class Racks:
         self._links = {(link.leaf, link.spine): link for link in topology.links}
         self._spines = [switch.name for switch in topology.switches if not switch.ports]
 
-    def spines(self, leaves: Sequence[str], among: Collection[Link] | None = None) -> list[str]:
+    def spines(
+        self, leaves: Sequence[str], among: Collection[TrunkLink] | None = None
+    ) -> list[str]:
         """Those with a trunk, of these if given, to each leaf. A single leaf needs none."""
 
         def joined(leaf: str, spine: str) -> bool:

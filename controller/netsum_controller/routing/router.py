@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Mapping
 
 from netsum_controller.errors import InvalidError, SwitchError
-from netsum_controller.journal import Journal
+from netsum_controller.recorder import Recorder
 from netsum_controller.routing.ethernet import forwarding_entries
 from netsum_controller.routing.probes import Probes
 from netsum_controller.routing.racks import Racks
 from netsum_controller.state import Group
-from netsum_controller.switches.fabric import Link, Topology
+from netsum_controller.switches.fabric import Topology, TrunkLink
 from netsum_controller.switches.nodes import Node
 from netsum_controller.switches.pipeline import Pipeline
 
@@ -18,19 +18,19 @@ class Routing:
     """It only says what the switches should hold. Its caller flushes them."""
 
     def __init__(
-        self, pipeline: Pipeline, topology: Topology, nodes: Mapping[str, Node], journal: Journal
+        self, pipeline: Pipeline, topology: Topology, nodes: Mapping[str, Node], recorder: Recorder
     ) -> None:
         self.racks = Racks(topology)
         self.probes = Probes(topology)
         self.links = topology.links
         self._topology = topology
         self._nodes = nodes
-        self._journal = journal
+        self._recorder = recorder
         self._flood_group = pipeline.groups + 1
         self._lanes: dict[int, tuple[Group, list[str]]] = {}
         self._unsent: dict[str, SwitchError] = {}
         self._live = self._for_ethernet = set(self.links)
-        self._seen: tuple[set[Link], set[str]] = set(), set()
+        self._seen: tuple[set[TrunkLink], set[str]] = set(), set()
         """The failed trunks, and the switches out of reach, when the lanes were last laid."""
         hosts = sum(bool(port.mac) for leaf in topology.leaves for port in leaf.ports)
         for node in nodes.values():
@@ -40,7 +40,7 @@ class Routing:
             node.installer.want("probes", probes)
         self._want_ethernet()
 
-    def works(self, link: Link) -> bool:
+    def works(self, link: TrunkLink) -> bool:
         """A leaf that is out of reach may still forward, so its trunks stay as they were."""
         return link not in self.probes.failed and not self._nodes[link.spine].error
 
@@ -76,9 +76,9 @@ class Routing:
         for link in self.links:
             trunk = f"the trunk between {link.leaf} and {link.spine}"
             if link in self.probes.failed:
-                self._journal.warn(now, "switch", f"{trunk} is down", trunk)
+                self._recorder.warn(now, "switch", f"{trunk} is down", trunk)
             else:
-                self._journal.clear(now, "switch", f"{trunk} is back", trunk)
+                self._recorder.clear(now, "switch", f"{trunk} is back", trunk)
 
     def move_lanes(self) -> bool:
         """Whether the trunks or the switches have changed."""

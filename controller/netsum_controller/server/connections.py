@@ -7,10 +7,10 @@ from contextlib import suppress
 from typing import NoReturn
 
 from netsum_controller.errors import InvalidError, SwitchError
-from netsum_controller.slots.detached import detached
 from netsum_controller.switches.fabric import Fabric
 from netsum_controller.switches.p4client import P4RuntimeSwitch
 from netsum_controller.switches.pipeline import Pipeline
+from netsum_controller.threads import detached
 
 _RECONNECT_SECONDS = 0.1
 SILENCE_SECONDS = 0.75

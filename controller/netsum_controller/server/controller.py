@@ -20,9 +20,9 @@ from netsum_controller.errors import InvalidError
 from netsum_controller.policies import Policy
 from netsum_controller.server.access import addresses
 from netsum_controller.server.access.addresses import checked_host
-from netsum_controller.server.access.entrance import Entrance
 from netsum_controller.server.access.users import checked_guests
 from netsum_controller.server.connections import Connections, common_pipeline
+from netsum_controller.server.listeners import Listeners
 from netsum_controller.server.service import Service
 from netsum_controller.server.web import WebServer
 from netsum_controller.slots.policy_timeout import POLICY_SECONDS
@@ -33,7 +33,7 @@ from netsum_controller.storage.resuming import (
     checked_lease,
     choose_policy,
 )
-from netsum_controller.storage.store import Launch, Store
+from netsum_controller.storage.store import StartOptions, Store
 from netsum_controller.switches.fabric import Fabric
 from netsum_protocol.v1 import controller_pb2, controller_pb2_grpc
 
@@ -73,7 +73,7 @@ class Controller:
         store: Store | None = None,
         lease_seconds: float | None = None,
     ) -> None:
-        state, earlier = (store.state, store.launch) if store else (State(), Launch())
+        state, earlier = (store.state, store.launch) if store else (State(), StartOptions())
         if (tls or insecure) and (allow_jobs or allow_viewers):
             raise InvalidError(
                 "--allow-jobs and --allow-viewers go with neither --tls, where tokens say who may "
@@ -82,7 +82,7 @@ class Controller:
         check_protection(tls is not None, insecure, earlier)
         lease_seconds = checked_lease(lease_seconds, state, earlier)
         listen = addresses.same_again(listen, earlier.listen)
-        self._entrance = Entrance(listen, web, advertise, tls, insecure)
+        self._listeners = Listeners(listen, web, advertise, tls, insecure)
         pipeline = common_pipeline(fabric)
         self._choice = choose_policy(policy, state, earlier)
         self._store = store
@@ -103,7 +103,7 @@ class Controller:
         self._thread: threading.Thread | None = None
         started: Future[None] = Future()
         try:
-            self._entrance.open(self._launch.allow_jobs, self._launch.allow_viewers)
+            self._listeners.open(self._launch.allow_jobs, self._launch.allow_viewers)
             core = Core(
                 pipeline,
                 fabric,
@@ -138,12 +138,12 @@ class Controller:
             self._stop.set_result(None)
         if self._thread:
             self._thread.join()
-        self._entrance.close()
+        self._listeners.close()
         self._connections.close()
 
     async def _run(self, core: Core, started: Future[None]) -> None:
-        server = self._entrance.api_server(core.job_of_lease)
-        core.judge_credentials(self._entrance.accepts)
+        server = self._listeners.api_server(core.job_of_lease)
+        core.set_credential_check(self._listeners.accepts)
         service = Service(core, self._choice.loaded)
         checks = health.aio.HealthServicer()
         page: WebServer | None = None
@@ -155,9 +155,9 @@ class Controller:
         try:
             _add_services(server, service, checks)
             # The ports come first: a controller that cannot serve must not touch the switch.
-            port = self._entrance.bind(server)
+            port = self._listeners.bind(server)
             try:
-                page = await self._entrance.serve_page(service, self._launch.web)
+                page = await self._listeners.serve_page(service, self._launch.web)
                 self._connections.connect(core.packet_in)
                 await service.resync()
                 self._note_addresses(port, page)
@@ -168,18 +168,18 @@ class Controller:
                 await service.log("controller", f"started with {len(core.state.jobs)} stored jobs")
             await report(True)
             names = self._connections.switches
-            chores = [
-                asyncio.create_task(chore)
-                for chore in (
-                    service.keep_house(),
+            tasks = [
+                asyncio.create_task(task)
+                for task in (
+                    service.keep_ticking(),
                     *([service.keep_probing()] if len(names) > 1 else []),
                     *(self._connections.keep(name, service.resync, report) for name in names),
                 )
             ]
             started.set_result(None)
             await asyncio.wrap_future(self._stop)
-            for chore in chores:
-                chore.cancel()
+            for task in tasks:
+                task.cancel()
         except Exception as error:
             started.set_exception(error)
         finally:
@@ -199,12 +199,12 @@ class Controller:
                 _log.warning("cannot store the last counts in %s: %s", self._store.path, error)
 
     def _note_addresses(self, port: int, page: WebServer | None) -> None:
-        self.address = f"{self._entrance.name}:{port}"
-        self.web_url = self._entrance.public_url(page.url) if page else None
+        self.address = f"{self._listeners.name}:{port}"
+        self.web_url = self._listeners.public_url(page.url) if page else None
         if self._store:
             self._store.launch = replace(
                 self._launch,
-                listen=f"{self._entrance.host}:{port}",
+                listen=f"{self._listeners.host}:{port}",
                 web=urlsplit(page.url).netloc if page else None,
             )
 

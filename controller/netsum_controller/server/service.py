@@ -10,12 +10,13 @@ from typing import Any, NoReturn, TypeVar
 
 import grpc
 
-from netsum_controller import errors, status
+from netsum_controller import errors
 from netsum_controller.core import Core
-from netsum_controller.jobs.admission import Ticket
-from netsum_controller.jobs.locating import caller_ip
-from netsum_controller.jobs.presence import Presence
+from netsum_controller.jobs import status
+from netsum_controller.jobs.admission import Waiter
+from netsum_controller.jobs.liveness import Liveness
 from netsum_controller.policies import BUILT_IN, Policy, create
+from netsum_controller.routing.locating import caller_ip
 from netsum_controller.routing.probes import PROBE_SECONDS
 from netsum_controller.server import open_files
 from netsum_controller.server.clock import Clock
@@ -88,32 +89,32 @@ class Service(ControllerServicer):
             await _refuse(context, errors.InvalidError(f"cannot wait for {wait} seconds"))
         settled = asyncio.Event()
         # Filled on the core's thread, so that it is there even if this call is cancelled first.
-        tickets: list[Ticket] = []
+        waiters: list[Waiter] = []
 
         def join(now: float) -> None:
-            tickets.append(
+            waiters.append(
                 self._core.join(request, now, lambda: self._loop.call_soon_threadsafe(settled.set))
             )
 
         def cancel(now: float) -> None:
-            for ticket in tickets:
-                self._core.cancel(ticket, now)
+            for waiter in waiters:
+                self._core.cancel(waiter, now)
 
         try:
             await self._answer(context, join)
             await _wait(settled, wait)
-            ticket = tickets[0]
+            waiter = waiters[0]
             late = (
-                "" if settled.is_set() else await self._run(lambda n: self._expire(ticket, wait, n))
+                "" if settled.is_set() else await self._run(lambda n: self._expire(waiter, wait, n))
             )
         except asyncio.CancelledError:
             with suppress(RuntimeError):  # The controller is closing.
                 self._thread.submit(lambda: cancel(self._now()))
             raise
-        if ticket.membership:
-            return ticket.membership
-        if ticket.error:
-            await _refuse(context, ticket.error)
+        if waiter.membership:
+            return waiter.membership
+        if waiter.error:
+            await _refuse(context, waiter.error)
         await context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, late)
 
     async def Renew(self, request: pb.RenewRequest, context: _Context) -> pb.RenewResponse:
@@ -139,11 +140,11 @@ class Service(ControllerServicer):
 
     async def Hold(self, request: pb.LeaveRequest, context: _Context) -> pb.LeaveResponse:
         # Filled on the core's thread, so that it is there even if this call is cancelled first.
-        held: list[tuple[Presence, int]] = []
+        held: list[tuple[Liveness, int]] = []
 
         def cut() -> None:
-            for presence, rank in held:
-                presence.cut(rank)
+            for liveness, rank in held:
+                liveness.cut(rank)
 
         def submit_cut() -> None:
             with suppress(RuntimeError):  # The controller is closing.
@@ -206,13 +207,13 @@ class Service(ControllerServicer):
             yield update
             await asyncio.sleep(interval)
 
-    async def keep_house(self) -> NoReturn:
+    async def keep_ticking(self) -> NoReturn:
         """Ticks, and between ticks sweeps what requests have left to sweep."""
         while True:
             await _wait(self._sweeps_wanted, max(self._next_tick - self._now(), 0))
             self._sweeps_wanted.clear()
             try:
-                await self._run(self._chores)
+                await self._run(self._tick_or_sweep)
             except Exception:
                 _log.exception("a tick failed")
             await asyncio.sleep(_SWEEP_SECONDS)
@@ -257,20 +258,20 @@ class Service(ControllerServicer):
 
     # These run on the core's thread.
 
-    def _expire(self, ticket: Ticket, wait: float, now: float) -> str:
-        """Gives up on a ticket that is still waiting, and says why."""
-        if ticket.membership or ticket.error:
+    def _expire(self, waiter: Waiter, wait: float, now: float) -> str:
+        """Gives up on a waiter that is still waiting, and says why."""
+        if waiter.membership or waiter.error:
             return ""
-        gathering = ticket.gathering
-        why = f"{name_ranks(gathering.absent)} of {gathering} did not join within {wait:.3g} s"
-        self._core.cancel(ticket, now)
-        if gathering.no_room and len(gathering.came) == gathering.size:
-            why = f"queued for {wait:.3g} s, with {gathering.no_room}"
-            ticket.error = errors.FullError(why)
-        self._core.log(now, "job", why, gathering.job, failure=True)
+        pending = waiter.pending
+        why = f"{name_ranks(pending.absent)} of {pending} did not join within {wait:.3g} s"
+        self._core.cancel(waiter, now)
+        if pending.no_room and len(pending.came) == pending.size:
+            why = f"queued for {wait:.3g} s, with {pending.no_room}"
+            waiter.error = errors.FullError(why)
+        self._core.log(now, "job", why, pending.job, failure=True)
         return why
 
-    def _chores(self, now: float) -> None:
+    def _tick_or_sweep(self, now: float) -> None:
         if now < self._next_tick:
             self._core.sweep()
             return

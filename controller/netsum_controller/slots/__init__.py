@@ -1,1 +1,1 @@
-"""The switch's memory: a policy's allocation becomes pages, and stale slots are freed."""
+"""The switch's memory: a policy's allocation becomes pages, and faulty slots are retired."""

@@ -6,17 +6,16 @@ from dataclasses import replace
 from itertools import islice
 
 from netsum_controller.errors import InvalidError
-from netsum_controller.jobs.reports import told_hints
-from netsum_controller.journal import Journal
 from netsum_controller.policies import Baseline, Contest, JobView, Policy, Range, Share, View
 from netsum_controller.policies.base import MAX_PRIORITY, MIN_PRIORITY
 from netsum_controller.policies.loading import where
+from netsum_controller.recorder import Recorder
+from netsum_controller.routing.network import Network
+from netsum_controller.slots.pages import page_entries
 from netsum_controller.slots.placement import Placement, page_blocks, slots_of
-from netsum_controller.slots.policy_timeout import Patience
+from netsum_controller.slots.policy_timeout import PolicyTimeout
 from netsum_controller.slots.retirement import without
-from netsum_controller.state import Group, Job, State
-from netsum_controller.switches.entries import page_entries
-from netsum_controller.switches.network import Network
+from netsum_controller.state import Group, JobState, State
 
 _NOTHING = Share()
 _LACKS = "this build of the data plane has no `baselines` table"
@@ -26,7 +25,7 @@ _FEW_JOBS = 32
 """Among more, a policy that needs to see every job is asked just after a join, not during it."""
 
 
-class Memory:
+class Allocator:
     """Only a group whose share changed is laid out again, whatever the number of jobs.
 
     A join may change every job's share. Those jobs move a few at a time, so that no request waits
@@ -38,9 +37,9 @@ class Memory:
         slots: int,
         policy: Policy,
         state: State,
-        journal: Journal,
+        recorder: Recorder,
         network: Network,
-        patience: Patience,
+        policy_timeout: PolicyTimeout,
         has_baselines: bool,
         path: int = 0,
     ) -> None:
@@ -54,9 +53,9 @@ class Memory:
         self.stale = False
         """Whether jobs have come or gone since the policy was last asked."""
         self._state = state
-        self._journal = journal
+        self._recorder = recorder
         self._network = network
-        self._patience = patience
+        self._policy_timeout = policy_timeout
         self._placement = Placement(slots)
         self._baselines: dict[int, Baseline | None] = {}
         self._has_baselines = has_baselines
@@ -80,7 +79,7 @@ class Memory:
     def adopt(self, policy: Policy) -> None:
         self.policy = policy
         self._state.policy, self._state.parameters = policy.name, policy.model_dump(mode="json")
-        self._journal.changes.policy = True
+        self._recorder.changes.policy = True
 
     @property
     def behind(self) -> bool:
@@ -95,13 +94,13 @@ class Memory:
             end = max(end, stop)
         return total
 
-    def plan(self, policy: Policy, jobs: Mapping[str, Job], now: float) -> dict[str, Share]:
+    def plan(self, policy: Policy, jobs: Mapping[str, JobState], now: float) -> dict[str, Share]:
         """These jobs' shares under a policy. Raises what it raises, or ValueError if it errs."""
         views = {
             n: _view(j, self.moves.get(n, j.share), now) for n, j in jobs.items() if not j.evicted
         }
         try:
-            allocation = self._patience.allocate(
+            allocation = self._policy_timeout.allocate(
                 policy, View(self.slots, tuple(views.values()), self.path), now
             )
         except SystemExit as error:
@@ -134,7 +133,7 @@ class Memory:
         for name in list(islice(self.moves, _MOVES)):
             self._move(name)
 
-    def admit(self, job: Job, group: Group, now: float) -> None:
+    def admit(self, job: JobState, group: Group, now: float) -> None:
         if self._stands_alone(job):
             self._ask({job.name: job}, now)
         elif len(self._state.jobs) <= _FEW_JOBS:
@@ -148,7 +147,7 @@ class Memory:
         if len(self.moves) <= _MOVES and not self.stale:
             self.catch_up(now)
 
-    def release(self, job: Job, group: Group, now: float) -> None:
+    def release(self, job: JobState, group: Group, now: float) -> None:
         self._placement.remove(group.blocks)
         self._baselines.pop(group.id, None)
         if not job.groups:
@@ -171,18 +170,18 @@ class Memory:
                 if slot in slots_of(group.blocks):
                     self._place(group, job.share)
 
-    def _stands_alone(self, job: Job) -> bool:
+    def _stands_alone(self, job: JobState) -> bool:
         return self.policy.independent and not job.settings.min_slots
 
-    def _ask(self, jobs: Mapping[str, Job], now: float) -> None:
+    def _ask(self, jobs: Mapping[str, JobState], now: float) -> None:
         name = self.policy.name
         try:
             self._note(self.plan(self.policy, jobs, now))
         except Exception as error:
             warning = f"policy {name} failed, so the last allocation stays: {error!r}"
-            self._journal.warn(now, "policy", warning + where(error))
+            self._recorder.warn(now, "policy", warning + where(error))
         else:
-            self._journal.clear(now, "policy", f"policy {name} works again")
+            self._recorder.clear(now, "policy", f"policy {name} works again")
 
     def _note(self, plan: Mapping[str, Share]) -> None:
         for name, share in plan.items():
@@ -202,7 +201,7 @@ class Memory:
         before, blocks, window = page_blocks(group), group.blocks, group.window
         self._placement.place(group, without(share, self.retired))
         self.resizes += group.window != window
-        self._journal.changes.jobs.add(group.job)
+        self._recorder.changes.jobs.add(group.job)
         if blocks and blocks == group.blocks and self._baselines.get(group.id) == share.baseline:
             return
         # A chunk that is open while the rules change may never be closed.
@@ -232,13 +231,13 @@ class Memory:
                     self._place(group, job.share)
 
 
-def _view(job: Job, share: Share, now: float) -> JobView:
+def _view(job: JobState, share: Share, now: float) -> JobView:
     return JobView(
         name=job.name,
         world_size=job.world_size,
         age=max(0.0, now - job.started),
         demand=sum(group.max_window for group in job.groups.values()),
-        hints=told_hints(job),
+        hints=job.effective_hints,
         settings=job.settings,
         usage=job.usage,
         share=share,

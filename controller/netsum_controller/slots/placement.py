@@ -5,8 +5,8 @@ from dataclasses import replace
 from random import Random
 
 from netsum_controller.policies import Range, Share
+from netsum_controller.policies.base import PAGE
 from netsum_controller.state import Group
-from netsum_controller.switches.pipeline import PAGE
 
 
 def slots_of(ranges: Iterable[Range]) -> set[int]:

@@ -4,7 +4,7 @@ from concurrent.futures import Future, wait
 from typing import NamedTuple
 
 from netsum_controller.policies import BUILT_IN, Allocation, Policy, View
-from netsum_controller.slots.detached import detached
+from netsum_controller.threads import detached
 
 POLICY_SECONDS = 0.5
 _REST_SECONDS = 5.0
@@ -16,7 +16,7 @@ class _Overrun(NamedTuple):
     rests_until: float
 
 
-class Patience:
+class PolicyTimeout:
     """With no limit, every policy runs on the caller's thread, as a simulation needs."""
 
     def __init__(self, seconds: float | None) -> None:

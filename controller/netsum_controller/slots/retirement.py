@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from netsum_controller.policies import Share
+from netsum_controller.policies.base import PAGE
 from netsum_controller.slots.placement import page_blocks, slots_of
 from netsum_controller.state import Group, Member
-from netsum_controller.switches.pipeline import PAGE
 from netsum_protocol.v1 import controller_pb2 as pb
 
 MAX_RETIRED = 64
@@ -27,7 +27,7 @@ class _Evidence:
     failures: Counter[int] = field(default_factory=Counter)
 
 
-class Failures:
+class FaultDetector:
     def __init__(self) -> None:
         self._groups: dict[int, _Evidence] = {}
 

@@ -8,7 +8,7 @@ from netsum_controller.core import LEASE_SECONDS
 from netsum_controller.errors import InvalidError
 from netsum_controller.policies import Policy
 from netsum_controller.state import State
-from netsum_controller.storage.store import Launch, Store
+from netsum_controller.storage.store import StartOptions, Store
 from netsum_controller.switches.pipeline import Pipeline
 
 
@@ -18,10 +18,10 @@ class PolicyChoice:
     loaded: dict[str, type[Policy]]
     """What the API may switch to."""
     given: str | None
-    """For the next Launch."""
+    """For the next StartOptions."""
 
 
-def choose_policy(given: Policy | str | None, state: State, earlier: Launch) -> PolicyChoice:
+def choose_policy(given: Policy | str | None, state: State, earlier: StartOptions) -> PolicyChoice:
     """The same command again keeps a live change. One that names another policy replaces it."""
     loaded = policies.available()
     if isinstance(given, Policy):
@@ -58,7 +58,7 @@ def checked_build(pipeline: Pipeline, store: Store | None) -> dict[str, int]:
     return build
 
 
-def checked_lease(given: float | None, state: State, earlier: Launch) -> float:
+def checked_lease(given: float | None, state: State, earlier: StartOptions) -> float:
     """Running ranks renew at the pace of the lease that they joined with, so it cannot shrink."""
     before = earlier.lease_seconds
     if given is None:
@@ -71,7 +71,7 @@ def checked_lease(given: float | None, state: State, earlier: Launch) -> float:
     return given
 
 
-def check_protection(tls: bool, insecure: bool, earlier: Launch) -> None:
+def check_protection(tls: bool, insecure: bool, earlier: StartOptions) -> None:
     """A forgotten flag must not open a controller that needed tokens."""
     if earlier.tls and not (tls or insecure):
         raise InvalidError(

@@ -19,8 +19,8 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from netsum_controller.errors import InvalidError
-from netsum_controller.journal import MAX_EVENTS
-from netsum_controller.state import Changes, Event, Job, State
+from netsum_controller.recorder import MAX_EVENTS
+from netsum_controller.state import Changes, Event, JobState, State
 from netsum_os.files import PRIVATE, make_private_folder, write_whole
 
 FILE = "state.sqlite"
@@ -39,7 +39,7 @@ _KEYS = {"facts": "name", "jobs": "name", "recent": "number", "events": "number"
 
 
 @dataclass(frozen=True)
-class Launch:
+class StartOptions:
     """How the controller was last started."""
 
     listen: str | None = None
@@ -64,7 +64,7 @@ class Store:
     """
 
     state: State
-    launch: Launch
+    launch: StartOptions
     """Stored with the next change."""
 
     def __init__(self, folder: Path | str) -> None:
@@ -186,14 +186,14 @@ def _create(path: Path) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _read(db: sqlite3.Connection) -> tuple[State, Launch]:
+def _read(db: sqlite3.Connection) -> tuple[State, StartOptions]:
     def rows(table: str) -> list[str]:
         return [text for (text,) in db.execute(f"SELECT json FROM {table} ORDER BY rowid")]
 
     facts = dict(db.execute("SELECT name, json FROM facts"))
     state = TypeAdapter(State).validate_json(facts.get("state", "{}"))
-    job = TypeAdapter(Job).validate_json
+    job = TypeAdapter(JobState).validate_json
     state.jobs = {j.name: j for j in sorted(map(job, rows("jobs")), key=lambda j: j.number)}
     state.recent = sorted(map(job, rows("recent")), key=lambda j: j.finished or 0.0)
     state.events = list(map(TypeAdapter(Event).validate_json, rows("events")))
-    return state, TypeAdapter(Launch).validate_json(facts.get("launch", "{}"))
+    return state, TypeAdapter(StartOptions).validate_json(facts.get("launch", "{}"))

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from netsum_controller.errors import SwitchError
-from netsum_controller.state import Group, Job
+from netsum_controller.state import Group, JobState
 from netsum_controller.switches.interface import Switch
 from netsum_controller.switches.pipeline import Pipeline
 from netsum_p4runtime import p4runtime
@@ -31,7 +31,7 @@ class Counters:
         values = self._read([freed]) | self._read([taken])
         return max(0, values[taken] - values[freed])
 
-    def collect(self, groups: Iterable[tuple[Job, Group, bool]]) -> None:
+    def collect(self, groups: Iterable[tuple[JobState, Group, bool]]) -> None:
         """Adds to each job what the switch has counted for the group since it was last read.
 
         The first read only finds what earlier groups with that id left. The flag says whether the

@@ -25,7 +25,7 @@ _OWN_BITS = 62
 class Bid(IntEnum):
     CHALLENGE = 0
     DEFENCE = 1
-    OFFICE = 2
+    PRIMARY = 2
 
 
 def words(election_id: int) -> dict[str, int]:
@@ -90,7 +90,7 @@ class Election:
                 ):
                     self._lose()
                     return
-            self._offer(candidate.id(term, Bid.OFFICE), seconds)
+            self._offer(candidate.id(term, Bid.PRIMARY), seconds)
             if self._leads:
                 self.primary, candidate.held = True, self._bid
             else:

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from ipaddress import IPv4Address
 from typing import NamedTuple
 
-from netsum_controller.policies import Baseline, Range
-from netsum_controller.slots.placement import page_blocks
 from netsum_controller.state import Group
 from netsum_controller.switches.pipeline import MULTICAST, Entries, action, key, replicas
 from netsum_protocol import wire
@@ -58,28 +56,3 @@ def lane_entries(group: Group, rack: int, size: int, ways: Sequence[tuple[int, s
         )
         for lane, (port, mac) in enumerate(ways)
     }
-
-
-def page_entries(group: Group, baseline: Baseline | None = None) -> Entries:
-    entries = {}
-    if baseline:
-        entries[key("baselines", group=group.id)] = action(
-            "baseline",
-            untracked=int(baseline.untracked),
-            through_reducer=int(baseline.through_reducer),
-            contest=int(baseline.contest),
-        )
-    mask = len(group.tracker_pages) - 1
-    for page, block in enumerate(page_blocks(group)):
-        mode = MODE_BYPASS if block is None else MODE_HOLD if block.hold else MODE_PREEMPT
-        block = block or Range(0, 1)
-        entries[key("pages", group=group.id, page=(page, mask))] = action(
-            "map_page",
-            mode=mode,
-            tracker_page=group.tracker_pages[page],
-            first_slot=block.first_slot,
-            slot_mask=block.slots - 1,
-            priority=block.priority,
-            layer_cap=block.layer_cap,
-        )
-    return entries

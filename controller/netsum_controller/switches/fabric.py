@@ -61,7 +61,7 @@ class Trunk(FileModel):
     to_port: int = Field(ge=0, lt=wire.CPU_PORT)
 
 
-class Link(NamedTuple):
+class TrunkLink(NamedTuple):
     """A trunk, whichever end declared it."""
 
     leaf: str
@@ -136,13 +136,13 @@ class Topology(FileModel):
         return max(switch.path for switch in self.switches)
 
     @property
-    def links(self) -> list[Link]:
+    def links(self) -> list[TrunkLink]:
         """By spine and then by leaf, in the order of the switches."""
         order = {switch.name: index for index, switch in enumerate(self.switches)}
         links = {
-            Link(switch.name, trunk.port, trunk.to, trunk.to_port)
+            TrunkLink(switch.name, trunk.port, trunk.to, trunk.to_port)
             if switch.ports
-            else Link(trunk.to, trunk.to_port, switch.name, trunk.port)
+            else TrunkLink(trunk.to, trunk.to_port, switch.name, trunk.port)
             for switch in self.switches
             for trunk in switch.trunks
         }

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from netsum_controller.errors import SwitchError
-from netsum_controller.journal import Journal
-from netsum_controller.slots.sweeper import Sweeper
+from netsum_controller.recorder import Recorder
 from netsum_controller.switches.counters import Counters
 from netsum_controller.switches.entries import mac_number
 from netsum_controller.switches.fabric import Topology, Wiring
@@ -13,6 +12,7 @@ from netsum_controller.switches.installer import Installer
 from netsum_controller.switches.interface import Switch
 from netsum_controller.switches.pipeline import Entries, Pipeline, action, key
 from netsum_controller.switches.queues import queue_entries, shedding_entries
+from netsum_controller.switches.sweeper import Sweeper
 from netsum_protocol import bindings, wire
 
 
@@ -23,7 +23,7 @@ class Node:
         topology: Topology,
         wiring: Wiring,
         switch: Switch,
-        journal: Journal,
+        recorder: Recorder,
     ) -> None:
         self.wiring = wiring
         self.switch = switch
@@ -35,7 +35,7 @@ class Node:
         self.counters = Counters(pipeline, switch, self.label)
         self.sweeper = Sweeper(switch, wiring.host)
         self._slots = pipeline.slots
-        self._journal = journal
+        self._recorder = recorder
         self.installer.want("ports", _port_entries(pipeline, topology, wiring))
 
     @contextmanager
@@ -49,7 +49,7 @@ class Node:
     def fail(self, error: SwitchError, now: float) -> None:
         self.error = SwitchError(f"{self.label}: {error}") if self.label else error
         self.installer.in_sync = False
-        self._journal.warn(now, "switch", str(self.error), self.label)
+        self._recorder.warn(now, "switch", str(self.error), self.label)
 
     def flush(self, now: float) -> None:
         """Once the switch holds all that it should, it is up."""
@@ -57,7 +57,7 @@ class Node:
             with self.attempt(now):
                 self.installer.flush()
                 self.error = None
-                self._journal.clear(
+                self._recorder.clear(
                     now, "switch", f"{self.label or 'the switch'} is back", self.label
                 )
 

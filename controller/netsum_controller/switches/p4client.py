@@ -15,10 +15,10 @@ from google.protobuf import text_format
 from google.rpc import code_pb2, status_pb2  # type: ignore[import-untyped,unused-ignore]
 
 from netsum_controller.errors import InvalidError, SwitchError
-from netsum_controller.slots.detached import detached
 from netsum_controller.switches.election import DEFENCE_SECONDS, Candidate, Election, words
 from netsum_controller.switches.fabric import SwitchConfig
 from netsum_controller.switches.pipeline import Pipeline
+from netsum_controller.threads import detached
 from netsum_p4runtime import p4runtime, stub
 from netsum_protocol.channel import connect_to_switch
 

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 from google.protobuf import text_format
 
 from netsum_controller.errors import InvalidError
+from netsum_controller.policies.base import PAGE
 from netsum_p4runtime import p4info, p4runtime
 
-PAGE = 32
-"""Seqs in a page."""
 MULTICAST = "multicast"
 """Multicast groups, as if they were a table: keyed by id, with (port, instance) replicas."""
 TABLES = (MULTICAST, "hosts", "addresses", "routes", "pages", "members")

@@ -3,7 +3,16 @@
 from collections import Counter, deque
 from itertools import product
 
-from controller.core.rig import HOST, Link, Rig, contribution, frame_of, parsed, pipeline, total_of
+from controller.core.rig import (
+    HOST,
+    FakeConnection,
+    Rig,
+    contribution,
+    frame_of,
+    parsed,
+    pipeline,
+    total_of,
+)
 
 from netsum_controller import PROBE_SECONDS, Core, Port, Topology, Trunk, Wiring
 from netsum_protocol import wire
@@ -44,7 +53,7 @@ def mac_bytes(mac):
     return bytes.fromhex(mac.replace(":", ""))
 
 
-class _Cpu(Link):
+class _Cpu(FakeConnection):
     def __init__(self, rig, name):
         super().__init__()
         self.stalled = None

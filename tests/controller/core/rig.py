@@ -70,7 +70,7 @@ def parsed(packet):
     )
 
 
-class Link:
+class FakeConnection:
     """The way to the device: it can be cut, and it notes what crosses it."""
 
     def __init__(self):
@@ -118,7 +118,7 @@ class Rank:
 
 class Rig:
     def __init__(self, wiring=WIRING, build=None, **options):
-        self.link = Link()
+        self.link = FakeConnection()
         self.core = Core(build or pipeline(), wiring, self.link, seed=1, **options)
         self.now = 0.0
         self._udp_ports = count(10000)
@@ -133,10 +133,10 @@ class Rig:
 
     def start(self, job, world_size=2, **fields):
         requests = [self.request(job, rank, world_size, **fields) for rank in range(world_size)]
-        tickets = [self.core.join(request, self.now) for request in requests]
-        if tickets[0].error:
-            raise tickets[0].error
-        return [Rank(r, ticket.membership) for r, ticket in zip(requests, tickets, strict=True)]
+        waiters = [self.core.join(request, self.now) for request in requests]
+        if waiters[0].error:
+            raise waiters[0].error
+        return [Rank(r, waiter.membership) for r, waiter in zip(requests, waiters, strict=True)]
 
     def renew(self, rank, **fields):
         return self.core.renew(pb.RenewRequest(lease=rank.lease, **fields), self.now)

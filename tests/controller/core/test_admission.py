@@ -34,9 +34,9 @@ def test_a_group_is_programmed_when_its_last_rank_joins(world_size):
 
 def test_nothing_is_written_for_a_group_that_is_not_whole():
     rig = Rig()
-    ticket = rig.join("a", 0, 3)
+    waiter = rig.join("a", 0, 3)
     rig.join("a", 2, 3)
-    assert (ticket.membership, ticket.gathering.missing) == (None, [1])
+    assert (waiter.membership, waiter.pending.missing) == (None, [1])
     assert (rig.entries(), list(rig.status().jobs)) == ({}, [])
 
 
@@ -140,7 +140,7 @@ def test_a_group_with_no_room_is_queued_with_the_reason_and_starts_when_there_is
         rig.join("never", 0, 4, queue=True)
     rig.core.cancel(gone[0], rig.now)
     rig.leave(first)
-    assert [bool(ticket.membership) for ticket in gone + queued] == [False, False, True, True]
+    assert [bool(waiter.membership) for waiter in gone + queued] == [False, False, True, True]
     assert [waiting.reason for waiting in rig.status().waiting] == ["waiting for rank 0"]
 
 
@@ -155,12 +155,12 @@ def test_a_group_with_no_room_is_queued_with_the_reason_and_starts_when_there_is
 def test_launches_that_were_given_no_id_each_get_a_job(launches):
     rig = Rig()
     first = [rig.join("a", rank, **launch) for rank, launch in enumerate(launches)]
-    assert not any(ticket.membership for ticket in first)
+    assert not any(waiter.membership for waiter in first)
     last = [rig.join("a", 1 - rank, **launch) for rank, launch in enumerate(launches)]
-    groups = [[ticket.membership.group for ticket in tickets] for tickets in (first, last)]
+    groups = [[waiter.membership.group for waiter in waiters] for waiters in (first, last)]
     assert groups[0] == groups[1] and len(set(groups[0])) == 2
-    for ticket in (first[0], last[0]):
-        rig.core.cancel(ticket, rig.now)
+    for waiter in (first[0], last[0]):
+        rig.core.cancel(waiter, rig.now)
     rig.start("a", group="later", **launches[1])
     assert [(job.name, job.groups) for job in rig.status().jobs] == [("a~2", 2)]
 
@@ -174,8 +174,8 @@ def test_a_launch_has_a_spawner_on_each_machine():
 
 def test_launches_that_nothing_tells_apart_are_both_refused():
     rig = Rig()
-    tickets = [rig.join("a", rank, 3) for rank in (0, 1, 0)]
-    assert all("its own NETSUM_LAUNCH" in str(ticket.error) for ticket in tickets)
+    waiters = [rig.join("a", rank, 3) for rank in (0, 1, 0)]
+    assert all("its own NETSUM_LAUNCH" in str(waiter.error) for waiter in waiters)
     assert not rig.join("a", 2, 3).membership
 
 

@@ -12,7 +12,7 @@ from netsum_controller.switches.pipeline import MULTICAST, key
 from netsum_p4runtime import p4runtime
 
 
-class Shuffling(rigs.Link):
+class Shuffling(rigs.FakeConnection):
     """After each single update, whoever is admitted must have somewhere to go."""
 
     def __init__(self):
@@ -56,7 +56,7 @@ class Shuffling(rigs.Link):
 
 
 def test_nobody_is_admitted_before_their_routes_or_after(monkeypatch):
-    monkeypatch.setattr(rigs, "Link", Shuffling)
+    monkeypatch.setattr(rigs, "FakeConnection", Shuffling)
     rig = Rig(slots=64)
     for number in range(4):
         a, b = rig.start(f"a{number}", 3), rig.start(f"b{number}")

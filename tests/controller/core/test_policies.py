@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 from controller.core.rig import Rig
-from controller.core.test_memory import PATIENT, URGENT, slots_used
+from controller.core.test_allocator import PATIENT, URGENT, slots_used
 from support.simulated.scenario import Scenario, Trial
 
 from netsum_controller import InvalidError, policies

@@ -44,8 +44,8 @@ def test_a_group_may_pass_32_ranks_but_a_rack_may_not():
         rig.start("b", 34)
     with pytest.raises(InvalidError, match="1 to 64 ranks"):
         rig.join("c", 0, 65)
-    for ticket in [rig.join("d", rank, 1, on=[0, 40], servers=1) for rank in range(2)]:
-        assert "servers, so it must keep to one rack" in str(ticket.error)
+    for waiter in [rig.join("d", rank, 1, on=[0, 40], servers=1) for rank in range(2)]:
+        assert "servers, so it must keep to one rack" in str(waiter.error)
 
 
 @pytest.mark.parametrize(("on", "level"), [([0, 1, 2, 3], "l0"), ([0, 2], "s")])
@@ -140,10 +140,10 @@ def test_ethernet_finds_a_way_where_no_spine_reaches_every_leaf():
     rig.cut |= {("l0", "s0"), ("l2", "s1")}
     rig.probe(2)
     rig.assert_ethernet_works()
-    tickets = [rig.join("a", rank, on=[0, 2]) for rank in range(2)]
+    waiters = [rig.join("a", rank, on=[0, 2]) for rank in range(2)]
     assert "no spine has working trunks" in rig.status().waiting[0].reason
     rig.tick(5)
-    assert isinstance(tickets[0].error, SwitchError)
+    assert isinstance(waiters[0].error, SwitchError)
 
 
 def test_a_spine_restarts_empty():
@@ -173,11 +173,11 @@ def test_a_leaf_that_is_out_of_reach_holds_up_only_joins_of_its_own():
     assert rig.finished(running, range(4)) == 4
     rig.core.set_policy(policies.create("static"), rig.now)
     assert rig.finished(rig.start("others", on=[1, 2]), range(4)) == 4
-    tickets = [rig.join("waits", rank) for rank in range(2)]
-    assert not (tickets[0].membership or tickets[0].error)
+    waiters = [rig.join("waits", rank) for rank in range(2)]
+    assert not (waiters[0].membership or waiters[0].error)
     rig.links["l0"].up = True
     rig.tick(1)
-    assert tickets[0].membership
+    assert waiters[0].membership
 
 
 def test_a_dead_jobs_slots_are_swept_at_both_levels():

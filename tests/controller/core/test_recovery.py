@@ -5,7 +5,7 @@ from controller.core.rig import WIRING, Rig, pipeline
 
 from netsum_controller import Core, SwitchError, policies
 from netsum_controller.errors import NotFoundError
-from netsum_controller.jobs.presence import HELD_LEASES
+from netsum_controller.jobs.liveness import HELD_LEASES
 from netsum_protocol import wire
 from netsum_protocol.v1 import controller_pb2 as pb
 

@@ -72,11 +72,11 @@ def test_a_slow_rank_is_named_and_its_computing_is_measured(client):
 
 
 def test_the_ratio_follows_the_recent_past():
-    duty = CommRatioMeter()
-    assert duty.ratio(0.1, 0.1) == 0
-    ratios = [duty.ratio(0.2 * second, second) for second in range(1, 101)]
+    meter = CommRatioMeter()
+    assert meter.ratio(0.1, 0.1) == 0
+    ratios = [meter.ratio(0.2 * second, second) for second in range(1, 101)]
     assert ratios[-1] == pytest.approx(0.25, rel=0.01)
-    ratios = [duty.ratio(20 + 0.75 * second, 100 + second) for second in range(1, 101)]
+    ratios = [meter.ratio(20 + 0.75 * second, 100 + second) for second in range(1, 101)]
     assert ratios[-1] == pytest.approx(3, rel=0.01)
 
 

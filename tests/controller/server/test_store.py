@@ -12,9 +12,8 @@ from controller.core.rig import Rig, pipeline
 from netsum_controller import InvalidError, Pipeline, Store, policies
 from netsum_controller.state import Changes, State
 from netsum_controller.storage.resuming import checked_build, choose_policy
-from netsum_controller.storage.store import FILE, Launch
+from netsum_controller.storage.store import FILE, StartOptions
 from netsum_pipelines import P4INFO, SHIPPED_WORDS, shipped
-from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.v1 import controller_pb2 as pb
 
 VERSION_1 = Path(__file__).with_name("state-version-1.sql").read_text(encoding="utf-8")
@@ -166,5 +165,5 @@ def test_stored_jobs_refuse_another_build(tmp_path):
     ("given", "chosen"), [(None, "fair"), ("static", "fair"), ("fcfs", "fcfs")]
 )
 def test_only_another_policy_flag_replaces_a_live_change(given, chosen):
-    choice = choose_policy(given, State(policy="fair"), Launch(policy="static"))
+    choice = choose_policy(given, State(policy="fair"), StartOptions(policy="static"))
     assert (choice.policy.name, choice.given) == (chosen, given or "static")

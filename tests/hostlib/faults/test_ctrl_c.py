@@ -99,13 +99,13 @@ def test_in_a_call(live, job, name):
 
 
 def test_in_a_join_that_waits_for_a_peer(live, job, monkeypatch):
-    tickets, admit = [], Core.join
-    monkeypatch.setattr(Core, "join", lambda *given: tickets.append(admit(*given)) or tickets[-1])
+    waiters, admit = [], Core.join
+    monkeypatch.setattr(Core, "join", lambda *given: waiters.append(admit(*given)) or waiters[-1])
     with rank_one(job, live.controller.address, LEFTOVERS, "interrupted(join)") as peer:
-        until(lambda: tickets)
+        until(lambda: waiters)
         interrupt(peer)
         assert_left_nothing(peer)
-    until(lambda: not tickets[0].gathering.tickets)
+    until(lambda: not waiters[0].pending.waiters)
     assert_idle(live)
 
 

@@ -13,7 +13,7 @@ from support.simulated.network import Faults
 from support.simulated.scenario import Scenario, Trial
 from support.simulated.switch import cable
 
-from netsum_controller.slots.sweeper import sweep_frame
+from netsum_controller.switches.sweeper import sweep_frame
 from netsum_protocol import wire
 from netsum_protocol.wire import FRAMING_BYTES
 from netsum_softswitch import Device

@@ -13,7 +13,7 @@ from netsum.torch.errors import ControllerError
 # The working directory may hold files that shadow modules.
 _PROGRAM = (
     "import sys; sys.path[:] = filter(None, sys.path); "
-    "from netsum_cli.fabric.private import main; raise SystemExit(main())"
+    "from netsum_cli.launch.private_fabric import main; raise SystemExit(main())"
 )
 
 

@@ -5,7 +5,7 @@ from controller.core.rig import WIRING, Rig, frame_of, pipeline
 
 from netsum_controller import Core
 from netsum_controller.errors import ConflictError, InvalidError, NotFoundError
-from netsum_controller.jobs.presence import HELD_LEASES
+from netsum_controller.jobs.liveness import HELD_LEASES
 from netsum_protocol import wire
 from netsum_protocol.v1 import controller_pb2 as pb
 
@@ -77,7 +77,7 @@ def test_the_heartbeats_of_its_peers_do_not_keep_a_ranks_lease():
 
 def test_heartbeats_do_not_keep_a_job_whose_token_is_revoked():
     rig, tokens = Rig(), {"secret"}
-    rig.core.judge_credentials(tokens.__contains__)
+    rig.core.set_credential_check(tokens.__contains__)
     ranks = rig.start("a")
     for rank in ranks:
         rig.core.renew(pb.RenewRequest(lease=rank.lease), rig.now, "secret")
@@ -116,9 +116,9 @@ def test_a_silent_rank_whose_connection_is_open_keeps_its_place_but_not_for_ever
 def test_a_connection_that_closes_is_told_to_the_peers_and_ends_the_lease():
     rig = Rig()
     ranks = rig.start("a")
-    presence, rank = rig.core.hold(ranks[1].lease)
+    liveness, rank = rig.core.hold(ranks[1].lease)
     assert rig.renew(ranks[0]).ended == []
-    presence.cut(rank)
+    liveness.cut(rank)
     assert rig.renew(ranks[0]).ended == [1]
     rig.tick(5)
     assert jobs(rig) == []

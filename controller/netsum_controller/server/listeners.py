@@ -10,7 +10,7 @@ import grpc
 from netsum_controller.errors import InvalidError
 from netsum_controller.server import web
 from netsum_controller.server.access import addresses
-from netsum_controller.server.access.gate import Gate
+from netsum_controller.server.access.interceptor import AuthInterceptor
 from netsum_controller.server.access.tokens import Tokens
 from netsum_controller.server.access.users import Users
 from netsum_os import keepalive
@@ -19,7 +19,7 @@ from netsum_os.users import Endpoint, loopback_addresses
 _log = logging.getLogger(__name__)
 
 
-class Entrance:
+class Listeners:
     """With tls, tokens say who may call. With insecure all may, and otherwise the user counts.
 
     Raises InvalidError for an address that is off loopback with neither.
@@ -38,7 +38,7 @@ class Entrance:
         self._tokens = self._identity = None
         self._by_user = not (tls or insecure)
         self._users: Users | None = None
-        self._gate: Gate | None = None
+        self._interceptor: AuthInterceptor | None = None
         if tls:
             from netsum_controller.server.access.tls import (
                 identity,  # Only TLS pays for the import.
@@ -63,11 +63,11 @@ class Entrance:
 
     def api_server(self, job_of_lease: Callable[[str], str | None]) -> grpc.aio.Server:
         if callers := self._tokens or self._users:
-            self._gate = Gate(callers, self._addresses, job_of_lease)
+            self._interceptor = AuthInterceptor(callers, self._addresses, job_of_lease)
         else:
             assert not self._by_user, "open comes first"
         return grpc.aio.server(
-            interceptors=[self._gate] if self._gate else None,
+            interceptors=[self._interceptor] if self._interceptor else None,
             # Without this, two controllers could both listen on one port and split its calls.
             options=[("grpc.so_reuseport", 0), *keepalive.AT_CONTROLLER],
         )
@@ -80,8 +80,8 @@ class Entrance:
         except RuntimeError:
             reason = "it is in use, or not local"
             raise InvalidError(f"cannot listen on {self._listen}: {reason}") from None
-        if self._gate:
-            self._gate.port = port
+        if self._interceptor:
+            self._interceptor.port = port
         return port
 
     async def serve_page(self, source: web.Source, earlier: str | None) -> web.WebServer | None:

@@ -9,7 +9,7 @@ HELD_LEASES = 12
 
 
 @dataclass(eq=False)
-class Presence:
+class Liveness:
     holds: Counter[int] = field(default_factory=Counter)
     """The open Hold calls, by rank."""
     ended: frozenset[int] = frozenset()

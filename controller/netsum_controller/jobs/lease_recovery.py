@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from itertools import count
 
 from netsum_controller.errors import ConflictError, InvalidError
-from netsum_controller.jobs.admission import Admission, Gathering, Ticket, checked_hints
+from netsum_controller.jobs.admission import Admission, PendingGroup, Waiter, checked_hints
 from netsum_controller.jobs.adoption import Adoption
 from netsum_controller.jobs.groups import Groups, check_ring
 from netsum_controller.jobs.lifecycle import Jobs
-from netsum_controller.jobs.locating import checked_address
+from netsum_controller.routing.locating import checked_address
+from netsum_controller.routing.network import Network
 from netsum_controller.state import Group, Member, State
 from netsum_controller.switches.fabric import Topology
-from netsum_controller.switches.network import Network
 from netsum_protocol import wire
 from netsum_protocol.launches import MAX_NAME
 from netsum_protocol.v1 import controller_pb2 as pb
@@ -19,7 +19,7 @@ from netsum_protocol.v1 import controller_pb2 as pb
 _ANY_MAC = "02:4e:53:00:00:02"
 
 
-class Regaining:
+class LeaseRecovery:
     """Any one rank restores its whole group, so none waits for a peer that is paused.
 
     The others count as having left until they ask too. No running group is ever displaced.
@@ -67,7 +67,7 @@ class Regaining:
                 raise ConflictError(f"rank {me.rank} of job {group.job!r} has another lease")
             return group
         me.lease, me.left = granted.lease, False
-        gathering = Gathering(
+        pending = PendingGroup(
             job=self._name(request),
             launch=request.launch,
             group=request.group,
@@ -76,12 +76,12 @@ class Regaining:
             stands_for=request.stands_for,
             servers=request.servers,
         )
-        gathering.tickets = {m.rank: Ticket(gathering, m, pb.Place()) for m in members}
-        self._network.routing.racks.check(gathering, members, request.servers)
-        self._check_addresses(gathering)
-        self._groups.check_room(gathering, granted.group)
+        pending.waiters = {m.rank: Waiter(pending, m, pb.Place()) for m in members}
+        self._network.routing.racks.check(pending, members, request.servers)
+        self._check_addresses(pending)
+        self._groups.check_room(pending, granted.group)
         self._adoption.claim(granted.group, granted.epoch, me)
-        return self._jobs.start(gathering, None, now, expires, granted)
+        return self._jobs.start(pending, None, now, expires, granted)
 
     def _check(self, request: pb.JoinRequest) -> None:
         granted, size = request.resume, request.world_size + request.servers
@@ -98,11 +98,11 @@ class Regaining:
         check_ring(granted.ring)
         self._groups.check_id(granted.group)
 
-    def _check_addresses(self, gathering: Gathering) -> None:
+    def _check_addresses(self, pending: PendingGroup) -> None:
         """They are one rank's word, and the switch would send the group's packets there."""
-        claimed = {(member.host, member.udp_port) for member in gathering.members}
+        claimed = {(member.host, member.udp_port) for member in pending.members}
         for group, m in self._jobs.leases.values():
-            if (m.host, m.udp_port) in claimed and group.job != gathering.job:
+            if (m.host, m.udp_port) in claimed and group.job != pending.job:
                 raise ConflictError(f"{m.host}:{m.udp_port} is the address of another job's rank")
 
     def _member(self, request: pb.JoinRequest, rank: int) -> Member:

@@ -5,7 +5,7 @@ from controller.core.rig import WIRING, Rig, pipeline
 from pydantic import TypeAdapter
 
 from netsum_controller import Core, policies
-from netsum_controller.journal import MAX_EVENTS
+from netsum_controller.recorder import MAX_EVENTS
 from netsum_controller.state import State
 from netsum_protocol.v1 import controller_pb2 as pb
 

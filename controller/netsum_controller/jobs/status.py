@@ -6,13 +6,13 @@ from typing import Literal, get_args, get_origin
 
 from netsum_controller.jobs import reports
 from netsum_controller.policies import Policy, Range, Settings, Share
+from netsum_controller.routing.network import Network
 from netsum_controller.slots.placement import fitted_window
-from netsum_controller.state import Event, Group, Job
-from netsum_controller.switches.network import Network
+from netsum_controller.state import Event, Group, JobState
 from netsum_protocol.v1 import controller_pb2 as pb
 
 
-def memberships(state: Job, group: Group, lease_seconds: float) -> list[pb.Membership]:
+def memberships(state: JobState, group: Group, lease_seconds: float) -> list[pb.Membership]:
     """By rank."""
     rack_of = {leaf: rack for rack, leaf in enumerate(group.leaves)}
     racks = [rack_of[member.switch] for member in group.members] if len(rack_of) > 1 else []
@@ -62,12 +62,12 @@ def trunks(network: Network) -> list[pb.TrunkState]:
     return [pb.TrunkState(**link._asdict(), up=routing.works(link)) for link in routing.links]
 
 
-def limits(state: Job, group: Group, ended: Iterable[int]) -> pb.RenewResponse:
+def limits(state: JobState, group: Group, ended: Iterable[int]) -> pb.RenewResponse:
     reminder = state.share.reminder
     return pb.RenewResponse(window=group.window, reminder_seconds=reminder, ended=sorted(ended))
 
 
-def job(state: Job, now: float) -> pb.Job:
+def job(state: JobState, now: float) -> pb.Job:
     return pb.Job(
         name=state.name,
         launch=state.launch,
@@ -91,7 +91,7 @@ def job(state: Job, now: float) -> pb.Job:
     )
 
 
-def job_detail(state: Job, events: list[Event], now: float) -> pb.JobDetail:
+def job_detail(state: JobState, events: list[Event], now: float) -> pb.JobDetail:
     ranks = [
         pb.Rank(
             group=rank.group,
@@ -106,7 +106,7 @@ def job_detail(state: Job, events: list[Event], now: float) -> pb.JobDetail:
     return pb.JobDetail(
         job=job(state, now),
         running=state.finished is None,
-        hints=pb.Hints(**asdict(reports.told_hints(state))),
+        hints=pb.Hints(**asdict(state.effective_hints)),
         ranks=ranks,
         preempted_by=state.preempted_by,
         events=[event(e) for e in events if e.job == state.name and e.time >= state.started],
@@ -127,7 +127,7 @@ def _slot_range(part: Range) -> pb.SlotRange:
     )
 
 
-def share(state: Job, planned: Share) -> pb.Share:
+def share(state: JobState, planned: Share) -> pb.Share:
     return pb.Share(
         job=state.name,
         slots=planned.slots - planned.borrowed,

@@ -13,7 +13,7 @@ _log = logging.getLogger(__name__)
 OnChange = Callable[[State, Changes], None]
 
 
-class Journal:
+class Recorder:
     def __init__(self, state: State, on_change: OnChange | None) -> None:
         self.changes = Changes()
         self.warnings: dict[tuple[str, str], str] = {}

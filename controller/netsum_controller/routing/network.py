@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 
 from netsum_controller.errors import InvalidError, SwitchError
-from netsum_controller.jobs.locating import Locator
-from netsum_controller.journal import Journal
+from netsum_controller.recorder import Recorder
+from netsum_controller.routing.locating import Locator
 from netsum_controller.routing.router import Routing
-from netsum_controller.state import Group, Job
+from netsum_controller.state import Group, JobState
 from netsum_controller.switches.fabric import Topology
 from netsum_controller.switches.interface import Switch
 from netsum_controller.switches.nodes import Node
@@ -21,7 +21,7 @@ class Network:
         pipeline: Pipeline,
         topology: Topology,
         switches: Mapping[str, Switch],
-        journal: Journal,
+        recorder: Recorder,
     ) -> None:
         names = [wiring.name for wiring in topology.switches]
         if set(switches) != set(names):
@@ -29,10 +29,10 @@ class Network:
         self.star = len(names) == 1
         if not self.star and (lacking := [t for t in _FOR_RACKS if t not in pipeline.sizes]):
             raise InvalidError(f"this build has no `{lacking[0]}` table, so it serves only a star")
-        nodes = [Node(pipeline, topology, w, switches[w.name], journal) for w in topology.switches]
+        nodes = [Node(pipeline, topology, w, switches[w.name], recorder) for w in topology.switches]
         # Spines come first, so that what a leaf sends up has somewhere to go.
         self.nodes = {n.label: n for n in sorted(nodes, key=lambda node: bool(node.wiring.ports))}
-        self.routing = Routing(pipeline, topology, self.nodes, journal)
+        self.routing = Routing(pipeline, topology, self.nodes, recorder)
         self.locator = Locator(self.nodes)
 
     def hear(self, frame: bytes) -> None:
@@ -103,9 +103,9 @@ class Network:
         if errors[0] and all(errors):
             raise errors[0]
 
-    def collect(self, groups: Iterable[tuple[Job, Group]], now: float) -> None:
+    def collect(self, groups: Iterable[tuple[JobState, Group]], now: float) -> None:
         """Reads these groups' counters. Over racks, a chunk is finished only at a spine."""
-        wanted: dict[Node, list[tuple[Job, Group, bool]]] = {}
+        wanted: dict[Node, list[tuple[JobState, Group, bool]]] = {}
         for job, group in groups:
             nodes = self.nodes_of(group)
             for node in nodes:

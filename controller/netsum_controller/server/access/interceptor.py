@@ -15,7 +15,7 @@ from netsum_protocol.v1 import controller_pb2 as pb
 _Context = grpc.aio.ServicerContext[Any, Any]
 
 
-class Gate(grpc.aio.ServerInterceptor):
+class AuthInterceptor(grpc.aio.ServerInterceptor):
     """Health checks are open to all, and reflection to any caller who has some rights.
 
     It knows callers by their tokens, or as the users who connect to hosts and port.
