@@ -15,17 +15,19 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 def _prebuild(root: Path, packages: list[str]) -> list[Path]:
     sys.path[:0] = [str((root / package).parent) for package in packages]
-    from netsum_pipelines import PROGRAM, SHIPPED_WORDS, shipped
+    from netsum_pipelines import P4INFO, PROGRAM, SHIPPED_WORDS, UNPACKED, shipped
     from netsum_sim import build as simulator
     from netsum_softswitch import prebuild as switch
 
     # By path, because importing the netsum package needs NumPy and gRPC.
     engine = runpy.run_path(str(root / "hostlib/netsum/native/build.py"))
+    builds = [shipped(words, cache=UNPACKED) for words in SHIPPED_WORDS]
     return [
+        *(build / name for build in builds for name in (PROGRAM, P4INFO)),
         engine["prebuild"](),
         simulator.library(engine["FOLDER"]).build(simulator.FOLDER),
         switch.runtime_library().build(switch.PREBUILT),
-        *(switch.prebuild((shipped(words) / PROGRAM).read_bytes()) for words in SHIPPED_WORDS),
+        *(switch.prebuild((build / PROGRAM).read_bytes()) for build in builds),
     ]
 
 

@@ -3,6 +3,7 @@
 import argparse
 import hashlib
 import json
+import lzma
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from netsum_os.files import write_whole
-from netsum_pipelines import P4INFO, PROGRAM, SHIPPED_WORDS, shipped
+from netsum_pipelines import P4INFO, PROGRAM, SHIPPED_WORDS, stored
 
 SOURCES = Path(__file__).parent.parent
 TOP = "netsum_v1model.p4"
@@ -48,26 +49,27 @@ def _without_positions(node: Any) -> Any:
     return node
 
 
-def compile_build(words: int, output: Path, sources: Path = SOURCES) -> None:
-    """Compiles the sources into output, which is left as it was if p4c fails."""
+def compile_build(words: int) -> None:
+    """Compiles a shipped build again from the sources. It is left as it was if p4c fails."""
     compiler = shutil.which("p4c-bm2-ss")
     if compiler is None:
         raise CompileError(
             "p4c is needed to compile p4src/, and p4c-bm2-ss is not on PATH. "
             "Install the P4 project's p4lang-p4c package: https://github.com/p4lang/p4c#installation"
         )
-    digest = source_digest(sources)
+    digest, output = source_digest(), stored(words)
     with tempfile.TemporaryDirectory() as scratch:
         program, p4info = Path(scratch, PROGRAM), Path(scratch, P4INFO)
         # The protocol's constants are listed whole, though the switch does not need them all.
         command = [compiler, f"-DWORDS={words}", "--Wdisable=unused", TOP]
         command += ["--p4runtime-files", str(p4info), "-o", str(program)]
-        if subprocess.run(command, cwd=sources).returncode != 0:
-            raise CompileError(f"p4c could not compile {sources / TOP}")
+        if subprocess.run(command, cwd=SOURCES).returncode != 0:
+            raise CompileError(f"p4c could not compile {SOURCES / TOP}")
         stripped = _without_positions(json.loads(program.read_text()))
         output.mkdir(parents=True, exist_ok=True)
-        write_whole(output / PROGRAM, json.dumps(stripped, separators=(",", ":")).encode() + b"\n")
-        write_whole(output / P4INFO, p4info.read_bytes())
+        compact = json.dumps(stripped, separators=(",", ":")).encode() + b"\n"
+        for name, data in ((PROGRAM, compact), (P4INFO, p4info.read_bytes())):
+            write_whole(output / f"{name}.xz", lzma.compress(data))
     write_whole(output / DIGEST, f"{digest}\n".encode())
 
 
@@ -77,9 +79,9 @@ def main() -> int:
     only_stale = parser.parse_args().if_stale
     try:
         for words in SHIPPED_WORDS:
-            if not only_stale or is_stale(shipped(words)):
+            if not only_stale or is_stale(stored(words)):
                 print(f"compiling p4src/ for {words} words a packet", file=sys.stderr)
-                compile_build(words, shipped(words))
+                compile_build(words)
     except CompileError as error:
         print(f"netsum: {error}", file=sys.stderr)
         return 2

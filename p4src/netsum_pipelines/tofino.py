@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from netsum_os.files import write_whole
-from netsum_pipelines import P4INFO
+from netsum_pipelines import GENERATED, P4INFO
 from netsum_pipelines.compile import DIGEST, SOURCES, CompileError, source_digest
 
 TOP = "netsum_tna.p4"
@@ -25,6 +25,8 @@ _SIZES = {"SLOT_BITS": SLOT_BITS, "TRACKER_BITS": 15, "PAGES": 2048}
 
 @dataclass(frozen=True)
 class Chip:
+    """A generation of Tofino, and the build that fits it."""
+
     generation: int
     target: str
     architecture: str
@@ -41,7 +43,7 @@ class Chip:
     @property
     def folder(self) -> Path:
         """Holds the P4Info and the report of its last fit."""
-        return Path(__file__).parent / f"tofino{self.generation}"
+        return GENERATED / f"tofino{self.generation}"
 
 
 CHIPS = (Chip(1, "tofino", "tna", 32), Chip(2, "tofino2", "t2na", 64))

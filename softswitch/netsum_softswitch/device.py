@@ -28,7 +28,7 @@ _ONLY_MODIFIED = ("counter_entry", "direct_counter_entry", "register_entry")
 
 
 class Device:
-    """Runs p4c's BMv2 JSON for v1model, and takes P4Runtime's entities as p4info names them.
+    """A switch with no sockets, which runs p4c's BMv2 JSON and takes P4Runtime's entities.
 
     The program's timestamps count ticks of tick_ns nanoseconds: microseconds, as in BMv2.
 

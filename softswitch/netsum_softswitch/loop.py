@@ -27,7 +27,7 @@ class Ports(Protocol):
 
 
 class PortCounts(NamedTuple):
-    """Frames, as the socket saw them."""
+    """A port's counts of frames, as the socket saw them."""
 
     received: int
     sent: int
@@ -46,6 +46,8 @@ def _check_capture(error: int, path: Path) -> None:
 
 
 class Loop:
+    """The packet thread, and the ports that it serves."""
+
     def __init__(self) -> None:
         self._library = runtime()
         self._pointer = self._library.ss_loop_new()

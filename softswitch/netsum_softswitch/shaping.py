@@ -9,7 +9,7 @@ _MOST_BYTES = 1 << 32
 
 @dataclass(frozen=True)
 class Shaping:
-    """Holds what leaves a port to a rate, with a token bucket. A full queue drops what arrives."""
+    """A port's rate, kept by a token bucket, and its queue, which drops what arrives when full."""
 
     rate: float
     """Bits a second, of whole Ethernet frames."""
@@ -32,7 +32,7 @@ class Shaping:
 
 
 class QueueCounts(NamedTuple):
-    """Frames, since the program was loaded."""
+    """A queue's counts of frames, since the program was loaded."""
 
     waiting: int
     overflowed: int

@@ -15,7 +15,7 @@ from netsum_softswitch.device import Device
 from netsum_softswitch.faults import Faults
 from netsum_softswitch.loop import Loop, PortCounts, Ports
 from netsum_softswitch.server.arbitration import MAX_CLIENTS
-from netsum_softswitch.server.gate import Gate
+from netsum_softswitch.server.gate import OwnerInterceptor
 from netsum_softswitch.server.packets import CpuPort
 from netsum_softswitch.server.service import Service
 from netsum_softswitch.shaping import Shaping
@@ -31,7 +31,7 @@ _OPTIONS = (
 
 
 class SoftSwitch:
-    """Runs inside a with block. It drops every frame until a client loads a pipeline.
+    """The embedded switch. It runs inside a with block, and drops frames until it has a pipeline.
 
     Faults apply to every port but the CPU port, or are given by port. The folder pcap gets a file
     port<N>.pcap for each port, with the frames that the program sees and emits there. shaping gives
@@ -53,6 +53,7 @@ class SoftSwitch:
         self,
         ports: Ports,
         listen: str = "127.0.0.1:0",
+        *,
         device_id: int = 0,
         cpu_port: int = 510,
         faults: Faults | Mapping[int, Faults] | None = None,
@@ -133,7 +134,11 @@ class SoftSwitch:
             hosts = loopback_addresses(host)
         except (OSError, UnicodeError) as error:
             raise OSError(f"cannot listen on {self._listen}: {error}") from None
-        gate = stack.enter_context(closing(Gate(hosts))) if hosts and not self._insecure else None
+        gate = (
+            stack.enter_context(closing(OwnerInterceptor(hosts)))
+            if hosts and not self._insecure
+            else None
+        )
         server = grpc.server(threads, interceptors=[gate] if gate else None, options=_OPTIONS)
         add_servicer(service, server)
         try:

@@ -34,7 +34,7 @@ class DiffServ:
 
 
 class Wire:
-    """Relays frames between two interfaces, inside a with block.
+    """A link with no switch, which relays frames between two interfaces inside a with block.
 
     A frame meets the faults once, whichever way it goes. They are the ones that it would meet at
     this port of a SoftSwitch, with interface_a as the host's side, so wires that share a seed need
@@ -47,6 +47,7 @@ class Wire:
         interface_a: str,
         interface_b: str,
         faults: Faults | None = None,
+        *,
         port: int = 1,
         offload: bool = True,
         queues: DiffServ | None = None,

@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from netsum_os.files import write_whole
+from netsum_os.files import user_cache, write_whole
 
 FLAGS = ("-std=c11", "-O3", "-fPIC", "-shared", "-pthread", "-Wall", "-Wextra")
 
@@ -80,6 +80,4 @@ class Library:
         """The library from prebuilt if it is there, and otherwise from the user's cache."""
         if (prebuilt / self.file_name).exists():
             return prebuilt / self.file_name
-        return self.build(
-            Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "netsum")
-        )
+        return self.build(user_cache())

@@ -150,3 +150,8 @@ def make_private_folder(folder: Path) -> None:
     folder.mkdir(0o700, parents=True, exist_ok=True)
     if folder.stat().st_mode & 0o002:
         raise PermissionError(0, "every user can write to it; choose another, or chmod o-w it")
+
+
+def user_cache() -> Path:
+    """The folder for what netsum can make again, such as compiled libraries."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "netsum")

@@ -11,6 +11,8 @@ import sys
 import pytest
 from support.paths import ROOT
 
+from netsum_pipelines import shipped
+
 EMBEDDED = "--switch=embedded"
 
 
@@ -130,14 +132,14 @@ def test_changed_p4_is_refused_or_recompiled_once_and_a_failed_rank_fails_the_ru
     path.mkdir()
     for name in ("bash", "cp", "env", "mnexec", "nsenter", "sh", "true", "which"):
         (path / name).symlink_to(shutil.which(name))
-    env = {"PYTHONPATH": str(sources), "PATH": str(path), "BUILD": f"{ROOT}/p4src/netsum_pipelines"}
+    env = {"PYTHONPATH": str(sources), "PATH": str(path), "BUILD": str(shipped(32))}
     command = "testbed", EMBEDDED, "--words=32", "--"
     refused = user(*command, "true", env=env, status=2)
     assert "p4lang-p4c" in refused.stderr
     assert not refused.stdout
 
     # Only a comment changed, so this stand-in gives what p4c would.
-    (path / "p4c-bm2-ss").write_text('#!/bin/sh\ncp "$BUILD"/w32/netsum.* "${7%/*}"\n')
+    (path / "p4c-bm2-ss").write_text('#!/bin/sh\ncp "$BUILD"/netsum.* "${7%/*}"\n')
     (path / "p4c-bm2-ss").chmod(0o755)
     env["PATH"] += os.pathsep + os.environ["PATH"]
     assert "recompiling" in user(*command, "true", env=env).stderr

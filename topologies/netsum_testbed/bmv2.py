@@ -63,7 +63,7 @@ def _has_thrift() -> bool:
 
 
 class Bmv2(Switch):
-    """It has no faults or rates of its own, so a port whose link has either is behind a Wire.
+    """BMv2. It has no faults or rates of its own, so a port that needs either is behind a Wire.
 
     The kernel's queues would not do: a full one blocks the one thread that sends on all ports.
     """
@@ -91,7 +91,7 @@ class Bmv2(Switch):
             place = f"dev {self._interfaces[port]} root"
             network.run(f"tc qdisc replace {place} {'noqueue' if up else 'pfifo limit 0'}")
 
-    def _queues(self, plug: ports.Plug) -> DiffServ | None:
+    def _queues(self, plug: ports.Attachment) -> DiffServ | None:
         """It sheds gradients from the depths that the controller gives the program."""
         if not plug.shaping:
             return None

@@ -24,7 +24,7 @@ def _start_bridge(plan: Plan, name: str, stack: contextlib.ExitStack) -> None:
 
 
 class Equipment:
-    """Runs until the stack is closed. Its methods raise TestbedError."""
+    """A testbed's switches and links, until the stack is closed. Methods raise TestbedError."""
 
     def __init__(self, plan: Plan, words: int, stack: contextlib.ExitStack) -> None:
         self.topology = plan.topology

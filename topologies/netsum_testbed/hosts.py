@@ -22,6 +22,8 @@ _POLL_SECONDS = 0.05
 
 @dataclass(frozen=True)
 class Host:
+    """One of a testbed's hosts, on which commands can run."""
+
     name: str
     ip: str
     """On the data link."""

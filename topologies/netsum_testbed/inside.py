@@ -61,9 +61,9 @@ def _start(
     stack.enter_context(controller)
     page = urlsplit(controller.web_url or "").netloc
     servers = controller.address, page, *(config.address for config in configs)
-    callers, doors = Callers(files[0]), files[1:]
-    for door, server in zip(doors, servers, strict=True):
-        relay(socket.socket(fileno=door), server, callers, users)
+    callers, listeners = Callers(files[0]), files[1:]
+    for listener, server in zip(listeners, servers, strict=True):
+        relay(socket.socket(fileno=listener), server, callers, users)
     return equipment
 
 

@@ -28,7 +28,7 @@ _Probability = Annotated[float, quantity(parse_probability, "0", "1")]
 
 
 class LinkSettings(FileModel):
-    """Each applies to both directions separately. None leaves the choice to the next in line."""
+    """A link's settings, for each direction separately. None leaves one to the default."""
 
     rate: Annotated[float, quantity(parse_rate, "100kbit", "100Gbit")] | None = None
     """Bits a second."""
@@ -49,6 +49,8 @@ class LinkSettings(FileModel):
 
 
 class Link(LinkSettings):
+    """A link between two nodes."""
+
     between: tuple[Name, Name]
 
     def __str__(self) -> str:

@@ -120,7 +120,7 @@ def build(plan: Plan) -> Any:
     return net
 
 
-class _Mortal:
+class _ShellMayExit:
     """A node whose shell may end, as by `h1 exit`. Mininet alone would wait for it for ever."""
 
     name: str
@@ -141,11 +141,11 @@ class _Mortal:
         super().sendCmd(*args, **options)  # type: ignore[misc]
 
 
-class _Host(_Mortal, Host):  # type: ignore[misc]
+class _Host(_ShellMayExit, Host):  # type: ignore[misc]
     pass
 
 
-class _Switch(_Mortal, Switch):  # type: ignore[misc]
+class _Switch(_ShellMayExit, Switch):  # type: ignore[misc]
     """Holds a switch's interfaces. equipment.py runs what is attached to them."""
 
     def dpctl(self, *_: str) -> str:

@@ -45,6 +45,8 @@ def default_words(switch: SwitchKind, topology: Topology | None = None) -> int:
 
 
 class Plan(BaseModel):
+    """A topology, and the switch, program and policy to run on it."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     topology: Topology
@@ -72,7 +74,7 @@ class Plan(BaseModel):
 
 @dataclass(frozen=True)
 class Addresses:
-    """One host's."""
+    """The addresses of one host."""
 
     ip: str
     mac: str
@@ -86,6 +88,8 @@ def addresses(topology: Topology, host: str) -> Addresses:
 
 @dataclass(frozen=True)
 class End:
+    """One end of a cable."""
+
     node: str
     port: int
 

@@ -18,7 +18,7 @@ _HOST_LATENESS, _LEAST_PATH = 0.003, 16
 """The seconds that a worker may wait for a core, and the chunks to allow for on a slow link."""
 
 
-class Plug(NamedTuple):
+class Attachment(NamedTuple):
     """What is plugged into one port."""
 
     interface: str
@@ -31,7 +31,7 @@ class Plug(NamedTuple):
         return Shaping(rate, int(queue), self.cable.burst) if rate and queue else None
 
 
-def plugs(plan: Plan, name: str) -> dict[int, Plug]:
+def plugs(plan: Plan, name: str) -> dict[int, Attachment]:
     """By port. A link's faults, for both directions, are applied at its far end."""
     found = {}
     for index, cable in enumerate(cables(plan.topology)):
@@ -46,12 +46,12 @@ def plugs(plan: Plan, name: str) -> dict[int, Plug]:
         )
         for end, its_faults in ((cable.near, Faults()), (cable.far, faults)):
             if end.node == name:
-                found[end.port] = Plug(end.interface, cable, its_faults)
+                found[end.port] = Attachment(end.interface, cable, its_faults)
     return found
 
 
 def behind_wire(
-    plan: Plan, plug: Plug, queues: DiffServ | None, stack: contextlib.ExitStack
+    plan: Plan, plug: Attachment, queues: DiffServ | None, stack: contextlib.ExitStack
 ) -> tuple[str, Wire | None]:
     """The interface to attach to, for a node with no faults or queues of its own.
 

@@ -28,7 +28,7 @@ def _unquoted(pattern: str, line: str) -> re.Match[str] | None:
 
 
 class Prompt(CLI):  # type: ignore[misc]
-    """Runs from its construction until the user leaves. The Testbed's caller runs the jobs."""
+    """Mininet's prompt, which runs until the user leaves. The Testbed's caller runs the jobs."""
 
     def __init__(self, equipment: Equipment, channel: Channel) -> None:
         self.refused = False

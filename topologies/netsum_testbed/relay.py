@@ -38,20 +38,22 @@ def _carry(client: socket.socket, address: str) -> None:
         replies.join()
 
 
-def _accept(door: socket.socket, address: str, callers: Callers, users: Collection[int]) -> None:
-    host, port = door.getsockname()
+def _accept(
+    listener: socket.socket, address: str, callers: Callers, users: Collection[int]
+) -> None:
+    host, port = listener.getsockname()
     while True:
         with contextlib.suppress(ConnectionError):
-            client, endpoint = door.accept()
+            client, endpoint = listener.accept()
             if callers.user(endpoint, [host], port) in users:
                 _in_background(_carry, client, address)
             else:
                 client.close()
 
 
-def relay(door: socket.socket, address: str, callers: Callers, users: Collection[int]) -> None:
+def relay(listener: socket.socket, address: str, callers: Callers, users: Collection[int]) -> None:
     """Joins these users' clients of a listening socket to host:port, until the process ends.
 
     callers and users are those of the namespaces in which the socket was made.
     """
-    _in_background(_accept, door, address, callers, users)
+    _in_background(_accept, listener, address, callers, users)

@@ -30,6 +30,8 @@ RIGHTS = (
 
 @dataclass(frozen=True)
 class Check:
+    """One thing that a testbed needs, and whether this machine has it."""
+
     name: str
     fix: str
     passed: bool

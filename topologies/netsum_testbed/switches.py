@@ -21,7 +21,7 @@ def kernel_bytes(interface: str) -> tuple[int, int]:
 
 
 class Switch(ABC):
-    """Each start has the same address, and no pipeline. It stops when the stack is closed."""
+    """A P4 switch. Each start has the same address and no pipeline. It stops with the stack."""
 
     window: int
     """The chunks that a port buffers. Known once the switch has started."""
@@ -68,6 +68,8 @@ class Switch(ABC):
 
 
 class Embedded(Switch):
+    """The embedded switch, on a node's interfaces."""
+
     def __init__(self, plan: Plan, name: str, words: int, stack: contextlib.ExitStack) -> None:
         super().__init__(plan, name, words, stack)
         self._switch: SoftSwitch | None = None

@@ -41,7 +41,7 @@ class Launcher(Protocol):
 
 
 class Testbed:
-    """Runs inside a with block. Entering raises TestbedError, and leaves nothing behind."""
+    """A Mininet network and its fabric, inside a with block. A failed start leaves nothing."""
 
     __test__ = False  # Its name would make pytest collect it.
 
@@ -179,16 +179,16 @@ class Testbed:
         topology = self.plan.topology
         with contextlib.ExitStack() as handed_over:
             # A socket stays in the network namespace that it was made in.
-            doors = [
+            listeners = [
                 handed_over.enter_context(socket.create_server(("127.0.0.1", 0)))
                 for _ in range(2 + len(topology.switches))
             ]
-            ours = [f"127.0.0.1:{door.getsockname()[1]}" for door in doors]
+            ours = [f"127.0.0.1:{listener.getsockname()[1]}" for listener in listeners]
             self.controller, page, *switches = ours
             callers = handed_over.enter_context(contextlib.closing(Callers()))
             self._channel.send(
                 {"plan": self.plan.model_dump(mode="json"), "owners": sorted(owners())},
-                [callers.fileno(), *(door.fileno() for door in doors)],
+                [callers.fileno(), *(listener.fileno() for listener in listeners)],
             )
         self.web_url = f"http://{page}/"
         self.switches = dict(zip(topology.switches, switches, strict=True))

@@ -36,7 +36,7 @@ def _numbered_hosts(value: Any) -> Any:
     return value
 
 
-class Job(FileModel):
+class JobSpec(FileModel):
     """What `job NAME` starts at the prompt."""
 
     hosts: tuple[Name, ...]
@@ -44,6 +44,8 @@ class Job(FileModel):
 
 
 class Topology(FileModel):
+    """The switches, hosts and links of a testbed."""
+
     hosts: Annotated[tuple[Name, ...], BeforeValidator(_numbered_hosts)]
     switches: tuple[Name, ...] = ("s1",)
     """P4 switches. Of several, those with hosts are leaves and the others are spines."""
@@ -53,7 +55,7 @@ class Topology(FileModel):
     """For every link, unless it says otherwise."""
     links: tuple[Link, ...] = ()
     """A host that is in none of these is linked to the first switch."""
-    jobs: dict[str, Job] = Field(default_factory=dict)
+    jobs: dict[str, JobSpec] = Field(default_factory=dict)
 
     @property
     def most_ranks(self) -> int:

@@ -13,7 +13,7 @@ from netsum_cli.fabric.embedded import pipeline_files
 from netsum_cli.fabric.options import DEFAULT_POLICY, FabricOptions
 from netsum_cli.launch.job import run_job
 from netsum_cli.launch.workers import Workers, runnable
-from netsum_pipelines import shipped
+from netsum_pipelines import stored
 from netsum_pipelines.compile import CompileError, compile_build, is_stale
 from netsum_testbed import (
     LinkSettings,
@@ -38,10 +38,10 @@ def require(switch: SwitchKind) -> None:
 
 
 def _recompile_if_stale(words: int) -> None:
-    if is_stale(shipped(words)):
+    if is_stale(stored(words)):
         say(f"p4src/ has changed since its build for {words} words a packet; recompiling")
         try:
-            compile_build(words, shipped(words))
+            compile_build(words)
         except (CompileError, OSError) as error:
             raise UsageError(str(error)) from None
 

@@ -15,11 +15,11 @@
 
 enum { EVENTS = 64 };
 
-/* A port's place in the loop. */
-struct jack {
+/* What the loop keeps for one port. */
+struct port_state {
     struct ss_loop *loop;
     struct ss_port *port;
-    struct jack *joined; /* where its frames go in place of the core */
+    struct port_state *joined; /* where its frames go in place of the core */
     bool faulty, written;
     _Atomic u64 bytes_in, bytes_out; /* on the socket's side of the faults */
     struct ss_capture capture;
@@ -34,7 +34,7 @@ struct ss_loop {
     bool running, locked;
     u64 now_us, born_us, alarm_us;
     size_t written_count, faulty_count, captured_count;
-    struct jack *jacks[SS_PORTS], *written[SS_PORTS], *faulty[SS_PORTS], *captured[SS_PORTS];
+    struct port_state *ports[SS_PORTS], *written[SS_PORTS], *faulty[SS_PORTS], *captured[SS_PORTS];
     u8 *reserved;
     u8 outgoing[SS_MAX_FRAME]; /* a frame on its way to a faulty link */
     struct ss_inbox inbox;
@@ -54,41 +54,41 @@ static void count(_Atomic u64 *total, size_t bytes) {
     atomic_store_explicit(total, before + bytes, memory_order_relaxed);
 }
 
-static void port_commit(struct jack *jack, ptrdiff_t length) {
-    if (length > 0) count(&jack->bytes_out, (size_t)length);
-    jack->port->commit(jack->port, length);
+static void port_commit(struct port_state *state, ptrdiff_t length) {
+    if (length > 0) count(&state->bytes_out, (size_t)length);
+    state->port->commit(state->port, length);
 }
 
-static u8 *port_reserve(struct jack *jack, size_t size) {
-    if (!jack->written) jack->loop->written[jack->loop->written_count++] = jack;
-    jack->written = true;
-    return jack->port->reserve(jack->port, size);
+static u8 *port_reserve(struct port_state *state, size_t size) {
+    if (!state->written) state->loop->written[state->loop->written_count++] = state;
+    state->written = true;
+    return state->port->reserve(state->port, size);
 }
 
 static u8 *sink_reserve(struct ss_sink *sink, u32 port, size_t size) {
     struct ss_loop *loop = (struct ss_loop *)sink;
-    struct jack *jack = port < SS_PORTS ? loop->jacks[port] : NULL;
-    if (!jack) return NULL;
+    struct port_state *state = port < SS_PORTS ? loop->ports[port] : NULL;
+    if (!state) return NULL;
     if (size <= SS_MAX_FRAME)
-        return loop->reserved = jack->faulty ? loop->outgoing : port_reserve(jack, size);
-    jack->port->unsent++;
+        return loop->reserved = state->faulty ? loop->outgoing : port_reserve(state, size);
+    state->port->unsent++;
     return NULL;
 }
 
 static void sink_commit(struct ss_sink *sink, u32 port, ptrdiff_t length) {
     struct ss_loop *loop = (struct ss_loop *)sink;
-    struct jack *jack = loop->jacks[port];
-    if (length >= 0) ss_capture_write(&jack->capture, loop->reserved, (size_t)length);
-    if (!jack->faulty)
-        port_commit(jack, length);
+    struct port_state *state = loop->ports[port];
+    if (length >= 0) ss_capture_write(&state->capture, loop->reserved, (size_t)length);
+    if (!state->faulty)
+        port_commit(state, length);
     else if (length >= 0)
-        ss_link_carry(&jack->out, loop->outgoing, (size_t)length, loop->now_us);
+        ss_link_carry(&state->out, loop->outgoing, (size_t)length, loop->now_us);
 }
 
 static void to_port(void *context, u8 *frame, size_t length) {
-    struct jack *jack = context;
-    memcpy(port_reserve(jack, length), frame, length);
-    port_commit(jack, (ptrdiff_t)length);
+    struct port_state *state = context;
+    memcpy(port_reserve(state, length), frame, length);
+    port_commit(state, (ptrdiff_t)length);
 }
 
 static void relay(struct ss_sink *sink, u32 port, const u8 *frame, size_t length) {
@@ -100,14 +100,14 @@ static void relay(struct ss_sink *sink, u32 port, const u8 *frame, size_t length
 
 /* The core is locked from a batch's first frame to let_go, and so not while a port is read. */
 static void to_core(void *context, u8 *frame, size_t length) {
-    struct jack *jack = context;
-    struct ss_loop *loop = jack->loop;
-    if (jack->joined) relay(&loop->sink, jack->joined->port->number, frame, length);
-    if (jack->joined || !loop->core) return;
-    ss_capture_write(&jack->capture, frame, length);
+    struct port_state *state = context;
+    struct ss_loop *loop = state->loop;
+    if (state->joined) relay(&loop->sink, state->joined->port->number, frame, length);
+    if (state->joined || !loop->core) return;
+    ss_capture_write(&state->capture, frame, length);
     if (!loop->locked) ss_core_lock(loop->core);
     loop->locked = true;
-    ss_core_process(loop->core, jack->port->number, frame, length, 1000 * loop->now_us,
+    ss_core_process(loop->core, state->port->number, frame, length, 1000 * loop->now_us,
                     &loop->sink);
 }
 
@@ -117,12 +117,12 @@ static void let_go(struct ss_loop *loop) {
 }
 
 static void from_port(void *context, u8 *frame, size_t length) {
-    struct jack *jack = context;
-    count(&jack->bytes_in, length);
-    if (jack->faulty)
-        ss_link_carry(&jack->in, frame, length, jack->loop->now_us);
+    struct port_state *state = context;
+    count(&state->bytes_in, length);
+    if (state->faulty)
+        ss_link_carry(&state->in, frame, length, state->loop->now_us);
     else
-        to_core(jack, frame, length);
+        to_core(state, frame, length);
 }
 
 static u64 queues_due_us(const struct ss_loop *loop) {
@@ -135,8 +135,9 @@ static u64 queues_due_us(const struct ss_loop *loop) {
 static u64 release_links(struct ss_loop *loop, bool outward) {
     u64 next_us = SS_NEVER;
     for (size_t i = 0; i < loop->faulty_count; i++) {
-        struct jack *jack = loop->faulty[i];
-        next_us = sooner(next_us, ss_link_release(outward ? &jack->out : &jack->in, loop->now_us));
+        struct port_state *state = loop->faulty[i];
+        struct ss_link *link = outward ? &state->out : &state->in;
+        next_us = sooner(next_us, ss_link_release(link, loop->now_us));
     }
     let_go(loop);
     return next_us;
@@ -184,8 +185,8 @@ static void *run(void *argument) {
             void *source = events[i].data.ptr;
             stopping |= source == &loop->stop;
             if (source == &loop->stop || source == &loop->timer) continue;
-            struct jack *jack = source;
-            jack->port->receive(jack->port, &loop->inbox, (struct ss_receiver){from_port, jack});
+            struct port_state *state = source;
+            state->port->receive(state->port, &loop->inbox, (struct ss_receiver){from_port, state});
             let_go(loop);
         }
         release(loop);
@@ -220,38 +221,38 @@ struct ss_loop *ss_loop_new(void) {
 
 int ss_loop_add(struct ss_loop *loop, struct ss_port *port, const struct ss_faults *faults) {
     u32 number = port->number;
-    struct jack *jack = calloc(1, sizeof *jack);
-    int error = !jack                 ? ENOMEM
+    struct port_state *state = calloc(1, sizeof *state);
+    int error = !state                 ? ENOMEM
                 : number >= SS_PORTS  ? ERANGE
-                : loop->jacks[number] ? EEXIST
-                                      : watch(loop, port->fd, jack);
+                : loop->ports[number] ? EEXIST
+                                      : watch(loop, port->fd, state);
     if (error) {
-        free(jack);
+        free(state);
         free(port);
         return error;
     }
-    *jack = (struct jack){.loop = loop, .port = port, .faulty = faults != NULL};
-    loop->jacks[number] = jack;
+    *state = (struct port_state){.loop = loop, .port = port, .faulty = faults != NULL};
+    loop->ports[number] = state;
     if (!faults) return 0;
     size_t spared = port->spared_bytes;
-    ss_link_init(&jack->in, faults, 2 * number, spared, (struct ss_receiver){to_core, jack});
-    ss_link_init(&jack->out, faults, 2 * number + 1, spared, (struct ss_receiver){to_port, jack});
-    loop->faulty[loop->faulty_count++] = jack;
+    ss_link_init(&state->in, faults, 2 * number, spared, (struct ss_receiver){to_core, state});
+    ss_link_init(&state->out, faults, 2 * number + 1, spared, (struct ss_receiver){to_port, state});
+    loop->faulty[loop->faulty_count++] = state;
     return 0;
 }
 
 void ss_loop_join(struct ss_loop *loop, u32 one, u32 other) {
-    loop->jacks[one]->joined = loop->jacks[other];
-    loop->jacks[other]->joined = loop->jacks[one];
+    loop->ports[one]->joined = loop->ports[other];
+    loop->ports[other]->joined = loop->ports[one];
 }
 
 int ss_loop_capture(struct ss_loop *loop, u32 number, const char *path) {
-    loop->captured[loop->captured_count++] = loop->jacks[number];
-    return ss_capture_open(&loop->jacks[number]->capture, path);
+    loop->captured[loop->captured_count++] = loop->ports[number];
+    return ss_capture_open(&loop->ports[number]->capture, path);
 }
 
 int ss_loop_capture_error(struct ss_loop *loop, u32 number) {
-    return loop->jacks[number]->capture.error;
+    return loop->ports[number]->capture.error;
 }
 
 int ss_loop_start(struct ss_loop *loop, struct ss_core *core) {
@@ -276,21 +277,21 @@ void ss_loop_stop(struct ss_loop *loop) {
 }
 
 struct ss_port_counts ss_loop_counts(struct ss_loop *loop, u32 number) {
-    struct jack *jack = loop->jacks[number];
-    return (struct ss_port_counts){jack->port->received, jack->port->sent, jack->port->unsent,
-                                   jack->bytes_in, jack->bytes_out};
+    struct port_state *state = loop->ports[number];
+    return (struct ss_port_counts){state->port->received, state->port->sent, state->port->unsent,
+                                   state->bytes_in, state->bytes_out};
 }
 
 void ss_loop_free(struct ss_loop *loop) {
     ss_loop_stop(loop);
     for (size_t number = 0; number < SS_PORTS; number++) {
-        struct jack *jack = loop->jacks[number];
-        if (!jack) continue;
-        ss_link_discard(&jack->in);
-        ss_link_discard(&jack->out);
-        ss_capture_close(&jack->capture);
-        free(jack->port);
-        free(jack);
+        struct port_state *state = loop->ports[number];
+        if (!state) continue;
+        ss_link_discard(&state->in);
+        ss_link_discard(&state->out);
+        ss_capture_close(&state->capture);
+        free(state->port);
+        free(state);
     }
     if (loop->epoll >= 0) close(loop->epoll);
     if (loop->stop >= 0) close(loop->stop);

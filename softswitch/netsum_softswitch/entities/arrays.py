@@ -7,7 +7,7 @@ from netsum_softswitch.entities.values import Message, by_id, decode, encode, in
 from netsum_softswitch.errors import RequestError
 from netsum_softswitch.native import Core
 from netsum_softswitch.translator.document import ones
-from netsum_softswitch.translator.memory import Block, Memory
+from netsum_softswitch.translator.memory import Block, StateLayout
 
 _COUNTS = ("packet_count", "byte_count")
 
@@ -36,7 +36,9 @@ def _rows(message: Message, block: Block) -> range:
 
 
 class Counters:
-    def __init__(self, core: Core, info: Message, memory: Memory) -> None:
+    """A program's indirect counters, as P4Runtime reads and writes them."""
+
+    def __init__(self, core: Core, info: Message, memory: StateLayout) -> None:
         self._core = core
         self._blocks = {
             each.preamble.id: in_program(memory.counters, each.preamble.name, "counter")
@@ -56,7 +58,9 @@ class Counters:
 
 
 class Registers:
-    def __init__(self, core: Core, info: Message, memory: Memory) -> None:
+    """A program's registers, as P4Runtime reads and writes them."""
+
+    def __init__(self, core: Core, info: Message, memory: StateLayout) -> None:
         self._core = core
         self._registers = {
             each.preamble.id: in_program(memory.registers, each.preamble.name, "register")

@@ -12,6 +12,8 @@ _IDS = 1 << 16
 
 
 class MulticastGroups:
+    """The replication engine's groups, as P4Runtime reads and writes them."""
+
     def __init__(self, core: Core) -> None:
         self._core = core
         self._groups: dict[int, bytes] = {}

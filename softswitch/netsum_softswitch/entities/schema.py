@@ -12,6 +12,8 @@ _MATCH_KINDS = {number: name.lower() for name, number in p4info.MatchField.Match
 
 
 class Schema:
+    """One table's keys and actions, as its P4Info and its program both give them."""
+
     def __init__(self, info: Message, actions: Mapping[int, Message], table: Table) -> None:
         self.id: int = info.preamble.id
         self._table = table

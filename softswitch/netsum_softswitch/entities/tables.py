@@ -35,6 +35,8 @@ def _entry_words(
 
 
 class TableEntries:
+    """One table's entries, as P4Runtime reads and writes them."""
+
     def __init__(self, core: Core, table: Table, schema: Schema) -> None:
         self.table = table
         self._core = core

@@ -36,7 +36,7 @@ class Client:
 
 
 class Arbiter:
-    """The primary is the client with the highest election id ever seen, while it is connected."""
+    """P4Runtime's arbitration: the client with the highest election id ever seen is the primary."""
 
     def __init__(self, device_id: int) -> None:
         self._device_id = device_id

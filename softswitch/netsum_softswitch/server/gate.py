@@ -10,7 +10,9 @@ from netsum_os.users import Callers, grpc_peer, owners
 _SHAPES = ("unary_unary", "unary_stream", "stream_unary", "stream_stream")
 
 
-class Gate(grpc.ServerInterceptor):
+class OwnerInterceptor(grpc.ServerInterceptor):
+    """An interceptor that refuses every caller but the server's own user and root."""
+
     port = 0
     """The server's, once it is bound."""
 

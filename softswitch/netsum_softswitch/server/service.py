@@ -67,6 +67,8 @@ def _answering(context: Context) -> Iterator[None]:
 
 
 class Service:
+    """The P4Runtime service of one device."""
+
     def __init__(self, device_id: int, loop: Loop, cpu: CpuPort) -> None:
         self._arbiter = Arbiter(device_id)
         self._loop = loop

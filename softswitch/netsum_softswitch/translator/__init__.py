@@ -6,15 +6,17 @@ from functools import lru_cache
 from netsum_softswitch.errors import ProgramError
 from netsum_softswitch.translator.document import load
 from netsum_softswitch.translator.headers import Headers
-from netsum_softswitch.translator.memory import Memory
+from netsum_softswitch.translator.memory import StateLayout
 from netsum_softswitch.translator.tables import Table
 from netsum_softswitch.translator.v1model import V1Model
 
 
 @dataclass(frozen=True)
 class Translation:
+    """A program as C, with the layout of its state and its tables."""
+
     source: str
-    memory: Memory
+    memory: StateLayout
     tables: dict[str, Table]
 
 
@@ -33,7 +35,7 @@ def translate(program: bytes) -> Translation:
 
 def _translate(program: bytes) -> Translation:
     document, mentions = load(program)
-    headers, memory = Headers(document, mentions), Memory(document)
+    headers, memory = Headers(document, mentions), StateLayout(document)
     actions = {spec["id"]: spec for spec in document["actions"]}
     specs = [table for control in document["pipelines"] for table in control["tables"]]
     tables = {s["name"]: Table(s, at, actions, headers, memory) for at, s in enumerate(specs)}

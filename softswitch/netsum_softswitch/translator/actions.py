@@ -14,7 +14,7 @@ from netsum_softswitch.translator.document import Json, named, natural, number
 from netsum_softswitch.translator.expressions import Node, Scope, unwrap
 from netsum_softswitch.translator.hashes import HASH, Hashes
 from netsum_softswitch.translator.headers import Field, Header, Headers
-from netsum_softswitch.translator.memory import Block, Memory
+from netsum_softswitch.translator.memory import Block, StateLayout
 from netsum_softswitch.translator.rolling import in_range, roll
 
 DROP_PORT = 511
@@ -25,7 +25,9 @@ def count_packet(counter: Block, index: str) -> str:
 
 
 class Actions:
-    def __init__(self, headers: Headers, memory: Memory, hashes: Hashes) -> None:
+    """A writer of C for actions."""
+
+    def __init__(self, headers: Headers, memory: StateLayout, hashes: Hashes) -> None:
         self._headers = headers
         self._memory = memory
         self._hashes = hashes

@@ -13,6 +13,8 @@ from netsum_softswitch.translator.tables import Parameter, Table
 
 
 class Control:
+    """A writer of C for one control."""
+
     def __init__(
         self, spec: Json, tables: dict[str, Table], headers: Headers, actions: Actions
     ) -> None:

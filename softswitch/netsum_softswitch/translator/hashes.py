@@ -13,6 +13,8 @@ _ALGORITHMS = ("csum16", "crc16", "crc32", "identity", "xor16")
 
 
 class Hashes:
+    """A writer of C for a program's hashes and checksums."""
+
     def __init__(self, document: Json, headers: Headers) -> None:
         self._headers = headers
         self._calculations = {spec["name"]: spec for spec in document.get("calculations", ())}

@@ -17,6 +17,8 @@ def unsigned_type(width: int) -> str:
 
 @dataclass(eq=False)
 class Array:
+    """A run of equal fields, kept as one C array."""
+
     code: str
     length: int
     bit: int
@@ -24,7 +26,7 @@ class Array:
 
 @dataclass(eq=False)
 class Field:
-    """Holds its bits unsigned, and zero above its width."""
+    """A field, which holds its bits unsigned, and zero above its width."""
 
     code: str
     width: int
@@ -38,6 +40,8 @@ class Field:
 
 @dataclass(eq=False)
 class Header:
+    """A header or a metadata struct, and its fields."""
+
     valid: Field
     metadata: bool
     fields: dict[str, Field] = field(default_factory=dict)
@@ -50,11 +54,15 @@ class Header:
 
 @dataclass(eq=False)
 class Stack:
+    """A header stack, and the index of its next element."""
+
     elements: list[Header]
     next: Field
 
 
 class Headers:
+    """All of a program's headers and fields."""
+
     def __init__(self, document: Json, mentions: Counter[tuple[str, ...]]) -> None:
         self.scalars: list[Field] = []
         self.arrays: dict[Array, Header] = {}

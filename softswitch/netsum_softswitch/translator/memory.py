@@ -49,6 +49,8 @@ class Block:
 
 @dataclass(eq=False)
 class Register:
+    """A register array, which is one column of a block."""
+
     block: Block
     column: int
     width: int
@@ -59,7 +61,9 @@ class Register:
         return f"{self.block.code}[{index}][{self.column}{self.step}]"
 
 
-class Memory:
+class StateLayout:
+    """The places of a program's registers and counters in struct state."""
+
     def __init__(self, document: Json) -> None:
         self.size = 0
         self.blocks: list[Block] = []

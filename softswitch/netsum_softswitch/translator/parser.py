@@ -13,6 +13,8 @@ MAX_STATES = 1 << 18
 
 
 class Parser:
+    """A writer of C for a program's parser."""
+
     def __init__(self, document: Json, headers: Headers, actions: Actions) -> None:
         if len(document["parsers"]) != 1:
             raise UnsupportedError("architectures other than v1model")

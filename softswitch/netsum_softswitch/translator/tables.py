@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from netsum_softswitch.errors import ProgramError, UnsupportedError
 from netsum_softswitch.translator.document import Json, named, natural, number, ones, width_of
 from netsum_softswitch.translator.headers import Field, Headers
-from netsum_softswitch.translator.memory import Memory
+from netsum_softswitch.translator.memory import StateLayout
 
 MAX_ENTRIES = 1 << 24
 _MATCH_KINDS = ("exact", "lpm", "ternary", "optional", "range")
@@ -20,6 +20,8 @@ Match = tuple[int, int]
 
 @dataclass(frozen=True)
 class Key:
+    """One match field of a table."""
+
     name: str
     kind: str
     field: Field
@@ -37,6 +39,8 @@ class Key:
 
 @dataclass(frozen=True)
 class Parameter:
+    """One parameter of an action, and its place in an entry's data."""
+
     name: str
     width: int
     offset: int
@@ -44,6 +48,8 @@ class Parameter:
 
 @dataclass(frozen=True, eq=False)
 class Action:
+    """An action that a table may run."""
+
     name: str
     index: int
     """Counts from 1 within the table. 0 is no action."""
@@ -54,12 +60,16 @@ class Action:
 
 @dataclass(frozen=True)
 class Call:
+    """An action with its arguments."""
+
     action: Action
     arguments: tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Entry:
+    """A table entry."""
+
     matches: tuple[Match, ...]
     call: Call
     priority: int
@@ -78,8 +88,15 @@ def _pack(widths: Iterable[int]) -> tuple[list[int], int]:
 
 
 class Table:
+    """A match-action table."""
+
     def __init__(
-        self, spec: Json, index: int, actions: dict[int, Json], headers: Headers, memory: Memory
+        self,
+        spec: Json,
+        index: int,
+        actions: dict[int, Json],
+        headers: Headers,
+        memory: StateLayout,
     ) -> None:
         self.name: str = spec["name"]
         self.index = index

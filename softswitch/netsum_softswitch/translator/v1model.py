@@ -17,7 +17,7 @@ from netsum_softswitch.translator.document import Json
 from netsum_softswitch.translator.hashes import Hashes
 from netsum_softswitch.translator.headers import Field, Headers, unsigned_type
 from netsum_softswitch.translator.matching import shape
-from netsum_softswitch.translator.memory import Memory
+from netsum_softswitch.translator.memory import StateLayout
 from netsum_softswitch.translator.parser import Parser
 from netsum_softswitch.translator.tables import Table
 
@@ -70,8 +70,10 @@ return &pipeline;
 
 
 class V1Model:
+    """A writer of C for the v1model architecture's whole pipeline."""
+
     def __init__(
-        self, document: Json, headers: Headers, memory: Memory, tables: dict[str, Table]
+        self, document: Json, headers: Headers, memory: StateLayout, tables: dict[str, Table]
     ) -> None:
         controls = {spec["name"]: spec for spec in document["pipelines"]}
         if set(controls) != {"ingress", "egress"} or len(document["deparsers"]) != 1:

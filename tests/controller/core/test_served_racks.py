@@ -64,7 +64,9 @@ class Served(ExitStack):
         return self
 
     def start(self, name):
-        switch = SoftSwitch(Cables(self.ends[name]), self.addresses[name], NAMES.index(name))
+        switch = SoftSwitch(
+            Cables(self.ends[name]), self.addresses[name], device_id=NAMES.index(name)
+        )
         self.addresses[name] = self.running[name].enter_context(switch).address
         return switch.address
 

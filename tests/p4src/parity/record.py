@@ -9,7 +9,7 @@ from pathlib import Path
 from p4src.parity import traffic
 from p4src.parity.switches import BMV2, bmv2, replay
 
-from netsum_pipelines import SHIPPED_WORDS, shipped
+from netsum_pipelines import SHIPPED_WORDS, stored
 from netsum_pipelines.compile import DIGEST, is_stale
 
 FOLDER = Path(__file__).parent
@@ -20,7 +20,7 @@ def trace_path(words):
 
 
 def built_from(words):
-    return (shipped(words) / DIGEST).read_text().strip()
+    return (stored(words) / DIGEST).read_text().strip()
 
 
 def recorded(words):
@@ -35,7 +35,7 @@ def recorded(words):
 def main():
     if not shutil.which(BMV2):
         sys.exit(f"recording needs BMv2, and {BMV2} is not on PATH")
-    if any(is_stale(shipped(words)) for words in SHIPPED_WORDS):
+    if any(is_stale(stored(words)) for words in SHIPPED_WORDS):
         sys.exit("the shipped builds are behind the P4: run `make p4`")
     for words in SHIPPED_WORDS:
         steps = traffic.steps(words, chunks=30, policy="preempt", seed=words, period=7)

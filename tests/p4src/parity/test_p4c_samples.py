@@ -1,6 +1,6 @@
 """p4c's own packet tests, from the folder that NETSUM_P4C_SAMPLES names.
 
-A sample passes, or is skipped with the name of the construct that the switch refuses.
+Each sample for v1model must pass, unless REFUSED names the construct for which it must be refused.
 """
 
 import hashlib
@@ -21,13 +21,16 @@ from netsum_softswitch import UnsupportedError
 
 FOLDER = os.environ.get("NETSUM_P4C_SAMPLES")
 COMPILER = "p4c-bm2-ss"
+V1MODEL = re.compile(r"#include.*\bv1model\.p4")
+REFUSED = {}
 
 
 def samples():
     if not FOLDER:
         reason = "NETSUM_P4C_SAMPLES does not name p4c's testdata/p4_16_samples"
         return [pytest.param(None, marks=pytest.mark.skip(reason=reason))]
-    found = sorted(Path(FOLDER).glob("*-bmv2.stf"))
+    scripts = sorted(Path(FOLDER).glob("*-bmv2.stf"))
+    found = [path for path in scripts if V1MODEL.search(path.with_suffix(".p4").read_text())]
     assert found, f"NETSUM_P4C_SAMPLES names {FOLDER}, which has no *-bmv2.stf"
     return [pytest.param(path, id=path.stem) for path in found]
 
@@ -65,15 +68,14 @@ def compiled(source, cache):
 
 @pytest.mark.parametrize("script", samples())
 def test_a_sample_passes_or_is_refused_by_name(script, cache, monkeypatch):
-    source = script.with_suffix(".p4")
-    if not re.search(r"#include.*\bv1model\.p4", source.read_text()):
-        pytest.skip("not written for v1model")
     monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
-    try:
-        loaded = Script(*compiled(source, cache))
-    except UnsupportedError as error:
-        pytest.skip(f"refused: {error.construct}")
-    loaded.run(script.read_text())
+    output = compiled(script.with_suffix(".p4"), cache)
+    if construct := REFUSED.get(script.stem.removesuffix("-bmv2")):
+        with pytest.raises(UnsupportedError) as refusal:
+            Script(*output)
+        assert refusal.value.construct == construct
+    else:
+        Script(*output).run(script.read_text())
 
 
 @pytest.mark.parametrize(
