@@ -82,14 +82,17 @@ class Group:
     group's loss bound.
     """
 
-    def __init__(
-        self, session: Session, precision: str, layers: int, loss_bound: float = 0.0
-    ) -> None:
+    def __init__(self, session: Session, *, precision: str, layers: int, loss_bound: float) -> None:
         self.job, self.rank = session.who.job, session.who.rank
         self.world_size, self.loss_bound = session.who.world_size, loss_bound
-        self._session = session
+        self._session, self._sequencer = session, session.sequencer
         self._collectives = Collectives(
-            self.rank, self.world_size, session.runner.submit, precision, layers, loss_bound
+            self.rank,
+            self.world_size,
+            session.runner.submit,
+            precision=precision,
+            layers=layers,
+            loss_bound=loss_bound,
         )
 
     def __enter__(self) -> "Group":
@@ -126,13 +129,13 @@ class Group:
         """
         if not isinstance(cause, BaseException):
             raise TypeError(f"the cause is an exception, not a {type(cause).__name__}")
-        self._session.check_process()
+        self._sequencer.check_process()
         self._session.runner.abort(cause)
 
     def stats(self) -> Stats:
-        self._session.check_process()
-        counters = self._session.engine.inspect()[0]
-        seconds, shared = self._session.runner.busy_seconds, self._session.shared
+        self._sequencer.check_process()
+        counters = self._session.transport.engine.inspect()[0]
+        seconds, shared = self._session.runner.busy_seconds, self._session.transport.shared
         return Stats(
             **asdict(counters), seconds=seconds, hierarchy_bytes=shared.bytes if shared else 0
         )
@@ -145,7 +148,7 @@ class Group:
         comm_ratio: float | None = None,
     ) -> None:
         """Changes some of the hints given to join. The policy hears within a second."""
-        self._session.update_hints(settings.hints(remaining_time, layers, comm_ratio))
+        self._session.transport.update_hints(settings.hints(remaining_time, layers, comm_ratio))
         self._collectives.layers = layers or self._collectives.layers
 
     @overload
@@ -185,7 +188,7 @@ class Group:
             small = self._collectives.small_sums.get((tensor.dtype, tensor.size, op))
             if small and tensor.flags.carray:
                 finish = self._collectives.finish_small_sum
-                if self._session.sum_small(small, address(tensor), finish):
+                if self._sequencer.sum_small(small, address(tensor), finish):
                     return tensor
         if isinstance(tensor, list | tuple):
             steps = self._collectives.all_reduce_list(_members(tensor), op, layer, complete)
@@ -264,7 +267,7 @@ class Group:
 
     def enqueue(self, call: Callable[[], T]) -> Work[T]:
         """Runs a function in the background, in order with the calls before and after it."""
-        return self._session.enqueue(call)
+        return self._sequencer.enqueue(call)
 
     def _divisible(self, array: Array, what: str) -> Array:
         if len(array) % self.world_size:
@@ -276,8 +279,8 @@ class Group:
 
     def _call(self, steps: Steps, result: Callable[[], T], async_op: bool) -> T | Work[T]:
         if async_op:
-            return self._session.start(steps, result)
-        self._session.call(steps)
+            return self._sequencer.start(steps, result)
+        self._sequencer.call(steps)
         return result()
 
 
@@ -315,5 +318,8 @@ def join(
         settings.check_bounded(engine, hierarchy)
         hierarchy = "off"
     settings.check_size(who, precision)
-    session = Session(who, Lease(controller, who, hints), engine, timeout, hierarchy, window)
-    return Group(session, precision, layers or 0, bound)
+    options = settings.JoinOptions(
+        engine=engine, timeout=timeout, hierarchy=hierarchy, window=window
+    )
+    session = Session(who, Lease(controller, who, hints), options)
+    return Group(session, precision=precision, layers=layers or 0, loss_bound=bound)

@@ -24,6 +24,8 @@ _HOW = "start the workers with `netsum run -n N -- COMMAND`"
 
 @dataclass(frozen=True)
 class Identity:
+    """A rank's place in its job. As text, it begins each of the rank's error messages."""
+
     job: str
     launch: str
     group: str
@@ -35,6 +37,16 @@ class Identity:
     def __str__(self) -> str:
         group = f", group {self.group!r}" if self.group else ""
         return f"job {self.job!r}{group}, rank {self.rank}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class JoinOptions:
+    """How a rank joins and sends: those of join's arguments, once they are checked."""
+
+    engine: str
+    timeout: float
+    hierarchy: str
+    window: int | None
 
 
 def variable(name: str) -> str:

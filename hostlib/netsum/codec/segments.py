@@ -15,7 +15,7 @@ EXPONENT = np.uint16(lib.NS_NON_FINITE - 1)
 """The bits of a block's code that hold its exponent."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Encoding:
     """How every segment of one sum travels. It is alike on every rank."""
 
@@ -63,6 +63,7 @@ class Segment:
     def __init__(
         self,
         encoding: Encoding,
+        *,
         values: Array,
         result: Array | None,
         every_code: Array,

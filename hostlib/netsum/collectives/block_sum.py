@@ -29,7 +29,7 @@ def block_seed(sums: int, rank: int = 0, block: int = 0) -> int:
     return (sums * _SUM_STRIDE + rank * _RANK_STRIDE + block) & 0xFFFFFFFF
 
 
-@dataclass
+@dataclass(kw_only=True)
 class BlockSum:
     """One rank's part in one sum, once the opening has carried the first segment's codes."""
 
@@ -66,7 +66,10 @@ class BlockSum:
     def _stages(self, start: int, values: Array, codes: Array) -> Generator[Run | None, None, None]:
         """The life of one segment. It yields None where it has submitted work and can pause."""
         result = self.sink.buffer(start, values)
-        segment = Segment(self.encoding, values, result, codes, self._seeds(start, codes.shape[1]))
+        seeds = self._seeds(start, codes.shape[1])
+        segment = Segment(
+            self.encoding, values=values, result=result, every_code=codes, seeds=seeds
+        )
         for run in segment.runs:
             self.submit(run)
         yield None
@@ -89,7 +92,7 @@ class BlockSum:
         while (values := remainders) is not None:
             gather, codes = self._exchange(values)
             yield gather
-            segment = Segment(self.encoding, values, values, codes)
+            segment = Segment(self.encoding, values=values, result=values, every_code=codes)
             for run in segment.runs:
                 self.submit(run)
                 yield run

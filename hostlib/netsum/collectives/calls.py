@@ -47,6 +47,7 @@ class Collectives:
         rank: int,
         world_size: int,
         submit: Callable[[Run], None],
+        *,
         precision: str = "single",
         layers: int = 0,
         loss_bound: float = 0.0,
@@ -59,7 +60,14 @@ class Collectives:
         self.opening = Opening(rank, world_size, eager=loss_bound > 0)
         self.small_sums: dict[tuple[dtypes.DType, int, str], Any] = {}
         """An ns_small_sum for each dtype, size and op that all_reduce has accepted: under 1,000."""
-        self._chunker = Chunker(rank, world_size, self.opening, submit, precision, loss_bound)
+        self._chunker = Chunker(
+            rank=rank,
+            world_size=world_size,
+            opening=self.opening,
+            submit=submit,
+            precision=precision,
+            loss_bound=loss_bound,
+        )
         self._fusion = Fusion(world_size)
 
     def barrier(self) -> Steps:

@@ -33,6 +33,7 @@ class Chunker:
 
     def __init__(
         self,
+        *,
         rank: int,
         world_size: int,
         opening: Opening,
@@ -87,9 +88,23 @@ class Chunker:
         format = _FORMATS[self.precision]
         if source.dtype.itemsize == 8 or (short and not bound and format == lib.NS_SINGLE):
             format = lib.NS_DOUBLE
-        encoding = Encoding(format, self.world_size, self.divisor(op), layer, bound)
+        encoding = Encoding(
+            format=format,
+            ranks=self.world_size,
+            divisor=self.divisor(op),
+            layer=layer,
+            loss_bound=bound,
+        )
         seeds = np.asarray(batch.seeds) if batch else None
-        total = BlockSum(source, sink, self.rank, encoding, self._sums, self._submit, seeds)
+        total = BlockSum(
+            source=source,
+            sink=sink,
+            rank=self.rank,
+            encoding=encoding,
+            sums=self._sums,
+            submit=self._submit,
+            seeds=seeds,
+        )
         self._sums += 1
         yield from total.steps(first, self.opening.inline(_CODES, codes.size))
 

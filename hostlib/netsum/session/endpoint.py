@@ -14,7 +14,7 @@ from netsum.engines.native import NativeEngine
 from netsum.errors import PathError
 from netsum.session import nat
 from netsum.session.path import open_path
-from netsum.settings import Identity, check_flat_size
+from netsum.settings import Identity, JoinOptions, check_flat_size
 from netsum_protocol import wire
 from netsum_protocol.v1 import controller_pb2 as pb
 
@@ -32,26 +32,29 @@ def _engine_type(name: str) -> tuple[Callable[[Config, socket.socket], Engine], 
 
 
 class Endpoint:
-    """A group with more ranks than a bitmap only learns their places, and has no engine."""
+    """A rank's socket, engine and lease in one group.
+
+    In a group with more ranks than a bitmap it only learns their places, and has no engine.
+    """
 
     def __init__(
         self,
         who: Identity,
         lease: Lease,
-        engine: str,
-        timeout: float,
+        options: JoinOptions,
+        *,
         place: Callable[[str], pb.Place] | None = None,
-        fixed_window: int | None = None,
     ) -> None:
         """Joins, or else closes the lease. place is given this rank's IP address."""
         self.lease, self.comm_ratio = lease, CommRatioMeter()
+        self.who, timeout, fixed_window = who, options.timeout, options.window
         self.engine: Engine | None = None
         self.config: Config | None = None
         self._keepalive: nat.Keepalive | None = None
         with contextlib.ExitStack() as undo:
             undo.callback(lease.close)
             # Scapy takes a second to load, and the peers listen for heartbeats once all have come.
-            engine_type, most = _engine_type(engine)
+            engine_type, most = _engine_type(options.engine)
             self.deadline = time.monotonic() + timeout
             path = lease.get_path(timeout)
             host = path.host or lease.address.rpartition(":")[0]

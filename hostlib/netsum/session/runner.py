@@ -70,9 +70,11 @@ class Runner:
     """One caller at a time. After any failure but a mismatch, every later call fails alike."""
 
     def __init__(
-        self, engine: Engine, who: Identity, timeout: float, leases: Sequence[Lease] = ()
+        self, *, engine: Engine, who: Identity, timeout: float, leases: Sequence[Lease] = ()
     ) -> None:
         self.failure: Error | None = None
+        self.interrupted = False
+        """Whether the failure is this rank's own interruption, such as Ctrl-C."""
         self.orderly = True
         """No call has failed, or only for want of a rank that left: earlier ones can end well."""
         self._busy: tuple[float, float | None] = (0.0, None)
@@ -139,6 +141,7 @@ class Runner:
         # The cause comes first: a call on another thread looks for it once the engine stops.
         self.orderly &= cause is self.failure
         if not self.failure:
+            self.interrupted = not isinstance(cause, Error)
             interrupted = Error(f"{self._who}: a call was cut short by {type(cause).__name__}")
             self.failure = cause if isinstance(cause, Error) else interrupted
         self._engine.stop(State.INTERRUPTED, 1 << self._who.rank)

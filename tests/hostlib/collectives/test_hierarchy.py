@@ -12,7 +12,7 @@ import pytest
 from support.ranks import ThreadedJob, fabric
 
 import netsum
-from netsum.session import session
+from netsum.session import transport
 
 LONG = 300_001
 
@@ -28,7 +28,7 @@ def hosts(monkeypatch):
             return join(job, rank, *args, **options)
 
         monkeypatch.setattr(netsum, "join", join_there)
-        monkeypatch.setattr(session, "this_host", lambda _: joining.host)
+        monkeypatch.setattr(transport, "this_host", lambda _: joining.host)
 
     return place
 

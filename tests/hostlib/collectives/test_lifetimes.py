@@ -50,10 +50,12 @@ def test_a_closed_group_is_in_no_cycle(controller, no_collector, hierarchy):
             group._collectives,
             session,
             session.runner,
-            session.engine,
-            *session._endpoints,
+            session.sequencer,
+            session.transport,
+            session.transport.engine,
+            *session.transport.endpoints,
         ]
-        return [weakref.ref(part) for part in (*held, session._endpoints[0].lease)]
+        return [weakref.ref(part) for part in (*held, session.transport.endpoints[0].lease)]
 
     with ThreadedJob(controller, 2, hierarchy=hierarchy) as job:
         held = [part for rank in job(parts) for part in rank]

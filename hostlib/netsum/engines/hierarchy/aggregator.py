@@ -45,7 +45,7 @@ class Aggregator:
     """Runs until the leader leaves or any rank fails. The caller closes the engine after it."""
 
     def __init__(
-        self, engine: Engine, hosts: Hosts, memory: SharedMemory, channels: list[Channel]
+        self, *, engine: Engine, hosts: Hosts, memory: SharedMemory, channels: list[Channel]
     ) -> None:
         self.engine = engine
         self._hosts, self._memory, self._channels = hosts, memory, channels

@@ -28,12 +28,13 @@ class SharedEngine:
 
     def __init__(
         self,
+        *,
         rank: int,
         hosts: Hosts,
         memory: SharedMemory,
         channel: Channel,
-        aggregator: Aggregator | None,
-    ):
+        aggregator: Aggregator | None = None,
+    ) -> None:
         self.bytes = 0
         self._rank, self._leader = rank, hosts.local[0]
         self._memory: SharedMemory | None = memory

@@ -1,0 +1,51 @@
+"""The reports that a rank sends the controller with each renewal of a lease, and as it leaves."""
+
+import time
+
+from netsum.errors import CorruptionError, DeadlineError, PeerLostError
+from netsum.session.endpoint import Endpoint
+from netsum.session.runner import Runner
+from netsum.settings import Identity
+from netsum_protocol.v1 import controller_pb2 as pb
+
+_CAUSES = {
+    PeerLostError: pb.Failure.PEER_LOST,
+    DeadlineError: pb.Failure.DEADLINE,
+    CorruptionError: pb.Failure.CORRUPTION,
+}
+
+
+def describe_failure(who: Identity, runner: Runner) -> pb.Failure | None:
+    """Returns the runner's failure as the controller takes it, or None if no call has failed."""
+    if not (error := runner.failure):
+        return None
+    other = pb.Failure.INTERRUPTED if runner.interrupted else pb.Failure.OTHER
+    cause = next((cause for kind, cause in _CAUSES.items() if isinstance(error, kind)), other)
+    detail = str(error).removeprefix(f"{who}: ")
+    return pb.Failure(cause=cause, group=who.group, rank=who.rank, detail=detail)
+
+
+class Reporter:
+    """The source of a rank's reports. Renewals begin during the join, before there is a runner."""
+
+    def __init__(self) -> None:
+        self.runner: Runner | None = None
+
+    def report(self, endpoint: Endpoint) -> pb.Report:
+        """Returns the endpoint's counters and the runner's times. Any thread may call it."""
+        if not ((runner := self.runner) and endpoint.engine):
+            return pb.Report()
+        counters, health = endpoint.engine.inspect()
+        # The leaders' group numbers hosts, not ranks.
+        waited_for = {} if endpoint.who.stands_for else dict(runner.waited_for)
+        busy = runner.busy_seconds
+        elapsed = time.monotonic() - runner.first_call if runner.first_call else 0
+        return pb.Report(
+            retransmits=counters.retransmits,
+            busy_seconds=busy,
+            comm_ratio=endpoint.comm_ratio.ratio(busy, elapsed),
+            waited_for=waited_for,
+            evicted_by=counters.evicted_by,
+            corrupt=health.bad_sums,
+            corrupt_seqs=health.bad_seqs,
+        )
