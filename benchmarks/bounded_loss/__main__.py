@@ -1,4 +1,4 @@
-"""Prints the tables of docs/bounded-loss.md: `python -m benchmarks.bounded_loss [TABLE]`."""
+"""Measures what a loss bound gains and costs: `python -m benchmarks.bounded_loss [TABLE]`."""
 
 import argparse
 import os

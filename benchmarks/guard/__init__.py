@@ -1,1 +1,1 @@
-"""The guard's fault campaign, its false alarms and its cost. docs/guard.md has the method."""
+"""The guard's fault campaign, its false alarms and its cost. See benchmarks/README.md."""

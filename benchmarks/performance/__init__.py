@@ -1,1 +1,1 @@
-"""`make bench`: measures the targets of docs/performance.md, and rewrites its tables and plots."""
+"""`make bench`: measures netsum beside its peers, and judges it against the speed targets."""

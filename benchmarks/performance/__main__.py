@@ -1,4 +1,4 @@
-"""Measures the rows of docs/performance.md, saves each as it ends, and rewrites that page."""
+"""Measures netsum and its peers, prints the targets, and rewrites docs/performance.md."""
 
 import argparse
 import sys
@@ -59,7 +59,7 @@ def main() -> int:
             failed |= any(gap.startswith("failed") for gap in saved[name].gaps)
             if args.results:
                 saved = results.merge(args.results, name, saved[name])
-        print(page.targets_table(targets.judge(saved)))
+        print(page.targets_table(targets.judge(saved)), page.losses_table(saved), sep="\n\n")
         if args.page:
             page.rewrite(args.page, saved)
     except (OSError, ValueError) as error:

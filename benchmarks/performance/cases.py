@@ -7,7 +7,7 @@ from netsum_cli.bench.plan import Row
 from netsum_protocol.units import format_size
 
 NAMES = {"netsum": "netsum", "gloo": "Gloo", "mpi": "Open MPI"}
-_CONDITIONS = {"loss": "1% loss", "host": "switch on a host behind one link", "bmv2": "BMv2"}
+_CONDITIONS = {"loss": "1% loss", "host": "switch behind one link", "bmv2": "BMv2"}
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,15 @@ class Case:
         return self.ours.precision == "single" and not self.ours.zeros
 
     def __str__(self) -> str:
+        return self.describe(rate=True)
+
+    def describe(self, *, rate: bool) -> str:
+        """The work in a few words, with or without the links' rate."""
         row = self.ours
         parts = [
             f"{row.workers} workers",
             format_size(row.bytes),
-            f"{row.link / 1e6:g} Mbit/s" if row.link else "loopback",
+            (rate and f"{row.link / 1e6:g} Mbit/s") if row.link else "loopback",
             _CONDITIONS.get(self.measurement),
             row.precision != "single" and f"{row.precision} precision",
             row.zeros and f"{row.zeros:.0%} zero blocks",

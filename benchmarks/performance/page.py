@@ -1,13 +1,13 @@
-"""Rewrites the parts of a page that stand between <!-- NAME --> and <!-- /NAME -->."""
+"""Tables of the results. A page gets each of its own between <!-- NAME --> and <!-- /NAME -->."""
 
 import importlib.util
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from benchmarks.performance.cases import NAMES, cases
+from benchmarks.performance.cases import NAMES, Case, cases, largest
 from benchmarks.performance.results import Results
-from benchmarks.performance.targets import Line, duration, judge
+from benchmarks.performance.targets import Line, duration
 
 
 def markdown_table(header: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
@@ -49,6 +49,38 @@ def losses_table(results: Results) -> str:
     return markdown_table(("Work", "Words", "netsum", "Faster"), lines)
 
 
+def _peer_cell(case: Case, peer: str) -> str:
+    if (peer, "float32") not in case.peers:
+        return "not run"
+    cell = duration(case.seconds(peer))
+    if case.ours.precision == "half" and (peer, "float16") in case.peers:
+        cell += f" (float16: {duration(case.seconds(peer, 'float16'))})"
+    return cell
+
+
+def peers_table(results: Results) -> str:
+    """The page's cases, each with the median of every backend. The plots have the other sizes."""
+    on_links = [
+        *(c for c in cases(results, "links") if c.ours.precision == "single" or not c.ours.zeros),
+        *cases(results, "loss"),
+        *cases(results, "sizes")[:1],
+        *(case for case in cases(results, "workers") if case.ours.workers != 4),
+        *cases(results, "host"),
+        *cases(results, "bmv2"),
+    ]
+    on_loopback = [*largest(cases(results, "loopback"))[:1], *cases(results, "latency")[:1]]
+    lines = [
+        (
+            case.describe(rate=False),
+            duration(case.ours.seconds),
+            _peer_cell(case, "gloo"),
+            _peer_cell(case, "mpi"),
+        )
+        for case in [*on_links, *on_loopback]
+    ]
+    return markdown_table(("All-reduce", *NAMES.values()), lines)
+
+
 def _machines(results: Results) -> str:
     names: dict[str, list[str]] = {}
     for name, result in results.items():
@@ -72,12 +104,7 @@ def fill(page: Path, parts: Mapping[str, str]) -> None:
 
 def rewrite(page: Path, results: Results) -> None:
     """The plots go in images/ beside the page. Raises ValueError if a marker is missing."""
-    parts = {
-        "targets": targets_table(judge(results)),
-        "losses": losses_table(results),
-        "machine": _machines(results),
-    }
-    fill(page, parts)
+    fill(page, {"peers": peers_table(results), "machine": _machines(results)})
     if importlib.util.find_spec("matplotlib") is None:
         print("bench: the plots need matplotlib: pip install matplotlib", file=sys.stderr)
         return

@@ -1,9 +1,10 @@
-"""Runs studies, keeps their numbers in results/, and rewrites docs/simulator.md from them."""
+"""Runs studies, stores and prints their results, and rewrites docs/simulator.md from them."""
 
 import argparse
 import json
 import resource
 import sys
+from importlib import metadata
 from pathlib import Path
 
 from benchmarks.simulator.studies import STUDIES
@@ -25,15 +26,17 @@ def _measure(name: str, search: bool, processes: int | None) -> None:
     found = STUDIES[name].run(search, processes, progress)
     frames = sum(run["frames"] for record in found for run in record.pop("runs"))
     rows = ",\n".join(map(json.dumps, found))
+    version = f'"netsum": "{metadata.version("netsum")}"'
     cost = f'"cpu_seconds": {_cpu_seconds() - began:.1f}, "frames": {frames}'
     RESULTS.mkdir(exist_ok=True)
-    (RESULTS / f"{name}.json").write_text(f'{{{cost}, "rows": [\n{rows}\n]}}\n', encoding="utf-8")
+    text = f'{{{version}, {cost}, "rows": [\n{rows}\n]}}\n'
+    (RESULTS / f"{name}.json").write_text(text, encoding="utf-8")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.simulator", description=__doc__)
     parser.add_argument("studies", nargs="*", help=f"default: all of {', '.join(STUDIES)}")
-    parser.add_argument("--page", action="store_true", help="only rewrite the page")
+    parser.add_argument("--page", action="store_true", help="run nothing: use the stored results")
     parser.add_argument("--no-search", action="store_true", help="use the settings at hand")
     parser.add_argument("--processes", type=int, help="default: one for each core")
     args = parser.parse_args()
@@ -44,7 +47,9 @@ def main() -> None:
 
     from benchmarks.simulator import page
 
-    page.rewrite(PAGE, {path.stem: json.loads(path.read_bytes()) for path in RESULTS.iterdir()})
+    results = {path.stem: json.loads(path.read_bytes()) for path in RESULTS.iterdir()}
+    print(page.report(results))
+    page.rewrite(PAGE, results)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Fills the tables and draws the figure of docs/simulator.md."""
+"""The studies' full report, and the table and the figure of docs/simulator.md."""
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby
@@ -9,13 +9,23 @@ from matplotlib.figure import Figure
 
 from benchmarks.performance.page import fill, markdown_table
 from benchmarks.simulator.studies import STUDIES
-from netsum_sim.contenders import BUILT_IN, COMPARED, DEFAULT
+from netsum_sim.contenders import BUILT_IN
 from netsum_sim.plots import panel
 from netsum_sim.report import COLUMNS, Record, spell
 
 Results = Mapping[str, Mapping[str, Any]]
-_ELSEWHERE = ("whole", "mixes", "short-prompt", "memory", "jobs", "workers", "jitter")
-_HELD_OUT = ("smoke", "shared", "models", "unseen")
+_BASELINES = ("static", "fcfs", "dsa", "always")
+_SHOWN = {
+    "paper": "`dsa`: 5 MB",
+    "short": "Short: 256 KiB, 3 µs `lag`",
+    "short-prompt": "Short, no `lag`",
+    "jitter=0": "Short, no `jitter`",
+    "jobs=16": "Short, 16 jobs",
+    "models": "`models`",
+    "hosts=23": "Held out",
+    "hosts=12": "Held out, hosts shared",
+}
+"""The points that the page shows, each with its title there."""
 _PANELS = {"paper": "5 MB", "short": "256 KiB, hosts lag", "shared": "shared links"}
 
 
@@ -34,20 +44,33 @@ def _metrics(rows: Sequence[Record]) -> str:
     return markdown_table(("policy", "window, reminder", *COLUMNS), lines) if rows else "Not run."
 
 
-def _ratios(results: Results, names: Sequence[str]) -> str:
-    def cell(row: Record | None) -> str:
-        return spell(row, "ratio") + ("" if row["tuned"] == "here" else " †") if row else "-"
-
-    lines = []
-    for name in (name for name in names if name in results):
+def _points(results: Results) -> dict[str, dict[str, Record]]:
+    """The rows of each point by policy. A point is named by its swept values, or by its study."""
+    points = {}
+    for name in (name for name in STUDIES if name in results):
         swept = [key for key, values in STUDIES[name].sweep.items() if len(values) > 1]
         for point, rows in groupby(results[name]["rows"], lambda row: row["point"]):
-            found = {row["policy"]: row for row in rows}
             label = ", ".join(f"{key}={point[key]}" for key in swept) or name
-            own = spell(found[DEFAULT], "mean", 1e3)
-            lines.append((f"`{label}`", own, *(cell(found.get(p)) for p in COMPARED[:-1])))
-    headings = ("study", "netsum ms", *(f"`{p}`" for p in COMPARED[:-1]))
-    return markdown_table(headings, lines) if lines else "Not run."
+            points[label] = {row["policy"]: row for row in rows}
+    return points
+
+
+def _ratios(results: Results) -> str:
+    def cell(row: Record) -> str:
+        return spell(row, "ratio").replace(" ", "") + ("" if row["tuned"] == "here" else "†")
+
+    points = _points(results)
+    lines = [
+        (title, *(cell(points[label][policy]) for policy in _BASELINES))
+        for label, title in _SHOWN.items()
+        if label in points
+    ]
+    return markdown_table(("Scenario", *(f"`{policy}`" for policy in _BASELINES)), lines)
+
+
+def _versions(results: Results) -> str:
+    versions = " and ".join(sorted({result["netsum"] for result in results.values()}))
+    return f"Measured with netsum {versions}."
 
 
 def _cost(results: Results) -> str:
@@ -73,9 +96,12 @@ def _draw(results: Results, path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
+def report(results: Results) -> str:
+    """Every metric of every stored point, and what the studies cost."""
+    tables = [f"{name}\n\n{_metrics([*rows.values()])}" for name, rows in _points(results).items()]
+    return "\n\n".join([*tables, _cost(results)])
+
+
 def rewrite(page: Path, results: Results) -> None:
-    tables = ("paper", "short", "ablation", "candidates")
-    parts = {name: _metrics(results.get(name, {}).get("rows", ())) for name in tables}
-    parts |= {"sweeps": _ratios(results, _ELSEWHERE), "held-out": _ratios(results, _HELD_OUT)}
-    fill(page, parts | {"cost": _cost(results)})
+    fill(page, {"ratios": f"{_ratios(results)}\n\n{_versions(results)}"})
     _draw(results, page.parent / "images/policies.png")

@@ -1,1 +1,1 @@
-"""Jobs come and go, and die, on a fabric that misbehaves. docs/faults.md has the method."""
+"""Jobs come and go, and die, on a fabric that misbehaves. See benchmarks/README.md."""

@@ -90,7 +90,7 @@ def test_the_page_is_rewritten_between_its_markers(run, tmp_path):
     copy.write_text(command.PAGE.read_text())
     results.merge(tmp_path / "results.json", "links", result(row("netsum", 1), row("gloo", 7.77)))
     assert run("--render", "--page", copy)[0] == 0
-    assert copy.read_text().count("7.77 x Gloo's speed") == 1
+    assert copy.read_text().count("| 1,000 ms | 7,770 ms |") == 1
     if importlib.util.find_spec("matplotlib"):
         assert len(list(tmp_path.glob("images/*.png"))) == 2
     assert copy.read_text().endswith(command.PAGE.read_text().partition("<!-- /machine -->")[2])
@@ -98,5 +98,4 @@ def test_the_page_is_rewritten_between_its_markers(run, tmp_path):
 
 def test_the_page_shows_the_committed_results():
     saved, text = results.load(command.RESULTS), command.PAGE.read_text()
-    assert page.targets_table(judge(saved)) in text
-    assert page.losses_table(saved) in text
+    assert page.peers_table(saved) in text
