@@ -65,9 +65,11 @@ class Terminals:
         pytest.fail(f"it ended without printing {pattern}:\n{''.join(seen)}")
 
     @staticmethod
-    def examples(page):
-        """The page's sh and text blocks, in order."""
+    def examples(page, heading=None):
+        """The fenced blocks of a page, or of its section with this heading, in order."""
         text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+        if heading:
+            text = text.split(f"\n## {heading}\n")[1].split("\n## ")[0]
         return re.findall(r"^```\w+\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
     def stop(self):

@@ -85,7 +85,7 @@ def test_it_reads_what_a_job_left_and_disturbs_nothing(terminals, switch, tmp_pa
 
     (tmp_path / "first").touch()
     terminals.expect(job, "second reached")
-    (example,) = [block for block in terminals.examples("inspecting.md") if "<<" in block]
+    (example,) = [text for text in terminals.examples("testbed.md", "Inspecting") if "<<" in text]
     _, counted_group, _, summed, *_ = terminals.run(example).stdout.split()
     (status,) = json.loads(terminals.run("netsum status --json").stdout)["jobs"]
     assert int(counted_group) == group

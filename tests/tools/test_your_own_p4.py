@@ -1,4 +1,4 @@
-"""docs/your-own-p4.md, run block by block."""
+"""The section "Your own P4" of docs/testbed.md, run block by block."""
 
 import re
 import shutil
@@ -6,7 +6,7 @@ import shutil
 import pytest
 from support.paths import ROOT
 
-PAGE = "your-own-p4.md"
+SECTION = ("testbed.md", "Your own P4")
 SOURCES = ROOT / "p4src"
 
 pytestmark = pytest.mark.skipif(not shutil.which("patch"), reason="patch is not on PATH")
@@ -17,7 +17,7 @@ def patched(terminals):
     """The page's folder. It lasts for the module, so that the program is compiled once."""
     if not (terminals.folder / "my-p4").exists():
         shutil.copytree(SOURCES, terminals.folder / "p4src", dirs_exist_ok=True)
-        terminals.run(terminals.examples(PAGE)[0])
+        terminals.run(terminals.examples(*SECTION)[0])
     return terminals.folder / "my-p4"
 
 
@@ -30,7 +30,7 @@ def test_the_patch_applies(patched):
 
 @pytest.mark.skipif(not shutil.which("p4c-bm2-ss"), reason="p4c-bm2-ss is not on PATH")
 def test_the_new_table_marks_and_counts_one_rank(terminals, patched, switch):
-    _, build, up, testbed, write, save_job, run, job, read = terminals.examples(PAGE)
+    _, build, up, testbed, write, save_job, run, job, read = terminals.examples(*SECTION)
     if not (patched / "netsum.json").exists():
         terminals.run(build)
     fabric = terminals.start(up if switch == "embedded" else testbed)

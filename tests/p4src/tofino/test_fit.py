@@ -21,7 +21,7 @@ def test_the_fit_is_of_these_sources(chip):
 
 
 def test_the_manual_has_the_compilers_figures():
-    page = (ROOT / "docs/tofino.md").read_text(encoding="utf-8")
+    page = (ROOT / "p4src/README.md").read_text(encoding="utf-8")
     assert table({chip: Fit.load(chip) for chip in CHIPS}) in page
 
 
