@@ -1,10 +1,10 @@
 """Reads a YAML file into a pydantic model, and reports each mistake as file:line.
 
 Scalars reach the model as text, so quotes change nothing and YAML's own guesses never apply: `no`
-is a word, `010` is ten, and a MAC address is not a number in base 60.
+is a word, `010` is ten, and a MAC address is not a number in base 60. A file is in UTF-8, or in
+UTF-16 with a byte order mark.
 """
 
-import codecs
 import difflib
 import re
 from collections.abc import Callable, Mapping
@@ -25,8 +25,8 @@ _MAX_REPORTED = 10
 _MAX_MESSAGE = 400
 # libyaml is many times faster, and takes a tab wherever YAML allows one.
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_SPACING = re.compile(r"^[ \xa0-]+|[:,][ \xa0]+", re.MULTILINE)
-"""Where text from a web page has no-break spaces, which YAML takes for letters."""
+_NO_BREAK_SPACE = "\xa0"
+"""Text from a web page has them, and YAML takes them for letters."""
 _SLIPS = {
     r"^ *\t": "indent with spaces, not tabs",
     r"^\s*```": "remove the Markdown fence",
@@ -120,10 +120,10 @@ class _Reader:
         self._lines: dict[Location, int] = {(): 1}
         self._left = MAX_VALUES
 
-    def read(self, text: str) -> Any:
+    def read(self, data: bytes) -> Any:
         depth = values = 0
         # The composer recurses and builds every node, so the limits are checked before it runs.
-        for event in yaml.parse(text, _LOADER):
+        for event in yaml.parse(data, _LOADER):
             values += isinstance(event, yaml.NodeEvent)
             if values > MAX_VALUES:
                 raise _refuse(event.start_mark, f"over {MAX_VALUES:,} values")
@@ -131,7 +131,7 @@ class _Reader:
             depth -= isinstance(event, yaml.CollectionEndEvent)
             if depth > MAX_DEPTH:
                 raise _refuse(event.start_mark, f"nested over {MAX_DEPTH} deep")
-        documents = [n for n in yaml.compose_all(text, _LOADER) if n.value != ""]
+        documents = [n for n in yaml.compose_all(data, _LOADER) if n.value != ""]
         if len(documents) > 1:
             raise _refuse(documents[1].start_mark, "a second document starts here; one is allowed")
         return self._value(documents[0], (), 0) if documents else None
@@ -168,6 +168,8 @@ class _Reader:
         for key, value in sorted(node.value, key=lambda pair: not pair[0].tag.endswith(":merge")):
             if not isinstance(key, yaml.ScalarNode):
                 raise _refuse(key.start_mark, "a key must be a word")
+            if key.value.startswith(_NO_BREAK_SPACE):
+                raise _refuse(key.start_mark, "this line looks indented, and is not")
             if key.tag.endswith(":merge"):
                 for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     if not isinstance(source, yaml.MappingNode):
@@ -181,7 +183,7 @@ class _Reader:
         return merged | own
 
 
-def _text(path: Path) -> str:
+def _contents(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -189,14 +191,7 @@ def _text(path: Path) -> str:
         raise FileError(f"{path}: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise FileError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB")
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return data.decode("utf-32", errors="replace")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+    return data
 
 
 def _explain(mistake: Any) -> tuple[Location, str]:
@@ -212,13 +207,16 @@ def _explain(mistake: Any) -> tuple[Location, str]:
     return location, f"{name}: {message}" if name else message
 
 
-def _report(path: Path, text: str, line: int, message: str) -> str:
+def _report(path: Path, data: bytes, line: int, message: str) -> str:
     """One short line, with no control characters, whatever the file holds."""
     if len(message) > _MAX_MESSAGE:
         message = f"{message[: _MAX_MESSAGE // 2]}...{message[-_MAX_MESSAGE // 2 :]}"
     message = "".join(char if char.isprintable() else repr(char)[1:-1] for char in message)
+    text = data.decode(errors="replace")
     source = "".join(text.splitlines()[line - 1 : line]).partition("#")[0][:_MAX_MESSAGE]
     fixes = [fix for slip, fix in _SLIPS.items() if re.search(slip, source)]
+    if _NO_BREAK_SPACE in text:  # The parser stumbles on a later line than theirs.
+        fixes.append("replace the file's no-break spaces with plain ones")
     return "; ".join([f"{path}:{line}: {message}", *fixes[:1]])
 
 
@@ -242,19 +240,24 @@ def changed(original: M, values: Mapping[str, object]) -> M:
 def load(path: Path, model: type[M]) -> M:
     """The file's contents as a model. Raises FileError."""
     reader = _Reader()
-    text = _SPACING.sub(lambda spacing: spacing[0].replace("\xa0", " "), _text(path))
+    data = _contents(path)
     try:
-        values = reader.read(text)
+        values = reader.read(data)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise FileError(_report(path, text, line, str(error.problem))) from None
-    except (yaml.YAMLError, ValueError, OverflowError):
-        raise FileError(f"{path}: not a text file") from None
+        raise FileError(_report(path, data, line, str(error.problem))) from None
+    except yaml.reader.ReaderError as error:
+        raise FileError(
+            f"{path}: not text in UTF-8 or UTF-16 ({error.reason}, at byte {error.position}); "
+            "save it as UTF-8"
+        ) from None
+    except (ValueError, OverflowError) as error:
+        raise FileError(f"{path}: {error}") from None
     if values is None:
         raise FileError(f"{path}: the file is empty")
     try:
         return model.model_validate(values)
     except ValidationError as error:
         mistakes = map(_explain, error.errors()[:_MAX_REPORTED])
-        report = "\n".join(_report(path, text, reader.line(at), what) for at, what in mistakes)
+        report = "\n".join(_report(path, data, reader.line(at), what) for at, what in mistakes)
         raise FileError(report) from None

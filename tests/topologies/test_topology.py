@@ -87,7 +87,6 @@ def test_a_wrong_shorthand(text):
         TEXT.replace("\n", "\r\n"),
         TEXT.encode("utf-8-sig"),
         TEXT.encode("utf-16"),
-        TEXT.encode("cp1252"),
         f"---\n{TEXT}links:\n...\n",
         'Hosts: [H1, h2]\nLINK: {Rate: "0.2 Gbit", delay: 2000us, loss: 0.01}\n',
         '{"hosts": 2, "link": {"rate": "200mbit", "delay": "2ms", "loss": 1e-2}}',
@@ -122,7 +121,7 @@ def test_ways_to_write_one_topology(load, content):
         ("hosts: !include other.yaml\n", ":1: the tag !include"),
         ("hosts: &a [*a]\n", ":1: aliases nest"),
         ("# nothing\n", ": the file is empty"),
-        ("\0\1\2", ": not a text file"),
+        ("\0\1\2", ": not text in UTF-8 or UTF-16"),
     ],
 )
 def test_a_mistake_is_refused_with_its_line(load, text, message):

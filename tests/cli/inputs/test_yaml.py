@@ -28,8 +28,7 @@ FILES = {
 }
 SPELLINGS = {
     "bom and crlf": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
-    "utf-32": lambda text: text.encode("utf-32"),
-    "no-break spaces": lambda text: text.replace(" ", "\xa0").encode(),
+    "utf-16": lambda text: text.encode("utf-16"),
     "quoted numbers": lambda text: re.sub(r": (\d+)\n", r': "\1"\n', text).encode(),
     "capital keys": lambda text: re.sub(r"(?m)^\w+", lambda key: key[0].upper(), text).encode(),
     "lists with no brackets": lambda text: re.sub(r"[][]", "", text).encode(),
@@ -52,6 +51,22 @@ def test_every_spelling_gives_the_same(path, kind):
     for name, spell in SPELLINGS.items():
         path.write_bytes(spell(text))
         assert load(path) == expected, name
+
+
+@pytest.mark.parametrize("encoding", ["utf-32", "utf-16-le", "cp1252"])
+def test_another_encoding_is_refused_by_name(path, encoding):
+    path.write_text("hosts: 2  # caf\xe9 \n", encoding=encoding)
+    with pytest.raises(yaml_files.FileError, match=r"not text in UTF-8 or UTF-16 .*save it as"):
+        yaml_files.load(path, Topology)
+
+
+@pytest.mark.parametrize("kind", FILES)
+@pytest.mark.parametrize("spaces", [" ", "  ", ": "])
+def test_no_break_spaces_are_named(path, kind, spaces):
+    load, text = FILES[kind]
+    path.write_text(text.replace(spaces, spaces.replace(" ", "\xa0")), encoding="utf-8")
+    with pytest.raises(Exception, match="no-break spaces"):
+        load(path)
 
 
 def test_built_in_names_in_any_case():
