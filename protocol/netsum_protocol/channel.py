@@ -9,6 +9,7 @@ from pathlib import Path
 import grpc
 
 from netsum_os import keepalive
+from netsum_os.addresses import split_address
 
 _OPTIONS = (
     # The controller is on the cluster's own network, whatever http_proxy says.
@@ -62,7 +63,7 @@ def _authority(path: str) -> bytes:
 
 
 def _is_loopback(address: str) -> bool:
-    host = address.rpartition(":")[0].strip("[]")
+    host, _ = split_address(address)
     try:
         return ip_address(host).is_loopback
     except ValueError:

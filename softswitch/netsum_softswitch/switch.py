@@ -9,6 +9,7 @@ from pathlib import Path
 import grpc
 
 from netsum_os import keepalive
+from netsum_os.addresses import join_address, split_address
 from netsum_os.users import loopback_addresses
 from netsum_p4runtime import add_servicer
 from netsum_softswitch.device import Device
@@ -63,9 +64,7 @@ class SoftSwitch:
     ) -> None:
         if not 0 <= cpu_port < DROP_PORT or cpu_port in ports.numbers:
             raise ValueError(f"the CPU port must be unused and below {DROP_PORT}, not {cpu_port}")
-        host, _, port = listen.rpartition(":")
-        if not (host and port.isdecimal() and int(port) < 1 << 16):
-            raise ValueError(f"cannot listen on {listen!r}: expected host:port")
+        self._host, _ = split_address(listen, listening=True)
         self._ports = ports
         self._listen = listen
         self._insecure = insecure
@@ -129,9 +128,8 @@ class SoftSwitch:
         # Each stream keeps a thread, and the rest answer calls.
         threads = ThreadPoolExecutor(MAX_CLIENTS + 8, "softswitch-p4runtime")
         stack.callback(threads.shutdown, wait=False)
-        host = self._listen.rpartition(":")[0]
         try:
-            hosts = loopback_addresses(host)
+            hosts = loopback_addresses(self._host)
         except (OSError, UnicodeError) as error:
             raise OSError(f"cannot listen on {self._listen}: {error}") from None
         gate = (
@@ -150,4 +148,4 @@ class SoftSwitch:
             gate.port = port
         server.start()
         stack.callback(lambda: server.stop(None).wait())
-        return f"{host}:{port}"
+        return join_address(self._host, port)

@@ -10,6 +10,8 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
 from urllib.parse import unquote
 
+from netsum_os.addresses import split_address
+
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _REQUEST, _LISTENING = 4, 20, 1, 10
 _HEADER = struct.Struct("=IHHII")
 _QUERY = struct.Struct("=BBxxI4s16s16sIq")
@@ -41,8 +43,7 @@ def user_name(user: int) -> str:
 
 def grpc_peer(peer: str) -> Endpoint:
     """The endpoint in what gRPC calls a peer, such as ipv6:%5B::1%5D:5000."""
-    host, _, port = unquote(peer).partition(":")[2].rpartition(":")
-    return host.strip("[]"), int(port)
+    return split_address(unquote(peer).partition(":")[2])
 
 
 def _unmapped() -> int | None:
@@ -63,7 +64,7 @@ def _address(host: str) -> IPv4Address | IPv6Address:
 
 def loopback_addresses(host: str) -> list[str]:
     """Where a gRPC server for the host may listen, if that is all on loopback. Otherwise none."""
-    found = {str(info[4][0]) for info in socket.getaddrinfo(host.strip("[]"), None)}
+    found = {str(info[4][0]) for info in socket.getaddrinfo(host, None)}
     if host.lower().endswith("localhost"):  # gRPC's resolver does not ask /etc/hosts for it.
         found |= {"127.0.0.1", "::1"}
     return sorted(found) if all(_address(ip).is_loopback for ip in found) else []

@@ -98,7 +98,7 @@ def test_impossible_settings_are_refused():
         "one address": lambda: UdpPorts(1, "0.0.0.0", mac, 9),
         "not a MAC": lambda: UdpPorts(1, "127.0.0.1", "02:00", 9),
         "CPU port": lambda: SoftSwitch(ports, cpu_port=2),
-        "host:port": lambda: SoftSwitch(ports, listen="9559"),
+        "HOST:PORT": lambda: SoftSwitch(ports, listen="9559"),
     }.items():
         with pytest.raises(ValueError, match=cause):
             make()

@@ -12,6 +12,7 @@ import pytest
 from support.waiting import until
 
 from netsum_cli.fabric import registry
+from netsum_os.addresses import split_address
 
 WITHOUT_ADMIN = ("setpriv", "--bounding-set=-sys_admin", "--inh-caps=-sys_admin")
 # The limit is that of the new user namespace alone.
@@ -74,8 +75,7 @@ def test_under_sudo_the_testbed_is_listed_for_the_user(user, mininet, monkeypatc
     monkeypatch.setenv("NETSUM_RUNTIME_DIR", str(folder))
     (entry,) = registry.running()
     assert (entry.address, entry.command, entry.device_id) == (address, "testbed", 0)
-    host, port = entry.switch.split(":")
-    with socket.create_connection((host, int(port)), timeout=60) as connection:
+    with socket.create_connection(split_address(entry.switch), timeout=60) as connection:
         connection.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
         assert connection.recv(9, socket.MSG_WAITALL)[3] == 4, "gRPC answers with its settings"
 

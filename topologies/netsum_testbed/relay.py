@@ -8,6 +8,7 @@ import socket
 import threading
 from collections.abc import Callable, Collection
 
+from netsum_os.addresses import split_address
 from netsum_os.users import Callers
 
 
@@ -27,11 +28,10 @@ def _copy(source: socket.socket, sink: socket.socket) -> None:
 
 
 def _carry(client: socket.socket, address: str) -> None:
-    host, _, port = address.rpartition(":")
     with (
         client,
         contextlib.suppress(OSError),
-        socket.create_connection((host, int(port))) as server,
+        socket.create_connection(split_address(address)) as server,
     ):
         replies = _in_background(_copy, server, client)
         _copy(client, server)

@@ -11,6 +11,7 @@ from netsum_cli import arguments
 from netsum_cli.errors import Interrupted, UsageError
 from netsum_cli.fabric.options import FabricOptions, add_fabric_options
 from netsum_cli.fabric.serving import host, wait_for_signal
+from netsum_os.addresses import join_address
 
 if TYPE_CHECKING:
     from netsum_controller import SwitchConfig
@@ -89,7 +90,7 @@ def _start(
     )
     _check_sharing(options, switch.p4info)
     if addresses.is_wildcard(name):
-        address = f"{public}:{addresses.split(switch.address)[1]}"
+        address = join_address(public, addresses.split(switch.address)[1])
         return switch.model_copy(update={"address": address})
     return switch
 

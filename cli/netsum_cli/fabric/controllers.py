@@ -10,6 +10,7 @@ from netsum_cli.errors import UsageError
 from netsum_cli.fabric.serving import NO_WEB, ServingOptions
 from netsum_controller import Controller, Fabric, InvalidError, RefusedError, Store
 from netsum_controller.server.access import addresses
+from netsum_os.addresses import join_address
 
 
 @contextlib.contextmanager
@@ -44,7 +45,7 @@ def open_store(
     listen, advertise, web = serving.listen, serving.advertise, serving.web
     if store and (earlier := store.launch).listen:
         listen = addresses.same_again(listen, earlier.listen)
-        web = web or (f"{addresses.split(earlier.web)[0]}:0" if earlier.web else NO_WEB)
+        web = web or (join_address(addresses.split(earlier.web)[0], 0) if earlier.web else NO_WEB)
         if earlier.listen == listen:
             advertise = advertise or earlier.advertise
     listen = listen or addresses.FREE_LOOPBACK_PORT

@@ -19,7 +19,6 @@ from netsum_controller.core import Core
 from netsum_controller.errors import InvalidError
 from netsum_controller.policies import Policy
 from netsum_controller.server.access import addresses
-from netsum_controller.server.access.addresses import checked_host
 from netsum_controller.server.access.users import checked_guests
 from netsum_controller.server.connections import Connections, common_pipeline
 from netsum_controller.server.listeners import Listeners
@@ -35,9 +34,8 @@ from netsum_controller.storage.resuming import (
 )
 from netsum_controller.storage.store import StartOptions, Store
 from netsum_controller.switches.fabric import Fabric
+from netsum_os.addresses import join_address
 from netsum_protocol.v1 import controller_pb2, controller_pb2_grpc
-
-__all__ = ["Controller", "checked_host"]
 
 _SERVICE = controller_pb2.DESCRIPTOR.services_by_name["Controller"].full_name
 _ENDING_SECONDS = 2.0
@@ -199,12 +197,12 @@ class Controller:
                 _log.warning("cannot store the last counts in %s: %s", self._store.path, error)
 
     def _note_addresses(self, port: int, page: WebServer | None) -> None:
-        self.address = f"{self._listeners.name}:{port}"
+        self.address = join_address(self._listeners.name, port)
         self.web_url = self._listeners.public_url(page.url) if page else None
         if self._store:
             self._store.launch = replace(
                 self._launch,
-                listen=f"{self._listeners.host}:{port}",
+                listen=join_address(self._listeners.host, port),
                 web=urlsplit(page.url).netloc if page else None,
             )
 

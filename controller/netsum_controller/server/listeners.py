@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import grpc
 
@@ -14,6 +15,7 @@ from netsum_controller.server.access.interceptor import AuthInterceptor
 from netsum_controller.server.access.tokens import Tokens
 from netsum_controller.server.access.users import Users
 from netsum_os import keepalive
+from netsum_os.addresses import join_address
 from netsum_os.users import Endpoint, loopback_addresses
 
 _log = logging.getLogger(__name__)
@@ -103,8 +105,11 @@ class Listeners:
 
     def public_url(self, url: str) -> str:
         """The page's URL, with a name in place of a wildcard."""
-        host, _ = addresses.split(self._page or self._listen)
-        return url.replace(host, self.name, 1) if addresses.is_wildcard(host) else url
+        parts = urlsplit(url)
+        host, port = addresses.split(parts.netloc)
+        if addresses.is_wildcard(host):
+            parts = parts._replace(netloc=join_address(self.name, port))
+        return parts.geturl()
 
 
 def _check_viewer(users: Users, client: Endpoint, server: Endpoint) -> None:

@@ -9,6 +9,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, Field, model_validator
 
+from netsum_os.addresses import split_address
 from netsum_protocol import wire
 from netsum_protocol.yaml_files import FileModel
 
@@ -31,9 +32,7 @@ def _mac(text: str) -> str:
 
 
 def _host_and_port(address: str) -> str:
-    host, _, port = address.rpartition(":")
-    if not (host and port.isdecimal() and 0 < int(port) < 1 << 16):
-        raise ValueError(f"expected HOST:PORT with a port from 1 to 65535, not {address!r}")
+    split_address(address)
     return address
 
 

@@ -28,7 +28,7 @@ from netsum.control.records import (
     from_message,
 )
 from netsum.errors import ControllerError
-from netsum_protocol.channel import connect
+from netsum_protocol.channel import Credentials, connect
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.v1.controller_pb2_grpc import ControllerStub
 
@@ -67,7 +67,9 @@ class Client:
     def __init__(self, address: str | None = None, *, timeout: float = 10.0) -> None:
         self.address = controller_address(address)
         self._timeout = timeout
-        self._channel = connect(self.address)
+        credentials = Credentials.from_environment()
+        self._tls = credentials.use_tls(self.address)
+        self._channel = connect(self.address, credentials)
         self._stub = ControllerStub(self._channel)
 
     def __enter__(self) -> "Client":
@@ -130,16 +132,16 @@ class Client:
         is timeout seconds late.
         """
         call = self._stub.Watch(pb.WatchRequest(interval_seconds=interval, after_event=after_event))
-        patience = self._timeout
+        seconds = self._timeout
         try:
             while True:
-                watchdog = threading.Timer(patience, call.cancel)
+                watchdog = threading.Timer(seconds, call.cancel)
                 watchdog.daemon = True
                 watchdog.start()
                 try:
                     update = next(call, None)
                 except grpc.RpcError as error:
-                    reason = explain(error, self.address, patience)
+                    reason = explain(error, self.address, seconds, self._tls)
                     if error.code() == grpc.StatusCode.CANCELLED:
                         reason = f"the controller at {self.address} stopped answering"
                     raise ControllerError(reason) from error
@@ -148,7 +150,7 @@ class Client:
                 if update is None:
                     raise ControllerError(f"the controller at {self.address} has stopped")
                 yield from_message(Update, update)
-                patience = self._timeout + (interval or 1.0)
+                seconds = self._timeout + (interval or 1.0)
         finally:
             call.cancel()
 
@@ -156,4 +158,4 @@ class Client:
         try:
             return answer(method.future(request, timeout=self._timeout))
         except grpc.RpcError as error:
-            raise ControllerError(explain(error, self.address, self._timeout)) from error
+            raise ControllerError(explain(error, self.address, self._timeout, self._tls)) from error

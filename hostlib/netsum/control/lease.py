@@ -9,12 +9,12 @@ from functools import partial
 
 import grpc
 
-from netsum.control.contact import answer, await_greeting, controller_address, explain
+from netsum.control.contact import answer, controller_address, explain
 from netsum.engines.exit_monitor.client import EXIT_MONITOR
 from netsum.engines.interface import Engine
 from netsum.errors import AdmissionError, ControllerError, DeadlineError
 from netsum.settings import Identity
-from netsum_protocol.channel import connect
+from netsum_protocol.channel import Credentials, connect
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.v1.controller_pb2_grpc import ControllerStub
 
@@ -34,7 +34,9 @@ class Lease:
     def __init__(self, address: str | None, who: Identity, hints: pb.Hints) -> None:
         self.address = controller_address(address)
         self._who = who
-        self._channel = connect(self.address)
+        credentials = Credentials.from_environment()
+        self._tls = credentials.use_tls(self.address)
+        self._channel = connect(self.address, credentials)
         self._stub = ControllerStub(self._channel)
         self._membership: pb.Membership | None = None
         self._request = pb.JoinRequest()
@@ -48,24 +50,23 @@ class Lease:
         """The hints, and when their remaining time was given. One value, as two threads use it."""
 
     def get_path(self, seconds: float) -> pb.Path:
-        """Waits a little for a controller that is still starting, and longer for a busy one."""
-        request, wait = pb.GetPathRequest(), min(seconds, _CONNECT_SECONDS)
+        """Where to send packets.
+
+        It waits a little for a controller that is still starting, and longer for a busy one.
+        """
+        request, wait = pb.GetPathRequest(), min(seconds / 2, _CONNECT_SECONDS)
         ask = self._stub.GetPath.future
         try:
-            await_greeting(self.address, seconds)
             try:
-                path = answer(ask(request, timeout=wait, wait_for_ready=True))
+                return answer(ask(request, timeout=wait, wait_for_ready=True))
             except grpc.RpcError as error:
-                if error.code() != grpc.StatusCode.DEADLINE_EXCEEDED or wait == seconds:
+                if error.code() != grpc.StatusCode.DEADLINE_EXCEEDED:
                     raise
-                # Without wait_for_ready, this fails at once if the connection was refused.
-                path = answer(ask(request, timeout=seconds - wait))
+            # Without wait_for_ready, this fails at once with the cause if there is no connection.
+            return answer(ask(request, timeout=seconds - wait))
         except grpc.RpcError as error:
-            reason = explain(error, self.address, seconds)
+            reason = explain(error, self.address, seconds, self._tls)
             raise ControllerError(f"{self._who}: {reason}") from error
-        except TimeoutError as error:
-            raise ControllerError(f"{self._who}: {error}") from None
-        return path
 
     def locate(self, request: pb.LocateRequest, wait: float) -> pb.Location:
         ask = self._stub.Locate.future
@@ -128,7 +129,7 @@ class Lease:
             yield
         except grpc.RpcError as error:
             if error.code() in _UNREACHED:
-                reason = explain(error, self.address, wait)
+                reason = explain(error, self.address, wait, self._tls)
                 raise ControllerError(f"{self._who}: {reason}") from error
             late = error.code() == grpc.StatusCode.DEADLINE_EXCEEDED
             kind = DeadlineError if late else AdmissionError
@@ -184,7 +185,7 @@ class Lease:
                 if hold and error.code() in _DENIED:
                     hold.cancel()  # A job whose token is revoked keeps its place no longer.
                 if error.code() != grpc.StatusCode.NOT_FOUND:
-                    reason = explain(error, self.address, period + _REPLY_SECONDS)
+                    reason = explain(error, self.address, period + _REPLY_SECONDS, self._tls)
                     self.trouble = f"its lease cannot be renewed: {reason}"
                 elif regained := self._regain(granted):
                     granted, due = regained, 0.0
@@ -210,7 +211,7 @@ class Lease:
         except ValueError:  # The channel has just been closed.
             pass
         except grpc.RpcError as error:
-            reason = explain(error, self.address, _CONNECT_SECONDS)
+            reason = explain(error, self.address, _CONNECT_SECONDS, self._tls)
             self.trouble = f"its lease has ended, and cannot be regained: {reason}"
             self.lost = error.code() in _FINAL
         return None

@@ -15,6 +15,7 @@ from netsum.errors import PathError
 from netsum.session import nat
 from netsum.session.path import open_path
 from netsum.settings import Identity, JoinOptions, check_flat_size
+from netsum_os.addresses import split_address
 from netsum_protocol import wire
 from netsum_protocol.v1 import controller_pb2 as pb
 
@@ -57,7 +58,7 @@ class Endpoint:
             engine_type, most = _engine_type(options.engine)
             self.deadline = time.monotonic() + timeout
             path = lease.get_path(timeout)
-            host = path.host or lease.address.rpartition(":")[0]
+            host = path.host or split_address(lease.address)[0]
             try:
                 sock = open_path(host, path.udp_port, path.words, self.seconds_left, path.sockets)
                 undo.enter_context(sock)

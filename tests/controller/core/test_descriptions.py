@@ -7,7 +7,7 @@ from controller.core.rig import Rig, pipeline
 from support.paths import ROOT
 
 from netsum_controller import InvalidError, Pipeline, Wiring
-from netsum_controller.server.controller import checked_host
+from netsum_controller.server.access.addresses import checked_host
 from netsum_controller.switches import counters, entries
 from netsum_p4runtime import p4info
 from netsum_pipelines import P4INFO, SHIPPED_WORDS, shipped
@@ -88,5 +88,5 @@ def test_bad_options_are_refused(options, cause):
 def test_only_loopback_is_allowed_unless_insecure(host):
     with pytest.raises(InvalidError, match="not a loopback address"):
         checked_host(f"{host}:0", insecure=False)
-    assert checked_host(f"{host}:0", insecure=True) == host
-    assert checked_host("[::1]:0", insecure=False) == "[::1]"
+    assert checked_host(f"{host}:0", insecure=True) == host.strip("[]")
+    assert checked_host("[::1]:0", insecure=False) == "::1"

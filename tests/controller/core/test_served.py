@@ -13,6 +13,7 @@ from support.waiting import until
 from netsum_controller import Controller, InvalidError, SwitchError
 from netsum_controller.switches.p4client import P4RuntimeSwitch
 from netsum_controller.switches.pipeline import key
+from netsum_os.addresses import split_address
 from netsum_p4runtime import p4runtime
 from netsum_protocol.v1 import controller_pb2 as pb
 
@@ -78,7 +79,7 @@ def test_a_silent_switch_holds_up_no_lease(launch):
     live = launch()
     ranks = live.start("a")
     live.stop_switch()
-    with socket.create_server((HOST, int(live.switch.address.rpartition(":")[2]))) as silent:
+    with socket.create_server(split_address(live.switch.address)) as silent:
         silent.settimeout(20)
         with silent.accept()[0]:
             for _ in range(200):

@@ -9,6 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from netsum_os.addresses import split_address
+
 _LIBC = ctypes.CDLL(None)
 
 
@@ -30,7 +32,7 @@ def require_other_users(user):
 @contextmanager
 def forwarding(address, user=None):
     """Yields its address, and an event. While that is clear nothing passes, not even a close."""
-    host, _, port = address.rpartition(":")
+    host, port = split_address(address)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     passing, opened = threading.Event(), []
     passing.set()
@@ -49,7 +51,7 @@ def forwarding(address, user=None):
             while True:
                 near, far = door.accept()[0], socket_of(user or os.geteuid(), family)
                 opened.extend((near, far))
-                far.connect((host.strip("[]"), int(port)))
+                far.connect((host, port))
                 for ends in ((near, far), (far, near)):
                     threading.Thread(target=copy, args=ends, daemon=True).start()
 

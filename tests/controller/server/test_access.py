@@ -148,7 +148,7 @@ def test_each_mistake_of_a_client_is_named(site, tmp_path, monkeypatch):
         ({"NETSUM_CA": authority}, "needs a token"),
         ({"NETSUM_CA": authority, "NETSUM_TOKEN": "old"}, "does not know this token"),
         ({"NETSUM_CA": authority, "NETSUM_TOKEN": "two\nlines"}, "NETSUM_TOKEN must be"),
-        ({"NETSUM_CA": tmp_path / "other/ca.pem"}, "not trusted"),
+        ({"NETSUM_CA": tmp_path / "other/ca.pem"}, "set NETSUM_CA to its ca.pem"),
         ({"NETSUM_CA": tmp_path / "absent.pem"}, "cannot read .*absent.pem"),
         ({"NETSUM_CA": tmp_path / "notes.txt"}, "notes.txt is not a certificate"),
     ]:

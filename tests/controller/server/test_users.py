@@ -23,6 +23,7 @@ from netsum_cli.errors import UsageError
 from netsum_cli.fabric.embedded import embedded_switch, served_fabric
 from netsum_cli.fabric.options import FabricOptions
 from netsum_cli.fabric.serving import ServingOptions, guests
+from netsum_os.addresses import split_address
 from netsum_os.users import Callers, owners
 from netsum_p4runtime import p4runtime, stub
 from netsum_protocol.channel import connect
@@ -220,8 +221,7 @@ def test_the_testbed_lets_only_its_owner_reach_its_servers(mininet, reach, api):
         assert Code.OK in p4runtime_codes(switch) and http_status(page, "metrics") == 200
         assert code(api(testbed.controller, 0).GetPath, pb.GetPathRequest()) == Code.OK
         for address in (switch, page, testbed.controller):
-            host, _, port = address.partition(":")
             with socket_of(STRANGER) as client:
                 client.settimeout(20)
-                client.connect((host, int(port)))
+                client.connect(split_address(address))
                 assert client.recv(1) == b""

@@ -4,15 +4,17 @@ import socket
 from ipaddress import ip_address
 
 from netsum_controller.errors import InvalidError
+from netsum_os.addresses import join_address, split_address
 
 FREE_LOOPBACK_PORT = "127.0.0.1:0"
 
 
 def split(listen: str) -> tuple[str, int]:
-    host, _, port = listen.rpartition(":")
-    if not (host and port.isdecimal() and int(port) < 1 << 16):
-        raise InvalidError(f"the address to listen on is HOST:PORT, not {listen!r}")
-    return host, int(port)
+    """The host and port of an address to listen on. Raises InvalidError."""
+    try:
+        return split_address(listen, listening=True)
+    except ValueError as error:
+        raise InvalidError(f"cannot listen: {error}") from None
 
 
 def resolve(host: str) -> list[str]:
@@ -46,4 +48,4 @@ def same_again(wanted: str | None, earlier: str | None) -> str:
     if wanted is None:
         return earlier or FREE_LOOPBACK_PORT
     host, port = split(wanted)
-    return f"{host}:{split(earlier)[1]}" if earlier and port == 0 else wanted
+    return join_address(host, split(earlier)[1]) if earlier and port == 0 else wanted

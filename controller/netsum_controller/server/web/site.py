@@ -14,6 +14,7 @@ from netsum_controller.errors import InvalidError, RefusedError
 from netsum_controller.server.access import addresses
 from netsum_controller.server.web import Authorize, CheckUser, Source, WebServer, guards
 from netsum_controller.server.web.metrics import Metrics
+from netsum_os.addresses import join_address
 from netsum_protocol.v1 import controller_pb2 as pb
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -64,7 +65,7 @@ def _bind(listen: str) -> tuple[str, socket.socket]:
     """One socket, so that port 0 becomes one port even if the host has several addresses."""
     host, port = addresses.split(listen)
     try:
-        found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         family, *_, address = min(found, key=lambda info: info[0] != socket.AF_INET)
         return host, socket.create_server(address, family=family)
     except (OSError, ValueError) as error:
@@ -96,4 +97,5 @@ async def start(
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=_CLOSE_SECONDS)
     await runner.setup()
     await web.SockSite(runner, listener, ssl_context=ssl_context).start()
-    return WebServer(f"{'https' if ssl_context else 'http'}://{host}:{port}/", runner.cleanup)
+    scheme = "https" if ssl_context else "http"
+    return WebServer(f"{scheme}://{join_address(host, port)}/", runner.cleanup)

@@ -11,9 +11,11 @@ import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store
 
+from netsum.control.contact import controller_address
 from netsum.settings import variable
 from netsum.torch.bootstrap.rendezvous import JobConfig
 from netsum.torch.calls.staging import Staging, is_dense
+from netsum_os.addresses import split_address
 
 _SLICE = timedelta(milliseconds=100)
 """The longest that a collective goes on being waited for after its group has ended."""
@@ -23,7 +25,9 @@ def _own_address(job: JobConfig) -> str | None:
     """Gloo would go by the host's name, which is wrong inside a network namespace."""
     if job.one_machine:
         return "127.0.0.1"
-    for peer in filter(None, (variable("MASTER_ADDR"), job.controller.rpartition(":")[0])):
+    for peer in filter(
+        None, (variable("MASTER_ADDR"), split_address(controller_address(job.controller))[0])
+    ):
         with contextlib.suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
             probe.connect((peer, 1))  # Only looks up the route.
             if not ip_address(address := probe.getsockname()[0]).is_loopback:
