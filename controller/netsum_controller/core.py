@@ -10,7 +10,7 @@ from netsum_controller.errors import InvalidError
 from netsum_controller.jobs import reports, status
 from netsum_controller.jobs.admission import Admission, PendingGroup, Waiter, checked_hints
 from netsum_controller.jobs.adoption import Adoption
-from netsum_controller.jobs.groups import Groups, default_ring
+from netsum_controller.jobs.groups import Groups, GuestOf, default_ring
 from netsum_controller.jobs.heartbeats import Accepts, Heartbeats
 from netsum_controller.jobs.joining import GroupStarter
 from netsum_controller.jobs.lease_recovery import LeaseRecovery
@@ -21,6 +21,7 @@ from netsum_controller.policies import Policy
 from netsum_controller.recorder import OnChange, Recorder
 from netsum_controller.routing.network import Network
 from netsum_controller.slots.allocator import Allocator
+from netsum_controller.slots.baselines import BaselineTable
 from netsum_controller.slots.policy_timeout import PolicyTimeout
 from netsum_controller.state import Group, Member, State
 from netsum_controller.switches.fabric import Topology, Wiring
@@ -84,9 +85,15 @@ class Core:
         groups = Groups(pipeline, state, Random(seed), ring, topology.window)
         for group in groups.by_id.values():
             network.check_stored(group)
-        policy_timeout, has_baselines = PolicyTimeout(policy_seconds), "baselines" in pipeline.sizes
         self._allocator = Allocator(
-            slots, policy, state, recorder, network, policy_timeout, has_baselines, topology.path
+            slots=slots,
+            policy=policy,
+            state=state,
+            recorder=recorder,
+            network=network,
+            policy_timeout=PolicyTimeout(policy_seconds),
+            baselines=BaselineTable(pipeline),
+            path=topology.path,
         )
         self._jobs = Jobs(state, recorder, groups, self._allocator, network)
         self._heartbeats = Heartbeats(pipeline, network, self._jobs.liveness, lease_seconds)
@@ -94,7 +101,14 @@ class Core:
         self._starter = GroupStarter(self._admission, groups, recorder, network, self._start)
         self._adoption = adoption = Adoption(pipeline, groups, network, HELD_LEASES * lease_seconds)
         self._lease_recovery = LeaseRecovery(
-            topology, pipeline.words, state, self._admission, adoption, groups, self._jobs, network
+            topology=topology,
+            words=pipeline.words,
+            state=state,
+            admission=self._admission,
+            adoption=adoption,
+            groups=groups,
+            jobs=self._jobs,
+            network=network,
         )
         self._operator_changes = OperatorChanges(state, recorder, self._allocator, network)
 
@@ -180,6 +194,10 @@ class Core:
     def set_credential_check(self, accepts: Accepts) -> None:
         """Heartbeats keep only the leases whose credentials it accepts: by default, empty ones."""
         self._heartbeats.accepts = accepts
+
+    def limit_guests(self, guest_of: GuestOf) -> None:
+        """Holds each guest to half of the switch's tables. By default no job is a guest's."""
+        self._groups.guest_of = guest_of
 
     def renew(self, request: pb.RenewRequest, now: float, credential: str = "") -> pb.RenewResponse:
         job, group, member = self._jobs.lease(request.lease)

@@ -18,7 +18,18 @@ def result(*rows, **fields):
 
 def row(backend, seconds, workers=8, size=16_000_000, precision=None, zeros=0.0, link=200e6):
     precision = precision or ("single" if backend == "netsum" else "float32")
-    return Row(backend, "x", workers, size, seconds, [seconds], precision, zeros, "flat", link)
+    return Row(
+        backend=backend,
+        setting="x",
+        workers=workers,
+        bytes=size,
+        seconds=seconds,
+        runs=[seconds],
+        precision=precision,
+        zeros=zeros,
+        path="flat",
+        link=link,
+    )
 
 
 def verdicts(saved):

@@ -27,7 +27,7 @@ class Plan:
 ROWS = "rows.json"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Row:
     backend: str
     setting: str

@@ -75,16 +75,16 @@ def _time(
     cases = list(itertools.product(workloads, backends))
     return [
         Row(
-            backend.name,
-            backend.setting,
-            group.world_size,
-            size,
-            statistics.median(times),
-            times,
-            backend.precision,
-            workload.zeros,
-            ours[backend].stats().path if backend in ours else "tcp",
-            plan.link,
+            backend=backend.name,
+            setting=backend.setting,
+            workers=group.world_size,
+            bytes=size,
+            seconds=statistics.median(times),
+            runs=times,
+            precision=backend.precision,
+            zeros=workload.zeros,
+            path=ours[backend].stats().path if backend in ours else "tcp",
+            link=plan.link,
         )
         for (workload, backend), times in zip(cases, interleave(cases, plan.runs), strict=True)
     ]

@@ -18,7 +18,7 @@ from netsum_protocol.launches import MAX_NAME
 from netsum_protocol.units import name_ranks
 from netsum_protocol.v1 import controller_pb2 as pb
 
-_ANY_MAC = "02:4e:53:00:00:02"
+ANY_MAC = "02:4e:53:00:00:02"
 """Stands in for a worker behind a UDP port, whose frames never meet a cable."""
 _GIVE_A_LAUNCH = "If two launches share the name, give each its own NETSUM_LAUNCH"
 
@@ -36,7 +36,7 @@ class Waiter:
     """Called once it has one or the other."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class PendingGroup:
     job: str
     launch: str
@@ -137,14 +137,14 @@ class Admission:
         name = self._names.choose(request, owners)
         self._check_address(request, name)
         pending = self._pending.get(name, {}).get(request.group) or PendingGroup(
-            name,
-            request.launch,
-            request.group,
-            request.world_size,
-            request.rendezvous,
-            request.stands_for,
-            request.servers,
-            self._by_hosts(request),
+            job=name,
+            launch=request.launch,
+            group=request.group,
+            world_size=request.world_size,
+            rendezvous=request.rendezvous,
+            stands_for=request.stands_for,
+            servers=request.servers,
+            by_hosts=self._by_hosts(request),
         )
         waiter = Waiter(pending, member, request.place)
         if request.rank in pending.waiters and not (request.launch or request.restarts):
@@ -230,7 +230,7 @@ class Admission:
             host=request.host,
             udp_port=request.udp_port,
             port=port.number,
-            mac=port.mac or _ANY_MAC,
+            mac=port.mac or ANY_MAC,
             lease=secrets.token_hex(16),
             max_window=request.max_window or self._window,
             hints=checked_hints(request.hints),

@@ -1,6 +1,7 @@
 """Hands out what a group needs besides slots: an id, a ring, tracker pages and table entries."""
 
 from collections import deque
+from collections.abc import Callable
 from random import Random
 
 from netsum_controller.errors import FullError, InvalidError
@@ -10,6 +11,9 @@ from netsum_controller.state import Group, State, leaves_of
 from netsum_controller.switches.pipeline import Pipeline
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.wire import LANES, WORD_BYTES
+
+GuestOf = Callable[[str], str]
+"""The guest who runs the job of this name, or "" if it is no guest's."""
 
 MAX_RING = 1 << 16
 _USUAL_RING = 1024
@@ -34,6 +38,7 @@ class Groups:
         self, pipeline: Pipeline, state: State, random: Random, ring: int, window: int
     ) -> None:
         check_ring(ring)
+        self.guest_of: GuestOf = lambda _: ""
         self._pipeline = pipeline
         self._state = state
         self._random = random
@@ -75,6 +80,7 @@ class Groups:
                 f"no room for the {pending.size} ranks of {pending}: "
                 f"the switch's tables hold {ranks} and can take {max(room, 0)} more"
             )
+        self._check_quota(pending)
         if not pending.missing and len(leaves_of(pending.members)) > 1:
             spanning = sum(len(group.leaves) > 1 for group in self.by_id.values())
             if spanning >= self._pipeline.sizes["lanes"] // LANES:
@@ -92,7 +98,8 @@ class Groups:
             group_id, epoch, first_seq = resumed.group, resumed.epoch, resumed.first_seq
             self._state.epochs[group_id] = epoch
             ring, wanted = resumed.ring, max(1, resumed.ring // PAGE)
-            count = wanted if wanted <= len(self._free_pages) else 0
+            # The ring is the rank's word, and gets no more pages than a new group would.
+            count = wanted if ring <= self._ring and wanted <= len(self._free_pages) else 0
         else:
             group_id, epoch = self._next_name()
             count = self._page_count()
@@ -120,6 +127,18 @@ class Groups:
         del self.by_id[group.id]
         self._ranks -= len(group.members)
         self._free_pages.extend(group.tracker_pages)
+
+    def _check_quota(self, pending: PendingGroup) -> None:
+        """A guest's first group may have any size. With more, the guest keeps to half a table."""
+        if not (guest := self.guest_of(pending.job)):
+            return
+        held = [len(g.members) for g in self.by_id.values() if self.guest_of(g.job) == guest]
+        groups, ranks = self._pipeline.groups // 2, self._rank_limit(0) // 2
+        if held and (len(held) >= groups or sum(held) + pending.size > ranks):
+            raise FullError(
+                f"no room for {pending}: a guest may hold {groups} groups and {ranks} ranks, "
+                f"and {guest} has {len(held)} and {sum(held)}"
+            )
 
     def _rank_limit(self, other_groups: int) -> int:
         sizes = self._pipeline.sizes

@@ -1,10 +1,9 @@
 """Gives a rank back a lease that ran out, or that another controller gave."""
 
-from collections.abc import Iterator
 from itertools import count
 
 from netsum_controller.errors import ConflictError, InvalidError
-from netsum_controller.jobs.admission import Admission, PendingGroup, Waiter, checked_hints
+from netsum_controller.jobs.admission import ANY_MAC, Admission, PendingGroup, Waiter, checked_hints
 from netsum_controller.jobs.adoption import Adoption
 from netsum_controller.jobs.groups import Groups, check_ring
 from netsum_controller.jobs.lifecycle import Jobs
@@ -13,10 +12,8 @@ from netsum_controller.routing.network import Network
 from netsum_controller.state import Group, Member, State
 from netsum_controller.switches.fabric import Topology
 from netsum_protocol import wire
-from netsum_protocol.launches import MAX_NAME
+from netsum_protocol.launches import MAX_NAME, asked_name, nth_name
 from netsum_protocol.v1 import controller_pb2 as pb
-
-_ANY_MAC = "02:4e:53:00:00:02"
 
 
 class LeaseRecovery:
@@ -27,6 +24,7 @@ class LeaseRecovery:
 
     def __init__(
         self,
+        *,
         topology: Topology,
         words: int,
         state: State,
@@ -117,7 +115,7 @@ class LeaseRecovery:
             host=end.host,
             udp_port=end.udp_port,
             port=end.port,
-            mac=port.mac or _ANY_MAC,
+            mac=port.mac or ANY_MAC,
             lease="",
             max_window=max(1, end.max_window),
             hints=checked_hints(request.hints),
@@ -134,17 +132,11 @@ class LeaseRecovery:
                 return job.name
         others = (g.job for g in self._admission.waiting() if (g.launch, g.rendezvous) != launch)
         taken = {*self._state.jobs, *others}
-        return next(name for name in _names(request.job) if name not in taken)
-
-
-def _names(job: str) -> Iterator[str]:
-    yield job
-    yield from (f"{job}~{number}" for number in count(2))
+        return next(name for n in count(1) if (name := nth_name(request.job, n)) not in taken)
 
 
 def _is_named(name: str, request: pb.JoinRequest) -> bool:
-    stem, _, number = name.rpartition("~")
-    return name == request.job or (stem == request.job and number.isdecimal())
+    return request.job in (name, asked_name(name))
 
 
 def _is_of(group: Group, request: pb.JoinRequest, me: Member) -> bool:

@@ -9,7 +9,6 @@ from pydantic import ValidationError
 from netsum_controller.errors import InvalidError
 from netsum_controller.policies.base import (
     Allocation,
-    Baseline,
     Hints,
     JobView,
     Policy,
@@ -19,6 +18,7 @@ from netsum_controller.policies.base import (
     Usage,
     View,
 )
+from netsum_controller.policies.baselines import Baseline
 from netsum_controller.policies.fair import Fair
 from netsum_controller.policies.fcfs import Fcfs
 from netsum_controller.policies.loading import installed, load

@@ -4,11 +4,11 @@ import inspect
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict
 
-from netsum_protocol.wire import Contest
+from netsum_controller.policies.baselines import Baseline
 
 PAGE = 32
 """Seqs in a page, and the most slots that one points at."""
@@ -29,38 +29,6 @@ class Range:
     """A resident keeps its priority, instead of losing a step for each chunk it turns away."""
     borrowed: bool = False
     """They are another job's, so the status counts them apart."""
-
-
-@dataclass(frozen=True)
-class Baseline:
-    """Another system's way to use the slots, for comparison. Not every build has them."""
-
-    untracked: bool = False
-    """No arrival tracker: a chunk that is split between a slot and its reducer needs a reminder."""
-    through_reducer: bool = False
-    """A full sum goes to the reducer, and its slot is held until the result passes."""
-    contest: Contest = Contest.PRIORITY
-    reminder: float = 0.0
-    """Seconds after which a reducer flushes an incomplete chunk's slot. Zero means never."""
-
-
-DEFAULT_REMINDER = 0.005
-
-# The parameters that the policies with one pool have in common.
-Tracker = Annotated[
-    bool, Field(description="A split chunk finishes at once, not after a reminder.")
-]
-Hashed = Annotated[
-    bool, Field(description="Chunks fall on slots at random, instead of being kept apart.")
-]
-Reminder = Annotated[
-    float,
-    Field(
-        gt=0,
-        le=60,
-        description="Without the tracker: seconds until a reducer flushes a split chunk's slot.",
-    ),
-]
 
 
 @dataclass(frozen=True)

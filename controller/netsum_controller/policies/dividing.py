@@ -6,12 +6,12 @@ from dataclasses import replace
 from netsum_controller.policies.base import (
     MAX_PRIORITY,
     Allocation,
-    Baseline,
     JobView,
     Range,
     Share,
     View,
 )
+from netsum_controller.policies.baselines import Baseline
 
 
 def limit(job: JobView, slots: int) -> int:

@@ -5,15 +5,18 @@ from typing import ClassVar
 from pydantic import Field
 
 from netsum_controller.policies.base import (
-    DEFAULT_REMINDER,
     Allocation,
-    Baseline,
-    Hashed,
     Policy,
     Range,
+    View,
+)
+from netsum_controller.policies.baselines import (
+    DEFAULT_REMINDER,
+    Baseline,
+    Hashed,
     Reminder,
     Tracker,
-    View,
+    for_fcfs,
 )
 from netsum_controller.policies.dividing import pooled
 
@@ -33,9 +36,7 @@ class Fcfs(Policy):
     reminder: Reminder = DEFAULT_REMINDER
 
     def runs_baseline(self) -> Baseline | None:
-        if self.tracker and not self.atp:
-            return None
-        return Baseline(untracked=True, through_reducer=self.atp, reminder=self.reminder)
+        return for_fcfs(atp=self.atp, tracker=self.tracker, reminder=self.reminder)
 
     def allocate(self, view: View) -> Allocation:
         pool = Range(0, view.slots, hold=True)

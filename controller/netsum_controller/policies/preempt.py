@@ -1,4 +1,4 @@
-"""DSA's way to share a switch."""
+"""The default policy: one pool with preemption by priority, after DSA."""
 
 from dataclasses import replace
 from math import ceil, log2
@@ -7,22 +7,25 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from netsum_controller.policies.base import (
-    DEFAULT_REMINDER,
     MAX_PRIORITY,
     MIN_PRIORITY,
     Allocation,
-    Baseline,
-    Hashed,
     JobView,
     Policy,
     Range,
+    View,
+)
+from netsum_controller.policies.baselines import (
+    DEFAULT_REMINDER,
+    Baseline,
+    Hashed,
     Reminder,
     Tracker,
-    View,
+    for_preempt,
 )
 from netsum_controller.policies.dividing import pooled
 from netsum_controller.policies.windows import behind, fitting
-from netsum_protocol.wire import PRIORITY_STEPS_PER_DOUBLING, Contest
+from netsum_protocol.wire import PRIORITY_STEPS_PER_DOUBLING
 
 _NEUTRAL = 128
 """The priority of a job with one second left, which communicates for as long as it computes."""
@@ -70,12 +73,7 @@ class Preempt(Policy):
     reminder: Reminder = DEFAULT_REMINDER
 
     def runs_baseline(self) -> Baseline | None:
-        baseline = Baseline(
-            untracked=not self.tracker,
-            contest=Contest[self.contest.upper()],
-            reminder=0.0 if self.tracker else self.reminder,
-        )
-        return None if baseline == Baseline() else baseline
+        return for_preempt(contest=self.contest, tracker=self.tracker, reminder=self.reminder)
 
     def allocate(self, view: View) -> Allocation:
         shares = pooled(

@@ -2,15 +2,14 @@
 
 from bisect import insort
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from itertools import islice
 
-from netsum_controller.errors import InvalidError
-from netsum_controller.policies import Baseline, Contest, JobView, Policy, Range, Share, View
+from netsum_controller.policies import JobView, Policy, Range, Share, View
 from netsum_controller.policies.base import MAX_PRIORITY, MIN_PRIORITY
 from netsum_controller.policies.loading import where
 from netsum_controller.recorder import Recorder
 from netsum_controller.routing.network import Network
+from netsum_controller.slots.baselines import BaselineTable, hashed_blocks
 from netsum_controller.slots.pages import page_entries
 from netsum_controller.slots.placement import Placement, page_blocks, slots_of
 from netsum_controller.slots.policy_timeout import PolicyTimeout
@@ -18,7 +17,6 @@ from netsum_controller.slots.retirement import without
 from netsum_controller.state import Group, JobState, State
 
 _NOTHING = Share()
-_LACKS = "this build of the data plane has no `baselines` table"
 _MOVES = 4
 """Jobs moved at a time, unless an operator is waiting for all of them."""
 _FEW_JOBS = 32
@@ -34,19 +32,20 @@ class Allocator:
 
     def __init__(
         self,
+        *,
         slots: int,
         policy: Policy,
         state: State,
         recorder: Recorder,
         network: Network,
         policy_timeout: PolicyTimeout,
-        has_baselines: bool,
+        baselines: BaselineTable,
         path: int = 0,
     ) -> None:
         self.slots, self.path = slots, path
         self.resizes = 0
         """How many times a group's window has changed."""
-        self.moves: dict[str, Share] = {}
+        self._moves: dict[str, Share] = {}
         """Shares that the policy has given, and that are not laid out yet."""
         self.retired: list[int] = []
         """Slots that no group is given, whatever its share."""
@@ -57,24 +56,21 @@ class Allocator:
         self._network = network
         self._policy_timeout = policy_timeout
         self._placement = Placement(slots)
-        self._baselines: dict[int, Baseline | None] = {}
-        self._has_baselines = has_baselines
+        self._baselines = baselines
         self.check_supported(policy)
         self.adopt(policy)
         for job in state.jobs.values():
             # The state may come from a controller that had more slots.
             if any(part.first_slot + part.slots > slots for part in job.share.ranges):
                 job.share = _NOTHING
-            if not has_baselines:
-                job.share = replace(job.share, baseline=None)
+            job.share = baselines.supported(job.share)
             for group in job.groups.values():
                 group.blocks = group.blocks if job.share.ranges else []
                 self._placement.add(group.blocks)
                 self._install(group, job.share)
 
     def check_supported(self, policy: Policy) -> None:
-        if policy.runs_baseline() and not self._has_baselines:
-            raise InvalidError(f"policy {policy.name} cannot run with these parameters: {_LACKS}")
+        self._baselines.check_policy(policy)
 
     def adopt(self, policy: Policy) -> None:
         self.policy = policy
@@ -83,7 +79,7 @@ class Allocator:
 
     @property
     def behind(self) -> bool:
-        return self.stale or bool(self.moves)
+        return self.stale or bool(self._moves)
 
     def allocated(self) -> int:
         """Slots that at least one job may use."""
@@ -97,7 +93,7 @@ class Allocator:
     def plan(self, policy: Policy, jobs: Mapping[str, JobState], now: float) -> dict[str, Share]:
         """These jobs' shares under a policy. Raises what it raises, or ValueError if it errs."""
         views = {
-            n: _view(j, self.moves.get(n, j.share), now) for n, j in jobs.items() if not j.evicted
+            n: _view(j, self._moves.get(n, j.share), now) for n, j in jobs.items() if not j.evicted
         }
         try:
             allocation = self._policy_timeout.allocate(
@@ -112,8 +108,7 @@ class Allocator:
                 raise ValueError(f"no job is named {name!r}")
             if name in views and share != views[name].share:
                 _check(share, self.slots)
-                if share.baseline and not self._has_baselines:
-                    raise ValueError(_LACKS)
+                self._baselines.check_share(share)
         return {
             name: allocation.get(name, _NOTHING) if name in views else _NOTHING for name in jobs
         }
@@ -128,9 +123,9 @@ class Allocator:
         if self.stale:
             self.stale = False
             self._ask(jobs, now)
-            for name in [name for name in self.moves if not jobs[name].share.ranges]:
+            for name in [name for name in self._moves if not jobs[name].share.ranges]:
                 self._move(name)
-        for name in list(islice(self.moves, _MOVES)):
+        for name in list(islice(self._moves, _MOVES)):
             self._move(name)
 
     def admit(self, job: JobState, group: Group, now: float) -> None:
@@ -140,18 +135,18 @@ class Allocator:
             self._ask(self._state.jobs, now)
         else:
             self.stale = True
-        if job.name in self.moves:
+        if job.name in self._moves:
             self._move(job.name)
         else:
             self._place(group, job.share)
-        if len(self.moves) <= _MOVES and not self.stale:
+        if len(self._moves) <= _MOVES and not self.stale:
             self.catch_up(now)
 
     def release(self, job: JobState, group: Group, now: float) -> None:
         self._placement.remove(group.blocks)
-        self._baselines.pop(group.id, None)
+        self._baselines.forget(group)
         if not job.groups:
-            self.moves.pop(job.name, None)
+            self._moves.pop(job.name, None)
         if job.groups or not self._stands_alone(job):
             self.stale = True
             if len(self._state.jobs) <= _FEW_JOBS:
@@ -160,7 +155,7 @@ class Allocator:
 
     def apply(self, plan: Mapping[str, Share]) -> None:
         self._note(plan)
-        for name in list(self.moves):
+        for name in list(self._moves):
             self._move(name)
 
     def retire(self, slot: int) -> None:
@@ -187,25 +182,27 @@ class Allocator:
         for name, share in plan.items():
             current = self._state.jobs[name].share
             if share is current or share == current:
-                self.moves.pop(name, None)
+                self._moves.pop(name, None)
             else:
-                self.moves[name] = share
+                self._moves[name] = share
 
     def _move(self, name: str) -> None:
         job = self._state.jobs[name]
-        job.share = self.moves.pop(name)
+        job.share = self._moves.pop(name)
         for group in job.groups.values():
             self._place(group, job.share)
 
     def _place(self, group: Group, share: Share) -> None:
         before, blocks, window = page_blocks(group), group.blocks, group.window
-        self._placement.place(group, without(share, self.retired))
+        usable = without(share, self.retired)
+        self._placement.place(group, usable, hashed_blocks(group, usable) if share.hashed else None)
         self.resizes += group.window != window
         self._recorder.changes.jobs.add(group.job)
-        if blocks and blocks == group.blocks and self._baselines.get(group.id) == share.baseline:
+        new_mode = self._baselines.differs(group, share)
+        if blocks and blocks == group.blocks and not new_mode:
             return
         # A chunk that is open while the rules change may never be closed.
-        if self._baselines.get(group.id) != share.baseline:
+        if new_mode:
             self._network.suspect(group, slots_of(blocks))
         self._install(group, share)
         self._network.note_used(group, slots_of(group.blocks))
@@ -218,8 +215,7 @@ class Allocator:
         self._network.suspect(group, slots_of(moved))
 
     def _install(self, group: Group, share: Share) -> None:
-        self._baselines[group.id] = share.baseline
-        self._network.want_pages(group, page_entries(group, share.baseline))
+        self._network.want_pages(group, self._baselines.assign(group, share) | page_entries(group))
 
     def _spread(self, freed: Iterable[Range]) -> None:
         """Moves groups that share slots into blocks that a departed group left unused."""
@@ -251,13 +247,6 @@ def _check(share: Share, slots: int) -> None:
         raise ValueError(f"a share is written Share((Range(...),)), not {share!r}")
     if share.window is not None and not (isinstance(share.window, int) and share.window >= 1):
         raise ValueError(f"a window is a whole number from 1, not {share.window}")
-    if (baseline := share.baseline) is not None:
-        if not (isinstance(baseline, Baseline) and isinstance(baseline.contest, Contest)):
-            raise ValueError(f"expected a Baseline with a Contest, not {baseline!r}")
-        if {baseline.untracked, baseline.through_reducer} - {True, False}:
-            raise ValueError(f"{baseline} needs True or False for untracked and through_reducer")
-        if not 0 <= baseline.reminder <= 60 or (baseline.untracked and not baseline.reminder):
-            raise ValueError(f"{baseline} needs a reminder of up to 60 s, above 0 if untracked")
     for part in share.ranges:
         numbers = (part.first_slot, part.slots, part.priority, part.layer_cap)
         if not all(isinstance(number, int) and number >= 0 for number in numbers):

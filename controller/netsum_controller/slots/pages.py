@@ -1,21 +1,15 @@
 """The page table's entries, which point a group's ring at its slots."""
 
-from netsum_controller.policies import Baseline, Range
+from netsum_controller.policies import Range
 from netsum_controller.slots.placement import page_blocks
 from netsum_controller.state import Group
 from netsum_controller.switches.entries import MODE_BYPASS, MODE_HOLD, MODE_PREEMPT
 from netsum_controller.switches.pipeline import Entries, action, key
 
 
-def page_entries(group: Group, baseline: Baseline | None = None) -> Entries:
+def page_entries(group: Group) -> Entries:
+    """An entry for each page of the group's ring."""
     entries = {}
-    if baseline:
-        entries[key("baselines", group=group.id)] = action(
-            "baseline",
-            untracked=int(baseline.untracked),
-            through_reducer=int(baseline.through_reducer),
-            contest=int(baseline.contest),
-        )
     mask = len(group.tracker_pages) - 1
     for page, block in enumerate(page_blocks(group)):
         mode = MODE_BYPASS if block is None else MODE_HOLD if block.hold else MODE_PREEMPT

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from random import Random
 
 from netsum_controller.policies import Range, Share
 from netsum_controller.policies.base import PAGE
@@ -43,7 +42,7 @@ def _tiered(share: Share) -> bool:
     return len({part.priority for part in share.ranges}) > 1
 
 
-def _cut(part: Range, size: int, tails: bool) -> list[tuple[int, int]]:
+def cut_blocks(part: Range, size: int, tails: bool) -> list[tuple[int, int]]:
     """A range as blocks, each (first slot, size). With tails, what is left makes smaller ones."""
     end = part.first_slot + part.slots
     blocks = [(first, size) for first in range(part.first_slot, end - size + 1, size)]
@@ -71,15 +70,6 @@ def _shape(group: Group, share: Share) -> tuple[int, int]:
     return PAGE, min(need // PAGE, sum(part.slots // PAGE for part in share.ranges))
 
 
-def _hashed(group: Group, share: Share) -> list[Range]:
-    """A block for each page, drawn alike each time."""
-    size = min(PAGE, 1 << share.slots.bit_length() >> 1) or 1
-    blocks = [(part, *block) for part in share.ranges for block in _cut(part, size, tails=True)]
-    count = len(group.tracker_pages) if blocks else 0
-    drawn = Random(group.id << 32 | group.first_seq).choices(blocks, k=count)
-    return [replace(part, first_slot=first, slots=slots) for part, first, slots in drawn]
-
-
 class Placement:
     """Counts the groups on each slot, to keep groups apart while there is room."""
 
@@ -100,9 +90,10 @@ class Placement:
     def any_shared(self, blocks: Iterable[Range]) -> bool:
         return any(self._weight(block.first_slot, block.slots) > block.slots for block in blocks)
 
-    def place(self, group: Group, share: Share) -> None:
+    def place(self, group: Group, share: Share, blocks: list[Range] | None = None) -> None:
+        """Gives the group its blocks and its window. By default it is kept apart from others."""
         self.remove(group.blocks)
-        group.blocks = _hashed(group, share) if share.hashed else self._apart(group, share)
+        group.blocks = self._apart(group, share) if blocks is None else blocks
         group.window = fitted_window(group, share)
         self.add(group.blocks)
 
@@ -114,7 +105,7 @@ class Placement:
         candidates = sorted(
             (-part.priority, -slots, self._weight(first, slots), first not in had, first, index)
             for index, part in enumerate(share.ranges if count else ())
-            for first, slots in _cut(part, size, tails)
+            for first, slots in cut_blocks(part, size, tails)
         )
         if tails and count:
             count = min(-(-_asked_window(group, share) // PAGE), len(group.tracker_pages))

@@ -48,12 +48,13 @@ def test_a_build_with_no_baselines_refuses_them_and_runs_the_rest():
 
 def test_a_server_is_waited_for_and_has_a_route_but_no_part_in_the_sum():
     rig = Rig()
-    waiters = [rig.join("a", rank, 2, servers=1) for rank in (0, 1)]
-    assert rig.status().waiting[0].reason == "waiting for rank 2"
+    first = rig.join("a", 0, 2, servers=1)
     with pytest.raises(InvalidError, match="0 servers, but rank 0 gave 1"):
         rig.join("a", 1, 2)
+    rig.join("a", 1, 2, servers=1)
+    assert rig.status().waiting[0].reason == "waiting for rank 2"
     rig.join("a", 2, 2, servers=1)
-    assert (waiters[0].membership.servers, rig.job("a").world_size) == (1, 2)
+    assert (first.membership.servers, rig.job("a").world_size) == (1, 2)
     admitted = sorted(
         (entry["rank_bit"], entry["full"]) for entry in table(rig, "members").values()
     )
