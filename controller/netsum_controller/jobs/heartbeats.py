@@ -12,7 +12,7 @@ Accepts = Callable[[str], bool]
 """Whether the credential that a lease was renewed with is good. An unknown one is empty."""
 
 _QUIET_SECONDS = 1.0
-"""Two ticks, or five heartbeats. A watcher has been quiet this long when its rank's lease ends."""
+"""Two ticks, or five heartbeats. A dead rank's exit monitor is this quiet by its lease's end."""
 
 
 def count_heartbeats(

@@ -80,7 +80,9 @@ class Controller:
         check_protection(tls is not None, insecure, earlier)
         lease_seconds = checked_lease(lease_seconds, state, earlier)
         listen = addresses.same_again(listen, earlier.listen)
-        self._listeners = Listeners(listen, web, advertise, tls, insecure)
+        self._listeners = Listeners(
+            listen=listen, page=web, advertise=advertise, tls=tls, insecure=insecure
+        )
         pipeline = common_pipeline(fabric)
         self._choice = choose_policy(policy, state, earlier)
         self._store = store
@@ -142,6 +144,7 @@ class Controller:
     async def _run(self, core: Core, started: Future[None]) -> None:
         server = self._listeners.api_server(core.job_of_lease)
         core.set_credential_check(self._listeners.accepts)
+        core.limit_guests(self._listeners.guest_of)
         service = Service(core, self._choice.loaded)
         checks = health.aio.HealthServicer()
         page: WebServer | None = None

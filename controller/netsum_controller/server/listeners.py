@@ -28,7 +28,13 @@ class Listeners:
     """
 
     def __init__(
-        self, listen: str, page: str | None, advertise: str | None, tls: Path | None, insecure: bool
+        self,
+        *,
+        listen: str,
+        page: str | None,
+        advertise: str | None,
+        tls: Path | None,
+        insecure: bool,
     ) -> None:
         if tls and insecure:
             raise InvalidError("choose either TLS or insecure")
@@ -62,6 +68,10 @@ class Listeners:
     def accepts(self, token: str) -> bool:
         """Whether a job that called with this token may still run."""
         return not self._tokens or self._tokens.grant(token) is not None
+
+    def guest_of(self, job: str) -> str:
+        """The guest who runs the job, or ""."""
+        return self._users.guest_of(job) if self._users else ""
 
     def api_server(self, job_of_lease: Callable[[str], str | None]) -> grpc.aio.Server:
         if callers := self._tokens or self._users:

@@ -60,7 +60,7 @@ def test_a_job_that_is_cut_off_from_the_controller_keeps_its_slots_while_it_send
     assert (jobs(rig), rig.entries()) == ([], {})
 
 
-def test_a_watchers_last_heartbeats_do_not_keep_a_dead_job():
+def test_an_exit_monitors_last_heartbeats_do_not_keep_a_dead_job():
     rig = Rig()
     ranks = rig.start("a")
     run_for(rig, 4, ranks)
@@ -73,6 +73,14 @@ def test_the_heartbeats_of_its_peers_do_not_keep_a_ranks_lease():
     ranks = rig.start("a")
     run_for(rig, 5, ranks[:1], ranks[:1])
     assert jobs(rig) == [("a", "rank 1: its lease ran out")]
+
+
+def test_a_rank_cannot_take_the_tracker_by_resuming_with_a_long_ring():
+    rig = Rig()
+    (rank,) = rig.start("a", 1)
+    rig.tick(6)
+    regain(rig, rank, lambda request: setattr(request.resume, "ring", 2 * rank.membership.ring))
+    assert rig.core.state.jobs["a"].groups[rank.membership.group].tracker_pages == []
 
 
 def test_heartbeats_do_not_keep_a_job_whose_token_is_revoked():

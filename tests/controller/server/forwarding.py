@@ -49,18 +49,18 @@ def forwarding(address, user=None):
     def accept():
         with suppress(OSError):
             while True:
-                near, far = door.accept()[0], socket_of(user or os.geteuid(), family)
+                near, far = listener.accept()[0], socket_of(user or os.geteuid(), family)
                 opened.extend((near, far))
                 far.connect((host, port))
                 for ends in ((near, far), (far, near)):
                     threading.Thread(target=copy, args=ends, daemon=True).start()
 
-    with socket.create_server(("127.0.0.1", 0)) as door:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=accept, daemon=True).start()
         try:
-            yield SimpleNamespace(address=f"127.0.0.1:{door.getsockname()[1]}", passing=passing)
+            yield SimpleNamespace(address=f"127.0.0.1:{listener.getsockname()[1]}", passing=passing)
         finally:
             passing.set()
-            for each in (door, *opened):
+            for each in (listener, *opened):
                 with suppress(OSError), each:
                     each.shutdown(socket.SHUT_RDWR)

@@ -1,5 +1,6 @@
 """Other users of the machine, with no TLS. Their connections really have their user ids."""
 
+import copy
 import grp
 import pwd
 import shutil
@@ -13,6 +14,7 @@ from urllib.parse import urlsplit
 
 import grpc
 import pytest
+from controller.core.rig import pipeline
 from controller.server.forwarding import forwarding, require_other_users, socket_of
 from controller.server.helpers import checked_sum, code, codes
 from support.live import Live
@@ -158,6 +160,31 @@ def test_guests_run_jobs_of_one_name_and_cannot_touch_each_others(live, reach, a
         assert bob.GetJob(pb.GetJobRequest(name="train")).job.name == f"{BOB}:train"
         assert [each.name for each in bob.GetStatus(pb.GetStatusRequest()).jobs] == names[2:]
     assert code(alice.Renew, pb.RenewRequest(lease=lease)) == Code.OK
+
+
+def test_only_the_owners_reports_retire_a_slot(api):
+    with Live(slots=64, allow_jobs=guests(f"{ALICE}")) as live:
+        report = pb.Report(corrupt=32, corrupt_seqs=range(5, 5 + 32 * 64, 64))
+        for caller, retired in [(api(live.controller.address, ALICE), 0), (live.api, 1)]:
+            lease = caller.Join(live.rank("a", 0, 1).request).lease
+            caller.Renew(pb.RenewRequest(lease=lease, report=report))
+            caller.Leave(pb.LeaveRequest(lease=lease, report=report))
+            assert len(live.client.status().retired_slots) == retired
+
+
+def test_a_guest_leaves_half_of_the_groups_to_others(api, monkeypatch):
+    small = copy.copy(pipeline())
+    small.groups = 8
+    monkeypatch.setattr("netsum_controller.server.controller.common_pipeline", lambda _: small)
+    with Live(allow_jobs=guests(f"{ALICE},{BOB}")) as live:
+        alice, bob = (api(live.controller.address, user) for user in (ALICE, BOB))
+        request = live.rank("a", 0, 1).request
+        for number in range(4):
+            request.group = str(number)
+            alice.Join(request)
+        assert code(alice.Join, live.rank("b", 0, 1).request) == Code.RESOURCE_EXHAUSTED
+        assert code(bob.Join, live.rank("b", 0, 1).request) == Code.OK
+        assert code(live.api.Join, live.rank("b", 0, 1).request) == Code.OK
 
 
 def test_guests_are_named_by_group_and_stay_over_a_restart(tmp_path, api):

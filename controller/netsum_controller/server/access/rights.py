@@ -44,12 +44,17 @@ class Rights:
         return bool(self.job) and self.job in (job, asked_name(job))
 
     def qualify(self, request: Any) -> None:
-        """Puts the prefix before the job that a request names."""
+        """Rewrites a guest's request: its job gets the prefix, and its report blames no slot.
+
+        A retired slot is lost to every job, and only a rank's word says that it is faulty.
+        """
         match request:
             case pb.JoinRequest(job=job) if job and not job.startswith(self.prefix):
                 request.job = self.prefix + job
             case pb.GetJobRequest(name=job) if not (self.viewer or job.startswith(self.prefix)):
                 request.name = self.prefix + job
+            case pb.RenewRequest() | pb.LeaveRequest() if self.prefix:
+                request.report.ClearField("corrupt_seqs")
 
     def allows(self, request: Any, leased_job: str | None) -> bool:
         """leased_job has the request's lease. The service answers for a lease that has ended."""
