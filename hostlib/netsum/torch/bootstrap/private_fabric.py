@@ -7,23 +7,20 @@ import subprocess
 import sys
 import threading
 from collections.abc import Sequence
+from pathlib import Path
 
 from netsum.torch.errors import ControllerError
 
-# The working directory may hold files that shadow modules.
-_PROGRAM = (
-    "import sys; sys.path[:] = filter(None, sys.path); "
-    "from netsum_cli.launch.private_fabric import main; raise SystemExit(main())"
-)
+_PROGRAM = Path(__file__).with_name("fabric_main.py")
 
 
 class PrivateFabric:
-    """It ends when all these processes have, however they end, or after release."""
+    """A running private fabric. It ends once the processes in pids all have, or after release."""
 
     def __init__(self, pids: Sequence[int], seconds: float) -> None:
         # In its own session it outlives a killed rank, so the others learn which that was.
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _PROGRAM, *map(str, pids)],
+            [sys.executable, _PROGRAM, *map(str, pids)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
@@ -43,7 +40,7 @@ class PrivateFabric:
             raise ControllerError(f"no private fabric: {cause}. Try `netsum doctor`")
 
     def release(self) -> None:
-        """Lets it end once every rank has left."""
+        """Lets the fabric end once every rank has left."""
         assert self._process.stdin
         if os.getpid() == self._owner and not self._process.stdin.closed:
             with contextlib.suppress(OSError), self._process.stdin as pipe:

@@ -1,0 +1,17 @@
+"""The program of a private fabric: it runs the entry point `private` of the group `netsum.fabrics`.
+
+That function takes the ranks' process ids from the arguments, and prints one line: either
+NETSUM_CONTROLLER=ADDRESS, or why there is no fabric. A line on its standard input releases it.
+
+This file runs as a script, so PyTorch is not loaded, and no file in the working directory can
+shadow a module.
+"""
+
+import sys
+from importlib.metadata import entry_points
+
+if __name__ == "__main__":
+    for fabric in entry_points(group="netsum.fabrics", name="private"):
+        sys.exit(fabric.load()())
+    print("the entry point netsum.fabrics is missing, so netsum must be installed again")
+    sys.exit(1)
