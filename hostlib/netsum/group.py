@@ -118,9 +118,12 @@ class Group:
     def timeout(self, seconds: float) -> None:
         self._session.runner.timeout = settings.timeout(seconds)
 
-    def close(self) -> None:
-        """Waits for calls in the background and for peers that need this rank, and leaves."""
-        self._session.close()
+    def close(self, *, warn: bool = True) -> None:
+        """Waits for calls in the background and for peers that need this rank, and leaves.
+
+        It warns of a call that failed and was never waited for, unless warn is False.
+        """
+        self._session.close(warn=warn)
 
     def abort(self, cause: BaseException) -> None:
         """Fails this rank's calls, now and later, and tells its peers. Any thread may call it.

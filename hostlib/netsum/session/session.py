@@ -36,7 +36,7 @@ class Session:
         self.sequencer = Sequencer(who, self.runner, transport.sum_at_once)
         self._exit_hook = ExitHook(self.close)
 
-    def close(self, cause: BaseException | None = None) -> None:
+    def close(self, cause: BaseException | None = None, *, warn: bool = True) -> None:
         """Finishes the calls in the background, unless there is a cause, and leaves."""
         calls, runner, engine = self.sequencer, self.runner, self.transport.engine
         if calls.closing or calls.forked:
@@ -62,5 +62,5 @@ class Session:
                 calls.closed = True
                 engine.close()
             self.transport.leave(failure)
-        if not cause:
+        if warn and not cause:
             calls.queue.warn_of_unseen_error()

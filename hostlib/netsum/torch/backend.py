@@ -18,7 +18,7 @@ from netsum.torch.bootstrap.membership import Membership
 from netsum.torch.calls.gloo import Gloo, leaves, staged
 from netsum.torch.calls.gradient_sums import must_be_complete
 from netsum.torch.calls.layers import LayerOrder
-from netsum.torch.calls.order import CallOrder, Start
+from netsum.torch.calls.order import CallOrder, Collective, Start
 from netsum.torch.calls.staging import Staging, as_array
 from netsum.torch.errors import Error
 from netsum.torch.untraced import untraced
@@ -81,15 +81,15 @@ class ProcessGroupNetsum(dist.ProcessGroup):
             member.group.hint(layers=layers)
 
         self._layers = LayerOrder(on_depth)
-        self._order = CallOrder(member.group, member.global_ranks)
+        self._order = CallOrder(member.group, member.who, member.global_ranks)
 
     def allreduce(self, tensors: Any, opts: Any = None, *, op: Any = None) -> dist.Work:
         tensors, opts = _listed(tensors), op if opts is None else opts
-        if not _op(opts) or len(tensors) > 1 or any(t.is_sparse for t in tensors):
+        if not (name := _op(opts)) or len(tensors) > 1 or any(t.is_sparse for t in tensors):
             return self._delegate_to_gloo("all_reduce", "allreduce", tensors, opts)
         staging, tensor = Staging(), _only(tensors)
         array = staging.array(tensor, write=True)
-        call = partial(self._group.all_reduce, array, _op(opts), **self._reduction(tensor))
+        call = partial(self._group.all_reduce, array, name, **self._reduction(tensor))
         return self._queue("all_reduce", [call], staging, tensors, opts)
 
     def allreduce_coalesced(self, tensors: list[Tensor], opts: Any = None) -> dist.Work:
@@ -217,16 +217,19 @@ class ProcessGroupNetsum(dist.ProcessGroup):
     def get_group_store(self) -> Any:
         return self._store
 
-    @property
-    def _group(self) -> Group:
+    def _check_open(self) -> None:
         if self._member.closed:
             raise Error(f"{self._order.who}: the group was destroyed or aborted")
+
+    @property
+    def _group(self) -> Group:
+        self._check_open()
         self._member.group.timeout = self._gloo.timeout
         return self._member.group
 
     def _reduction(self, tensor: Tensor) -> dict[str, Any]:
         """The keywords of the call that reduces it."""
-        complete = bool(self._group.loss_bound) and must_be_complete()
+        complete = bool(self._member.group.loss_bound) and must_be_complete()
         return {"layer": self._layers.next(tensor), "complete": complete, "async_op": True}
 
     def _check_parts(self, whole: Tensor, part: Tensor, its_name: str, part_name: str) -> None:
@@ -248,11 +251,14 @@ class ProcessGroupNetsum(dist.ProcessGroup):
         if not _op(opts):
             options = dist.AllreduceCoalescedOptions()
             options.reduceOp = getattr(opts, "reduceOp", opts)
-            call = self._on_gloo("allreduce_coalesced", [rows, options], {})
-        else:
-            arrays = [as_array(row) for row in rows]
-            call = partial(self._group.all_reduce, arrays, _op(opts), **self._reduction(rows[0]))
-        return self._queue("reduce_scatter", [call], staging, outputs, opts, gloo=not _op(opts))
+            launch = partial(self._gloo.launch, "allreduce_coalesced", [rows, options], {})
+            limit = getattr(opts, "timeout", None)
+            return self._on_gloo(
+                Collective("reduce_scatter", staging, leaves(outputs), limit), launch, opts
+            )
+        arrays = [as_array(row) for row in rows]
+        call = partial(self._group.all_reduce, arrays, _op(opts), **self._reduction(rows[0]))
+        return self._queue("reduce_scatter", [call], staging, outputs, opts)
 
     def _delegate_to_gloo(
         self, collective: str, method: str, *arguments: Any, **named: Any
@@ -260,17 +266,20 @@ class ProcessGroupNetsum(dist.ProcessGroup):
         """Results go to the first argument, or to a named one that is no input."""
         staging, given = Staging(), [each for each in arguments if each is not None]
         results = {name: each for name, each in named.items() if not name.startswith("input")}
-        call = self._on_gloo(
+        launch = partial(
+            self._gloo.launch,
             method,
             [staged(staging, each, write=index == 0) for index, each in enumerate(given)],
             {name: staged(staging, each, write=name in results) for name, each in named.items()},
         )
-        outputs = [given[:1], *results.values()]
-        return self._queue(collective, [call], staging, outputs, None, gloo=True)
+        call = Collective(collective, staging, leaves([given[:1], *results.values()]), None)
+        return self._on_gloo(call, launch, named.get("opts", given[-1] if given else None))
 
-    def _on_gloo(self, method: str, arguments: list[Any], named: dict[str, Any]) -> Start:
-        run = partial(self._gloo.run, method, arguments, named, self._order.check)
-        return partial(self._group.enqueue, run)
+    def _on_gloo(self, call: Collective, launch: Callable[[], dist.Work], opts: Any) -> dist.Work:
+        self._check_open()
+        work = self._order.on_gloo(call, launch, blocking=not getattr(opts, "asyncOp", True))
+        self.counters.count(call.name, gloo=True)
+        return work
 
     def _receive(
         self, start: Callable[..., dist.Work], tensors: list[Tensor], *arguments: int
@@ -289,9 +298,8 @@ class ProcessGroupNetsum(dist.ProcessGroup):
         staging: Staging,
         outputs: object,
         opts: Any,
-        gloo: bool = False,
     ) -> dist.Work:
-        limit = getattr(opts, "timeout", None)
-        work = self._order.collective(collective, staging, calls, leaves(outputs), limit, gloo)
-        self.counters.count(collective, gloo=gloo)
+        call = Collective(collective, staging, leaves(outputs), getattr(opts, "timeout", None))
+        work = self._order.on_switch(call, calls)
+        self.counters.count(collective, gloo=False)
         return work

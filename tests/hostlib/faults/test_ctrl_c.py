@@ -146,7 +146,8 @@ def test_in_a_join_whose_controller_never_answers(job):
             with connection:
                 assert connection.recv(1)
                 interrupt(peer)
-                assert_left_nothing(peer)
+            # gRPC holds a connection that is not yet greeted until it is dropped, or for 20 s.
+            assert_left_nothing(peer)
 
 
 UNANSWERED = {

@@ -10,9 +10,10 @@ import torch.distributed as dist
 
 from netsum import errors
 from netsum.group import join
+from netsum.settings import Identity
 from netsum.torch.bootstrap import store_server
 from netsum.torch.bootstrap.private_fabric import PrivateFabric
-from netsum.torch.bootstrap.rendezvous import JobConfig, Rendezvous
+from netsum.torch.bootstrap.rendezvous import JobConfig, Rendezvous, call_seconds
 from netsum.torch.errors import translated
 from netsum.torch.interrupts import ctrl_c
 from netsum.torch.statistics import GroupCounters
@@ -38,14 +39,21 @@ class Membership:
             self.job: JobConfig = (
                 world._job_of(options.group_id) if world else self._rendezvous(options)
             )
-            self.group = join(
-                self.job.name,
-                options.group_rank,
-                options.group_size,
-                self.job.controller,
-                timeout=options.timeout.total_seconds(),
-                group="" if self.whole else f"{options.group_id}@{self.global_ranks[0]}",
+            self.who = who = Identity(
+                job=self.job.name,
                 launch=self.job.launch,
+                group="" if self.whole else f"{options.group_id}@{self.global_ranks[0]}",
+                rank=options.group_rank,
+                world_size=options.group_size,
+            )
+            self.group = join(
+                who.job,
+                who.rank,
+                who.world_size,
+                self.job.controller,
+                timeout=call_seconds(options.timeout),
+                group=who.group,
+                launch=who.launch,
             )
         except BaseException as error:
             if self._fabric:
@@ -88,7 +96,9 @@ class Membership:
         self._open.remove(self)
         atexit.unregister(self.close)
         try:
-            self.group.close()
+            # Errors reach the program through PyTorch's works. A call that has none was cut short
+            # by a Ctrl-C as it was queued, which the program has seen.
+            self.group.close(warn=False)
             self.counters.close()
         finally:
             if self._fabric:

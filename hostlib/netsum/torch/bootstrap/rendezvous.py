@@ -23,6 +23,7 @@ from netsum_protocol import launches
 from netsum_protocol.units import name_ranks
 
 _POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.02, 0.5
+_LONGEST_SECONDS = 1e8
 _NAME_SECONDS = 10.0
 """How long a launch waits for its name. One that has ended gives it up within this."""
 _NO_CONTROLLER = (
@@ -40,6 +41,11 @@ class JobConfig:
     token: str
     """New at every rendezvous. It keeps the store's keys apart from an earlier attempt's."""
     one_machine: bool
+
+
+def call_seconds(timeout: timedelta) -> float:
+    """Returns PyTorch's timeout as a group takes it. Programs give centuries to mean none."""
+    return min(timeout.total_seconds(), _LONGEST_SECONDS)
 
 
 def _script() -> str:
@@ -129,7 +135,7 @@ class Rendezvous:
         if not controller:
             if not one_machine:
                 raise ControllerError(_NO_CONTROLLER)
-            seconds = max(0.0, self._deadline - time.monotonic())
+            seconds = min(max(0.0, self._deadline - time.monotonic()), _LONGEST_SECONDS)
             self.fabric = PrivateFabric([rank["pid"] for rank in ranks], seconds)
             controller = self.fabric.address
         elif name and (launcher.under_torchrun() or not launches.is_given(launch)):

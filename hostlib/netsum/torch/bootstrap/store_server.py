@@ -18,7 +18,9 @@ _kept: list[TCPStore] = []
 
 
 def linger(store: Any) -> None:
-    """For rank 0, as its default group ends. store is that group's."""
+    """Keeps the store's server a little longer. Rank 0 calls it as its default group ends."""
+    if not threading.main_thread().is_alive():  # At exit, Python 3.12 starts no thread.
+        return
     server = store._underlying_non_prefix_store
     if not isinstance(server, TCPStore) or variable("TORCHELASTIC_USE_AGENT_STORE") == "True":
         return

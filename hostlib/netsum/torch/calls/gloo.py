@@ -13,7 +13,7 @@ from torch._C._distributed_c10d import PrefixStore, Store
 
 from netsum.control.contact import controller_address
 from netsum.settings import variable
-from netsum.torch.bootstrap.rendezvous import JobConfig
+from netsum.torch.bootstrap.rendezvous import JobConfig, call_seconds
 from netsum.torch.calls.staging import Staging, is_dense
 from netsum_os.addresses import split_address
 
@@ -63,6 +63,8 @@ def staged(staging: Staging, value: Any, **how: bool) -> Any:
 
 
 class Gloo:
+    """A Gloo group with the same ranks as a netsum one."""
+
     def __init__(self, job: JobConfig, options: Any) -> None:
         rank, size = options.group_rank, options.group_size
         self._backend = _backend(job, options.store, rank, size, options.timeout)
@@ -71,8 +73,8 @@ class Gloo:
 
     @property
     def timeout(self) -> float:
-        """In seconds. PyTorch changes a group's timeout here, and does not tell the group."""
-        return float(self._backend.options._timeout.total_seconds())
+        """The group's timeout in seconds. PyTorch changes it here, and does not tell the group."""
+        return call_seconds(self._backend.options._timeout)
 
     def register_on(self, group: dist.ProcessGroup) -> None:
         kind = dist.ProcessGroup.BackendType.GLOO
@@ -81,16 +83,23 @@ class Gloo:
         if hasattr(group, "_set_default_backend"):
             group._set_default_backend(kind)
 
-    def run(
-        self, method: str, arguments: list[Any], named: dict[str, Any], check: Callable[[], None]
-    ) -> None:
-        """Makes a collective and waits for it, unless check raises first."""
-        check()
+    def launch(self, method: str, arguments: list[Any], named: dict[str, Any]) -> dist.Work:
+        """Starts a collective, and returns Gloo's work."""
         inference = any(each.is_inference() for each in leaves([arguments, *named.values()]))
         with torch.inference_mode(inference), torch.no_grad():
-            work = getattr(self.group, method)(*arguments, **named)
-        while not work.is_completed():
-            check()
-            with contextlib.suppress(RuntimeError):
-                work.wait(_SLICE)
-        work.wait()
+            work: dist.Work = getattr(self.group, method)(*arguments, **named)
+        return work
+
+
+def ends_within_slice(work: dist.Work) -> bool:
+    """Waits briefly for a collective of Gloo's, and says whether it has ended, well or badly."""
+    with contextlib.suppress(RuntimeError):
+        work.wait(_SLICE)
+    return work.is_completed()
+
+
+def wait(work: dist.Work, check: Callable[[], None]) -> None:
+    """Waits for a collective of Gloo's and raises its error, unless check raises first."""
+    while not ends_within_slice(work):
+        check()
+    work.wait()

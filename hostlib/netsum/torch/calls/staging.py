@@ -1,5 +1,6 @@
 """One call's tensors as host memory: in place where they can be, and otherwise as copies."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from netsum.codec.dtypes import DType
 from netsum.codec.runs import Array
 
 
@@ -27,15 +29,20 @@ class _ArrayInterface:
         }
 
 
-def as_array(tensor: Tensor) -> Array:
-    """A view. A type that NumPy lacks is ml_dtypes' of that name, or else opaque bytes."""
-    name = str(tensor.dtype).removeprefix("torch.")
+@functools.cache
+def _numpy_dtype(dtype: torch.dtype) -> DType:
+    """A type that NumPy lacks is ml_dtypes' of that name, or else opaque bytes."""
+    name = str(dtype).removeprefix("torch.")
     if name != "complex32" and hasattr(np, name if name != "bool" else "bool_"):
-        dtype = name
-    else:
-        import ml_dtypes  # It is slow to load, and most jobs do without it.
+        return np.dtype(name)
+    import ml_dtypes  # It is slow to load, and most jobs do without it.
 
-        dtype = getattr(ml_dtypes, name, f"V{tensor.element_size()}")
+    return np.dtype(getattr(ml_dtypes, name, f"V{dtype.itemsize}"))
+
+
+def as_array(tensor: Tensor) -> Array:
+    """Returns a NumPy view of a host tensor."""
+    dtype = _numpy_dtype(tensor.dtype)
     if not tensor.numel():
         return np.empty(tensor.shape, dtype)
     return np.asarray(_ArrayInterface(tensor)).view(dtype)
@@ -56,9 +63,11 @@ def _alias(tensor: Tensor) -> Tensor:
         tensor = tensor.trigger_wait()
     if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
         raise TypeError(f"this collective takes plain tensors, not a {type(tensor).__name__}")
-    if tensor.numel():
-        steps = zip(tensor.shape, tensor.stride(), strict=True)
-        last = tensor.storage_offset() + sum((size - 1) * stride for size, stride in steps)
+    if count := tensor.numel():
+        if not tensor.is_contiguous():
+            steps = zip(tensor.shape, tensor.stride(), strict=True)
+            count = 1 + sum((size - 1) * stride for size, stride in steps)
+        last = tensor.storage_offset() + count - 1
         if last * tensor.element_size() >= tensor.untyped_storage().nbytes():
             raise ValueError("the tensor's storage was freed or shrunk, and lacks its elements")
     return tensor.data

@@ -35,6 +35,7 @@ class Work(dist.Work):
         self,
         what: str,
         staging: Staging,
+        *,
         outputs: list[torch.Tensor],
         limit: timedelta | None,
         interrupt: Callable[[BaseException], None],
@@ -65,13 +66,17 @@ class Work(dist.Work):
         try:
             return self._ends_within(seconds)
         except BaseException as interruption:
-            ended = False
-            try:
-                ended = self._ends_within(ctrl_c.GRACE_SECONDS)
-            finally:
-                if not ended:
-                    self._interrupt(interruption)
+            self.interrupt(interruption)
             raise
+
+    def interrupt(self, cause: BaseException) -> None:
+        """Ends the group, unless the call ends by itself in a moment."""
+        ended = False
+        try:
+            ended = self._ends_within(ctrl_c.GRACE_SECONDS)
+        finally:
+            if not ended:
+                self._interrupt(cause)
 
     def _ends_within(self, seconds: float) -> bool:
         if self.staging and self._running.acquire(timeout=seconds):

@@ -23,6 +23,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 
 import netsum
 import netsum.torch
+from netsum.torch.calls import gloo
 from netsum.torch.calls.staging import Staging
 from netsum.torch.calls.work import Work
 
@@ -211,7 +212,7 @@ def sparse_gradients_are_gloos(rank):
 def a_future_names_its_cuda_devices(rank):
     """With stand-ins, since PyTorch refuses such a future where there is no GPU."""
     on = [mock.Mock(is_cuda=True, device=torch.device("cuda", index)) for index in (1, 0, 1)]
-    work = Work("a call", Staging(), [*on, torch.ones(1)], None, print)
+    work = Work("a call", Staging(), outputs=[*on, torch.ones(1)], limit=None, interrupt=print)
     with mock.patch("netsum.torch.calls.work.Future", return_value=torch.futures.Future()) as made:
         future = work.get_future()
     work.finish()
@@ -235,6 +236,51 @@ def an_aborted_group_fails_its_calls(rank):
     else:
         with pytest.raises(netsum.PeerLostError, match="rank 0"):
             dist.all_reduce(torch.ones(9), group=group)
+
+
+@check
+def a_blocking_call_for_gloo_is_queued_only_behind_others(rank):
+    tensor, product = torch.full((9,), 2.0), dist.ReduceOp.PRODUCT
+    with mock.patch.object(gloo, "_SLICE", timedelta(seconds=30)):
+        with mock.patch.object(netsum.Group, "enqueue") as enqueue:
+            dist.all_reduce(tensor, product)
+        assert not enqueue.called and tensor.eq(8).all()
+        dist.all_reduce(tensor, async_op=True)
+        dist.all_reduce(tensor, product)
+    assert tensor.eq(24**3).all()
+
+    # One that outlasts its first wait ends in the background.
+    with mock.patch.object(gloo, "ends_within_slice", side_effect=[False, True]):
+        dist.all_reduce(late := torch.full((9,), 2.0), product)
+    assert late.eq(8).all()
+
+
+@check
+def ctrl_c_as_a_call_is_queued_leaves_no_warning(rank):
+    group, queue = dist.new_group(), netsum.Group.all_reduce
+
+    def interrupted(*arguments, **named):
+        queue(*arguments, **named)
+        raise KeyboardInterrupt
+
+    with (
+        mock.patch.object(netsum.Group, "all_reduce", interrupted),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        dist.all_reduce(torch.ones(9 + rank), group=group)
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        group.shutdown()
+    assert not warned, warned[0]
+    dist.destroy_process_group(group)
+
+
+@check
+def a_timeout_may_be_a_century(rank):
+    group = dist.new_group(timeout=timedelta(days=36500))
+    dist.all_reduce(total := torch.ones(1), group=group)
+    assert total.item() == 3
+    dist.destroy_process_group(group)
 
 
 @check
