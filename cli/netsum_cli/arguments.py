@@ -63,7 +63,10 @@ def add_choice(
 
 @checked
 def path(text: str) -> Path:
-    """A shell leaves ~ as it is in --flag=~/file. An unset variable gives no name at all."""
+    """An argument type for a file's name.
+
+    A shell leaves ~ as it is in --flag=~/file. An unset variable gives no name at all.
+    """
     if not text.strip():
         raise ValueError("name a folder or a file")
     return Path(text if os.path.lexists(text) else os.path.expanduser(text))

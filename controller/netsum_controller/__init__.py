@@ -1,4 +1,4 @@
-"""Shares the switches' memory between jobs. docs/controller.md is the guide."""
+"""Shares the switches' memory between jobs. controller/README.md is the guide."""
 
 from netsum_controller.core import Core
 from netsum_controller.errors import InvalidError, RefusedError, SwitchError

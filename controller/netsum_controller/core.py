@@ -33,7 +33,9 @@ LEASE_SECONDS = 5.0
 
 
 class Core:
-    """One caller at a time. Nothing is written before the first join, tick or resync.
+    """The controller's logic, with no sockets and no clock.
+
+    One caller at a time. Nothing is written before the first join, tick or resync.
 
     A request that raises RefusedError has changed nothing. Leaving and ticking never fail for want
     of the switch: what they could not write is written when it is back.
@@ -127,7 +129,7 @@ class Core:
 
     @property
     def resizes(self) -> int:
-        """Grows whenever a group's window changes."""
+        """A count that grows whenever a group's window changes."""
         return self._allocator.resizes
 
     @property
@@ -136,17 +138,17 @@ class Core:
         return min((self._expiry(*held) for held in self._jobs.leases.values()), default=math.inf)
 
     def job_of_lease(self, lease: str) -> str | None:
-        """Any thread may ask."""
+        """The name of the job that has the lease. Any thread may ask."""
         held = self._jobs.leases.get(lease)
         return held[0].job if held else None
 
     def window_of_lease(self, lease: str) -> int | None:
-        """Any thread may ask."""
+        """The window of the lease's group. Any thread may ask."""
         held = self._jobs.leases.get(lease)
         return held[0].window if held else None
 
     def limits_of_lease(self, lease: str) -> pb.RenewResponse | None:
-        """Any thread may ask."""
+        """What a renewal of the lease would answer. Any thread may ask."""
         held = self._jobs.leases.get(lease)
         job = self.state.jobs.get(held[0].job) if held else None
         liveness = self._jobs.liveness.get(held[0].id) if held else None
@@ -161,7 +163,7 @@ class Core:
     def join(
         self, request: pb.JoinRequest, now: float, on_settled: Callable[[], object] | None = None
     ) -> Waiter:
-        """The last rank's call starts the group and settles its waiters, or else queues it."""
+        """Admits a rank. The last rank's call starts the group, or else queues it."""
         waiter = self._admission.admit(request)
         waiter.on_settled = on_settled
         with self._request(now):
@@ -192,7 +194,10 @@ class Core:
         return liveness, member.rank
 
     def set_credential_check(self, accepts: Accepts) -> None:
-        """Heartbeats keep only the leases whose credentials it accepts: by default, empty ones."""
+        """Sets the check of the credential with which a lease was last renewed.
+
+        Heartbeats keep only the leases whose credentials it accepts: by default, empty ones.
+        """
         self._heartbeats.accepts = accepts
 
     def limit_guests(self, guest_of: GuestOf) -> None:
@@ -291,7 +296,7 @@ class Core:
         self._network.require_any()
 
     def extend_leases(self, until: float) -> None:
-        """For when the controller itself was away, and no rank could renew."""
+        """Extends every lease, for when the controller was away and no rank could renew."""
         for _, member in self._jobs.leases.values():
             member.expires = until
 

@@ -14,6 +14,8 @@ OnChange = Callable[[State, Changes], None]
 
 
 class Recorder:
+    """The event log, the standing warnings, and the changes that are yet to be stored."""
+
     def __init__(self, state: State, on_change: OnChange | None) -> None:
         self.changes = Changes()
         self.warnings: dict[tuple[str, str], str] = {}
@@ -37,7 +39,7 @@ class Recorder:
         return [event for event in self._state.events if event.number > number]
 
     def warn(self, now: float, subject: str, text: str, which: str = "") -> None:
-        """A trouble is logged when it begins, not each time it is met."""
+        """Sets a standing warning. It is logged when it begins, not each time it is met."""
         if (subject, which) not in self.warnings:
             self.log(now, subject, text, failure=True)
         self.warnings[subject, which] = text
@@ -59,6 +61,9 @@ class Recorder:
         self.clear(now, "controller", "the state is stored again")
 
     def commit(self, now: float) -> None:
-        """For what cannot be refused, as a job's end. What fails is offered again with the next."""
+        """Stores the changes so far if it can.
+
+        For what cannot be refused, as a job's end. What fails is offered again with the next.
+        """
         with suppress(StoreError):
             self.store(now)

@@ -36,7 +36,7 @@ class Member:
 
 
 def leaves_of(members: Iterable[Member]) -> list[str]:
-    """Racks are numbered in the order of their first ranks."""
+    """The leaf of each rack. Racks are numbered in the order of their first ranks."""
     return list(dict.fromkeys(member.switch for member in members))
 
 
@@ -55,6 +55,8 @@ class Rank:
 
 @dataclass
 class Group:
+    """A running group: its ranks, its ring and its slots."""
+
     id: int
     epoch: int
     job: str
@@ -85,6 +87,8 @@ class Group:
 
 @dataclass
 class JobState:
+    """A running or recent job."""
+
     name: str
     launch: str
     started: float
@@ -114,6 +118,8 @@ class JobState:
 
 @dataclass(frozen=True)
 class Event:
+    """An entry in the log of changes and failures."""
+
     number: int
     time: float
     subject: str
@@ -124,6 +130,8 @@ class Event:
 
 @dataclass
 class State:
+    """All that a controller stores."""
+
     jobs: dict[str, JobState] = field(default_factory=dict)
     recent: list[JobState] = field(default_factory=list)
     last_group: int = 0

@@ -28,7 +28,7 @@ def request(nonce: bytes) -> bytes:
 
 
 def nonces(packet: bytes) -> set[bytes]:
-    """Those in a request, whole or damaged."""
+    """The nonces in a request, whole or damaged."""
     return {copy for copy in _copies(packet[len(MAC) :], NONCE_BYTES) if len(copy) == NONCE_BYTES}
 
 
@@ -38,7 +38,7 @@ def offer(location: pb.Location) -> bytes:
 
 
 def offered(packet: bytes) -> pb.Location | None:
-    """None if the packet is no offer."""
+    """The location that a packet offers, or None if it is no offer."""
     for copy in _copies(packet, _OFFER.size + _CHECK.size):
         content, check = copy[: _OFFER.size], copy[_OFFER.size :]
         if check == _CHECK.pack(zlib.crc32(content)):

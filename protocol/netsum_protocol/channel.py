@@ -32,6 +32,8 @@ class CredentialsError(ValueError):
 
 @dataclass(frozen=True)
 class Credentials:
+    """A client's token, and the authority that it trusts."""
+
     token: str = field(default="", repr=False)
     authority: bytes | None = None
     """The certificates to trust, as PEM. None means the public authorities."""
@@ -47,7 +49,10 @@ class Credentials:
         return cls(token, _authority(path) if path else None)
 
     def use_tls(self, address: str) -> bool:
-        """A token alone asks for TLS too, except on loopback, where it is then not sent."""
+        """Whether to call this address with TLS.
+
+        A token alone asks for TLS too, except on loopback, where it is then not sent.
+        """
         return self.authority is not None or (bool(self.token) and not _is_loopback(address))
 
 

@@ -13,7 +13,7 @@ _IFCONF = struct.Struct("iP")
 
 
 def holding(ip: str) -> str | None:
-    """The name of the one that has this IPv4 address, as its first or as a further one."""
+    """The name of the interface that has this IPv4 address, as its first or a further one."""
     with socket.socket(type=socket.SOCK_DGRAM) as sock:
         # Given no room, the kernel says how much it needs.
         size, _ = _IFCONF.unpack(fcntl.ioctl(sock, _SIOCGIFCONF, _IFCONF.pack(0, 0)))

@@ -15,7 +15,7 @@ def is_given(launch: str) -> bool:
 
 
 def nth_name(asked: str, number: int) -> str:
-    """For one of the launches that run at once, and ask for one name."""
+    """The job name of one of the launches that run at once, and ask for one name."""
     return asked if number == 1 else f"{asked}~{number}"
 
 
@@ -31,7 +31,10 @@ def _free_port() -> int:
 
 
 def rank_variables(job: str, launch: str, ips: Sequence[str]) -> list[dict[str, str]]:
-    """Ours and torchrun's, for each rank. ips has the address of each rank's host."""
+    """Each rank's environment variables: ours and torchrun's.
+
+    ips has the address of each rank's host.
+    """
     hosts = list(dict.fromkeys(ips))
     common = {
         "NETSUM_JOB": job,

@@ -89,7 +89,7 @@ def parse_probability(value: str | float) -> float:
 
 
 def folded(name: object) -> str:
-    """The same for names that differ only in letter case, or in - and _."""
+    """A name's form that ignores letter case, and the difference between - and _."""
     return str(name).strip().lower().replace("-", "_")
 
 
@@ -110,7 +110,7 @@ def format_size(size: int) -> str:
 
 
 def format_settings(values: Mapping[str, object]) -> str:
-    """As `netsum job set` takes them."""
+    """Settings as `netsum job set` takes them."""
     return " ".join(f"{k}={'default' if value is None else value}" for k, value in values.items())
 
 

@@ -64,7 +64,10 @@ class ErrorAt(ValueError):
 
 
 def quantity(parse: Callable[[str], float], least: str, most: str) -> BeforeValidator:
-    """Text has a unit. A number, which only Python can give, is in the base unit."""
+    """A validator for a number with a unit, within bounds.
+
+    Text has a unit. A number, which only Python can give, is in the base unit.
+    """
 
     def convert(value: object) -> float:
         number = value if isinstance(value, int | float) else parse(str(value))
@@ -76,7 +79,10 @@ def quantity(parse: Callable[[str], float], least: str, most: str) -> BeforeVali
 
 
 def listed(value: Any) -> Any:
-    """Text in a list's place is its one item, or its items with commas between them."""
+    """A list, where text may stand for one.
+
+    Text in a list's place is its one item, or its items with commas between them.
+    """
     return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
 
 

@@ -31,6 +31,8 @@ def read_sources(folder: Path) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Library:
+    """A shared library: its name, its C sources and its flags."""
+
     name: str
     sources: Mapping[str, str]
     """Text by file name. Each .c file is compiled."""

@@ -19,7 +19,10 @@ _DRAFT = ".netsum-draft-"
 
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """An OSError inside is about path. A failed write names no file by itself."""
+    """A context in which an OSError names path.
+
+    A failed write names no file by itself.
+    """
     try:
         yield
     except OSError as error:
@@ -144,7 +147,7 @@ def write_whole(path: Path, data: bytes, mode: int | None = None) -> None:
 
 
 def make_private_folder(folder: Path) -> None:
-    """Makes it if it is missing. Raises OSError if other users could put files in it."""
+    """Makes a folder if it is missing. Raises OSError if others could put files in it."""
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(0, "it is not a folder")
     folder.mkdir(0o700, parents=True, exist_ok=True)

@@ -80,7 +80,10 @@ def _mtu(options: FabricOptions) -> int:
 def on_links(
     plan: Plan, world_sizes: Sequence[int], options: FabricOptions, switch: Any
 ) -> list[Row]:
-    """switch is a testbed's kind, or "host" for the embedded switch behind a link of its own."""
+    """A benchmark's workers on links that have a rate.
+
+    switch is a testbed's kind, or "host" for the embedded switch behind a link of its own.
+    """
     from netsum_cli.launch.testbeds import running_testbed
     from netsum_testbed import star
 

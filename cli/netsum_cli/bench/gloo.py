@@ -43,7 +43,7 @@ def _in_buckets(group: Any, buckets: int) -> Callable[[NDArray[Any]], None]:
 
 
 def gloo_settings(rendezvous: str, rank: int, world_size: int, interface: str) -> list[Backend]:
-    """The default comes first."""
+    """Gloo in each setting, the default first."""
     store = dist.FileStore(rendezvous, world_size)
     groups = {
         shape: _group(dist.PrefixStore(str(shape), store), rank, world_size, interface, *shape)

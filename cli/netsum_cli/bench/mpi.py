@@ -89,7 +89,7 @@ def _communicators(mpi: Any) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def mpi_settings(folder: Path, group: Any, interface: str) -> Iterator[list[Backend]]:
-    """The default comes first. The group lines the ranks up."""
+    """Open MPI in each setting, the default first. The group lines the ranks up."""
     with contextlib.ExitStack() as stack:
         if group.rank == 0:
             stack.enter_context(_mpirun(folder, group.world_size, interface))

@@ -7,6 +7,8 @@ ELEMENT_BYTES = 4
 
 @dataclass(frozen=True)
 class Plan:
+    """What a benchmark is to measure."""
+
     sizes: list[int]
     engines: list[str]
     precisions: list[str]
@@ -29,6 +31,8 @@ ROWS = "rows.json"
 
 @dataclass(frozen=True, kw_only=True)
 class Row:
+    """One backend's times on one size of tensor."""
+
     backend: str
     setting: str
     workers: int

@@ -34,7 +34,9 @@ def _fastest(workload: Workload, settings: Sequence[Backend], least_runs: int) -
 
 
 def best_setting(workload: Workload, trial: Workload, settings: Sequence[Backend]) -> Backend:
-    """The default setting comes first. trial is the workload, or a smaller one on slow links.
+    """The fastest of a peer's settings.
+
+    The default setting comes first. trial is the workload, or a smaller one on slow links.
 
     The winner of a smaller trial must then beat the default at full size.
     """

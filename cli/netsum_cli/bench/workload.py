@@ -28,6 +28,8 @@ _MOST_ERROR = 0.5
 
 @dataclass(frozen=True)
 class Backend:
+    """One implementation of all-reduce, in one setting."""
+
     name: str
     setting: str
     all_reduce: Callable[[NDArray[Any]], object]
@@ -38,7 +40,10 @@ class Backend:
 
 
 class Workload:
-    """Data that differs by rank and by position. The group only lines ranks up between runs."""
+    """A tensor to sum, and its right result.
+
+    Data that differs by rank and by position. The group only lines ranks up between runs.
+    """
 
     def __init__(self, group: netsum.Group, size: int, zeros: float = 0.0) -> None:
         self.size, self.zeros = size, zeros

@@ -33,7 +33,7 @@ def job_state(job: "Job", running: bool) -> str:
 
 
 def slow_causes(job: "Job") -> list[str]:
-    """What its counts say held it back. docs/troubleshooting.md has the fixes."""
+    """What a job's counts say held it back. docs/troubleshooting.md has the fixes."""
     causes, chunks = [], job.switch_chunks + job.reducer_chunks
     if job.straggler is not None:
         causes.append(f"the other ranks waited for rank {job.straggler}")

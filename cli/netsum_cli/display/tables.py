@@ -4,7 +4,10 @@ from collections.abc import Sequence
 
 
 def printable(text: str) -> str:
-    """Other users name jobs, so control characters are shown instead of sent to the terminal."""
+    """The text with its control characters escaped.
+
+    Other users name jobs, so control characters are shown instead of sent to the terminal.
+    """
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
@@ -14,7 +17,7 @@ def switch_share(switch_chunks: int, reducer_chunks: int) -> str:
 
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[str | int]], align: str) -> str:
-    """align has a < or a > for each column."""
+    """Rows as aligned text. align has a < or a > for each column."""
     from rich.cells import cell_len
 
     lines = [

@@ -1,1 +1,1 @@
-"""Starting and finding fabrics: a switch and its controller, on loopback or on a testbed."""
+"""Starting and finding fabrics: a switch and its controller, with their flags and files."""

@@ -1,4 +1,4 @@
-"""The file that tells `netsum controller` about its switch. docs/operations.md has the keys."""
+"""The file that tells `netsum controller` about its switch. docs/cluster.md has the keys."""
 
 import os
 from pathlib import Path
@@ -42,6 +42,8 @@ class _Switch(SwitchConfig):
 
 
 class FabricFile(Fabric):
+    """A fabric as its file describes it."""
+
     switches: tuple[_Switch, ...]
     slots: int | None = Field(default=None, ge=0)
     policy: str | None = None
@@ -52,7 +54,7 @@ def _anchored(policy: str | None, folder: Path) -> str | None:
 
 
 def read(path: Path) -> FabricFile:
-    """Paths in the file are relative to it."""
+    """Reads a fabric file. Paths in it are relative to it."""
     try:
         found = yaml_files.load(path, FabricFile)
     except yaml_files.FileError as error:

@@ -7,7 +7,10 @@ from netsum_protocol import interfaces, mtu, wire
 
 
 def words_for(host: str) -> int:
-    """For a switch at this IPv4 address, by its link if it is here, or else by the route to it."""
+    """The words in a packet for a switch at this IPv4 address.
+
+    They follow its link if it is here, or else the route to it.
+    """
     if name := interfaces.holding(host):
         return mtu.fitting(interfaces.mtu_of(name), SHIPPED_WORDS)
     with socket.socket(type=socket.SOCK_DGRAM) as probe:

@@ -20,7 +20,7 @@ _FAULTS = {
 
 @dataclass(frozen=True)
 class FabricOptions:
-    """Each field is a flag, and None means that it was not given."""
+    """The FABRIC flags. None means that a flag was not given."""
 
     slots: int | None = None
     policy: str | None = None
@@ -41,7 +41,7 @@ class FabricOptions:
 
 
 def add_sharing_options(group: argparse._ArgumentGroup) -> None:
-    """The flags that concern the controller alone."""
+    """Adds the flags that concern the controller alone."""
     group.add_argument(
         "--slots",
         type=whole_number(0),

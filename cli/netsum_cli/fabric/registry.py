@@ -21,6 +21,8 @@ from netsum_os.users import invoker
 
 @dataclass(frozen=True)
 class Entry:
+    """One running fabric."""
+
     address: str
     command: str
     """The subcommand that runs the fabric."""

@@ -21,7 +21,7 @@ folder = path
 
 @dataclass(frozen=True)
 class ServingOptions:
-    """Each field is a flag, and None means that it was not given."""
+    """The flags that say how a controller is served. None means that one was not given."""
 
     listen: str | None = None
     advertise: str | None = None
@@ -115,7 +115,7 @@ def announce(controller: "Controller", options: ServingOptions) -> None:
 
 
 def wait_for_signal(message: str) -> NoReturn:
-    """Ends only by raising Interrupted."""
+    """Waits until a signal raises Interrupted."""
     say(message)
     while True:
         # Python runs handlers in the main thread, but a signal may wake only another thread.

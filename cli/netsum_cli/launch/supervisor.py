@@ -27,7 +27,7 @@ CANNOT_START = 127
 
 
 class Channel:
-    """One end of the socket."""
+    """One end of the socket between the launcher and the supervisor."""
 
     def __init__(self, end: socket.socket) -> None:
         self.socket = end
@@ -87,6 +87,8 @@ def _kill_descendants() -> None:
 
 
 class Supervisor:
+    """Starts the workers, reports their ends, and stops them."""
+
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._running: dict[int, tuple[int, subprocess.Popen[bytes]]] = {}

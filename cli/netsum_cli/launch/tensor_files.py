@@ -86,7 +86,7 @@ class TensorFile:
         return tensor, Layout(dtype, tensor.shape)
 
     def layouts(self) -> dict[str, Layout]:
-        """Raises UsageError unless every tensor can be read and summed."""
+        """Each tensor's layout. Raises UsageError unless all can be read and summed."""
         return {name: self._tensor(name)[1] for name in self.names}
 
     def load(self, name: str) -> Tensor:

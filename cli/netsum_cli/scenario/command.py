@@ -28,7 +28,9 @@ def _check_flags(args: argparse.Namespace, positional: bool) -> None:
 
 
 def execute(args: argparse.Namespace, positional: bool) -> int:
-    """The simulator goes first: it settles each contender's settings, and bounds the waits.
+    """Runs a scenario on a testbed.
+
+    The simulator goes first: it settles each contender's settings, and bounds the waits.
 
     positional says whether a topology or a command was given too.
     """

@@ -61,7 +61,7 @@ def _of_memory(scenario: Scenario) -> Iterator[str]:
 
 
 def check(scenario: Scenario, policies: Sequence[str]) -> None:
-    """Raises UsageError with every reason."""
+    """Raises UsageError, with every reason, if a testbed cannot run the scenario."""
     reasons = [*_of_network(scenario)] or [*_of_memory(scenario)]
     refused: dict[str, list[str]] = {}
     for name in policies:

@@ -33,7 +33,10 @@ _BURST_FRAMES = 2
 
 
 def topology(scenario: Scenario) -> Topology:
-    """A token bucket lets a frame through whole, so the time to send one is added to the delay."""
+    """The testbed that is like the scenario's network.
+
+    A token bucket lets a frame through whole, so the time to send one is added to the delay.
+    """
     return star(
         scenario.worker_hosts,
         rate=scenario.rate,
@@ -107,7 +110,10 @@ def run(
     switch: SwitchKind,
     environment: Mapping[str, str],
 ) -> Outcome:
-    """Frames are not counted. Raises UsageError or CommandError."""
+    """Runs the scenario once, under one contender.
+
+    Frames are not counted. Raises UsageError or CommandError.
+    """
     jobs, policy = timeline.plan(scenario, seed), contender.create(scenario.round_trip)
     slots = scenario.slots if contender.slots else 0
     options = FabricOptions(slots=slots, policy=contender.policy, words=scenario.words, seed=seed)

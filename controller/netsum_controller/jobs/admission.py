@@ -25,7 +25,7 @@ _GIVE_A_LAUNCH = "If two launches share the name, give each its own NETSUM_LAUNC
 
 @dataclass(eq=False)
 class Waiter:
-    """A rank's place in a pending. It has neither membership nor error until all have come."""
+    """A rank that waits to join. It has neither membership nor error until all have come."""
 
     pending: "PendingGroup"
     member: Member
@@ -38,6 +38,8 @@ class Waiter:
 
 @dataclass(eq=False, kw_only=True)
 class PendingGroup:
+    """A group that waits for its ranks, or for room in the switch."""
+
     job: str
     launch: str
     group: str
@@ -91,7 +93,10 @@ def checked_hints(hints: pb.Hints) -> Hints:
 
 
 class Admission:
-    """jobs has the running jobs. proves says whether a rank has shown that it has its address."""
+    """The check of each join, and the groups that are still pending.
+
+    jobs has the running jobs. proves says whether a rank has shown that it has its address.
+    """
 
     def __init__(
         self,
@@ -118,7 +123,10 @@ class Admission:
         """Whole gatherings that wait for room, oldest first."""
 
     def path(self) -> pb.Path:
-        """UDP ports go round, so the ranks of a launch get one each while there are enough."""
+        """The path that a worker is to test.
+
+        UDP ports go round, so the ranks of a launch get one each while there are enough.
+        """
         return pb.Path(
             host="" if IPv4Address(self._wiring.host).is_unspecified else self._wiring.host,
             udp_port=next(self._next_port).udp_port or wire.UDP_PORT,
@@ -127,12 +135,8 @@ class Admission:
             sockets=not self._wiring.cabled,
         )
 
-    def name_of(self, request: pb.JoinRequest) -> str:
-        """The name of the job that the rank belongs in. Raises ConflictError."""
-        return self._names.choose(request, self._owners())
-
     def admit(self, request: pb.JoinRequest) -> Waiter:
-        """Adds the rank to its pending. A waiter with an error ends the pending instead."""
+        """Adds the rank to its pending group. A waiter with an error ends that group instead."""
         member, owners = self._member(request), self._owners()
         name = self._names.choose(request, owners)
         self._check_address(request, name)

@@ -16,7 +16,7 @@ _KEPT = {MULTICAST: "id", **dict.fromkeys(("members", "routes", "addresses", "la
 
 
 class Adoption:
-    """No other group is given an adopted id.
+    """The groups found in the switches. No other group is given one of their ids.
 
     Ranks that know only the earlier controller's address never come back, so a group is kept for as
     long as it sends packets, and then for some seconds of silence.
@@ -34,7 +34,7 @@ class Adoption:
         """By group: its packets at the last count, and when to count again."""
 
     def read(self, nodes: Iterable[Node], now: float) -> None:
-        """Reads those that are new to this controller. It comes before they are first written."""
+        """Reads the switches that are new to this controller, before they are first written."""
         for node in self._unread.intersection(nodes):
             with node.attempt(now):
                 if not node.installer.in_sync:

@@ -21,7 +21,10 @@ _RING_BYTES = 3 << 19
 
 
 def default_ring(words: int) -> int:
-    """Large chunks get a shorter ring, so that a rank's results and its slots stay in the cache."""
+    """The ring's length for chunks of this many words.
+
+    Large chunks get a shorter ring, so that a rank's results and its slots stay in the cache.
+    """
     fitting = _RING_BYTES // (WORD_BYTES * words)
     return min(_USUAL_RING, 1 << (fitting.bit_length() - 1))
 
@@ -60,7 +63,10 @@ class Groups:
         return self._pipeline.groups > 0 and pending.size <= self._rank_limit(0)
 
     def reserve(self, group_id: int, ranks: int) -> None:
-        """Even once it is free again, the id is among the last to be handed out."""
+        """Keeps an id and table room for an earlier controller's group.
+
+        Even once it is free again, the id is among the last to be handed out.
+        """
         self.reserved[group_id] = ranks
         self._state.last_group = max(self._state.last_group, group_id)
 
@@ -69,7 +75,7 @@ class Groups:
             raise InvalidError(f"a group's id is 1 to {self._pipeline.groups}, not {group_id}")
 
     def check_room(self, pending: PendingGroup, own_id: int = 0) -> None:
-        """What is reserved for own_id counts as free."""
+        """Raises FullError unless the group fits. What is reserved for own_id counts as free."""
         reserved = [ranks for group_id, ranks in self.reserved.items() if group_id != own_id]
         groups, ranks = len(self.by_id) + len(reserved), self._ranks + sum(reserved)
         if groups >= self._pipeline.groups:
@@ -89,7 +95,7 @@ class Groups:
     def create(
         self, pending: PendingGroup, first_seq: int | None, resumed: pb.Membership | None = None
     ) -> Group:
-        """A group for a whole pending that check_room has passed.
+        """Makes a group from a whole pending one that check_room has passed.
 
         One that resumes keeps its id, epoch and ring. It does without a tracker if none fits that.
         """

@@ -18,7 +18,10 @@ _QUIET_SECONDS = 1.0
 def count_heartbeats(
     pipeline: Pipeline, network: Network, group_ids: Collection[int], now: float
 ) -> dict[int, int]:
-    """By group, at all the leaves that answer. They are counted under a group's first event."""
+    """Each group's heartbeats, over all the leaves that answer.
+
+    They are counted under a group's first event.
+    """
     totals = dict.fromkeys(group_ids, 0)
     events, stride = pipeline.counter_id("events"), pipeline.events_per_group
     cells = [
@@ -34,7 +37,9 @@ def count_heartbeats(
 
 
 class Heartbeats:
-    """A group that is cut off from the controller keeps its leases while it sends heartbeats.
+    """The switches' heartbeat counts, as a second sign that a group runs.
+
+    A group that is cut off from the controller keeps its leases while it sends heartbeats.
 
     They are counted for the whole group. So a rank that alone stops renewing loses its lease as
     usual, and its entries stay with those of its peers.
@@ -65,7 +70,10 @@ class Heartbeats:
                 liveness.heard = now
 
     def expiry(self, group: Group, member: Member, otherwise: float) -> float:
-        """Once a group is heard after its leases' end, it may be quiet for a whole lease."""
+        """When the rank's lease ends, given its group's heartbeats.
+
+        Once a group is heard after its leases' end, it may be quiet for a whole lease.
+        """
         liveness = self._liveness[group.id]
         outlived = liveness.heard >= member.expires
         kept = liveness.heard + max(_QUIET_SECONDS, outlived * self._lease_seconds)

@@ -14,7 +14,10 @@ _STALL_SECONDS = 5.0
 
 
 class GroupStarter:
-    """start(pending, now) gives each waiter its membership, or raises SwitchError."""
+    """Starts, queues or refuses each pending group.
+
+    start(pending, now) gives each waiter its membership, or raises SwitchError.
+    """
 
     def __init__(
         self,

@@ -17,7 +17,9 @@ from netsum_protocol.v1 import controller_pb2 as pb
 
 
 class LeaseRecovery:
-    """Any one rank restores its whole group, so none waits for a peer that is paused.
+    """Restores a group from the membership that one of its ranks presents.
+
+    Any one rank restores its whole group, so none waits for a peer that is paused.
 
     The others count as having left until they ask too. No running group is ever displaced.
     """

@@ -31,6 +31,8 @@ _CAUSES = {
 
 
 class Jobs:
+    """The running jobs and their leases."""
+
     def __init__(
         self,
         state: State,
@@ -79,7 +81,7 @@ class Jobs:
         expires: float,
         resumed: pb.Membership | None = None,
     ) -> Group:
-        """Programs a whole pending that has room. A SwitchError or StoreError leaves no trace."""
+        """Programs a whole pending group. A SwitchError or StoreError leaves no trace."""
         state = self._state
         group = self._groups.create(pending, first_seq, resumed)
         earlier = None

@@ -10,6 +10,8 @@ HELD_LEASES = 12
 
 @dataclass(eq=False)
 class Liveness:
+    """The signs of life of one group's ranks."""
+
     holds: Counter[int] = field(default_factory=Counter)
     """The open Hold calls, by rank."""
     ended: frozenset[int] = frozenset()
@@ -35,5 +37,5 @@ class Liveness:
             self.ended |= {rank}
 
     def leases(self, rank: int) -> int:
-        """For how many the rank may be silent."""
+        """For how many leases the rank may be silent."""
         return HELD_LEASES if self.holds[rank] and not self.failed else 1

@@ -10,13 +10,15 @@ from netsum_protocol.v1 import controller_pb2 as pb
 
 
 class Owner(Protocol):
-    """A job or a pending."""
+    """A job or a pending group, which holds a name."""
 
     launch: str
     rendezvous: str
 
 
 class JobNames:
+    """Chooses the name under which a launch runs."""
+
     def __init__(self) -> None:
         self._spawners: dict[str, dict[str, str]] = {}
         """For each name, the process that spawned its ranks on each machine."""
@@ -41,7 +43,7 @@ class JobNames:
         return next(name for n in count(1) if (name := launches.nth_name(asked, n)) not in owners)
 
     def note(self, request: pb.JoinRequest, name: str, owners: Mapping[str, Owner]) -> None:
-        """The rank was admitted under this name. owners is from before that."""
+        """Records that the rank was admitted under this name. owners is from before that."""
         self._spawners = {name: each for name, each in self._spawners.items() if name in owners}
         if request.spawner:
             machine, _, process = request.spawner.rpartition("/")

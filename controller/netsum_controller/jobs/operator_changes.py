@@ -15,6 +15,8 @@ from netsum_protocol.v1 import controller_pb2 as pb
 
 
 class OperatorChanges:
+    """Sets the policy, changes a job's settings, and evicts or restores a job."""
+
     def __init__(
         self, state: State, recorder: Recorder, allocator: Allocator, network: Network
     ) -> None:

@@ -14,7 +14,7 @@ _LEAST_WAIT, _LEAST_PART, _LEAD = 0.05, 0.1, 2.0
 
 
 def merge_hints(job: JobState, hints: Hints) -> None:
-    """What one rank knows, the job knows."""
+    """Adds the hints that one rank gives to its job's."""
     job.hints = replace(job.hints, **{key: value for key, value in asdict(hints).items() if value})
 
 
@@ -39,7 +39,10 @@ def start_from(group: Group, member: Member, report: pb.Report, owners: dict[int
 def record(
     job: JobState, group: Group, member: Member, report: pb.Report, owners: dict[int, str]
 ) -> None:
-    """Reports are totals, and may come late or not at all: only growth counts."""
+    """Adds a rank's report to its job's counts.
+
+    Reports are totals, and may come late or not at all: only growth counts.
+    """
     retransmits = max(0, report.retransmits - member.retransmits)
     busy = _growth(report.busy_seconds, group.busy_seconds)
     member.retransmits += retransmits

@@ -13,7 +13,7 @@ from netsum_protocol.v1 import controller_pb2 as pb
 
 
 def memberships(state: JobState, group: Group, lease_seconds: float) -> list[pb.Membership]:
-    """By rank."""
+    """The answer to each rank's join, by rank."""
     rack_of = {leaf: rack for rack, leaf in enumerate(group.leaves)}
     racks = [rack_of[member.switch] for member in group.members] if len(rack_of) > 1 else []
     endpoints = [
@@ -41,7 +41,7 @@ def memberships(state: JobState, group: Group, lease_seconds: float) -> list[pb.
 
 
 def switches(network: Network, now: float) -> list[pb.SwitchState]:
-    """Leaves first. It reads each one's counters."""
+    """Each switch's state, leaves first. It reads their counters."""
     in_use = {node: node.in_use(now) for node in network.nodes.values()}
     lanes = network.routing.loads()
     return [

@@ -93,6 +93,8 @@ class Usage:
 
 @dataclass(frozen=True)
 class JobView:
+    """One running job, as a policy sees it."""
+
     name: str
     world_size: int
     age: float
@@ -110,6 +112,8 @@ class JobView:
 
 @dataclass(frozen=True)
 class View:
+    """Everything that a policy decides from."""
+
     slots: int
     jobs: tuple[JobView, ...]
     """In the order they started. Evicted jobs are left out."""
@@ -132,7 +136,10 @@ class Policy(BaseModel):
 
     @abstractmethod
     def allocate(self, view: View) -> Allocation:
-        """Called on each join, leave and tick. If it raises, the last allocation stays."""
+        """Each job's share.
+
+        Called on each join, leave and tick. If it raises, the last allocation stays.
+        """
 
     def runs_baseline(self) -> Baseline | None:
         """What its parameters ask for, so that a build with no baselines can refuse it at once."""

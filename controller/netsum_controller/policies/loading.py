@@ -58,7 +58,10 @@ def where(error: BaseException) -> str:
 
 
 def installed() -> Iterator[type[Policy]]:
-    """A broken package is passed over, so that it cannot keep a controller from starting."""
+    """The policies that installed packages offer.
+
+    A broken package is passed over, so that it cannot keep a controller from starting.
+    """
     for point in entry_points(group=ENTRY_POINTS):
         try:
             yield _checked(point.load(), point.value, point.name)

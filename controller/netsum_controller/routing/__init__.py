@@ -1,1 +1,1 @@
-"""Paths between racks: which trunks work, and where each chunk meets its peers."""
+"""The network: where workers are, which trunks work, and where each chunk meets its peers."""

@@ -23,7 +23,7 @@ _Segment = dict[str, int]
 def forwarding_entries(
     topology: Topology, usable: Collection[TrunkLink], flood_group: int
 ) -> dict[str, Entries]:
-    """By switch. Hosts behind UDP ports need none."""
+    """Each switch's Ethernet entries. Hosts behind UDP ports need none."""
     entries: dict[str, Entries] = {switch.name: {} for switch in topology.switches}
     if not topology.switches[0].cabled:
         return entries

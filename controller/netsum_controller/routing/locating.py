@@ -52,6 +52,8 @@ def caller_ip(peer: str) -> str:
 
 
 class Locator:
+    """Finds workers' addresses, and issues and checks the proofs of them."""
+
     def __init__(self, nodes: Mapping[str, Node]) -> None:
         self._first = next(iter(nodes.values()))
         self._hosts = {

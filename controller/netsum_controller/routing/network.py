@@ -16,6 +16,8 @@ _FOR_RACKS = ("lanes", "parents", "trunks")
 
 
 class Network:
+    """The fabric's switches, and the routes between them."""
+
     def __init__(
         self,
         pipeline: Pipeline,
@@ -82,7 +84,7 @@ class Network:
         self.reroute(now)
 
     def reroute(self, now: float) -> None:
-        """Lanes go first: they are few, and jobs wait for them."""
+        """Moves traffic off what has failed. Lanes go first: they are few, and jobs wait."""
         if self.routing.move_lanes():
             self._flush_nodes(now)
             self.routing.move_ethernet()

@@ -49,7 +49,10 @@ class _Direction:
 
 
 class Probes:
-    """It counts rounds and not seconds, so a controller that stalls blames no trunk."""
+    """The trunks' health, judged from probes.
+
+    It counts rounds and not seconds, so a controller that stalls blames no trunk.
+    """
 
     def __init__(self, topology: Topology) -> None:
         self.failed: set[TrunkLink] = set()
@@ -83,7 +86,7 @@ class Probes:
         }
 
     def hear(self, frame: bytes) -> None:
-        """Any thread may call it."""
+        """Takes a frame that may be a probe. Any thread may call it."""
         if frame in self._ways:
             self._heard.add(frame)
         elif frame.startswith(_ECHO_START) and len(frame) >= _ECHO_BYTES:

@@ -13,6 +13,8 @@ from netsum_protocol import wire
 
 
 class Racks:
+    """The table entries that spread a group over leaves and spines."""
+
     def __init__(self, topology: Topology) -> None:
         self._host = topology.switches[0].host
         self._spraying = topology.spraying
@@ -23,7 +25,7 @@ class Racks:
     def spines(
         self, leaves: Sequence[str], among: Collection[TrunkLink] | None = None
     ) -> list[str]:
-        """Those with a trunk, of these if given, to each leaf. A single leaf needs none."""
+        """The spines with a trunk, of these if given, to each leaf. A single leaf needs none."""
 
         def joined(leaf: str, spine: str) -> bool:
             link = self._links.get((leaf, spine))
@@ -47,7 +49,10 @@ class Racks:
             raise InvalidError(f"no spine has trunks to all of {', '.join(sizes)}, where {what} is")
 
     def member_entries(self, group: Group) -> dict[str, Entries]:
-        """By switch. Every spine that could serve the group has them, so a reroute is quick."""
+        """The group's entries, by switch.
+
+        Every spine that could serve the group has them, so a reroute is quick.
+        """
         children: dict[str, list[Child]] = {}
         for m in group.members:
             children.setdefault(m.switch, []).append(Child(m.port, m.mac, m.host, m.udp_port))
@@ -72,7 +77,7 @@ class Racks:
         return [own if own in live else next(others) for own in owns]
 
     def lane_entries(self, group: Group, lanes: Sequence[str]) -> dict[str, Entries]:
-        """By leaf."""
+        """The entries for the group's lanes, by leaf."""
         entries = {}
         for rack, (leaf, size) in enumerate(Counter(m.switch for m in group.members).items()):
             ways = [(self._links[leaf, spine].leaf_port, self._macs[spine]) for spine in lanes]

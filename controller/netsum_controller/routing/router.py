@@ -15,7 +15,10 @@ from netsum_controller.switches.pipeline import Pipeline
 
 
 class Routing:
-    """It only says what the switches should hold. Its caller flushes them."""
+    """The routes of lanes and of ordinary Ethernet.
+
+    It only says what the switches should hold. Its caller flushes them.
+    """
 
     def __init__(
         self, pipeline: Pipeline, topology: Topology, nodes: Mapping[str, Node], recorder: Recorder
@@ -41,7 +44,10 @@ class Routing:
         self._want_ethernet()
 
     def works(self, link: TrunkLink) -> bool:
-        """A leaf that is out of reach may still forward, so its trunks stay as they were."""
+        """Whether the trunk is usable.
+
+        A leaf that is out of reach may still forward, so its trunks stay as they were.
+        """
         return link not in self.probes.failed and not self._nodes[link.spine].error
 
     def loads(self) -> Counter[str]:
@@ -59,7 +65,7 @@ class Routing:
         self._lanes.pop(group.id, None)
 
     def send_probes(self) -> bool:
-        """Whether note_probes has news. It may run beside the rest of the core."""
+        """Sends a round, and says whether note_probes has news. It may run beside the core."""
         reachable = {name for name, node in self._nodes.items() if not node.error}
         changed = self.probes.judge(reachable)
         for name, frame in self.probes.start_round(reachable):
@@ -81,7 +87,7 @@ class Routing:
                 self._recorder.clear(now, "switch", f"{trunk} is back", trunk)
 
     def move_lanes(self) -> bool:
-        """Whether the trunks or the switches have changed."""
+        """Reroutes lanes, and says whether the trunks or the switches have changed."""
         failed, away = self.probes.failed, {name for name, n in self._nodes.items() if n.error}
         if (failed, away) == self._seen:
             return False
@@ -99,7 +105,10 @@ class Routing:
         return True
 
     def move_ethernet(self) -> None:
-        """A leaf with no trunk left keeps its last: the fault may be in the controller's view."""
+        """Reroutes ordinary Ethernet.
+
+        A leaf with no trunk left keeps its last: the fault may be in the controller's view.
+        """
         served = {link.leaf for link in self._live}
         kept = {link for link in self._for_ethernet if link.leaf not in served}
         self._for_ethernet = self._live | kept

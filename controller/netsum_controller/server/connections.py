@@ -27,7 +27,10 @@ def common_pipeline(fabric: Fabric) -> Pipeline:
 
 
 class Connections:
-    """Each switch connects on a thread of its own, so a silent one holds up nothing else."""
+    """A P4Runtime connection to each switch.
+
+    Each switch connects on a thread of its own, so a silent one holds up nothing else.
+    """
 
     def __init__(self, fabric: Fabric, pipeline: Pipeline) -> None:
         silence = SILENCE_SECONDS if len(fabric.switches) > 1 else None
@@ -42,7 +45,7 @@ class Connections:
             switch.peers = [other for other in self.switches.values() if other is not switch]
 
     def connect(self, on_packet: Callable[[bytes], None]) -> None:
-        """A switch that cannot be reached says why when it is first used."""
+        """Connects to every switch. One that is out of reach says why when it is first used."""
         for switch in self.switches.values():
             switch.on_packet = on_packet
         for call in [detached(switch.connect, _THREAD) for switch in self.switches.values()]:

@@ -46,7 +46,7 @@ class Controller:
     """Programs the fabric's switches and serves netsum.v1.Controller at `address`, until closed.
 
     policy may be a name or FILE.py:Class. With a store, the controller resumes its jobs and policy,
-    and a port of 0 means the one it had before. docs/operations.md explains the other arguments.
+    and a port of 0 means the one it had before. docs/cluster.md explains the other arguments.
 
     Bad arguments raise InvalidError, a ValueError. If no leaf can be programmed, it raises
     SwitchError. Closing leaves the switches as they are, so running jobs go on.

@@ -22,7 +22,9 @@ _log = logging.getLogger(__name__)
 
 
 class Listeners:
-    """With tls, tokens say who may call. With insecure all may, and otherwise the user counts.
+    """The addresses of the API and the page, and the check of who calls them.
+
+    With tls, tokens say who may call. With insecure all may, and otherwise the user counts.
 
     Raises InvalidError for an address that is off loopback with neither.
     """
@@ -57,7 +59,7 @@ class Listeners:
             self._tokens = Tokens(tls)
 
     def open(self, allow_jobs: Sequence[str], allow_viewers: Sequence[str]) -> None:
-        """Comes before serving. The lists are of the users who are let in besides the owner."""
+        """Prepares to identify callers. The lists are of the users let in besides the owner."""
         if self._by_user:
             self._users = Users(allow_jobs, allow_viewers)
 
@@ -97,7 +99,10 @@ class Listeners:
         return port
 
     async def serve_page(self, source: web.Source, earlier: str | None) -> web.WebServer | None:
-        """On its earlier port if that is free. Jobs should not lose their controller over it."""
+        """Starts the page, if there is one.
+
+        It takes its earlier port if that is free. Jobs should not lose their controller over it.
+        """
         if not self._page:
             return None
         serve = partial(

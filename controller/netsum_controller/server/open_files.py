@@ -10,13 +10,19 @@ _SPARE = 64
 
 
 def raise_limit() -> None:
-    """To the hard limit. The usual soft limit of 1,024 is fewer than the ranks of a fabric."""
+    """Raises the limit on open files to the hard one.
+
+    The usual soft limit of 1,024 is fewer than the ranks of a fabric.
+    """
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def check_room() -> None:
-    """Raises FullError while a caller can still be told. At the limit, gRPC takes no calls."""
+    """Raises FullError when few open files are left.
+
+    It refuses while a caller can still be told. At the limit, gRPC takes no calls.
+    """
     limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     try:
         # A new file takes the lowest free number.

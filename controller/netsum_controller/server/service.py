@@ -47,7 +47,10 @@ _log = logging.getLogger(__name__)
 
 
 class Service(ControllerServicer):
-    """The core runs on one thread of its own. A waiting Join holds no thread, only an event."""
+    """The gRPC service.
+
+    The core runs on one thread of its own. A waiting Join holds no thread, only an event.
+    """
 
     def __init__(self, core: Core, policies: Mapping[str, type[Policy]] = BUILT_IN) -> None:
         open_files.raise_limit()
@@ -67,7 +70,7 @@ class Service(ControllerServicer):
         return await self._run(lambda now: self._core.update(after_event, now))
 
     async def job_detail(self, name: str) -> pb.JobDetail:
-        """Raises NotFoundError if no running or recent job has the name."""
+        """A running or recent job. Raises NotFoundError if none has the name."""
         return await self._run(lambda now: self._core.job_detail(name, now))
 
     async def log(self, subject: str, text: str, failure: bool = False) -> None:
@@ -219,7 +222,7 @@ class Service(ControllerServicer):
             await asyncio.sleep(_SWEEP_SECONDS)
 
     async def keep_probing(self) -> NoReturn:
-        """Rounds do not wait behind the core's other work.
+        """Probes the trunks for ever. Rounds do not wait behind the core's other work.
 
         One that starts late shortens the next, though probes always get time to arrive.
         """

@@ -24,7 +24,9 @@ _FEW_JOBS = 32
 
 
 class Allocator:
-    """Only a group whose share changed is laid out again, whatever the number of jobs.
+    """The slot allocator: it asks the policy for shares, and lays groups out on them.
+
+    Only a group whose share changed is laid out again, whatever the number of jobs.
 
     A join may change every job's share. Those jobs move a few at a time, so that no request waits
     for all of them. Until then old and new ranges may overlap, which costs only speed.

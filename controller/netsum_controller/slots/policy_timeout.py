@@ -17,14 +17,20 @@ class _Overrun(NamedTuple):
 
 
 class PolicyTimeout:
-    """With no limit, every policy runs on the caller's thread, as a simulation needs."""
+    """A time limit on a policy's allocate.
+
+    With no limit, every policy runs on the caller's thread, as a simulation needs.
+    """
 
     def __init__(self, seconds: float | None) -> None:
         self._seconds = seconds
         self._overruns: list[_Overrun] = []
 
     def allocate(self, policy: Policy, view: View, now: float) -> Allocation:
-        """Raises TimeoutError for a call that overruns, and until it has ended and rested."""
+        """The policy's allocation.
+
+        Raises TimeoutError for a call that overruns, and until it has ended and rested.
+        """
         if self._seconds is None or type(policy) in BUILT_IN.values():
             return policy.allocate(view)
         self._overruns = [o for o in self._overruns if not o.call.done() or now < o.rests_until]

@@ -28,6 +28,8 @@ class _Evidence:
 
 
 class FaultDetector:
+    """Finds faulty slots from the ranks' reports."""
+
     def __init__(self) -> None:
         self._groups: dict[int, _Evidence] = {}
 

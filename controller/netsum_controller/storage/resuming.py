@@ -14,6 +14,8 @@ from netsum_controller.switches.pipeline import Pipeline
 
 @dataclass(frozen=True)
 class PolicyChoice:
+    """The policy with which a controller starts."""
+
     policy: Policy
     loaded: dict[str, type[Policy]]
     """What the API may switch to."""
@@ -22,7 +24,10 @@ class PolicyChoice:
 
 
 def choose_policy(given: Policy | str | None, state: State, earlier: StartOptions) -> PolicyChoice:
-    """The same command again keeps a live change. One that names another policy replaces it."""
+    """The given policy, or else the stored one.
+
+    The same command again keeps a live change. One that names another policy replaces it.
+    """
     loaded = policies.available()
     if isinstance(given, Policy):
         loaded[given.name] = type(given)
@@ -59,7 +64,10 @@ def checked_build(pipeline: Pipeline, store: Store | None) -> dict[str, int]:
 
 
 def checked_lease(given: float | None, state: State, earlier: StartOptions) -> float:
-    """Running ranks renew at the pace of the lease that they joined with, so it cannot shrink."""
+    """The length of a lease: as given, or else as before.
+
+    Running ranks renew at the pace of the lease that they joined with, so it cannot shrink.
+    """
     before = earlier.lease_seconds
     if given is None:
         return before or LEASE_SECONDS
@@ -72,7 +80,10 @@ def checked_lease(given: float | None, state: State, earlier: StartOptions) -> f
 
 
 def check_protection(tls: bool, insecure: bool, earlier: StartOptions) -> None:
-    """A forgotten flag must not open a controller that needed tokens."""
+    """Raises InvalidError if stored state that had TLS would be served without it.
+
+    A forgotten flag must not open a controller that needed tokens.
+    """
     if earlier.tls and not (tls or insecure):
         raise InvalidError(
             "this state was last served with TLS and tokens. "

@@ -58,7 +58,9 @@ class StartOptions:
 
 
 class Store:
-    """Holds the folder against other controllers until it is closed. One caller at a time.
+    """A controller's state in a folder.
+
+    It holds the folder against other controllers until it is closed. One caller at a time.
 
     A folder that cannot be used raises InvalidError, and its file is left as it was.
     """

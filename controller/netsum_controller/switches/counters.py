@@ -17,6 +17,8 @@ _Cell = tuple[int, int]
 
 
 class Counters:
+    """One switch's counters."""
+
     def __init__(self, pipeline: Pipeline, switch: Switch, label: str = "") -> None:
         self._pipeline = pipeline
         self._switch = switch

@@ -23,13 +23,15 @@ _OWN_BITS = 62
 
 
 class Bid(IntEnum):
+    """The kinds of election id within a term, from the lowest."""
+
     CHALLENGE = 0
     DEFENCE = 1
     PRIMARY = 2
 
 
 def words(election_id: int) -> dict[str, int]:
-    """As P4Runtime's Uint128."""
+    """An election id as the fields of P4Runtime's Uint128."""
     return {"high": election_id // _WORD, "low": election_id % _WORD}
 
 
@@ -55,7 +57,10 @@ class Candidate:
 
 
 class Election:
-    """One stream's part. bid(id) sends an arbitration update, and hear takes the switch's."""
+    """The arbitration on one stream.
+
+    bid(id) sends an arbitration update, and hear takes the switch's.
+    """
 
     def __init__(self, candidate: Candidate, bid: Callable[[int], None]) -> None:
         self.primary = False
@@ -70,7 +75,10 @@ class Election:
         self._changed = threading.Condition()
 
     def run(self, seconds: float) -> None:
-        """Returns as primary, or with a problem. seconds is for each of the switch's answers."""
+        """Bids to be the primary.
+
+        Returns as primary, or with a problem. seconds is for each of the switch's answers.
+        """
         candidate = self._candidate
         with self._changed:
             # An id of term 0 disturbs no controller, and the answer tells who is there.
@@ -111,7 +119,7 @@ class Election:
             self._changed.notify_all()
 
     def end(self, problem: str) -> None:
-        """The stream has closed."""
+        """Notes that the stream has closed."""
         with self._changed:
             self.primary, self._over = False, True
             self.problem = self._candidate.beaten or problem

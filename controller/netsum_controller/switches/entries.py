@@ -28,7 +28,7 @@ def mac_number(mac: str) -> int:
 
 
 def member_entries(group: Group, children: Sequence[Child]) -> Entries:
-    """Who may send, and where packets go. These stay the same for the group's life."""
+    """The entries that say who may send and where packets go, for the group's life."""
     name = {"group": group.id, "epoch": group.epoch}
     # Servers get no results: those would double the load on their links.
     workers = children[: len(children) - group.servers]
@@ -49,7 +49,10 @@ def member_entries(group: Group, children: Sequence[Child]) -> Entries:
 
 
 def lane_entries(group: Group, rack: int, size: int, ways: Sequence[tuple[int, str]]) -> Entries:
-    """For the leaf of a rack of this size. ways has each lane's port, and its spine's MAC."""
+    """The lanes' entries for the leaf of a rack of this size.
+
+    ways has each lane's port, and its spine's MAC.
+    """
     return {
         key("lanes", group=group.id, lane=lane): action(
             "lane", port=port, mac=mac_number(mac), rack=rack, delegate=lane % size

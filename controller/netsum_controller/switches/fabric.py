@@ -1,4 +1,4 @@
-"""The description of the switches that a controller programs. docs/operations.md has the keys."""
+"""The description of the switches that a controller programs. docs/cluster.md has the keys."""
 
 import re
 from collections import Counter
@@ -136,7 +136,7 @@ class Topology(FileModel):
 
     @property
     def links(self) -> list[TrunkLink]:
-        """By spine and then by leaf, in the order of the switches."""
+        """Every trunk, by spine and then by leaf, in the order of the switches."""
         order = {switch.name: index for index, switch in enumerate(self.switches)}
         links = {
             TrunkLink(switch.name, trunk.port, trunk.to, trunk.to_port)
@@ -190,6 +190,8 @@ class Topology(FileModel):
 
 
 class Fabric(Topology):
+    """A topology, with how to reach and program each switch."""
+
     switches: tuple[SwitchConfig, ...]
 
     @model_validator(mode="after")

@@ -11,7 +11,10 @@ _BATCH = 1024
 
 
 class Installer:
-    """Entries are wanted in sets, one for each owner, so a change costs only that owner's size."""
+    """The entries that one switch should hold, and those that it does.
+
+    Entries are wanted in sets, one for each owner, so a change costs only that owner's size.
+    """
 
     def __init__(self, pipeline: Pipeline, switch: Switch) -> None:
         self._pipeline = pipeline
@@ -40,7 +43,10 @@ class Installer:
         return bool(self._dirty) or not self.in_sync
 
     def flush(self) -> None:
-        """After a failure, what is wanted stays wanted, and the next flush tries again."""
+        """Writes the difference.
+
+        After a failure, what is wanted stays wanted, and the next flush tries again.
+        """
         if not self.in_sync:
             found = self._switch.read(self._pipeline.wildcards())
             self._installed = dict(map(self._pipeline.decode, found))

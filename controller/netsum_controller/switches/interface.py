@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 
 class Switch(Protocol):
-    """Takes and gives P4Runtime messages. A call that fails raises SwitchError."""
+    """A switch that takes and gives P4Runtime messages. A failed call raises SwitchError."""
 
     def write(self, updates: Sequence[Any], /) -> object:
         """Applies the Updates in any order. After a failure, any of them may have been applied."""

@@ -17,6 +17,8 @@ from netsum_protocol import bindings, wire
 
 
 class Node:
+    """One switch, with its installer, its counters and its sweeper."""
+
     def __init__(
         self,
         pipeline: Pipeline,
@@ -40,7 +42,7 @@ class Node:
 
     @contextmanager
     def attempt(self, now: float) -> Iterator[None]:
-        """A failure marks the switch as down, and goes no further."""
+        """A context for work on the switch. A failure marks it as down, and goes no further."""
         try:
             yield
         except SwitchError as error:
@@ -52,7 +54,7 @@ class Node:
         self._recorder.warn(now, "switch", str(self.error), self.label)
 
     def flush(self, now: float) -> None:
-        """Once the switch holds all that it should, it is up."""
+        """Writes what is wanted. Once the switch holds all that it should, it is up."""
         if self.installer.behind:
             with self.attempt(now):
                 self.installer.flush()
@@ -67,7 +69,7 @@ class Node:
                 self.sweeper.sweep(self.counters.in_use())
 
     def in_use(self, now: float) -> int:
-        """Zero if the switch cannot say."""
+        """The slots that hold a partial sum, or zero if the switch cannot say."""
         with self.attempt(now):
             return min(self.counters.in_use(), self._slots)
         return 0

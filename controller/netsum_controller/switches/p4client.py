@@ -82,7 +82,9 @@ class _Session:
 
 
 class P4RuntimeSwitch:
-    """Every call has a deadline, and fails at once while the switch is not connected.
+    """A P4Runtime client for one switch.
+
+    Every call has a deadline, and fails at once while the switch is not connected.
 
     With silence_seconds, a call also fails once the switch has answered nothing for that long,
     while its peers did answer. On a busy machine all are slow, and none is given up on.

@@ -20,6 +20,8 @@ WRITE_ORDER = (*TABLES[:-1], *OPTIONAL_TABLES, TABLES[-1])
 
 
 class Key(NamedTuple):
+    """A table, and the match of one entry in it."""
+
     table: str
     match: tuple[tuple[str, int, int | None], ...]
     """(field, value, mask), sorted. An exact field has no mask, and a wildcard is left out.
@@ -29,6 +31,8 @@ class Key(NamedTuple):
 
 
 class Action(NamedTuple):
+    """An action, and its parameters."""
+
     name: str
     params: tuple[tuple[Any, int], ...]
     """(name, value), sorted."""
@@ -38,7 +42,7 @@ Entries = dict[Key, Action]
 
 
 def key(table: str, **fields: int | tuple[int, int]) -> Key:
-    """A ternary field is given as (value, mask), and a range as (low, high)."""
+    """An entry's key. A ternary field is given as (value, mask), and a range as (low, high)."""
     match = [(n, *v) if isinstance(v, tuple) else (n, v, None) for n, v in fields.items()]
     return Key(table, tuple(sorted(field for field in match if field[2] != 0)))
 
@@ -52,7 +56,7 @@ def replicas(pairs: list[tuple[int, int]]) -> Action:
 
 
 class Pipeline:
-    """Tables, actions, counters and registers are found by alias."""
+    """A build's P4Info. Tables, actions, counters and registers are found by alias."""
 
     def __init__(self, info: Any) -> None:
         self.info = info

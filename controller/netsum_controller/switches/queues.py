@@ -21,7 +21,10 @@ MAX_DEPTH = (1 << 19) - 1
 
 
 def queue_entries() -> Entries:
-    """Each halving of a layer's number is one queue up. The top one is left to heartbeats."""
+    """The entries that choose a packet's queue.
+
+    Each halving of a layer's number is one queue up. The top one is left to heartbeats.
+    """
     queues = {
         term: min(ceil(term / PRIORITY_STEPS_PER_DOUBLING), QUEUES - 2)
         for term in range(1, _LAST_TERM + 1)
@@ -31,7 +34,7 @@ def queue_entries() -> Entries:
 
 
 def shedding_entries(frames: int) -> Entries:
-    """For queues that hold this many frames."""
+    """The entries that drop packets early, for queues that hold this many frames."""
     return {
         key("shedding", **{"class": int(kind)}, depth=(ceil(fill * frames), MAX_DEPTH)): action(
             "shed"

@@ -19,7 +19,10 @@ def sweep_frame(switch_host: str, slot: int) -> bytes:
 
 
 def controller_frame(switch_host: str, header: bytes) -> bytes:
-    """The switch checks no checksum, and writes its own on the way out."""
+    """A frame from the controller, with this netsum header.
+
+    The switch checks no checksum, and writes its own on the way out.
+    """
     mac = mac_number(wire.SWITCH_MAC).to_bytes(6, "big")
     host = IPv4Address(switch_host).packed
     ipv4 = struct.pack("!BxH4xBB2x", 0x45, wire.IP_UDP_BYTES + len(header), 64, 17) + host + host
@@ -28,7 +31,10 @@ def controller_frame(switch_host: str, header: bytes) -> bytes:
 
 
 class Sweeper:
-    """Sweeping a live chunk's slot is harmless but sends it the slow way, so sweeps are few."""
+    """Frees one switch's stale slots.
+
+    Sweeping a live chunk's slot is harmless but sends it the slow way, so sweeps are few.
+    """
 
     def __init__(self, switch: Switch, switch_host: str) -> None:
         self._switch = switch
@@ -49,7 +55,7 @@ class Sweeper:
         self._suspects.update(slots)
 
     def suspect_all(self) -> None:
-        """With no job running, whatever is in a slot is left over."""
+        """Marks every used slot for a sweep. With no job running, all in a slot is left over."""
         if not self._suspects and self._rounds < _ROUNDS:
             self._rounds += 1
             self._suspects = set(self._used)

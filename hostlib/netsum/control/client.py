@@ -1,4 +1,4 @@
-"""The operator's client for the controller. docs/controller.md describes each field."""
+"""The operator's client for the controller. controller.proto describes each field."""
 
 import threading
 from collections.abc import Generator, Mapping
@@ -58,7 +58,7 @@ _T = TypeVar("_T")
 
 
 class Client:
-    """Talks to the controller at host:port, by default the one in NETSUM_CONTROLLER.
+    """A client of the controller at host:port, by default the one in NETSUM_CONTROLLER.
 
     A call that is refused, or has no answer within timeout seconds, raises ControllerError. Its
     __cause__ is the grpc.RpcError, with the status code.
@@ -117,7 +117,7 @@ class Client:
         return from_message(JobChange, self._call(self._stub.UpdateJob, request))
 
     def evict_job(self, name: str, dry_run: bool = False) -> JobChange:
-        """The job goes on through its reducers until it is restored."""
+        """Takes a job's slots away. It goes on through its reducers until it is restored."""
         request = pb.EvictJobRequest(name=name, dry_run=dry_run)
         return from_message(JobChange, self._call(self._stub.EvictJob, request))
 

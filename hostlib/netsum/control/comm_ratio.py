@@ -14,7 +14,10 @@ class CommRatioMeter:
         self._busy = self._idle = 0.0
 
     def ratio(self, busy: float, elapsed: float) -> float:
-        """Takes totals since the first collective began. Zero while it is too early to say."""
+        """The ratio of late.
+
+        Takes totals since the first collective began. Zero while it is too early to say.
+        """
         passed = max(0.0, elapsed - self._last[1])
         more = min(max(0.0, busy - self._last[0]), passed)
         kept = 0.5 ** (passed / _HALF_LIFE_SECONDS)

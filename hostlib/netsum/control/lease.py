@@ -31,6 +31,8 @@ _DENIED = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
 
 
 class Lease:
+    """One rank's membership of a group, from its join until it leaves."""
+
     def __init__(self, address: str | None, who: Identity, hints: pb.Hints) -> None:
         self.address = controller_address(address)
         self._who = who
@@ -82,7 +84,10 @@ class Lease:
         place: pb.Place | None,
         origin: pb.JoinRequest | None = None,
     ) -> pb.Membership:
-        """origin has fields that replace the request's, such as an address behind NAT."""
+        """Joins, and waits for the other ranks.
+
+        origin has fields that replace the request's, such as an address behind NAT.
+        """
         who, (host, udp_port) = self._who, sock.getsockname()
         request = pb.JoinRequest(
             job=who.job,
@@ -136,7 +141,7 @@ class Lease:
             raise kind(f"{self._who}: cannot join: {error.details()}") from None
 
     def hints(self) -> pb.Hints:
-        """As last given, with the remaining time counted down.
+        """The hints as last given, with the remaining time counted down.
 
         A job that overruns is expected to need as long again as it is overdue.
         """
@@ -217,7 +222,7 @@ class Lease:
         return None
 
     def close(self, report: pb.Report | None = None, failure: pb.Failure | None = None) -> None:
-        """If the controller does not hear of it, the lease runs out."""
+        """Leaves the group. If the controller does not hear of it, the lease runs out."""
         self._closing.set()
         if self._watched:
             EXIT_MONITOR.unregister(self._watched)

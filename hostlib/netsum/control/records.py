@@ -1,4 +1,4 @@
-"""What the controller tells an operator. docs/controller.md describes each field."""
+"""What the controller tells an operator. controller.proto describes each field."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, is_dataclass
@@ -11,6 +11,8 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True)
 class Slots:
+    """A switch's slots: all, allocated and in use."""
+
     total: int
     allocated: int
     in_use: int
@@ -18,6 +20,8 @@ class Slots:
 
 @dataclass(frozen=True)
 class SlotRange:
+    """Consecutive slots, and a job's priority on them."""
+
     first_slot: int
     slots: int
     priority: int
@@ -26,6 +30,8 @@ class SlotRange:
 
 @dataclass(frozen=True)
 class Settings:
+    """What an operator has set for a job."""
+
     weight: float
     priority: int | None
     min_slots: int
@@ -34,6 +40,8 @@ class Settings:
 
 @dataclass(frozen=True)
 class Waiting:
+    """A group that has not started, and why."""
+
     job: str
     group: str
     reason: str
@@ -41,6 +49,8 @@ class Waiting:
 
 @dataclass(frozen=True)
 class Job:
+    """A running or recent job, and its counts."""
+
     name: str
     launch: str
     world_size: int
@@ -64,6 +74,8 @@ class Job:
 
 @dataclass(frozen=True)
 class SwitchState:
+    """One switch's health and load."""
+
     name: str
     role: str
     up: bool
@@ -74,6 +86,8 @@ class SwitchState:
 
 @dataclass(frozen=True)
 class TrunkState:
+    """Whether a link between a leaf and a spine works."""
+
     leaf: str
     leaf_port: int
     spine: str
@@ -83,6 +97,8 @@ class TrunkState:
 
 @dataclass(frozen=True)
 class Status:
+    """The fabric's policy, slots, jobs and switches at one moment."""
+
     policy: str
     slots: Slots
     jobs: list[Job]
@@ -98,6 +114,8 @@ class Status:
 
 @dataclass(frozen=True)
 class Parameter:
+    """One parameter of a policy."""
+
     name: str
     type: str
     default: str
@@ -106,6 +124,8 @@ class Parameter:
 
 @dataclass(frozen=True)
 class PolicyInfo:
+    """A policy that can be chosen."""
+
     name: str
     description: str
     parameters: list[Parameter]
@@ -113,12 +133,16 @@ class PolicyInfo:
 
 @dataclass(frozen=True)
 class Policy:
+    """The policy in force, and its parameters' values."""
+
     name: str
     parameters: dict[str, str]
 
 
 @dataclass(frozen=True)
 class Share:
+    """What a policy gives one job."""
+
     job: str
     slots: int
     priority: int
@@ -127,6 +151,8 @@ class Share:
 
 @dataclass(frozen=True)
 class PolicyChange:
+    """The result of setting a policy."""
+
     policy: Policy
     shares: list[Share]
     """What each running job gets under the policy."""
@@ -134,6 +160,8 @@ class PolicyChange:
 
 @dataclass(frozen=True)
 class JobChange:
+    """The result of changing, evicting or restoring a job."""
+
     settings: Settings
     evicted: bool
     shares: list[Share]
@@ -142,6 +170,8 @@ class JobChange:
 
 @dataclass(frozen=True)
 class Event:
+    """An entry in the log of changes and failures."""
+
     number: int
     time: float
     """Seconds since 1970."""
@@ -153,6 +183,8 @@ class Event:
 
 @dataclass(frozen=True)
 class Update:
+    """A status, and the events since the last one."""
+
     time: float
     status: Status
     events: list[Event]
@@ -160,6 +192,8 @@ class Update:
 
 @dataclass(frozen=True)
 class Hints:
+    """What a job tells the policy. Zero means unknown."""
+
     remaining_time: float
     layers: int
     comm_ratio: float
@@ -167,6 +201,8 @@ class Hints:
 
 @dataclass(frozen=True)
 class Rank:
+    """One rank of one of a job's groups."""
+
     group: str
     rank: int
     host: str
@@ -177,6 +213,8 @@ class Rank:
 
 @dataclass(frozen=True)
 class JobDetail:
+    """A job with its ranks, its rivals and its events."""
+
     job: Job
     running: bool
     hints: Hints

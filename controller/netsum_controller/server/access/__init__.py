@@ -1,1 +1,1 @@
-"""Who may call the controller: addresses, TLS, tokens, users, and the gate that checks them."""
+"""Who may call the controller: addresses, TLS, tokens, users, and the check of each call."""

@@ -16,7 +16,9 @@ _Context = grpc.aio.ServicerContext[Any, Any]
 
 
 class AuthInterceptor(grpc.aio.ServerInterceptor):
-    """Health checks are open to all, and reflection to any caller who has some rights.
+    """The gRPC interceptor that authenticates and authorizes each call.
+
+    Health checks are open to all, and reflection to any caller who has some rights.
 
     It knows callers by their tokens, or as the users who connect to hosts and port.
     """

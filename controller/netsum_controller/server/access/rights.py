@@ -14,6 +14,8 @@ _FOR_ANY_JOB = (*_CATALOGUE, pb.GetPathRequest, pb.LocateRequest, pb.GetStatusRe
 
 @dataclass(frozen=True)
 class Rights:
+    """What one caller may do."""
+
     holder: str
     """Names the caller in a refusal."""
     operator: bool = False
@@ -57,7 +59,10 @@ class Rights:
                 request.report.ClearField("corrupt_seqs")
 
     def allows(self, request: Any, leased_job: str | None) -> bool:
-        """leased_job has the request's lease. The service answers for a lease that has ended."""
+        """Whether the caller may make this request.
+
+        leased_job has the request's lease. The service answers for a lease that has ended.
+        """
         if self.operator or (self.viewer and isinstance(request, _VIEWS)):
             return True
         if not (self.job or self.prefix) or not (leased_job is None or self.owns(leased_job)):

@@ -32,7 +32,10 @@ class Identity:
 
 
 def identity(folder: Path, hosts: Iterable[str]) -> Identity:
-    """A folder with no certificate gets an authority, which then signs one for hosts each time."""
+    """The certificate in a TLS folder, for these hosts.
+
+    A folder with no certificate gets an authority, which then signs one for hosts each time.
+    """
     try:
         make_private_folder(folder)
         for name in (KEY, AUTHORITY_KEY):

@@ -14,7 +14,10 @@ EVERYONE = "all"
 
 
 def checked_guests(given: Sequence[str] | None, earlier: Sequence[str]) -> tuple[str, ...]:
-    """Each is a user's name or number, @GROUP, or all. None means those of the last start."""
+    """The list of guests, once its names are known to exist.
+
+    Each is a user's name or number, @GROUP, or all. None means those of the last start.
+    """
     if given is None:
         return tuple(earlier)
     for name in given:
@@ -42,7 +45,7 @@ def _names(user: int) -> set[str]:
 
 
 class Users:
-    """The owners may do everything, and guests what they are listed for."""
+    """The callers on loopback. Owners may do everything, and guests what they are listed for."""
 
     def __init__(self, jobs: Sequence[str], viewers: Sequence[str]) -> None:
         self._jobs, self._viewers = jobs, viewers
@@ -61,7 +64,7 @@ class Users:
         return name if colon and name in self._runners else ""
 
     def rights(self, client: Endpoint, hosts: Iterable[str], port: int) -> Rights:
-        """Raises PermissionError, with words for the caller, unless they have some."""
+        """The caller's rights. Raises PermissionError, with words for them, if there are none."""
         user = self._callers.user(client, hosts, port)
         if user is None:
             raise PermissionError(

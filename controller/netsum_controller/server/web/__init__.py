@@ -1,4 +1,4 @@
-"""The read-only web page and the Prometheus metrics. docs/monitoring.md describes both.
+"""The read-only web page and the Prometheus metrics. docs/cluster.md describes both.
 
 Importing this package loads neither aiohttp nor prometheus-client. Serving does.
 """
@@ -25,6 +25,8 @@ class Source(Protocol):
 
 @dataclass(frozen=True)
 class WebServer:
+    """A running page: its URL, and how to stop it."""
+
     url: str
     close: Callable[[], Awaitable[None]]
 

@@ -31,6 +31,8 @@ _JOB_COUNTERS: _Table = {
 
 
 class Metrics(Collector):
+    """A Prometheus collector over one status."""
+
     def __init__(self, status: pb.Status) -> None:
         self._status = status
 
