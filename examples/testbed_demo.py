@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 from demo import TrainingJob
 
-from netsum.control.client import Job as Counts
+from netsum.control.client import JobStatus as Counts
 from netsum_cli.arguments import ENGINES
 from netsum_cli.display.tables import format_table
 from netsum_cli.errors import CommandError

@@ -15,7 +15,7 @@ from netsum_cli.operator.connection import add_controller_option, connect, find_
 from netsum_protocol.units import folded, format_settings
 
 if TYPE_CHECKING:
-    from netsum.control.client import Client, Job, JobChange, JobDetail
+    from netsum.control.client import Client, JobChange, JobDetail, JobStatus
 
 EVENTS_SHOWN = 10
 _KEYS = "weight, priority, min_slots or max_slots; the value `default` resets one"
@@ -43,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         subparser.set_defaults(action=action)
 
 
-def _state(job: "Job") -> str:
+def _state(job: "JobStatus") -> str:
     if job.failure:
         return f"failed: {job.failure}"
     return "finished" if not job.groups else "evicted" if job.evicted else "running"
@@ -54,7 +54,7 @@ def _list(client: "Client", args: argparse.Namespace) -> str:
     if args.json:
         return json.dumps([asdict(job) for job in status.jobs], indent=2)
 
-    def row(job: "Job") -> tuple[str | int, ...]:
+    def row(job: "JobStatus") -> tuple[str | int, ...]:
         share = switch_share(job.switch_chunks, job.reducer_chunks)
         weight = f"{job.settings.weight:g}"
         return job.name, job.world_size, weight, job.slots, job.priority, share, _state(job)

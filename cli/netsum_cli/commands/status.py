@@ -13,7 +13,7 @@ from netsum_cli.errors import say
 from netsum_cli.operator.connection import add_controller_option, connect, find_controller
 
 if TYPE_CHECKING:
-    from netsum.control.records import Job, Status
+    from netsum.control.records import JobStatus, Status
 
 RECENT_SHOWN = 5
 
@@ -23,14 +23,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_json(parser)
 
 
-def _settings(job: "Job") -> str:
+def _settings(job: "JobStatus") -> str:
     """Those that the operator has changed."""
     usual = {"weight": 1, "min_slots": 0}
     settings = asdict(job.settings).items()
     return " ".join(f"{key}={value:g}" for key, value in settings if value != usual.get(key)) or "-"
 
 
-def _row(job: "Job", running: bool) -> Sequence[str | int]:
+def _row(job: "JobStatus", running: bool) -> Sequence[str | int]:
     return (
         job.name,
         job.world_size,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from netsum_cli.display.tables import printable
 
 if TYPE_CHECKING:
-    from netsum.control.records import Event, Job, Status
+    from netsum.control.records import Event, JobStatus, Status
 
 _ENOUGH_CHUNKS = 1000
 _MANY_REDUCED, _MANY_RESENT = 0.25, 0.02
@@ -21,18 +21,18 @@ def slot_summary(status: "Status") -> str:
     )
 
 
-def job_slots(job: "Job") -> str:
+def job_slots(job: "JobStatus") -> str:
     return f"{job.slots:,}+{job.borrowed:,}" if job.borrowed else f"{job.slots:,}"
 
 
-def job_state(job: "Job", running: bool) -> str:
+def job_state(job: "JobStatus", running: bool) -> str:
     if job.failure:
         return f"failed: {job.failure}"
     state = "finished" if not running else "evicted" if job.evicted else "running"
     return state if job.straggler is None else f"{state}, rank {job.straggler} straggles"
 
 
-def slow_causes(job: "Job") -> list[str]:
+def slow_causes(job: "JobStatus") -> list[str]:
     """What a job's counts say held it back. docs/troubleshooting.md has the fixes."""
     causes, chunks = [], job.switch_chunks + job.reducer_chunks
     if job.straggler is not None:
@@ -49,7 +49,7 @@ def slow_causes(job: "Job") -> list[str]:
     return causes
 
 
-def _why_reduced(job: "Job") -> str:
+def _why_reduced(job: "JobStatus") -> str:
     if job.evicted:
         return "it is evicted"
     if 2 * job.preempted >= job.reducer_chunks:

@@ -7,7 +7,7 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.filesize import decimal
 from rich.text import Text
 
-from netsum.control.records import Event, Job, Status, Update
+from netsum.control.records import Event, JobStatus, Status, Update
 from netsum_cli.display.descriptions import (
     event_line,
     job_slots,
@@ -27,7 +27,7 @@ _OWN, _SHARED, _PREEMPTIBLE, _NONE = "#=/."
 _KEY = f"{_OWN} its own  {_SHARED} shared  {_PREEMPTIBLE} preemptible"
 
 
-def lane(job: Job, status: Status, width: int) -> str:
+def lane(job: JobStatus, status: Status, width: int) -> str:
     """The job's slots as width characters. Each shows the most contested that it covers."""
     total = status.slots.total
     rivals = {span for other in status.jobs if other is not job for span in other.ranges}
@@ -45,7 +45,7 @@ def lane(job: Job, status: Status, width: int) -> str:
     return "".join(cells)
 
 
-def _name(job: Job) -> str:
+def _name(job: JobStatus) -> str:
     """Shortened in the middle, as launches of one script differ at the end."""
     name, half = printable(job.name), _NAME_WIDTH // 2 - 1
     return name if len(name) <= _NAME_WIDTH else f"{name[:half]}..{name[-half:]}"
@@ -57,7 +57,7 @@ class Screen:
     def __init__(self, address: str) -> None:
         self._address = address
         self._update: Update | None = None
-        self._before: dict[tuple[str, str], Job] = {}
+        self._before: dict[tuple[str, str], JobStatus] = {}
         self._seconds = 0.0
         self._lost = ""
         self._events: deque[Event] = deque(maxlen=_EVENTS_SHOWN)
@@ -125,7 +125,7 @@ class Screen:
                 colour = _COLOURS[number % len(_COLOURS)]
                 yield Text.assemble(name, (lane(job, status, map_width), colour))
 
-    def _gain(self, job: Job) -> tuple[int, int]:
+    def _gain(self, job: JobStatus) -> tuple[int, int]:
         """Chunks and preemptions since the update before."""
         chunks, preempted = job.switch_chunks + job.reducer_chunks, job.preempted
         old = self._before.get((job.name, job.launch))
@@ -133,7 +133,7 @@ class Screen:
             return chunks, preempted
         return chunks - old.switch_chunks - old.reducer_chunks, preempted - old.preempted
 
-    def _row(self, job: Job, status: Status) -> Sequence[str | int]:
+    def _row(self, job: JobStatus, status: Status) -> Sequence[str | int]:
         throughput = preemptions = "-"
         if self._seconds > 0:
             chunks, preempted = (gain / self._seconds for gain in self._gain(job))

@@ -14,7 +14,7 @@ from netsum_cli.launch.workers import Workers
 from netsum_cli.operator.connection import connect, named_controller
 
 if TYPE_CHECKING:
-    from netsum.control.client import Job
+    from netsum.control.client import JobStatus
 
 
 _WORTH_EXPLAINING_SECONDS = 5.0
@@ -56,7 +56,7 @@ def controller_for(options: FabricOptions, command: str) -> Iterator[str]:
     yield address
 
 
-def counts_of(workers: Workers) -> list["Job"]:
+def counts_of(workers: Workers) -> list["JobStatus"]:
     """The controller's record of each job that these workers joined."""
     with connect(workers.controller) as client:
         status = client.status()

@@ -48,7 +48,7 @@ class Waiting:
 
 
 @dataclass(frozen=True)
-class Job:
+class JobStatus:
     """A running or recent job, and its counts."""
 
     name: str
@@ -101,8 +101,8 @@ class Status:
 
     policy: str
     slots: Slots
-    jobs: list[Job]
-    recent: list[Job]
+    jobs: list[JobStatus]
+    recent: list[JobStatus]
     """The last jobs to finish, oldest first."""
     words: int
     warnings: list[str]
@@ -215,7 +215,7 @@ class Rank:
 class JobDetail:
     """A job with its ranks, its rivals and its events."""
 
-    job: Job
+    job: JobStatus
     running: bool
     hints: Hints
     ranks: list[Rank]
