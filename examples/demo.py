@@ -29,6 +29,8 @@ MOST_DISTANCE = 1e-5
 
 @dataclass(frozen=True)
 class TrainingJob:
+    """One run of digits.py: its size, and its hint to the policy."""
+
     name: str
     world_size: int
     hidden: tuple[int, ...]

@@ -22,6 +22,8 @@ from netsum_cli.display.tables import format_table
 
 @dataclass
 class Run:
+    """What one fine-tuning measured."""
+
     backend: str
     gradient_bytes: int
     losses: list[float] = field(default_factory=list)

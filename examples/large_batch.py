@@ -52,6 +52,8 @@ def lars(model: nn.Module, rate: float) -> torch.optim.Optimizer:
 
 @dataclass(frozen=True)
 class Arm:
+    """One arm of the comparison: an optimizer and a batch size."""
+
     optimizer: Callable[[nn.Module, float], torch.optim.Optimizer]
     batch: int
 

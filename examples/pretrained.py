@@ -34,6 +34,8 @@ _RENAMES: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
 
 @dataclass(frozen=True)
 class Task:
+    """A model, its data and its training settings."""
+
     model: nn.Module
     """Called with a batch's inputs and `labels=`, it returns an object with a `loss`."""
     inputs: Tensor

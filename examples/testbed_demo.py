@@ -39,6 +39,8 @@ JOBS = (
 
 
 class Result(NamedTuple):
+    """One job's counts, and a digest of its final weights."""
+
     counts: Counts
     digest: str
 

@@ -18,6 +18,8 @@ Train = Callable[[], list[float]]
 
 @dataclass
 class Run:
+    """What one training measured."""
+
     losses: list[float]
     """Each step's mean over the ranks that compute a loss."""
     switch_chunks: int
@@ -46,7 +48,10 @@ def _listed(calls: dict[str, int]) -> str:
 
 
 def main(*trainings: Train, world_sizes: tuple[int, ...]) -> None:
-    """world_sizes are those that cut the model and the batch evenly."""
+    """Runs each training on the netsum backend, and prints its losses and its calls.
+
+    world_sizes are those that cut the model and the batch evenly.
+    """
     sizes = [str(size) for size in world_sizes]
     if os.environ.get("WORLD_SIZE") not in sizes:
         command = f"netsum run -n N -- python {sys.argv[0]}"

@@ -21,6 +21,8 @@ STEPS = 6
 
 
 class Block(nn.Module):
+    """A transformer block: attention, then an MLP."""
+
     def __init__(self) -> None:
         super().__init__()
         self.norm1, self.norm2 = nn.LayerNorm(WIDTH), nn.LayerNorm(WIDTH)

@@ -24,6 +24,8 @@ Reduction = Literal["sum", "avg", "max", "min"]
 
 @dataclass
 class Stats(Counters):
+    """One rank's totals since it joined: the engine's counters, and its time in calls."""
+
     seconds: float = 0.0
     """Time with a collective in progress."""
     hierarchy_bytes: int = 0
@@ -36,7 +38,7 @@ class Stats(Counters):
 
     @property
     def left_out_share(self) -> float:
-        """Of the contributions to sums with a loss bound. It is never above the bound."""
+        """The share of contributions that bounded sums left out. It is never above the bound."""
         return sum(self.left_out.values()) / max(1, self.contributions)
 
 
@@ -73,13 +75,13 @@ def _in_place(tensor: Any) -> tuple[Array, Callable[[], Any]]:
 
 
 class Group:
-    """Every rank makes the same calls in the same order.
+    """One rank's handle on a group, with a method for each collective.
 
-    With async_op=True a call returns a Work at once, and runs after those before it. A call that
-    fails raises a netsum.Error, leaves its result undefined and ends the group, except that a
-    MismatchError changes nothing. layer counts from 1 at the input, and raises a call's priority
-    the nearer it is to that. With complete=True on any rank, a sum leaves nothing out, whatever the
-    group's loss bound.
+    Every rank makes the same calls in the same order. With async_op=True a call returns a Work at
+    once, and runs after those before it. A call that fails raises a netsum.Error, leaves its result
+    undefined and ends the group, except that a MismatchError changes nothing. layer counts from 1
+    at the input, and raises a call's priority the nearer it is to that. With complete=True on any
+    rank, a sum leaves nothing out, whatever the group's loss bound.
     """
 
     def __init__(self, session: Session, *, precision: str, layers: int, loss_bound: float) -> None:
@@ -136,6 +138,7 @@ class Group:
         self._session.runner.abort(cause)
 
     def stats(self) -> Stats:
+        """Returns this rank's totals since it joined."""
         self._sequencer.check_process()
         counters = self._session.transport.engine.inspect()[0]
         seconds, shared = self._session.runner.busy_seconds, self._session.transport.shared
@@ -210,7 +213,7 @@ class Group:
         complete: bool = False,
         async_op: bool = False,
     ) -> Any:
-        """Like all_reduce, but only the root's tensor changes."""
+        """Combines the ranks' tensors as all_reduce does, but changes only the root's."""
         array, result = _in_place(tensor)
         steps = self._collectives.reduce(array, root, op, layer, complete)
         return self._call(steps, result, async_op)

@@ -50,6 +50,7 @@ class JoinOptions:
 
 
 def variable(name: str) -> str:
+    """Returns an environment variable without spaces around it, or "" if it is not set."""
     return os.environ.get(name, "").strip()
 
 
@@ -67,6 +68,7 @@ def _number(given: int | None, argument: str, name: str) -> int:
 def identity(
     job: str | None, launch: str | None, group: str, rank: int | None, world_size: int | None
 ) -> Identity:
+    """Returns the rank's identity, with what is None taken from the environment."""
     rank, size = _number(rank, "rank", "RANK"), _number(world_size, "world_size", "WORLD_SIZE")
     job = variable("NETSUM_JOB") if job is None else job
     if not job:
@@ -77,6 +79,7 @@ def identity(
 
 
 def check_size(who: Identity, precision: str) -> None:
+    """Raises AdmissionError for more ranks than any fabric takes at this precision."""
     if precision == "half":
         most, when = wire.MAX_RANKS, ' with precision="half"'
     else:
@@ -86,7 +89,7 @@ def check_size(who: Identity, precision: str) -> None:
 
 
 def check_flat_size(who: Identity, racks: int) -> None:
-    """For a group with no hierarchy, on a fabric of this many racks."""
+    """Raises AdmissionError for more ranks than this many racks take without hierarchy."""
     if who.world_size > (most := wire.MAX_RANKS * max(1, racks)):
         raise AdmissionError(
             f"{who}: a group on this fabric has at most {most} ranks without hierarchy, or with a "
@@ -95,7 +98,7 @@ def check_flat_size(who: Identity, racks: int) -> None:
 
 
 def loss_bound(given: float | None) -> float:
-    """To the nearest millionth, which is what the ranks compare."""
+    """Returns the loss bound to the nearest millionth, which is what the ranks compare."""
     value = (variable("NETSUM_LOSS_BOUND") or 0.0) if given is None else given
     try:
         share = parse_probability(value) if isinstance(value, str) else float(value)
@@ -110,6 +113,7 @@ def loss_bound(given: float | None) -> float:
 
 
 def check_bounded(engine: str, hierarchy: str) -> None:
+    """Raises ValueError if these settings cannot go with a loss bound."""
     if engine != "native":
         raise ValueError(f"a loss bound needs the native engine: the {engine} one loses nothing")
     if hierarchy == "on":
@@ -120,7 +124,7 @@ def check_bounded(engine: str, hierarchy: str) -> None:
 
 
 def hierarchy(given: bool | str | None = None) -> str:
-    """As "on", "off" or "auto"."""
+    """Returns the hierarchy setting as "on", "off" or "auto"."""
     text = (variable("NETSUM_HIERARCHY") or "auto") if given is None else str(given)
     for name, spellings in _HIERARCHY.items():
         if text.lower() in spellings:
@@ -130,6 +134,7 @@ def hierarchy(given: bool | str | None = None) -> str:
 
 
 def engine(given: str | None) -> str:
+    """Returns the engine's name: the one given, or NETSUM_ENGINE, or the default."""
     name = given or variable("NETSUM_ENGINE").lower() or ENGINES[0]
     if name not in ENGINES:
         raise ValueError(f'engine is "native" or "scapy", not {name!r}')
@@ -143,24 +148,28 @@ def check_precision(precision: str) -> None:
 
 
 def precision(given: str | None) -> str:
+    """Returns the precision's name: the one given, or NETSUM_PRECISION, or the default."""
     name = given or variable("NETSUM_PRECISION").lower() or "single"
     check_precision(name)
     return name
 
 
 def timeout(seconds: float) -> float:
+    """Returns a checked timeout in seconds."""
     if not 0 < seconds < 1e9:
         raise ValueError(f"timeout is a positive, finite number of seconds, not {seconds!r}")
     return float(seconds)
 
 
 def window(chunks: int | None) -> int | None:
+    """Returns a checked fixed window in chunks, or None for congestion control."""
     if chunks is not None and operator.index(chunks) < 1:
         raise ValueError(f"window is a positive number of chunks, not {chunks!r}")
     return None if chunks is None else operator.index(chunks)
 
 
 def hints(remaining_time: float | None, layers: int | None, comm_ratio: float | None) -> pb.Hints:
+    """Returns checked hints as the controller takes them."""
     given = {"remaining_time": remaining_time, "layers": layers, "comm_ratio": comm_ratio}
     for name, value in given.items():
         if value is not None and not 0 <= value < (1 << 32 if name == "layers" else math.inf):

@@ -39,11 +39,13 @@ def number(dtype: DType) -> int:
 
 
 def name(numbered: int) -> str:
+    """Returns the name of the type that has this number."""
     return _NUMBERED[numbered - 1] if 0 < numbered <= len(_NUMBERED) else f"dtype {numbered:#x}"
 
 
 @functools.cache
 def check_reducible(dtype: DType, op: str) -> None:
+    """Raises ValueError for an unknown op, and TypeError for a type that the op cannot take."""
     if op not in ("sum", "avg", "max", "min"):
         raise ValueError(f'op is "sum", "avg", "max" or "min", not {op!r}')
     if dtype.name not in _NUMBERED:

@@ -11,6 +11,8 @@ from netsum_protocol.wire import Op
 
 
 class Coding(ABC):
+    """A lossless mapping of elements to words that the switch can combine, and back."""
+
     op = Op.SUM
 
     def __init__(self, dtype: DType) -> None:
@@ -102,7 +104,7 @@ class _Keys(Coding):
 
 
 def is_exact(dtype: DType, op: str) -> bool:
-    """False for the sums of floats, which are rounded."""
+    """Whether this reduction loses nothing. Only sums and averages of floats are rounded."""
     return op in ("max", "min") or float_type(dtype) is None
 
 
@@ -114,7 +116,10 @@ def magnitude_bits(values: Array) -> int:
 
 @functools.cache
 def coding(dtype: DType, op: str, ranks: int, bits: int = 0) -> Coding:
-    """For an exact reduction. To send a sum, bits is the most magnitude_bits of any rank."""
+    """Returns the coding of an exact reduction.
+
+    To send a sum, bits is the largest magnitude_bits of any rank.
+    """
     if op in ("max", "min"):
         return _Keys(dtype, reverse=op == "min")
     return _Limbs(dtype, ranks, ranks if op == "avg" else 1, bits)

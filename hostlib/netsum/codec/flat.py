@@ -32,6 +32,8 @@ def _pieces(array: Array, start: int, stop: int) -> Iterator[Array]:
 
 
 class Flat:
+    """An array of any layout and byte order, seen as one row of elements."""
+
     __slots__ = ("_array", "direct", "dtype", "size")
 
     def __init__(self, array: Array) -> None:
@@ -44,7 +46,7 @@ class Flat:
         self._array = array.reshape(-1) if self.direct else array
 
     def read(self, start: int, stop: int) -> Array:
-        """Contiguous, and in native byte order."""
+        """Returns the elements from start to stop, contiguous and in native byte order."""
         values = self.buffer(start, stop)
         if not self.direct:
             for piece, part in self._match(start, values):
@@ -75,7 +77,10 @@ class Flat:
 
 
 class Sink:
-    """Keeps the part of a reduction from element first on that fits in into, if there is one."""
+    """The destination of a reduction.
+
+    It keeps the elements from first on that fit in into, and none if into is None.
+    """
 
     __slots__ = ("_first", "_in_place", "_into")
 

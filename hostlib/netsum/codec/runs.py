@@ -12,7 +12,7 @@ Array = NDArray[Any]
 
 
 def address(array: Array) -> Any:
-    """Of a contiguous array. The pointer keeps the array alive."""
+    """Returns a pointer to a contiguous array. The pointer keeps the array alive."""
     try:
         return ffi.from_buffer(array)
     except (TypeError, ValueError):  # the buffer protocol has no bfloat16 and no dates
@@ -20,7 +20,7 @@ def address(array: Array) -> Any:
 
 
 class Run:
-    """c is the ns_run that engines read and update."""
+    """Consecutive chunks of one call. c is the ns_run that engines read and update."""
 
     __slots__ = ("_buffers", "c")
 
@@ -38,7 +38,7 @@ class Run:
 
     @property
     def done(self) -> bool:
-        """Only meaningful once the run is submitted."""
+        """Whether every chunk has its result. It means nothing before the run is submitted."""
         return bool(self.c.received == self.c.chunks)
 
 
@@ -51,10 +51,11 @@ def raw_run(
     layer: int = 0,
     eager: bool = False,
 ) -> Run:
-    """Combines length bytes as words. This rank gives source from start on, and zeros elsewhere.
+    """Returns a run that combines length bytes as words.
 
-    Read as signed, no sum of words over any of the ranks may wrap, or it fails its check.
-    An eager run is repaired on the short timers of a run with a loss bound.
+    This rank gives source from start on, and zeros elsewhere. Read as signed, no sum of words over
+    any of the ranks may wrap, or it fails its check. An eager run is repaired on the short timers
+    of a run with a loss bound.
     """
     stop = start if source is None else start + source.nbytes
     return Run(

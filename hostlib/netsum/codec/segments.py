@@ -28,7 +28,7 @@ class Encoding:
 
     @property
     def refined(self) -> bool:
-        """False for the two ways of summing that give up accuracy on request."""
+        """Whether small elements are summed again. Half precision and a loss bound do without."""
         return self.format != lib.NS_HALF and not self.loss_bound
 
     def complete_run(self, mine: Array, result: Array, start: int = 0, op: Op = Op.SUM) -> Run:
@@ -36,6 +36,7 @@ class Encoding:
 
 
 def block_codes(values: Array) -> Array:
+    """Returns a code for each block: its largest exponent, and whether it has an Inf or a NaN."""
     codes = np.empty(-(-values.size // BLOCK), np.uint16)
     pointer = ffi.cast("uint16_t *", address(codes))
     lib.ns_block_codes(float_type(values.dtype), address(values), values.size, pointer)
@@ -58,7 +59,11 @@ def _clear(result: Array, blocks: Array) -> None:
 
 
 class Segment:
-    """The caller submits and awaits runs, then what refine returns, and then calls the rest."""
+    """A stretch of a tensor of floats, with the runs that sum it.
+
+    The caller submits and awaits runs, then what refine returns, and then calls apply_refinement
+    and restore_non_finite.
+    """
 
     def __init__(
         self,

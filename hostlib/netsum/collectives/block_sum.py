@@ -25,7 +25,10 @@ _SUM_STRIDE, _RANK_STRIDE = 0x9E3779B9, 0x6A09E667
 
 
 def block_seed(sums: int, rank: int = 0, block: int = 0) -> int:
-    """For half precision's noise. It is linear, so a list's seeds are worked out only once."""
+    """Returns the seed of a block's rounding noise at half precision.
+
+    It is linear in each argument, so a list's seeds are worked out only once.
+    """
     return (sums * _SUM_STRIDE + rank * _RANK_STRIDE + block) & 0xFFFFFFFF
 
 
@@ -44,7 +47,7 @@ class BlockSum:
     """For a batch, each block's seed as if its list were rank 0's first call."""
 
     def steps(self, values: Array, codes: Array) -> Steps:
-        """values is the first segment, and codes has each rank's codes for it.
+        """Returns the sum's steps. values is the first segment, and codes each rank's for it.
 
         A segment's codes travel ahead of the segment before it, and its refinement behind the one
         after it, so the engine always has chunks to send.

@@ -40,7 +40,10 @@ def _output(array: Array, dtype: dtypes.DType | None = None, size: int | None = 
 
 
 class Collectives:
-    """One collective at a time: the steps of one end before those of the next begin."""
+    """One rank's collectives, each as a method that checks the call and returns its steps.
+
+    The steps of one must end before those of the next begin.
+    """
 
     def __init__(
         self,
@@ -99,7 +102,14 @@ class Collectives:
     ) -> Steps:
         layout = self._fusion.layout(tensors, op)
         bound = self.loss_bound if op in ("sum", "avg") else 0.0
-        call = list_descriptor(len(tensors), layout.digest, op, self.precision, bound, complete)
+        call = list_descriptor(
+            count=len(tensors),
+            digest=layout.digest,
+            op=op,
+            precision=self.precision,
+            loss_bound=bound,
+            complete=complete,
+        )
         return self._chunker.reduce_list(call, tensors, layout, op, self._term(layer))
 
     def reduce(
@@ -135,14 +145,18 @@ class Collectives:
 
     def broadcast(self, tensor: Array, root: int = 0, layer: int | None = None) -> Steps:
         dtype = dtypes.number(tensor.dtype)
-        call = descriptor(Collective.BROADCAST, dtype, tensor.size, root=self._root(root))
+        call = descriptor(
+            Collective.BROADCAST, dtype=dtype, length=tensor.size, root=self._root(root)
+        )
         source = Flat(tensor if root == self.rank else _output(tensor))
         into = None if root == self.rank else source
         return self._chunker.move(call, source, {root: into}, self._term(layer))
 
     def all_gather(self, tensor: Array, out: Sequence[Array], layer: int | None = None) -> Steps:
-        """out has an array for each rank."""
-        call = descriptor(Collective.ALL_GATHER, dtypes.number(tensor.dtype), tensor.size)
+        """Returns the steps that copy each rank's tensor to its array in out."""
+        call = descriptor(
+            Collective.ALL_GATHER, dtype=dtypes.number(tensor.dtype), length=tensor.size
+        )
         if len(out) != self.world_size:
             raise ValueError(f"out must have {self.world_size} parts, not {len(out)}")
         if any(np.shares_memory(tensor, part) for part in out):
@@ -177,4 +191,13 @@ class Collectives:
         dtype = dtypes.number(tensor.dtype)
         rounded = tensor.dtype.kind not in "biu" and op in ("sum", "avg")
         bound = self.loss_bound if rounded else 0.0
-        return descriptor(collective, dtype, tensor.size, op, self.precision, root, bound, complete)
+        return descriptor(
+            collective,
+            dtype=dtype,
+            length=tensor.size,
+            op=op,
+            precision=self.precision,
+            root=root,
+            loss_bound=bound,
+            complete=complete,
+        )

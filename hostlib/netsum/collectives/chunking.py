@@ -29,7 +29,10 @@ def _segments(flat: Flat, bytes_each: int) -> Iterator[tuple[int, int]]:
 
 
 class Chunker:
-    """Each call is named by its descriptor, and each layer is a term of the priority."""
+    """The part of a collective that moves data: it opens the call, and submits its runs.
+
+    In each method, call is the call's descriptor, and layer is the layer's term of the priority.
+    """
 
     def __init__(
         self,
@@ -50,7 +53,10 @@ class Chunker:
         return self.world_size if op == "avg" else 1
 
     def open(self, call: bytes, inline: bytes = b"", layer: int = 0) -> Steps:
-        """It has its call's layer, or a front layer would wait in the lowest queue to begin."""
+        """Exchanges descriptors and inline data, and raises MismatchError if the calls differ.
+
+        The opening has its call's layer, or a front layer would wait in the lowest queue to begin.
+        """
         run = self.opening.run
         self.opening.fill(call, inline)
         run.c.layer = layer
@@ -62,6 +68,7 @@ class Chunker:
     def reduce(
         self, call: bytes, source: Flat, sink: Sink, op: str, layer: int, batch: Batch | None = None
     ) -> Steps:
+        """Reduces source into sink: inline if it is tiny, and else exactly or in blocks."""
         if source.size * source.dtype.itemsize <= INLINE_BYTES:
             values = source.read(0, source.size)
             yield from self.open(call, values.tobytes(), layer)
@@ -111,7 +118,10 @@ class Chunker:
     def reduce_list(
         self, call: bytes, tensors: Sequence[Array], layout: Layout, op: str, layer: int
     ) -> Steps:
-        """Each part opens with the whole list's digest, so the first finds any mismatch."""
+        """Reduces a list of tensors in place, part by part.
+
+        Each part opens with the whole list's digest, so the first finds any mismatch.
+        """
         before = self._sums
         try:
             if not layout.parts:

@@ -43,13 +43,13 @@ class Batch:
     small: bool
     """Whether they are floats that are summed in rank order, with no block scale."""
     short: bool
-    """Whether they are floats of up to blocks.SHORT_BYTES each."""
+    """Whether they are floats of up to SHORT_BYTES each."""
     used: int = 0
     padded: bool = False
     indices: list[int] = field(default_factory=list)
     views: list[Array] = field(default_factory=list)
     seeds: "array[int]" = field(default_factory=lambda: array("I"))
-    """Of each block, for blocks.BlockSum."""
+    """The seed of each block, for BlockSum."""
 
     def pack(self, tensors: Sequence[Array]) -> Array:
         values = self.buffer[: self.used]
@@ -64,6 +64,8 @@ class Batch:
 
 @dataclass
 class Layout:
+    """The division of a list of tensors into batches, and into tensors that travel alone."""
+
     members: Array
     """A row for each tensor: its type's number and its length. Ranks must agree on these."""
     digest: int
@@ -74,14 +76,17 @@ class Layout:
 
 
 class Fusion:
-    """One batch at a time may be packed: they all share one buffer."""
+    """A staging buffer, and a cache of the layouts of lists in it.
+
+    Only one batch may be packed at a time, since they all share that buffer.
+    """
 
     def __init__(self, world_size: int) -> None:
         lay_out = functools.partial(_lay_out, np.empty(_BATCH_BYTES, np.uint8), world_size)
         self._layout = functools.lru_cache(_LAYOUTS_KEPT)(lay_out)
 
     def layout(self, tensors: Sequence[Array], op: str) -> Layout:
-        """Raises TypeError or ValueError for a list that cannot be reduced."""
+        """Returns the list's layout. Raises TypeError or ValueError if it cannot be reduced."""
         if not all(map(attrgetter("flags.writeable"), tensors)):
             index = [tensor.flags.writeable for tensor in tensors].index(False)
             raise ValueError(f"tensor {index} of the list is read-only: pass a copy")

@@ -24,6 +24,8 @@ PRECISIONS = ("", *settings.PRECISIONS)
 
 
 class Collective(IntEnum):
+    """The number of each collective in a descriptor, which has four bits for it."""
+
     BARRIER = 1
     BROADCAST = 2
     ALL_GATHER = 3
@@ -44,6 +46,7 @@ _ROW_BYTES = _DESCRIPTOR.size + INLINE_BYTES
 
 def descriptor(
     collective: Collective,
+    *,
     dtype: int = 0,
     length: int = 0,
     op: str = "",
@@ -52,6 +55,7 @@ def descriptor(
     loss_bound: float = 0.0,
     complete: bool = False,
 ) -> bytes:
+    """Returns a call's descriptor: the bytes on which every rank must agree."""
     what = collective | OPS.index(op) << _OP | PRECISIONS.index(precision) << _PRECISION
     if loss_bound:
         what |= round(loss_bound * settings.BOUND_STEPS) << _BOUND | (_COMPLETE if complete else 0)
@@ -59,12 +63,24 @@ def descriptor(
 
 
 def list_descriptor(
-    count: int, digest: int, op: str, precision: str, loss_bound: float, complete: bool
+    *, count: int, digest: int, op: str, precision: str, loss_bound: float, complete: bool
 ) -> bytes:
-    """The count takes the place of the dtype and the root, and the digest that of the length."""
+    """Returns the descriptor of an all_reduce of a list.
+
+    The count takes the place of the dtype and the root, and the digest that of the length.
+    """
     high, low = divmod(count, 1 << 16)
     kind = Collective.ALL_REDUCE_LIST
-    return descriptor(kind, low, digest, op, precision, high, loss_bound, complete)
+    return descriptor(
+        kind,
+        dtype=low,
+        length=digest,
+        op=op,
+        precision=precision,
+        root=high,
+        loss_bound=loss_bound,
+        complete=complete,
+    )
 
 
 def _describe(packed: bytes) -> str:
@@ -85,7 +101,7 @@ def _describe(packed: bytes) -> str:
 
 
 class Opening:
-    """Its buffers and its run serve one collective after another."""
+    """The buffers and the run of the opening exchange, which every call uses in turn."""
 
     def __init__(self, rank: int, world_size: int, eager: bool = False) -> None:
         rows = np.zeros((world_size, _ROW_BYTES), np.uint8)
@@ -123,12 +139,12 @@ class Opening:
         return bool((self._descriptors[:, 0] & _COMPLETE).any())
 
     def only_lengths_differ(self) -> bool:
-        """After a mismatch. Every rank gets the same answer."""
+        """Whether mismatched calls differ in length alone. Every rank gets the same answer."""
         calls = self._calls()[:, :-_LENGTH_BYTES]
         return bool((calls == calls[0]).all())
 
     def inline(self, dtype: dtypes.DType, count: int) -> Array:
-        """A copy, with a row of count elements for each rank."""
+        """Returns a copy of the inline data, with a row of count elements for each rank."""
         return self._inline[:, : count * dtype.itemsize].copy().view(dtype)
 
     def _calls(self) -> Array:

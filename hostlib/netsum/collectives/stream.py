@@ -13,6 +13,8 @@ _BYTES_IN_FLIGHT = 6 << 20
 
 
 class Stream:
+    """The segments of one call that are in flight, bounded by their bytes."""
+
     def __init__(self, submit: Callable[[Run], None]) -> None:
         self._submit = submit
         self._pending: deque[tuple[list[Run], int, Callable[[], None]]] = deque()
@@ -28,6 +30,7 @@ class Stream:
             yield from self._finish_one()
 
     def drain(self) -> Steps:
+        """Waits for every segment in flight, and finishes each."""
         while self._pending:
             yield from self._finish_one()
 

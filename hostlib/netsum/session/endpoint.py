@@ -96,7 +96,7 @@ class Endpoint:
 
     @property
     def seconds_left(self) -> float:
-        """Of the time allowed for joining."""
+        """What remains of the time allowed for joining."""
         return max(self.deadline - time.monotonic(), _LEAST_WAIT)
 
     def close(self, report: pb.Report | None = None, failure: pb.Failure | None = None) -> None:

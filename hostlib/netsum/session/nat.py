@@ -24,7 +24,10 @@ Ask = Callable[[pb.LocateRequest, float], pb.Location]
 
 
 def locate(sock: socket.socket, path: pb.Path, ask: Ask, seconds: float) -> pb.Location:
-    """ask calls the controller's Locate. Raises PathError."""
+    """Returns the socket's address as the switch sees it, or raises PathError.
+
+    ask calls the controller's Locate.
+    """
     host, udp_port = sock.getsockname()
     nonce, deadline = secrets.token_bytes(bindings.NONCE_BYTES), time.monotonic() + seconds
     poller = select.poll()
@@ -67,7 +70,10 @@ def _read_offer(sock: socket.socket) -> pb.Location | None:
 
 
 class Keepalive:
-    """Sends the switch an echo at intervals. A rank sends nothing else while its peers gather."""
+    """A thread that sends the switch an echo at intervals, so that a NAT keeps its mapping.
+
+    A rank sends nothing else while its peers gather.
+    """
 
     def __init__(self, sock: socket.socket) -> None:
         self._closing = threading.Event()

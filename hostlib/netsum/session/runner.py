@@ -55,8 +55,8 @@ class _Stall:
         self.seconds, self._last = 0.0, time.monotonic()
         self._first = self._due = min(_NOTICE_SECONDS, timeout / 2)
 
-    def note(self, now: float, progress: bool) -> bool:
-        """Whether it is time to log."""
+    def advance(self, now: float, progress: bool) -> bool:
+        """Adds the time since the last call, and says whether it is time to log."""
         self.seconds += min(now - self._last, _SILENT_SWITCH_SECONDS)
         self._last = now
         if progress:
@@ -67,7 +67,10 @@ class _Stall:
 
 
 class Runner:
-    """One caller at a time. After any failure but a mismatch, every later call fails alike."""
+    """The loop that drives a collective's steps on the engine, and explains a failure.
+
+    It takes one caller at a time. After any failure but a mismatch, every later call fails alike.
+    """
 
     def __init__(
         self, *, engine: Engine, who: Identity, timeout: float, leases: Sequence[Lease] = ()
@@ -88,18 +91,19 @@ class Runner:
 
     @property
     def busy_seconds(self) -> float:
-        """Any thread may ask."""
+        """The time spent in calls so far. Any thread may ask."""
         ended, began = self._busy
         return ended if began is None else ended + time.monotonic() - began
 
     def submit(self, run: Run) -> None:
-        """Holds the run's buffers for as long as the engine may touch them."""
+        """Gives the engine a run, and holds its buffers while the engine may touch them."""
         if len(self._submitted) > 1:
             self._submitted = [held for held in self._submitted if not held.done]
         self._submitted.append(run)
         self._engine.submit(run)
 
     def run(self, steps: Steps, deadline: float, began: float | None = None) -> None:
+        """Takes one collective's steps to their end, or raises by the deadline."""
         if self.failure:
             raise self.failure.with_traceback(None)
         began = began or time.monotonic()
@@ -121,7 +125,7 @@ class Runner:
             self._submitted.clear()
 
     def sum_small(self, at_once: SumAtOnce, small: Any, values: Any, finish: Finish) -> None:
-        """One call to the engine. Whatever that leaves undone, finish's steps do."""
+        """Sums a few floats in one call to the engine. finish does what that leaves undone."""
         began = time.monotonic()
         try:
             if after_last := at_once(small, values):
@@ -137,7 +141,10 @@ class Runner:
             raise
 
     def abort(self, cause: BaseException) -> None:
-        """Any thread may call it. The peers are told at once, and the first cause stands."""
+        """Fails this rank's calls, and tells the peers at once.
+
+        Any thread may call it, and the first cause stands.
+        """
         # The cause comes first: a call on another thread looks for it once the engine stops.
         self.orderly &= cause is self.failure
         if not self.failure:
@@ -152,10 +159,10 @@ class Runner:
         stall, silence = _Stall(self.timeout), _Stall(self.timeout)
         while self.orderly and not self._engine.settle(SLICE_SECONDS):
             now, health = time.monotonic(), self._engine.inspect()[1]
-            silence.note(now, health.switch_silence < _SILENT_SWITCH_SECONDS)
+            silence.advance(now, health.switch_silence < _SILENT_SWITCH_SECONDS)
             if silence.seconds > _SWITCH_GONE_SECONDS or now >= deadline:
                 return
-            if stall.note(now, progress=False):
+            if stall.advance(now, progress=False):
                 self._say_waiting("leaving", stall, health)
 
     def _say_waiting(self, what: str, stall: _Stall, health: Health) -> None:
@@ -185,7 +192,7 @@ class Runner:
                 return
             now, (counters, health) = time.monotonic(), self._engine.inspect()
             stall = stall or _Stall(self.timeout)
-            if stall.note(now, run.c.received != received) and now < deadline:
+            if stall.advance(now, run.c.received != received) and now < deadline:
                 self._say_waiting("the call", stall, health)
             received = run.c.received
             if lost := next((lease for lease in self._leases if lease.lost), None):

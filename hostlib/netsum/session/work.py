@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 class Work(Generic[T]):
-    """The tensors belong to the call until it is done."""
+    """A call in the background. Its tensors belong to it until it is done."""
 
     def __init__(self, background: "WorkQueue") -> None:
         self._future: futures.Future[T] = futures.Future()
@@ -53,7 +53,10 @@ class Work(Generic[T]):
 
 
 class WorkQueue:
-    """Its thread is a daemon, since an executor refuses work once the main thread has ended."""
+    """A queue of calls, and the thread that runs them in order.
+
+    The thread is a daemon, since an executor refuses work once the main thread has ended.
+    """
 
     def __init__(self, abort: Callable[[BaseException], None]) -> None:
         self.abort = abort

@@ -29,14 +29,14 @@ def stats(group: "ProcessGroupNetsum | None" = None) -> "Stats":
 
 
 def gradients() -> AbstractContextManager[None]:
-    """In this block, this thread's sums of floats are gradients, and may use the loss bound."""
+    """Returns a block in which this thread's sums of floats may use the loss bound."""
     from netsum.torch.calls import gradient_sums
 
     return gradient_sums.gradients()
 
 
 def complete() -> AbstractContextManager[None]:
-    """In this block, no sum that the process starts leaves anything out."""
+    """Returns a block in which no sum that the process starts leaves anything out."""
     from netsum.torch.calls import gradient_sums
 
     return gradient_sums.complete()
@@ -62,7 +62,7 @@ class _Plugins(dict[str, Any]):
 
 
 def register() -> None:
-    """Importing this module does it."""
+    """Registers the backend with torch.distributed. Importing this module does it."""
     import torch.distributed as dist
 
     if dist.is_available() and BACKEND not in dist.Backend.backend_list:

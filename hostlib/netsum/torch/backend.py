@@ -64,7 +64,10 @@ def _to_gloo(collective: str, *methods: str) -> Callable[..., dist.Work]:
 
 @untraced
 class ProcessGroupNetsum(dist.ProcessGroup):
-    """Every call runs in the background, and sees the results of those before it."""
+    """The process group of the "netsum" backend.
+
+    Every call sees the results of those before it. What gains nothing from a switch goes to Gloo.
+    """
 
     def __init__(self, options: Any) -> None:
         super().__init__(options.group_rank, options.group_size)  # type: ignore[call-arg]
@@ -121,7 +124,7 @@ class ProcessGroupNetsum(dist.ProcessGroup):
         return self.allgather_coalesced([[part] for part in parts], [_only(inputs)], opts)
 
     def allgather_coalesced(self, outputs: Any, inputs: Any, opts: Any = None) -> dist.Work:
-        """outputs has a list for each rank."""
+        """Gathers several tensors. outputs has a list for each rank."""
         staging, calls = Staging(), []
         for tensor, *parts in zip(inputs, *outputs, strict=True):
             into = [staging.array(part, read=False, write=True) for part in parts]
@@ -144,7 +147,7 @@ class ProcessGroupNetsum(dist.ProcessGroup):
         return self.all_gather_single_coalesced([output], [input], opts)
 
     def reduce_scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> dist.Work:
-        """The parts may differ in size, so this is an all-reduce of a copy."""
+        """Reduces and scatters a list by all-reducing a copy, since parts may differ in size."""
         output, parts = _only(outputs), inputs if isinstance(outputs, Tensor) else _only(inputs)
         if len(parts) != self.size() or parts[self.rank()].numel() != output.numel():
             raise ValueError("the input has a part for each rank, and this rank's fits the output")
@@ -175,7 +178,10 @@ class ProcessGroupNetsum(dist.ProcessGroup):
         return self._queue("barrier", [call], Staging(), [], opts)
 
     def send(self, tensors: list[Tensor], dstRank: int, tag: int) -> dist.Work:
-        """It waits here for calls that write the tensor, so that no later send overtakes it."""
+        """Sends through Gloo.
+
+        It waits here for the calls that write the tensor, so that no later send overtakes it.
+        """
         hosts = staged(staging := Staging(), tensors)
         for call in self._order.earlier(staging):
             call.wait()

@@ -35,7 +35,10 @@ _KINDS = {kind.__bases__[0]: kind for kind in Error.__subclasses__()}
 
 
 def translated(error: BaseException, global_ranks: Sequence[int] = ()) -> BaseException:
-    """global_ranks has each rank of a sub-group as the whole job numbers it."""
+    """Returns a netsum error as the class here that is also PyTorch's, and any other as it is.
+
+    global_ranks has each rank of a sub-group as the whole job numbers it.
+    """
     if isinstance(error, Error) or not isinstance(error, errors.Error):
         return error
     message, ranks = str(error), getattr(error, "ranks", ())

@@ -11,6 +11,8 @@ from netsum.group import Group
 
 @dataclass
 class Stats(group.Stats):
+    """A group's totals, with the backend's counts of calls."""
+
     switch_calls: dict[str, int] = field(default_factory=dict)
     """Calls that went through the switch, by collective."""
     gloo_calls: dict[str, int] = field(default_factory=dict)
@@ -53,6 +55,7 @@ _every_group: list[GroupCounters] = []
 
 
 def total() -> Stats:
+    """Returns the sum over all the groups that this process has had."""
     result, parts = Stats(), [counters.stats() for counters in _every_group]
     for name in (each.name for each in fields(Stats)):
         values = [getattr(part, name) for part in parts]

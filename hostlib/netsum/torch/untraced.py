@@ -35,7 +35,7 @@ def _untraced(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def untraced(kind: Class) -> Class:
-    """Applies to the constructor, and to each method that overrides one of PyTorch's."""
+    """Hides a class's constructor and its overrides of PyTorch's methods from torch.compile."""
     for name, method in list(vars(kind).items()):
         if isinstance(method, FunctionType) and hasattr(kind.__base__, name):
             setattr(kind, name, _untraced(method))

@@ -27,7 +27,7 @@ def _ended_heartbeats(who: Identity, m: pb.Membership) -> bytes:
 
 
 class _ExitMonitor:
-    """One process serves all the groups, and runs only while there are any."""
+    """This process's handle on its exit monitor, which runs only while it has groups."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -35,7 +35,7 @@ class _ExitMonitor:
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
     def register(self, sock: socket.socket, who: Identity, membership: pb.Membership) -> bytes:
-        """Returns the key to give to unregister."""
+        """Hands the monitor a group's socket and last heartbeats. Returns a key for unregister."""
         key = os.urandom(program.KEY_BYTES)
         message = key + _ended_heartbeats(who, membership)
         with self._lock:
@@ -62,7 +62,7 @@ class _ExitMonitor:
                     process.wait()
 
     def disown(self) -> None:
-        """A forked child, such as a data loader, would hide its parent's end."""
+        """Lets go of the monitor in a forked child, which would otherwise hide its parent's end."""
         if self._running:
             process, channel = self._running
             channel.close()

@@ -17,7 +17,10 @@ _INTERVAL = 0.05
 
 
 def main() -> None:
-    """A message is a key, then heartbeats, and carries their socket. A key alone takes it back."""
+    """Collects registrations until the rank ends, and then sends their heartbeats.
+
+    A message is a key, then heartbeats, and carries their socket. A key alone takes it back.
+    """
     # A scheduler may signal every process of a job.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)

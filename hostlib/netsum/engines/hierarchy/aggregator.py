@@ -27,6 +27,8 @@ _LOSSES = (State.PEER_LOST, State.INTERRUPTED)
 
 
 class _InFlight(NamedTuple):
+    """A piece that is on its way through the switch, with the status exchange before it."""
+
     status: Run
     status_words: Array
     piece: Run
@@ -42,7 +44,10 @@ def _cause(word: int) -> Message:
 
 
 class Aggregator:
-    """Runs until the leader leaves or any rank fails. The caller closes the engine after it."""
+    """The thread on a host's leader that sums the host's pieces and sends them as one rank's.
+
+    It runs until the leader leaves or any rank fails. The caller closes the engine after it.
+    """
 
     def __init__(
         self, *, engine: Engine, hosts: Hosts, memory: SharedMemory, channels: list[Channel]
@@ -68,7 +73,7 @@ class Aggregator:
         return not self._thread.is_alive() and self.engine.settle(seconds)
 
     def close(self) -> None:
-        """The leader's own channel must have stopped or closed."""
+        """Waits for the thread. The leader's own channel must have stopped or closed."""
         self.settle(0)
         self._thread.join()
 

@@ -36,7 +36,10 @@ def _left(deadline: float) -> float:
 
 
 class Listener:
-    """Every rank opens one before it joins, since it does not yet know whether it leads."""
+    """The Unix socket on which a host's leader accepts the host's other ranks.
+
+    Every rank opens one before it joins, since it does not yet know whether it leads.
+    """
 
     def __init__(self) -> None:
         self.name = secrets.token_hex(16)
@@ -92,6 +95,7 @@ class Listener:
 def connect_to_leader(
     who: Identity, leader: int, listener: str, deadline: float
 ) -> tuple[SharedMemory, Channel]:
+    """Connects to the leader's listener, and returns the shared memory and the channel."""
     about = f"{who}: cannot join: this host's leader, rank {leader},"
     with contextlib.ExitStack() as undo:
         sock = undo.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))

@@ -28,7 +28,10 @@ class Message(NamedTuple):
 
 
 class Channel:
-    """Never blocks: at most DEPTH messages and a last one are ever unread."""
+    """One end of the socket between a rank and its aggregator.
+
+    It never blocks, since at most DEPTH messages and a last one are ever unread.
+    """
 
     def __init__(self, sock: socket.socket) -> None:
         sock.setblocking(False)
@@ -37,12 +40,13 @@ class Channel:
         _channels.add(self)
 
     def send(self, message: Message) -> None:
-        """If the other end has gone, receive finds out."""
+        """Sends a message. If the other end has gone, receive finds out."""
         blame = message.blame.to_bytes(BITMAP_BYTES, "little")
         with contextlib.suppress(OSError):
             self.socket.send(_MESSAGE.pack(*message[:2], blame, *message[3:]), socket.MSG_NOSIGNAL)
 
     def receive(self) -> list[Message]:
+        """Returns the messages that have come, and sets ended if the other end has closed."""
         messages = []
         while not self.ended:
             try:

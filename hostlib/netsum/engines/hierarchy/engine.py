@@ -1,4 +1,4 @@
-"""The engines that a rank sees under hierarchy. engine.Engine documents their methods."""
+"""The engines that a rank sees under hierarchy. interface.Engine documents their methods."""
 
 import select
 import threading
@@ -24,7 +24,7 @@ def _words(run: Run) -> int:
 
 
 class SharedEngine:
-    """Codes runs into shared memory, a piece at a time, just as it would code them into packets."""
+    """An engine that codes runs into shared memory, a piece at a time, as if into packets."""
 
     def __init__(
         self,
@@ -91,10 +91,10 @@ class SharedEngine:
         run.c.received += 1
 
     def set_window(self, window: int) -> None:
-        """The window belongs to the leader's own engine."""
+        """Does nothing, since the window belongs to the leader's own engine."""
 
     def set_reminder(self, seconds: float) -> None:
-        """So does the reminder."""
+        """Does nothing, since the reminder belongs to the leader's own engine."""
 
     def note_ended(self, ranks: int) -> None:
         """The channels tell of this host's ranks, and the leader's engine of other hosts."""
@@ -129,7 +129,10 @@ class SharedEngine:
 
 
 class HybridEngine:
-    """Sends each run one way or the other by its size, which is the same on every rank."""
+    """An engine that sends short runs straight to the switch, and long ones by shared memory.
+
+    A run's size is the same on every rank, so all choose alike.
+    """
 
     def __init__(self, flat: Engine, shared: SharedEngine) -> None:
         self._flat, self._shared = flat, shared

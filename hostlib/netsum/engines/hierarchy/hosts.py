@@ -15,7 +15,7 @@ from netsum_protocol.v1 import controller_pb2 as pb
 
 
 def this_host(ip: str) -> str:
-    """The same for one user's ranks in one network namespace of one kernel.
+    """Returns an id that one user's ranks share in one network namespace of one kernel.
 
     The address tells apart machines that were restored from one snapshot. A rank that cannot tell
     where it is counts as a host of its own.
@@ -30,6 +30,8 @@ def this_host(ip: str) -> str:
 
 @dataclass(frozen=True)
 class Hosts:
+    """A group's ranks, by the host that each is on."""
+
     ranks: tuple[tuple[int, ...], ...]
     """Each host's ranks in order. The first is its leader."""
     index: int
@@ -40,15 +42,16 @@ class Hosts:
         return self.ranks[self.index]
 
     def holding(self, ranks: int) -> int:
-        """From a bitmap of ranks to a bitmap of hosts."""
+        """Returns the bitmap of the hosts that hold any rank of this bitmap."""
         held = (any(ranks >> rank & 1 for rank in local) for local in self.ranks)
         return sum(holds << host for host, holds in enumerate(held))
 
     def members(self, hosts: int) -> int:
-        """From a bitmap of hosts to a bitmap of their ranks."""
+        """Returns the bitmap of the ranks on this bitmap of hosts."""
         return sum(1 << rank for local in self._chosen(hosts) for rank in local)
 
     def leaders(self, hosts: int = -1) -> int:
+        """Returns the bitmap of the leaders of this bitmap of hosts, or of all."""
         return sum(1 << local[0] for local in self._chosen(hosts))
 
     def _chosen(self, hosts: int) -> list[tuple[int, ...]]:
@@ -56,7 +59,10 @@ class Hosts:
 
 
 def arrange(who: Identity, places: Sequence[pb.Place]) -> Hosts | None:
-    """None if the group stays flat. Every rank comes to the same answer, or the same error."""
+    """Returns the group's hosts, or None if the group stays flat.
+
+    Every rank comes to the same answer, or the same AdmissionError.
+    """
     wishes: dict[str, list[int]] = {}
     hosts: dict[str, list[int]] = {}
     for rank, place in enumerate(places):

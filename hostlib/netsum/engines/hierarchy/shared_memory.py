@@ -23,7 +23,7 @@ _MFD_CLOEXEC = 1
 
 
 def allocate(ranks: int) -> int:
-    """A file descriptor, which the caller closes."""
+    """Makes the memory for this many ranks, and returns a descriptor for the caller to close."""
     # Some Pythons, such as conda's, are built without os.memfd_create.
     descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"netsum", _MFD_CLOEXEC)
     if descriptor < 0:
@@ -34,6 +34,8 @@ def allocate(ranks: int) -> int:
 
 
 class SharedMemory:
+    """One rank's mapping of its host's shared memory."""
+
     def __init__(self, descriptor: int) -> None:
         self._map = mmap.mmap(descriptor, 0)
         words = np.frombuffer(self._map, np.uint32, offset=_HEALTH_BYTES)
@@ -45,6 +47,6 @@ class SharedMemory:
         self._map[: _HEALTH.size] = _HEALTH.pack(time.monotonic(), switch_silence, corrupt, bitmap)
 
     def read_health(self) -> tuple[float, int, int, float]:
-        """How long ago the aggregator last posted, and what."""
+        """Returns how long ago the aggregator last wrote its health, and what it wrote."""
         when, switch_silence, corrupt, bitmap = _HEALTH.unpack_from(self._map)
         return time.monotonic() - when, int.from_bytes(bitmap, "little"), corrupt, switch_silence

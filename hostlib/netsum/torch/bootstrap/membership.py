@@ -20,7 +20,10 @@ from netsum.torch.statistics import GroupCounters
 
 
 class Membership:
-    """The default group meets and names the job. Its sub-groups join the same job."""
+    """A process group's netsum group, with the job and the private fabric behind it.
+
+    The default group holds the rendezvous and names the job. Its sub-groups join the same job.
+    """
 
     _open: "list[Membership]" = []  # noqa: RUF012
 

@@ -33,8 +33,10 @@ _NO_CONTROLLER = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class JobConfig:
+    """What the ranks agree on in a rendezvous."""
+
     name: str
     launch: str
     controller: str
@@ -61,9 +63,10 @@ def _first(token: str, world: Store | None) -> str:
 
 
 class Rendezvous:
-    """torchrun's store outlives a restart, so no rank trusts a key that was there before it.
+    """One rank's part in agreeing on a JobConfig.
 
-    Each rank posts a nonce, and rank 0 answers under that nonce with a new token.
+    torchrun's store outlives a restart, so no rank trusts a key that was there before it. Each rank
+    posts a nonce, and rank 0 answers under that nonce with a new token.
     """
 
     def __init__(self, store: Store, rank: int, size: int, timeout: timedelta) -> None:
@@ -78,7 +81,7 @@ class Rendezvous:
         }
 
     def run(self, world: Store | None) -> JobConfig:
-        """world is the default group's store, unless this is that group."""
+        """Returns what the ranks agree on. world is the default group's store, or None for it."""
         if self._rank:
             return self._follow()
         token = secrets.token_hex(8)
@@ -140,7 +143,13 @@ class Rendezvous:
             controller = self.fabric.address
         elif name and (launcher.under_torchrun() or not launches.is_given(launch)):
             self._await_name(controller, name, launch)
-        return JobConfig(name or f"{_script()}-{token[:6]}", launch, controller, token, one_machine)
+        return JobConfig(
+            name=name or f"{_script()}-{token[:6]}",
+            launch=launch,
+            controller=controller,
+            token=token,
+            one_machine=one_machine,
+        )
 
     def _await_name(self, controller: str, name: str, launch: str) -> None:
         """An attempt that has just ended may hold it. Beside a live launch, this gets NAME~2."""

@@ -17,6 +17,7 @@ _demands: list[None] = []
 
 @contextlib.contextmanager
 def gradients() -> Iterator[None]:
+    """Declares that this thread's sums in the block are of gradients."""
     token = _declared.set(True)
     try:
         yield
@@ -26,6 +27,7 @@ def gradients() -> Iterator[None]:
 
 @contextlib.contextmanager
 def complete() -> Iterator[None]:
+    """Demands that every sum of the process in the block is complete."""
     _demands.append(None)
     try:
         yield
@@ -34,7 +36,7 @@ def complete() -> Iterator[None]:
 
 
 def must_be_complete() -> bool:
-    """Of the reduction that this thread is making.
+    """Whether the reduction that this thread is making must leave nothing out.
 
     Ranks may differ: a future's callback runs inside the backward pass only if the future is done.
     """

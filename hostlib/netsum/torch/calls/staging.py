@@ -49,6 +49,7 @@ def as_array(tensor: Tensor) -> Array:
 
 
 def is_dense(tensor: Tensor) -> bool:
+    """Whether the tensor is a plain strided one, and neither sparse nor quantized."""
     return tensor.layout == torch.strided and not tensor.is_quantized
 
 
@@ -82,9 +83,10 @@ def _overlap(these: Sequence[Tensor], those: Sequence[Tensor]) -> bool:
 
 
 class Staging:
-    """Inputs are copied by load, when the call's turn has come, and results by deliver.
+    """The host memory of one call, and the copies between it and the caller's tensors.
 
-    A CUDA tensor goes to pinned memory and back, on a stream that follows the caller's.
+    Inputs are copied by load, when the call's turn has come, and results by deliver. A CUDA tensor
+    goes to pinned memory and back, on a stream that follows the caller's.
     """
 
     def __init__(self) -> None:
@@ -107,7 +109,10 @@ class Staging:
         contiguous: bool = False,
         copy: bool = False,
     ) -> Tensor:
-        """read and write are what the call does to it. copy keeps the call off its memory."""
+        """Returns the host tensor that the call uses in this one's place.
+
+        read and write are what the call does to it. copy keeps the call off its memory.
+        """
         tensor = self._use(tensor, write)
         copy |= tensor.is_cuda or tensor.is_conj() or tensor.is_neg()
         if not copy and (tensor.is_contiguous() or not contiguous):
@@ -124,7 +129,7 @@ class Staging:
     def array(
         self, tensor: Tensor, *, read: bool = True, write: bool = False, flat: bool = False
     ) -> Array:
-        """flat asks for one contiguous row."""
+        """Returns the array that the call uses in this tensor's place. flat asks for one row."""
         array = as_array(self.tensor(tensor, read=read, write=write, contiguous=flat))
         return array.reshape(-1) if flat else array
 

@@ -84,7 +84,10 @@ class Work(dist.Work):
         return not self.staging
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        """A timeout of zero is none. If one passes, this raises and the call goes on."""
+        """Waits for the call, and raises its error.
+
+        A timeout of zero is none. If one passes, this raises and the call goes on.
+        """
         if not self.join(seconds := _seconds(timeout, self._limit)):
             raise DeadlineError(f"{self._what}: the wait timed out after {seconds:g} s")
         if self._error:
@@ -130,7 +133,7 @@ class Work(dist.Work):
         return copy.copy(self._error)
 
     def synchronize(self) -> None:
-        """Results are on their device before the call ends."""
+        """Does nothing, since results are on their device before the call ends."""
 
 
 def _fire(trigger: Future[None]) -> threading.Thread | None:
@@ -221,4 +224,4 @@ class Transfer(dist.Work):
         return self._inner._source_rank()
 
     def synchronize(self) -> None:
-        """Results are on their device before the call ends."""
+        """Does nothing, since results are on their device before the call ends."""

@@ -1,4 +1,7 @@
-"""Catches hardware faults in a PyTorch training loop, and undoes them. See docs/guard.md."""
+"""A guard that catches hardware faults in a PyTorch training loop, and undoes them.
+
+docs/training.md is the guide.
+"""
 
 from netsum.torch.guard.alarms import Alarm, FaultError
 from netsum.torch.guard.injector import Fault, Injector

@@ -20,7 +20,7 @@ _STATE_GAP, _GRADIENT_GAP = 2.0, 20.0
 
 @dataclass(frozen=True)
 class Alarm:
-    """The same on every rank."""
+    """A report that the training state broke its bounds. It is the same on every rank."""
 
     step: int
     """The iteration in which it was raised, from 0."""
@@ -66,7 +66,10 @@ class Ranks:
         return [count > 0 for count in counts.tolist()]
 
     def alarm(self, step: int, findings: dict[str, Finding], gradient: float) -> Alarm:
-        """gradient is the largest that this rank has computed, before any sum."""
+        """Gathers every rank's findings, and returns the alarm that they make.
+
+        gradient is the largest that this rank has computed, before any sum.
+        """
         mine = [findings[k]._replace(text=findings[k].text[-_TEXT_CHARACTERS:]) for k in KINDS]
         reports = [json.loads(text) for text in self._gather(json.dumps([gradient, *mine]))]
         gradients, *columns = zip(*reports, strict=True)

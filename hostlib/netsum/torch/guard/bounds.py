@@ -12,11 +12,13 @@ KINDS = STATISTICS, HISTORY, WEIGHTS = "statistics", "history", "weights"
 
 _SQUARES = frozenset({"exp_avg_sq", "max_exp_avg_sq", "square_avg", "acc_delta", "sum"})
 _NOT_HISTORY = frozenset({"step", "master"})
-_FIRST_ROOM = 1e6
+_FIRST_MARGIN = 1e6
 """Multiplies the tolerance of a first value, which training has given nothing to compare with."""
 
 
 class Finding(NamedTuple):
+    """The tensor of one kind that is furthest over its bound, or nearest to it."""
+
     excess: float = 0.0
     """The value over its bound. Above 1 it is an alarm."""
     gross: bool = False
@@ -24,6 +26,8 @@ class Finding(NamedTuple):
 
 
 class _Monitored(NamedTuple):
+    """A tensor that is held to a bound."""
+
     kind: str
     scale: str
     """Tensors with the same scale share a bound."""
@@ -52,6 +56,8 @@ def magnitudes(pairs: Sequence[Tensor]) -> list[tuple[float, bool]]:
 
 
 class Bounds:
+    """The bounds on a rank's weights, optimizer history and normalization statistics."""
+
     def __init__(
         self,
         models: Sequence[nn.Module],
@@ -91,7 +97,7 @@ class Bounds:
                     problem = "is not finite" if math.isinf(value) else "is negative"
                 else:
                     problem = f"reached {value:.3g}, and its bound is {bound**power:.3g}"
-                gross = excess > self._tolerance * (_FIRST_ROOM if first or not scale else 1)
+                gross = excess > self._tolerance * (_FIRST_MARGIN if first or not scale else 1)
                 findings[entry.kind] = Finding(excess, gross, f"{entry.name} {problem}")
         return findings
 

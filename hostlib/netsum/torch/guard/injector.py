@@ -15,7 +15,7 @@ _WORDS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 @dataclass(frozen=True)
 class Fault:
-    """Flips `bit`, or writes `value`, in `count` neighbouring elements of one tensor."""
+    """A fault to inject: it flips `bit`, or writes `value`, in `count` neighbouring elements."""
 
     site: str
     target: str
@@ -59,7 +59,7 @@ class Fault:
 
 
 class Injector:
-    """While entered, it lets one fault strike this process. It draws no random numbers."""
+    """A context in which one fault strikes this process. It draws no random numbers."""
 
     def __init__(self, model: nn.Module, optimizer: Optimizer, fault: Fault) -> None:
         targets: dict[str, nn.Module | Tensor] = {}

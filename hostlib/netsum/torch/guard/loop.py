@@ -31,6 +31,8 @@ _log = logging.getLogger("netsum.guard")
 
 @dataclass
 class _Batch:
+    """A batch that is kept for a replay."""
+
     data: Any
     """_END follows the last batch, and stands for the loop's closing check."""
     random: RandomState
@@ -41,6 +43,8 @@ class _Batch:
 
 @dataclass
 class _Iteration:
+    """One optimizer step's batches, and the state before them."""
+
     snapshot: Snapshot
     progress: dict[str, Any]
     batches: list[_Batch] = field(default_factory=list)

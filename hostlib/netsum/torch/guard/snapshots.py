@@ -18,7 +18,7 @@ GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, rando
 
 
 def copied(value: T) -> T:
-    """Unlike deepcopy, it copies a slice of a data set without the rest of the data set."""
+    """Returns a deep copy. Of a slice of a data set, it copies only the slice."""
 
     def leaf(item: object) -> object:
         if isinstance(item, Tensor):
@@ -30,7 +30,7 @@ def copied(value: T) -> T:
 
 
 class RandomState:
-    """Of PyTorch's, NumPy's and Python's global generators, and of those given."""
+    """The state of PyTorch's, NumPy's and Python's global generators, and of those given."""
 
     def __init__(self, generators: Iterable[Any]) -> None:
         self._states: list[tuple[Callable[[Any], object], Any]] = []
@@ -52,7 +52,10 @@ class RandomState:
 
 
 class Snapshot:
-    """Restores in place, since DDP and the optimizers refer to the tensors themselves."""
+    """A copy of the training state.
+
+    It restores in place, since DDP and the optimizers refer to the tensors themselves.
+    """
 
     def __init__(
         self,

@@ -30,7 +30,10 @@ def _on_main_thread() -> bool:
 
 
 def listen() -> None:
-    """Does nothing on another thread than the main one, or if the descriptor is taken."""
+    """Starts reading this process's signals from Python's wakeup descriptor.
+
+    It does nothing on any thread but the main one, or if the descriptor is taken.
+    """
     global _pipe
     if not _on_main_thread():
         return
@@ -43,10 +46,12 @@ def listen() -> None:
 
 
 def register(call: object, interrupt: Callable[[BaseException], None]) -> None:
+    """Has interrupt called if Ctrl-C comes and this call does not end by itself."""
     _awaited[call] = interrupt, _on_main_thread()
 
 
 def unregister(call: object) -> None:
+    """Forgets a call that has ended."""
     _awaited.pop(call, None)
 
 

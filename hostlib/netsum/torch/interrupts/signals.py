@@ -44,13 +44,16 @@ class _Deferring:
 
 
 def handler_of(number: int) -> object:
-    """The one that the program set."""
+    """Returns the handler that the program set for a signal, even while it is deferred."""
     handler = signal.getsignal(number)
     return handler.handler if isinstance(handler, _Deferring) else handler
 
 
 def protect_backward() -> None:
-    """Lasts for the backward pass that the main thread is running. Elsewhere it does nothing."""
+    """Defers signal handlers as above, for the backward pass that the main thread is running.
+
+    Anywhere else it does nothing.
+    """
     global _protected_pass
     current = torch._C._current_graph_task_id()
     if current in (-1, _protected_pass) or threading.current_thread() != threading.main_thread():
