@@ -1,5 +1,5 @@
-/* The worker, the reducer and the prober of hostlib/netsum/native/, on a star. Rank r acts on its
- * chunk c. */
+/* The worker, the reducer and the prober of hostlib/netsum/native/engine/, on a star. Rank r acts
+ * on its chunk c. */
 
 typedef Result { byte after, bitmap, flags };       /* after is its chunk + 1, or 0 */
 typedef Rank {
@@ -74,7 +74,7 @@ inline accept_result(Bitmap, Words, Flags, Receivers) {
     advance()
 }
 
-inline reducer_open() {
+inline sum_open() {
     is_open = c >= me.base && c < me.base + 2 * RING && c < CHUNKS && !HOLDS(c) && REDUCER(c) == r;
     if
     :: is_open && !HAS(KEPT_APART) && kept.after <= me.base -> kept.after = 0
@@ -113,7 +113,7 @@ inline on_partial() {
     :: HOLDS(c) -> send_each(p.bitmap & ~kept.bitmap, HELD, r, c, 0, 0, 0)
     :: else
     fi;
-    reducer_open();
+    sum_open();
     if
     :: is_open && p.bitmap & ~sum.bitmap && (INTACT || !HAS(PARTIAL_CHECK)) ->
         if
@@ -132,7 +132,7 @@ inline on_partial() {
 }
 
 inline on_probe() {
-    reducer_open();
+    sum_open();
     if
     :: HOLDS(c) -> send_kept(BIT(p.source))
     :: is_open && p.bitmap == FULL ->

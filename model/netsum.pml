@@ -62,7 +62,7 @@ inline whose(timer) {
     c = me.base + (timer + RING - me.base % RING) % RING
 }
 
-/* A first probe is patient. Later ones are urgent once every rank has sent the chunk. */
+/* A first probe asks the tracker. Later ones are urgent once every rank has sent the chunk. */
 inline fire_timer() {
     if
     :: fault -> whose(pick / 2)

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from netsum_sim.network import Network
 from netsum_sim.outcome import JobOutcome, RackLoads
 from netsum_sim.scenario import Scenario
-from netsum_sim.timeline import Job
+from netsum_sim.timeline import JobPlan
 
 
 def measure(
-    scenario: Scenario, network: Network, jobs: Sequence[Job], outcomes: Sequence[JobOutcome]
+    scenario: Scenario, network: Network, jobs: Sequence[JobPlan], outcomes: Sequence[JobOutcome]
 ) -> RackLoads:
     leaves, spines = scenario.used_leaves, scenario.racks.spine_names
     due: Counter[str] = Counter()

@@ -54,7 +54,13 @@ class Rank:
     """config has the fields of ns_config."""
 
     def __init__(
-        self, network: Network, host: int, udp_port: int, config: Mapping[str, Any], words: Pattern
+        self,
+        network: Network,
+        *,
+        host: int,
+        udp_port: int,
+        config: Mapping[str, Any],
+        words: Pattern,
     ) -> None:
         self._network, self._clock, self._pattern = network, network.clock, words
         self._ranks: int = config["ranks"]

@@ -36,8 +36,8 @@ _Workers = Annotated[int, Field(ge=1, le=wire.MAX_RANKS**2)]
 _Iterations = Annotated[int, Field(ge=1, le=10_000)]
 
 
-class Link(FileModel):
-    """Each applies to both directions separately."""
+class LinkSpec(FileModel):
+    """The settings of every link. Each applies to both directions separately."""
 
     rate: Annotated[float, quantity(parse_rate, "100kbit", "1000Gbit")] = 100e9
     """Bits a second, of whole Ethernet frames."""
@@ -140,9 +140,9 @@ class Scenario(FileModel):
     lag: Annotated[float, quantity(parse_time, "0", "1s")] = 0.0
     """A host takes the packets that have come up to this long after the first of them."""
     grain: Annotated[float, quantity(parse_time, "100ns", "1s")] = 1e-3
-    """How late a host may be in serving a packet. The engine's timers are multiples of it."""
+    """The granularity of the engine's timers: how late a host may be in serving a packet."""
 
-    link: Link = Link()
+    link: LinkSpec = LinkSpec()
     hosts: int | None = Field(default=None, ge=1, le=MAX_RANKS)
     """Workers take these in turn. By default each has its own."""
     racks: Racks = Racks()
@@ -193,6 +193,10 @@ class Scenario(FileModel):
                 cause = f"choose from l1 to {self.used_leaves[-1]}, which have workers"
                 raise ErrorAt(("failures", number, "leaf"), cause)
         return self
+
+    def has_openings(self, contender: Contender) -> bool:
+        """Whether a contender's collectives begin with an opening. Its own choice comes first."""
+        return self.openings if contender.openings is None else contender.openings
 
     def leaf_of(self, host: int) -> str:
         """Of a worker's host."""

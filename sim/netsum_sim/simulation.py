@@ -17,14 +17,14 @@ from netsum_sim.network import SECOND, Network, pipeline
 from netsum_sim.outcome import JobOutcome, Outcome
 from netsum_sim.ranks import Pattern, Process, Rank
 from netsum_sim.scenario import Scenario
-from netsum_sim.timeline import Job
+from netsum_sim.timeline import JobPlan
 
 _FIRST_UDP_PORT = 40000
 _BACKLOG = 160
 """The engine's own, which scales with the rates."""
 _SAMPLES = 100
 """Of the slots in use, in the time that the jobs would take alone."""
-_PATIENCE = 1000
+_TIMEOUT_FACTOR = 1000
 """A run is given up after this many times that time, and at least a minute."""
 
 
@@ -79,7 +79,7 @@ class Simulation:
             (switch, Counters(build, switch)) for switch in self.network.switches.values()
         ]
         self._in_use: list[float] = []
-        self._running: dict[str, tuple[Job, Rank]] = {}
+        self._running: dict[str, tuple[JobPlan, Rank]] = {}
         """By lease."""
 
     def run(self, limit: float | None = None) -> Outcome:
@@ -90,7 +90,7 @@ class Simulation:
         if racks := self._scenario.racks.leaves > 1:
             self._clock.process(failures.inflict(self._scenario, self.network, self.core))
             self._clock.process(failures.probe(self.network, self.core))
-        self._clock.process(self._give_up(limit or max(60, _PATIENCE * self._shortest)))
+        self._clock.process(self._give_up(limit or max(60, _TIMEOUT_FACTOR * self._shortest)))
         self.network.run(self._clock.all_of(jobs))
         outcomes = tuple(cast(JobOutcome, job.value) for job in jobs)
         return Outcome(
@@ -124,11 +124,19 @@ class Simulation:
         pattern, ranks = Pattern(size, scenario.words, self._seed << 16 | number), []
         for rank, (host, granted) in enumerate(zip(hosts, memberships, strict=True)):
             config = self._config(granted) | {"ranks": size, "rank": rank}
-            ranks.append(Rank(self.network, host, first_port + rank, config, pattern))
+            ranks.append(
+                Rank(
+                    self.network,
+                    host=host,
+                    udp_port=first_port + rank,
+                    config=config,
+                    words=pattern,
+                )
+            )
             self._running[granted.lease] = job, ranks[-1]
         self._settle()
 
-        openings = scenario.openings if contender.openings is None else contender.openings
+        openings = scenario.has_openings(contender)
         yield self._clock.all_of(
             self._clock.process(rank.work(steps, job.layers, openings))
             for rank, steps in zip(ranks, job.steps, strict=False)
@@ -140,7 +148,7 @@ class Simulation:
         self._settle()
         return outcome
 
-    def _join(self, job: Job, hosts: list[int], first_port: int) -> list[pb.Membership]:
+    def _join(self, job: JobPlan, hosts: list[int], first_port: int) -> list[pb.Membership]:
         window = (self._contender.window or 0) * self._scenario.path_chunks
         requests = [
             pb.JoinRequest(
@@ -171,7 +179,7 @@ class Simulation:
             "fixed_window": self._contender.window is not None,
             "backlog": max(1, round(_BACKLOG * self._scenario.scale)),
             "reminder": round(granted.reminder_seconds * SECOND),
-            "grain": round(self._scenario.grain * SECOND),
+            "granularity": round(self._scenario.grain * SECOND),
         }
 
     def _settle(self) -> None:
@@ -212,7 +220,7 @@ class Simulation:
         raise UnfinishedError(f"the jobs had not ended after {limit:g} simulated seconds")
 
 
-def _outcome(job: Job, ranks: list[Rank], seconds: float) -> JobOutcome:
+def _outcome(job: JobPlan, ranks: list[Rank], seconds: float) -> JobOutcome:
     counts, engines = [rank.counts() for rank in ranks], [rank.inspect()[0] for rank in ranks]
     if wrong := sum(count.wrong for count in counts):
         raise SimulationError(f"job {job.name} got wrong sums, in pieces of {wrong:,} bytes in all")

@@ -30,7 +30,7 @@ Step = Compute | Send | Wait
 
 
 @dataclass(frozen=True)
-class Job:
+class JobPlan:
     name: str
     arrival: float
     hosts: tuple[int, ...]
@@ -92,7 +92,7 @@ def _alone(scenario: Scenario, steps: list[list[Step]]) -> float:
     return max(clocks)
 
 
-def _job(scenario: Scenario, number: int, first_rank: int, random: Random) -> Job:
+def _job(scenario: Scenario, number: int, first_rank: int, random: Random) -> JobPlan:
     name, workers = scenario.job_kinds[number], scenario.world_sizes[number]
     kind = scenario.kinds[name]
     arrival = kind.arrival + random.uniform(0, scenario.spread)
@@ -107,7 +107,7 @@ def _job(scenario: Scenario, number: int, first_rank: int, random: Random) -> Jo
     layers = _layers(kind)
     sending = sum(8 * layer.size for layer in layers) / scenario.link.rate
     computing = sum(layer.forward + layer.backward for layer in layers)
-    return Job(
+    return JobPlan(
         name=f"{name}-{number + 1}",
         arrival=arrival,
         hosts=tuple((first_rank + rank) % scenario.worker_hosts for rank in range(workers)),
@@ -118,7 +118,7 @@ def _job(scenario: Scenario, number: int, first_rank: int, random: Random) -> Jo
     )
 
 
-def plan(scenario: Scenario, seed: int) -> list[Job]:
+def plan(scenario: Scenario, seed: int) -> list[JobPlan]:
     """The jobs. Each draws on its own, so that a sweep changes only what it sweeps."""
     sizes = scenario.world_sizes
     return [
@@ -127,7 +127,7 @@ def plan(scenario: Scenario, seed: int) -> list[Job]:
     ]
 
 
-def hints(scenario: Scenario, job: Job) -> dict[str, Any]:
+def hints(scenario: Scenario, job: JobPlan) -> dict[str, Any]:
     """What the job tells netsum.join."""
     told = {"remaining_time": job.alone, "layers": job.layers, "comm_ratio": job.comm_ratio}
     return told if scenario.hints else {}

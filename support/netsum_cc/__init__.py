@@ -25,8 +25,9 @@ class BuildError(Exception):
 
 
 def read_sources(folder: Path) -> dict[str, str]:
-    """The C sources and headers in a folder, by file name."""
-    return {path.name: path.read_text(encoding="utf-8") for path in folder.glob("*.[ch]")}
+    """The C sources and headers in a folder and its subfolders, by relative path."""
+    paths = folder.rglob("*.[ch]")
+    return {str(path.relative_to(folder)): path.read_text(encoding="utf-8") for path in paths}
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Library:
 
     name: str
     sources: Mapping[str, str]
-    """Text by file name. Each .c file is compiled."""
+    """Text by relative path. Each .c file is compiled."""
     flags: Sequence[str] = ()
 
     def _all_flags(self) -> list[str]:
@@ -70,6 +71,7 @@ class Library:
     def _compile(self, compiler: list[str]) -> bytes:
         with tempfile.TemporaryDirectory(prefix="netsum-cc-") as scratch:
             for name, text in self.sources.items():
+                Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
                 Path(scratch, name).write_text(text, encoding="utf-8")
             units = sorted(name for name in self.sources if name.endswith(".c"))
             command = [*compiler, *self._all_flags(), *units, "-lm", "-o", self.file_name]

@@ -2,8 +2,9 @@
  *
  * The harness computes the checks, so most packets get past them. A run is freed the moment that the
  * API allows, so the sanitizer sees any later use. */
-#include "engine.h"
-#include "floats.h"
+#include "codec/floats.h"
+#include "engine/baselines/servers.h"
+#include "engine/packets.h"
 #include "input.h"
 
 enum { GROUP = 5, EPOCH = 9, RUNS = 4, MOST_WORDS = 17, MOST_POLLS = 4096 };
@@ -29,7 +30,7 @@ static ns_config choose_config(input *in)
     c.window = c.ring = 1u << take(in, 1) % 7;
     c.fixed_window = options & 4;
     c.reminder = options & 8 ? MS : 0;
-    c.grain = options & 16 ? 5000 : 0;
+    c.granularity = options & 16 ? 5000 : 0;
     c.first_seq = options & 32 ? UINT32_MAX - 2 : 0;
     return c;
 }
@@ -50,7 +51,7 @@ static void *fill_input(script *s, size_t bytes)
     return memset(malloc(bytes), (int)take(&s->in, 1), bytes);
 }
 
-/* A block's code is agreed with a peer, whose values may be anything. As in blocks.py, it is never 0
+/* A block's code is agreed with a peer, whose values may be anything. As in block_sum.py, it is never 0
  * and has no flag. */
 static size_t fill_fixed_point(script *s, ns_run *run)
 {
@@ -109,13 +110,13 @@ static int64_t sum_of_check(const ns_engine *e, const header *h, const uint8_t *
 
 static uint32_t check_of(const ns_engine *e, const header *h, const uint8_t *payload)
 {
-    return h->kind == KIND_HEARTBEAT ? check_seal(h)
+    return h->kind == KIND_HEARTBEAT ? check_heartbeat(h)
                                      : (uint32_t)check_residue(sum_of_check(e, h, payload));
 }
 
 static bool is_intact(const ns_engine *e, const header *h, const uint8_t *payload)
 {
-    return h->kind == KIND_HEARTBEAT ? h->check == check_seal(h)
+    return h->kind == KIND_HEARTBEAT ? h->check == check_heartbeat(h)
                                      : check_holds(h->check, sum_of_check(e, h, payload));
 }
 
@@ -175,7 +176,7 @@ static void receive(script *s, uint8_t *packet, size_t size)
     free(packet);
 }
 
-static void receive_sealed(script *s, header h, bool has_words, uint32_t damage)
+static void receive_checked(script *s, header h, bool has_words, uint32_t damage)
 {
     size_t size = has_words ? whole_size(s->e) : HEADER_BYTES;
     uint8_t *packet = fill_input(s, size);
@@ -208,7 +209,7 @@ static void forge(script *s)
         h.reserved = (uint8_t)take(in, 1);
         h.ranks = (uint16_t)take(in, 2);
     }
-    receive_sealed(s, h, options & 16, options >= 224);
+    receive_checked(s, h, options & 16, options >= 224);
 }
 
 /* Polls as a driver does. A switch may answer each contribution, and return each heartbeat. */
@@ -222,12 +223,12 @@ static void poll_all(script *s, uint32_t options)
         REQUIRE(h.group == GROUP && h.level <= s->e->top && ++polls < MOST_POLLS);
         if (h.kind == KIND_HEARTBEAT && options & 1) {
             h.source = (uint8_t)s->e->nodes[h.level].me;
-            receive_sealed(s, h, false, 0);
+            receive_checked(s, h, false, 0);
         } else if (h.kind == KIND_CONTRIBUTION && options & 2 && polls % 8 != options >> 5) {
             h.kind = KIND_RESULT;
             h.flags = (options & (FLAG_CONGESTED | FLAG_URGENT)) | (options >> 4 & FLAG_REDUCED);
             h.bitmap = s->e->nodes[s->e->top].full;
-            receive_sealed(s, h, false, 0);
+            receive_checked(s, h, false, 0);
         }
     }
     free(packet);
@@ -245,7 +246,7 @@ static void step(script *s)
     case 2: s->now += UINT64_C(1) << take(in, 1) % 32; break;
     case 3: s->now = MAX(s->now, ns_engine_wakeup(s->e)); poll_all(s, choice >> 4); break;
     case 4: size = take(in, 1); receive(s, take_block(in, size), size); break;
-    case 5: s->sent.kind = (uint8_t)(choice >> 4); receive_sealed(s, s->sent, true, 0); break;
+    case 5: s->sent.kind = (uint8_t)(choice >> 4); receive_checked(s, s->sent, true, 0); break;
     case 6: ns_engine_set_window(s->e, take(in, 1)); break;
     case 7:
         if (choice >> 4 > 10)

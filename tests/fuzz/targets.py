@@ -43,10 +43,10 @@ def _runtime(*units):
 
 
 def _engine_sources():
-    sources = dict(engine_library().sources)
-    for name in ("driver.c", "opening.c", "udp.c"):
-        del sources[name]
-    return sources | _own("engine_target.c")
+    sources = engine_library().sources.items()
+    return {name: text for name, text in sources if not name.startswith("io/")} | _own(
+        "engine_target.c"
+    )
 
 
 def switch_sources(program, commands, **constants):
@@ -133,8 +133,8 @@ TARGETS = (
 
 
 def write(sources, folder):
-    folder.mkdir(parents=True, exist_ok=True)
     for name, text in sources.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
 
 

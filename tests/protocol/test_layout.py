@@ -18,7 +18,7 @@ from netsum_pipelines import PROGRAM, SHIPPED_WORDS, shipped
 from netsum_protocol import wire
 from netsum_protocol.wire import Contest, Flag, Header, Kind, Op, State, TrafficClass
 
-C_HEADER = ROOT / "hostlib/netsum/native/wire.h"
+C_HEADER = ROOT / "hostlib/netsum/native/codec/wire.h"
 BITS = [8 * struct.calcsize(f"!{code}") for code in wire.LAYOUT.format[1:].replace(" ", "")]
 FIELDS = list(zip(Header._fields, BITS, strict=True))
 CONSTANTS = {

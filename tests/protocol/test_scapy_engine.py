@@ -8,7 +8,7 @@ import pytest
 
 import netsum
 from netsum.engines.interface import Config
-from netsum.engines.scapy.link import Link
+from netsum.engines.scapy.transport import Transport
 from netsum.scapy.layers import Netsum
 from netsum_cli.fabric.embedded import embedded_fabric
 from netsum_cli.fabric.options import FabricOptions
@@ -89,9 +89,9 @@ def test_repeated_probes_do_not_hold_up_what_waits_behind_them():
     probe, result = Netsum(kind="PROBE"), Netsum(kind="RESULT")
     near, far = socket.socketpair(type=socket.SOCK_DGRAM)
     with near, far:
-        link = Link(config, near)
+        transport = Transport(config, near)
         for packet in (*[probe] * 8, result):
             far.send(bytes(packet))
-        assert [packet.kind for packet in link.receive(limit=2)] == [probe.kind, result.kind]
+        assert [packet.kind for packet in transport.receive(limit=2)] == [probe.kind, result.kind]
         far.send(bytes(probe))
-        assert [packet.kind for packet in link.receive(limit=2)] == [probe.kind]
+        assert [packet.kind for packet in transport.receive(limit=2)] == [probe.kind]

@@ -19,7 +19,7 @@ _GRAIN = 1e-3
 _MAX_ROUND_TRIP = 1
 
 
-def _gradient_bytes(job: timeline.Job, iterations: int) -> int:
+def _gradient_bytes(job: timeline.JobPlan, iterations: int) -> int:
     words = sum(step.words for step in job.steps[0] if isinstance(step, timeline.Send))
     return WORD_BYTES * words // iterations * len(job.hosts)
 
@@ -50,7 +50,7 @@ def _of_contender(scenario: Scenario, name: str) -> Iterator[str]:
     contender = contenders.find(name, scenario.contenders)
     if contender.servers:
         yield "dedicated reducers run only in the simulator"
-    if not (scenario.openings if contender.openings is None else contender.openings):
+    if not scenario.has_openings(contender):
         yield "openings is false, and the library opens every collective"
 
 

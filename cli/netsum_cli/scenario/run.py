@@ -49,7 +49,7 @@ def topology(scenario: Scenario) -> Topology:
 
 
 def _orders(
-    scenario: Scenario, contender: Contender, jobs: list[timeline.Job], timeout: float
+    scenario: Scenario, contender: Contender, jobs: list[timeline.JobPlan], timeout: float
 ) -> Iterator[dict[str, Any]]:
     """Each worker's, as worker.py reads them."""
     window = contender.window and max(1, round(contender.window * scenario.path_chunks))
@@ -85,7 +85,7 @@ def _slots_in_use(client: Client) -> Iterator[list[tuple[float, int]]]:
         thread.join()
 
 
-def _job_outcome(job: timeline.Job, ranks: list[dict[str, Any]]) -> JobOutcome:
+def _job_outcome(job: timeline.JobPlan, ranks: list[dict[str, Any]]) -> JobOutcome:
     """The simulator's jobs join in no time, so this one's time starts when all have joined."""
     return JobOutcome(
         name=job.name,

@@ -18,7 +18,7 @@ from netsum.native import ffi, lib
 from netsum_protocol.units import name_ranks
 from netsum_protocol.wire import MAX_RANKS
 
-INLINE_BYTES: int = lib.NS_CARGO_BYTES
+INLINE_BYTES: int = lib.NS_INLINE_BYTES
 OPS = ("", "sum", "avg", "max", "min")
 PRECISIONS = ("", *settings.PRECISIONS)
 

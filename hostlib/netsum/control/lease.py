@@ -200,7 +200,7 @@ class Lease:
                 self.trouble, window = "", limits.window
                 engine.set_window(window)
                 engine.set_reminder(limits.reminder_seconds)
-                engine.note_ended(sum(1 << rank for rank in limits.ended))
+                engine.mark_ended(sum(1 << rank for rank in limits.ended))
             pause = 0.0 if window != request.window else max(0.0, due - time.monotonic())
 
     def _regain(self, granted: pb.Membership) -> pb.Membership | None:

@@ -1,4 +1,4 @@
-"""What a group asks of an engine: one rank's worker and reducer, on a connected UDP socket."""
+"""The interface of an engine: one rank's worker and reducer, on a connected UDP socket."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,9 +11,9 @@ SumAtOnce = Callable[[Any, Any], int]
 """ns_driver_sum on one driver: a short cut that only the native engine has."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Config:
-    """The fields of ns_config, with times in seconds."""
+    """An engine's configuration: the fields of ns_config, with times in seconds."""
 
     words: int
     ranks: int
@@ -29,7 +29,7 @@ class Config:
     """Each rank's. Empty within one rack."""
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Counters:
     """One rank's totals since it joined."""
 
@@ -58,7 +58,7 @@ class Counters:
     """Partial sums that reached this rank's reducer, whether or not it needed them."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Health:
     """Why calls fail or wait. Sets of ranks are bitmaps of the whole group."""
 
@@ -70,7 +70,7 @@ class Health:
     behind: int
     """The ranks that are silent, or else not known to have sent the oldest open chunk."""
     corrupt: int
-    """Bad checks since the last result."""
+    """Failed checks, if there are enough to explain why no result comes, and otherwise 0."""
     switch_silence: float
     """Seconds since this rank's own heartbeat last came back."""
     bad_sums: int = 0
@@ -80,7 +80,11 @@ class Health:
 
 
 class Engine(Protocol):
-    """Any thread may call it. It sends heartbeats and serves its peers between calls too."""
+    """One rank's side of the protocol. Any thread may call it.
+
+    It sends heartbeats and serves its peers between calls too. It stops by itself when a peer that
+    it needs is gone, or when corruption is beyond repair.
+    """
 
     def submit(self, run: Run) -> None:
         """Queues the run. The caller keeps it alive until it is done or the engine has stopped."""
@@ -93,7 +97,7 @@ class Engine(Protocol):
     def set_reminder(self, seconds: float) -> None:
         """How often the reducer flushes the slot of a chunk that it waits for. 0 is never."""
 
-    def note_ended(self, ranks: int) -> None:
+    def mark_ended(self, ranks: int) -> None:
         """These ranks' processes are said to have ended. Each is dead once it is silent too."""
 
     def stop(self, state: State, blame: int = 0) -> None:
@@ -105,4 +109,4 @@ class Engine(Protocol):
     def inspect(self) -> tuple[Counters, Health]: ...
 
     def close(self) -> None:
-        """Says farewell and ends the engine's thread. The caller closes the socket."""
+        """Sends its last heartbeats and ends the engine's thread. The caller closes the socket."""

@@ -21,7 +21,10 @@ def _nanoseconds(seconds: float) -> int:
 
 
 class NativeEngine:
-    """submit, wait, settle and sum_at_once must end before close. The rest are safe at any time."""
+    """An Engine on the C driver.
+
+    submit, wait, settle and sum_at_once must end before close. The rest are safe at any time.
+    """
 
     def __init__(self, config: Config, sock: socket.socket) -> None:
         self._lock = threading.Lock()
@@ -55,11 +58,11 @@ class NativeEngine:
             if self._driver:
                 lib.ns_driver_set_reminder(self._driver, _nanoseconds(seconds))
 
-    def note_ended(self, ranks: int) -> None:
+    def mark_ended(self, ranks: int) -> None:
         with self._lock:
             while self._driver and ranks:
                 rack, bitmap = in_rack(self._racks, ranks) if self._racks else (0, ranks)
-                lib.ns_driver_note_ended(self._driver, rack, bitmap)
+                lib.ns_driver_mark_ended(self._driver, rack, bitmap)
                 ranks &= ~in_group(self._racks, rack, bitmap) if self._racks else 0
 
     def stop(self, state: State, blame: int = 0) -> None:
@@ -87,7 +90,16 @@ class NativeEngine:
             seqs = tuple(c.bad_seq[n % kept] for n in range(max(0, bad - kept), bad))
             return (
                 Counters(**totals, evicted_by=evicted_by, left_out=left_out),
-                Health(State(h.state), blame, h.witness, behind, h.corrupt, silence, bad, seqs),
+                Health(
+                    state=State(h.state),
+                    blame=blame,
+                    witness=h.witness,
+                    behind=behind,
+                    corrupt=h.corrupt,
+                    switch_silence=silence,
+                    bad_sums=bad,
+                    bad_seqs=seqs,
+                ),
             )
 
     def close(self) -> None:

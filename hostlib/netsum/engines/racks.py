@@ -1,4 +1,4 @@
-"""The C engine names ranks by a rack and a bitmap of its ranks. Python uses the whole group's."""
+"""Conversions between a bitmap of a rack's ranks, as the wire has it, and one of the group's."""
 
 from collections.abc import Sequence
 

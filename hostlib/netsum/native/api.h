@@ -1,5 +1,5 @@
-/* What Python sees of the native library. cffi reads this file, so it has no preprocessor lines:
- * C includes it through netsum.h. Times are nanoseconds on any monotonic clock. */
+/* The native library's API, as Python sees it. cffi reads this file, so it has no preprocessor
+ * lines: C includes it through netsum.h. Times are nanoseconds on any monotonic clock. */
 
 enum { NS_BLOCK = 256, NS_GROUPS = 1024, NS_BAD_SEQS = 64 };
 /* The ranks of a star or of a rack, and the racks of a group; and so the ranks of a group. */
@@ -90,10 +90,10 @@ void ns_sum_small(int dtype, const void *values, uint64_t stride, int ranks, uin
 
 /* ---- Opening: the exchange that begins every collective. opening.py explains it. ---- */
 
-enum { NS_DESCRIPTOR_BYTES = 16, NS_CARGO_BYTES = 256 };
+enum { NS_DESCRIPTOR_BYTES = 16, NS_INLINE_BYTES = 256 };
 
 typedef struct {
-    char descriptor[NS_DESCRIPTOR_BYTES], cargo[NS_CARGO_BYTES];
+    char descriptor[NS_DESCRIPTOR_BYTES], inline_data[NS_INLINE_BYTES];
 } ns_row;
 
 typedef struct {
@@ -102,7 +102,7 @@ typedef struct {
     int32_t ranks;
 } ns_opening;
 
-/* A sum of floats that fit in the cargo. */
+/* A sum of floats that fit inline, in the opening itself. */
 typedef struct {
     ns_opening *opening;
     char descriptor[NS_DESCRIPTOR_BYTES];
@@ -110,10 +110,26 @@ typedef struct {
     uint32_t count;
 } ns_small_sum;
 
-void ns_opening_fill(ns_opening *opening, const char *descriptor, const void *cargo, size_t size);
-/* Once the run is done: whether every rank made the same call, and then the sum of their cargo. */
+void ns_opening_fill(ns_opening *opening, const char *descriptor, const void *data, size_t size);
+/* Once the run is done: whether every rank made the same call, and the sum of their inline data. */
 int ns_opening_agreed(const ns_opening *opening);
 void ns_opening_sum(const ns_small_sum *sum, void *out);
+
+/* ---- Corruption: the one rule for when damage is beyond repair. Both engines apply it. ---- */
+
+/* An engine counts failed checks in the first two fields, and zeroes all of it at each result. */
+typedef struct {
+    uint32_t bad_packets, bad_heartbeats;
+    uint32_t judged_packets, judged_heartbeats;     /* the two counts when they were last judged */
+    uint32_t packet_strikes, heartbeat_strikes;     /* the heartbeat intervals in which each grew */
+    uint64_t judged_at;
+} ns_corruption;
+
+/* Returns whether the damage is beyond repair. An engine calls it before each heartbeat that it
+ * sends. switch_silence is as in ns_health, and waiting says that a chunk has no result yet. */
+int ns_corruption_judge(ns_corruption *c, uint64_t now, uint64_t switch_silence, int waiting);
+/* The failed checks, if there are enough to explain why no result comes, and otherwise 0. */
+uint32_t ns_corruption_evidence(const ns_corruption *c);
 
 /* ---- Engine: one rank of one group. Packets and the time go in, packets come out. ---- */
 
@@ -121,12 +137,14 @@ typedef struct {
     uint32_t words, ranks, rank, group, epoch, first_seq, ring, window;
 
     /* The rest may be left 0. */
+    uint32_t backlog;           /* packets to keep queued on the path; 0 for 160 */
+    uint64_t granularity;       /* of timers: how late a host may serve a packet; 0 for 1 ms */
+    uint8_t racks[NS_MAX_WORLD];    /* each rank's, numbered from 0 with none empty */
+
+    /* For the baselines only: see engine/baselines. */
     uint32_t servers;           /* dedicated reducers, whose ranks follow the workers' */
     uint32_t fixed_window;      /* keeps the whole window in flight, whatever the path does */
-    uint32_t backlog;           /* packets to keep queued on the path; 0 for 160 */
     uint64_t reminder;          /* with no tracker: how often a reducer flushes an open sum's slot */
-    uint64_t grain;             /* how late a host may be in serving a packet; 0 for 1 ms */
-    uint8_t racks[NS_MAX_WORLD];    /* each rank's, numbered from 0 with none empty */
 } ns_config;
 
 typedef struct {
@@ -147,7 +165,7 @@ typedef struct {
     uint32_t blame;             /* after a failure: the ranks that caused it */
     int32_t witness;            /* the rank that noticed */
     uint32_t behind;            /* silent ranks, or those yet to send the oldest open chunk */
-    uint32_t corrupt;           /* bad checks since the last result */
+    uint32_t corrupt;           /* ns_corruption_evidence */
     uint64_t switch_silence;    /* since this rank's own heartbeat last came back */
     uint32_t blame_rack, behind_rack;   /* the rack whose ranks each bitmap counts */
 } ns_health;
@@ -173,7 +191,7 @@ void ns_engine_stop(ns_engine *engine, int state, uint32_t blame);
 void ns_engine_blame(ns_engine *engine, int state, uint32_t rack, uint32_t blame);
 /* The processes of these ranks of a rack are said to have ended. Each is dead once it is silent too,
  * and a heartbeat from it takes that back. */
-void ns_engine_note_ended(ns_engine *engine, uint32_t rack, uint32_t ranks);
+void ns_engine_mark_ended(ns_engine *engine, uint32_t rack, uint32_t ranks);
 /* Writes one of the heartbeats that say so. Another process sends them in turn, from its socket. */
 enum { NS_ENDED_HEARTBEATS = 60 };
 size_t ns_ended_heartbeat(const ns_config *config, uint32_t turn, uint8_t *packet);
@@ -196,7 +214,7 @@ int ns_driver_wait(ns_driver *driver, const ns_run *run, uint64_t timeout);
 int ns_driver_sum(ns_driver *driver, const ns_small_sum *sum, void *values);
 void ns_driver_set_window(ns_driver *driver, uint32_t window);
 void ns_driver_set_reminder(ns_driver *driver, uint64_t reminder);
-void ns_driver_note_ended(ns_driver *driver, uint32_t rack, uint32_t ranks);
+void ns_driver_mark_ended(ns_driver *driver, uint32_t rack, uint32_t ranks);
 void ns_driver_stop(ns_driver *driver, int state, uint32_t blame);
 void ns_driver_blame(ns_driver *driver, int state, uint32_t rack, uint32_t blame);
 /* Like ns_driver_wait, for ns_engine_settled. */

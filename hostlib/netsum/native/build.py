@@ -1,4 +1,4 @@
-"""How the native library is compiled. The package's build loads this file on its own."""
+"""The recipe of the native library. The package's build loads this file on its own."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ _FLAGS = ("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math")
 
 
 def library() -> Library:
-    return Library("engine", read_sources(FOLDER), _FLAGS)
+    return Library("engine", read_sources(FOLDER), (*_FLAGS, "-fvisibility=hidden"))
 
 
 def prebuild() -> Path:

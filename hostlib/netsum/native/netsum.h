@@ -1,3 +1,4 @@
+/* What every file of the library shares: the API, and a few macros and helpers. */
 #ifndef NETSUM_H
 #define NETSUM_H
 
@@ -6,7 +7,10 @@
 #include <stdint.h>
 #include <string.h>
 
+/* Only the API is exported, so the calls made for every packet go through no symbol table. */
+#pragma GCC visibility push(default)
 #include "api.h"
+#pragma GCC visibility pop
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "netsum needs a little-endian host"

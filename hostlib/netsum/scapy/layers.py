@@ -76,7 +76,7 @@ class Netsum(Packet):
     ]
 
     def carried(self) -> list[int]:
-        """The words, or an empty list for a bare header."""
+        """The words, or an empty list if the packet is only a header."""
         return self.payload.words if isinstance(self.payload, Words) else []
 
     def expected_check(self, rack: tuple[int, int] | None = None) -> int:

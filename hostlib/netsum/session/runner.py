@@ -32,9 +32,6 @@ _SWITCH_GONE_SECONDS = 5.0
 _NOTICE_SECONDS = 10.0
 """A wait with no progress is logged after this long, or half the timeout, and when it doubles."""
 
-# A chunk is beyond repair after this many bad checks, and this long, with no result in between.
-_BAD_CHECKS, _BAD_SECONDS = 16, 3.0
-
 
 _log = logging.getLogger("netsum")
 
@@ -185,24 +182,19 @@ class Runner:
         return "with no rank behind: the path is too slow or too lossy for this timeout"
 
     def _wait(self, run: Run, deadline: float) -> None:
-        clean_at = now = time.monotonic()
-        bad_when_heard = stall = received = None
+        now = time.monotonic()
+        stall = received = None
         while self._engine.wait(run, max(0.0, min(SLICE_SECONDS, deadline - now))):
             if run.done:
                 return
-            now, (counters, health) = time.monotonic(), self._engine.inspect()
+            now, health = time.monotonic(), self._engine.inspect()[1]
             stall = stall or _Stall(self.timeout)
             if stall.advance(now, run.c.received != received) and now < deadline:
                 self._say_waiting("the call", stall, health)
             received = run.c.received
             if lost := next((lease for lease in self._leases if lease.lost), None):
                 self.abort(ControllerError(f"{self._who}: {lost.trouble}"))
-            # A path that damages even heartbeats lets few repairs through, and looks silent.
-            if bad_when_heard is None or health.switch_silence < _SILENT_SWITCH_SECONDS:
-                bad_when_heard = counters.corrupt
-            bad = max(health.corrupt, counters.corrupt - bad_when_heard)
-            clean_at = clean_at if bad >= _BAD_CHECKS else now
-            if now - clean_at >= _BAD_SECONDS or (now >= deadline and clean_at < now):
+            if now >= deadline and health.corrupt:
                 self._engine.stop(State.CORRUPT)
             elif now >= deadline:
                 self._engine.stop(State.DEADLINE, 0 if self._is_silent(health) else health.behind)

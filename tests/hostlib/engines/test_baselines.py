@@ -38,7 +38,9 @@ def test_reminders_finish_split_chunks_with_nothing_resent(policy, servers):
 def test_no_tracker_over_harsh_links(policy, where):
     scenario = Scenario(jobs=(4, 2), chunks=30, slots=8, policy=policy, **where)
     faults = replace(HARSH, loss=0.03)
-    Trial(replace(scenario, faults=faults, tuning={"grain": 20 * US})).verify(limit=2 * SECOND)
+    Trial(replace(scenario, faults=faults, tuning={"granularity": 20 * US})).verify(
+        limit=2 * SECOND
+    )
 
 
 @pytest.mark.parametrize(("servers", "slots", "ring"), [(1, 0, 2), (3, 4, 32), (2, 1024, 256)])
@@ -68,7 +70,7 @@ def test_a_server_that_dies_is_named():
     assert {(r.health.state, r.health.blame) for r in trial.ranks} == {(State.PEER_LOST, 1 << 4)}
 
 
-def test_a_fixed_window_is_full_from_the_start_and_is_never_sounded():
+def test_a_fixed_window_is_full_from_the_start_and_sends_no_pings():
     trial = Trial(Scenario(chunks=1000, skew=0, tuning={"fixed_window": 1}))
     tap = trial.cluster.hosts[0].uplink.tap = []
     trial.cluster.clock.run(US)
@@ -79,14 +81,14 @@ def test_a_fixed_window_is_full_from_the_start_and_is_never_sounded():
 
 
 @pytest.mark.parametrize(("faults", "slowdown"), [(NO_FAULTS, 1.3), (Faults(loss=0.001), 2.5)])
-def test_a_fine_grain_fills_100_gigabits_and_repairs_loss_in_microseconds(faults, slowdown):
+def test_fine_timers_fill_100_gigabits_and_repair_loss_in_microseconds(faults, slowdown):
     chunks, rate = 12000, 100e9
     cluster = Cluster(shipped_build(32), 2, 0, faults, 4096, slots=4096, ring=4096)
     for host in cluster.hosts:
         host.uplink.rate = rate
         host.uplink.latency = host.downlink.latency = 5 * US
         host.downlink.rate = 10 * rate
-    ranks = cluster.launch("job", cluster.hosts, summing(chunks), grain=5 * US)
+    ranks = cluster.launch("job", cluster.hosts, summing(chunks), granularity=5 * US)
     assert cluster.finish(ranks, limit=100 * MS)
     assert all(rank.result for rank in ranks)
     ideal = chunks * 8 * (FRAMING_BYTES + wire.packet_bytes(32)) * SECOND / rate

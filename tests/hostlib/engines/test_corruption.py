@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+from support.simulated import scapy_lib
 from support.simulated.network import SECOND, Faults
 from support.simulated.scenario import Scenario, Trial
 
@@ -10,6 +11,7 @@ from netsum.native import lib
 from netsum_protocol import wire
 from netsum_protocol.wire import State
 
+ENGINES = pytest.mark.parametrize("engine", [lib, scapy_lib], ids=["native", "scapy"])
 STAR = Scenario(chunks=200, slots=32, ring=32, first_seq=0)
 RACKS = replace(STAR, leaves=(0, 1), spines=1)
 
@@ -40,6 +42,49 @@ def test_a_link_that_damages_every_payload_stops_every_rank_as_corrupt(scenario,
     # Rank 3 is the second of the second rack.
     culprit = (1, 0b10) if scenario.spines else (0, 0b1000)
     assert {(rank.health.blame_rack, rank.health.blame) for rank in trial.ranks} == {culprit}
+
+
+def damage(link, heartbeats, words):
+    """Flips a bit of the check in each heartbeat, or in each other packet, or both."""
+    deliver = link.deliver
+
+    def damaged(datagram):
+        header = wire.Header.unpack(datagram)
+        flip = heartbeats() if header.kind == wire.Kind.HEARTBEAT else words
+        deliver(header._replace(check=header.check ^ flip).pack() + datagram[wire.HEADER_BYTES :])
+
+    link.deliver = damaged
+
+
+@ENGINES
+@pytest.mark.parametrize("heartbeats", [False, True], ids=["words", "heartbeats too"])
+def test_either_engine_finds_damage_beyond_repair(engine, heartbeats):
+    trial = Trial(Scenario(jobs=(2,), chunks=4, skew=0), lib=engine)
+    damage(trial.cluster.hosts[1].downlink, lambda: heartbeats, words=True)
+    trial.cluster.clock.run(8 * SECOND)
+    assert trial.ranks[1].health.state == State.CORRUPT
+
+
+@ENGINES
+def test_a_path_that_lets_only_damaged_heartbeats_through_is_corrupt(engine):
+    trial = Trial(Scenario(jobs=(2,), chunks=4, skew=0), lib=engine)
+    link = trial.cluster.hosts[1].downlink
+    deliver = link.deliver
+    link.deliver = lambda d: wire.Header.unpack(d).kind == wire.Kind.HEARTBEAT and deliver(d)
+    damage(link, lambda: True, words=False)
+    trial.cluster.clock.run(8 * SECOND)
+    assert trial.ranks[1].health.state == State.CORRUPT
+
+
+@ENGINES
+def test_damaged_heartbeats_do_not_add_up_while_a_late_rank_is_awaited(engine):
+    """Of every three seconds, two have only damaged heartbeats."""
+    trial = Trial(Scenario(jobs=(2,), chunks=4, skew=0), lib=engine)
+    clock = trial.cluster.clock
+    damage(trial.cluster.hosts[0].downlink, lambda: clock.now // SECOND % 3 > 0, words=False)
+    trial.ranks[1].pause()
+    clock.run(15 * SECOND)
+    assert (trial.ranks[0].result, trial.ranks[0].health.state) == (None, State.RUNNING)
 
 
 def test_passing_faults_never_add_up_to_a_stop():

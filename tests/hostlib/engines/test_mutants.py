@@ -57,26 +57,26 @@ P4_MUTANTS = {
 # name: (file, text, replacement, scenario, what must be noticed)
 ENGINE_MUTANTS = {
     "the reducer adds overlapping sums": (
-        "reducer.c", "!(s->bitmap & h->bitmap)", "s", OVERLAPPING, "wrong sum",
+        "engine/reducer.c", "!(s->bitmap & h->bitmap)", "s", OVERLAPPING, "wrong sum",
     ),
     "the reducer publishes early": (
-        "reducer.c", "s->bitmap == n->full &&", "s->bitmap >= n->full - 1 &&", SCARCE,
+        "engine/reducer.c", "s->bitmap == n->full &&", "s->bitmap >= n->full - 1 &&", SCARCE,
         "wrong sum|hang",
     ),
     "checks are ignored": (
-        "packets.c", "check_holds(h->check, check)", "check", CORRUPTING, "wrong sum",
+        "engine/packets.c", "check_holds(h->check, check)", "check", CORRUPTING, "wrong sum",
     ),
     "a probe for a finished chunk is not answered": (
-        "reducer.c", "now >= result->quiet_until", "!now",
+        "engine/reducer.c", "now >= result->quiet_until", "!now",
         LOSSY, "hang",
     ),
     "a result from an earlier lap of the ring is taken for this one's": (
-        "engine.h", "(int32_t)(seq - seq_of(e, e->base))",
+        "engine/state.h", "(int32_t)(seq - seq_of(e, e->base))",
         "((seq - seq_of(e, e->base)) & (e->config.ring - 1))",
         replace(LOSSY, ring=2), "wrong sum|hang",
     ),
     "a rank leaves before its peers have their results": (
-        "peers.c", "p->base < e->base", "false", LOSSY, "failure",
+        "engine/peers.c", "p->base < e->base", "false", LOSSY, "failure",
     ),
 }  # fmt: skip
 

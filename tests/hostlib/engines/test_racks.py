@@ -208,7 +208,7 @@ def test_racks_past_the_limits_are_refused(racks):
 
 
 def test_probes_do_not_choke_a_slow_uplink():
-    """A window waits there for seconds, and no sounding sees that queue."""
+    """A window waits there for seconds, and no ping sees that queue."""
     trial = Trial(Scenario(chunks=600, leaves=(0, 1), spines=1))
     for ends, link in trial.cluster.trunks.items():
         link.rate = 1e5 if "leaf0" in ends else None
@@ -218,7 +218,7 @@ def test_probes_do_not_choke_a_slow_uplink():
 
 
 def test_a_ranks_pauses_do_not_put_off_a_later_repair():
-    """Rank 0's results come seconds apart, which is not the pace of any link."""
+    """Rank 0's results come seconds apart, which is not the rate of any link."""
 
     def program(rank):
         runs = [raw_run(None, None, 4) for _ in range(3)]

@@ -143,9 +143,9 @@ def campaign(flips, seed=0, chunks=1000, lib=native.lib) -> Outcome:
 
 def engine_without_check(folder: Path):
     shipped = library()
-    source, comparison = shipped.sources["packets.c"], "check_holds(h->check, check)"
+    source, comparison = shipped.sources["engine/packets.c"], "check_holds(h->check, check)"
     assert source.count(comparison) == 1, "the engine's check has moved"
-    sources = {**shipped.sources, "packets.c": source.replace(comparison, "check || h")}
+    sources = {**shipped.sources, "engine/packets.c": source.replace(comparison, "check || h")}
     mutant = replace(shipped, sources=sources, flags=(*shipped.flags, "-O0"))
     return native.ffi.dlopen(str(mutant.build(folder)))
 

@@ -81,7 +81,7 @@ class Rank:
         self._serve()
 
     def kill(self):
-        """The process ends, and its watcher tells the peers."""
+        """The process ends, and its exit monitor tells the peers."""
         self.alive = False
         config = ffi.new("ns_config *", self.config)
         for turn in range(native.NS_ENDED_HEARTBEATS):
@@ -134,7 +134,7 @@ class Rank:
             self._serve()
 
     def _exit(self):
-        """Each stop makes the engine say farewell once more, and no peer will ask again."""
+        """Each stop makes the engine send its last heartbeat again, and no peer will ask again."""
         for _ in range(4):
             self._lib.ns_engine_stop(self._engine, State.LEAVING, 0)
             self._drain()

@@ -56,7 +56,7 @@ def ns_engine_set_window(handle, window):
 def ns_engine_receive(handle, datagram, _, now):
     engine = ffi.from_handle(handle)
     engine.inbox.append(datagram)
-    for packet in engine.roles.link.receive(limit=1):
+    for packet in engine.roles.transport.receive(limit=1):
         engine.roles.dispatch(packet, now / SECOND)
 
 
@@ -75,7 +75,7 @@ def ns_engine_wakeup(handle):
 
 def ns_engine_stop(handle, state, blame):
     roles = ffi.from_handle(handle).roles
-    roles.stop(State(state), in_group(roles.link.racks, roles.link.me[1], blame))
+    roles.stop(State(state), in_group(roles.transport.racks, roles.transport.me[1], blame))
 
 
 def ns_engine_settled(handle):
@@ -86,6 +86,6 @@ def ns_engine_inspect(handle, _now, _counters, health):
     """Only why it stopped, and whom it waits for."""
     roles = ffi.from_handle(handle).roles
     health.state, blame, health.witness = roles.peers.cause
-    health.blame_rack, health.blame = in_rack(roles.link.racks, blame) if blame else (0, 0)
+    health.blame_rack, health.blame = in_rack(roles.transport.racks, blame) if blame else (0, 0)
     silent = roles.peers.silent()
-    health.behind_rack, health.behind = in_rack(roles.link.racks, silent) if silent else (0, 0)
+    health.behind_rack, health.behind = in_rack(roles.transport.racks, silent) if silent else (0, 0)

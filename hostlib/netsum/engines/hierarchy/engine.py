@@ -96,7 +96,7 @@ class SharedEngine:
     def set_reminder(self, seconds: float) -> None:
         """Does nothing, since the reminder belongs to the leader's own engine."""
 
-    def note_ended(self, ranks: int) -> None:
+    def mark_ended(self, ranks: int) -> None:
         """The channels tell of this host's ranks, and the leader's engine of other hosts."""
 
     def stop(self, state: State, blame: int = 0) -> None:
@@ -117,7 +117,14 @@ class SharedEngine:
         counters, health = aggregator.engine.inspect() if aggregator else (Counters(), None)
         silence = health.switch_silence if health else silence
         state = State(cause.state)
-        return counters, Health(state, cause.blame, cause.witness, behind, corrupt, silence)
+        return counters, Health(
+            state=state,
+            blame=cause.blame,
+            witness=cause.witness,
+            behind=behind,
+            corrupt=corrupt,
+            switch_silence=silence,
+        )
 
     def close(self) -> None:
         with self._lock:
@@ -159,8 +166,8 @@ class HybridEngine:
     def set_reminder(self, seconds: float) -> None:
         self._flat.set_reminder(seconds)
 
-    def note_ended(self, ranks: int) -> None:
-        self._flat.note_ended(ranks)
+    def mark_ended(self, ranks: int) -> None:
+        self._flat.mark_ended(ranks)
 
     def stop(self, state: State, blame: int = 0) -> None:
         self._flat.stop(state, blame)

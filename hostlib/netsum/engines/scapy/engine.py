@@ -14,7 +14,7 @@ from netsum_protocol.wire import State
 
 TICK = 0.01
 LONGEST_BATCH = 0.1
-FAREWELLS = 4
+FINAL_HEARTBEATS = 4
 """The last heartbeat has no retry, so it is sent several times."""
 
 
@@ -47,11 +47,11 @@ class ScapyEngine:
 
     def set_reminder(self, seconds: float) -> None:
         with self._changed:
-            self._roles.link.reminder = seconds
+            self._roles.reminders.interval = seconds
 
-    def note_ended(self, ranks: int) -> None:
+    def mark_ended(self, ranks: int) -> None:
         with self._changed:
-            self._roles.peers.note_ended(ranks)
+            self._roles.peers.mark_ended(ranks)
 
     def stop(self, state: State, blame: int = 0) -> None:
         with self._changed:
@@ -68,7 +68,7 @@ class ScapyEngine:
 
     def close(self) -> None:
         if not self._closed:
-            for _ in range(FAREWELLS):
+            for _ in range(FINAL_HEARTBEATS):
                 self.stop(State.LEAVING)
             self._closed = True
             self._thread.join()
@@ -77,11 +77,11 @@ class ScapyEngine:
         with selectors.DefaultSelector() as selector:
             selector.register(sock, selectors.EVENT_READ)
             while not self._closed:
-                selector.select(0 if self._roles.link.backlogged else TICK)
+                selector.select(0 if self._roles.transport.backlogged else TICK)
                 with self._changed:
                     # Bounded, so that a flood cannot hold up the heartbeats or a deadline.
                     until = time.monotonic() + LONGEST_BATCH
-                    for packet in self._roles.link.receive(limit=2 * MAX_WINDOW):
+                    for packet in self._roles.transport.receive(limit=2 * MAX_WINDOW):
                         self._roles.dispatch(packet, time.monotonic())
                         if time.monotonic() >= until:
                             break

@@ -1,17 +1,17 @@
-"""What follows from the heartbeats: who is gone, who is behind, and when this rank may leave."""
+"""The failure detector: who is gone, who is behind, and when this rank may leave."""
 
 import sys
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from netsum.engines.racks import in_group
-from netsum.engines.scapy.link import Link
+from netsum.engines.scapy.transport import Transport
 from netsum.engines.scapy.worker import Worker
 from netsum_protocol.wire import State
 
 MISSED_BEATS = 5
-SPEAKER_BEATS = 3
-"""The next rank speaks for the rack once the one before it has missed this many."""
+REPORTER_BEATS = 3
+"""The next rank reports for the rack once the one before it has missed this many."""
 NEVER = sys.maxsize
 
 
@@ -23,7 +23,7 @@ class Cause(NamedTuple):
     witness: int = 0
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Peer:
     """A rank of this rack, or another rack."""
 
@@ -61,15 +61,17 @@ class Peer:
 
 
 class Peers:
-    def __init__(self, link: Link, worker: Worker) -> None:
-        self._link = link
+    """What the heartbeats have said of each peer, and why this rank has stopped, if it has."""
+
+    def __init__(self, transport: Transport, worker: Worker) -> None:
+        self._transport = transport
         self._worker = worker
         self.levels = [
             {member: Peer() for member in range(size) if member != me}
-            for size, me in zip(link.size, link.me, strict=True)
+            for size, me in zip(transport.size, transport.me, strict=True)
         ]
         self.cause = Cause()
-        self._spoke = False
+        self._reported = False
 
     @property
     def running(self) -> bool:
@@ -78,27 +80,32 @@ class Peers:
     def stop(self, cause: Cause) -> None:
         """The first cause stands."""
         if self.running:
-            self._spoke, self.cause = self.speaks(), cause
+            self._reported, self.cause = self.reports_for_rack(), cause
             self._worker.drop_runs()
 
-    def speaks(self) -> bool:
-        """For its rack. A stopped rank keeps the part it had, and tells of a failure it found."""
-        found = self.cause.state > State.LEAVING and self.cause.witness == self._link.config.rank
-        # The first running rank speaks, or if there is none, the first that is heard.
-        mine = (not self.running, self._link.me[0])
-        heard = ((not p.running, m) for m, p in self.levels[0].items() if p.missed < SPEAKER_BEATS)
-        return self._spoke or found or all(mine < theirs for theirs in heard)
+    def reports_for_rack(self) -> bool:
+        """Whether it sends its rack's heartbeats.
+
+        A stopped rank keeps the part it had, and tells of a failure it found.
+        """
+        found = (
+            self.cause.state > State.LEAVING and self.cause.witness == self._transport.config.rank
+        )
+        # The first running rank reports, or if there is none, the first that is heard.
+        mine = (not self.running, self._transport.me[0])
+        heard = ((not p.running, m) for m, p in self.levels[0].items() if p.missed < REPORTER_BEATS)
+        return self._reported or found or all(mine < theirs for theirs in heard)
 
     def rack(self) -> Peer:
-        """As one peer: it needs what its running ranks need, and ends where the first did."""
-        link, worker, cause = self._link, self._worker, self.cause
+        """Its rack as a peer, which needs what its running ranks do, and ends with the first."""
+        transport, worker, cause = self._transport, self._worker, self.cause
         if cause.state == State.LEAVING:
-            cause = cause._replace(blame=1 << link.config.rank)
-        me = Peer(worker.base, worker.next, cause=cause, stopped_at=worker.base)
-        ranks = self.levels[0] | {link.me[0]: me}
+            cause = cause._replace(blame=1 << transport.config.rank)
+        me = Peer(base=worker.base, next=worker.next, cause=cause, stopped_at=worker.base)
+        ranks = self.levels[0] | {transport.me[0]: me}
         first = min(ranks.values(), key=lambda peer: peer.limit)
         # A stopped rack's heartbeat names one cause. A death comes first: it ends every chunk.
-        if (dead := self._dead_mates()) and 0 < first.limit < NEVER:
+        if (dead := self._dead_local_ranks()) and 0 < first.limit < NEVER:
             first = Peer(cause=dead)
         least = min(peer.next for peer in ranks.values())
         slowest = sum(1 << member for member, peer in ranks.items() if peer.next == least)
@@ -117,7 +124,7 @@ class Peers:
         """Stops this rank if a submitted chunk needs a peer that is gone."""
         if not self.running or self._worker.base == self._worker.end:
             return
-        if dead := self._dead_mates():
+        if dead := self._dead_local_ranks():
             self.stop(dead)
         for level, peers in enumerate(self.levels):
             for peer in peers.values():
@@ -128,29 +135,37 @@ class Peers:
                     left = peer.cause.state == State.LEAVING
                     self.stop(peer.cause._replace(state=State.PEER_LOST) if left else peer.cause)
 
-    def note_ended(self, ranks: int) -> None:
-        link, (mates, racks) = self._link, self.levels
-        for member, peer in mates.items():
-            peer.ended |= ranks & 1 << link.mates[member]
+    def mark_ended(self, ranks: int) -> None:
+        transport, (local_ranks, racks) = self._transport, self.levels
+        for member, peer in local_ranks.items():
+            peer.ended |= ranks & 1 << transport.local_ranks[member]
         for rack, peer in racks.items():
-            peer.ended |= ranks & in_group(link.racks, rack, -1)
+            peer.ended |= ranks & in_group(transport.racks, rack, -1)
 
     def silent(self) -> int:
         """The group's running ranks that are not heard."""
-        link, (mates, racks) = self._link, self.levels
-        here = sum(1 << link.mates[m] for m, peer in mates.items() if peer.running and peer.silent)
+        transport, (local_ranks, racks) = self._transport, self.levels
+        here = sum(
+            1 << transport.local_ranks[m]
+            for m, peer in local_ranks.items()
+            if peer.running and peer.silent
+        )
         return here + sum(
-            in_group(link.racks, rack, -1 if peer.silent else peer.late)
+            in_group(transport.racks, rack, -1 if peer.silent else peer.late)
             for rack, peer in racks.items()
             if peer.running and (peer.silent or peer.stalled)
         )
 
     def behind(self, position: int) -> int:
         """The group's ranks that are not known to have sent this chunk."""
-        link, (mates, racks) = self._link, self.levels
-        here = sum(1 << link.mates[m] for m, peer in mates.items() if peer.next <= position)
+        transport, (local_ranks, racks) = self._transport, self.levels
+        here = sum(
+            1 << transport.local_ranks[m]
+            for m, peer in local_ranks.items()
+            if peer.next <= position
+        )
         return here + sum(
-            in_group(link.racks, rack, peer.late or -1)
+            in_group(transport.racks, rack, peer.late or -1)
             for rack, peer in racks.items()
             if peer.next <= position
         )
@@ -164,10 +179,14 @@ class Peers:
             for peer in peers.values()
         )
 
-    def _dead_mates(self) -> Cause | None:
-        mates = self.levels[0].items()
-        dead = sum(1 << self._link.mates[m] for m, peer in mates if peer.running and peer.gone)
+    def _dead_local_ranks(self) -> Cause | None:
+        local_ranks = self.levels[0].items()
+        dead = sum(
+            1 << self._transport.local_ranks[m]
+            for m, peer in local_ranks
+            if peer.running and peer.gone
+        )
         return self._lost(dead) if dead else None
 
     def _lost(self, ranks: int) -> Cause:
-        return Cause(State.PEER_LOST, ranks, self._link.config.rank)
+        return Cause(State.PEER_LOST, ranks, self._transport.config.rank)

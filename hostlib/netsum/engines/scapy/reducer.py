@@ -1,7 +1,7 @@
-"""The reducer: finishes in software the chunks that the switch could not, and answers probes.
+"""The reducer, which finishes in software the chunks that a switch could not, and answers probes.
 
-At the top level its sum is the result. Below that it is the rack's delegate: its sum climbs, and it
-speaks for the rack at level 1 as a worker speaks for itself at level 0.
+At the top level its sum is the result. Below that it is the rack's delegate: its sum goes up, and
+it acts for the rack at level 1 as a worker does for itself at level 0.
 """
 
 from dataclasses import dataclass, field
@@ -9,20 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from netsum.engines.scapy.link import Link
-from netsum.engines.scapy.worker import GAP_PATIENCE, STALL_PATIENCE, Result, Worker
+from netsum.engines.scapy.reminders import Reminders
+from netsum.engines.scapy.transport import Transport
+from netsum.engines.scapy.worker import GAP_RTO, STALL_RTO, Result, Worker
 from netsum.scapy.layers import Netsum, ranks_in
 from netsum_protocol.wire import TARGET_ALL, Flag, Kind, Op
 
 
 @dataclass
 class OpenSum:
+    """A sum that still lacks members."""
+
     words: list[int] = field(default_factory=list)
     bitmap: int = 0
     waiting: set[int] = field(default_factory=set)
     """The members whose probes are unanswered."""
     ask_at: float = 0.0
-    patience: float = GAP_PATIENCE
+    rto: float = GAP_RTO
     last_rank: int = 0
     asked: bool = False
     """Whether the reducer above wants it, rather than the spine."""
@@ -43,23 +46,27 @@ def combine(op: int, first: list[int], second: list[int]) -> list[int]:
 
 
 class Reducer:
-    def __init__(self, link: Link, worker: Worker) -> None:
-        self._link = link
+    """One rank's open sums, at both levels."""
+
+    def __init__(self, transport: Transport, worker: Worker, reminders: Reminders) -> None:
+        self._transport = transport
         self._worker = worker
         self._sums: dict[tuple[int, int], OpenSum] = {}
-        self._reminders: dict[tuple[int, int], float] = {}
-        """When each is due. Both are by level and position."""
+        """By level and position."""
+        self._reminders = reminders
 
     def on_partial(self, packet: Netsum, position: int, now: float) -> None:
-        link, level = self._link, packet.level
+        transport, level = self._transport, packet.level
         held = self._open(level, position)
-        if not held or not packet.bitmap & ~held.bitmap or not (words := link.read(packet)):
+        if not held or not packet.bitmap & ~held.bitmap or not (words := transport.read(packet)):
             return
         if int(packet.flags) & Flag.EVICTED:
-            evicted_by, rival = link.counters.evicted_by, packet.aux >> 16
+            evicted_by, rival = transport.counters.evicted_by, packet.aux >> 16
             evicted_by[rival] = evicted_by.get(rival, 0) + 1
         else:
-            held.last_rank = (packet.ranks if link.top else packet.source) % link.config.ranks
+            held.last_rank = (
+                packet.ranks if transport.top else packet.source
+            ) % transport.config.ranks
 
         if not held.bitmap & ~packet.bitmap:
             # It has every member that the open sum has, so it takes its place.
@@ -72,42 +79,47 @@ class Reducer:
             return
         held.bitmap |= packet.bitmap
 
-        if held.bitmap != link.full[level] or position not in self._worker.flights:
-            self._remind_later(level, position, now)
-        elif level < link.top:
-            self._climb(held, position)
+        if held.bitmap != transport.full[level] or position not in self._worker.in_flight:
+            self._reminders.start(level, position, now)
+        elif level < transport.top:
+            self._send_up(held, position)
         else:
-            self._worker.accept(position, Result(held.words, packet.op, True, held.last_rank), now)
+            result = Result(words=held.words, op=packet.op, reduced=True, last_rank=held.last_rank)
+            self._worker.accept(position, result, now)
             self._worker.send_result(position, TARGET_ALL, level)
             for each in range(level + 1):
                 self._sums.pop((each, position), None)
 
     def on_probe(self, packet: Netsum, position: int, now: float) -> None:
-        link, level, urgent = self._link, packet.level, int(packet.flags) & Flag.URGENT.value
+        transport, level, urgent = (
+            self._transport,
+            packet.level,
+            int(packet.flags) & Flag.URGENT.value,
+        )
         if position in self._worker.results:
             self._worker.resend_result(position, packet.source, level)
             return
         # While the tracker lacks a member, it is late, or will learn so from its own probe.
         held = self._open(level, position)
-        if not held or link.full[level] & ~packet.aux:
+        if not held or transport.full[level] & ~packet.aux:
             return
         # With no tracker, nothing says that the others have sent it, until the prober insists.
-        if link.reminder and not urgent:
-            self._remind_later(level, position, now)
+        if self._reminders.enabled and not urgent:
+            self._reminders.start(level, position, now)
             return
         held.waiting.add(packet.source)
         if now < held.ask_at:
             return
         # The replies may only be slow, and asking again would make them slower.
-        held.ask_at, held.patience = now + held.patience, min(2 * held.patience, STALL_PATIENCE)
-        if level < link.top:
+        held.ask_at, held.rto = now + held.rto, min(2 * held.rto, STALL_RTO)
+        if level < transport.top:
             # The whole rack has sent it, so the delegate probes in the rack's name.
-            self._send(Kind.PROBE, link.reducer(1, position), 1, position, flags=urgent)
+            self._send(Kind.PROBE, transport.reducer(1, position), 1, position, flags=urgent)
             return
         # The replies go round the tracker, so nothing would close a slot that the chunk may hold.
         if urgent:
             self._flush(level, position)
-        self._ask(link.full[level] & ~held.bitmap, level, position)
+        self._ask(transport.full[level] & ~held.bitmap, level, position)
 
     def on_ask(self, packet: Netsum, position: int) -> None:
         """For the rack's sum. One that the leaf finished left no copy, and is gathered again."""
@@ -116,58 +128,53 @@ class Reducer:
         if not (held := self._open(0, position)):
             return
         held.asked |= packet.kind == Kind.ASK
-        if missing := self._link.full[0] & ~held.bitmap:
+        if missing := self._transport.full[0] & ~held.bitmap:
             self._flush(0, position)
             self._ask(missing, 0, position)
-        elif position in self._worker.flights:
-            self._link.counters.retransmits += 1
-            self._climb(held, position)
+        elif position in self._worker.in_flight:
+            self._transport.counters.retransmits += 1
+            self._send_up(held, position)
 
     def after_result(self, packet: Netsum, position: int) -> None:
         """Passes a result from a switch or from a peer to the members that wait for it."""
-        link = self._link
-        for level in range(link.top + 1) if position in self._worker.results else ():
+        transport = self._transport
+        for level in range(transport.top + 1) if position in self._worker.results else ():
             held = self._sums.pop((level, position), None)
             # One that came down from the spine has been to the whole rack.
             if not held or level < packet.level:
                 continue
-            for member in held.waiting - {link.me[level]}:
+            for member in held.waiting - {transport.me[level]}:
                 self._worker.resend_result(position, member, level)
-            if held.asked and not link.reduces(1, position):
-                self._worker.resend_result(position, link.reducer(1, position), 1)
+            if held.asked and not transport.reduces(1, position):
+                self._worker.resend_result(position, transport.reducer(1, position), 1)
 
     def remind(self, now: float) -> None:
         """A rank that comes after the flush may claim the slot again. Its probe brings another."""
-        for key in [key for key, due in self._reminders.items() if now >= due]:
-            del self._reminders[key]
+        for key in self._reminders.take_due(now):
             if key in self._sums:
                 self._flush(*key)
-                self._link.counters.reminders += 1
-
-    def _remind_later(self, level: int, position: int, now: float) -> None:
-        if self._link.reminder:
-            self._reminders.setdefault((level, position), now + self._link.reminder)
+                self._transport.counters.reminders += 1
 
     def _open(self, level: int, position: int) -> OpenSum | None:
         """None if the chunk is finished, is another reducer's, or cannot be in flight."""
         # A peer is at most a ring ahead.
-        possible = 0 <= position - self._worker.base < 2 * self._link.config.ring
+        possible = 0 <= position - self._worker.base < 2 * self._transport.config.ring
         if position in self._worker.results or not (
-            possible and self._link.reduces(level, position)
+            possible and self._transport.reduces(level, position)
         ):
             return None
         return self._sums.setdefault((level, position), OpenSum())
 
-    def _climb(self, held: OpenSum, position: int) -> None:
-        op = self._worker.flights[position].run.c.op
+    def _send_up(self, held: OpenSum, position: int) -> None:
+        op = self._worker.in_flight[position].run.c.op
         direct = held.asked or op != Op.SUM
         self._send(
             Kind.PARTIAL if direct else Kind.CONTRIBUTION,
-            self._link.reducer(1, position),
+            self._transport.reducer(1, position),
             1,
             position,
             words=held.words,
-            bitmap=1 << self._link.me[1],
+            bitmap=1 << self._transport.me[1],
             op=op,
             # If this packet closes the spine's slot, the result tells the ranks of the detour.
             flags=0 if direct else Flag.REDUCED.value,
@@ -176,7 +183,7 @@ class Reducer:
         )
 
     def _flush(self, level: int, position: int) -> None:
-        self._send(Kind.FLUSH, self._link.me[level], level, position)
+        self._send(Kind.FLUSH, self._transport.me[level], level, position)
 
     def _ask(self, members: int, level: int, position: int) -> None:
         for member in ranks_in(members):
@@ -184,4 +191,4 @@ class Reducer:
 
     def _send(self, kind: Kind, target: int, level: int, position: int, **fields: Any) -> None:
         layer = self._worker.layer(position)
-        self._link.send(kind, target, position, level=level, layer=layer, **fields)
+        self._transport.send(kind, target, position, level=level, layer=layer, **fields)

@@ -6,9 +6,10 @@ import socket
 from netsum.codec.runs import Run
 from netsum.engines.interface import Config, Counters, Health
 from netsum.engines.scapy.heartbeats import Heartbeats
-from netsum.engines.scapy.link import Link
 from netsum.engines.scapy.peers import Cause, Peers
 from netsum.engines.scapy.reducer import Reducer
+from netsum.engines.scapy.reminders import Reminders
+from netsum.engines.scapy.transport import Transport
 from netsum.engines.scapy.worker import Worker
 from netsum.native import lib
 from netsum.scapy.layers import Netsum
@@ -16,33 +17,36 @@ from netsum_protocol.wire import Kind, State
 
 
 class Roles:
+    """The worker, the reducer, the heartbeats and the failure detector, on one transport."""
+
     def __init__(self, config: Config, sock: socket.socket, now: float) -> None:
-        self.link = Link(config, sock)
-        self.worker = Worker(self.link)
-        self.peers = Peers(self.link, self.worker)
-        self._reducer = Reducer(self.link, self.worker)
-        self._heartbeats = Heartbeats(self.link, self.worker, self.peers, now)
+        self.transport = Transport(config, sock)
+        self.reminders = Reminders(config.reminder)
+        self.worker = Worker(self.transport, self.reminders)
+        self.peers = Peers(self.transport, self.worker)
+        self._reducer = Reducer(self.transport, self.worker, self.reminders)
+        self._heartbeats = Heartbeats(self.transport, self.worker, self.peers, now)
 
     def submit(self, run: Run) -> None:
-        run.c.chunks = lib.ns_chunks(run.c, self.link.config.words)
+        run.c.chunks = lib.ns_chunks(run.c, self.transport.config.words)
         run.c.sent = run.c.received = 0
         if self.peers.running:
             self.worker.submit(run)
 
     def stop(self, state: State, blame: int) -> None:
-        self.peers.stop(Cause(state, blame, self.link.config.rank))
-        self._heartbeats.hurry()
+        self.peers.stop(Cause(state, blame, self.transport.config.rank))
+        self._heartbeats.send_soon()
 
     def inspect(self, now: float) -> tuple[Counters, Health]:
-        return copy.deepcopy(self.link.counters), Health(
-            *self.peers.cause,
+        return copy.deepcopy(self.transport.counters), Health(
+            **self.peers.cause._asdict(),
             behind=self.peers.silent() or self.peers.behind(self.worker.base),
-            corrupt=self.link.corrupt,
-            switch_silence=now - min(self._heartbeats.echo_at),
+            corrupt=self.transport.corruption.evidence,
+            switch_silence=self._heartbeats.switch_silence(now),
         )
 
     def dispatch(self, packet: Netsum, now: float) -> None:
-        position = self.link.position(packet.seq, near=self.worker.base)
+        position = self.transport.position(packet.seq, near=self.worker.base)
         if position < 0 and packet.kind != Kind.HEARTBEAT:
             return
         match packet.kind:
@@ -50,7 +54,7 @@ class Roles:
                 self.worker.on_result(packet, position, now)
                 self._reducer.after_result(packet, position)
             case Kind.PARTIAL:
-                self.link.counters.partials += 1
+                self.transport.counters.partials += 1
                 self._reducer.on_partial(packet, position, now)
             case Kind.PROBE:
                 self._reducer.on_probe(packet, position, now)
@@ -63,7 +67,7 @@ class Roles:
             case Kind.HEARTBEAT:
                 self._heartbeats.on_heartbeat(packet, now)
             case _:
-                self.link.counters.foreign += 1
+                self.transport.counters.foreign += 1
 
     def act(self, now: float) -> None:
         """Sends whatever is due."""

@@ -1,0 +1,145 @@
+/* The codec's entry points, which cut a run into chunks. Blocks and chunks need not line up, so a
+ * chunk is coded in pieces. */
+#include "codec.h"
+
+#include "refine.h"
+#include "wire.h"
+
+/* Bytes in a raw chunk, or elements in any other. A 64-bit value never spans two chunks. */
+static uint64_t chunk_length(const ns_run *run, uint32_t words)
+{
+    switch (run->format) {
+    case NS_RAW: return 4 * (run->op == OP_MAX64 ? words & ~1u : words);
+    case NS_HALF: return 2 * words;
+    case NS_SINGLE: return words;
+    default: return words / 2;
+    }
+}
+
+INLINE size_t words_for(const ns_run *run, uint64_t elements)
+{
+    return run->format == NS_HALF ? (elements + 1) / 2
+         : run->format == NS_DOUBLE ? 2 * elements : elements;
+}
+
+uint64_t ns_chunks(const ns_run *run, uint32_t words)
+{
+    uint64_t length = chunk_length(run, words);
+    return (run->length + length - 1) / length;
+}
+
+typedef struct {
+    uint64_t first, stop;
+} span;
+
+static span chunk_span(const ns_run *run, uint64_t chunk, uint32_t words)
+{
+    uint64_t length = chunk_length(run, words);
+    return (span){chunk * length, MIN((chunk + 1) * length, run->length)};
+}
+
+uint32_t codec_mean_code(const ns_run *run)
+{
+    uint64_t blocks = run->format == NS_RAW ? 0 : (run->length + NS_BLOCK - 1) / NS_BLOCK, total = 0;
+    for (uint64_t i = 0; i < blocks; i++)
+        total += run->codes[i] & ~NS_NON_FINITE;
+    return blocks ? (uint32_t)((total + blocks / 2) / blocks) : 0;
+}
+
+bool codec_is_small(const ns_run *run, uint64_t chunk, uint32_t words)
+{
+    span s = chunk_span(run, chunk, words);
+    bool small = run->format != NS_RAW;
+    for (uint64_t i = s.first / NS_BLOCK; small && i * NS_BLOCK < s.stop; i++)
+        small = run->codes[i] < run->small_below;
+    return small;
+}
+
+/* The part of one block that a chunk holds. */
+typedef struct {
+    size_t count, position;
+    uint16_t code;
+} piece;
+
+INLINE piece piece_at(const ns_run *run, uint64_t at, uint64_t stop)
+{
+    uint64_t listed = at / NS_BLOCK, offset = at % NS_BLOCK;
+    return (piece){MIN(NS_BLOCK - offset, stop - at),
+                   (size_t)run->blocks[listed] * NS_BLOCK + offset, run->codes[listed]};
+}
+
+/* The run is copied, so that the compiler knows that no store changes it, and works out the scales'
+ * common terms once. A constant count unrolls a whole block's loops. */
+VECTOR static void encode_span(const ns_run *original, span s, uint32_t *out)
+{
+    const ns_run run = *original;
+    for (uint64_t at = s.first; at < s.stop;) {
+        piece p = piece_at(&run, at, s.stop);
+        const void *values = (const char *)run.input + p.position * dtype_bytes(run.dtype);
+        uint32_t *words = out + words_for(&run, at - s.first);
+        if (p.count == NS_BLOCK)
+            fixed_encode(&run, p.code, at, values, NS_BLOCK, words);
+        else
+            fixed_encode(&run, p.code, at, values, p.count, words);
+        at += p.count;
+    }
+}
+
+INLINE void decode_piece(const ns_run *run, const ns_run *original, piece p, size_t count,
+                         const uint32_t *words)
+{
+    if (run->refinement)
+        refine_scan(run, original, p.code, p.position, count, words);
+    if (run->output)
+        fixed_decode(run, p.code, words, count,
+                     (char *)run->output + p.position * dtype_bytes(run->dtype));
+}
+
+VECTOR static void decode_span(const ns_run *original, span s, const uint32_t *in)
+{
+    const ns_run run = *original;
+    for (uint64_t at = s.first; at < s.stop;) {
+        piece p = piece_at(&run, at, s.stop);
+        const uint32_t *words = in + words_for(&run, at - s.first);
+        if (p.count == NS_BLOCK)
+            decode_piece(&run, original, p, NS_BLOCK, words);
+        else
+            decode_piece(&run, original, p, p.count, words);
+        at += p.count;
+    }
+}
+
+int ns_encode(const ns_run *run, uint64_t chunk, uint32_t words, uint32_t *out)
+{
+    span s = chunk_span(run, chunk, words);
+    if (run->format == NS_RAW) {
+        uint64_t from = MAX(s.first, run->start), to = MIN(s.stop, run->stop);
+        if (from >= to)
+            return 0;
+        if (to - from < 4 * (uint64_t)words)
+            memset(out, 0, 4 * (size_t)words);
+        memcpy((char *)out + (from - s.first), (const char *)run->input + (from - run->start),
+               to - from);
+        return 1;
+    }
+    uint64_t modes = enter_ieee();
+    encode_span(run, s, out);
+    leave_ieee(modes);
+    size_t used = words_for(run, s.stop - s.first);
+    memset(out + used, 0, 4 * (words - used));
+    return 1;
+}
+
+void ns_decode(const ns_run *run, uint64_t chunk, uint32_t words, const uint32_t *in)
+{
+    if (!run->output && !run->refinement)
+        return;
+    span s = chunk_span(run, chunk, words);
+    if (run->format == NS_RAW) {
+        memcpy((char *)run->output + s.first, in, s.stop - s.first);
+        return;
+    }
+    uint64_t modes = enter_ieee();
+    decode_span(run, s, in);
+    leave_ieee(modes);
+}

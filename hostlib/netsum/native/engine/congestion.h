@@ -1,0 +1,29 @@
+/* Congestion control: the window of chunks that a worker keeps in flight. */
+#ifndef CONGESTION_H
+#define CONGESTION_H
+
+#include "rtt.h"
+
+typedef struct {
+    uint32_t backlog;           /* the packets to keep queued on the path */
+    uint32_t cwnd, min_cwnd;    /* in chunks */
+    uint32_t loss_cwnd;         /* the window that last met heavy loss; 0 once it is passed */
+    uint64_t delivery_rate;     /* results a second, in the last round */
+    uint64_t round_began;
+    bool slow_start;            /* cwnd doubles each round until the first sign of congestion */
+    bool congested, detoured, gapped;   /* the last round had marks, reducers' results, gaps */
+    uint32_t results, marked, reduced, gaps, lost;  /* in this round */
+} congestion;
+
+congestion congestion_new(const ns_config *config);
+/* Moves the window, which stays at or below limit. The estimator has just timed a ping, and so many
+ * results came while that was under way. */
+void congestion_on_ping(congestion *c, const rtt_estimator *r, uint64_t results, uint32_t limit);
+/* Counts one result, with its header's flags. A round is a window of results.
+ * gap: it was probed for, after others overtook it. lost: this rank's own link was the cause. */
+void congestion_on_result(congestion *c, const rtt_estimator *r, uint8_t flags, bool gap, bool lost,
+                          uint64_t now);
+/* Cuts the window to limit. One far above it would never look in use, and so never send a ping. */
+void congestion_clamp(congestion *c, uint32_t limit);
+
+#endif

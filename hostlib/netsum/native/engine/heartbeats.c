@@ -1,0 +1,240 @@
+/* The heartbeats that a rank sends, and what it records of those that it hears.
+ *
+ * Silence is measured in this rank's own heartbeats, as they come back from the switch. So no peer
+ * is blamed for time in which the switch was down or this process was stopped. Level 1 works alike,
+ * with one rank reporting for each rack. */
+#include "heartbeats.h"
+
+#include "baselines/servers.h"
+#include "packets.h"
+#include "peers.h"
+
+#define BEAT (200 * MS)
+/* Every rank hears every heartbeat, so a larger group's leaving ranks send them less often. */
+#define LEAVING_BEAT(peers) (MAX(5, peers) * 2 * MS)
+/* A rank that has sent chunks since its last heartbeat says so within this many units of the
+ * timers' granularity. */
+enum { PROGRESS_DELAY = 200 };
+/* A seq this far ahead stands for no position at all. */
+enum { FAR = 1 << 30 };
+enum { LANE_STRIDE = 37 };
+/* In a running rack's heartbeat, reserved says what the ranks in the bitmap are. */
+enum { SLOWEST, DEAD, SILENT };
+
+/* A leaf puts its rack in the source of what it sends up, and the check allows for that. */
+static size_t write_checked(const ns_engine *e, header h, uint8_t *packet)
+{
+    header received = h;
+    received.source = (uint8_t)e->nodes[h.level].me;
+    h.check = check_heartbeat(&received);
+    header_write(h, packet);
+    return HEADER_BYTES;
+}
+
+static header own_heartbeat(const ns_engine *e, int level, uint8_t target, bool urgent)
+{
+    header h = packet_header(e, KIND_HEARTBEAT, level, target, e->base);
+    h.aux = seq_of(e, e->next);
+    h.op = e->state;
+    h.bitmap = e->blame;
+    h.reserved = e->blame_rack;
+    if (e->state != STATE_RUNNING)
+        h.ranks = e->witness;
+    h.flags = urgent ? FLAG_URGENT : 0;
+    return h;
+}
+
+static bool waits_to_leave(const ns_engine *e)
+{
+    return e->state == STATE_LEAVING && !ns_engine_settled(e);
+}
+
+/* Successive ones take different lanes, or one dead spine could pass for the death of a rack. So
+ * the seq is set back to a lane, and ack says by how much. */
+static header rack_heartbeat(ns_engine *e)
+{
+    peer rack = peers_summary(e);
+    header h = packet_header(e, KIND_HEARTBEAT, 1, TARGET_ALL, MIN(rack.base, e->base + FAR));
+    h.ack = (h.seq - LANE_STRIDE * e->rack_beats++) % LANES;
+    h.seq -= h.ack;
+    h.op = rack.state;
+    if (rack.state == STATE_RUNNING) {
+        h.aux = seq_of(e, rack.next);
+        h.bitmap = rack.dead ? rack.dead : rack.late;
+        h.reserved = rack.dead ? DEAD : rack.stalled ? SILENT : SLOWEST;
+    } else {
+        h.aux = seq_of(e, rack.limit ? rack.limit : e->base - FAR);
+        h.bitmap = rack.blame;
+        h.reserved = rack.blame_rack;
+        h.ranks = rack.witness;
+        h.flags = waits_to_leave(e) ? FLAG_URGENT : 0;
+    }
+    return h;
+}
+
+/* A rank that has stopped keeps the part it had then. One that found a failure reports too. */
+static bool reports_for_rack(const ns_engine *e)
+{
+    bool found = e->state > STATE_LEAVING && e->witness == e->config.rank;
+    return e->reporter || found || peers_is_reporter(e);
+}
+
+static void stop_if_corrupt(ns_engine *e, uint64_t now)
+{
+    if (e->state == STATE_RUNNING &&
+        ns_corruption_judge(&e->corruption, now, switch_silence(e, now), e->base < e->end)) {
+        uint32_t culprit = e->corruption.bad_packets ? e->suspect : e->nodes[0].me;
+        ns_engine_stop(e, STATE_CORRUPT, bit(culprit));
+    }
+}
+
+size_t heartbeats_write(ns_engine *e, uint8_t *packet, uint64_t now)
+{
+    if (e->rack_beat_due) {
+        e->rack_beat_due = false;
+        return write_checked(e, rack_heartbeat(e), packet);
+    }
+    if (e->servers_due)
+        return write_checked(e, own_heartbeat(e, 0, servers_take_due(e), false), packet);
+    stop_if_corrupt(e, now);
+    bool urgent = waits_to_leave(e);
+    e->beat_at = now + (urgent ? LEAVING_BEAT(MAX(e->nodes[0].size, e->nodes[1].size)) : BEAT);
+    e->beat_sent_at = now;
+    e->progress_at = now + PROGRESS_DELAY * e->rtt.granularity;
+    servers_copy_heartbeat(e);
+    e->rack_beat_due = e->top && reports_for_rack(e);
+    return write_checked(e, own_heartbeat(e, 0, TARGET_ALL, urgent), packet);
+}
+
+/* Over racks every other one goes up, each time by another lane: its rack may have no rank left. */
+size_t ns_ended_heartbeat(const ns_config *config, uint32_t turn, uint8_t *packet)
+{
+    uint8_t rack = config->racks[config->rank], me = 0;
+    bool racks = false;
+    for (uint32_t rank = 0; rank < config->ranks; rank++)
+        racks |= config->racks[rank] != rack;
+    for (uint32_t rank = 0; rank < config->rank; rank++)
+        me += config->racks[rank] == rack;
+    header h = {.version = VERSION, .kind = KIND_HEARTBEAT, .group = (uint16_t)config->group,
+                .epoch = (uint8_t)config->epoch, .target = TARGET_ALL, .op = STATE_ENDED,
+                .seq = config->first_seq + turn / 2 * LANE_STRIDE, .bitmap = bit(me),
+                .ranks = (uint16_t)config->rank, .level = racks && turn % 2};
+    h.source = h.level ? rack : me;
+    h.check = check_heartbeat(&h);
+    h.source = me;
+    header_write(h, packet);
+    return HEADER_BYTES;
+}
+
+/* No other heartbeat of a running rank is urgent. Over racks it turns round at a spine, and the leaf
+ * finds its sender in reserved. */
+size_t heartbeats_write_ping(ns_engine *e, uint8_t layer, uint8_t *packet, uint64_t now)
+{
+    e->ping = (ping){e->next, e->counters.chunks, now, true};
+    header h = own_heartbeat(e, e->top, (uint8_t)e->nodes[e->top].me, true);
+    h.layer = layer;
+    h.reserved = e->top ? (uint8_t)e->nodes[0].me : 0;
+    return write_checked(e, h, packet);
+}
+
+static void on_ping(ns_engine *e, const header *h, uint64_t now)
+{
+    ping *p = &e->ping;
+    if (!p->outstanding || h->aux != seq_of(e, p->position))
+        return;
+    p->outstanding = false;
+    rtt_on_ping(&e->rtt, MAX(1, MIN(now - p->sent_at, BEAT)));
+    congestion_on_ping(&e->congestion, &e->rtt, e->counters.chunks - p->results, e->config.window);
+}
+
+static void on_echo(ns_engine *e, const header *h, uint64_t now)
+{
+    int level = h->level;
+    /* Over racks the leaf is only part of the path, and would pass for its idle time. */
+    if (level == e->top && (!level || h->ranks == e->config.rank) && now >= e->beat_sent_at) {
+        rtt_on_ping(&e->rtt, MIN(now - e->beat_sent_at, BEAT));
+        e->beat_sent_at = NEVER;
+    }
+    node *n = &e->nodes[level];
+    if (now - n->echo_at < BEAT * 3 / 4)
+        return;
+    n->echo_at = now;
+    for (uint32_t m = 0; m < peer_count(e, level); m++)
+        n->peers[m].missed += m != n->me;
+}
+
+static uint64_t known_position(const ns_engine *e, uint32_t seq)
+{
+    return (uint64_t)MAX(0, position_of(e, seq));
+}
+
+static void hear_rank(ns_engine *e, peer *p, const header *h)
+{
+    if (h->op == STATE_RUNNING)
+        return;
+    bool leaving = h->op == STATE_LEAVING;
+    p->limit = p->base;
+    p->state = h->op;
+    p->blame = leaving ? bit(h->source) : h->bitmap;
+    p->blame_rack = leaving ? (uint8_t)e->nodes[1].me : h->reserved;
+    p->witness = h->ranks;
+}
+
+static void hear_rack(ns_engine *e, peer *p, const header *h)
+{
+    if (h->op == STATE_RUNNING) {
+        p->late = h->bitmap;
+        p->witness = p->state == STATE_RUNNING ? h->ranks : p->witness;
+        p->dead = h->reserved == DEAD ? h->bitmap : 0;
+        p->stalled = h->reserved == SILENT;
+    } else if (p->state == STATE_RUNNING || known_position(e, h->aux) < p->limit) {
+        p->limit = known_position(e, h->aux);
+        p->state = h->op;
+        p->blame = h->bitmap;
+        p->blame_rack = h->reserved;
+        p->witness = h->ranks;
+    }
+}
+
+/* Whether other racks should hear of a rank's stop at once: it failed, or was the last to run. */
+static bool concerns_other_racks(const ns_engine *e, const peer *p)
+{
+    return e->top && reports_for_rack(e) &&
+           (p->state != STATE_LEAVING || peers_summary(e).base == NEVER);
+}
+
+static void on_peer(ns_engine *e, const header *h, uint64_t now)
+{
+    peer *p = &e->nodes[h->level].peers[h->source];
+    uint8_t before = p->state;
+    p->base = MAX(p->base, known_position(e, h->seq + h->ack));
+    p->next = MAX(p->next, known_position(e, h->aux));
+    p->missed = p->ended = 0;
+    (h->level ? hear_rack : hear_rank)(e, p, h);
+    /* Only news that lets the peer go is sent early, or leaving ranks would set each other off. */
+    bool wanted = h->flags & FLAG_URGENT && e->state == STATE_RUNNING && e->base >= p->limit;
+    if (wanted || (!h->level && p->state != before && concerns_other_racks(e, p)))
+        e->beat_at = MIN(e->beat_at, now + e->rtt.granularity);
+}
+
+void heartbeats_receive(ns_engine *e, const header *h, uint64_t now)
+{
+    if (h->check != check_heartbeat(h)) {
+        e->counters.corrupt++;
+        e->corruption.bad_heartbeats++;
+        return;
+    }
+    if (h->op == STATE_ENDED) {
+        ns_engine_mark_ended(e, h->level ? h->source : e->nodes[1].me, h->bitmap);
+    } else if (h->source != e->nodes[h->level].me) {
+        on_peer(e, h, now);
+    } else if (h->flags & FLAG_URGENT && h->op == STATE_RUNNING) {
+        on_ping(e, h, now);
+        return;
+    } else {
+        on_echo(e, h, now);
+    }
+    if (is_server(e))
+        server_on_heartbeat(e);
+    peers_judge(e);
+}

@@ -1,0 +1,16 @@
+/* Heartbeats, by which a rank says that it is alive and how far it has come, and pings. */
+#ifndef HEARTBEATS_H
+#define HEARTBEATS_H
+
+#include "state.h"
+
+static inline bool heartbeat_is_due(const ns_engine *e, uint64_t now)
+{
+    return now >= e->beat_at || e->servers_due || e->rack_beat_due;
+}
+
+size_t heartbeats_write(ns_engine *e, uint8_t *packet, uint64_t now);
+size_t heartbeats_write_ping(ns_engine *e, uint8_t layer, uint8_t *packet, uint64_t now);
+void heartbeats_receive(ns_engine *e, const header *h, uint64_t now);
+
+#endif

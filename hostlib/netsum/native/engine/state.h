@@ -1,0 +1,200 @@
+/* The engine's state, which its roles share. Each role has a header of its own, and includes and
+ * calls only those on the lines below it:
+ *
+ *   engine.c, setup.c      the entry points
+ *   transmit               turns the outbox into packets
+ *   reducer                finishes the sums that a switch could not
+ *   worker, delegate       send this rank's chunks, and its rack's sums
+ *   prober, heartbeats     find lost chunks, and say that this rank is alive
+ *   bounded, peers         decide what a loss bound leaves out, and who is gone
+ *   outbox, packets, sums  the queue of packets to send, their checks, and the open sums
+ *
+ * The baselines folder holds what only other systems' designs need: ATP's and DSA's.
+ *
+ * A position counts chunks from 0 and never wraps; seq = first_seq + position. */
+#ifndef STATE_H
+#define STATE_H
+
+#include "../codec/wire.h"
+#include "congestion.h"
+#include "rtt.h"
+#include "timers.h"
+
+/* A chunk that this rank has sent. Its words are encoded again if they must be resent: the input
+ * is intact until the chunk's own result overwrites it. */
+typedef struct {
+    ns_run *run;
+    uint64_t chunk;             /* its number in the run */
+    uint64_t sent_at;
+    uint64_t overtaken_at;      /* 0 until a later chunk's result comes */
+    uint32_t probes;
+    uint8_t op, layer;
+    uint8_t marks;              /* FLAG_DROPPABLE and FLAG_SMALL */
+    uint8_t fetches, held_at;   /* tries left for a result that a reducer holds, and its level */
+    bool resent;
+    bool alone;                 /* no chunk was in flight when it was sent */
+    bool slower_queue;          /* what overtook it may have had a faster queue */
+} sent_chunk;
+
+/* A sum and its words: a result that the worker keeps, or one that a reducer is building. */
+typedef struct {
+    uint64_t after;             /* its position + 1; 0 if there is none */
+    uint64_t quiet_until;       /* probes before this time cause no packet */
+    uint32_t bitmap;
+    uint32_t waiting;           /* reducer: members whose probes are unanswered */
+    uint16_t last_rank;
+    uint8_t op, flags, layer;
+    bool asked;                 /* delegate: the top reducer wants it directly */
+    bool via_spine;             /* a result that this rank published, and its rack may yet get */
+    bool flushed;               /* bounded loss: the slot has had its chance to add to it */
+} sum;
+
+/* A packet to send. It is built when its turn comes, from the state at that time. */
+typedef struct {
+    uint64_t position;
+    uint8_t kind, level, target, flags;
+} outbox_entry;
+
+/* What heartbeats say of a member: a rank, or a whole rack. */
+typedef struct {
+    uint64_t base, next;        /* it needs no result before base, and has sent all before next */
+    uint64_t limit;             /* once stopped: it finishes no chunk from here on */
+    uint32_t blame, missed;
+    uint32_t ended;             /* its ranks whose processes were said to end since it was heard */
+    uint32_t dead, late;        /* a rack's dead ranks, and its silent or else its slowest */
+    bool stalled;               /* a rack's late ranks are silent */
+    uint16_t witness;
+    uint8_t state, blame_rack;
+} peer;
+
+/* A switch's members, which its bitmaps count: ranks at level 0, and racks at level 1. */
+typedef struct {
+    uint32_t size, me, full;
+    /* A peer can be a ring ahead of this rank's next, so there are two rings of sums. */
+    sum *sums;
+    uint32_t *words;
+    timers reminders;           /* baselines only */
+    peer *peers;
+    uint64_t echo_at;           /* when its own heartbeat last came back */
+} node;
+
+/* A ping: a heartbeat to this rank alone, sent among the chunks once a round. It meets their queues
+ * and waits for no peer, so its delay tells congestion from a rank that is late. */
+typedef struct {
+    uint64_t position, results; /* next, and the count of results, when it was sent */
+    uint64_t sent_at;
+    bool outstanding;
+} ping;
+
+/* Which members of the top node have been in recent results, for bounded loss. */
+typedef struct {
+    uint64_t all_seen;          /* after the last droppable chunk whose result had everyone */
+    uint64_t seen[NS_MAX_RANKS];
+    uint8_t streak[NS_MAX_RANKS];   /* this reducer's decisions in a row that left it out */
+} participation;
+
+struct ns_engine {
+    uint8_t top;                /* the level whose sums are results: 0 on a star */
+    node nodes[2];
+    uint32_t *weights, *scratch;
+    uint64_t memory;
+
+    /* Worker. Every result before base is in; chunks before next are sent; before end, submitted.
+     * No gap before overtaken is left without a probe time. */
+    uint64_t base, overtaken, next, end;
+    uint32_t in_flight;
+    ns_run *sending, *last;
+    sent_chunk *sent;           /* ring entries, as are results */
+    sum *results;
+    uint32_t *result_words;
+    timers probes;              /* for the chunks that look lost */
+    uint64_t result_at, stall_at;   /* when the last result came, and when to probe if none does */
+    uint32_t stalls;
+    rtt_estimator rtt;
+    congestion congestion;
+    ping ping;
+    uint32_t lags[LANES][2];    /* how long each lane's last two results trailed later ones */
+
+    outbox_entry *outbox;
+    uint32_t outbox_capacity, outbox_first, outbox_count;
+
+    uint8_t state, blame_rack;
+    uint16_t witness;
+    uint32_t blame;
+    uint64_t beat_at;
+    uint64_t progress_at;       /* the next heartbeat's time, if a chunk is sent before it */
+    uint64_t beat_sent_at;      /* NEVER once it has come back */
+    uint32_t servers_due;       /* baselines only: the servers still due a copy of the heartbeat */
+    uint32_t rack_beats;
+    bool reporter;              /* it was reporting for its rack when it stopped */
+    bool rack_beat_due;
+
+    ns_corruption corruption;
+    uint32_t suspect;           /* the rank whose packet last failed its check */
+
+    ns_config config;
+    ns_counters counters;
+    participation participation;
+    uint8_t rack_sizes[NS_MAX_RANKS];
+};
+
+static inline uint32_t bit(uint32_t member)
+{
+    return UINT32_C(1) << member;
+}
+
+static inline uint32_t first_bits(uint32_t count)
+{
+    return UINT32_MAX >> (32 - count);
+}
+
+static inline uint8_t lowest(uint32_t members)
+{
+    return (uint8_t)__builtin_ctz(members);
+}
+
+static inline uint32_t seq_of(const ns_engine *e, uint64_t position)
+{
+    return e->config.first_seq + (uint32_t)position;
+}
+
+/* The position nearest to base that has this seq. Negative before the group's first chunk. */
+static inline int64_t position_of(const ns_engine *e, uint32_t seq)
+{
+    return (int64_t)e->base + (int32_t)(seq - seq_of(e, e->base));
+}
+
+/* A node's members, and its servers. */
+static inline uint32_t peer_count(const ns_engine *e, int level)
+{
+    return e->nodes[level].size + e->config.servers;
+}
+
+static inline size_t ring_index(const ns_engine *e, uint64_t position)
+{
+    return position & (e->config.ring - 1);
+}
+
+static inline sent_chunk *sent_chunk_of(const ns_engine *e, uint64_t position)
+{
+    return &e->sent[ring_index(e, position)];
+}
+
+static inline bool holds_result(const ns_engine *e, uint64_t position)
+{
+    return e->results[ring_index(e, position)].after == position + 1;
+}
+
+static inline bool awaits_result(const ns_engine *e, uint64_t position)
+{
+    return e->state == STATE_RUNNING && position >= e->base && position < e->next &&
+           !holds_result(e, position);
+}
+
+/* How long it is since this rank's own heartbeats last came back, at the level that is worse. */
+static inline uint64_t switch_silence(const ns_engine *e, uint64_t now)
+{
+    return now - MIN(e->nodes[0].echo_at, e->nodes[e->top].echo_at);
+}
+
+#endif

@@ -1,0 +1,216 @@
+/* The worker's window of chunks, and its ring of results. */
+#include "worker.h"
+
+#include "baselines/fixed_window.h"
+#include "baselines/servers.h"
+#include "bounded.h"
+#include "heartbeats.h"
+#include "outbox.h"
+#include "packets.h"
+#include "prober.h"
+#include "sums.h"
+
+/* A ping is lost once the results of this many later chunks are in. */
+enum { PING_OVERTAKERS = 16 };
+
+static uint32_t *result_words(const ns_engine *e, uint64_t position)
+{
+    return e->result_words + ring_index(e, position) * e->config.words;
+}
+
+size_t worker_write_contribution(ns_engine *e, uint64_t position, bool direct, uint8_t *packet)
+{
+    const sent_chunk *f = sent_chunk_of(e, position);
+    uint8_t kind = direct || f->op != OP_SUM ? KIND_PARTIAL : KIND_CONTRIBUTION;
+    header h = packet_header(e, kind, 0, reducer_of(e, 0, position), position);
+    h.bitmap = bit(e->nodes[0].me);
+    h.op = f->op;
+    h.layer = f->layer;
+    /* What a reducer asks for, it cannot do without: no queue is to shed that. */
+    h.flags = direct ? 0 : f->marks;
+    h.reserved = e->top ? reducer_of(e, 1, position) : 0;
+    bool has_words = ns_encode(f->run, f->chunk, e->config.words, e->scratch);
+    return packet_write(e, h, has_words ? e->scratch : NULL, packet);
+}
+
+size_t worker_write_result(ns_engine *e, uint64_t position, int level, uint8_t target,
+                           uint8_t *packet)
+{
+    const sum *result = &e->results[ring_index(e, position)];
+    header h = packet_header(e, KIND_RESULT, level, target, position);
+    h.bitmap = result->bitmap;
+    h.op = result->op;
+    h.layer = result->layer;
+    h.flags = (result->flags & FLAG_REDUCED) | (target == TARGET_ALL ? 0 : FLAG_URGENT);
+    h.aux = result->last_rank;
+    return packet_write(e, h, result_words(e, position), packet);
+}
+
+/* At most twice a window of chunks, and only while the window is in use. */
+static bool ping_is_due(const ns_engine *e)
+{
+    const ping *p = &e->ping;
+    if (has_fixed_window(e))
+        return false;
+    /* Over racks, results on a faster lane say nothing of it. */
+    if (p->outstanding)
+        return (e->top ? e->base : e->overtaken) > p->position + PING_OVERTAKERS;
+    uint32_t cwnd = e->congestion.cwnd;
+    return 2 * e->in_flight >= cwnd && e->next - p->position >= cwnd / 2;
+}
+
+static void step(ns_engine *e)
+{
+    e->next++;
+    if (++e->sending->sent == e->sending->chunks)
+        e->sending = e->sending->next;
+}
+
+/* A chunk that was decided without this rank need not be sent. */
+static void skip_decided(ns_engine *e)
+{
+    while (e->sending && holds_result(e, e->next))
+        step(e);
+}
+
+size_t worker_send_next(ns_engine *e, uint8_t *packet, uint64_t now)
+{
+    ns_run *run = e->sending;
+    uint64_t position = e->next;
+    /* A fixed window slides, as other systems' do. Otherwise a chunk on its way through a reducer
+     * takes only its own place: a stall would put that reducer's rank a round trip ahead of its
+     * peers, where its chunks hold slots and so cause more detours. Over racks a slow lane's
+     * chunks are still in their slots, and later ones must not come round to those. */
+    uint32_t span = has_fixed_window(e) || e->top ? e->config.window : e->config.ring;
+    if (!run || position - e->base >= span ||
+        e->in_flight >= MIN(e->congestion.cwnd, e->config.window))
+        return 0;
+    bool bounded = is_bounded(e, run);
+    if (bounded && position - e->base >= bounded_lead(e))
+        return 0;
+    if (ping_is_due(e))
+        return heartbeats_write_ping(e, (uint8_t)run->layer, packet, now);
+    sent_chunk *f = sent_chunk_of(e, position);
+    *f = (sent_chunk){.run = run, .chunk = run->sent, .sent_at = now, .op = (uint8_t)run->op,
+                  .layer = (uint8_t)run->layer, .alone = !e->in_flight};
+    e->beat_at = MIN(e->beat_at, e->progress_at);
+    step(e);
+    if (bounded) {
+        f->marks = bounded_begin(e, run, f->chunk, position);
+        skip_decided(e);
+    }
+    if (!e->in_flight++)
+        prober_restart_stall(e, now);
+    return worker_write_contribution(e, position, false, packet);
+}
+
+/* Whether this is a chunk of the bounded run in hand that has yet to be sent. */
+static bool can_be_early(const ns_engine *e, uint64_t position)
+{
+    const ns_run *run = e->sending;
+    return run && is_bounded(e, run) && position - e->next < run->chunks - run->sent &&
+           position - e->base < e->config.ring && !holds_result(e, position);
+}
+
+/* Only its reducer decides a droppable chunk, or ranks could end with different bytes. */
+static bool is_acceptable(const ns_engine *e, const header *h, uint64_t position)
+{
+    const node *top = &e->nodes[e->top];
+    bool decided = h->flags & FLAG_REDUCED && h->bitmap;
+    if (!wants_result(e, position))
+        return decided && !(h->bitmap & bit(top->me)) && can_be_early(e, position);
+    return sent_chunk_of(e, position)->marks ? decided : h->bitmap == top->full;
+}
+
+bool worker_on_result(ns_engine *e, const header *h, uint64_t position, const uint8_t *payload,
+                      uint64_t now)
+{
+    /* The words go to scratch first: a corrupt packet must not touch the result that the ring
+     * entry still holds for a slower peer. */
+    if (!is_acceptable(e, h, position) || !packet_read(e, h, payload))
+        return false;
+    uint32_t last = h->flags & (FLAG_REDUCED | FLAG_URGENT) ? h->aux
+                  : e->top ? h->ranks : h->source;
+    sum result = {.bitmap = h->bitmap, .op = h->op, .flags = h->flags, .layer = h->layer,
+                  .last_rank = (uint16_t)(last < e->config.ranks ? last : 0)};
+    worker_accept(e, position, result, e->scratch, now);
+    return true;
+}
+
+/* What a result says of the path. A copy, which is urgent, says that this rank's link lost one. */
+static void measure_path(ns_engine *e, uint64_t position, const sum *result, uint64_t now)
+{
+    const sent_chunk *f = sent_chunk_of(e, position);
+    bool copied = result->flags & FLAG_URGENT;
+    /* A reducer may have waited for a repair after the rank that it names as last. */
+    bool direct = !(f->probes && result->flags & FLAG_REDUCED);
+    if (!f->resent && !copied && result->bitmap == e->nodes[e->top].full) {
+        bool came_last = direct && result->last_rank == e->config.rank;
+        rtt_sample(&e->rtt, now - f->sent_at, came_last);
+        if (f->alone && !(result->flags & FLAG_REDUCED))
+            rtt_sample_idle(&e->rtt, now - f->sent_at, came_last);
+    }
+    bool unaided = !f->resent && !copied && !(result->flags & FLAG_REDUCED);
+    if (e->top && unaided && f->sent_at < e->result_at)
+        rtt_sample_spacing(&e->rtt, now - e->result_at);
+    /* Only this rank's own packets count, or a lossy link would look worse in a larger group. */
+    bool gap = f->probes && position < e->overtaken && !f->slower_queue &&
+               !(result->flags & FLAG_REDUCED);
+    bool lost = f->resent || (gap && copied);
+    congestion_on_result(&e->congestion, &e->rtt, result->flags, gap, lost, now);
+}
+
+void worker_accept(ns_engine *e, uint64_t position, sum result, const uint32_t *words, uint64_t now)
+{
+    result.after = position + 1;
+    result.quiet_until = now + rtt_current(&e->rtt) * 3 / 4;
+    sum *kept = &e->results[ring_index(e, position)];
+    *kept = result;
+    memcpy(result_words(e, position), words, 4 * (size_t)e->config.words);
+    e->counters.reducer_chunks += result.flags & FLAG_REDUCED;
+    e->corruption = (ns_corruption){0};
+    if (is_server(e))
+        return;
+    e->counters.chunks++;
+    e->counters.switch_chunks += !(result.flags & FLAG_REDUCED);
+
+    sent_chunk *f = sent_chunk_of(e, position);
+    if (position < e->next) {
+        timers_cancel(&e->probes, position);
+        measure_path(e, position, &result, now);
+        if (position == e->overtaken && !e->top)
+            e->overtaken++;
+        else
+            prober_overtake(e, position, now);
+        e->in_flight--;
+    } else {
+        *f = (sent_chunk){.run = e->sending, .chunk = e->sending->sent + (position - e->next),
+                      .layer = (uint8_t)e->sending->layer, .marks = FLAG_DROPPABLE};
+        skip_decided(e);
+    }
+    kept->layer = f->layer;
+    if (has_bound(e, f->run))
+        e->counters.contributions += e->config.ranks;
+    if (f->marks)
+        bounded_deliver(e, position, result.bitmap, words);
+    else
+        ns_decode(f->run, f->chunk, e->config.words, words);
+    f->run->last_rank = result.last_rank;
+    /* Last: a thread that sees the run done may free it. */
+    __atomic_store_n(&f->run->received, f->run->received + 1, __ATOMIC_RELEASE);
+
+    while (e->base < e->next && holds_result(e, e->base))
+        e->base++;
+    e->stalls = 0;
+    e->result_at = now;
+    prober_restart_stall(e, now);
+}
+
+/* The switch wants the contribution again through the tracker. The reducer wants it directly, and
+ * would rather have the result. */
+void worker_on_ask(ns_engine *e, const header *h, uint64_t position)
+{
+    uint8_t kind = h->kind == KIND_RESEND ? KIND_CONTRIBUTION
+                 : holds_result(e, position) ? KIND_RESULT : KIND_PARTIAL;
+    outbox_add(e, (outbox_entry){.position = position, .kind = kind, .target = h->source});
+}
