@@ -1,1 +1,1 @@
-"""A Spin model of the protocol. docs/verification.md describes it."""
+"""A Spin model of the protocol. model/README.md describes it."""

@@ -124,7 +124,7 @@ def compile_for(chip: Chip, output: Path) -> Fit:
 
 
 def table(fits: dict[Chip, Fit]) -> str:
-    """In Markdown, as docs/tofino.md has it."""
+    """In Markdown, as p4src/README.md has it."""
     columns = [
         {
             "": chip.name,
@@ -175,7 +175,7 @@ def main() -> int:
         if not fits[chip].parser_matches:
             print(
                 f"netsum: {chip.name}: the program fits, but this {COMPILER} left the parser's "
-                "matches out. Do not load its output: see docs/tofino.md",
+                "matches out. Do not load its output: see p4src/README.md",
                 file=sys.stderr,
             )
     print(table(fits))

@@ -17,7 +17,7 @@ def test_the_fit_is_of_these_sources(chip):
     assert not is_stale(chip.folder), "p4src/ changed since its last fit: run `make tofino`"
     fit = Fit.load(chip)
     assert fit.defines == chip.defines
-    assert fit.parser_matches, "the compiler dropped the parser's matches: see docs/tofino.md"
+    assert fit.parser_matches, "the compiler dropped the parser's matches: see p4src/README.md"
 
 
 def test_the_manual_has_the_compilers_figures():
