@@ -4,7 +4,20 @@ import re
 
 from support.paths import ROOT
 
-PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
+MANUAL = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
+NOTES = [
+    f"{folder}/README.md"
+    for folder in (
+        "benchmarks",
+        "controller",
+        "hostlib/netsum/native",
+        "model",
+        "p4src",
+        "softswitch",
+    )
+]
+"""The pages that stand beside their code."""
+PAGES = [*MANUAL, *NOTES]
 
 _FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
 

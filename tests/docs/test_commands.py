@@ -62,18 +62,16 @@ def test_commands_in_prose_have_their_flags(parsers, page):
             )
 
 
-@pytest.mark.parametrize(
-    "page", ["command-line", "scenarios-on-the-testbed", "simulator", "testbed"]
-)
+@pytest.mark.parametrize("page", ["reference", "simulator", "testbed"])
 def test_flags_in_tables_exist(parsers, page):
     cells = re.findall(r"^\| (`--.*?) \|", prose(f"docs/{page}.md"), re.MULTILINE)
     listed = set(re.findall(r"`(--[a-z][\w-]*)", " ".join(cells)))
     assert listed and listed <= set().union(*map(flags, parsers.values()))
 
 
-def test_the_command_line_page_names_every_command():
+def test_the_reference_names_every_command():
     assert {f"netsum {name}" for name in COMMANDS} <= {
-        " ".join(span.split()[:2]) for span in quoted("docs/command-line.md")
+        " ".join(span.split()[:2]) for span in quoted("docs/reference.md")
     }
 
 

@@ -33,8 +33,9 @@ def test_every_block_is_python(page):
         compile(block, page, "exec")
 
 
-def test_the_readmes_job(on_two_ranks):
-    lines = sorted(names["printed"][0] for names in on_two_ranks(example("README.md")))
+def test_the_first_job(on_two_ranks):
+    ranks = on_two_ranks(example("docs/getting-started.md"))
+    lines = sorted(names["printed"][0] for names in ranks)
     assert [(rank, mean) for rank, mean, _ in lines] == [(0, 0.5), (1, 0.5)]
     assert all(switch_chunks > 0 for _, _, switch_chunks in lines)
 
@@ -46,7 +47,7 @@ def test_the_apis_job(on_two_ranks):
 
 
 def test_a_job_with_a_loss_bound(on_two_ranks):
-    for names in on_two_ranks(example("docs/bounded-loss.md", "complete=True")):
+    for names in on_two_ranks(example("docs/training.md", "complete=True")):
         ((_, share),) = names["printed"]
         assert share <= 0.1
         assert (names["gradient"] == 1).all() and (names["weights"] == 1).all()
@@ -55,14 +56,14 @@ def test_a_job_with_a_loss_bound(on_two_ranks):
 def test_the_controllers_client(controller, monkeypatch):
     monkeypatch.setenv("NETSUM_CONTROLLER", controller)
     with ThreadedJob(controller, 1, "vision"):
-        names = run(example("docs/controller.md", "netsum.Client()"))
+        names = run(example("docs/cluster.md", "netsum.Client()"))
     assert "vision" in [line[0] for line in names["printed"]]
     assert names["preview"].shares
 
 
 def test_a_controller_for_a_described_switch():
     """The page's address is that of a switch that already runs."""
-    code = example("docs/controller.md", "SwitchConfig(")
+    code = example("controller/README.md", "SwitchConfig(")
     ports = UdpPorts(count=2, host="127.0.0.1", mac=wire.SWITCH_MAC, udp_port=wire.UDP_PORT)
     with SoftSwitch(ports) as switch:
         assert "127.0.0.1:9559" in code
@@ -71,10 +72,10 @@ def test_a_controller_for_a_described_switch():
 
 
 def test_the_embedded_switch_on_udp_ports():
-    _, (udp_ports,), _, _ = run(example("docs/embedded-switch.md", "UdpPorts("))["printed"]
+    _, (udp_ports,), _, _ = run(example("softswitch/README.md", "UdpPorts("))["printed"]
     assert len(udp_ports) == 4
 
 
 def test_the_scapy_layers():
-    parsed = run(example("docs/protocol.md", "scapy.layers"))["parsed"]
+    parsed = run(example("hostlib/netsum/native/README.md", "scapy.layers"))["parsed"]
     assert (parsed.seq, parsed.bitmap, parsed.payload.words) == (7, 3, [5] * 360)

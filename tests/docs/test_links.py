@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from docs.pages import PAGES, ROOT, prose
+from docs.pages import MANUAL, PAGES, ROOT, prose
 
 
 def links(text):
@@ -36,4 +36,4 @@ def test_a_missing_page_or_heading_does_not_resolve():
 
 def test_the_readme_lists_every_page():
     table = prose("README.md").split("\n## Manual\n")[1]
-    assert {link for link in links(table) if link.startswith("docs/")} == set(PAGES[1:])
+    assert {link for link in links(table) if link.startswith("docs/")} == set(MANUAL[1:])

@@ -16,7 +16,7 @@ def test_the_embedded_switch_on_veth_ports():
     with star() as (centre, _):
         renamed(centre, "s1-eth1", "s1-eth2")
         with centre.entered():
-            ((address,),) = run(example("docs/embedded-switch.md", "VethPorts("))["printed"]
+            ((address,),) = run(example("softswitch/README.md", "VethPorts("))["printed"]
     assert address.startswith("127.0.0.1:")
 
 
@@ -32,7 +32,7 @@ def test_a_wire():
                 sender.sendto(b"words", receiver.getsockname())
             return receiver.recv(99)
 
-        code = example("docs/embedded-switch.md", "with Wire(").replace("...", "got = cross()")
+        code = example("softswitch/README.md", "with Wire(").replace("...", "got = cross()")
         with centre.entered():
             assert run(code, cross=cross)["got"] == b"words"
 

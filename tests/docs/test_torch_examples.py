@@ -34,8 +34,8 @@ def test_the_guard_undoes_the_injected_fault_under_lars():
     trained = {}
 
     def train():
-        trained.update(run(example("docs/guard.md", "with Guard("), **given))
+        trained.update(run(example("docs/training.md", "with Guard("), **given))
 
-    run(example("docs/guard.md", "with Injector("), train=train, **given)
+    run(example("docs/training.md", "with Injector("), train=train, **given)
     assert [alarm.step for alarm in trained["guard"].alarms] == [40]
     assert model.fc.weight.abs().max() < 100

@@ -1,4 +1,4 @@
-"""docs/real-machines.md, with a network namespace for each host."""
+"""The set-up in docs/cluster.md, with a network namespace for each host."""
 
 import contextlib
 from importlib.util import find_spec
@@ -7,7 +7,8 @@ import pytest
 from support.namespaces import star
 from tools.conftest import Terminals
 
-SWITCH, CONTROLLER, TOKEN, EXPORTS, TORCHRUN, TASK, _ = Terminals.examples("real-machines.md")
+SWITCH, CONTROLLER, TOKEN = Terminals.examples("cluster.md", "Start the switch and the controller")
+EXPORTS, TORCHRUN, TASK, _ = Terminals.examples("cluster.md", "Start the workers")
 
 JOIN = """
 import numpy as np

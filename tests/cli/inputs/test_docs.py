@@ -1,4 +1,4 @@
-"""docs/limits.md has the code's limits, and docs/troubleshooting.md quotes its messages."""
+"""docs/reference.md has the code's limits, and docs/troubleshooting.md quotes its messages."""
 
 import ast
 import re
@@ -13,7 +13,7 @@ from netsum_protocol import launches, units, wire, yaml_files
 from netsum_sim import scenario, study
 from netsum_testbed import topology
 
-LIMITS = (ROOT / "docs/limits.md").read_text(encoding="utf-8")
+LIMITS = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
 
 
 def test_every_limit_is_the_codes():
@@ -55,7 +55,7 @@ def test_every_example_of_a_unit_is_read():
 
 def test_every_quoted_message_is_in_the_source():
     page = (ROOT / "docs/troubleshooting.md").read_text(encoding="utf-8")
-    cells = re.findall(r"^\| (`.+?`(?:, `.+?`)*)", page, re.MULTILINE)
+    cells = re.findall(r"^- (`.+?`(?:, `.+?`)*)", page, re.MULTILINE)
     quoted = [words for cell in cells for words in re.findall("`(.+?)`", cell)]
     texts = "\n".join(
         node.value

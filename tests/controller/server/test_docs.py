@@ -1,14 +1,13 @@
-"""The examples in docs/operations.md run."""
+"""The examples in docs/cluster.md run, and the fabric files of docs/reference.md load."""
 
 import json
 import os
-import re
 import shutil
 import subprocess
 
 import pytest
 from controller.server.helpers import ready
-from support.paths import ROOT
+from docs.pages import blocks
 from support.ranks import ThreadedJob
 
 import netsum
@@ -16,9 +15,8 @@ from netsum_cli.errors import UsageError
 from netsum_cli.fabric import fabric_file
 from netsum_controller import Pipeline
 
-PAGE = (ROOT / "docs/operations.md").read_text(encoding="utf-8")
-PLAIN, SECURE = re.findall(r"```sh\n(grpcurl.*?)```", PAGE, re.DOTALL)
-FABRIC = re.search(r"```yaml\n(.*?)```", PAGE, re.DOTALL)[1]
+PLAIN, SECURE = [code for code in blocks("docs/cluster.md", "sh") if code.startswith("grpcurl")]
+FABRIC, RACKS = blocks("docs/reference.md", "yaml")
 
 needs_grpcurl = pytest.mark.skipif(not shutil.which("grpcurl"), reason="needs grpcurl on PATH")
 
@@ -88,9 +86,9 @@ def test_a_mistake_in_the_fabric_file_is_located(tmp_path, old, new, cause):
 
 
 def test_the_fabric_file_with_racks(tmp_path):
-    (tmp_path / "fabric.yaml").write_text(re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)[1])
+    (tmp_path / "fabric.yaml").write_text(RACKS)
     fabric = fabric_file.read(tmp_path / "fabric.yaml")
-    assert ([leaf.name for leaf in fabric.leaves], len(fabric.links)) == (["left", "right"], 4)
+    assert ([leaf.name for leaf in fabric.leaves], len(fabric.links)) == (["left", "right"], 2)
 
 
 def test_the_switch_replaces_no_file_but_its_own(cli, inline):

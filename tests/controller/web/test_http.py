@@ -47,7 +47,7 @@ def test_metrics_agree_with_the_status_and_are_documented(scene):
         assert metrics["netsum_job_switch_chunks_total", job.name] == job.switch_chunks > 0
         assert metrics["netsum_job_priority", job.name] == job.priority
 
-    manual = (ROOT / "docs/monitoring.md").read_text()
+    manual = (ROOT / "docs/cluster.md").read_text().split("### Metrics")[1].split("\n## ")[0]
     # A star has no trunks, so that metric has no sample.
     assert "# TYPE netsum_trunk_up gauge" in ask(f"{scene.url}metrics")[2]
     names = {"netsum_trunk_up", *(name for name, *_ in metrics)}
