@@ -1,4 +1,4 @@
-"""The file that tells `netsum controller` about its switch. docs/cluster.md has the keys."""
+"""The file that tells `netsum controller` about its switch. docs/reference.md has the keys."""
 
 import os
 from pathlib import Path

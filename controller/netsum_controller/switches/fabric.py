@@ -1,4 +1,4 @@
-"""The description of the switches that a controller programs. docs/cluster.md has the keys."""
+"""The description of the switches that a controller programs. docs/reference.md has the keys."""
 
 import re
 from collections import Counter

@@ -10,7 +10,7 @@ pytestmark = [
     pytest.mark.skipif(
         not PYTHON,
         reason="Colossal-AI needs an older PyTorch: set NETSUM_COLOSSALAI_PYTHON to a Python "
-        "that has both, as docs/parallelism.md says",
+        "that has both, as examples/parallel/booster.py says",
     ),
     pytest.mark.timeout(400),
 ]
