@@ -73,7 +73,7 @@ def test_the_fabric_file(tmp_path, encoding):
     ("old", "new", "cause"),
     [
         ("window:", "windwo:", r"yaml:\d+: .*did you mean window"),
-        ("words: 32", "words: 100", r"yaml:6: .*choose from 32, 64, 360"),
+        ("words: 32", "words: 100", r"yaml:6: .*choose from 32, 64, 304, 344, 360"),
         (":9559", ":95590", r"yaml:4: .*from 1 to 65535"),
         ("words: 32", "program: a.json", "both program and p4info"),
         ("10.0.0.2,", "10.0.0.1,", "2 ports have the ip"),
