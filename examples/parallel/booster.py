@@ -5,6 +5,27 @@ inside each pair of ranks and data parallelism across the pairs.
 
 It needs Colossal-AI 0.5.0, and so PyTorch 2.5.1 or older. colossalai.launch() ignores the backend
 it is given, so init_process_group() is called in its place.
+
+Give it an environment of its own. Without a GPU, from this checkout:
+
+    micromamba create -y -p ~/colossal -c conda-forge python=3.11 pytorch-cpu=2.5.1 pip
+    ~/colossal/bin/pip install --no-deps --no-build-isolation colossalai==0.5.0
+    ~/colossal/bin/pip install --no-deps peft==0.13.2 accelerate==1.2.1 galore-torch bitsandbytes
+    ~/colossal/bin/pip install transformers==4.51.3 psutil einops click contexttimer ninja .
+
+Its test runs when NETSUM_COLOSSALAI_PYTHON names that Python. On an overloaded machine the test has
+stalled for minutes, for a reason that is not known.
+
+Tensor parallelism also needs the entry in DeviceMesh._DIST_BACKEND below, and on a CPU, SeededCpu.
+
+These plugins have run on two CPU ranks, and none on a GPU:
+
+- TorchDDPPlugin, HybridParallelPlugin with data or tensor parallelism, and MoeHybridParallelPlugin
+  with ep_size=1 give the losses of one process.
+- HybridParallelPlugin's split_gather sequence parallelism runs, with other losses. Gloo gives the
+  same ones once it is given a reduce-scatter, so the difference is Colossal-AI's.
+- These fail on a CPU, on Gloo too: pipelines (they call is_hccl_available), LowLevelZeroPlugin,
+  TorchFSDPPlugin and the policy for GPT-2 (they need CUDA), and GeminiPlugin (it needs streams).
 """
 
 from typing import Any

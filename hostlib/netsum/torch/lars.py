@@ -21,6 +21,10 @@ class LARS(Optimizer):
 
     A float16 or bfloat16 parameter is the rounded copy of a float32 master, so small updates add
     up. Norms and momentum are float32 too. Gradients are left as they are.
+
+    For weights w with gradient g, SGD gets g + decay * w, scaled by
+    trust_coefficient * |w| / (|g| + decay * |w|), or by 1 where |w| or the divisor is zero.
+    A 16-bit weight has 8 bytes of state, and a value written to the parameter replaces its master.
     """
 
     def __init__(

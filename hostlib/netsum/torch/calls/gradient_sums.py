@@ -1,4 +1,8 @@
-"""Which reductions are of parameters' gradients, and so may use the loss bound."""
+"""Which reductions are of parameters' gradients, and so may use the loss bound.
+
+Reductions at the end of a backward pass are complete too: those of fully_shard's outermost module,
+and of the first step of a static_graph.
+"""
 
 import contextlib
 from collections.abc import Iterator

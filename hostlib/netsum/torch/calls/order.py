@@ -3,6 +3,9 @@
 Collectives take turns, with their copies, whether the switch or Gloo does them. Sends and
 receives pair ranks up in any order, so they wait, and are waited for, only where they share
 memory with another call.
+
+Where they share it, isend returns once it has ended, irecv returns at once and puts its
+message in place afterwards, and a collective returns at once and starts afterwards.
 """
 
 import threading

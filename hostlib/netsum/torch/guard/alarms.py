@@ -1,4 +1,8 @@
-"""How the ranks agree on an alarm, and on who caused it."""
+"""How the ranks agree on an alarm, and on who caused it.
+
+The ranks agree by one 8-byte all-reduce a batch. A rank is named if its statistics, history or
+weights stand out from the others', or else if its own gradients did before DDP summed them.
+"""
 
 import json
 import math

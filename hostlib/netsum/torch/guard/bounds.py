@@ -1,4 +1,11 @@
-"""The bounds on one rank's state. Each is a multiple of what the run has shown so far."""
+"""The bounds on one rank's state. Each is a multiple of what the run has shown so far.
+
+History, such as momentum or Adam's moments, is checked after each optimizer step against the
+largest of its kind so far in the whole model, or 1 at first. A layer's running variance is checked
+after each batch, before DDP overwrites it with rank 0's, against its largest after the batch
+before. Running means and weights are checked against their largest so far, and at least 1. Weights
+are checked when a loop ends, and after each step if they have no history.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
