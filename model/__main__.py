@@ -1,4 +1,4 @@
-"""Searches instances of the model, and fails unless each gives the expected verdict."""
+"""The model checker's command, which fails unless each instance gives the expected verdict."""
 
 import argparse
 import shutil

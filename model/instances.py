@@ -1,4 +1,4 @@
-"""What is searched: the protocol whole, and each hazard with and without its remedies."""
+"""The instances to search: the protocol whole, and each hazard with and without its remedies."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -11,6 +11,8 @@ LINKS = Fault.LOSS | Fault.DUPLICATE | Fault.EARLY
 
 
 class Case(NamedTuple):
+    """An instance, and the verdict expected of it."""
+
     name: str
     instance: Instance
     violated: str | None = None
@@ -19,6 +21,8 @@ class Case(NamedTuple):
 
 @dataclass(frozen=True)
 class Hazard:
+    """A way for the protocol to go wrong, and the remedies that prevent it."""
+
     name: str
     instance: Instance
     without: Mapping[Remedy, str | None]

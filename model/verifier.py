@@ -1,4 +1,4 @@
-"""Compiles the model with Spin, and searches instances of it."""
+"""The verifier, which compiles the model with Spin and searches instances of it."""
 
 import re
 import shutil
@@ -12,6 +12,8 @@ MOST_MEGABYTES = 4096
 
 
 class Fault(IntFlag):
+    """A kind of fault that the model may inject."""
+
     LOSS = auto()
     DUPLICATE = auto()
     FLIP = auto()
@@ -36,6 +38,8 @@ class Fault(IntFlag):
 
 
 class Remedy(IntFlag):
+    """A rule of the protocol that an instance may leave out."""
+
     SPOIL_DUPLICATE = auto()
     SPOIL_FOREIGN = auto()
     EPOCH = auto()
@@ -58,7 +62,7 @@ class Remedy(IntFlag):
 
 @dataclass(frozen=True)
 class Instance:
-    """network.pml says what the fields mean, and how large they may be."""
+    """The model's parameters. network.pml says what they mean, and how large they may be."""
 
     faults: Fault
     budget: int = 1
@@ -80,6 +84,8 @@ class Instance:
 
 @dataclass(frozen=True)
 class Search:
+    """The result of searching one instance."""
+
     violated: str | None
     """The property's name. The search stops at the first violation."""
     states: int
@@ -91,6 +97,8 @@ class Search:
 
 
 class Verifier:
+    """The compiled model."""
+
     def __init__(self, folder: Path, optimization: str = "-O2") -> None:
         self._folder = folder
         folder.mkdir(parents=True, exist_ok=True)

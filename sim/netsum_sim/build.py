@@ -1,4 +1,4 @@
-"""How the packet loop is compiled. The package's build imports this, without its dependencies."""
+"""The recipe of the packet loop. The package's build imports this, without its dependencies."""
 
 from pathlib import Path
 

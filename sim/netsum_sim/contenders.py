@@ -1,4 +1,4 @@
-"""What is compared: a controller's policy, with the way its jobs' hosts behave."""
+"""The contenders of a comparison: each a policy, with the way its jobs' hosts behave."""
 
 import os
 from collections.abc import Mapping
@@ -19,6 +19,8 @@ COMPARED = ("static", "fcfs", "dsa", "always", "half", "none", DEFAULT)
 
 
 class Contender(FileModel):
+    """A controller's policy, and the hosts' settings that go with it."""
+
     policy: str | None = None
     """A policy's name, or FILE.py:Class. None is the controller's default."""
     parameters: dict[str, Any] = Field(default_factory=dict)

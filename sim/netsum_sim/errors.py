@@ -1,3 +1,6 @@
+"""The simulator's errors."""
+
+
 class ScenarioError(ValueError):
     """The scenario, or what is asked of it, cannot be used. Nothing has run."""
 

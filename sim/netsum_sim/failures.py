@@ -1,4 +1,4 @@
-"""Breaks a scenario's links and spines on time, and lets the controller's probes find that."""
+"""A scenario's failures of links and spines, and the controller's probes that find them."""
 
 from netsum_controller import PROBE_SECONDS, Core
 from netsum_sim.network import SECOND, Network

@@ -1,4 +1,4 @@
-"""What a run put on the links between leaves and spines."""
+"""The load that a run put on the links between leaves and spines."""
 
 from collections import Counter
 from collections.abc import Sequence

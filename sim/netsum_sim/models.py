@@ -10,6 +10,8 @@ PARAMETER_BYTES = 4
 
 
 class Bucket(NamedTuple):
+    """Consecutive layers whose gradients are summed together."""
+
     parameters: int
     operations: int
     """Floating-point operations in a forward pass of one sample."""

@@ -1,4 +1,4 @@
-"""Loads the packet loop. c/sim_api.h documents it."""
+"""The C packet loop, loaded. c/sim_api.h documents it."""
 
 from typing import Any
 

@@ -89,7 +89,10 @@ class Switch:
 
 
 class Network:
-    """SimPy orders the jobs' and the controller's events. Between two, the C loop runs packets."""
+    """A scenario's switches, hosts and links, and their clock.
+
+    SimPy orders the jobs' and the controller's events. Between two, the C loop runs packets.
+    """
 
     def __init__(self, scenario: Scenario, topology: Topology, seed: int) -> None:
         self.clock = simpy.Environment()

@@ -1,12 +1,14 @@
-"""What one run measured."""
+"""The measurements of one run."""
 
 import math
 from dataclasses import dataclass
 from statistics import fmean
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class JobOutcome:
+    """The measurements of one job."""
+
     name: str
     workers: int
     seconds: float
@@ -23,8 +25,10 @@ class JobOutcome:
     """Bytes of results, over all workers, each compared with the true sum."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class RackLoads:
+    """The traffic between leaves and spines, and the preemptions at each."""
+
     sent: dict[str, dict[str, int]]
     """The bytes from each leaf to each spine."""
     uplink: float
@@ -35,8 +39,10 @@ class RackLoads:
     spine_preemptions: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Outcome:
+    """The measurements of all jobs, and the metrics that follow from them."""
+
     jobs: tuple[JobOutcome, ...]
     end: float
     """When the last job ended."""
@@ -59,6 +65,7 @@ class Outcome:
 
     @property
     def slowdown(self) -> float:
+        """A job's time over the least that it could take alone, on average."""
         return fmean(job.seconds / job.alone for job in self.jobs)
 
     @property

@@ -51,7 +51,7 @@ def _framing(port: Port, udp_port: int) -> bytes:
 
 
 class Rank:
-    """config has the fields of ns_config."""
+    """One engine on a simulated host. config has the fields of ns_config."""
 
     def __init__(
         self,
@@ -112,6 +112,7 @@ class Rank:
         engine.ffi.release(self._engine)
 
     def _collective(self, before: Iterable[simpy.Event], words: int, term: int) -> Process:
+        """A call as the library makes it: after the one before, an opening and then the tensor."""
         yield from before
         yield self._send(self._ranks * engine.ffi.sizeof("ns_row") // 4, term)
         yield self._send(words, term)

@@ -1,4 +1,4 @@
-"""A network, and the jobs that come to it. docs/simulator.md has the keys."""
+"""A scenario: a network, and the jobs that come to it. Each field is a key of its file."""
 
 import math
 import os
@@ -47,7 +47,7 @@ class LinkSpec(FileModel):
 
 
 class Racks(FileModel):
-    """Leaves l1, l2... each with a link to every spine s1, s2... One leaf is a star."""
+    """The switches: leaves l1, l2... each linked to every spine s1, s2... One leaf is a star."""
 
     spines: int = Field(default=1, ge=1, le=wire.LANES)
     leaves: int = Field(default=1, ge=1, le=128)
@@ -56,6 +56,7 @@ class Racks(FileModel):
     interleave: bool = False
     """Successive hosts are on successive leaves. Otherwise they fill one leaf after another."""
     spraying: bool = True
+    """If false, a job keeps to one spine."""
 
     @property
     def spine_names(self) -> list[str]:
@@ -63,7 +64,7 @@ class Racks(FileModel):
 
 
 class Failure(FileModel):
-    """Of a spine or, if a leaf is named too, of the link between them."""
+    """The failure of a spine or, if a leaf is named too, of the link between them."""
 
     spine: str
     leaf: str | None = None
@@ -78,11 +79,14 @@ class Failure(FileModel):
 
 
 class Layer(FileModel):
+    """One layer of a job's model."""
+
     size: _Size
     """The bytes of its gradient."""
     forward: _Time = 0.0
     backward: _Time = 0.0
     partitions: int = Field(default=1, ge=1, le=1000)
+    """The equal parts in which its gradient is sent."""
 
 
 class Kind(FileModel):
@@ -93,12 +97,16 @@ class Kind(FileModel):
     order: tuple[int, ...] = ()
     """The layer of each partition, as sent after the backward pass. Layers count from 1."""
     model: _Model | None = None
+    """resnet-50, vgg-16 or gpt-2, in float32. Its layers share compute by their operations."""
     compute: _Time | None = None
     """One iteration's: a third of it is the forward pass."""
     bucket: _Size = 25 << 20
+    """The bytes of a model's gradient that are sent together."""
     workers: _Workers | None = None
+    """This and iterations replace the scenario's."""
     iterations: _Iterations | None = None
     arrival: _Time = 0.0
+    """When its jobs come."""
     straggler: _Time = 0.0
     """How late the last rank is, in each iteration."""
 
@@ -124,6 +132,8 @@ class Kind(FileModel):
 
 
 class Scenario(FileModel):
+    """A whole scenario's file."""
+
     kinds: dict[str, Kind] = Field(min_length=1)
     mix: _Names = ()
     """The kinds that jobs take in turn. Empty means all of them."""
@@ -135,8 +145,10 @@ class Scenario(FileModel):
     jitter: _Time = 0.0
     """A worker starts each iteration up to this late."""
     openings: bool = True
-    """Collectives go one at a time, and each begins with an exchange, as the library's do."""
+    """Collectives go one at a time, and each begins with an exchange, as the library's do.
+    netsum, and a policy given by name, always have them."""
     hints: bool = True
+    """Jobs give the policy their remaining time, layers and communication ratio."""
     lag: Annotated[float, quantity(parse_time, "0", "1s")] = 0.0
     """A host takes the packets that have come up to this long after the first of them."""
     grain: Annotated[float, quantity(parse_time, "100ns", "1s")] = 1e-3
@@ -148,6 +160,7 @@ class Scenario(FileModel):
     racks: Racks = Racks()
     failures: tuple[Failure, ...] = ()
     words: int = 64
+    """Words in a packet, which choose the build."""
     memory: Annotated[int, quantity(parse_size, "0", "1GB")] = 1_000_000
     """The bytes of words that a switch's slots hold."""
     ring: int = Field(default=1024, ge=32, le=1 << 16)
@@ -155,6 +168,7 @@ class Scenario(FileModel):
     """Multiplies rates and sizes. Times stay, so a run is cheaper and takes as long."""
 
     policies: _Names = COMPARED
+    """What is compared by default."""
     contenders: dict[str, Contender] = Field(default_factory=dict)
 
     @model_validator(mode="after")

@@ -50,7 +50,7 @@ def check(scenario: Scenario, contender: Contender) -> None:
 
 
 class Simulation:
-    """The controller takes no simulated time."""
+    """One run of a contender on a scenario. The controller takes no simulated time."""
 
     def __init__(self, scenario: Scenario, contender: Contender, seed: int) -> None:
         self._scenario, self._contender, self._seed = scenario, contender, seed

@@ -26,6 +26,8 @@ Progress = Callable[[str, int, int], None]
 
 
 class Estimate(NamedTuple):
+    """A mean over seeds, with its confidence interval."""
+
     value: float
     interval: float | None
     """Half the width of Student's 95% interval. One seed gives none."""
@@ -42,6 +44,8 @@ def estimate(samples: Sequence[float]) -> Estimate:
 
 @dataclass
 class Row:
+    """One contender at one point of the sweep, and its runs."""
+
     point: Mapping[str, str]
     """The swept keys' values."""
     policy: str

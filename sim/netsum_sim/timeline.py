@@ -1,4 +1,4 @@
-"""What each worker does, as steps that a simulated worker and a real one can both follow."""
+"""Each worker's timeline, as steps that a simulated worker and a real one can both follow."""
 
 import math
 from dataclasses import dataclass
@@ -10,18 +10,20 @@ from netsum_sim.scenario import Kind, Layer, Scenario
 
 
 class Compute(NamedTuple):
+    """A step that only takes time."""
+
     seconds: float
 
 
 class Send(NamedTuple):
-    """Starts an all-reduce of 32-bit words, and goes on at once. Layers count from 1."""
+    """A step that starts an all-reduce of 32-bit words, and does not wait. Layers count from 1."""
 
     words: int
     layer: int
 
 
 class Wait(NamedTuple):
-    """Until the Send with this number, and so each before it, is done. They count from 0."""
+    """A step that waits for the Send with this number, and so each before it. They count from 0."""
 
     number: int
 
@@ -29,8 +31,10 @@ class Wait(NamedTuple):
 Step = Compute | Send | Wait
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class JobPlan:
+    """One job as a seed has drawn it: when it comes, where it runs, and what its ranks do."""
+
     name: str
     arrival: float
     hosts: tuple[int, ...]

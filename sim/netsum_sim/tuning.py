@@ -1,4 +1,4 @@
-"""Searches for each baseline's best window and reminder, and keeps what was found."""
+"""The search for each baseline's best window and reminder, and the store of what it found."""
 
 import hashlib
 import math
@@ -29,6 +29,8 @@ Setting = tuple[float | None, float | None]
 
 
 class Tuned(BaseModel):
+    """The result of one search."""
+
     key: str
     contender: str
     room: float

@@ -1,4 +1,4 @@
-/* Links keep order, take a fixed time, and may lose frames. The queues are the nodes'. */
+/* A link, which keeps order, takes a fixed time, and may lose frames. The queues are the nodes'. */
 #include "network.h"
 
 #include <stdlib.h>

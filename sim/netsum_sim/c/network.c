@@ -1,3 +1,4 @@
+/* The network: its nodes, and the loop that advances them. */
 #include "network.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* What Python calls. cffi reads this file, so it holds declarations only. Times are nanoseconds. */
+/* The packet loop's API. cffi reads it, so it holds declarations only. Times are nanoseconds. */
 
 struct sim_network;
 struct sim_node;

@@ -1,4 +1,4 @@
-/* Feeds a rank's tensors to its engine a piece at a time, and verifies every word of the sums. */
+/* A rank's tensors, fed to its engine a piece at a time. Every word of the sums is verified. */
 #include "network.h"
 
 #include <stdlib.h>

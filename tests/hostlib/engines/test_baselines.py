@@ -83,7 +83,7 @@ def test_a_fixed_window_is_full_from_the_start_and_sends_no_pings():
 @pytest.mark.parametrize(("faults", "slowdown"), [(NO_FAULTS, 1.3), (Faults(loss=0.001), 2.5)])
 def test_fine_timers_fill_100_gigabits_and_repair_loss_in_microseconds(faults, slowdown):
     chunks, rate = 12000, 100e9
-    cluster = Cluster(shipped_build(32), 2, 0, faults, 4096, slots=4096, ring=4096)
+    cluster = Cluster(shipped_build(32), 2, 0, faults, window=4096, slots=4096, ring=4096)
     for host in cluster.hosts:
         host.uplink.rate = rate
         host.uplink.latency = host.downlink.latency = 5 * US

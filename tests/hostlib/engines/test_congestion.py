@@ -19,7 +19,7 @@ RATE = 8 * FRAME * SECOND / CHUNK_TIME
 
 
 def links(hosts, faults=NO_FAULTS, uplinks=RATE, queue=800, slots=2048):
-    cluster = Cluster(shipped_build(WORDS), hosts, 0, faults, 1024, slots=slots, ring=1024)
+    cluster = Cluster(shipped_build(WORDS), hosts, 0, faults, window=1024, slots=slots, ring=1024)
     for number, host in enumerate(cluster.hosts):
         host.uplink.rate = uplinks
         cluster.switch.shape(cluster.clock, number, Shaping(RATE, queue * FRAME, 50 * FRAME))

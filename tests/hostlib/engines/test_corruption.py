@@ -87,6 +87,15 @@ def test_damaged_heartbeats_do_not_add_up_while_a_late_rank_is_awaited(engine):
     assert (trial.ranks[0].result, trial.ranks[0].health.state) == (None, State.RUNNING)
 
 
+def test_failed_checks_explain_a_stall_before_they_are_beyond_repair():
+    """A call whose deadline comes first is named by this."""
+    trial = Trial(Scenario(jobs=(2,), chunks=40, skew=0))
+    damage(trial.cluster.hosts[1].downlink, lambda: False, words=True)
+    trial.cluster.clock.run(SECOND)
+    assert trial.ranks[1].health.state == State.RUNNING
+    assert [bool(rank.health.corrupt) for rank in trial.ranks] == [False, True]
+
+
 def test_passing_faults_never_add_up_to_a_stop():
     trial = Trial(replace(STAR, skew=4 * SECOND, faults=Faults(corruption=0.3))).verify()
     assert trial.total("corrupt") > 100

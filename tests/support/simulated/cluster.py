@@ -3,7 +3,7 @@
 from functools import partial
 from random import Random
 
-from support.simulated.network import MS, NO_FAULTS, SECOND, Clock, Link
+from support.simulated.network import MS, NO_FAULTS, SECOND, Clock, FaultyLink
 from support.simulated.rank import Rank
 from support.simulated.switch import SWITCH_IP, WORKER_UDP_PORT, Build, Switch, cable, framing
 
@@ -34,18 +34,20 @@ class Host:
 
 
 class Cluster:
-    """leaves gives each host's leaf, and repeats. Each leaf has a trunk to each spine.
+    """Switches, hosts and their controller.
+
+    leaves gives each host's leaf, and repeats. Each leaf has a trunk to each spine.
 
     options are the controller's: policy, slots, ring and first_seq.
     """
 
     def __init__(
-        self, build: Build, hosts, seed, faults=NO_FAULTS, window=256, lib=native.lib,
+        self, build: Build, hosts, seed, faults=NO_FAULTS, *, window=256, lib=native.lib,
         leaves=(0,), spines=0, **options,
     ):  # fmt: skip
         self.clock = Clock()
         self.random = Random(seed)
-        link = partial(Link, self.clock, self.random, faults)
+        link = partial(FaultyLink, self.clock, self.random, faults)
         homes = [f"leaf{leaves[number % len(leaves)]}" for number in range(hosts)]
         self.leaves = {name: Switch(build) for name in sorted(set(homes))}
         self.spines = {f"spine{number}": Switch(build) for number in range(spines)}
@@ -99,7 +101,14 @@ class Cluster:
 
     def start(self, host, config, program) -> Rank:
         """Starts an engine, whether or not the controller knows of it."""
-        host.rank = Rank(self._lib, self.clock, config, host.uplink.send, program, self._leave)
+        host.rank = Rank(
+            self._lib,
+            self.clock,
+            config,
+            send=host.uplink.send,
+            program=program,
+            on_exit=self._leave,
+        )
         return host.rank
 
     def finish(self, ranks, limit=60 * SECOND) -> bool:

@@ -13,7 +13,9 @@ class Gradients:
     A chunk's first word is its rank's bit, so the sum names the ranks that it must be the sum of.
     """
 
-    def __init__(self, seed, ranks, words, chunks, skew=50 * US, bound=0.1, tensors=2, eager=True):
+    def __init__(
+        self, seed, ranks, words, chunks, skew=50 * US, *, bound=0.1, tensors=2, eager=True
+    ):
         random = np.random.default_rng(seed)
         shape = (ranks, tensors, max(1, chunks // tensors), words)
         self._inputs = random_words(random, shape)

@@ -59,7 +59,7 @@ class Faults:
 NO_FAULTS = Faults()
 
 
-class Link:
+class FaultyLink:
     """One direction of a cable. Without faults it keeps order, though its timing varies.
 
     A link between switches carries whole frames, whose first skip bytes no fault touches.

@@ -7,13 +7,15 @@ from netsum_protocol.wire import State
 
 
 class Rank:
-    """program(rank) is a generator. It yields each Run to wait for, or nanoseconds to compute for.
+    """An engine in simulated time, which runs a program.
+
+    program(rank) is a generator. It yields each Run to wait for, or nanoseconds to compute for.
 
     What it returns becomes result. The rank then leaves as a worker does: it serves its peers until
     none can need it, and calls on_exit(rank). A server has no program, and only serves.
     """
 
-    def __init__(self, lib, clock, config: dict, send, program, on_exit):
+    def __init__(self, lib, clock, config: dict, *, send, program, on_exit):
         self.config = config
         self.rank, self.ranks, self.words = config["rank"], config["ranks"], config["words"]
         racks = config.get("racks") or [0] * (self.rank + 1)

@@ -58,7 +58,7 @@ static inline void header_write(header h, uint8_t *packet)
 
 /* check = sum of weight * word, plus the salt, modulo a prime. Words and checks are signed, and no
  * sum of them wraps. Both terms add up over disjoint bitmaps, so the switch keeps a check right by
- * summing it. docs/protocol.md says how the two constants are chosen. */
+ * summing it. ../README.md says how the two constants are chosen. */
 enum { CHECK_PRIME = 16777141, CHECK_BASE = 686 };
 
 /* The residue nearest to zero. 256 of them add up to less than 2^31. */

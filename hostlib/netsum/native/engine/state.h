@@ -7,7 +7,8 @@
  *   worker, delegate       send this rank's chunks, and its rack's sums
  *   prober, heartbeats     find lost chunks, and say that this rank is alive
  *   bounded, peers         decide what a loss bound leaves out, and who is gone
- *   outbox, packets, sums  the queue of packets to send, their checks, and the open sums
+ *   outbox, packets        queue the packets to send, and check them
+ *   sums                   holds the open sums, and says whose they are
  *
  * The baselines folder holds what only other systems' designs need: ATP's and DSA's.
  *
