@@ -1,4 +1,10 @@
-"""Combines .npy, .npz or .safetensors files through the switch, with one worker for each file."""
+"""Combines .npy, .npz or .safetensors files through the switch, with one worker for each file.
+
+Types are bool, integers, bfloat16, float16, float32 and float64. The inputs may differ in format,
+byte order and memory order; the output is in C order and this machine's byte order. A .npy file
+holds one tensor, and only .safetensors holds bfloat16 and the first input's metadata.
+NETSUM_LOSS_BOUND does not apply. A .npz file that would not fit in memory is refused unread.
+"""
 
 import argparse
 from pathlib import Path

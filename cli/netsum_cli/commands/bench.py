@@ -1,5 +1,12 @@
 """Times all-reduce of float32 on this machine. Backends take turns in the same workers, every sum
-is checked, and each figure is a median."""
+is checked, and each figure is a median.
+
+Gloo needs PyTorch, and Open MPI needs mpirun and mpi4py. Hierarchy is off. Link faults apply to
+the peers only with --link, where packets of over 1,500 bytes get an MTU of 9,000. The speed column
+is relative to the last row with the same workers, size and zeros. Each row of --json has backend,
+setting, workers, bytes (as float32), zeros, precision, path, link (bits a second, or null),
+seconds (the median) and runs.
+"""
 
 import argparse
 import importlib.util

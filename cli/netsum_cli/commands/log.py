@@ -15,7 +15,12 @@ _INTERVAL_SECONDS = 0.5
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_controller_option(parser)
-    parser.add_argument("-f", "--follow", action="store_true", help="go on with new events")
+    parser.add_argument(
+        "-f",
+        "--follow",
+        action="store_true",
+        help="go on with new events, even after the controller restarts",
+    )
     parser.add_argument("--job", metavar="NAME", help="only the events about this job")
     parser.add_argument("--json", action="store_true", help="print a JSON object on each line")
 

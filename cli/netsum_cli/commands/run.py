@@ -1,5 +1,10 @@
 """Runs a command as N workers of one job. Uses the controller in NETSUM_CONTROLLER, or else starts
-a private fabric and removes it afterwards."""
+a private fabric and removes it afterwards.
+
+A .py file that is not executable runs with netsum's own Python. Rank 0 gets the standard input.
+OMP_NUM_THREADS is 1 if it is unset and there are several workers. Ctrl-C and SIGTERM are passed on
+to the workers, and a second Ctrl-C kills them.
+"""
 
 import argparse
 

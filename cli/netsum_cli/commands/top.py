@@ -1,6 +1,9 @@
 """Shows the slots, each job's rates and the latest events, live, until Ctrl-C.
 
 When the output is not a terminal, it prints one report and exits.
+
+If the jobs do not fit the terminal, it keeps the busiest. It waits for a controller that goes
+away.
 """
 
 import argparse
@@ -34,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=checked(_interval),
         default=1.0,
         metavar="SECONDS",
-        help="between updates (default: 1)",
+        help="between updates, from 0.05 to 3600 seconds (default: 1)",
     )
     parser.add_argument(
         "--count", type=whole_number(1), metavar="N", help="print N reports, one below the other"

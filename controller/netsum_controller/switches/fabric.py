@@ -53,7 +53,10 @@ class Port(FileModel):
 
 
 class Trunk(FileModel):
-    """A way to another switch. A port that leads to a bridge may have several."""
+    """A way to another switch. A port that leads to a bridge may have several.
+
+    A learning bridge may stand in a trunk. Trunks that share it share a port on each switch.
+    """
 
     port: int = Field(ge=0, lt=wire.CPU_PORT)
     to: str

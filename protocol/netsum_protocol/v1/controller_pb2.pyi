@@ -608,7 +608,7 @@ class Status(google.protobuf.message.Message):
 
     @property
     def recent(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Job]:
-        """The last jobs to finish, oldest first, with their final counts."""
+        """The last 64 jobs to finish, oldest first, with their final counts."""
 
     @property
     def warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
@@ -719,7 +719,9 @@ class Slots(google.protobuf.message.Message):
     allocated: builtins.int
     """Slots that at least one job may use."""
     in_use: builtins.int
-    """Slots that hold a partial sum, on the switch with the most."""
+    """Slots that hold a partial sum, on the switch with the most. It is exact on a quiet switch, and
+    an upper bound under traffic.
+    """
     def __init__(
         self,
         *,
@@ -768,6 +770,7 @@ class Job(google.protobuf.message.Message):
     window: builtins.int
     """Of the group with the largest."""
     switch_chunks: builtins.int
+    """Results that the switch summed, and that a reducer published. The switch counts both."""
     reducer_chunks: builtins.int
     preempted: builtins.int
     """Partial sums that lost their slot to another chunk."""
@@ -949,7 +952,9 @@ class JobDetail(google.protobuf.message.Message):
     def ranks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Rank]: ...
     @property
     def preempted_by(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]:
-        """Its partial sums that lost their slot, by the winning job's name, as its ranks report them."""
+        """Its partial sums that lost their slot, by the winning job's name, as its ranks report them.
+        The reducers count these, so they can add up to less than the job's preempted.
+        """
 
     @property
     def events(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Event]:
@@ -1095,7 +1100,7 @@ global___JobChange = JobChange
 
 @typing.final
 class Event(google.protobuf.message.Message):
-    """An entry in the log of changes and failures."""
+    """An entry in the log of changes and failures. The log keeps the last 1,000."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

@@ -26,7 +26,18 @@ if _version_not_supported:
 
 
 class ControllerStub(object):
-    """Workers.
+    """A refused request changes nothing, and its message names the cause. The status codes are:
+    INVALID_ARGUMENT     a field, policy, parameter or setting is invalid, or ranks disagree
+    ALREADY_EXISTS       another launch has the job's name, or the rank is taken
+    RESOURCE_EXHAUSTED   the tables or the slots have no room, or the change cannot be stored
+    DEADLINE_EXCEEDED    Join waited for wait_seconds, 60 by default
+    NOT_FOUND            the lease has ended, or no such job is running
+    UNAUTHENTICATED      the call has no valid token
+    PERMISSION_DENIED    the caller's token or user does not allow the call
+    FAILED_PRECONDITION  the switch is out of reach, or refused a write
+    In grpc.health.v1.Health, the empty name is SERVING while the controller runs, and
+    netsum.v1.Controller is SERVING while it also controls a switch.
+    Workers.
     """
 
     def __init__(self, channel):
@@ -108,7 +119,18 @@ class ControllerStub(object):
 
 
 class ControllerServicer(object):
-    """Workers.
+    """A refused request changes nothing, and its message names the cause. The status codes are:
+    INVALID_ARGUMENT     a field, policy, parameter or setting is invalid, or ranks disagree
+    ALREADY_EXISTS       another launch has the job's name, or the rank is taken
+    RESOURCE_EXHAUSTED   the tables or the slots have no room, or the change cannot be stored
+    DEADLINE_EXCEEDED    Join waited for wait_seconds, 60 by default
+    NOT_FOUND            the lease has ended, or no such job is running
+    UNAUTHENTICATED      the call has no valid token
+    PERMISSION_DENIED    the caller's token or user does not allow the call
+    FAILED_PRECONDITION  the switch is out of reach, or refused a write
+    In grpc.health.v1.Health, the empty name is SERVING while the controller runs, and
+    netsum.v1.Controller is SERVING while it also controls a switch.
+    Workers.
     """
 
     def GetPath(self, request, context):
@@ -293,7 +315,18 @@ def add_ControllerServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Controller(object):
-    """Workers.
+    """A refused request changes nothing, and its message names the cause. The status codes are:
+    INVALID_ARGUMENT     a field, policy, parameter or setting is invalid, or ranks disagree
+    ALREADY_EXISTS       another launch has the job's name, or the rank is taken
+    RESOURCE_EXHAUSTED   the tables or the slots have no room, or the change cannot be stored
+    DEADLINE_EXCEEDED    Join waited for wait_seconds, 60 by default
+    NOT_FOUND            the lease has ended, or no such job is running
+    UNAUTHENTICATED      the call has no valid token
+    PERMISSION_DENIED    the caller's token or user does not allow the call
+    FAILED_PRECONDITION  the switch is out of reach, or refused a write
+    In grpc.health.v1.Health, the empty name is SERVING while the controller runs, and
+    netsum.v1.Controller is SERVING while it also controls a switch.
+    Workers.
     """
 
     @staticmethod

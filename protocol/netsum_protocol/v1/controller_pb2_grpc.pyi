@@ -18,7 +18,19 @@ class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type:
     ...
 
 class ControllerStub:
-    """Workers."""
+    """A refused request changes nothing, and its message names the cause. The status codes are:
+      INVALID_ARGUMENT     a field, policy, parameter or setting is invalid, or ranks disagree
+      ALREADY_EXISTS       another launch has the job's name, or the rank is taken
+      RESOURCE_EXHAUSTED   the tables or the slots have no room, or the change cannot be stored
+      DEADLINE_EXCEEDED    Join waited for wait_seconds, 60 by default
+      NOT_FOUND            the lease has ended, or no such job is running
+      UNAUTHENTICATED      the call has no valid token
+      PERMISSION_DENIED    the caller's token or user does not allow the call
+      FAILED_PRECONDITION  the switch is out of reach, or refused a write
+    In grpc.health.v1.Health, the empty name is SERVING while the controller runs, and
+    netsum.v1.Controller is SERVING while it also controls a switch.
+    Workers.
+    """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
     GetPath: grpc.UnaryUnaryMultiCallable[
@@ -112,7 +124,19 @@ class ControllerStub:
     """The status at once and then at intervals, each time with the events since the last."""
 
 class ControllerAsyncStub:
-    """Workers."""
+    """A refused request changes nothing, and its message names the cause. The status codes are:
+      INVALID_ARGUMENT     a field, policy, parameter or setting is invalid, or ranks disagree
+      ALREADY_EXISTS       another launch has the job's name, or the rank is taken
+      RESOURCE_EXHAUSTED   the tables or the slots have no room, or the change cannot be stored
+      DEADLINE_EXCEEDED    Join waited for wait_seconds, 60 by default
+      NOT_FOUND            the lease has ended, or no such job is running
+      UNAUTHENTICATED      the call has no valid token
+      PERMISSION_DENIED    the caller's token or user does not allow the call
+      FAILED_PRECONDITION  the switch is out of reach, or refused a write
+    In grpc.health.v1.Health, the empty name is SERVING while the controller runs, and
+    netsum.v1.Controller is SERVING while it also controls a switch.
+    Workers.
+    """
 
     GetPath: grpc.aio.UnaryUnaryMultiCallable[
         netsum_protocol.v1.controller_pb2.GetPathRequest,
@@ -205,7 +229,19 @@ class ControllerAsyncStub:
     """The status at once and then at intervals, each time with the events since the last."""
 
 class ControllerServicer(metaclass=abc.ABCMeta):
-    """Workers."""
+    """A refused request changes nothing, and its message names the cause. The status codes are:
+      INVALID_ARGUMENT     a field, policy, parameter or setting is invalid, or ranks disagree
+      ALREADY_EXISTS       another launch has the job's name, or the rank is taken
+      RESOURCE_EXHAUSTED   the tables or the slots have no room, or the change cannot be stored
+      DEADLINE_EXCEEDED    Join waited for wait_seconds, 60 by default
+      NOT_FOUND            the lease has ended, or no such job is running
+      UNAUTHENTICATED      the call has no valid token
+      PERMISSION_DENIED    the caller's token or user does not allow the call
+      FAILED_PRECONDITION  the switch is out of reach, or refused a write
+    In grpc.health.v1.Health, the empty name is SERVING while the controller runs, and
+    netsum.v1.Controller is SERVING while it also controls a switch.
+    Workers.
+    """
 
     @abc.abstractmethod
     def GetPath(

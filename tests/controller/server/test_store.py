@@ -126,7 +126,10 @@ def overwrite(path, at):
     [
         (lambda path: execute(path.parent, "PRAGMA user_version = 2"), "format version 2"),
         (lambda path: execute(path.parent, "PRAGMA application_id = 0"), "not netsum's"),
-        (lambda path: execute(path.parent, "UPDATE jobs SET json = '{}'"), r"damaged \(Job\.name"),
+        (
+            lambda path: execute(path.parent, "UPDATE jobs SET json = '{}'"),
+            r"damaged \(JobState\.name",
+        ),
         (lambda path: execute(path.parent, "DROP TABLE events"), "damaged"),
         (lambda path: path.write_bytes(b""), "damaged"),
         (lambda path: path.write_text("some notes\n" * 100), "damaged"),
