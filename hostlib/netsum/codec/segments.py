@@ -7,12 +7,14 @@ import numpy as np
 from netsum.codec.dtypes import float_type
 from netsum.codec.runs import Array, Run, address, raw_run
 from netsum.native import ffi, lib
-from netsum_protocol.wire import Op
+from netsum_protocol.wire import MAX_RANKS, Op
 
 BLOCK: int = lib.NS_BLOCK
 _NON_FINITE = np.uint16(lib.NS_NON_FINITE)
 EXPONENT = np.uint16(lib.NS_NON_FINITE - 1)
 """The bits of a block's code that hold its exponent."""
+_MANY_RANKS = 8
+"""With fewer, refinement costs too little for _mean_codes to be worth its time."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +42,19 @@ def block_codes(values: Array) -> Array:
     codes = np.empty(-(-values.size // BLOCK), np.uint16)
     pointer = ffi.cast("uint16_t *", address(codes))
     lib.ns_block_codes(float_type(values.dtype), address(values), values.size, pointer)
+    return codes
+
+
+def _mean_codes(every_code: Array, largest: Array) -> Array:
+    """Codes that bound the mean of the ranks' magnitudes, which is enough to keep a sum in range.
+
+    One rank often dwarfs the others in a block, and their unused headroom then gives a finer step.
+    No rank counts as more than 2**20 times smaller, which leaves room for its rounding.
+    """
+    gaps = np.minimum(largest - every_code, 20)
+    total = (np.int32(1 << 20) >> gaps.astype(np.int32)).sum(axis=0)
+    spare = 20 + (len(every_code) - 1).bit_length() - np.frexp(total)[1]
+    codes: Array = np.where(largest > 0, largest - np.maximum(spare, 0), 0)
     return codes
 
 
@@ -85,10 +100,13 @@ class Segment:
             counts = _count_non_finite(values[flagged])
             self.runs.append(encoding.complete_run(counts, counts))
             self._non_finite = flagged, counts
-            codes = (every_code & EXPONENT).max(axis=0)
+            every_code = every_code & EXPONENT
+            codes = every_code.max(axis=0)
         blocks = np.flatnonzero(codes).astype(np.uint32)
         if blocks.size < codes.size and result is not None:
             _clear(result, codes == 0)
+        if encoding.format == lib.NS_SINGLE and _MANY_RANKS <= encoding.ranks <= MAX_RANKS:
+            codes = _mean_codes(every_code, codes)
         self._blocks = Run(
             {
                 "input": values,

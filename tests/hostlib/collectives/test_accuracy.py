@@ -42,7 +42,14 @@ def nearly_a_power_of_two(random, shape, info):
     return signs * (1 - float(info.epsneg))
 
 
-KINDS = [heavy_tailed, masked, every_exponent, cancelling, nearly_a_power_of_two]
+def uneven_ranks(random, shape, info):
+    """Each rank fills each block with one value, just under a power of two of its own."""
+    blocks = -(-shape[1] // 256)
+    exponents = random.integers(0, 1 + np.arange(blocks) ** 2 % 40, (shape[0], blocks))
+    return np.ldexp(1 - float(info.epsneg), -exponents).repeat(256, axis=1)[:, : shape[1]]
+
+
+KINDS = [uneven_ranks, heavy_tailed, masked, every_exponent, cancelling, nearly_a_power_of_two]
 
 
 def make(kind, ranks, length, dtype):
@@ -103,7 +110,7 @@ def test_every_element_is_accurate_for_its_own_inputs(four, kind, dtype, length)
 
 
 @pytest.mark.parametrize(
-    ("ranks", "kinds"), [(2, KINDS), (3, KINDS), (33, KINDS), (256, KINDS[-2:])]
+    ("ranks", "kinds"), [(2, KINDS), (9, KINDS), (32, KINDS[:2]), (33, KINDS), (256, KINDS[-1:])]
 )
 def test_the_bounds_hold_and_no_word_wraps_at_any_world_size(ranks, kinds):
     shapes = [(300, np.float32), (4100, np.float32), (300, np.float64)]

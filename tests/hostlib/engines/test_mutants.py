@@ -76,7 +76,7 @@ ENGINE_MUTANTS = {
         replace(LOSSY, ring=2), "wrong sum|hang",
     ),
     "a rank leaves before its peers have their results": (
-        "engine/peers.c", "p->base < e->base", "false", LOSSY, "hang",
+        "engine/peers.c", "p->base < e->base", "false", LOSSY, "failure",
     ),
 }  # fmt: skip
 

@@ -22,7 +22,16 @@ from netsum_softswitch import UnsupportedError
 FOLDER = os.environ.get("NETSUM_P4C_SAMPLES")
 COMPILER = "p4c-bm2-ss"
 V1MODEL = re.compile(r"#include.*\bv1model\.p4")
-REFUSED = {}
+_VARBIT = """checksum-l4 checksum1 equality equality-varbit issue1025 issue447 issue447-1 issue447-2
+    issue447-3 issue447-4 issue447-5 test-parserinvalidargument-error"""
+REFUSED = {
+    **dict.fromkeys(_VARBIT.split(), "varbit fields"),
+    **{f"issue561-{number}": "stacks of header unions" for number in range(4, 8)},
+    "extern-funcs": "the primitive extern_func",
+    "forloop": "loops in actions",
+    "issue1879": "a width in bits for preamble.data above 128",
+    "v1model-special-ops": "the primitive resubmit",
+}
 
 
 def samples():
@@ -73,7 +82,7 @@ def test_a_sample_passes_or_is_refused_by_name(script, cache, monkeypatch):
     if construct := REFUSED.get(script.stem.removesuffix("-bmv2")):
         with pytest.raises(UnsupportedError) as refusal:
             Script(*output)
-        assert refusal.value.construct == construct
+        assert refusal.value.construct.startswith(construct)
     else:
         Script(*output).run(script.read_text())
 

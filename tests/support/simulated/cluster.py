@@ -128,7 +128,9 @@ class Cluster:
         self._sweep()
         for rank, renewal in list(self._leases.items()):
             if rank.alive:
-                rank.set_window(self.core.renew(renewal, self.clock.seconds).window)
+                answer = self.core.renew(renewal, self.clock.seconds)
+                rank.mark_ended(answer.ended)
+                rank.set_window(answer.window)
 
     def status(self) -> pb.Status:
         return self.core.status(self.clock.seconds)

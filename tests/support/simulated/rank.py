@@ -1,5 +1,6 @@
 """One rank: an engine, and the program that gives it work."""
 
+from netsum.engines.racks import in_rack
 from netsum.native import ffi
 from netsum.native import lib as native
 from netsum_protocol import wire
@@ -66,6 +67,13 @@ class Rank:
     def set_window(self, window):
         self._lib.ns_engine_set_window(self._engine, window)
         self._serve()
+
+    def mark_ended(self, ranks):
+        """The controller's word that these ranks have left, for when their farewells were lost."""
+        racks = self.config.get("racks")
+        for rank in ranks:
+            rack, bitmap = in_rack(racks, 1 << rank) if racks else (0, 1 << rank)
+            self._lib.ns_engine_mark_ended(self._engine, rack, bitmap)
 
     def receive(self, *datagrams):
         if not self.alive:

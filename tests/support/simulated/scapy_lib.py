@@ -78,6 +78,11 @@ def ns_engine_stop(handle, state, blame):
     roles.stop(State(state), in_group(roles.transport.racks, roles.transport.me[1], blame))
 
 
+def ns_engine_mark_ended(handle, rack, ranks):
+    roles = ffi.from_handle(handle).roles
+    roles.peers.mark_ended(in_group(roles.transport.racks, rack, ranks))
+
+
 def ns_engine_settled(handle):
     return ffi.from_handle(handle).roles.peers.settled()
 

@@ -33,7 +33,7 @@ static inline double scale(double x, int shift)
     return x * power_of_two(shift / 2) * power_of_two(shift - shift / 2);
 }
 
-/* One rank's integers are below 2^bits, so that no sum of words wraps: the check needs that. */
+/* The ranks' integers average below 2^bits, so no sum of words wraps: the check needs that. */
 INLINE int fixed_bits(const ns_run *run)
 {
     return run->format == NS_DOUBLE ? 63 - 2 * headroom(run->ranks) : 31 - headroom(run->ranks);
@@ -64,22 +64,28 @@ static inline float finite_or_zero(float x)
     return bits_float(bits & -(uint32_t)((bits & 0x7f800000) != 0x7f800000));
 }
 
-/* With many ranks, the largest values would round up to 2^bits itself. */
-INLINE int64_t round_below(double x, int bits)
+/* The largest integer that a rank sends. With many ranks a value can round up to 2^bits itself.
+ * With few it cannot, and the agreed code may let one rank use the room that others leave. */
+INLINE int64_t fixed_limit(const ns_run *run)
 {
-    int64_t rounded = llrint(x), most = INT64_MAX >> (63 - bits);
-    return MIN(rounded, most);
+    bool shared = run->format == NS_SINGLE && run->ranks <= NS_MAX_RANKS;
+    return shared ? INT32_MAX : INT64_MAX >> (63 - fixed_bits(run));
 }
 
-INLINE void quantise(const float *restrict x, size_t count, int shift, float factor, int bits,
+INLINE int64_t round_within(double x, int64_t limit)
+{
+    int64_t rounded = llrint(x);
+    return MIN(rounded, limit);
+}
+
+INLINE void quantise(const float *restrict x, size_t count, int shift, float factor, int32_t limit,
                      uint32_t *restrict out)
 {
     float first = (float)power_of_two(shift / 2);
     float second = (float)power_of_two(shift - shift / 2) * factor;
-    int32_t most = (int32_t)((INT64_C(1) << bits) - 1);
     for (size_t i = 0; i < count; i++) {
         int32_t rounded = (int32_t)rintf(finite_or_zero(x[i]) * first * second);
-        out[i] = (uint32_t)MIN(rounded, most);
+        out[i] = (uint32_t)MIN(rounded, limit);
     }
 }
 
@@ -116,7 +122,7 @@ INLINE void split_doubles(const ns_run *run, int shift, const double *x, size_t 
 {
     for (size_t i = 0; i < count; i++) {
         double finite = fabs(x[i]) < INFINITY ? x[i] : 0;
-        split_words(run, round_below(scale(finite, shift), fixed_bits(run)), out + 2 * i);
+        split_words(run, round_within(scale(finite, shift), fixed_limit(run)), out + 2 * i);
     }
 }
 
@@ -135,11 +141,11 @@ INLINE void fixed_encode(const ns_run *run, uint16_t code, uint64_t at, const vo
     float scratch[NS_BLOCK];
     const float *x = as_floats(run->dtype, values, count, scratch);
     if (run->format == NS_SINGLE) {
-        quantise(x, count, fixed_shift(run, code), 1, fixed_bits(run), words);
+        quantise(x, count, fixed_shift(run, code), 1, (int32_t)fixed_limit(run), words);
         return;
     }
     uint32_t lanes[NS_BLOCK + 1];
-    quantise(x, count, 16 - (code - CODE_BIAS), (float)half_limit(run), 31, lanes);
+    quantise(x, count, 16 - (code - CODE_BIAS), (float)half_limit(run), INT32_MAX, lanes);
     lanes[count] = 0;
     uint32_t seed = mix(run->seeds[at / NS_BLOCK]) + (uint32_t)(at % NS_BLOCK / 2);
     pack_lanes(lanes, (count + 1) / 2, seed, words);

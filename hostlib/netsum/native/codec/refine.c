@@ -20,7 +20,7 @@ static bool make_room(ns_refinement *r, size_t more)
 static double remainder_of(const ns_run *run, int shift, double x)
 {
     double scaled = isfinite(x) ? scale(x, shift) : 0;
-    int64_t sent = round_below(scaled, fixed_bits(run));
+    int64_t sent = round_within(scaled, fixed_limit(run));
     /* Scaling may have flushed x to zero. */
     return sent || !isfinite(x) ? scale(scaled - (double)sent, -shift) : x;
 }
