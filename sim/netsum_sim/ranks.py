@@ -1,6 +1,5 @@
 """A real engine on a simulated host, and the worker that gives it a job's steps."""
 
-import math
 import struct
 from collections import deque
 from collections.abc import Generator, Iterable, Mapping
@@ -11,6 +10,8 @@ import numpy as np
 import simpy
 
 from netsum import native as engine
+from netsum.collectives.calls import layer_term
+from netsum.collectives.opening import ROW_BYTES
 from netsum_controller import Port
 from netsum_protocol import wire
 from netsum_sim.native import address, allocated, ffi, lib
@@ -84,7 +85,7 @@ class Rank:
             if isinstance(step, Compute):
                 yield self._clock.timeout(round(step.seconds * SECOND))
             elif isinstance(step, Send):
-                term = round(wire.PRIORITY_STEPS_PER_DOUBLING * math.log2(layers / step.layer))
+                term = layer_term(step.layer, layers)
                 sums.append(
                     self._clock.process(self._collective(sums[-1:], step.words, term))
                     if openings
@@ -114,7 +115,7 @@ class Rank:
     def _collective(self, before: Iterable[simpy.Event], words: int, term: int) -> Process:
         """A call as the library makes it: after the one before, an opening and then the tensor."""
         yield from before
-        yield self._send(self._ranks * engine.ffi.sizeof("ns_row") // 4, term)
+        yield self._send(self._ranks * ROW_BYTES // wire.WORD_BYTES, term)
         yield self._send(words, term)
 
     def _send(self, words: int, term: int) -> simpy.Event:

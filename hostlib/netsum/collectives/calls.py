@@ -39,6 +39,11 @@ def _output(array: Array, dtype: dtypes.DType | None = None, size: int | None = 
     return array
 
 
+def layer_term(layer: int, layers: int) -> int:
+    """layers / layer, on the priorities' log scale. Layers count from 1 at the input."""
+    return min(255, round(PRIORITY_STEPS_PER_DOUBLING * math.log2(layers / max(layer, 1))))
+
+
 class Collectives:
     """One rank's collectives, each as a method that checks the call and returns its steps.
 
@@ -176,13 +181,13 @@ class Collectives:
         return root
 
     def _term(self, layer: int | None) -> int:
-        """layers / layer, on the priorities' log scale. Layers count from 1 at the input."""
+        """The layer's term. A layer deeper than any before it deepens the model."""
         if layer is None:
             return 0
         if not 0 <= layer < 1 << 32:
             raise ValueError(f"layer is a whole number from 0 up, not {layer!r}")
         self.layers = max(self.layers, layer, 1)
-        return min(255, round(PRIORITY_STEPS_PER_DOUBLING * math.log2(self.layers / max(layer, 1))))
+        return layer_term(layer, self.layers)
 
     def _reduction(
         self, collective: Collective, tensor: Array, op: str, complete: bool, root: int = 0

@@ -19,6 +19,8 @@ from netsum_protocol.units import name_ranks
 from netsum_protocol.wire import MAX_RANKS
 
 INLINE_BYTES: int = lib.NS_INLINE_BYTES
+ROW_BYTES: int = ffi.sizeof("ns_row")
+"""One rank's part of the exchange: its descriptor and its inline data."""
 OPS = ("", "sum", "avg", "max", "min")
 PRECISIONS = ("", *settings.PRECISIONS)
 
@@ -41,7 +43,6 @@ _OP, _PRECISION, _BOUND = 4, 8, 12
 _COMPLETE = 0x80
 """In the first byte: this rank wants nothing left out. Ranks need not agree on it."""
 _LENGTH_BYTES = 8
-_ROW_BYTES = _DESCRIPTOR.size + INLINE_BYTES
 
 
 def descriptor(
@@ -104,13 +105,13 @@ class Opening:
     """The buffers and the run of the opening exchange, which every call uses in turn."""
 
     def __init__(self, rank: int, world_size: int, eager: bool = False) -> None:
-        rows = np.zeros((world_size, _ROW_BYTES), np.uint8)
+        rows = np.zeros((world_size, ROW_BYTES), np.uint8)
         self._descriptors = rows[:, : _DESCRIPTOR.size]
         self._inline = rows[:, _DESCRIPTOR.size :]
         # Packets of one size cross the kernel together, so the zeros in other rows are sent too.
         first, count = (0, world_size) if world_size <= MAX_RANKS else (rank, 1)
-        sent = np.zeros((count, _ROW_BYTES), np.uint8)
-        self.run = raw_run(sent, rows, rows.size, first * _ROW_BYTES, eager=eager)
+        sent = np.zeros((count, ROW_BYTES), np.uint8)
+        self.run = raw_run(sent, rows, rows.size, first * ROW_BYTES, eager=eager)
         mine, every = (ffi.cast("ns_row *", address(a)) for a in (sent[rank - first], rows))
         self._c = ffi.new("ns_opening *", (self.run.c, mine, every, world_size))
 
