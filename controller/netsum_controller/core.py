@@ -258,7 +258,7 @@ class Core:
 
     def reroute(self, now: float) -> None:
         with self._request(now):
-            self._network.routing.note_probes(now)
+            self._network.routing.report_probes(now)
             self._network.reroute(now)
 
     def packet_in(self, frame: bytes) -> None:
@@ -292,7 +292,7 @@ class Core:
         self._jobs.collect(now)
         for node in nodes:
             if node.in_use(now):
-                node.sweeper.note_used(self._all_slots)
+                node.sweeper.mark_used(self._all_slots)
         self._network.require_any()
 
     def extend_leases(self, until: float) -> None:

@@ -11,7 +11,7 @@ from netsum_p4runtime import p4runtime, stub
 from netsum_softswitch import SoftSwitch, UdpPorts
 
 HOST, MAC, UDP_PORT = "127.0.0.1", "02:4e:53:00:00:01", 20051
-PATIENCE = 60
+TIMEOUT = 60
 
 
 class Client:
@@ -20,7 +20,7 @@ class Client:
         self._who = {"device_id": device_id, "election_id": {"low": election_id}}
         self._outgoing = queue.SimpleQueue()
         self.send(arbitration=self._who)
-        self.stream = self.service.StreamChannel(iter(self._outgoing.get, None), timeout=PATIENCE)
+        self.stream = self.service.StreamChannel(iter(self._outgoing.get, None), timeout=TIMEOUT)
 
     def send(self, **message):
         self._outgoing.put(p4runtime.StreamMessageRequest(**message))
@@ -35,17 +35,17 @@ class Client:
         request = p4runtime.SetForwardingPipelineConfigRequest(
             **self._who, action=action, config=config
         )
-        self.service.SetForwardingPipelineConfig(request, timeout=PATIENCE)
+        self.service.SetForwardingPipelineConfig(request, timeout=TIMEOUT)
 
     def loaded(self, kind="ALL"):
         request = p4runtime.GetForwardingPipelineConfigRequest(response_type=kind)
-        return self.service.GetForwardingPipelineConfig(request, timeout=PATIENCE).config
+        return self.service.GetForwardingPipelineConfig(request, timeout=TIMEOUT).config
 
     def write(self, *updates):
-        self.service.Write(p4runtime.WriteRequest(**self._who, updates=updates), timeout=PATIENCE)
+        self.service.Write(p4runtime.WriteRequest(**self._who, updates=updates), timeout=TIMEOUT)
 
     def read(self, **entity):
-        replies = self.service.Read(p4runtime.ReadRequest(entities=[entity]), timeout=PATIENCE)
+        replies = self.service.Read(p4runtime.ReadRequest(entities=[entity]), timeout=TIMEOUT)
         return [getattr(found, *entity) for reply in replies for found in reply.entities]
 
 
@@ -68,7 +68,7 @@ def running(config=None, faults=None, offload=True, count=2, ports=None, pcap=No
 def plugged(switch, port):
     host = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
     host.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 << 20)
-    host.settimeout(PATIENCE)
+    host.settimeout(TIMEOUT)
     host.connect((HOST, switch.udp_ports[port]))
     return host
 

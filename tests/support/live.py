@@ -16,7 +16,7 @@ from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.v1.controller_pb2_grpc import ControllerStub
 from netsum_softswitch import SoftSwitch, UdpPorts
 
-PATIENCE = 20
+TIMEOUT = 20
 
 
 @dataclass
@@ -77,12 +77,12 @@ class Live(ExitStack):
     def rank(self, job, rank=0, world_size=2, **fields):
         opened = self.enter_context(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
         opened.bind((HOST, 0))
-        opened.settimeout(PATIENCE)
+        opened.settimeout(TIMEOUT)
         usual = {
             "host": HOST,
             "udp_port": opened.getsockname()[1],
             "path": self.api.GetPath(pb.GetPathRequest()),
-            "wait_seconds": PATIENCE,
+            "wait_seconds": TIMEOUT,
         }
         request = pb.JoinRequest(job=job, rank=rank, world_size=world_size, **{**usual, **fields})
         return Rank(opened, request)

@@ -8,7 +8,7 @@ import subprocess
 from contextlib import ExitStack, contextmanager
 
 import pytest
-from softswitch.running import PATIENCE
+from softswitch.running import TIMEOUT
 
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _NETWORK, _CURRENT = 0x40000000, "/proc/thread-self/ns/net"
@@ -57,7 +57,7 @@ class Namespace:
         with self.entered():
             opened = self._stack.enter_context(socket.socket(*kind))
         opened.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 << 20)
-        opened.settimeout(PATIENCE)
+        opened.settimeout(TIMEOUT)
         return opened
 
     def tap(self, interface):

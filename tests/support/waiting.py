@@ -3,8 +3,8 @@
 import time
 
 
-def until(condition, patience=60, pause=0.01):
-    deadline = time.monotonic() + patience
+def until(condition, timeout=60, pause=0.01):
+    deadline = time.monotonic() + timeout
     while not condition():
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(pause)

@@ -26,7 +26,7 @@ from netsum_testbed.topology import DEFAULT_MTU
 
 _SAMPLE_SECONDS = 0.25
 _LEAST_TIMEOUT = 60.0
-_PATIENCE = 10
+_TIMEOUT_FACTOR = 10
 """A call fails after this many times the whole run's predicted length."""
 _BURST_FRAMES = 2
 """A simulated link saves up no credit while idle. A token bucket needs some."""
@@ -117,7 +117,7 @@ def run(
     jobs, policy = timeline.plan(scenario, seed), contender.create(scenario.round_trip)
     slots = scenario.slots if contender.slots else 0
     options = FabricOptions(slots=slots, policy=contender.policy, words=scenario.words, seed=seed)
-    timeout = max(_LEAST_TIMEOUT, _PATIENCE * predicted.end)
+    timeout = max(_LEAST_TIMEOUT, _TIMEOUT_FACTOR * predicted.end)
     with (
         tempfile.TemporaryDirectory(prefix="netsum-scenario-") as name,
         running_testbed(topology(scenario), switch, options) as testbed,

@@ -161,7 +161,7 @@ class Admission:
         pending.waiters[request.rank] = waiter
         pending.came.add(request.rank)
         self._pending.setdefault(name, {})[request.group] = pending
-        self._names.note(request, name, owners)
+        self._names.record(request, name, owners)
         return waiter
 
     def withdraw(self, waiter: Waiter) -> None:

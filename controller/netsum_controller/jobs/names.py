@@ -42,7 +42,7 @@ class JobNames:
                 return name
         return next(name for n in count(1) if (name := launches.nth_name(asked, n)) not in owners)
 
-    def note(self, request: pb.JoinRequest, name: str, owners: Mapping[str, Owner]) -> None:
+    def record(self, request: pb.JoinRequest, name: str, owners: Mapping[str, Owner]) -> None:
         """Records that the rank was admitted under this name. owners is from before that."""
         self._spawners = {name: each for name, each in self._spawners.items() if name in owners}
         if request.spawner:

@@ -70,9 +70,9 @@ class Network:
         for node in self.nodes_of(group):
             node.installer.want(("pages", group.id), entries)
 
-    def note_used(self, group: Group, slots: set[int]) -> None:
+    def mark_used(self, group: Group, slots: set[int]) -> None:
         for node in self.nodes_of(group):
-            node.sweeper.note_used(slots)
+            node.sweeper.mark_used(slots)
 
     def suspect(self, group: Group, slots: set[int]) -> None:
         for node in self.nodes_of(group):

@@ -65,7 +65,7 @@ class Routing:
         self._lanes.pop(group.id, None)
 
     def send_probes(self) -> bool:
-        """Sends a round, and says whether note_probes has news. It may run beside the core."""
+        """Sends a round, and says whether report_probes has news. It may run beside the core."""
         reachable = {name for name, node in self._nodes.items() if not node.error}
         changed = self.probes.judge(reachable)
         for name, frame in self.probes.start_round(reachable):
@@ -75,7 +75,7 @@ class Routing:
                 self._unsent[name] = error
         return bool(changed or self._unsent)
 
-    def note_probes(self, now: float) -> None:
+    def report_probes(self, now: float) -> None:
         while self._unsent:
             name, error = self._unsent.popitem()
             self._nodes[name].fail(error, now)

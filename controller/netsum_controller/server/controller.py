@@ -161,7 +161,7 @@ class Controller:
                 page = await self._listeners.serve_page(service, self._launch.web)
                 self._connections.connect(core.packet_in)
                 await service.resync()
-                self._note_addresses(port, page)
+                self._record_addresses(port, page)
             finally:
                 # gRPC gives the port back only when a server that was started stops.
                 await server.start()
@@ -199,7 +199,7 @@ class Controller:
             except sqlite3.Error as error:
                 _log.warning("cannot store the last counts in %s: %s", self._store.path, error)
 
-    def _note_addresses(self, port: int, page: WebServer | None) -> None:
+    def _record_addresses(self, port: int, page: WebServer | None) -> None:
         self.address = join_address(self._listeners.name, port)
         self.web_url = self._listeners.public_url(page.url) if page else None
         if self._store:

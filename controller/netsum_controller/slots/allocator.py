@@ -156,7 +156,7 @@ class Allocator:
         self._spread(group.blocks)
 
     def apply(self, plan: Mapping[str, Share]) -> None:
-        self._note(plan)
+        self._queue_moves(plan)
         for name in list(self._moves):
             self._move(name)
 
@@ -173,14 +173,14 @@ class Allocator:
     def _ask(self, jobs: Mapping[str, JobState], now: float) -> None:
         name = self.policy.name
         try:
-            self._note(self.plan(self.policy, jobs, now))
+            self._queue_moves(self.plan(self.policy, jobs, now))
         except Exception as error:
             warning = f"policy {name} failed, so the last allocation stays: {error!r}"
             self._recorder.warn(now, "policy", warning + where(error))
         else:
             self._recorder.clear(now, "policy", f"policy {name} works again")
 
-    def _note(self, plan: Mapping[str, Share]) -> None:
+    def _queue_moves(self, plan: Mapping[str, Share]) -> None:
         for name, share in plan.items():
             current = self._state.jobs[name].share
             if share is current or share == current:
@@ -207,7 +207,7 @@ class Allocator:
         if new_mode:
             self._network.suspect(group, slots_of(blocks))
         self._install(group, share)
-        self._network.note_used(group, slots_of(group.blocks))
+        self._network.mark_used(group, slots_of(group.blocks))
         # A chunk that was open when its page moved is never closed in its old slot.
         moved = {
             old

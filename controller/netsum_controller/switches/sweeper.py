@@ -47,7 +47,7 @@ class Sweeper:
     def pending(self) -> bool:
         return bool(self._suspects)
 
-    def note_used(self, slots: Iterable[int]) -> None:
+    def mark_used(self, slots: Iterable[int]) -> None:
         self._used.update(slots)
         self._rounds = 0
 

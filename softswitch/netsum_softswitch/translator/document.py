@@ -25,7 +25,7 @@ def load(program: bytes) -> tuple[Json, Counter[tuple[str, ...]]]:
     """The document, and how often it mentions each (header, field)."""
     mentions: Counter[tuple[str, ...]] = Counter()
 
-    def note(node: dict[str, Json]) -> Json:
+    def count(node: dict[str, Json]) -> Json:
         if node.get("type") == "field":
             mentions[tuple(node["value"])] += 1
         elif "target" in node:
@@ -33,7 +33,7 @@ def load(program: bytes) -> tuple[Json, Counter[tuple[str, ...]]]:
         return node
 
     try:
-        document = json.loads(program, object_hook=note)
+        document = json.loads(program, object_hook=count)
     except ValueError as error:
         raise ProgramError(f"the program is not JSON: {error}") from None
     if not isinstance(document, dict) or "pipelines" not in document:

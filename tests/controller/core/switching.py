@@ -4,13 +4,13 @@ import numpy as np
 
 import netsum
 
-PATIENCE = 120
+TIMEOUT = 120
 
 
 def work(group):
     """Sums until the job's weight is changed, which rank 0 looks for and passes on."""
     data = np.arange(4000, dtype=np.int32) + ord(group.job)
-    with netsum.Client(timeout=PATIENCE) as client:
+    with netsum.Client(timeout=TIMEOUT) as client:
         for step in range(1 << 30):
             total = group.all_reduce(data * (group.rank + 1) + step)
             assert (total == 3 * data + 2 * step).all()
@@ -20,5 +20,5 @@ def work(group):
 
 
 if __name__ == "__main__":
-    with netsum.join(timeout=PATIENCE) as joined:
+    with netsum.join(timeout=TIMEOUT) as joined:
         work(joined)

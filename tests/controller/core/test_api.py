@@ -10,7 +10,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
-from support.live import PATIENCE, Live, assert_summed
+from support.live import TIMEOUT, Live, assert_summed
 from support.waiting import until
 
 from netsum.control.client import Client, Share
@@ -220,7 +220,7 @@ def test_a_preview_changes_nothing_and_a_new_window_is_told_at_once(launch):
     assert (live.entries(), job.settings.max_slots, job.evicted) == (entries, None, False)
     assert not held.done()
     assert client.update_job("a", max_slots=8) == preview
-    assert held.result(PATIENCE).window == 8
+    assert held.result(TIMEOUT).window == 8
     assert client.update_job("a", max_slots=None).shares[0].slots == 64
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import pytest
 from controller.core.racks import leaf_spine
 from controller.core.rig import BUILD, HOST
-from support.live import PATIENCE
+from support.live import TIMEOUT
 from support.waiting import until
 
 import netsum
@@ -59,7 +59,7 @@ class Served(ExitStack):
         ]
         controller = self.enter_context(Controller(Fabric(switches=switches), lease_seconds=600))
         self.address = controller.address
-        self.client = self.enter_context(netsum.Client(self.address, timeout=PATIENCE))
+        self.client = self.enter_context(netsum.Client(self.address, timeout=TIMEOUT))
         self.api = ControllerStub(self.enter_context(connect(self.address)))
         return self
 

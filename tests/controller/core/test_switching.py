@@ -27,7 +27,7 @@ def switch_policies(client, run_job):
             assert not job.done(), job.result()
         return {job.name: job.switch_chunks + job.reducer_chunks for job in client.status().jobs}
 
-    wait = partial(until, patience=switching.PATIENCE, pause=0.05)
+    wait = partial(until, timeout=switching.TIMEOUT, pause=0.05)
     policies, changes = cycle(info.name for info in client.policies()), []
 
     def change():

@@ -34,7 +34,7 @@ def test_a_killed_rank_raises_in_the_others_backward_with_its_rank(scenes):
 
 def test_the_private_fabric_ends_when_every_rank_is_killed(scenes):
     (fabric,) = scenes["killed"][0]["fabrics"]
-    until(lambda: not runs(fabric), patience=30)
+    until(lambda: not runs(fabric), timeout=30)
 
 
 def test_destroy_ends_the_private_fabric_and_a_process_can_start_again(scenes):

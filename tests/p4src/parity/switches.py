@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 import grpc
 from google.protobuf import descriptor_pb2, message_factory
 from p4src.parity.traffic import MARK, PORTS
-from softswitch.running import PATIENCE, Client
+from softswitch.running import TIMEOUT, Client
 from support.simulated.switch import shipped_build
 
 from netsum_p4runtime import p4runtime
@@ -81,7 +81,7 @@ class _Bmv2:
             _PACKET_STREAM,
             self._packet.SerializeToString,
             self._packet.FromString,
-        )(iter(self._outgoing.get, None), timeout=10 * PATIENCE)
+        )(iter(self._outgoing.get, None), timeout=10 * TIMEOUT)
 
     def write(self, updates):
         self._client.write(*updates)
@@ -109,10 +109,10 @@ def _free_addresses():
 
 def _await_data_plane(channel):
     """BMv2 refuses a stream until its threads have started, which may be after the load returns."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while True:
         try:
-            list(channel.stream_stream(_PACKET_STREAM)(iter(()), timeout=PATIENCE))
+            list(channel.stream_stream(_PACKET_STREAM)(iter(()), timeout=TIMEOUT))
             return
         except grpc.RpcError:
             if time.monotonic() > deadline:
@@ -131,7 +131,7 @@ def bmv2(words):
         stack.callback(process.kill)
         channels = [stack.enter_context(grpc.insecure_channel(a, options)) for a in (control, data)]
         for channel in channels:
-            grpc.channel_ready_future(channel).result(PATIENCE)
+            grpc.channel_ready_future(channel).result(TIMEOUT)
         client, build = Client(channels[0], 1), shipped_build(words)
         stack.callback(client.leave)
         assert client.standing() == 0

@@ -6,7 +6,7 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
-PATIENCE = timedelta(seconds=30)
+TIMEOUT = timedelta(seconds=30)
 
 
 def check(group, step):
@@ -15,13 +15,13 @@ def check(group, step):
 
 
 for life in range(4):
-    dist.init_process_group("netsum", timeout=PATIENCE)
+    dist.init_process_group("netsum", timeout=TIMEOUT)
     rank = dist.get_rank()
     check(None, life)
-    check(dist.new_group(backend="gloo", timeout=PATIENCE), life)
+    check(dist.new_group(backend="gloo", timeout=TIMEOUT), life)
     for step in range(3 * (life == 0)):
         time.sleep(0.3 * (step == rank + 1))
-        pair = dist.new_group([0, 1], timeout=PATIENCE, use_local_synchronization=True)
+        pair = dist.new_group([0, 1], timeout=TIMEOUT, use_local_synchronization=True)
         check(pair, step)
         dist.all_to_all_single(swapped := torch.zeros(2), torch.ones(2) * rank, group=pair)
         assert swapped.tolist() == [0, 1]
