@@ -23,7 +23,10 @@ def _key_value(text: str) -> tuple[str, str]:
 
 def add_pairs(parser: argparse.ArgumentParser, nargs: str, meaning: str) -> None:
     kind = checked(_key_value)
-    parser.add_argument("pairs", nargs=nargs, type=kind, metavar="KEY=VALUE", help=meaning)
+    # Without a default, argparse lists even optional pairs among the missing arguments.
+    parser.add_argument(
+        "pairs", nargs=nargs, type=kind, default=[], metavar="KEY=VALUE", help=meaning
+    )
 
 
 def add_dry_run(parser: argparse.ArgumentParser) -> None:
