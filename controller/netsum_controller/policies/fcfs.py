@@ -29,7 +29,7 @@ class Fcfs(Policy):
 
     atp: bool = Field(
         default=False,
-        description="As published: no tracker, and every sum goes through its reducer.",
+        description="Our reading of ATP: no tracker, and every sum goes through its reducer.",
     )
     tracker: Tracker = True
     hashed: Hashed = False
