@@ -2,8 +2,9 @@ import json
 
 import pytest
 
+from netsum_cli.display.comparison import comparison_table
 from netsum_cli.errors import UsageError
-from netsum_cli.scenario import command, limits
+from netsum_cli.scenario import limits
 from netsum_sim import scenario
 
 SMALL = """
@@ -38,7 +39,7 @@ def test_a_scenario_runs_for_real_and_is_reported_as_the_simulators(mininet, use
             # Under ATP every sum goes through a reducer.
             assert job["reducer_chunks"] == job["chunks"] <= job["partials"]
             assert job["seconds"] > 0.9 * job["alone"]
-    assert command.table(real).split()[:3] == ["policy", "mean", "ms"]
+    assert comparison_table(real).split()[:3] == ["policy", "mean", "ms"]
 
 
 @pytest.mark.parametrize(
