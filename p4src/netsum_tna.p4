@@ -1,4 +1,4 @@
-// netsum for the Tofino Native Architecture. docs/tofino.md says what has been checked.
+// netsum for the Tofino Native Architecture. p4src/README.md says what has been checked.
 
 #include <core.p4>
 #if __TARGET_TOFINO__ == 1

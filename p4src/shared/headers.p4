@@ -101,10 +101,10 @@ header netsum_t {
     bit<32> aux;
     bit<8> source;
     bit<8> op;
-    bit<16> ranks;
+    bit<16> global_rank;
     bit<8> level;
-    bit<8> reserved;
-    bit<16> ack;
+    bit<8> rack_aux;
+    bit<16> seq_offset;
 }
 
 #define WORD_FIELD(word) bit<32> word;

@@ -59,7 +59,7 @@ control Relay(inout headers_t hdr, inout metadata_t meta) {
     }
     action to_sender() {
         descend();
-        TARGET(hdr.netsum.owner) = hdr.netsum.reserved;
+        TARGET(hdr.netsum.owner) = hdr.netsum.rack_aux;
     }
     action to_delegate() {
         descend();
@@ -84,7 +84,7 @@ control Relay(inout headers_t hdr, inout metadata_t meta) {
         const entries = {
             // A rank speaks for its rack.
             (1, 1, 0, _, _, _): climb();
-            // A sounding times one rank's path.
+            // A ping times one rank's path.
             (1, 1, 1, KIND_HEARTBEAT, HAS(FLAG_URGENT), STATE_RUNNING): to_sender();
             (1, 1, 1, KIND_HEARTBEAT, _, _): to_rack();
             (1, 1, 1, KIND_RESULT, _, _): to_rack();

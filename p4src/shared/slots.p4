@@ -123,7 +123,7 @@ control Slots(inout headers_t hdr, inout metadata_t meta) {
     }
     action rack_completed() {
         hdr.netsum.kind = KIND_CONTRIBUTION;
-        TARGET(hdr.netsum.owner) = hdr.netsum.reserved;
+        TARGET(hdr.netsum.owner) = hdr.netsum.rack_aux;
         hdr.netsum.level = 1;
         meta.climbs = 1;
         meta.event = EVENT_SUMMED;

@@ -20,8 +20,8 @@ local HEADER = {
     { "version", 1 }, { "kind", 1, base.DEC, KINDS }, { "flags", 1, base.HEX }, { "layer", 1 },
     { "group", 2 }, { "epoch", 1 }, { "target", 1 },
     { "seq", 4 }, { "bitmap", 4, base.HEX }, { "check", 4, base.HEX }, { "aux", 4, base.DEC_HEX },
-    { "source", 1 }, { "op", 1 }, { "ranks", 2 },
-    { "level", 1 }, { "reserved", 1 }, { "ack", 2 },
+    { "source", 1 }, { "op", 1 }, { "global_rank", 2 },
+    { "level", 1 }, { "rack_aux", 1 }, { "seq_offset", 2 },
 }
 
 local fields = {

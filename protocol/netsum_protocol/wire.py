@@ -22,7 +22,7 @@ MAX_RACKS = 32
 LANES = 64
 """A chunk's lane is seq modulo this. The lane chooses its spine, and each rack's delegate."""
 HEARTBEAT_LAYER = 255
-"""The layer whose queue heartbeats use, so words never starve them. Soundings use their own."""
+"""The layer whose queue heartbeats use, so words never starve them. Pings use their own."""
 QUEUES = 8
 IP_UDP_BYTES = 28
 FRAMING_BYTES = 14 + IP_UDP_BYTES
@@ -139,14 +139,14 @@ class Header(NamedTuple):
     source: int = 0
     """The sender's rank. In a result summed by the switch, the rank that came last."""
     op: int = 0
-    ranks: int = 0
-    """Zero. Reserved for the number of ranks behind a bitmap that names switches."""
+    global_rank: int = 0
+    """Over racks: the source's rank in the whole group. In a failure's heartbeat: the witness."""
     level: int = 0
     """0 within a rack. 1 between racks, where source, target and bitmap count racks."""
-    reserved: int = 0
-    """Over racks: a contribution's reducer rack, or the rank in its rack that sent a sounding."""
-    ack: int = 0
-    """Zero. Reserved for acknowledging results."""
+    rack_aux: int = 0
+    """Over racks: a contribution's reducer rack, a ping's sender, or what a heartbeat blames."""
+    seq_offset: int = 0
+    """In a rack's heartbeat: to be added to seq, which is set back to choose a lane."""
 
     def pack(self) -> bytes:
         return LAYOUT.pack(*self)

@@ -206,8 +206,8 @@ static void forge(script *s)
     if (options & 8) {
         h.op = (uint8_t)take(in, 1);
         h.layer = (uint8_t)take(in, 1);
-        h.reserved = (uint8_t)take(in, 1);
-        h.ranks = (uint16_t)take(in, 2);
+        h.rack_aux = (uint8_t)take(in, 1);
+        h.global_rank = (uint16_t)take(in, 2);
     }
     receive_checked(s, h, options & 16, options >= 224);
 }

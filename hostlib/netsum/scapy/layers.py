@@ -69,10 +69,10 @@ class Netsum(Packet):
             [(ByteEnumField("op", 0, _names(State)), lambda p: p.kind == Kind.HEARTBEAT)],
             ByteEnumField("op", 0, _names(Op)),
         ),
-        ShortField("ranks", 0),
+        ShortField("global_rank", 0),
         ByteField("level", 0),
-        ByteField("reserved", 0),
-        ShortField("ack", 0),
+        ByteField("rack_aux", 0),
+        ShortField("seq_offset", 0),
     ]
 
     def carried(self) -> list[int]:
@@ -86,8 +86,8 @@ class Netsum(Packet):
         """
         name = mix(mix(self.seq) ^ (self.group << 16 | self.epoch << 8 | self.op))
         if self.kind == Kind.HEARTBEAT:
-            sender = self.ranks << 16 | self.reserved << 8 | self.level << 7 | self.source
-            return mix(mix(mix(name ^ self.bitmap) ^ (self.aux + self.ack) & WORD) ^ sender)
+            sender = self.global_rank << 16 | self.rack_aux << 8 | self.level << 7 | self.source
+            return mix(mix(mix(name ^ self.bitmap) ^ (self.aux + self.seq_offset) & WORD) ^ sender)
         words = self.carried()
         salt = sum(_salt(name, member, rack) for member in ranks_in(self.bitmap))
         weighted = zip(_weights(len(words)), map(_signed, words), strict=True)

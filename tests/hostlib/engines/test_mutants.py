@@ -28,7 +28,7 @@ def without(operation, target):
     def edit(primitive):
         if primitive["op"] == operation and target in str(primitive["parameters"][0]["value"]):
             # Jumps count primitives, so its place is kept.
-            unused = {"type": "field", "value": ["netsum", "reserved"]}
+            unused = {"type": "field", "value": ["netsum", "rack_aux"]}
             return {"op": "assign", "parameters": [unused, unused]}
         return primitive
 

@@ -27,19 +27,19 @@ def descend(rig, kind, words=(), **fields):
 @pytest.mark.parametrize("flags", [0, Flag.DROPPABLE])
 @pytest.mark.parametrize("seq", [64, 65])
 def test_a_racks_sum_climbs_on_its_lane(rig, seq, flags):
-    fields = {"target": 1, "reserved": 3, "flags": flags, "ranks": 700, "layer": 4}
+    fields = {"target": 1, "rack_aux": 3, "flags": flags, "global_rank": 700, "layer": 4}
     *absorbed, (up,) = [rig.contribute(LEAF, rank, seq, **fields) for rank in HOSTS]
     assert absorbed == [[], []] and not rig.slot_is_taken()
     assert (up.to, up.source_mac, up.source_ip) == (Peer.at(UPLINKS[seq % 2]), OWN_MAC, SWITCH_IP)
     h = up.header
     assert (h.kind, h.level, h.source, h.target, h.seq) == (Kind.CONTRIBUTION, 1, RACK, 3, seq)
-    assert (h.flags, h.ranks, h.layer, h.check) == (flags, 700, 4, 303)
+    assert (h.flags, h.global_rank, h.layer, h.check) == (flags, 700, 4, 303)
     assert up.words == rig.data(*HOSTS)
 
 
 def test_a_rack_of_one_climbs_with_no_slot(rig):
     rig.group(4, (5,), rack=1)
-    (up,) = rig.contribute(4, 0, 2, reserved=1)
+    (up,) = rig.contribute(4, 0, 2, rack_aux=1)
     assert (up.to.port, up.header.kind, up.words) == (UPLINKS[0], Kind.CONTRIBUTION, rig.data(0))
     assert not rig.slot_is_taken()
 
@@ -78,7 +78,7 @@ def test_a_rank_speaks_for_its_rack_clear_of_the_slots(rig, kind):
         (Kind.RESULT, {}, HOSTS),
         (Kind.HEARTBEAT, {}, HOSTS),
         (Kind.HEARTBEAT, {"flags": Flag.URGENT, "op": State.PEER_LOST}, HOSTS),
-        (Kind.HEARTBEAT, {"flags": Flag.URGENT, "reserved": 2}, [2]),
+        (Kind.HEARTBEAT, {"flags": Flag.URGENT, "rack_aux": 2}, [2]),
         *((kind, {}, [1]) for kind in (Kind.PARTIAL, Kind.PROBE, Kind.RESEND, Kind.ASK)),
     ],
 )

@@ -38,13 +38,13 @@ def run(words, device_type, random, rounds):
         arrivals = [(group, rank) for group in groups for rank in range(len(rig.ports[group]))]
         arrivals.append(random.choice(arrivals))
         random.shuffle(arrivals)
-        marks = {"flags": random.choice(FLAGS), "layer": random.randrange(256), "reserved": 1}
+        marks = {"flags": random.choice(FLAGS), "layer": random.randrange(256), "rack_aux": 1}
         for group, rank in arrivals:
             rig.contribute(group, rank, 1000 * group + seq, target=seq % 2, **marks)
         for group in groups:
             ending = random.choice((Kind.PROBE, Kind.FLUSH, Kind.FLUSH, Kind.RESULT))
             target = TARGET_ALL if ending == Kind.RESULT else seq % 2
             rig.send(group, 0, ending, seq=1000 * group + seq, target=target)
-        relayed = {"seq": seq, "level": 1, "flags": flags, "target": 1, "reserved": 2}
+        relayed = {"seq": seq, "level": 1, "flags": flags, "target": 1, "rack_aux": 2}
         rig.send(LEAF, seq % 3, kind, **relayed)
         rig.inject(UPLINKS[seq % 2], kind=kind, group=LEAF, **relayed)

@@ -20,7 +20,7 @@ LANE_STRIDE = 37
 FAR = 1 << 30
 """A seq this far away stands for no position at all."""
 SLOWEST, DEAD, SILENT = range(3)
-"""In a running rack's heartbeat, reserved says what the ranks in the bitmap are."""
+"""In a running rack's heartbeat, rack_aux says what the ranks in the bitmap are."""
 
 
 class Heartbeats:
@@ -64,23 +64,25 @@ class Heartbeats:
             fields = {
                 "aux": transport.seq(rack.next),
                 "bitmap": dead or rack.late,
-                "reserved": what,
+                "rack_aux": what,
             }
         else:
             fields = self._blame(rack.cause) | {"flags": flags}
             fields["aux"] = transport.seq(rack.limit or base - FAR)
         # Successive ones take different lanes, or one dead spine could pass for a dead rack.
-        # So the seq is set back to a lane, and ack says by how much.
+        # So the seq is set back to a lane, and seq_offset says by how much.
         self._beats += 1
         position = min(rack.base, base + FAR)
         back = (transport.seq(position) - LANE_STRIDE * self._beats) % LANES
-        transport.send(Kind.HEARTBEAT, TARGET_ALL, position - back, level=1, ack=back, **fields)
+        transport.send(
+            Kind.HEARTBEAT, TARGET_ALL, position - back, level=1, seq_offset=back, **fields
+        )
 
     def _blame(self, cause: Cause) -> dict[str, Any]:
         if cause.state == State.RUNNING:
             return {}
         rack, bitmap = in_rack(self._transport.racks, cause.blame) if cause.blame else (0, 0)
-        return {"op": cause.state, "bitmap": bitmap, "reserved": rack, "ranks": cause.witness}
+        return {"op": cause.state, "bitmap": bitmap, "rack_aux": rack, "global_rank": cause.witness}
 
     def on_heartbeat(self, packet: Netsum, now: float) -> None:
         level = packet.level
@@ -91,7 +93,7 @@ class Heartbeats:
             rack = packet.source if level else self._transport.me[1]
             self._peers.mark_ended(in_group(self._transport.racks, rack, packet.bitmap))
         elif peer := self._peers.levels[level].get(packet.source):
-            peer.base = max(peer.base, self._position(packet.seq + packet.ack))
+            peer.base = max(peer.base, self._position(packet.seq + packet.seq_offset))
             peer.next = max(peer.next, self._position(packet.aux))
             peer.missed, peer.ended, was_running = 0, 0, peer.running
             (self._hear_rack if level else self._hear_rank)(peer, packet)
@@ -108,20 +110,23 @@ class Heartbeats:
         if packet.op != State.RUNNING:
             rank = self._transport.local_ranks[packet.source]
             blame = 1 << rank if packet.op == State.LEAVING else self._blamed(packet)
-            peer.cause, peer.stopped_at = Cause(State(packet.op), blame, packet.ranks), peer.base
+            peer.cause, peer.stopped_at = (
+                Cause(State(packet.op), blame, packet.global_rank),
+                peer.base,
+            )
 
     def _hear_rack(self, peer: Peer, packet: Netsum) -> None:
         if packet.op == State.RUNNING:
             ranks = in_group(self._transport.racks, packet.source, packet.bitmap)
-            peer.late, peer.stalled = packet.bitmap, packet.reserved == SILENT
-            dead = packet.reserved == DEAD
-            peer.dead = Cause(State.PEER_LOST, ranks, packet.ranks) if dead else None
+            peer.late, peer.stalled = packet.bitmap, packet.rack_aux == SILENT
+            dead = packet.rack_aux == DEAD
+            peer.dead = Cause(State.PEER_LOST, ranks, packet.global_rank) if dead else None
         elif peer.running or self._position(packet.aux) < peer.stopped_at:
-            peer.cause = Cause(State(packet.op), self._blamed(packet), packet.ranks)
+            peer.cause = Cause(State(packet.op), self._blamed(packet), packet.global_rank)
             peer.stopped_at = self._position(packet.aux)
 
     def _blamed(self, packet: Netsum) -> int:
-        return in_group(self._transport.racks, packet.reserved, packet.bitmap)
+        return in_group(self._transport.racks, packet.rack_aux, packet.bitmap)
 
     def _position(self, seq: int) -> int:
         return max(0, self._transport.position(seq, self._worker.base))

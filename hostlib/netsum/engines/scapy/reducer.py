@@ -65,7 +65,7 @@ class Reducer:
             evicted_by[rival] = evicted_by.get(rival, 0) + 1
         else:
             held.last_rank = (
-                packet.ranks if transport.top else packet.source
+                packet.global_rank if transport.top else packet.source
             ) % transport.config.ranks
 
         if not held.bitmap & ~packet.bitmap:
@@ -179,7 +179,7 @@ class Reducer:
             # If this packet closes the spine's slot, the result tells the ranks of the detour.
             flags=0 if direct else Flag.REDUCED.value,
             aux=held.last_rank,
-            ranks=held.last_rank,
+            global_rank=held.last_rank,
         )
 
     def _flush(self, level: int, position: int) -> None:

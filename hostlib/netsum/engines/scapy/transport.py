@@ -66,7 +66,7 @@ class Transport:
         level: int = 0,
         **fields: Any,
     ) -> None:
-        fields.setdefault("ranks", self.config.rank if self.top else 0)
+        fields.setdefault("global_rank", self.config.rank if self.top else 0)
         packet = Netsum(
             kind=kind,
             group=self.config.group,

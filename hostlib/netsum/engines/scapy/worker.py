@@ -91,7 +91,7 @@ class Worker:
         if words := self._transport.read(packet):
             reduced = bool(int(packet.flags) & Flag.REDUCED)
             from_host = reduced or int(packet.flags) & Flag.URGENT
-            closer = packet.ranks if self._transport.top else packet.source
+            closer = packet.global_rank if self._transport.top else packet.source
             last_rank = (packet.aux if from_host else closer) % self._config.ranks
             result = Result(words=words, op=packet.op, reduced=reduced, last_rank=last_rank)
             self.accept(position, result, now)
@@ -192,7 +192,7 @@ class Worker:
             position,
             list(words) if has_words else None,
             bitmap=1 << self._transport.me[0],
-            reserved=self._transport.reducer(1, position),
+            rack_aux=self._transport.reducer(1, position),
             op=run.op,
             layer=run.layer,
         )

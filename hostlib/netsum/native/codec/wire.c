@@ -16,8 +16,8 @@ void check_weights(uint32_t *weights, uint32_t count)
 
 uint32_t check_heartbeat(const header *h)
 {
-    uint32_t sender = (uint32_t)h->ranks << 16 | h->reserved << 8 | h->level << 7 | h->source;
-    return mix(mix(mix(check_name(h) ^ h->bitmap) ^ (h->aux + h->ack)) ^ sender);
+    uint32_t sender = (uint32_t)h->global_rank << 16 | h->rack_aux << 8 | h->level << 7 | h->source;
+    return mix(mix(mix(check_name(h) ^ h->bitmap) ^ (h->aux + h->seq_offset)) ^ sender);
 }
 
 /* The salts of a rack's first count ranks together. Each rank's own is a difference of two. */

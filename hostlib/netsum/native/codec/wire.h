@@ -25,9 +25,9 @@ typedef struct {
     uint8_t epoch, target;
     uint32_t seq, bitmap, check, aux;
     uint8_t source, op;
-    uint16_t ranks;
-    uint8_t level, reserved;
-    uint16_t ack;
+    uint16_t global_rank;
+    uint8_t level, rack_aux;
+    uint16_t seq_offset;
 } header;
 
 _Static_assert(sizeof(header) == HEADER_BYTES, "the struct is the wire layout");
@@ -35,8 +35,8 @@ _Static_assert(sizeof(header) == HEADER_BYTES, "the struct is the wire layout");
 /* Inline, so that a header stays in registers: a wide load of narrow stores would stall. */
 #define HEADER_FIELDS(BYTE, SHORT, WORD) \
     BYTE(version) BYTE(kind) BYTE(flags) BYTE(layer) SHORT(group) BYTE(epoch) BYTE(target) \
-    WORD(seq) WORD(bitmap) WORD(check) WORD(aux) BYTE(source) BYTE(op) SHORT(ranks) BYTE(level) \
-    BYTE(reserved) SHORT(ack)
+    WORD(seq) WORD(bitmap) WORD(check) WORD(aux) BYTE(source) BYTE(op) SHORT(global_rank) \
+    BYTE(level) BYTE(rack_aux) SHORT(seq_offset)
 
 static inline header header_read(const uint8_t *packet)
 {

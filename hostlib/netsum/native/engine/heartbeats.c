@@ -18,7 +18,7 @@ enum { PROGRESS_DELAY = 200 };
 /* A seq this far ahead stands for no position at all. */
 enum { FAR = 1 << 30 };
 enum { LANE_STRIDE = 37 };
-/* In a running rack's heartbeat, reserved says what the ranks in the bitmap are. */
+/* In a running rack's heartbeat, rack_aux says what the ranks in the bitmap are. */
 enum { SLOWEST, DEAD, SILENT };
 
 /* A leaf puts its rack in the source of what it sends up, and the check allows for that. */
@@ -37,9 +37,9 @@ static header own_heartbeat(const ns_engine *e, int level, uint8_t target, bool 
     h.aux = seq_of(e, e->next);
     h.op = e->state;
     h.bitmap = e->blame;
-    h.reserved = e->blame_rack;
+    h.rack_aux = e->blame_rack;
     if (e->state != STATE_RUNNING)
-        h.ranks = e->witness;
+        h.global_rank = e->witness;
     h.flags = urgent ? FLAG_URGENT : 0;
     return h;
 }
@@ -50,23 +50,23 @@ static bool waits_to_leave(const ns_engine *e)
 }
 
 /* Successive ones take different lanes, or one dead spine could pass for the death of a rack. So
- * the seq is set back to a lane, and ack says by how much. */
+ * the seq is set back to a lane, and seq_offset says by how much. */
 static header rack_heartbeat(ns_engine *e)
 {
     peer rack = peers_summary(e);
     header h = packet_header(e, KIND_HEARTBEAT, 1, TARGET_ALL, MIN(rack.base, e->base + FAR));
-    h.ack = (h.seq - LANE_STRIDE * e->rack_beats++) % LANES;
-    h.seq -= h.ack;
+    h.seq_offset = (h.seq - LANE_STRIDE * e->rack_beats++) % LANES;
+    h.seq -= h.seq_offset;
     h.op = rack.state;
     if (rack.state == STATE_RUNNING) {
         h.aux = seq_of(e, rack.next);
         h.bitmap = rack.dead ? rack.dead : rack.late;
-        h.reserved = rack.dead ? DEAD : rack.stalled ? SILENT : SLOWEST;
+        h.rack_aux = rack.dead ? DEAD : rack.stalled ? SILENT : SLOWEST;
     } else {
         h.aux = seq_of(e, rack.limit ? rack.limit : e->base - FAR);
         h.bitmap = rack.blame;
-        h.reserved = rack.blame_rack;
-        h.ranks = rack.witness;
+        h.rack_aux = rack.blame_rack;
+        h.global_rank = rack.witness;
         h.flags = waits_to_leave(e) ? FLAG_URGENT : 0;
     }
     return h;
@@ -118,7 +118,7 @@ size_t ns_ended_heartbeat(const ns_config *config, uint32_t turn, uint8_t *packe
     header h = {.version = VERSION, .kind = KIND_HEARTBEAT, .group = (uint16_t)config->group,
                 .epoch = (uint8_t)config->epoch, .target = TARGET_ALL, .op = STATE_ENDED,
                 .seq = config->first_seq + turn / 2 * LANE_STRIDE, .bitmap = bit(me),
-                .ranks = (uint16_t)config->rank, .level = racks && turn % 2};
+                .global_rank = (uint16_t)config->rank, .level = racks && turn % 2};
     h.source = h.level ? rack : me;
     h.check = check_heartbeat(&h);
     h.source = me;
@@ -127,13 +127,13 @@ size_t ns_ended_heartbeat(const ns_config *config, uint32_t turn, uint8_t *packe
 }
 
 /* No other heartbeat of a running rank is urgent. Over racks it turns round at a spine, and the leaf
- * finds its sender in reserved. */
+ * finds its sender in rack_aux. */
 size_t heartbeats_write_ping(ns_engine *e, uint8_t layer, uint8_t *packet, uint64_t now)
 {
     e->ping = (ping){e->next, e->counters.chunks, now, true};
     header h = own_heartbeat(e, e->top, (uint8_t)e->nodes[e->top].me, true);
     h.layer = layer;
-    h.reserved = e->top ? (uint8_t)e->nodes[0].me : 0;
+    h.rack_aux = e->top ? (uint8_t)e->nodes[0].me : 0;
     return write_checked(e, h, packet);
 }
 
@@ -151,7 +151,7 @@ static void on_echo(ns_engine *e, const header *h, uint64_t now)
 {
     int level = h->level;
     /* Over racks the leaf is only part of the path, and would pass for its idle time. */
-    if (level == e->top && (!level || h->ranks == e->config.rank) && now >= e->beat_sent_at) {
+    if (level == e->top && (!level || h->global_rank == e->config.rank) && now >= e->beat_sent_at) {
         rtt_on_ping(&e->rtt, MIN(now - e->beat_sent_at, BEAT));
         e->beat_sent_at = NEVER;
     }
@@ -176,23 +176,23 @@ static void hear_rank(ns_engine *e, peer *p, const header *h)
     p->limit = p->base;
     p->state = h->op;
     p->blame = leaving ? bit(h->source) : h->bitmap;
-    p->blame_rack = leaving ? (uint8_t)e->nodes[1].me : h->reserved;
-    p->witness = h->ranks;
+    p->blame_rack = leaving ? (uint8_t)e->nodes[1].me : h->rack_aux;
+    p->witness = h->global_rank;
 }
 
 static void hear_rack(ns_engine *e, peer *p, const header *h)
 {
     if (h->op == STATE_RUNNING) {
         p->late = h->bitmap;
-        p->witness = p->state == STATE_RUNNING ? h->ranks : p->witness;
-        p->dead = h->reserved == DEAD ? h->bitmap : 0;
-        p->stalled = h->reserved == SILENT;
+        p->witness = p->state == STATE_RUNNING ? h->global_rank : p->witness;
+        p->dead = h->rack_aux == DEAD ? h->bitmap : 0;
+        p->stalled = h->rack_aux == SILENT;
     } else if (p->state == STATE_RUNNING || known_position(e, h->aux) < p->limit) {
         p->limit = known_position(e, h->aux);
         p->state = h->op;
         p->blame = h->bitmap;
-        p->blame_rack = h->reserved;
-        p->witness = h->ranks;
+        p->blame_rack = h->rack_aux;
+        p->witness = h->global_rank;
     }
 }
 
@@ -207,7 +207,7 @@ static void on_peer(ns_engine *e, const header *h, uint64_t now)
 {
     peer *p = &e->nodes[h->level].peers[h->source];
     uint8_t before = p->state;
-    p->base = MAX(p->base, known_position(e, h->seq + h->ack));
+    p->base = MAX(p->base, known_position(e, h->seq + h->seq_offset));
     p->next = MAX(p->next, known_position(e, h->aux));
     p->missed = p->ended = 0;
     (h->level ? hear_rack : hear_rank)(e, p, h);

@@ -57,7 +57,7 @@ static bool add(ns_engine *e, sum *s, const header *h, uint64_t position)
     s->op = h->op;
     if (!(h->flags & FLAG_EVICTED)) {
         s->layer = h->layer;
-        s->last_rank = (uint16_t)((e->top ? h->ranks : h->source) % e->config.ranks);
+        s->last_rank = (uint16_t)((e->top ? h->global_rank : h->source) % e->config.ranks);
     }
     return true;
 }

@@ -28,7 +28,7 @@ size_t worker_write_contribution(ns_engine *e, uint64_t position, bool direct, u
     h.layer = f->layer;
     /* What a reducer asks for, it cannot do without: no queue is to shed that. */
     h.flags = direct ? 0 : f->marks;
-    h.reserved = e->top ? reducer_of(e, 1, position) : 0;
+    h.rack_aux = e->top ? reducer_of(e, 1, position) : 0;
     bool has_words = ns_encode(f->run, f->chunk, e->config.words, e->scratch);
     return packet_write(e, h, has_words ? e->scratch : NULL, packet);
 }
@@ -130,7 +130,7 @@ bool worker_on_result(ns_engine *e, const header *h, uint64_t position, const ui
     if (!is_acceptable(e, h, position) || !packet_read(e, h, payload))
         return false;
     uint32_t last = h->flags & (FLAG_REDUCED | FLAG_URGENT) ? h->aux
-                  : e->top ? h->ranks : h->source;
+                  : e->top ? h->global_rank : h->source;
     sum result = {.bitmap = h->bitmap, .op = h->op, .flags = h->flags, .layer = h->layer,
                   .last_rank = (uint16_t)(last < e->config.ranks ? last : 0)};
     worker_accept(e, position, result, e->scratch, now);
