@@ -13,7 +13,7 @@ from random import Random
 
 from benchmarks.soak import verdicts
 from benchmarks.soak.job import TIMEOUT, Order
-from benchmarks.soak.stage import Job, Stage, kill, resident_bytes
+from benchmarks.soak.stage import RunningJob, Stage, kill, resident_bytes
 from netsum_cli.errors import say
 
 _ARRIVAL_SECONDS, _POLICY_SECONDS, _RESTART_SECONDS = 4, 7, 30
@@ -89,7 +89,10 @@ class Soak:
             ]
         )
         seed, seconds, shared = random.getrandbits(32), random.uniform(1, 10), random.random() < 0.2
-        self._stage.launch(Order(f"job-{seed:08x}", seed, ranks, seconds, shared, victims, number))
+        name = f"job-{seed:08x}"
+        self._stage.launch(
+            Order(name, seed, ranks, seconds, hierarchy=shared, victims=victims, signal=number)
+        )
         self.tally[fate] += 1
 
     def _change_policy(self) -> None:
@@ -120,7 +123,7 @@ class Soak:
                 self._fail(f"crash: the {name} ended with status {server.returncode}")
                 self._stage.restart(name)
 
-    def _judge(self, job: Job) -> None:
+    def _judge(self, job: RunningJob) -> None:
         reports = job.reports()
         if job.met_outage and job.order.name != "resident" and verdicts.never_began(reports):
             say(f"turned away by a restart: {reports[0].message}")

@@ -38,7 +38,7 @@ def resident_bytes(pid: int) -> int:
 
 
 @dataclass
-class Job:
+class RunningJob:
     order: Order
     process: "subprocess.Popen[str]"
     started: float
@@ -55,7 +55,7 @@ class Stage:
     def __init__(self, folder: Path, link_faults: list[str]) -> None:
         self.address = ""
         self.servers: dict[str, subprocess.Popen[str]] = {}
-        self.jobs: list[Job] = []
+        self.jobs: list[RunningJob] = []
         self._log = folder / "log"
         fabric, state = str(folder / "fabric.yaml"), str(folder / "state")
         self._arguments = {
@@ -109,9 +109,9 @@ class Stage:
         with self.client() as client:
             return all(switch.up for switch in client.status().switches)
 
-    def launch(self, order: Order) -> Job:
+    def launch(self, order: Order) -> RunningJob:
         process = self._start("benchmarks.soak.job", json.dumps(asdict(order)))
-        self.jobs.append(Job(order, process, time.monotonic()))
+        self.jobs.append(RunningJob(order, process, time.monotonic()))
         return self.jobs[-1]
 
     def log(self) -> str:
