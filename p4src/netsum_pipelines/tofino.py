@@ -118,7 +118,7 @@ def compile_for(chip: Chip, output: Path) -> Fit:
         raise CompileError(f"only {words} of {chip.words} words have an ALU")
     assembly = pipe / Path(TOP).with_suffix(".bfa")
     _run(ASSEMBLER, "--no-warn", "--target", chip.target, "-o", str(pipe), str(assembly))
-    version = json.loads((output / "manifest.json").read_text())["compiler_version"]
+    version = json.loads((output / "manifest.json").read_text())["compiler_version"].split()[0]
     matches = re.search(r"match: \[ *(half|byte)", assembly.read_text()) is not None
     return Fit(version, words, 1 << SLOT_BITS, resources, chip.defines, matches)
 
