@@ -36,6 +36,22 @@ class Run:
         self._buffers.append(pointer)
         setattr(self.c, name, ffi.cast("void *", pointer))
 
+    def to_owner(self, root: int = 0, share: int = 0, origin: int = 0) -> "Run":
+        """Says that each result is needed by one rank. The others may or may not decode it.
+
+        The owner at a position, in bytes if the run is raw, is root + (origin + position) // share,
+        or root if share is 0. Every rank says the same, before it submits the run.
+        """
+        return self._route(lib.NS_TO_OWNER, root, share, origin)
+
+    def from_source(self, root: int = 0, share: int = 0, origin: int = 0) -> "Run":
+        """Says that all ranks but one give zeros at each position. It is named as in to_owner."""
+        return self._route(lib.NS_FROM_SOURCE, root, share, origin)
+
+    def _route(self, route: int, root: int, share: int, origin: int) -> "Run":
+        self.c.route, self.c.root, self.c.share, self.c.origin = route, root, share, origin
+        return self
+
     @property
     def done(self) -> bool:
         """Whether every chunk has its result. It means nothing before the run is submitted."""

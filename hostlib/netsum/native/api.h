@@ -38,6 +38,14 @@ typedef struct {
     int32_t out_of_memory;
 } ns_refinement;
 
+/* What a run lets the engine leave unsent. Each element has a root, which is a rank. An engine may
+ * ignore the route, as it does for a chunk with two roots, so it changes no value that is needed. */
+enum ns_route {
+    NS_TO_ALL,
+    NS_TO_OWNER,    /* only the root needs the result: other ranks may never decode it */
+    NS_FROM_SOURCE  /* every rank but the root gives zeros */
+};
+
 /* Consecutive chunks that every rank submits alike. The caller keeps the run and its buffers alive
  * until it is done or the engine has failed. input and output may be the same memory. */
 typedef struct ns_run {
@@ -57,6 +65,11 @@ typedef struct ns_run {
     const uint32_t *seeds;      /* NS_HALF only: seeds each listed block's rounding */
     ns_refinement *refinement;  /* NULL accepts every sum as it comes. Not for NS_HALF */
 
+    /* Alike on every rank. The root at a position of input and output, in bytes if raw, is
+     * root + (origin + position) / share, or root itself if share is 0. */
+    int32_t route, root;
+    uint64_t origin, share;
+
     /* Written by the engine. */
     uint64_t chunks, sent, received;
     int32_t last_rank;          /* who came last to the latest chunk */
@@ -75,6 +88,8 @@ uint64_t ns_chunks(const ns_run *run, uint32_t words);
 /* Returns 0, and leaves out alone, if the chunk is known to be all zeros. */
 int ns_encode(const ns_run *run, uint64_t chunk, uint32_t words, uint32_t *out);
 void ns_decode(const ns_run *run, uint64_t chunk, uint32_t words, const uint32_t *in);
+/* The root of all of a chunk's elements, or -1 if they have several, or the run has no route. */
+int ns_chunk_root(const ns_run *run, uint64_t chunk, uint32_t words);
 void ns_block_codes(int dtype, const void *values, uint64_t count, uint16_t *codes);
 /* Once a run is done: writes the words that refine its nonzero sums, at most NS_REFINE_WORDS for
  * each, and returns their number. Decoding takes those words' sums. */

@@ -38,6 +38,27 @@ static span chunk_span(const ns_run *run, uint64_t chunk, uint32_t words)
     return (span){chunk * length, MIN((chunk + 1) * length, run->length)};
 }
 
+static uint64_t root_at(const ns_run *run, uint64_t at)
+{
+    if (run->format != NS_RAW)
+        at = (uint64_t)run->blocks[at / NS_BLOCK] * NS_BLOCK + at % NS_BLOCK;
+    return (uint64_t)run->root + (run->share ? (run->origin + at) / run->share : 0);
+}
+
+uint64_t codec_root_count(const ns_run *run)
+{
+    return run->length ? root_at(run, run->length - 1) - root_at(run, 0) + 1 : 1;
+}
+
+int ns_chunk_root(const ns_run *run, uint64_t chunk, uint32_t words)
+{
+    if (run->route == NS_TO_ALL)
+        return -1;
+    span s = chunk_span(run, chunk, words);
+    uint64_t root = root_at(run, s.first);
+    return root == root_at(run, s.stop - 1) ? (int)root : -1;
+}
+
 uint32_t codec_mean_code(const ns_run *run)
 {
     uint64_t blocks = run->format == NS_RAW ? 0 : (run->length + NS_BLOCK - 1) / NS_BLOCK, total = 0;
