@@ -14,7 +14,7 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 import netsum
-import netsum.group
+import netsum.joining
 
 TIMEOUT = 60.0
 _LARGEST = 200_000

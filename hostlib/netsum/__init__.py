@@ -16,7 +16,9 @@ from netsum.errors import (
 
 if TYPE_CHECKING:
     from netsum.control.client import Client
-    from netsum.group import Group, Stats, join
+    from netsum.group import Group
+    from netsum.joining import join
+    from netsum.session.backend import Stats
     from netsum.session.work import Work
 
 __all__ = [
@@ -39,9 +41,9 @@ __all__ = [
 _MODULES = {
     "Client": "control.client",
     "Group": "group",
-    "Stats": "group",
+    "Stats": "session.backend",
     "Work": "session.work",
-    "join": "group",
+    "join": "joining",
 }
 
 

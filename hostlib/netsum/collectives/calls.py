@@ -1,32 +1,36 @@
-"""Every collective, for one rank. Nothing here waits: see stream.Steps.
-
-Each method checks its arguments at once, and returns steps that have not begun.
-"""
+"""Checks the arguments of each collective, and makes of them a record that any backend can run."""
 
 import math
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from netsum.codec import dtypes
-from netsum.codec.exact import is_exact
-from netsum.codec.flat import Flat, Sink, as_reals
-from netsum.codec.runs import Array, Run
-from netsum.collectives.chunking import Chunker
-from netsum.collectives.fusion import Fusion
-from netsum.collectives.opening import (
-    INLINE_BYTES,
-    Collective,
-    Opening,
-    descriptor,
-    list_descriptor,
-)
-from netsum.collectives.stream import Steps
-from netsum.native import lib
+from netsum.codec.runs import Array
+from netsum.collectives.descriptors import Collective, descriptor, list_descriptor
+from netsum.collectives.fusion import Fusion, Layout
 from netsum.settings import check_precision
 from netsum_protocol.wire import PRIORITY_STEPS_PER_DOUBLING
+
+
+@dataclass(slots=True)
+class Call:
+    """One rank's call of a collective, checked. Its arrays may have any layout and byte order."""
+
+    collective: Collective
+    descriptor: bytes
+    inputs: Sequence[Array] = ()
+    """The tensor, or the tensors of a list. A broadcast has it on every rank."""
+    outputs: Sequence[Array] = ()
+    """What this rank writes: its inputs, reduce_scatter's out, all_gather's parts, or nothing."""
+    op: str = ""
+    root: int = 0
+    layer: int = 0
+    """The layer's term of the priority."""
+    layout: Layout | None = None
+    """Of a list."""
 
 
 def _output(array: Array, dtype: dtypes.DType | None = None, size: int | None = None) -> Array:
@@ -44,17 +48,13 @@ def layer_term(layer: int, layers: int) -> int:
     return min(255, round(PRIORITY_STEPS_PER_DOUBLING * math.log2(layers / max(layer, 1))))
 
 
-class Collectives:
-    """One rank's collectives, each as a method that checks the call and returns its steps.
-
-    The steps of one must end before those of the next begin.
-    """
+class Checker:
+    """A method for each collective, which returns a Call or raises TypeError or ValueError."""
 
     def __init__(
         self,
         rank: int,
         world_size: int,
-        submit: Callable[[Run], None],
         *,
         precision: str = "single",
         layers: int = 0,
@@ -65,38 +65,17 @@ class Collectives:
         self.layers = layers
         """The model's depth, or the deepest layer named so far if that is more."""
         self.loss_bound = loss_bound
-        self.opening = Opening(rank, world_size, eager=loss_bound > 0)
-        self.small_sums: dict[tuple[dtypes.DType, int, str], Any] = {}
-        """An ns_small_sum for each dtype, size and op that all_reduce has accepted: under 1,000."""
-        self._chunker = Chunker(
-            rank=rank,
-            world_size=world_size,
-            opening=self.opening,
-            submit=submit,
-            precision=precision,
-            loss_bound=loss_bound,
-        )
         self._fusion = Fusion(world_size)
 
-    def barrier(self) -> Steps:
-        return self._chunker.open(descriptor(Collective.BARRIER))
+    def barrier(self) -> Call:
+        return Call(Collective.BARRIER, descriptor(Collective.BARRIER))
 
     def all_reduce(
         self, tensor: Array, op: str = "sum", layer: int | None = None, complete: bool = False
-    ) -> Steps:
-        call = self._reduction(Collective.ALL_REDUCE, tensor, op, complete)
-        reals = as_reals(_output(tensor))
-        source = Flat(reals)
-        key, fits = (tensor.dtype, tensor.size, op), 0 < tensor.nbytes <= INLINE_BYTES
-        if fits and source.direct and key not in self.small_sums and not is_exact(source.dtype, op):
-            self.small_sums[key] = self.opening.small_sum(call, reals, self._chunker.divisor(op))
-        return self._chunker.reduce(call, source, Sink(source, source), op, self._term(layer))
-
-    def finish_small_sum(self, small: Any, values: Any) -> Steps:
-        """The rest of a sum that ns_driver_sum began."""
-        yield self.opening.run
-        self.opening.check()
-        lib.ns_opening_sum(small, values)
+    ) -> Call:
+        kind = Collective.ALL_REDUCE
+        packed, tensors = self._reduction(kind, tensor, op, complete), (_output(tensor),)
+        return Call(kind, packed, tensors, tensors, op, 0, self._term(layer))
 
     def all_reduce_list(
         self,
@@ -104,18 +83,18 @@ class Collectives:
         op: str = "sum",
         layer: int | None = None,
         complete: bool = False,
-    ) -> Steps:
+    ) -> Call:
         layout = self._fusion.layout(tensors, op)
-        bound = self.loss_bound if op in ("sum", "avg") else 0.0
-        call = list_descriptor(
+        packed = list_descriptor(
             count=len(tensors),
             digest=layout.digest,
             op=op,
             precision=self.precision,
-            loss_bound=bound,
+            loss_bound=self.loss_bound if op in ("sum", "avg") else 0.0,
             complete=complete,
         )
-        return self._chunker.reduce_list(call, tensors, layout, op, self._term(layer))
+        kind = Collective.ALL_REDUCE_LIST
+        return Call(kind, packed, tensors, tensors, op, 0, self._term(layer), layout)
 
     def reduce(
         self,
@@ -124,11 +103,10 @@ class Collectives:
         op: str = "sum",
         layer: int | None = None,
         complete: bool = False,
-    ) -> Steps:
-        call = self._reduction(Collective.REDUCE, tensor, op, complete, self._root(root))
-        source = Flat(as_reals(_output(tensor) if root == self.rank else tensor))
-        sink = Sink(source, source if root == self.rank else None)
-        return self._chunker.reduce(call, source, sink, op, self._term(layer))
+    ) -> Call:
+        packed = self._reduction(Collective.REDUCE, tensor, op, complete, self._root(root))
+        outputs = (_output(tensor),) if root == self.rank else ()
+        return Call(Collective.REDUCE, packed, (tensor,), outputs, op, root, self._term(layer))
 
     def reduce_scatter(
         self,
@@ -137,37 +115,32 @@ class Collectives:
         op: str = "sum",
         layer: int | None = None,
         complete: bool = False,
-    ) -> Steps:
-        call = self._reduction(Collective.REDUCE_SCATTER, tensor, op, complete)
+    ) -> Call:
+        kind = Collective.REDUCE_SCATTER
+        packed = self._reduction(kind, tensor, op, complete)
         if tensor.size % self.world_size:
             raise ValueError(f"{tensor.size} elements do not divide among {self.world_size} ranks")
-        into = Flat(as_reals(_output(out, tensor.dtype, tensor.size // self.world_size)))
+        _output(out, tensor.dtype, tensor.size // self.world_size)
         if np.shares_memory(tensor, out):
             self._check_in_place(out, np.split(tensor.reshape(-1), self.world_size))
-        source = Flat(as_reals(tensor))
-        sink = Sink(source, into, self.rank * into.size)
-        return self._chunker.reduce(call, source, sink, op, self._term(layer))
+        return Call(kind, packed, (tensor,), (out,), op, 0, self._term(layer))
 
-    def broadcast(self, tensor: Array, root: int = 0, layer: int | None = None) -> Steps:
-        dtype = dtypes.number(tensor.dtype)
-        call = descriptor(
-            Collective.BROADCAST, dtype=dtype, length=tensor.size, root=self._root(root)
-        )
-        source = Flat(tensor if root == self.rank else _output(tensor))
-        into = None if root == self.rank else source
-        return self._chunker.move(call, source, {root: into}, self._term(layer))
+    def broadcast(self, tensor: Array, root: int = 0, layer: int | None = None) -> Call:
+        kind, dtype = Collective.BROADCAST, dtypes.number(tensor.dtype)
+        packed = descriptor(kind, dtype=dtype, length=tensor.size, root=self._root(root))
+        outputs = () if root == self.rank else (_output(tensor),)
+        return Call(kind, packed, (tensor,), outputs, "", root, self._term(layer))
 
-    def all_gather(self, tensor: Array, out: Sequence[Array], layer: int | None = None) -> Steps:
-        """Returns the steps that copy each rank's tensor to its array in out."""
-        call = descriptor(
-            Collective.ALL_GATHER, dtype=dtypes.number(tensor.dtype), length=tensor.size
-        )
+    def all_gather(self, tensor: Array, out: Sequence[Array], layer: int | None = None) -> Call:
+        """out has an array for each rank's tensor."""
+        kind = Collective.ALL_GATHER
+        packed = descriptor(kind, dtype=dtypes.number(tensor.dtype), length=tensor.size)
         if len(out) != self.world_size:
             raise ValueError(f"out must have {self.world_size} parts, not {len(out)}")
         if any(np.shares_memory(tensor, part) for part in out):
             self._check_in_place(tensor, out)
-        parts = (Flat(_output(part, tensor.dtype, tensor.size)) for part in out)
-        return self._chunker.move(call, Flat(tensor), dict(enumerate(parts)), self._term(layer))
+        parts = [_output(part, tensor.dtype, tensor.size) for part in out]
+        return Call(kind, packed, (tensor,), parts, "", 0, self._term(layer))
 
     def _check_in_place(self, piece: Array, parts: Sequence[Array]) -> None:
         """Any other overlap would overwrite an input before it is sent."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from netsum.codec.flat import Flat, Sink, as_reals
 from netsum.codec.runs import Array, Run, address, raw_run
 from netsum.codec.segments import BLOCK, Encoding, block_codes
 from netsum.collectives.block_sum import FIRST_SEGMENT, SHORT_BYTES, BlockSum
+from netsum.collectives.calls import Call
+from netsum.collectives.descriptors import Collective, only_lengths_differ, wanted_complete
 from netsum.collectives.fusion import Batch, Layout, difference
 from netsum.collectives.opening import INLINE_BYTES, Opening
 from netsum.collectives.stream import Steps, Stream
@@ -39,15 +42,48 @@ class Chunker:
         *,
         rank: int,
         world_size: int,
-        opening: Opening,
         submit: Callable[[Run], None],
-        precision: str,
-        loss_bound: float,
+        precision: str = "single",
+        loss_bound: float = 0.0,
     ) -> None:
-        self.rank, self.world_size, self.opening = rank, world_size, opening
+        self.rank, self.world_size = rank, world_size
+        self.opening = Opening(rank, world_size, eager=loss_bound > 0)
+        self.small_sums: dict[tuple[dtypes.DType, int, str], Any] = {}
+        """An ns_small_sum for each dtype, size and op that all_reduce has accepted: under 1,000."""
         self.precision, self.loss_bound = precision, loss_bound
         self._submit = submit
         self._sums = 0
+
+    def steps(self, call: Call) -> Steps:
+        """Returns a call's steps. Those of one call must end before those of the next begin."""
+        kind, packed, op, layer = call.collective, call.descriptor, call.op, call.layer
+        if kind == Collective.BARRIER:
+            return self.open(packed)
+        if call.layout:
+            return self.reduce_list(packed, call.inputs, call.layout, op, layer)
+        tensor = call.inputs[0]
+        if kind == Collective.ALL_GATHER:
+            return self.move(packed, Flat(tensor), dict(enumerate(map(Flat, call.outputs))), layer)
+        if kind == Collective.BROADCAST:
+            source = Flat(tensor)
+            return self.move(packed, source, {call.root: source if call.outputs else None}, layer)
+        source = Flat(reals := as_reals(tensor))
+        if kind == Collective.REDUCE_SCATTER:
+            into = Flat(as_reals(call.outputs[0]))
+            return self.reduce(packed, source, Sink(source, into, self.rank * into.size), op, layer)
+        key, fits = (tensor.dtype, tensor.size, op), 0 < tensor.nbytes <= INLINE_BYTES
+        fits &= kind == Collective.ALL_REDUCE and source.direct and key not in self.small_sums
+        if fits and not is_exact(source.dtype, op):
+            self.small_sums[key] = self.opening.small_sum(packed, reals, self.divisor(op))
+        return self.reduce(
+            packed, source, Sink(source, source if call.outputs else None), op, layer
+        )
+
+    def finish_small_sum(self, small: Any, values: Any) -> Steps:
+        """The rest of a sum that ns_driver_sum began."""
+        yield self.opening.run
+        self.opening.check()
+        lib.ns_opening_sum(small, values)
 
     def divisor(self, op: str) -> int:
         return self.world_size if op == "avg" else 1
@@ -90,7 +126,8 @@ class Chunker:
         first = source.read(0, min(FIRST_SEGMENT, source.size))
         codes = block_codes(first)
         yield from self.open(call, codes.tobytes(), layer)
-        bound = self.loss_bound if self.loss_bound and not self.opening.wanted_complete() else 0.0
+        bounded = self.loss_bound and not wanted_complete(self.opening.descriptors())
+        bound = self.loss_bound if bounded else 0.0
         short = batch.short if batch else source.size * source.dtype.itemsize <= SHORT_BYTES
         format = _FORMATS[self.precision]
         if source.dtype.itemsize == 8 or (short and not bound and format == lib.NS_SINGLE):
@@ -142,7 +179,7 @@ class Chunker:
                     batch.unpack(tensors)
             self._sums = before + layout.sums[-1]
         except MismatchError:
-            if self.opening.only_lengths_differ():
+            if only_lengths_differ(self.opening.descriptors()):
                 yield from self._compare(layout.members)
             raise
 

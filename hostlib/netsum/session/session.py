@@ -2,15 +2,27 @@
 
 import sys
 import threading
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import TypeVar
 
+from netsum.codec.runs import Array, address
+from netsum.collectives.calls import Call
+from netsum.collectives.chunking import Chunker
 from netsum.control.lease import Lease
+from netsum.errors import Error
+from netsum.session.backend import Stats
 from netsum.session.exit_hook import ExitHook
 from netsum.session.reports import Reporter, describe_failure
 from netsum.session.runner import Runner
 from netsum.session.sequencer import Sequencer
 from netsum.session.transport import Transport
+from netsum.session.work import Work
 from netsum.settings import Identity, JoinOptions
 from netsum_protocol import wire
+from netsum_protocol.v1 import controller_pb2 as pb
+
+T = TypeVar("T")
 
 
 def _fatal_ctrl_c() -> KeyboardInterrupt | None:
@@ -21,9 +33,11 @@ def _fatal_ctrl_c() -> KeyboardInterrupt | None:
 
 
 class Session:
-    """The owner of a rank's transport, runner and sequencer. It builds them, and ends them."""
+    """The Backend of a group that uses a switch. It owns a transport, a runner and a sequencer."""
 
-    def __init__(self, who: Identity, lease: Lease, options: JoinOptions) -> None:
+    def __init__(
+        self, who: Identity, lease: Lease, options: JoinOptions, precision: str, loss_bound: float
+    ) -> None:
         """Joins the group. The lease is closed if that fails."""
         self.who, reporter = who, Reporter()
         self.transport = transport = Transport(who, lease, options, reporter)
@@ -34,7 +48,56 @@ class Session:
             leases=[endpoint.lease for endpoint in transport.endpoints],
         )
         self.sequencer = Sequencer(who, self.runner, transport.sum_at_once)
+        self._chunker = Chunker(
+            rank=who.rank,
+            world_size=who.world_size,
+            submit=self.runner.submit,
+            precision=precision,
+            loss_bound=loss_bound,
+        )
         self._exit_hook = ExitHook(self.close)
+
+    @property
+    def timeout(self) -> float:
+        return self.runner.timeout
+
+    @timeout.setter
+    def timeout(self, seconds: float) -> None:
+        self.runner.timeout = seconds
+
+    @property
+    def failure(self) -> Error | None:
+        return self.runner.failure
+
+    def call(self, call: Call) -> None:
+        self.sequencer.call(self._chunker.steps(call))
+
+    def start(self, call: Call, result: Callable[[], T]) -> Work[T]:
+        return self.sequencer.start(self._chunker.steps(call), result)
+
+    def all_reduce_again(self, tensor: Array, op: str) -> bool:
+        small = self._chunker.small_sums.get((tensor.dtype, tensor.size, op))
+        if not (small and tensor.flags.carray):
+            return False
+        return self.sequencer.sum_small(small, address(tensor), self._chunker.finish_small_sum)
+
+    def enqueue(self, function: Callable[[], T]) -> Work[T]:
+        return self.sequencer.enqueue(function)
+
+    def abort(self, cause: BaseException) -> None:
+        self.sequencer.check_process()
+        self.runner.abort(cause)
+
+    def stats(self) -> Stats:
+        self.sequencer.check_process()
+        counters, shared = self.transport.engine.inspect()[0], self.transport.shared
+        seconds = self.runner.busy_seconds
+        return Stats(
+            **asdict(counters), seconds=seconds, hierarchy_bytes=shared.bytes if shared else 0
+        )
+
+    def hint(self, changes: pb.Hints) -> None:
+        self.transport.update_hints(changes)
 
     def close(self, cause: BaseException | None = None, *, warn: bool = True) -> None:
         """Finishes the calls in the background, unless there is a cause, and leaves."""

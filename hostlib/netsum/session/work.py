@@ -1,5 +1,6 @@
 """Collectives that run in the background, one after another."""
 
+import contextlib
 import queue
 import threading
 import traceback
@@ -30,6 +31,18 @@ class Work(Generic[T]):
         # A future keeps its callbacks, so one that held this Work would be a cycle with the result.
         pending = [partial(callback, self)]
         self._future.add_done_callback(lambda _: pending.pop()())
+
+    def join(self, timeout: float | None = None) -> bool:
+        """Waits, and says whether the call has ended. It raises none of the call's errors.
+
+        Ctrl-C ends the wait, and the call goes on.
+        """
+        seconds = None if timeout is None else min(float(timeout), threading.TIMEOUT_MAX)
+        if not self.done() and threading.get_ident() == self._background.thread_id:
+            raise Error("a callback cannot wait for a later call: use when_done on that call")
+        with contextlib.suppress(futures.TimeoutError):
+            self._future.exception(seconds)
+        return self.done()
 
     def wait(self, timeout: float | None = None) -> T:
         """Returns what the call would have, or raises its error.

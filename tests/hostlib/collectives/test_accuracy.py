@@ -8,9 +8,9 @@ from ml_dtypes import bfloat16, finfo
 from support.ranks import ThreadedJob
 from support.simulated.cluster import Cluster
 from support.simulated.switch import shipped_build
+from support.simulated.workloads import Collectives
 
 from netsum.collectives.block_sum import SHORT_BYTES
-from netsum.collectives.calls import Collectives
 
 
 def heavy_tailed(random, shape, info):
@@ -84,7 +84,7 @@ def simulated(tensors):
     """Each tensor's sum among more ranks than a test can start, in simulated time."""
 
     def program(rank):
-        group = Collectives(rank.rank, rank.ranks, rank.submit)
+        group = Collectives(rank)
         mine = [tensor[rank.rank].copy() for tensor in tensors]
         for tensor in mine:
             yield from group.all_reduce(tensor)

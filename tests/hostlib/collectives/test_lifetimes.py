@@ -44,10 +44,10 @@ def test_a_call_in_the_background_lets_go_of_its_tensor(four, no_collector, fail
 def test_a_closed_group_is_in_no_cycle(controller, no_collector, hierarchy):
     def parts(group):
         group.all_reduce(np.ones(20_000, np.float32), async_op=bool(group.rank))
-        session = group._session
+        session = group._backend
         held = [
-            group._collectives._fusion,
-            group._collectives,
+            group._check._fusion,
+            session._chunker,
             session,
             session.runner,
             session.sequencer,

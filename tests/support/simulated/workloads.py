@@ -4,8 +4,21 @@ import numpy as np
 from support.simulated.network import US
 
 from netsum.codec.runs import raw_run
-from netsum.collectives.calls import Collectives
+from netsum.collectives.calls import Checker
+from netsum.collectives.chunking import Chunker
 from netsum_protocol.wire import Op
+
+
+class Collectives:
+    """A simulated rank's group. Each method returns the steps of a blocking call."""
+
+    def __init__(self, rank):
+        self._check = Checker(rank.rank, rank.ranks)
+        self._chunker = Chunker(rank=rank.rank, world_size=rank.ranks, submit=rank.submit)
+
+    def __getattr__(self, name):
+        check = getattr(self._check, name)
+        return lambda *args, **options: self._chunker.steps(check(*args, **options))
 
 
 def random_words(random, shape):
@@ -93,7 +106,7 @@ class Training:
         self._pauses = random.integers(skew + 1, size=ranks).tolist()
 
     def __call__(self, rank):
-        group = Collectives(rank.rank, rank.ranks, rank.submit)
+        group = Collectives(rank)
         floats, integers = self._floats[rank.rank], self._integers[rank.rank]
         total, small, copy = floats.copy(), floats[:5].copy(), floats.copy()
         count, largest = integers.copy(), integers.copy()

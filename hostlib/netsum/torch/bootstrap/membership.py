@@ -9,7 +9,7 @@ from typing import Any
 import torch.distributed as dist
 
 from netsum import errors
-from netsum.group import join
+from netsum.joining import join
 from netsum.settings import Identity
 from netsum.torch.bootstrap import store_server
 from netsum.torch.bootstrap.private_fabric import PrivateFabric
