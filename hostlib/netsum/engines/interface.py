@@ -109,4 +109,4 @@ class Engine(Protocol):
     def inspect(self) -> tuple[Counters, Health]: ...
 
     def close(self) -> None:
-        """Sends its last heartbeats and ends the engine's thread. The caller closes the socket."""
+        """Sends its last heartbeats and stops serving. The caller closes the socket."""

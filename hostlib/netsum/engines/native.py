@@ -8,6 +8,7 @@ from functools import partial
 
 from netsum.codec.runs import Run
 from netsum.engines.interface import Config, Counters, Health, SumAtOnce
+from netsum.engines.progress import PROGRESS
 from netsum.engines.racks import in_group, in_rack
 from netsum.native import ffi, lib
 from netsum_protocol.wire import State
@@ -33,10 +34,11 @@ class NativeEngine:
         self._members = config.racks or range(config.ranks)
         """What each rank is at the top switch. Over racks, a rack is left out whole."""
         given = asdict(config) | {"reminder": _nanoseconds(config.reminder)}
-        given = {name: value for name, value in given.items() if value}
-        self._driver = lib.ns_driver_new(ffi.new("ns_config *", given), sock.fileno())
+        c_config = ffi.new("ns_config *", {name: value for name, value in given.items() if value})
+        self._driver = lib.ns_driver_new(PROGRESS.acquire(), c_config, sock.fileno())
         if not self._driver:
-            raise MemoryError("no memory, thread or file descriptor is left for netsum's engine")
+            PROGRESS.release()
+            raise MemoryError("no memory is left for netsum's engine")
         self.sum_at_once: SumAtOnce = partial(lib.ns_driver_sum, self._driver)
 
     def submit(self, run: Run) -> None:
@@ -77,7 +79,9 @@ class NativeEngine:
             c, h = self._counters, self._health
             if self._driver:
                 lib.ns_driver_inspect(self._driver, c, h)
-            evicted_by = {group: n for group, n in enumerate(c.evicted_by) if n}
+            evicted_by = {}
+            if c.partials:
+                evicted_by = {group: n for group, n in enumerate(c.evicted_by) if n}
             members = enumerate(self._members if c.contributions else ())
             left_out = {rank: n for rank, member in members if (n := c.left_out[member])}
             totals = {name: getattr(c, name) for name in _TOTALS}
@@ -108,3 +112,4 @@ class NativeEngine:
             if self._driver:
                 lib.ns_driver_free(self._driver)
                 self._driver = None
+                PROGRESS.release()

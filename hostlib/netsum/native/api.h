@@ -216,11 +216,21 @@ int ns_engine_settled(const ns_engine *engine);
 void ns_engine_inspect(const ns_engine *engine, uint64_t now, ns_counters *counters,
                        ns_health *health);
 
+/* ---- Progress: the one thread of a process that serves its drivers while nobody waits. ---- */
+
+typedef struct ns_progress ns_progress;
+
+ns_progress *ns_progress_new(void);
+/* For this long from now, an idle engine may rest: it then only answers heartbeats. */
+void ns_progress_allow_rest(ns_progress *progress, uint64_t duration);
+/* Its drivers must be freed first. */
+void ns_progress_free(ns_progress *progress);
+
 /* ---- Driver: an engine on a connected UDP socket. Any thread may call it. ---- */
 
 typedef struct ns_driver ns_driver;
 
-ns_driver *ns_driver_new(const ns_config *config, int socket);
+ns_driver *ns_driver_new(ns_progress *progress, const ns_config *config, int socket);
 void ns_driver_submit(ns_driver *driver, ns_run *run);
 /* Returns 1 once the run is done, -1 if the engine has stopped, and 0 on a signal or a timeout. */
 int ns_driver_wait(ns_driver *driver, const ns_run *run, uint64_t timeout);

@@ -1,21 +1,25 @@
-/* The driver, which runs an engine in real time.
+/* The driver, which runs one group's engine in real time.
  *
  * A thread that waits for a run does the I/O itself, so a collective costs no hand-over between
- * threads. A progress thread takes over when nobody has waited for a moment: heartbeats and the
- * reducer go on while the user computes, whoever holds the GIL. */
+ * threads, and groups do not wait for each other. The process's progress thread takes over when
+ * nobody has waited for a moment. */
 #define _GNU_SOURCE
+#include "driver.h"
+
 #include <errno.h>
+#include <linux/futex.h>
 #include <poll.h>
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
+#include <sys/epoll.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "../codec/floats.h"
 #include "../engine/state.h"
+#include "progress.h"
 #include "udp.h"
 
 #define HAND_OVER (3 * MS)
@@ -31,51 +35,57 @@ enum { POLLERS_A_CORE = 2 };
 #define SLOW_YIELD MS
 #define MAX_BACKOFF (1000 * MS)
 
-/* Deadlines and signals wait this long at most. A nearer timer is dearer for the kernel to set. */
-#define INLINE_SUM_WAIT (10 * MS)
-
 /* The last heartbeat has no retry, so it is sent several times. */
 enum { FINAL_HEARTBEATS = 4 };
 
+/* A group that has had no call for REST_AFTER rests: it sends a heartbeat when it hears one, and
+ * otherwise only often enough for a NAT, which Linux lets forget after 30 s. */
+#define REST_AFTER (500 * MS)
+#define RESTING_BEAT (20000 * MS)
+
+/* A thread in driver_wait. */
+typedef struct waiter {
+    outcome_fn outcome;
+    const void *argument;
+    uint32_t woken;             /* a futex, since a signal must end the sleep */
+    struct waiter *next;
+} waiter;
+
 struct ns_driver {
     pthread_mutex_t lock;
-    pthread_t progress;
+    ns_progress *progress;
     ns_engine *engine;
     udp *udp;
-    int socket, wake_fd;
-    int waiters;
-    uint64_t waited_at;
+    int socket, number;
+    advance_fn advance;
+    void *context;
+    uint64_t advance_at;
     uint64_t poll_from, backoff;    /* when polling may go on, and how long it last paused */
-    bool parked, closing;       /* a parked progress thread sleeps until the last waiter wakes it */
+    uint64_t busy_at;           /* when a run was last open */
+    /* The progress thread reads these two without the lock, and so never delays a waiter. */
+    waiter *_Atomic waiters;    /* the first does the I/O */
+    _Atomic uint64_t hand_over_at;
 };
 
-static uint64_t clock_now(void)
-{
-    struct timespec t;
-    clock_gettime(CLOCK_MONOTONIC, &t);
-    return (uint64_t)t.tv_sec * 1000 * MS + (uint64_t)t.tv_nsec;
-}
-
-/* Sleeps with the lock released. Returns false on a signal. */
-static bool sleep_until(ns_driver *d, struct pollfd *fds, nfds_t count, uint64_t when)
+static struct timespec time_until(uint64_t when)
 {
     uint64_t now = clock_now(), wait = when > now ? when - now : 0;
-    struct timespec timeout = {(time_t)(wait / (1000 * MS)), (long)(wait % (1000 * MS))};
-    pthread_mutex_unlock(&d->lock);
-    bool interrupted = ppoll(fds, count, &timeout, NULL) < 0 && errno == EINTR;
-    pthread_mutex_lock(&d->lock);
-    return !interrupted;
+    return (struct timespec){(time_t)(wait / (1000 * MS)), (long)(wait % (1000 * MS))};
 }
 
-/* Sends what is due, then sleeps until there is something to read or to do. Timers are only looked
- * at once the socket is drained, so a process that was descheduled sends no needless probes. */
-static bool send_and_sleep(ns_driver *d, uint64_t until, bool wakeable)
+static void wake(waiter *w)
 {
-    bool sent_all = udp_send(d->udp, d->engine, clock_now());
-    struct pollfd fds[] = {{d->socket, sent_all ? POLLIN : POLLIN | POLLOUT, 0},
-                           {d->wake_fd, POLLIN, 0}};
-    uint64_t due = sent_all ? ns_engine_wakeup(d->engine) : clock_now() + 100 * MS;
-    return sleep_until(d, fds, wakeable ? 2 : 1, MIN(until, due));
+    w->woken = 1;
+    syscall(SYS_futex, &w->woken, FUTEX_WAKE_PRIVATE, 1);
+}
+
+static void advance(ns_driver *d)
+{
+    if (d->advance)
+        d->advance_at = d->advance(d->context, d->engine, clock_now());
+    for (waiter *w = d->waiters; w && (w = w->next);)
+        if (!w->woken && w->outcome(w->argument))
+            wake(w);
 }
 
 static void receive(ns_driver *d)
@@ -83,96 +93,135 @@ static void receive(ns_driver *d)
     /* Bounded, so that a flood cannot hold a call past its deadline. */
     for (int batch = 0; batch < 256 && udp_receive(d->udp, d->engine, clock_now()); batch++)
         ;
+    advance(d);
 }
 
-static void *make_progress(void *argument)
+/* Returns false if the socket is full. */
+static bool send_due(ns_driver *d, uint64_t now)
 {
-    ns_driver *d = argument;
+    uint8_t state = d->engine->state;
+    bool sent_all = udp_send(d->udp, d->engine, now);
+    if (d->engine->state != state)
+        advance(d);
+    return sent_all;
+}
+
+static uint64_t next_turn(const ns_driver *d, bool sent_all)
+{
+    return MIN(d->advance_at, sent_all ? ns_engine_wakeup(d->engine) : clock_now() + 100 * MS);
+}
+
+static bool may_rest(ns_driver *d, uint64_t now)
+{
+    const ns_engine *e = d->engine;
+    if (e->base < e->end)
+        d->busy_at = now;
+    return e->state == STATE_RUNNING && now >= d->busy_at + REST_AFTER &&
+           ns_engine_wakeup(e) == e->beat_at;
+}
+
+/* The progress thread's turn. Here as in a wait, timers are only looked at once the socket is
+ * drained, so a process that was descheduled sends no needless probes. */
+static interest serve(void *driver)
+{
+    ns_driver *d = driver;
+    uint64_t hand_over_at = d->hand_over_at;
+    if (clock_now() < hand_over_at)
+        return (interest){0, hand_over_at, hand_over_at};
+    /* The last waiter to leave schedules the next turn. */
+    interest wanted = {0, NEVER, NEVER};
+    if (d->waiters)
+        return wanted;
     pthread_mutex_lock(&d->lock);
-    while (!d->closing) {
+    if (!d->waiters) {
+        receive(d);
         uint64_t now = clock_now();
-        struct pollfd wake = {d->wake_fd, POLLIN, 0};
-        if (now < d->waited_at + HAND_OVER) {
-            sleep_until(d, &wake, 1, now + HAND_OVER);
-        } else if (d->waiters) {
-            d->parked = true;
-            pthread_mutex_unlock(&d->lock);
-            eventfd_read(d->wake_fd, &(eventfd_t){0});
-            pthread_mutex_lock(&d->lock);
-        } else {
-            receive(d);
-            send_and_sleep(d, NEVER, true);
-        }
+        bool sent_all = send_due(d, now);
+        wanted.events = sent_all ? EPOLLIN : EPOLLIN | EPOLLOUT;
+        wanted.due = wanted.resting_due = next_turn(d, sent_all);
+        if (may_rest(d, now) && sent_all)
+            wanted.resting_due = MIN(d->advance_at, now + RESTING_BEAT);
     }
     pthread_mutex_unlock(&d->lock);
-    return NULL;
+    return wanted;
 }
 
 static void release(ns_driver *d)
 {
     if (d->engine)
         ns_engine_free(d->engine);
-    if (d->wake_fd >= 0)
-        close(d->wake_fd);
     udp_free(d->udp);
     pthread_mutex_destroy(&d->lock);
     free(d);
 }
 
-ns_driver *ns_driver_new(const ns_config *config, int socket)
+ns_driver *ns_driver_new(ns_progress *progress, const ns_config *config, int socket)
 {
     ns_driver *d = calloc(1, sizeof *d);
     if (!d)
         return NULL;
     pthread_mutex_init(&d->lock, NULL);
+    d->progress = progress;
     d->socket = socket;
+    d->advance_at = NEVER;
+    d->busy_at = clock_now();
     d->poll_from = config->ranks > POLLERS_A_CORE * sysconf(_SC_NPROCESSORS_ONLN) ? NEVER : 0;
-    d->wake_fd = eventfd(0, EFD_CLOEXEC);
     d->engine = ns_engine_new(config, clock_now());
     d->udp = udp_new(socket, HEADER_BYTES + 4 * (size_t)config->words);
-
-    /* The progress thread takes no signals: they must interrupt the thread that waits. */
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool started = d->wake_fd >= 0 && d->engine && d->udp &&
-                   !pthread_create(&d->progress, NULL, make_progress, d);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (!started)
-        release(d);
-    return started ? d : NULL;
+    if (d->engine && d->udp && (d->number = progress_add(progress, socket, serve, d)) >= 0)
+        return d;
+    release(d);
+    return NULL;
 }
 
 void ns_driver_free(ns_driver *d)
 {
-    pthread_mutex_lock(&d->lock);
+    progress_remove(d->progress, d->number);
     for (int i = 0; i < FINAL_HEARTBEATS; i++) {
         ns_engine_stop(d->engine, STATE_LEAVING, 0);
         udp_send(d->udp, d->engine, clock_now());
     }
-    d->closing = true;
-    pthread_mutex_unlock(&d->lock);
-    eventfd_write(d->wake_fd, 1);
-    pthread_join(d->progress, NULL);
     release(d);
 }
 
-static int outcome(const ns_driver *d, const ns_run *run)
+ns_engine *driver_lock(ns_driver *d)
 {
-    if (!run)
-        return ns_engine_settled(d->engine);
-    return run->received == run->chunks ? 1 : d->engine->state == STATE_RUNNING ? 0 : -1;
+    pthread_mutex_lock(&d->lock);
+    return d->engine;
 }
 
-static bool is_short(const ns_driver *d, const ns_run *run)
+void driver_unlock(ns_driver *d)
 {
-    return run->chunks == 1 || run->chunks * d->engine->config.words * 4 <= SHORT_RUN_BYTES;
+    pthread_mutex_unlock(&d->lock);
 }
 
-static void poll_briefly(ns_driver *d, const ns_run *run, uint64_t now, uint64_t until)
+void driver_set_hook(ns_driver *d, advance_fn hook, void *context)
 {
-    while (!outcome(d, run) && now < until && now >= d->poll_from) {
-        udp_send(d->udp, d->engine, now);
+    d->advance = hook;
+    d->context = context;
+    d->advance_at = NEVER;
+}
+
+static void send_and_hand_over(ns_driver *d, uint64_t delay)
+{
+    uint64_t now = d->busy_at = clock_now();
+    send_due(d, now);
+    if (!d->waiters) {
+        d->hand_over_at = now + delay;
+        progress_schedule(d->progress, d->number, now + delay);
+    }
+}
+
+void driver_hand_over(ns_driver *d, uint64_t delay)
+{
+    advance(d);
+    send_and_hand_over(d, delay);
+}
+
+static void poll_briefly(ns_driver *d, const waiter *w, uint64_t now, uint64_t until)
+{
+    while (!w->outcome(w->argument) && now < until && now >= d->poll_from) {
+        send_due(d, now);
         pthread_mutex_unlock(&d->lock);
         sched_yield();
         pthread_mutex_lock(&d->lock);
@@ -188,92 +237,68 @@ static void poll_briefly(ns_driver *d, const ns_run *run, uint64_t now, uint64_t
     }
 }
 
-int ns_driver_wait(ns_driver *d, const ns_run *run, uint64_t timeout)
+/* Sends what is due, sleeps until there is something to do, and reads. False on a signal. */
+static bool lead(ns_driver *d, uint64_t until)
 {
+    bool sent_all = send_due(d, clock_now());
+    struct pollfd socket = {d->socket, sent_all ? POLLIN : POLLIN | POLLOUT, 0};
+    uint64_t due = next_turn(d, sent_all);
+    struct timespec timeout = time_until(MIN(until, due));
+    pthread_mutex_unlock(&d->lock);
+    bool interrupted = ppoll(&socket, 1, &timeout, NULL) < 0 && errno == EINTR;
     pthread_mutex_lock(&d->lock);
-    d->waiters++;
-    uint64_t now = clock_now(), until = now + timeout;
-    d->waited_at = now;
-    if (!outcome(d, run) && ns_engine_wakeup(d->engine) <= now)
-        receive(d);
-    if (run && !run->sent && is_short(d, run))
-        poll_briefly(d, run, now, MIN(until, now + POLLING));
-    for (bool unsignalled = true; unsignalled && !outcome(d, run) && clock_now() < until;) {
-        unsignalled = send_and_sleep(d, until, false);
-        receive(d);
+    receive(d);
+    return !interrupted;
+}
+
+/* Sleeps until this waiter has an outcome, or is the first. False on a signal. */
+static bool follow(ns_driver *d, waiter *w, uint64_t until)
+{
+    send_due(d, clock_now());
+    struct timespec timeout = time_until(until);
+    pthread_mutex_unlock(&d->lock);
+    bool interrupted =
+        syscall(SYS_futex, &w->woken, FUTEX_WAIT_PRIVATE, 0, &timeout) < 0 && errno == EINTR;
+    pthread_mutex_lock(&d->lock);
+    w->woken = 0;
+    return !interrupted;
+}
+
+static waiter *waiter_before(const ns_driver *d, const waiter *next)
+{
+    waiter *w = d->waiters;
+    while (w->next != next)
+        w = w->next;
+    return w;
+}
+
+int driver_wait(ns_driver *d, outcome_fn outcome, const void *argument, uint64_t timeout,
+                bool is_short)
+{
+    waiter me = {outcome, argument, 0, NULL};
+    uint64_t now = clock_now(), until = now + MIN(timeout, NEVER - now);
+    d->hand_over_at = now + HAND_OVER;
+    if (d->waiters) {
+        waiter_before(d, NULL)->next = &me;
+    } else {
+        d->waiters = &me;
+        if (!outcome(argument) && ns_engine_wakeup(d->engine) <= now)
+            receive(d);
+        if (is_short)
+            poll_briefly(d, &me, now, MIN(until, now + POLLING));
     }
+    for (bool unsignalled = true; unsignalled && !outcome(argument) && clock_now() < until;)
+        unsignalled = d->waiters == &me ? lead(d, until) : follow(d, &me, until);
+    if (d->waiters != &me)
+        waiter_before(d, &me)->next = me.next;
+    else if ((d->waiters = me.next))
+        wake(me.next);
     /* Peers may be waiting for what this rank's reducer has just finished. */
-    d->waited_at = clock_now();
-    udp_send(d->udp, d->engine, d->waited_at);
-    if (!--d->waiters && d->parked) {
-        d->parked = false;
-        eventfd_write(d->wake_fd, 1);
-    }
-    int result = outcome(d, run);
-    pthread_mutex_unlock(&d->lock);
-    return result;
+    send_and_hand_over(d, HAND_OVER);
+    return outcome(argument);
 }
 
-int ns_driver_settle(ns_driver *d, uint64_t timeout)
+bool driver_is_short(const ns_driver *d, const ns_run *run)
 {
-    return ns_driver_wait(d, NULL, timeout);
-}
-
-void ns_driver_submit(ns_driver *d, ns_run *run)
-{
-    pthread_mutex_lock(&d->lock);
-    ns_engine_submit(d->engine, run);
-    pthread_mutex_unlock(&d->lock);
-}
-
-int ns_driver_sum(ns_driver *driver, const ns_small_sum *sum, void *values)
-{
-    ns_opening *o = sum->opening;
-    ns_opening_fill(o, sum->descriptor, values, sum->count * dtype_bytes(sum->dtype));
-    ns_driver_submit(driver, o->run);
-    if (ns_driver_wait(driver, o->run, INLINE_SUM_WAIT) != 1 || !ns_opening_agreed(o))
-        return 0;
-    ns_opening_sum(sum, values);
-    return 1 + o->run->last_rank;
-}
-
-void ns_driver_set_window(ns_driver *d, uint32_t window)
-{
-    pthread_mutex_lock(&d->lock);
-    ns_engine_set_window(d->engine, window);
-    pthread_mutex_unlock(&d->lock);
-}
-
-void ns_driver_set_reminder(ns_driver *d, uint64_t reminder)
-{
-    pthread_mutex_lock(&d->lock);
-    ns_engine_set_reminder(d->engine, reminder);
-    pthread_mutex_unlock(&d->lock);
-}
-
-void ns_driver_mark_ended(ns_driver *d, uint32_t rack, uint32_t ranks)
-{
-    pthread_mutex_lock(&d->lock);
-    ns_engine_mark_ended(d->engine, rack, ranks);
-    pthread_mutex_unlock(&d->lock);
-}
-
-void ns_driver_blame(ns_driver *d, int state, uint32_t rack, uint32_t blame)
-{
-    pthread_mutex_lock(&d->lock);
-    ns_engine_blame(d->engine, state, rack, blame);
-    udp_send(d->udp, d->engine, clock_now());
-    pthread_mutex_unlock(&d->lock);
-}
-
-void ns_driver_stop(ns_driver *d, int state, uint32_t blame)
-{
-    ns_driver_blame(d, state, d->engine->nodes[1].me, blame);
-}
-
-void ns_driver_inspect(ns_driver *d, ns_counters *counters, ns_health *health)
-{
-    pthread_mutex_lock(&d->lock);
-    ns_engine_inspect(d->engine, clock_now(), counters, health);
-    pthread_mutex_unlock(&d->lock);
+    return run->chunks == 1 || run->chunks * d->engine->config.words * 4 <= SHORT_RUN_BYTES;
 }
