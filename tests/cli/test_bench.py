@@ -1,28 +1,51 @@
 import importlib.util
 import json
 import statistics
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 
-import netsum
+from netsum_cli.bench.backend import Backend
+from netsum_cli.bench.lineup import Lineup
+from netsum_cli.bench.plan import COLLECTIVES
 from netsum_cli.bench.turns import best_setting
-from netsum_cli.bench.workload import Backend, Workload
+from netsum_cli.bench.workload import Run, Workload
 from netsum_cli.commands.bench import missing_for
 from netsum_cli.errors import CommandError
 
 
+@pytest.fixture
+def alone(tmp_path):
+    return Lineup(tmp_path, 0, 1)
+
+
+def doing(action, precision="float32", **fields):
+    """A backend that calls action on each piece's output."""
+
+    def prepare(_collective, pieces):
+        return lambda: [action(out) for _, out in pieces]
+
+    return Backend("fake", "", prepare, precision, **fields)
+
+
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="Gloo comes with PyTorch")
 def test_rows_for_netsum_and_gloo(cli, controller):
-    line = "bench --against gloo -n 2 --size 256,64KiB --runs 3 --json"
-    rows = json.loads(cli(*line.split(), NETSUM_CONTROLLER=controller).stdout)
-    assert [(row["backend"], row["workers"], row["bytes"]) for row in rows] == [
-        (backend, 2, size) for size in (256, 65536) for backend in ("netsum", "gloo")
+    work = [(name, 1) for name in COLLECTIVES] + [("reduce_scatter", 3), ("all_gather", 3)]
+    line = "bench --against gloo --api join,torch -n 2 --size 64KiB --runs 3 --json --collective"
+    listed = ",".join(f"{name}:{calls}" for name, calls in work)
+    rows = json.loads(cli(*line.split(), listed, NETSUM_CONTROLLER=controller).stdout)
+    assert [(row["collective"], row["calls"], row["backend"], row["api"]) for row in rows] == [
+        (*each, *backend)
+        for each in work
+        for backend in (("netsum", "join"), ("netsum", "torch"), ("gloo", None))
     ]
     for row in rows:
-        assert len(row["runs"]) == 3
+        assert (row["workers"], row["bytes"], len(row["runs"])) == (2, 65536, 3)
         assert row["seconds"] == statistics.median(row["runs"]) > 0
-    assert "buckets=" in rows[1]["setting"]
+    assert min(rows[0]["sent"], rows[1]["received"]) > 65536
+    assert "buckets=" in rows[2]["setting"]
 
 
 def test_table_for_both_engines_and_two_world_sizes(cli, controller):
@@ -39,35 +62,52 @@ def test_missing_torch_is_named(cli):
     assert "needs PyTorch" in done.stderr
 
 
-def test_a_misplaced_stale_or_nan_sum_is_caught(controller):
-    with netsum.join(job="checked", rank=0, world_size=1, controller=controller) as group:
-        workload = Workload(group, 1 << 16)
-        earlier = []
-        assert workload.run(Backend("right", "", lambda tensor: earlier.append(tensor.copy()))) > 0
-        for wrong in (
-            lambda tensor: np.copyto(tensor, np.roll(tensor, 360)),
-            lambda tensor: np.copyto(tensor, earlier[0]),
-            lambda tensor: tensor.put(-1, np.nan),
-        ):
-            with pytest.raises(CommandError, match="wrong sum"):
-                workload.run(Backend("wrong", "", wrong))
+def test_a_misplaced_stale_or_nan_sum_is_caught(alone):
+    workload = Workload(alone, 1 << 16)
+    earlier = []
+    assert workload.run(doing(lambda tensor: earlier.append(tensor.copy()))).seconds > 0
+    for wrong in (
+        lambda tensor: np.copyto(tensor, np.roll(tensor, 360)),
+        lambda tensor: np.copyto(tensor, earlier[0]),
+        lambda tensor: tensor.put(-1, np.nan),
+    ):
+        with pytest.raises(CommandError, match="wrong sum"):
+            workload.run(doing(wrong))
+
+
+@pytest.mark.parametrize("collective", COLLECTIVES)
+def test_a_collective_that_moves_nothing_is_caught(tmp_path, collective):
+    def rank(number):
+        Workload(Lineup(tmp_path, number, 2), 1 << 16, 0.0, collective, 3).run(doing(len))
+
+    with ThreadPoolExecutor() as pool:
+        _, second = [pool.submit(rank, number) for number in range(2)]
+        with pytest.raises(CommandError, match="gave a wrong"):
+            second.result()
+
+
+def test_costs_are_those_of_one_repeat(alone):
+    calls, workload = [], Workload(alone, 1 << 16, calls=4)
+    backend = doing(calls.append, counts=lambda: {"sent": 100 * len(calls)})
+    runs = [workload.run(backend) for _ in range(3)]
+    assert [run.costs["sent"] for run in runs] == [400] * 3
+    assert len(calls) == 4 * sum(run.repeats for run in runs)
 
 
 @pytest.mark.parametrize("precision", ["half", "float16"])
-def test_low_precision_allows_rounding_and_no_more(controller, precision):
-    with netsum.join(job=precision, rank=0, world_size=1, controller=controller) as group:
-        workload = Workload(group, 1 << 16)
-        workload.run(Backend("right", "", lambda tensor: np.add(tensor, 3e-5, tensor), precision))
-        with pytest.raises(CommandError, match="wrong sum"):
-            workload.run(
-                Backend("wrong", "", lambda tensor: np.add(tensor, 0.01, tensor), precision)
-            )
+def test_low_precision_allows_rounding_and_no_more(alone, precision):
+    def add(error, tensor):
+        tensor += error
+
+    workload = Workload(alone, 1 << 16)
+    workload.run(doing(partial(add, 3e-5), precision))
+    with pytest.raises(CommandError, match="wrong sum"):
+        workload.run(doing(partial(add, 0.01), precision))
 
 
-def test_zeros_are_whole_blocks(controller):
-    with netsum.join(job="zeros", rank=0, world_size=1, controller=controller) as group:
-        seen = []
-        Workload(group, 100 * 1024, 0.9).run(Backend("spy", "", lambda t: seen.append(t.copy())))
+def test_zeros_are_whole_blocks(alone):
+    seen = []
+    Workload(alone, 100 * 1024, 0.9).run(doing(lambda tensor: seen.append(tensor.copy())))
     filled = np.count_nonzero(seen[0].reshape(100, 256), axis=1)
     assert sorted(filled) == [0] * 90 + [256] * 10
 
@@ -75,10 +115,8 @@ def test_zeros_are_whole_blocks(controller):
 class Timetable(dict):
     """A workload that takes the seconds listed for each setting."""
 
-    calls = 1
-
     def run(self, backend):
-        return self[backend.setting]
+        return Run(self[backend.setting], 1, {})
 
 
 def test_a_trials_winner_must_beat_the_default_at_full_size():
@@ -110,6 +148,9 @@ def test_open_mpi_on_loopback_and_on_links(cli, link, request):
         ("--against gloo,nccl", "'nccl' is not a peer"),
         ("--link 1bit", "100kbit to 100Gbit"),
         ("--switch bmv2", "needs --link"),
+        ("--collective max:0", "calls from 1 to"),
+        ("--collective all_gather -n 3 --size 4kB", "cannot divide 4 kB among 3 workers"),
+        ("--path shared --slots 32", "has no switch"),
     ],
 )
 def test_bad_flags_are_named(cli, flags, message):

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,7 @@ from netsum_cli.errors import UsageError, say
 from netsum_cli.fabric.options import FabricOptions
 from netsum_cli.launch.job import controller_for, run_job
 from netsum_cli.launch.workers import Workers, python_module, unique_name
+from netsum_cli.operator.connection import named_controller
 from netsum_protocol import wire
 from netsum_protocol.units import format_size
 
@@ -22,6 +24,15 @@ if TYPE_CHECKING:
     from netsum_testbed import Host
 
 _USUAL_MTU = 1500
+
+
+def _under_torchrun(command: Sequence[str], world_size: int, job: str, controller: str) -> Workers:
+    """torchrun as the one worker. Its ranks get none of our launcher's names."""
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--no-python"]
+    torchrun += ["--local-addr=127.0.0.1", f"--nproc-per-node={world_size}", *command]
+    unnamed = {"NETSUM_JOB": "", "NETSUM_LAUNCH": ""}
+    threads = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "1")}  # or it warns
+    return Workers(torchrun, 1, job=job, controller=controller, environment=unnamed | threads)
 
 
 @contextlib.contextmanager
@@ -34,12 +45,25 @@ def bench_job(
         plan = replace(plan, folder=folder, interfaces=[host.interface for host in hosts] or None)
         command = python_module("netsum_cli.bench.worker", json.dumps(asdict(plan)))
         job = unique_name("bench")
-        yield Workers(command, world_size, job=job, controller=controller, hosts=hosts)
+        if plan.torchrun:
+            yield _under_torchrun(command, world_size, job, controller)
+        else:
+            yield Workers(command, world_size, job=job, controller=controller, hosts=hosts)
         rows += [Row(**row) for row in json.loads(Path(folder, ROWS).read_text())]
+
+
+def in_shared_memory(plan: Plan, world_sizes: Sequence[int]) -> list[Row]:
+    """Workers that are told of no controller."""
+    rows: list[Row] = []
+    for world_size in world_sizes:
+        with bench_job(plan, world_size, "", rows) as workers, workers:
+            workers.wait()
+    return rows
 
 
 def on_loopback(plan: Plan, world_sizes: Sequence[int], options: FabricOptions) -> list[Row]:
     rows: list[Row] = []
+    plan = replace(plan, switch_pid=None if named_controller() else os.getpid())
     with controller_for(options, "bench") as controller:
         for world_size in world_sizes:
             with bench_job(plan, world_size, controller, rows) as workers:

@@ -1,13 +1,14 @@
 """Gloo as a peer, in each of the settings that may be its fastest."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 import torch.distributed
-from numpy.typing import NDArray
 
-from netsum_cli.bench.workload import Backend
+from netsum_cli.bench.backend import Backend, Call, Piece, all_at_once
+from netsum_cli.bench.plan import SHARDED
 
 dist: Any = torch.distributed
 """Gloo's options are private, and so untyped."""
@@ -32,14 +33,31 @@ def _group(
     return gloo(store, rank, world_size, options)
 
 
-def _in_buckets(group: Any, buckets: int) -> Callable[[NDArray[Any]], None]:
-    def all_reduce(array: NDArray[Any]) -> None:
-        tensor = torch.from_numpy(array)
-        parts = tensor.chunk(buckets) if buckets > 1 else (tensor,)
-        for work in [group.allreduce([part]) for part in parts]:
-            work.wait()
+def _bind(group: Any, collective: str, given: torch.Tensor, out: torch.Tensor) -> Call:
+    match collective:
+        case "max":
+            return partial(group.allreduce, [given], dist.ReduceOp.MAX)
+        case "reduce_scatter":
+            return partial(group._reduce_scatter_base, out, given)
+        case "all_gather":
+            return partial(group._allgather_base, out, given)
+        case "broadcast":
+            return partial(group.broadcast, given, 0)
+    return partial(group.allreduce, [given])
 
-    return all_reduce
+
+def _prepare(group: Any, buckets: int, collective: str, pieces: Sequence[Piece]) -> Call:
+    tensors = [(torch.from_numpy(given), torch.from_numpy(out)) for given, out in pieces]
+    if len(tensors) == 1 and buckets > 1:
+        tensors = [(part, part) for part in tensors[0][0].chunk(buckets)]
+    return all_at_once([_bind(group, collective, *pair) for pair in tensors])
+
+
+def _offers(devices: int, buckets: int, collective: str, calls: int) -> bool:
+    """Several calls are not cut again, so only the shape of a group tells settings apart."""
+    if calls > 1:
+        return buckets == min(b for d, b in SETTINGS if _shape(d, b) == _shape(devices, buckets))
+    return buckets == 1 or collective not in SHARDED
 
 
 def gloo_settings(rendezvous: str, rank: int, world_size: int, interface: str) -> list[Backend]:
@@ -53,7 +71,8 @@ def gloo_settings(rendezvous: str, rank: int, world_size: int, interface: str) -
         Backend(
             "gloo",
             f"devices={devices} buckets={buckets}",
-            _in_buckets(groups[_shape(devices, buckets)], buckets),
+            partial(_prepare, groups[_shape(devices, buckets)], buckets),
+            offers=partial(_offers, devices, buckets),
         )
         for devices, buckets in SETTINGS
     ]

@@ -1,4 +1,4 @@
-"""Open MPI over TCP as a peer, with its own choice of algorithm and with each one forced.
+"""Open MPI as a peer, over TCP or in shared memory, with its own choice of algorithm and each one.
 
 The workers already run, and mpirun only knows processes that it started. So rank 0 has it start a
 placeholder for each rank, and each worker joins with its placeholder's environment.
@@ -10,26 +10,40 @@ import importlib
 import os
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from netsum_cli.bench.workload import Backend
+from netsum_cli.bench.backend import Backend, Call, Piece
+from netsum_cli.bench.lineup import Lineup
+from netsum_cli.bench.plan import Plan
 from netsum_cli.errors import CommandError
 
-ALGORITHMS = ("default", "linear", "tree", "doubling", "ring", "segmented-ring", "rabenseifner")
-"""In the order of coll_tuned_allreduce_algorithm's values."""
+ALGORITHMS = {
+    "allreduce": "default linear tree doubling ring segmented-ring rabenseifner",
+    "reduce_scatter_block": "default linear doubling halving butterfly",
+    "allgather": "default linear bruck doubling ring neighbour",
+    "bcast": "default linear chain pipeline split-tree tree binomial knomial scatter scatter-ring",
+}
+"""In the order of the values of coll_tuned_NAME_algorithm."""
+_NAMES = {
+    "all_reduce": "allreduce",
+    "max": "allreduce",
+    "reduce_scatter": "reduce_scatter_block",
+    "all_gather": "allgather",
+    "broadcast": "bcast",
+}
 _FOR_SMALL_TENSORS = ("linear", "tree", "doubling")
 _START_SECONDS = 60.0
 _PLACEHOLDER = 'f="$0/rank$OMPI_COMM_WORLD_RANK"; env -0 >"$f~" && mv "$f~" "$f" && exec sleep inf'
 _LOG = "mpirun.log"
 
 
-def _settings(interface: str) -> dict[str, str]:
+def _settings(interface: str, shared_memory: bool) -> dict[str, str]:
     return {
         "OMPI_MCA_pml": "ob1",
-        "OMPI_MCA_btl": "tcp,self",
+        "OMPI_MCA_btl": "vader,self" if shared_memory else "tcp,self",
         "OMPI_MCA_btl_tcp_if_include": interface,
         "OMPI_MCA_mpi_yield_when_idle": "1",
         "OMPI_MCA_coll_tuned_use_dynamic_rules": "1",
@@ -69,45 +83,83 @@ def _adopt(file: Path) -> None:
             os.environb[name] = value
 
 
-def _communicators(mpi: Any) -> dict[str, Any]:
+def _communicators(mpi: Any, library: ctypes.CDLL, name: str) -> dict[str, Any]:
     """A communicator keeps the algorithm that was set when it was made. mpi4py has no MPI_T."""
-    library, index, handle = ctypes.CDLL(mpi.__file__), ctypes.c_int(), ctypes.c_void_p()
+    index, handle = ctypes.c_int(), ctypes.c_void_p()
 
-    def call(name: str, *arguments: object) -> None:
-        if code := getattr(library, name)(*arguments):
-            raise CommandError(f"cannot choose Open MPI's algorithm: {name} gave error {code}")
+    def call(function: str, *arguments: object) -> None:
+        if code := getattr(library, function)(*arguments):
+            raise CommandError(f"cannot choose Open MPI's algorithm: {function} gave error {code}")
 
     call("MPI_T_init_thread", mpi.THREAD_SINGLE, ctypes.byref(ctypes.c_int()))
-    call("MPI_T_cvar_get_index", b"coll_tuned_allreduce_algorithm", ctypes.byref(index))
+    call("MPI_T_cvar_get_index", f"coll_tuned_{name}_algorithm".encode(), ctypes.byref(index))
     call("MPI_T_cvar_handle_alloc", index, None, ctypes.byref(handle), ctypes.byref(ctypes.c_int()))
     made = {}
-    for number, name in enumerate(ALGORITHMS):
+    for number, algorithm in enumerate(ALGORITHMS[name].split()):
         call("MPI_T_cvar_write", handle, ctypes.byref(ctypes.c_int(number)))
-        made[name] = mpi.COMM_WORLD.Dup()
+        made[algorithm] = mpi.COMM_WORLD.Dup()
+    # Some algorithms are built on another collective, which should then choose for itself.
+    call("MPI_T_cvar_write", handle, ctypes.byref(ctypes.c_int(0)))
     return made
 
 
+def _prepare(mpi: Any, communicator: Any, collective: str, pieces: Sequence[Piece]) -> Call:
+    """Several pieces go one after another, since only blocking calls have the tuned algorithms."""
+
+    def bind(given: Any, out: Any) -> Call:
+        match collective:
+            case "max":
+                return partial(communicator.Allreduce, mpi.IN_PLACE, given, mpi.MAX)
+            case "reduce_scatter":
+                return partial(communicator.Reduce_scatter_block, given, out)
+            case "all_gather":
+                return partial(communicator.Allgather, given, out)
+            case "broadcast":
+                return partial(communicator.Bcast, given)
+        return partial(communicator.Allreduce, mpi.IN_PLACE, given)
+
+    calls = [bind(*piece) for piece in pieces]
+    return calls[0] if len(calls) == 1 else lambda: [call() for call in calls]
+
+
+def _offers(name: str, collective: str, _calls: int) -> bool:
+    return _NAMES[collective] == name
+
+
+def _backends(mpi: Any, plan: Plan, world_size: int) -> list[Backend]:
+    library = ctypes.CDLL(mpi.__file__)
+    # A rank that spins for one that has no core loses a whole time slice in every step.
+    yields = (True, False) if world_size <= len(os.sched_getaffinity(0)) else (True,)
+    return [
+        Backend(
+            "mpi",
+            f"algorithm={algorithm}" + ("" if yielding else " yield=off"),
+            partial(_prepare, mpi, communicator),
+            path=lambda: "shared" if plan.shared_memory else "tcp",
+            offers=partial(_offers, name),
+            frugal=algorithm not in _FOR_SMALL_TENSORS,
+            select=partial(library.opal_progress_set_yield_when_idle, yielding),
+        )
+        for name in dict.fromkeys(_NAMES[collective] for collective, _ in plan.collectives)
+        for algorithm, communicator in _communicators(mpi, library, name).items()
+        for yielding in yields
+    ]
+
+
 @contextlib.contextmanager
-def mpi_settings(folder: Path, group: Any, interface: str) -> Iterator[list[Backend]]:
-    """Open MPI in each setting, the default first. The group lines the ranks up."""
+def mpi_settings(plan: Plan, lineup: Lineup, interface: str) -> Iterator[list[Backend]]:
+    """Open MPI in each setting, the default first."""
+    folder = Path(plan.folder)
     with contextlib.ExitStack() as stack:
-        if group.rank == 0:
-            stack.enter_context(_mpirun(folder, group.world_size, interface))
-        group.barrier()
-        _adopt(folder / f"rank{group.rank}")
-        os.environ.update(_settings(interface))
+        if lineup.rank == 0:
+            stack.enter_context(_mpirun(folder, lineup.world_size, interface))
+        lineup.gather(None)
+        _adopt(folder / f"rank{lineup.rank}")
+        os.environ.update(_settings(interface, plan.shared_memory))
         # Threads would cost it locks, and finalizing at exit would wait for ranks that failed.
         importlib.import_module("mpi4py").rc(threads=False, finalize=False)
         mpi = importlib.import_module("mpi4py.MPI")
         if (vendor := mpi.get_vendor()[0]) != "Open MPI":
             raise CommandError(f"--against mpi needs Open MPI, and mpi4py uses {vendor}")
-        yield [
-            Backend(
-                "mpi",
-                f"algorithm={name}",
-                partial(communicator.Allreduce, mpi.IN_PLACE),
-                frugal=name not in _FOR_SMALL_TENSORS,
-            )
-            for name, communicator in _communicators(mpi).items()
-        ]
+        yield _backends(mpi, plan, lineup.world_size)
         mpi.Finalize()

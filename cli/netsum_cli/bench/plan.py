@@ -1,8 +1,11 @@
 """What the launcher asks of the workers, and what they answer. Both travel as JSON."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 ELEMENT_BYTES = 4
+COLLECTIVES = ("all_reduce", "max", "reduce_scatter", "all_gather", "broadcast")
+SHARDED = ("reduce_scatter", "all_gather")
+"""These have a whole tensor on one side, and a rank's part of it on the other."""
 
 
 @dataclass(frozen=True)
@@ -18,33 +21,64 @@ class Plan:
     runs: int
     link: float | None
     """Bits a second, or None on loopback."""
+    collectives: list[tuple[str, int]] = field(default_factory=lambda: [("all_reduce", 1)])
+    """Each with the number of calls that share the tensor's bytes."""
+    apis: list[str] = field(default_factory=lambda: ["join"])
+    shared_memory: bool = False
+    torchrun: bool = False
     folder: str = ""
     """Scratch space that every rank can reach. Rank 0 leaves ROWS there."""
     controller: str | None = None
     """In place of NETSUM_CONTROLLER."""
     interfaces: list[str] | None = None
-    """Each rank's data link, unless that is loopback."""
+    """Each rank's link for the peers, unless that is loopback."""
+    switch_pid: int | None = None
+    """The process that holds the switch, if its CPU time can be read."""
 
 
 ROWS = "rows.json"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Row:
-    """One backend's times on one size of tensor."""
+class Costs:
+    """What one collective on the whole tensor used. None is a figure that cannot be had."""
+
+    sent: float | None = None
+    received: float | None = None
+    """Bytes, on the rank that has most: netsum's UDP payload, or the frames on a peer's link."""
+    cpu_seconds: float | None = None
+    """Of all a rank's threads. This and the three counts are means over the ranks."""
+    switch_cpu_seconds: float | None = None
+    chunks: float | None = None
+    reducer_chunks: float | None = None
+    retransmits: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row(Costs):
+    """One backend's times for one collective on one size of tensor."""
 
     backend: str
     setting: str
     workers: int
     bytes: int
-    """Of the tensor as float32."""
+    """Of the whole tensor as float32."""
     seconds: float
     """The median of the runs."""
     runs: list[float]
-    """For each run, the time of one all-reduce on the slowest rank."""
+    """For each run, the time of one collective, from the first rank's start to the last's end."""
     precision: str
     """netsum's, or a peer's dtype."""
     zeros: float
     path: str
     """What netsum's statistics report, or a peer's transport."""
     link: float | None
+    collective: str = "all_reduce"
+    calls: int = 1
+    api: str | None = None
+    """How netsum was called: join or torch."""
+
+    @property
+    def work(self) -> tuple[object, ...]:
+        """Equal for rows that can be compared."""
+        return self.workers, self.bytes, self.zeros, self.collective, self.calls

@@ -3,34 +3,48 @@
 import statistics
 from collections.abc import Sequence
 
-from netsum_cli.bench.workload import Backend, Workload
+from netsum_cli.bench.backend import Backend
+from netsum_cli.bench.workload import Run, Workload
 
 Case = tuple[Workload, Backend]
 
-TUNING_RUNS = 9
-TUNING_SECONDS = 1.0
+TUNING_RUNS = 7
+TUNING_SECONDS = 0.5
 """Past this, two runs of each setting have to do."""
+_HOPELESS = 2.0
+"""After two runs, a setting that takes this many times as long as the best is dropped."""
 
 
-def interleave(cases: Sequence[Case], runs: int) -> list[list[float]]:
-    """Each case's times. Turns rotate, so a drift in load hits all alike."""
-    times: list[list[float]] = [[] for _ in cases]
+def interleave(cases: Sequence[Case], runs: int) -> list[list[Run]]:
+    """Each case's runs. Turns rotate, so a drift in load hits all alike."""
+    done: list[list[Run]] = [[] for _ in cases]
     for run in range(runs):
         for turn in range(len(cases)):
             index = (run + turn) % len(cases)
             workload, backend = cases[index]
-            times[index].append(workload.run(backend))
-    return times
+            done[index].append(workload.run(backend))
+    return done
 
 
 def _fastest(workload: Workload, settings: Sequence[Backend], least_runs: int) -> Backend:
-    cases = [(workload, setting) for setting in settings]
-    times = interleave(cases, least_runs)
-    while len(times[0]) < TUNING_RUNS and sum(map(sum, times)) * workload.calls < TUNING_SECONDS:
-        times = [old + new for old, new in zip(times, interleave(cases, 1), strict=True)]
-    # The lower median leaves out a first run that had to connect.
-    medians = [statistics.median_low(seconds) for seconds in times]
-    return settings[medians.index(min(medians))]
+    times: dict[Backend, list[float]] = {setting: [] for setting in settings}
+    spent = 0.0
+
+    def typical(setting: Backend) -> float:
+        # The lower median leaves out a first run that had to connect.
+        return statistics.median_low(times[setting])
+
+    for turn in range(1, TUNING_RUNS + 1):
+        for setting, seconds in times.items():
+            run = workload.run(setting)
+            seconds.append(run.seconds)
+            spent += run.seconds * run.repeats
+        if turn >= least_runs:
+            bound = _HOPELESS * min(map(typical, times))
+            times = {setting: times[setting] for setting in times if typical(setting) <= bound}
+            if len(times) == 1 or spent >= TUNING_SECONDS:
+                break
+    return min(times, key=typical)
 
 
 def best_setting(workload: Workload, trial: Workload, settings: Sequence[Backend]) -> Backend:
@@ -40,6 +54,8 @@ def best_setting(workload: Workload, trial: Workload, settings: Sequence[Backend
 
     The winner of a smaller trial must then beat the default at full size.
     """
+    if len(settings) == 1:
+        return settings[0]
     if trial is workload:
         return _fastest(workload, settings, 2)
     winner = _fastest(trial, [setting for setting in settings if setting.frugal], 2)

@@ -9,115 +9,118 @@ import statistics
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import netsum
+from netsum_cli.bench.backend import Backend
+from netsum_cli.bench.lineup import Lineup
+from netsum_cli.bench.meters import link_bytes, process_seconds
+from netsum_cli.bench.ours import netsum_backends
 from netsum_cli.bench.plan import ELEMENT_BYTES, ROWS, Plan, Row
-from netsum_cli.bench.turns import best_setting, interleave
-from netsum_cli.bench.workload import Backend, Workload
+from netsum_cli.bench.turns import Case, best_setting, interleave
+from netsum_cli.bench.workload import Run, Workload
 from netsum_cli.errors import FAILED, CommandError, say
 
-DEADLINE_SECONDS = 600.0
-"""Long enough for the Scapy engine to finish a few megabytes."""
 TRIAL_SECONDS = 0.04
 """A tensor that takes longer than this on a link is too slow to try every setting on."""
 
 
-def _peers(plan: Plan, group: netsum.Group, stack: contextlib.ExitStack) -> list[list[Backend]]:
+def _peers(plan: Plan, lineup: Lineup, stack: contextlib.ExitStack) -> list[list[Backend]]:
     """For each peer, its settings."""
-    interface = plan.interfaces[group.rank] if plan.interfaces else "lo"
+    interface = plan.interfaces[lineup.rank] if plan.interfaces else "lo"
     peers = []
     for name in plan.against:
         if name == "mpi":
             from netsum_cli.bench.mpi import mpi_settings
 
-            peers.append(stack.enter_context(mpi_settings(Path(plan.folder), group, interface)))
+            peers.append(stack.enter_context(mpi_settings(plan, lineup, interface)))
         else:
             from netsum_cli.bench.gloo import gloo_settings
 
             store = os.path.join(plan.folder, "gloo")
-            settings = gloo_settings(store, group.rank, group.world_size, interface)
+            settings = gloo_settings(store, lineup.rank, lineup.world_size, interface)
             if "half" in plan.precisions:
                 peers.append([replace(setting, precision="float16") for setting in settings])
             peers.append(settings)
-    return peers
+    if not plan.interfaces:  # Loopback's counters mix all the ranks.
+        return peers
+    counts = partial(link_bytes, interface)
+    return [[replace(setting, counts=counts) for setting in settings] for settings in peers]
 
 
-def _join(plan: Plan, engine: Any, precision: Any) -> netsum.Group:
-    return netsum.join(
-        job=f"{os.environ['NETSUM_JOB']}-{engine}-{precision}",
-        controller=plan.controller,
-        engine=engine,
-        precision=precision,
-        hierarchy=False,
-        timeout=DEADLINE_SECONDS,
-    )
+def _with_switch(backend: Backend, pid: int) -> Backend:
+    counts = backend.counts
+    return replace(backend, counts=lambda: counts() | {"switch_cpu_seconds": process_seconds(pid)})
 
 
-def _trial(plan: Plan, group: netsum.Group, workload: Workload) -> Workload:
-    if plan.link is None or workload.size <= (most := int(plan.link / 8 * TRIAL_SECONDS)):
+def _trial(plan: Plan, lineup: Lineup, workload: Workload) -> Workload:
+    unit = ELEMENT_BYTES * lineup.world_size * workload.calls
+    if plan.link is None or workload.size <= (most := int(plan.link / 8 * TRIAL_SECONDS)) + unit:
         return workload
-    return Workload(group, most - most % ELEMENT_BYTES)
+    return Workload(lineup, most - most % unit + unit, 0.0, workload.collective, workload.calls)
+
+
+def _row(plan: Plan, lineup: Lineup, case: Case, runs: Sequence[Run]) -> Row:
+    workload, backend = case
+    times = [run.seconds for run in runs]
+    return Row(
+        backend=backend.name,
+        setting=backend.setting,
+        workers=lineup.world_size,
+        bytes=workload.size,
+        seconds=statistics.median(times),
+        runs=times,
+        precision=backend.precision,
+        zeros=workload.zeros,
+        path=backend.path(),
+        link=plan.link,
+        collective=workload.collective,
+        calls=workload.calls,
+        api=backend.api,
+        **{name: statistics.fmean(run.costs[name] for run in runs) for name in runs[0].costs},
+    )
 
 
 def _time(
     plan: Plan,
-    group: netsum.Group,
+    lineup: Lineup,
     size: int,
-    ours: dict[Backend, netsum.Group],
+    ours: Sequence[Backend],
     peers: Sequence[Sequence[Backend]],
 ) -> list[Row]:
-    workloads = [Workload(group, size, zeros) for zeros in plan.zeros]
-    trial = _trial(plan, group, workloads[0])
-    backends = [*ours, *(best_setting(workloads[0], trial, settings) for settings in peers)]
-    interleave([(trial, backend) for backend in backends], 1)
-    cases = list(itertools.product(workloads, backends))
-    return [
-        Row(
-            backend=backend.name,
-            setting=backend.setting,
-            workers=group.world_size,
-            bytes=size,
-            seconds=statistics.median(times),
-            runs=times,
-            precision=backend.precision,
-            zeros=workload.zeros,
-            path=ours[backend].stats().path if backend in ours else "tcp",
-            link=plan.link,
-        )
-        for (workload, backend), times in zip(cases, interleave(cases, plan.runs), strict=True)
-    ]
+    cases: list[Case] = []
+    for collective, calls in plan.collectives:
+        workloads = [Workload(lineup, size, zeros, collective, calls) for zeros in plan.zeros]
+        trial = _trial(plan, lineup, workloads[0])
+        offered = [[each for each in peer if each.offers(collective, calls)] for peer in peers]
+        backends = [*ours, *(best_setting(workloads[0], trial, each) for each in offered if each)]
+        # The first run connects, and the second finds how many repeats fill a run.
+        interleave([(trial, backend) for backend in ours], 1)
+        interleave([(trial, backend) for backend in backends], 1)
+        cases += itertools.product(workloads, backends)
+    done = interleave(cases, plan.runs)
+    return [_row(plan, lineup, case, runs) for case, runs in zip(cases, done, strict=True)]
 
 
-def _measure(plan: Plan) -> list[Row]:
+def _measure(plan: Plan, lineup: Lineup) -> list[Row]:
     with contextlib.ExitStack() as stack:
-        timed = list(itertools.product(plan.engines, plan.precisions))
-        # The native engine's barrier is the tightest, so it joins even when it is not timed.
-        lining_up = "native", plan.precisions[0]
-        groups = {
-            kind: stack.enter_context(_join(plan, *kind))
-            for kind in dict.fromkeys([lining_up, *timed])
-        }
-        ours = {
-            Backend("netsum", f"engine={engine}", group.all_reduce, precision): group
-            for engine, precision in timed
-            for group in [groups[engine, precision]]
-        }
-        group = groups[lining_up]
         # Collecting among PyTorch's objects slows its import, and would land in timed runs.
         gc.disable()
-        peers = _peers(plan, group, stack)
+        ours = netsum_backends(plan, stack)
+        if plan.switch_pid:
+            ours = [_with_switch(backend, plan.switch_pid) for backend in ours]
+        peers = _peers(plan, lineup, stack)
         gc.freeze()
         gc.enable()
-        return [row for size in plan.sizes for row in _time(plan, group, size, ours, peers)]
+        return [row for size in plan.sizes for row in _time(plan, lineup, size, ours, peers)]
 
 
 def main() -> int:
     plan = Plan(**json.loads(sys.argv[1]))
     rank = int(os.environ["RANK"])
     try:
-        rows = _measure(plan)
+        rows = _measure(plan, Lineup(Path(plan.folder), rank, int(os.environ["WORLD_SIZE"])))
     # PyTorch and mpi4py report a lost peer as a RuntimeError.
     except (netsum.Error, CommandError, RuntimeError, MemoryError, ValueError) as error:
         say(f"rank {rank}: {error}")

@@ -1,96 +1,160 @@
-"""Times a backend's all-reduce on one size of tensor, and checks every sum."""
+"""Times a backend's collective on one size of tensor, and checks every result."""
 
 import itertools
+import statistics
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-import netsum
 from netsum.codec.segments import BLOCK
-from netsum_cli.bench.plan import ELEMENT_BYTES
+from netsum_cli.bench.backend import Backend, Piece
+from netsum_cli.bench.lineup import Lineup
+from netsum_cli.bench.plan import ELEMENT_BYTES, SHARDED
 from netsum_cli.errors import CommandError
 
-BATCH_BYTES = 1 << 16
-MOST_CALLS = 20
-"""A run of small tensors is several calls in a row, so that the start's skew counts for little."""
+RUN_SECONDS = 0.005
+BATCH_BYTES = 1 << 22
+MOST_REPEATS = 1000
+"""A quick collective is repeated within these three, so that the start's skew counts for little."""
 SCALES = (1.0, -2.0, 0.5, -1.0, 2.0, -0.5, 4.0)
 """Each run scales the data exactly, so that a result left from an earlier run is wrong."""
+_SHIFT = 1009
+"""Each rank's data starts this much further along one random sequence."""
 _ERRORS = {"half": 2.0**-13, "float16": 2.0**-11}
 _FLOAT32_ERROR = 2.0**-23
 """Times the world size squared, these cover rounding and additions in any order of data in ±1."""
 _MOST_ERROR = 0.5
 """At any world size, a sum that lacks one rank's data must fail."""
+_SUMS = ("all_reduce", "reduce_scatter")
+
+Floats = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
-class Backend:
-    """One implementation of all-reduce, in one setting."""
+class Run:
+    """One timed run. Its figures are for one repeat, and are the same on every rank."""
 
-    name: str
-    setting: str
-    all_reduce: Callable[[NDArray[Any]], object]
-    precision: str = "float32"
-    """netsum's, or a peer's dtype."""
-    frugal: bool = True
-    """False if it sends several times a ring's bytes, which only pays for small tensors."""
+    seconds: float
+    repeats: int
+    costs: dict[str, float]
+    """By their names in Costs."""
 
 
 class Workload:
-    """A tensor to sum, and its right result.
+    """A collective on data that differs by rank and by position, and its right result.
 
-    Data that differs by rank and by position. The group only lines ranks up between runs.
+    Each array has a row for each repeat. The calls divide a row among them.
     """
 
-    def __init__(self, group: netsum.Group, size: int, zeros: float = 0.0) -> None:
-        self.size, self.zeros = size, zeros
-        self._group = group
-        self.calls = min(max(BATCH_BYTES // size, 1), MOST_CALLS)
-        self._shape = (self.calls, size // ELEMENT_BYTES)
-        blocks = -(-self._shape[1] // BLOCK)
-        kept = np.random.default_rng(size).permutation(blocks) >= round(zeros * blocks)
-        self._zeroed = np.repeat(~kept, BLOCK)[: self._shape[1]]
-        self._source = self._data_of(group.rank)
-        self._buffer = np.empty_like(self._source)
-        self._scales = itertools.cycle(SCALES)
-        total = np.zeros(self._shape, np.float64)
-        for rank in range(group.world_size):
-            total += self._data_of(rank)
-        self._expected = total.astype(np.float32)
+    def __init__(
+        self,
+        lineup: Lineup,
+        size: int,
+        zeros: float = 0.0,
+        collective: str = "all_reduce",
+        calls: int = 1,
+    ) -> None:
+        self.size, self.zeros, self.collective, self.calls = size, zeros, collective, calls
+        self._lineup = lineup
+        self._parts = lineup.world_size if collective in SHARDED else 1
+        part = size // ELEMENT_BYTES // self._parts
+        self._cuts = list(itertools.pairwise(part * call // calls for call in range(calls + 1)))
+        """Each call's span of a rank's part."""
+        everyone = self._data(part if collective == "all_gather" else part * self._parts)
+        self._source = everyone[lineup.rank]
+        self._expected = self._result_of(everyone)
+        self._given = np.empty_like(self._source)
+        self._out = np.full_like(self._expected, np.nan) if collective in SHARDED else self._given
+        self._scales = itertools.cycle(np.abs(SCALES) if collective == "max" else SCALES)
+        self._quickest: dict[Backend, float] = {}
 
-    def _data_of(self, rank: int) -> NDArray[np.float32]:
-        data = np.random.default_rng(rank).random(self._shape, np.float32) * 2 - 1
-        np.copyto(data, 0, where=self._zeroed)
-        return data
+    def _data(self, length: int) -> list[Floats]:
+        """Each rank's."""
+        rows = min(max(BATCH_BYTES // self.size, 1), max(MOST_REPEATS // self.calls, 1))
+        starts = range(0, _SHIFT * self._lineup.world_size, _SHIFT)
+        random = np.random.default_rng(self.size)
+        values = random.random(rows * length + starts[-1], np.float32)
+        values *= 2
+        values -= 1
+        everyone = [values[at : at + rows * length].reshape(rows, length) for at in starts]
+        if not self.zeros:
+            return everyone
+        blocks = -(-length // BLOCK)
+        kept = np.repeat(random.permutation(blocks) >= round(self.zeros * blocks), BLOCK)[:length]
+        return [np.where(kept, data, np.float32(0)) for data in everyone]
 
-    def run(self, backend: Backend) -> float:
-        """Seconds for one call on the slowest rank. Raises CommandError for a wrong sum."""
+    def _result_of(self, everyone: list[Floats]) -> Floats:
+        if self.collective == "broadcast":
+            return everyone[0]
+        if self.collective == "all_gather":
+            return np.hstack([data[:, a:b] for a, b in self._cuts for data in everyone])
+        total = everyone[0].astype(np.float64)
+        for data in everyone[1:]:
+            (np.maximum if self.collective == "max" else np.add)(total, data, out=total)
+        if self.collective == "reduce_scatter":
+            parts, rank = self._parts, self._lineup.rank
+            spans = (total[:, a * parts : b * parts] for a, b in self._cuts)
+            total = np.hstack([np.hsplit(span, parts)[rank] for span in spans])
+        return total.astype(np.float32)
+
+    def _pieces(self, given: NDArray[Any], out: NDArray[Any]) -> list[Piece]:
+        part = self._cuts[-1][1]
+        i, o = len(given) // part, len(out) // part
+        return [(given[a * i : b * i], out[a * o : b * o]) for a, b in self._cuts]
+
+    def run(self, backend: Backend) -> Run:
+        """Raises CommandError for a wrong result."""
+        quickest = self._quickest.get(backend, RUN_SECONDS)
+        repeats = min(max(int(RUN_SECONDS / quickest), 1), len(self._source))
         scale = np.float32(next(self._scales))
-        np.multiply(self._source, scale, out=self._buffer)
+        given = np.multiply(self._source[:repeats], scale, out=self._given[:repeats])
+        out = self._out[:repeats]
         # A peer's float16 is converted outside the timed part, and netsum's half inside it.
-        given = self._buffer.astype(np.float16) if backend.precision == "float16" else self._buffer
-        tensors = list(given)
-        self._group.barrier()
-        start = time.perf_counter()
-        for tensor in tensors:
-            backend.all_reduce(tensor)
-        seconds = np.array([(time.perf_counter() - start) / len(tensors)])
-        # Also a barrier: no rank spends a core on checking while another is still being timed.
-        self._group.all_reduce(seconds, op="max")
-        self._check(backend, given, scale)
-        return float(seconds[0])
+        if backend.precision == "float16":
+            given = given.astype(np.float16)
+            out = out.astype(np.float16) if self.collective in SHARDED else given
+        run = self._time(backend, [self._pieces(*rows) for rows in zip(given, out, strict=True)])
+        self._quickest[backend] = min(quickest, run.seconds)
+        self._check(backend, out, scale)
+        return run
+
+    def _time(self, backend: Backend, repeats: list[list[Piece]]) -> Run:
+        calls = [backend.prepare(self.collective, pieces) for pieces in repeats]
+        backend.select()
+        before = backend.counts()
+        self._lineup.start()
+        cpu, start = time.process_time(), time.monotonic()
+        for call in calls:
+            call()
+        end, cpu = time.monotonic(), time.process_time() - cpu
+        # No rank spends a core on anything else while another is still being timed.
+        starts, ends = zip(*self._lineup.gather((start, end)), strict=True)
+        used = {name: count - before[name] for name, count in backend.counts().items()}
+        ranks = self._lineup.gather(used | {"cpu_seconds": cpu})
+        costs = {
+            name: over([rank[name] for rank in ranks]) / len(calls)
+            for name in ranks[0]
+            for over in [max if name in ("sent", "received") else statistics.fmean]
+        }
+        return Run((max(ends) - min(starts)) / len(calls), len(calls), costs)
+
+    def _tolerance(self, precision: str) -> float:
+        if self.collective not in _SUMS:
+            return _ERRORS[precision] if precision == "float16" else 0.0
+        error = self._lineup.world_size**2 * _ERRORS.get(precision, _FLOAT32_ERROR)
+        return min(error, _MOST_ERROR)
 
     def _check(self, backend: Backend, result: NDArray[Any], scale: np.float32) -> None:
-        tolerance = self._group.world_size**2 * _ERRORS.get(backend.precision, _FLOAT32_ERROR)
-        tolerance = min(tolerance, _MOST_ERROR)
-        np.divide(result, scale, out=self._buffer, dtype=np.float32)
-        self._buffer -= self._expected
-        worst = np.abs(self._buffer, out=self._buffer).max()
+        tolerance = self._tolerance(backend.precision)
+        errors = np.multiply(result, 1 / scale, out=self._out[: len(result)], dtype=np.float32)
+        errors -= self._expected[: len(result)]
+        worst = np.abs(errors, out=errors).max()
         if not worst <= tolerance:  # NaN fails too
+            what = "sum" if self.collective == "all_reduce" else self.collective
             raise CommandError(
-                f"{backend.name} ({backend.setting}) gave a wrong sum: "
+                f"{backend.name} ({backend.setting}) gave a wrong {what}: "
                 f"off by {worst:.3g}, where {tolerance:.3g} is allowed"
             )

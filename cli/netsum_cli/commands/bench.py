@@ -1,11 +1,14 @@
-"""Times all-reduce of float32 on this machine. Backends take turns in the same workers, every sum
-is checked, and each figure is a median.
+"""Times collectives of float32 on this machine. Backends take turns in the same workers, every
+result is checked, and each figure is a median.
 
-Gloo needs PyTorch, and Open MPI needs mpirun and mpi4py. Hierarchy is off. Link faults apply to
-the peers only with --link, where packets of over 1,500 bytes get an MTU of 9,000. The speed column
-is relative to the last row with the same workers, size and zeros. Each row of --json has backend,
-setting, workers, bytes (as float32), zeros, precision, path, link (bits a second, or null),
-seconds (the median) and runs.
+Gloo needs PyTorch, and Open MPI needs mpirun and mpi4py. A size is that of the whole tensor: the
+input of reduce_scatter, and the output of all_gather. Link faults apply to the peers only with
+--link, where packets of over 1,500 bytes get an MTU of 9,000. The speed column is relative to the
+last row with the same work. Each row of --json has backend, setting, api, collective, calls,
+workers, bytes (as float32), zeros, precision, path, link (bits a second), seconds (the median) and
+runs. For one collective it also has the bytes that the busiest rank sent and received, a rank's
+cpu_seconds, chunks, reducer_chunks and retransmits, and switch_cpu_seconds. What does not apply is
+null.
 """
 
 import argparse
@@ -15,6 +18,7 @@ import os
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from itertools import product
 
 from netsum_cli.arguments import (
     ENGINES,
@@ -25,9 +29,9 @@ from netsum_cli.arguments import (
     whole_number,
     worker_count,
 )
-from netsum_cli.bench.fabrics import on_links, on_loopback
-from netsum_cli.bench.plan import ELEMENT_BYTES, Plan, Row
-from netsum_cli.display.tables import format_table
+from netsum_cli.bench.fabrics import in_shared_memory, on_links, on_loopback
+from netsum_cli.bench.plan import COLLECTIVES, ELEMENT_BYTES, SHARDED, Plan
+from netsum_cli.bench.table import rows_table
 from netsum_cli.errors import UsageError, say
 from netsum_cli.fabric.options import FabricOptions, add_fabric_options
 from netsum_cli.machine import memory_bytes
@@ -37,8 +41,10 @@ PEERS = ("gloo", "mpi")
 PRECISIONS = ("single", "half", "high")
 DEFAULT_SIZE = "16MB"
 SCAPY_SIZE = "256kB"
-COPIES = 7
-"""A worker's peak memory, in tensors: the data, a buffer, and the expected sum as it is built."""
+APIS = ("join", "torch")
+MOST_CALLS = 4096
+COPIES, COPIES_TO_BUILD = 3, 4
+"""A worker's memory, in tensors: each workload's data, buffer and result, and more to build one."""
 
 
 def _size(text: str) -> int:
@@ -55,6 +61,13 @@ def _one_of(what: str, choices: Sequence[str]) -> Callable[[str], str]:
         return name
 
     return parse
+
+
+def _collective(text: str) -> tuple[str, int]:
+    name, colon, calls = text.partition(":")
+    if colon and not (calls.isdecimal() and 1 <= int(calls) <= MOST_CALLS):
+        raise ValueError(f"{text!r} must end in a number of calls from 1 to {MOST_CALLS}")
+    return _one_of("a collective", COLLECTIVES)(name), int(calls or 1)
 
 
 def _default(variable: str, what: str, choices: Sequence[str]) -> str:
@@ -92,6 +105,30 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="extend",
         metavar="BYTES[,BYTES...]",
         help=f"tensor sizes (default: {DEFAULT_SIZE}, or {SCAPY_SIZE} with the scapy engine)",
+    )
+    parser.add_argument(
+        "--collective",
+        type=list_of(_collective),
+        action="extend",
+        metavar="NAME[:CALLS][,...]",
+        help=f"{', '.join(COLLECTIVES)} (default: all_reduce); all_reduce:64 moves the same bytes "
+        "as 64 asynchronous calls",
+    )
+    parser.add_argument(
+        "--api",
+        type=list_of(_one_of("an API", APIS)),
+        action="extend",
+        metavar="API[,API]",
+        help="call netsum by join, by torch.distributed (torch) or both (default: join)",
+    )
+    add_choice(
+        parser,
+        "--path",
+        ("switch", "shared"),
+        help="shared is shared memory, for netsum and for Open MPI (default: switch)",
+    )
+    parser.add_argument(
+        "--torchrun", action="store_true", help="with --path shared, let torchrun start the workers"
     )
     parser.add_argument(
         "--engine",
@@ -133,8 +170,28 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_fabric_options(parser)
 
 
-def _check_memory(size: int, world_size: int) -> None:
-    needed = size * world_size * COPIES
+def _check_sizes(plan: Plan, world_sizes: Sequence[int]) -> None:
+    for size, (name, calls), workers in product(plan.sizes, plan.collectives, world_sizes):
+        unit = ELEMENT_BYTES * (workers if name in SHARDED else 1)
+        if size % unit:
+            raise UsageError(f"{name} cannot divide {format_size(size)} among {workers} workers")
+        if size < unit * calls:
+            raise UsageError(f"{format_size(size)} is too small for {calls} calls of {name}")
+
+
+def _check_path(args: argparse.Namespace, options: FabricOptions) -> None:
+    if args.switch and not args.link:
+        raise UsageError("--switch needs --link, as in: --link 200mbit")
+    if args.path == "shared":
+        if flags := options.flags_given() + ["--link"] * bool(args.link):
+            raise UsageError(f"{', '.join(flags)} cannot apply: --path shared has no switch")
+    elif args.torchrun:
+        raise UsageError("--torchrun needs --path shared")
+
+
+def _check_memory(plan: Plan, world_size: int) -> None:
+    size, workloads = max(plan.sizes), len(plan.zeros) * len(plan.collectives)
+    needed = size * world_size * (COPIES * workloads + COPIES_TO_BUILD)
     present = memory_bytes()
     if needed > present:
         raise UsageError(
@@ -154,35 +211,16 @@ def missing_for(peer: str) -> str | None:
     return None
 
 
-def _table(rows: list[Row]) -> str:
-    # The last row of each workload is a peer's, if there is one.
-    baseline = {(row.workers, row.bytes, row.zeros): row.seconds for row in rows}
-    header = ("backend", "setting", "workers", "size", "zeros", "precision", "path")
-    lines = [
-        (
-            row.backend,
-            row.setting,
-            row.workers,
-            format_size(row.bytes),
-            f"{row.zeros * 100:g}%",
-            row.precision,
-            row.path,
-            f"{row.seconds * 1e3:,.3f}",
-            f"{min(row.runs) * 1e3:,.3f} to {max(row.runs) * 1e3:,.3f}",
-            f"{row.bytes / row.seconds / 1e6:,.2f}",
-            f"{baseline[row.workers, row.bytes, row.zeros] / row.seconds:,.2f}x",
-        )
-        for row in rows
-    ]
-    return format_table((*header, "median ms", "range ms", "MB/s", "speed"), lines, "<<>>><<>>>>")
-
-
 def execute(args: argparse.Namespace) -> int:
     peers = list(dict.fromkeys(args.against or []))
     if missing := next(filter(None, map(missing_for, peers)), None):
         raise UsageError(missing)
-    if args.switch and not args.link:
-        raise UsageError("--switch needs --link, as in: --link 200mbit")
+    apis = list(dict.fromkeys(args.api or ["join"]))
+    if ("torch" in apis or args.torchrun) and importlib.util.find_spec("torch") is None:
+        flag = "--torchrun" if args.torchrun else "--api torch"
+        raise UsageError(f"{flag} needs PyTorch, which is not installed: pip install torch")
+    options = FabricOptions.from_args(args)
+    _check_path(args, options)
     engines = list(dict.fromkeys(args.engine or [_default("NETSUM_ENGINE", "an engine", ENGINES)]))
     default_size = parse_size(SCAPY_SIZE if "scapy" in engines else DEFAULT_SIZE)
     precisions = args.precision or [_default("NETSUM_PRECISION", "a precision", PRECISIONS)]
@@ -194,15 +232,21 @@ def execute(args: argparse.Namespace) -> int:
         against=peers,
         runs=args.runs,
         link=args.link,
+        collectives=list(dict.fromkeys(args.collective or [("all_reduce", 1)])),
+        apis=apis,
+        shared_memory=args.path == "shared",
+        torchrun=args.torchrun,
     )
     world_sizes = list(dict.fromkeys(args.workers or [4]))
-    _check_memory(max(plan.sizes) * len(plan.zeros), max(world_sizes))
-    options = FabricOptions.from_args(args)
-    if args.link:
+    _check_sizes(plan, world_sizes)
+    _check_memory(plan, max(world_sizes))
+    if plan.shared_memory:
+        rows = in_shared_memory(plan, world_sizes)
+    elif args.link:
         rows = on_links(plan, world_sizes, options, args.switch or "embedded")
     else:
         if peers and (options.loss or options.duplicate or options.reorder or options.corrupt):
             say("warning: without --link, the faults apply to netsum and not to its peers")
         rows = on_loopback(plan, world_sizes, options)
-    print(json.dumps([asdict(row) for row in rows], indent=2) if args.json else _table(rows))
+    print(json.dumps([asdict(row) for row in rows], indent=2) if args.json else rows_table(rows))
     return 0

@@ -1,0 +1,51 @@
+"""What the benchmark needs of netsum and of each peer."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from numpy.typing import NDArray
+
+Piece = tuple[NDArray[Any], NDArray[Any]]
+"""One call's input and output, which are the same array for a call that works in place."""
+Call = Callable[[], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Backend:
+    """One implementation of the collectives, in one setting."""
+
+    name: str
+    setting: str
+    prepare: Callable[[str, Sequence[Piece]], Call]
+    """Takes a collective and its pieces. Only the function that it returns is timed."""
+    precision: str = "float32"
+    """netsum's, or a peer's dtype."""
+    api: str | None = None
+    path: Callable[[], str] = lambda: "tcp"
+    counts: Callable[[], dict[str, float]] = dict
+    """Running totals of this rank, by their names in Costs."""
+    offers: Callable[[str, int], bool] = lambda _collective, _calls: True
+    """Whether the setting applies to a collective in that many calls."""
+    frugal: bool = True
+    """False if it sends several times a ring's bytes, which only pays for small tensors."""
+    select: Callable[[], object] = lambda: None
+    """Puts the setting in force, if it belongs to the whole process."""
+
+
+def all_at_once(calls: Sequence[Call]) -> Call:
+    """Makes every asynchronous call, and then waits for each."""
+
+    def run() -> None:
+        for work in [call() for call in calls]:
+            work.wait()
+
+    return run
+
+
+def blocking_if_one(calls: Sequence[Callable[..., Any]]) -> Call:
+    """For calls that take async_op."""
+    if len(calls) == 1:
+        return calls[0]
+    return all_at_once([partial(call, async_op=True) for call in calls])

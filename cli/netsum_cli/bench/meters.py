@@ -1,0 +1,18 @@
+"""Running totals that the kernel keeps."""
+
+import time
+from pathlib import Path
+
+_CPUCLOCK_SCHED = 2
+
+
+def process_seconds(pid: int) -> float:
+    """The CPU time of all of a process's threads, by the clock of clock_getcpuclockid(3)."""
+    return time.clock_gettime(~pid << 3 | _CPUCLOCK_SCHED)
+
+
+def link_bytes(interface: str) -> dict[str, float]:
+    """Of an interface in this process's network. Frames that travel joined have one header."""
+    lines = (line.partition(":") for line in Path("/proc/self/net/dev").read_text().splitlines())
+    counts = next(rest for name, _, rest in lines if name.strip() == interface).split()
+    return {"received": int(counts[0]), "sent": int(counts[8])}
