@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from random import Random
 
 from netsum_controller import policies
@@ -12,6 +13,7 @@ from netsum_controller.jobs.admission import Admission, PendingGroup, Waiter, ch
 from netsum_controller.jobs.adoption import Adoption
 from netsum_controller.jobs.groups import Groups, GuestOf, default_ring
 from netsum_controller.jobs.heartbeats import Accepts, Heartbeats
+from netsum_controller.jobs.holders import Holder
 from netsum_controller.jobs.joining import GroupStarter
 from netsum_controller.jobs.lease_recovery import LeaseRecovery
 from netsum_controller.jobs.lifecycle import Jobs
@@ -100,7 +102,9 @@ class Core:
         self._jobs = Jobs(state, recorder, groups, self._allocator, network)
         self._heartbeats = Heartbeats(pipeline, network, self._jobs.liveness, lease_seconds)
         self._groups = groups
-        self._starter = GroupStarter(self._admission, groups, recorder, network, self._start)
+        self._starter = GroupStarter(
+            self._admission, groups, self._jobs, recorder, network, self._start
+        )
         self._adoption = adoption = Adoption(pipeline, groups, network, HELD_LEASES * lease_seconds)
         self._lease_recovery = LeaseRecovery(
             topology=topology,
@@ -193,6 +197,10 @@ class Core:
         liveness.hold(member.rank)
         return liveness, member.rank
 
+    def holder(self, credential: str = "") -> Holder:
+        """Begins the stream through which a process keeps its leases. Any thread may call it."""
+        return Holder(self._jobs, self.lease_seconds, partial(self.renew, credential=credential))
+
     def set_credential_check(self, accepts: Accepts) -> None:
         """Sets the check of the credential with which a lease was last renewed.
 
@@ -237,7 +245,7 @@ class Core:
                 self._jobs.expire(*held, now)
             self._adoption.expire(now)
             self._starter.start_queued(now)
-            self._jobs.collect(now)
+            self._jobs.collect_busy(now)
             self._allocator.reallocate(now)
             self._network.flush(now)
             for node in self._network.nodes.values():

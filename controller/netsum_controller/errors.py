@@ -13,6 +13,10 @@ class ConflictError(RefusedError):
     """The request clashes with a job or rank that is already here."""
 
 
+class UnprovedError(ConflictError):
+    """The rank's address is another job's, unless the rank can prove that it has it now."""
+
+
 class FullError(RefusedError):
     """The switch's tables have no room."""
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from ipaddress import IPv4Address
 from itertools import cycle
 
-from netsum_controller.errors import ConflictError, InvalidError, RefusedError
+from netsum_controller.errors import ConflictError, InvalidError, RefusedError, UnprovedError
 from netsum_controller.jobs.names import JobNames, Owner
 from netsum_controller.policies import Hints
 from netsum_controller.routing.locating import checked_address
@@ -57,6 +57,20 @@ class PendingGroup:
     waiters: dict[int, Waiter] = field(default_factory=dict)
     came: set[int] = field(default_factory=set)
     """Ranks that are here, or were and gave up."""
+
+    @classmethod
+    def of(cls, request: pb.JoinRequest, job: str, by_hosts: bool = False) -> "PendingGroup":
+        """The group that the request names, in the job that has this name here."""
+        return cls(
+            job=job,
+            launch=request.launch,
+            group=request.group,
+            world_size=request.world_size,
+            rendezvous=request.rendezvous,
+            stands_for=request.stands_for,
+            servers=request.servers,
+            by_hosts=by_hosts,
+        )
 
     @property
     def size(self) -> int:
@@ -140,15 +154,8 @@ class Admission:
         member, owners = self._member(request), self._owners()
         name = self._names.choose(request, owners)
         self._check_address(request, name)
-        pending = self._pending.get(name, {}).get(request.group) or PendingGroup(
-            job=name,
-            launch=request.launch,
-            group=request.group,
-            world_size=request.world_size,
-            rendezvous=request.rendezvous,
-            stands_for=request.stands_for,
-            servers=request.servers,
-            by_hosts=self._by_hosts(request),
+        pending = self._pending.get(name, {}).get(request.group) or PendingGroup.of(
+            request, name, by_hosts=self._by_hosts(request)
         )
         waiter = Waiter(pending, member, request.place)
         if request.rank in pending.waiters and not (request.launch or request.restarts):
@@ -193,11 +200,11 @@ class Admission:
             return
         others = [g.members for g in self.waiting() if g.job != name]
         others += [
-            g.members for j in self._jobs.values() for g in j.groups.values() if g.job != name
+            g.members for j in self._jobs.values() if j.name != name for g in j.groups.values()
         ]
         host, udp_port = request.host, request.udp_port
         if any(m.udp_port == udp_port and m.host == host and not m.left for g in others for m in g):
-            raise ConflictError(f"{host}:{udp_port} is the address of a rank of another job")
+            raise UnprovedError(f"{host}:{udp_port} is the address of a rank of another job")
 
     def _member(self, request: pb.JoinRequest) -> Member:
         if not request.job:

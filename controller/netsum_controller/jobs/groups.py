@@ -1,7 +1,7 @@
 """Hands out what a group needs besides slots: an id, a ring, tracker pages and table entries."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from random import Random
 
 from netsum_controller.errors import FullError, InvalidError
@@ -58,9 +58,11 @@ class Groups:
         taken = {page for group in self.by_id.values() for page in group.tracker_pages}
         self._free_pages = deque(page for page in range(self._pages) if page not in taken)
 
-    def could_fit(self, pending: PendingGroup) -> bool:
-        """Whether an empty switch would have room."""
-        return self._pipeline.groups > 0 and pending.size <= self._rank_limit(0)
+    def could_fit(self, pending: PendingGroup, beside: Collection[Group] = ()) -> bool:
+        """Whether a switch that held only these groups would have room."""
+        ranks = pending.size + sum(len(group.members) for group in beside)
+        fits = len(beside) < self._pipeline.groups and ranks <= self._rank_limit(len(beside))
+        return fits and not self._lacks_lanes(pending, beside)
 
     def reserve(self, group_id: int, ranks: int) -> None:
         """Keeps an id and table room for an earlier controller's group.
@@ -87,10 +89,9 @@ class Groups:
                 f"the switch's tables hold {ranks} and can take {max(room, 0)} more"
             )
         self._check_quota(pending)
-        if not pending.missing and len(leaves_of(pending.members)) > 1:
-            spanning = sum(len(group.leaves) > 1 for group in self.by_id.values())
-            if spanning >= self._pipeline.sizes["lanes"] // LANES:
-                raise FullError(f"no room for {pending}: {spanning} groups already span racks")
+        if self._lacks_lanes(pending, self.by_id.values()):
+            spanning = self._pipeline.sizes["lanes"] // LANES
+            raise FullError(f"no room for {pending}: {spanning} groups already span racks")
 
     def create(
         self, pending: PendingGroup, first_seq: int | None, resumed: pb.Membership | None = None
@@ -133,6 +134,12 @@ class Groups:
         del self.by_id[group.id]
         self._ranks -= len(group.members)
         self._free_pages.extend(group.tracker_pages)
+
+    def _lacks_lanes(self, pending: PendingGroup, beside: Collection[Group]) -> bool:
+        if pending.missing or len(leaves_of(pending.members)) == 1:
+            return False
+        spanning = sum(len(group.leaves) > 1 for group in beside)
+        return spanning >= self._pipeline.sizes["lanes"] // LANES
 
     def _check_quota(self, pending: PendingGroup) -> None:
         """A guest's first group may have any size. With more, the guest keeps to half a table."""

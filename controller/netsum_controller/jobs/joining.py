@@ -5,6 +5,7 @@ from collections.abc import Callable
 from netsum_controller.errors import FullError, InvalidError, RefusedError, StoreError, SwitchError
 from netsum_controller.jobs.admission import Admission, PendingGroup, Waiter
 from netsum_controller.jobs.groups import Groups
+from netsum_controller.jobs.lifecycle import Jobs
 from netsum_controller.recorder import Recorder
 from netsum_controller.routing.network import Network
 from netsum_protocol.v1 import controller_pb2 as pb
@@ -23,12 +24,14 @@ class GroupStarter:
         self,
         admission: Admission,
         groups: Groups,
+        jobs: Jobs,
         recorder: Recorder,
         network: Network,
         start: Callable[[PendingGroup, float], None],
     ) -> None:
         self._admission = admission
         self._groups = groups
+        self._jobs = jobs
         self._recorder = recorder
         self._network = network
         self._start = start
@@ -51,7 +54,12 @@ class GroupStarter:
         except InvalidError as error:
             self._settle(pending, error)
         except FullError as error:
-            if may_queue and self._groups.could_fit(pending):
+            # Its ranks all wait here, so room that only their own job could make never comes.
+            own = [] if pending.missing else self._jobs.lasting_groups(pending.job)
+            if own and not self._groups.could_fit(pending, own):
+                advice = "The job's own groups leave none: close those that it does not need"
+                self._settle(pending, FullError(f"{error}. {advice}"))
+            elif may_queue and self._groups.could_fit(pending):
                 self._enqueue(pending, error, now)
             elif pending.missing:
                 self._admission.withdraw(waiter)

@@ -67,15 +67,7 @@ class LeaseRecovery:
                 raise ConflictError(f"rank {me.rank} of job {group.job!r} has another lease")
             return group
         me.lease, me.left = granted.lease, False
-        pending = PendingGroup(
-            job=self._name(request),
-            launch=request.launch,
-            group=request.group,
-            world_size=request.world_size,
-            rendezvous=request.rendezvous,
-            stands_for=request.stands_for,
-            servers=request.servers,
-        )
+        pending = PendingGroup.of(request, self._name(request))
         pending.waiters = {m.rank: Waiter(pending, m, pb.Place()) for m in members}
         self._network.routing.racks.check(pending, members, request.servers)
         self._check_addresses(pending)

@@ -176,6 +176,21 @@ class Jobs:
         jobs = self._state.jobs
         self._network.collect(((jobs[g.job], g) for g in self._groups.by_id.values()), now)
 
+    def collect_busy(self, now: float) -> None:
+        """Reads the counters of the groups that are not known to be idle."""
+        jobs, groups = self._state.jobs, self._groups.by_id
+        busy = (groups[n] for n, liveness in self.liveness.items() if now < liveness.busy_until)
+        self._network.collect(((jobs[group.job], group) for group in busy), now)
+
+    def any_busy(self, now: float) -> bool:
+        return any(now < liveness.busy_until for liveness in self.liveness.values())
+
+    def lasting_groups(self, name: str) -> list[Group]:
+        """The job's groups from which no rank has gone."""
+        groups = self._state.jobs[name].groups.values() if name in self._state.jobs else ()
+        whole = (group for group in groups if not any(member.left for member in group.members))
+        return [group for group in whole if not self.liveness[group.id].ended]
+
     def record(self, group: Group, member: Member, report: pb.Report, now: float) -> bool:
         """Takes a rank's report, and says whether that retired a slot."""
         job, counted = self._state.jobs[group.job], self.liveness[group.id].counted

@@ -13,9 +13,9 @@ class Liveness:
     """The signs of life of one group's ranks."""
 
     holds: Counter[int] = field(default_factory=Counter)
-    """The open Hold calls, by rank."""
+    """The open Hold and Keep calls, by rank."""
     ended: frozenset[int] = frozenset()
-    """The ranks that have called Leave, or whose last Hold was cut off. Any thread may read it."""
+    """The ranks that have called Leave, or whose last hold was cut off. Any thread may read it."""
     failed: bool = False
     """A rank has left with a failure, so nobody waits for the silent ones."""
     heard: float = -math.inf
@@ -24,6 +24,8 @@ class Liveness:
     """What each rank last renewed with."""
     counted: set[int] = field(default_factory=set)
     """The ranks of a resumed group whose next report repeats totals that the job has already."""
+    busy_until: float = math.inf
+    """Its ranks have reported no work since a little before this. Only Keep can tell."""
     removed: bool = False
     """The group is gone. Any thread may read it."""
 

@@ -9,6 +9,8 @@ from netsum_protocol.v1 import controller_pb2 as pb
 
 MAX_RANK_RECORDS = 1024
 _MAX_COUNT = (1 << 64) - 1
+_IDLE_RATIO = 1 / 64
+"""The least that a rank measures. Hundreds of idle groups must not add up to a busy job."""
 # A straggler is waited for this long, this much of the busy time, and this much longer than others.
 _LEAST_WAIT, _LEAST_PART, _LEAD = 0.05, 0.1, 2.0
 
@@ -67,8 +69,12 @@ def record(
             name = owners[winner]
             job.preempted_by[name] = min(job.preempted_by.get(name, 0) + lost, _MAX_COUNT)
     if 0 < report.comm_ratio < math.inf:
-        member.comm_ratio = report.comm_ratio
-        job.measured_ratio = sum(map(_ratio, job.groups.values()))
+        was, member.comm_ratio = member.comm_ratio, report.comm_ratio
+        if max(was, member.comm_ratio) > _IDLE_RATIO or not job.measured_ratio:
+            ratios = [_ratio(each) for each in job.groups.values()] or [0.0]
+            job.measured_ratio = sum(ratio for ratio in ratios if ratio > _IDLE_RATIO) or max(
+                ratios
+            )
 
 
 def straggler(job: JobState) -> int | None:

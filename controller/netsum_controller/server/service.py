@@ -20,6 +20,8 @@ from netsum_controller.routing.locating import caller_ip
 from netsum_controller.routing.probes import PROBE_SECONDS
 from netsum_controller.server import open_files
 from netsum_controller.server.clock import Clock
+from netsum_controller.server.streams import LeaseStreams
+from netsum_protocol.bindings import NEEDS_PROOF
 from netsum_protocol.units import name_ranks
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.v1.controller_pb2_grpc import ControllerServicer
@@ -28,12 +30,13 @@ TICK_SECONDS = 0.5
 _SWEEP_SECONDS = 0.02
 """The pause between batches of sweeps."""
 _CUT_SECONDS = 0.25
-"""A controller that stops cuts off every Hold. It is gone before it would tell anyone of that."""
+"""A controller that stops cuts off every hold. It is gone before it would tell anyone of that."""
 _DEFAULT_WAIT_SECONDS = 60.0
 _WATCH_SECONDS = (0.05, 3600)
 _CODES = {
     errors.InvalidError: grpc.StatusCode.INVALID_ARGUMENT,
     errors.ConflictError: grpc.StatusCode.ALREADY_EXISTS,
+    errors.UnprovedError: grpc.StatusCode.ALREADY_EXISTS,
     errors.FullError: grpc.StatusCode.RESOURCE_EXHAUSTED,
     errors.StoreError: grpc.StatusCode.RESOURCE_EXHAUSTED,
     errors.NotFoundError: grpc.StatusCode.NOT_FOUND,
@@ -62,6 +65,7 @@ class Service(ControllerServicer):
         self._sweeps_wanted = asyncio.Event()
         self._held: dict[asyncio.Event, pb.RenewRequest] = {}
         """Renewals whose answers wait for a change of window."""
+        self._streams = LeaseStreams(self._now, self._answer)
         self._resizes = core.resizes
         # So the first tick gives stored jobs a fresh lease.
         self._last_tick = self._next_tick = -math.inf
@@ -125,8 +129,7 @@ class Service(ControllerServicer):
             await _refuse(
                 context, errors.InvalidError(f"cannot wait for {request.wait_seconds} seconds")
             )
-        header = str(dict(tuple(context.invocation_metadata() or ())).get("authorization", ""))
-        token = header.partition(" ")[2].strip()
+        token = _token(context)
         reply = await self._answer(context, lambda now: self._core.renew(request, now, token))
         if request.wait_seconds and self._core.window_of_lease(request.lease) == request.window:
             resized = asyncio.Event()
@@ -149,18 +152,21 @@ class Service(ControllerServicer):
             for liveness, rank in held:
                 liveness.cut(rank)
 
-        def submit_cut() -> None:
-            with suppress(RuntimeError):  # The controller is closing.
-                self._thread.submit(cut)
-
         try:
             await self._answer(context, lambda _: held.append(self._core.hold(request.lease)))
             while not held[0][0].removed:
                 await asyncio.sleep(self._core.lease_seconds)
         except asyncio.CancelledError:
-            self._loop.call_later(_CUT_SECONDS, submit_cut)
+            self._cut_soon(cut)
             raise
         return pb.LeaveResponse()
+
+    async def Keep(self, requests: AsyncIterator[pb.KeepRequest], context: _Context) -> None:
+        holder = self._core.holder(_token(context))
+        try:
+            await self._streams.serve(holder, requests, context)
+        finally:
+            self._cut_soon(holder.release)
 
     async def GetStatus(self, request: pb.GetStatusRequest, context: _Context) -> pb.Status:
         return await self._answer(context, self._core.status)
@@ -242,6 +248,13 @@ class Service(ControllerServicer):
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
 
+    def _cut_soon(self, cut: Callable[[], None]) -> None:
+        def submit() -> None:
+            with suppress(RuntimeError):  # The controller is closing.
+                self._thread.submit(cut)
+
+        self._loop.call_later(_CUT_SECONDS, submit)
+
     async def _answer(self, context: _Context, work: Callable[[float], _T]) -> _T:
         try:
             return await self._run(work)
@@ -254,6 +267,7 @@ class Service(ControllerServicer):
             self._sweeps_wanted.set()
         if self._resizes != (resizes := self._core.resizes):
             self._resizes = resizes
+            self._streams.push_windows()
             for resized, renewal in self._held.items():
                 if self._core.window_of_lease(renewal.lease) != renewal.window:
                     resized.set()
@@ -288,10 +302,16 @@ class Service(ControllerServicer):
         self._next_tick = min(self._next_tick, self._core.next_expiry)
 
 
+def _token(context: _Context) -> str:
+    header = str(dict(tuple(context.invocation_metadata() or ())).get("authorization", ""))
+    return header.partition(" ")[2].strip()
+
+
 async def _wait(event: asyncio.Event, seconds: float) -> None:
     with suppress(asyncio.TimeoutError):
         await asyncio.wait_for(event.wait(), seconds)
 
 
 async def _refuse(context: _Context, error: errors.RefusedError) -> NoReturn:
-    await context.abort(_CODES[type(error)], str(error)[:2000])
+    trailers = ((NEEDS_PROOF, ""),) if isinstance(error, errors.UnprovedError) else ()
+    await context.abort(_CODES[type(error)], str(error)[:2000], trailers)

@@ -4,6 +4,7 @@ _HALF_LIFE_SECONDS = 10.0
 _LEAST_SECONDS = 0.5
 _BOUND = 64.0
 """A job that only communicates, or only computes, is not infinitely urgent or patient."""
+IDLE_RATIO = 1 / _BOUND
 
 
 class CommRatioMeter:
@@ -25,4 +26,4 @@ class CommRatioMeter:
         self._busy, self._idle = kept * self._busy + more, kept * self._idle + passed - more
         if elapsed < _LEAST_SECONDS:
             return 0.0
-        return min(max(self._busy / self._idle, 1 / _BOUND), _BOUND) if self._idle else _BOUND
+        return min(max(self._busy / self._idle, IDLE_RATIO), _BOUND) if self._idle else _BOUND

@@ -2,32 +2,31 @@
 
 import contextlib
 import socket
-import threading
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
 
 import grpc
 
+from netsum.control.connection import Connection
 from netsum.control.contact import answer, controller_address, explain
+from netsum.control.keeper import REPLY_SECONDS
 from netsum.engines.exit_monitor.client import EXIT_MONITOR
 from netsum.engines.interface import Engine
 from netsum.errors import AdmissionError, ControllerError, DeadlineError
 from netsum.settings import Identity
-from netsum_protocol.channel import Credentials, connect
+from netsum_protocol.bindings import NEEDS_PROOF
 from netsum_protocol.v1 import controller_pb2 as pb
-from netsum_protocol.v1.controller_pb2_grpc import ControllerStub
 
 _CONNECT_SECONDS = 5.0
-_REPLY_SECONDS = 2.0
-_RENEWALS_A_LEASE = 5
-_LONGEST_PERIOD = 1.0
 _RETRY_SECONDS = 0.1
 _LEAST_REMAINING = 1e-3
 _UNREACHED = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNIMPLEMENTED)
 _FINAL = (grpc.StatusCode.ALREADY_EXISTS, grpc.StatusCode.INVALID_ARGUMENT)
 """A lease that is refused with one of these cannot be regained."""
-_DENIED = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
+
+
+class UnprovedError(AdmissionError):
+    """Another job had this rank's address. The rank may join with a proof that it has it now."""
 
 
 class Lease:
@@ -36,18 +35,15 @@ class Lease:
     def __init__(self, address: str | None, who: Identity, hints: pb.Hints) -> None:
         self.address = controller_address(address)
         self._who = who
-        credentials = Credentials.from_environment()
-        self._tls = credentials.use_tls(self.address)
-        self._channel = connect(self.address, credentials)
-        self._stub = ControllerStub(self._channel)
+        self.connection = Connection.acquire(self.address)
+        self._stub, self._tls = self.connection.stub, self.connection.tls
         self._membership: pb.Membership | None = None
         self._request = pb.JoinRequest()
         self._watched: bytes | None = None
-        self.trouble = ""
-        """Why the last renewal failed, if it did."""
+        self._refusal = ""
         self.lost = False
-        """Whether that is final: the switch has stopped serving this rank."""
-        self._closing = threading.Event()
+        """Whether the lease has ended for good: the switch has stopped serving this rank."""
+        self._closed = False
         self._hinted = hints, time.monotonic()
         """The hints, and when their remaining time was given. One value, as two threads use it."""
 
@@ -73,7 +69,7 @@ class Lease:
     def locate(self, request: pb.LocateRequest, wait: float) -> pb.Location:
         ask = self._stub.Locate.future
         with self._refusals(wait):
-            return answer(ask(request, timeout=wait + _REPLY_SECONDS, wait_for_ready=True))
+            return answer(ask(request, timeout=wait + REPLY_SECONDS, wait_for_ready=True))
 
     def join(
         self,
@@ -120,7 +116,7 @@ class Lease:
         deadline = time.monotonic() + request.wait_seconds
         while True:
             try:
-                timeout = request.wait_seconds + _REPLY_SECONDS
+                timeout = request.wait_seconds + REPLY_SECONDS
                 return answer(self._stub.Join.future(request, timeout=timeout))
             except grpc.RpcError as error:
                 request.wait_seconds = deadline - time.monotonic() - _RETRY_SECONDS
@@ -137,19 +133,21 @@ class Lease:
                 reason = explain(error, self.address, wait, self._tls)
                 raise ControllerError(f"{self._who}: {reason}") from error
             late = error.code() == grpc.StatusCode.DEADLINE_EXCEEDED
-            kind = DeadlineError if late else AdmissionError
+            unproved = any(key == NEEDS_PROOF for key, _ in error.trailing_metadata() or ())
+            kind = DeadlineError if late else UnprovedError if unproved else AdmissionError
             raise kind(f"{self._who}: cannot join: {error.details()}") from None
 
     def hints(self) -> pb.Hints:
-        """The hints as last given, with the remaining time counted down.
+        """The hints as last given, with the remaining time counted down. They are only to be read.
 
         A job that overruns is expected to need as long again as it is overdue.
         """
-        hints, (given, since) = pb.Hints(), self._hinted
+        given, since = self._hinted
+        if not given.remaining_time:
+            return given
+        hints, passed = pb.Hints(), time.monotonic() - since
         hints.CopyFrom(given)
-        if hints.remaining_time:
-            passed = time.monotonic() - since
-            hints.remaining_time = max(abs(hints.remaining_time - passed), _LEAST_REMAINING)
+        hints.remaining_time = max(abs(given.remaining_time - passed), _LEAST_REMAINING)
         return hints
 
     def update_hints(self, changes: pb.Hints) -> None:
@@ -158,75 +156,47 @@ class Lease:
         hints.MergeFrom(changes)
         self._hinted = hints, time.monotonic() if changes.remaining_time else since
 
+    @property
+    def trouble(self) -> str:
+        """Why the last renewal failed, if it did."""
+        return self._refusal or self.connection.keeper.trouble
+
     def keep(self, report: Callable[[], pb.Report], engine: Engine) -> None:
-        """Renews in the background until close. Each answer waits for the window to change.
+        """Renews in the background until close, and passes the group's limits to the engine."""
+        assert self._membership
+        self.connection.keeper.add(self._membership, self, report, engine)
 
-        A new reminder may come a period late. Until then, urgent probes finish split chunks.
-        """
-        renew = partial(self._renew, report, engine)
-        threading.Thread(target=renew, name="netsum-lease", daemon=True).start()
-
-    def _renew(self, report: Callable[[], pb.Report], engine: Engine) -> None:
-        granted = self._membership
-        assert granted
-        window, pause, hold = granted.window, 0.0, None
-        while not self._closing.wait(pause):
-            period = min(granted.lease_seconds / _RENEWALS_A_LEASE, _LONGEST_PERIOD)
-            due = time.monotonic() + period
-            request = pb.RenewRequest(
-                lease=granted.lease,
-                hints=self.hints(),
-                report=report(),
-                window=window,
-                wait_seconds=period,
-            )
-            try:
-                if hold is None or hold.done():
-                    hold = self._stub.Hold.future(pb.LeaveRequest(lease=granted.lease))
-                limits = self._stub.Renew(request, timeout=period + _REPLY_SECONDS)
-            except ValueError:  # The channel has just been closed.
-                return
-            except grpc.RpcError as error:
-                if hold and error.code() in _DENIED:
-                    hold.cancel()  # A job whose token is revoked keeps its place no longer.
-                if error.code() != grpc.StatusCode.NOT_FOUND:
-                    reason = explain(error, self.address, period + _REPLY_SECONDS, self._tls)
-                    self.trouble = f"its lease cannot be renewed: {reason}"
-                elif regained := self._regain(granted):
-                    granted, due = regained, 0.0
-                elif self.lost:
-                    return
-            else:
-                self.trouble, window = "", limits.window
-                engine.set_window(window)
-                engine.set_reminder(limits.reminder_seconds)
-                engine.mark_ended(sum(1 << rank for rank in limits.ended))
-            pause = 0.0 if window != request.window else max(0.0, due - time.monotonic())
-
-    def _regain(self, granted: pb.Membership) -> pb.Membership | None:
+    def regain(self) -> bool:
         """The lease ran out while this process was paused, or the controller is a new one."""
+        assert self._membership
         request = pb.JoinRequest()
         request.CopyFrom(self._request)
         request.hints.CopyFrom(self.hints())
-        request.resume.CopyFrom(granted)
+        request.resume.CopyFrom(self._membership)
         try:
-            if not self._closing.is_set():
-                regained: pb.Membership = self._stub.Join(request, timeout=_CONNECT_SECONDS)
-                return regained
+            self._stub.Join(request, timeout=_CONNECT_SECONDS)
         except ValueError:  # The channel has just been closed.
-            pass
+            return False
         except grpc.RpcError as error:
             reason = explain(error, self.address, _CONNECT_SECONDS, self._tls)
-            self.trouble = f"its lease has ended, and cannot be regained: {reason}"
+            self._refusal = f"its lease has ended, and cannot be regained: {reason}"
             self.lost = error.code() in _FINAL
-        return None
+            return False
+        self._refusal = ""
+        return True
 
     def close(self, report: pb.Report | None = None, failure: pb.Failure | None = None) -> None:
         """Leaves the group. If the controller does not hear of it, the lease runs out."""
-        self._closing.set()
-        if self._watched:
-            EXIT_MONITOR.unregister(self._watched)
-        with contextlib.closing(self._channel), contextlib.suppress(grpc.RpcError):
+        if self._closed:
+            return
+        self._closed = True
+        try:
+            if self._watched:
+                EXIT_MONITOR.unregister(self._watched)
             if granted := self._membership:
+                self.connection.keeper.remove(granted.lease)
                 request = pb.LeaveRequest(lease=granted.lease, report=report, failure=failure)
-                answer(self._stub.Leave.future(request, timeout=_REPLY_SECONDS))
+                with contextlib.suppress(grpc.RpcError):
+                    answer(self._stub.Leave.future(request, timeout=REPLY_SECONDS))
+        finally:
+            self.connection.release()

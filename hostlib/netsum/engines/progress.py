@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from typing import Any
 
 from netsum.native import lib
@@ -16,10 +17,11 @@ class _Progress:
     def acquire(self) -> Any:
         """Returns the ns_progress, which lives until each acquire has had its release."""
         with self._lock:
+            self._users += 1
             self._thread = self._thread or lib.ns_progress_new()
             if not self._thread:
+                self._users -= 1
                 raise MemoryError("no thread or file descriptor is left for netsum's engine")
-            self._users += 1
             return self._thread
 
     def release(self) -> None:
@@ -29,16 +31,26 @@ class _Progress:
                 thread, self._thread = self._thread, None
                 lib.ns_progress_free(thread)
 
-    def allow_rest(self, seconds: float) -> None:
-        """For this long from now, idle groups need send no heartbeats of their own accord."""
+    def allow_rest(self, keeper: object, until: float) -> None:
+        """Until this monotonic time, the keeper's leases need no heartbeats of idle groups.
+
+        Groups rest while every keeper allows it.
+        """
         with self._lock:
+            self._rest[keeper] = until
             if self._thread:
+                seconds = min(self._rest.values()) - time.monotonic()
                 lib.ns_progress_allow_rest(self._thread, int(max(seconds, 0) * 1e9))
+
+    def forget(self, keeper: object) -> None:
+        with self._lock:
+            self._rest.pop(keeper, None)
 
     def disown(self) -> None:
         """Starts afresh, as a forked child must: the thread is its parent's."""
         self._lock, self._users = threading.RLock(), 0
         self._thread: Any = None
+        self._rest: dict[object, float] = {}
 
 
 PROGRESS = _Progress()

@@ -8,7 +8,8 @@ from collections.abc import Callable
 
 from netsum.control import launcher
 from netsum.control.comm_ratio import CommRatioMeter
-from netsum.control.lease import Lease
+from netsum.control.connection import TestedPath
+from netsum.control.lease import Lease, UnprovedError
 from netsum.engines.interface import Config, Engine
 from netsum.engines.native import NativeEngine
 from netsum.errors import PathError
@@ -51,30 +52,22 @@ class Endpoint:
         self.who, timeout, fixed_window = who, options.timeout, options.window
         self.engine: Engine | None = None
         self.config: Config | None = None
-        self._keepalive: nat.Keepalive | None = None
+        self.last_report: pb.Report | None = None
         with contextlib.ExitStack() as undo:
             undo.callback(lease.close)
             # Scapy takes a second to load, and the peers listen for heartbeats once all have come.
             engine_type, most = _engine_type(options.engine)
             self.deadline = time.monotonic() + timeout
-            path = lease.get_path(timeout)
-            host = path.host or split_address(lease.address)[0]
-            try:
-                sock = open_path(host, path.udp_port, path.words, self.seconds_left, path.sockets)
-                undo.enter_context(sock)
-                seen = nat.locate(sock, path, lease.locate, self.seconds_left)
-            except PathError as error:
-                raise PathError(f"{who}: {error}") from None
-            if (seen.host, seen.udp_port) != sock.getsockname():
-                self._keepalive = undo.enter_context(contextlib.closing(nat.Keepalive(sock)))
-            origin = launcher.describe(who.launch, seen.host)
-            origin.host, origin.udp_port, origin.proof = seen.host, seen.udp_port, seen.proof
+            sock, path, seen = self._open(timeout, undo)
             buffer = sock.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
             window = min(most, fixed_window or most, wire.window_for(buffer, path.words))
             mine = place(sock.getsockname()[0]) if place else None
             if mine and mine.hierarchy == "off":
                 check_flat_size(who, path.racks)
-            m = lease.join(sock, path, window, self.seconds_left, mine, origin)
+            try:
+                m = self._join(sock, path, seen, window, mine)
+            except UnprovedError:
+                m = self._join(sock, path, self._locate(sock, path), window, mine)
             self.places = m.places
             if m.lease:
                 self.config = config = Config(
@@ -102,7 +95,49 @@ class Endpoint:
     def close(self, report: pb.Report | None = None, failure: pb.Failure | None = None) -> None:
         if self.engine:
             self.engine.close()
-        if self._keepalive:
-            self._keepalive.close()
         self.socket.close()
         self.lease.close(report, failure)
+
+    def _open(
+        self, timeout: float, undo: contextlib.ExitStack
+    ) -> tuple[socket.socket, pb.Path, pb.Location]:
+        """A socket, its path, and its address as the switch sees it.
+
+        A job's first group tests the path. Later ones ask nothing, unless they are behind NAT.
+        """
+        lease, job = self.lease, self.who.job
+        tested = lease.connection.tested_path(job)
+        path = tested.path if tested else lease.get_path(timeout)
+        switch = path.host or split_address(lease.address)[0], path.udp_port
+        source = tested.source if tested else ""
+        try:
+            sock = open_path(*switch, path.words, self.seconds_left, path.sockets, source)
+        except PathError as error:
+            raise PathError(f"{self.who}: {error}") from None
+        host, udp_port = own = undo.enter_context(sock).getsockname()
+        if tested and host == source and not tested.translated:
+            return sock, path, pb.Location(host=host, udp_port=udp_port)
+        seen = self._locate(sock, path)
+        lease.connection.remember(TestedPath(job, path, host, (seen.host, seen.udp_port) != own))
+        return sock, path, seen
+
+    def _locate(self, sock: socket.socket, path: pb.Path) -> pb.Location:
+        try:
+            return nat.locate(sock, path, self.lease.locate, self.seconds_left)
+        except PathError as error:
+            raise PathError(f"{self.who}: {error}") from None
+
+    def _join(
+        self,
+        sock: socket.socket,
+        path: pb.Path,
+        seen: pb.Location,
+        window: int,
+        place: pb.Place | None,
+    ) -> pb.Membership:
+        origin = launcher.describe(self.who.launch, seen.host)
+        origin.host, origin.udp_port, origin.proof = seen.host, seen.udp_port, seen.proof
+        with contextlib.ExitStack() as waiting:
+            if (seen.host, seen.udp_port) != sock.getsockname():
+                waiting.callback(nat.Keepalive(sock).close)
+            return self.lease.join(sock, path, window, self.seconds_left, place, origin)

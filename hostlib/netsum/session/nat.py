@@ -72,7 +72,7 @@ def _read_offer(sock: socket.socket) -> pb.Location | None:
 class Keepalive:
     """A thread that sends the switch an echo at intervals, so that a NAT keeps its mapping.
 
-    A rank sends nothing else while its peers gather.
+    A rank sends nothing else while its peers gather. After that its heartbeats do as much.
     """
 
     def __init__(self, sock: socket.socket) -> None:

@@ -21,11 +21,12 @@ _log = logging.getLogger("netsum")
 
 
 def open_path(
-    host: str, port: int, words: int, seconds: float, may_fragment: bool = False
+    host: str, port: int, words: int, seconds: float, may_fragment: bool = False, tested: str = ""
 ) -> socket.socket:
     """A connected socket that has carried a full packet both ways. Raises PathError.
 
     may_fragment says that the switch's port is a socket, for which IP joins fragments.
+    tested is an IP address from which the path is known to work, and needs no test.
     """
     sock = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
     try:
@@ -33,17 +34,21 @@ def open_path(
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
         discovery = _IP_PMTUDISC_DONT if may_fragment else _IP_PMTUDISC_DO
         sock.setsockopt(socket.IPPROTO_IP, _IP_MTU_DISCOVER, discovery)
-        _test(sock, host, port, words, min(seconds, _TEST_SECONDS))
+        _test(sock, host, port, words, min(seconds, _TEST_SECONDS), tested)
     except BaseException:
         sock.close()
         raise
     return sock
 
 
-def _test(sock: socket.socket, host: str, port: int, words: int, seconds: float) -> None:
+def _test(
+    sock: socket.socket, host: str, port: int, words: int, seconds: float, tested: str
+) -> None:
     switch, size = f"the switch at {host}:{port}", wire.packet_bytes(words)
     try:
         sock.connect((host, port))
+        if sock.getsockname()[0] == tested:
+            return
         if not _echoes(sock, wire.HEADER_BYTES, seconds):
             raise PathError(f"{switch} does not answer: is UDP port {port} blocked?")
         if not _echoes(sock, size, seconds):

@@ -2,6 +2,7 @@
 
 import time
 
+from netsum.control.comm_ratio import IDLE_RATIO
 from netsum.errors import CorruptionError, DeadlineError, PeerLostError
 from netsum.session.endpoint import Endpoint
 from netsum.session.runner import Runner
@@ -13,6 +14,7 @@ _CAUSES = {
     DeadlineError: pb.Failure.DEADLINE,
     CorruptionError: pb.Failure.CORRUPTION,
 }
+_NOTHING = pb.Report()
 
 
 def describe_failure(who: Identity, runner: Runner) -> pb.Failure | None:
@@ -33,14 +35,17 @@ class Reporter:
 
     def report(self, endpoint: Endpoint) -> pb.Report:
         """Returns the endpoint's counters and the runner's times. Any thread may call it."""
-        if not ((runner := self.runner) and endpoint.engine):
-            return pb.Report()
+        if not ((runner := self.runner) and endpoint.engine and (busy := runner.busy_seconds)):
+            return _NOTHING
+        # An idle group's report stands, and so costs nothing however many there are.
+        last = endpoint.last_report
+        if last and last.busy_seconds == busy and last.comm_ratio == IDLE_RATIO:
+            return last
         counters, health = endpoint.engine.inspect()
         # The leaders' group numbers hosts, not ranks.
         waited_for = {} if endpoint.who.stands_for else dict(runner.waited_for)
-        busy = runner.busy_seconds
         elapsed = time.monotonic() - runner.first_call if runner.first_call else 0
-        return pb.Report(
+        endpoint.last_report = report = pb.Report(
             retransmits=counters.retransmits,
             busy_seconds=busy,
             comm_ratio=endpoint.comm_ratio.ratio(busy, elapsed),
@@ -49,3 +54,4 @@ class Reporter:
             corrupt=health.bad_sums,
             corrupt_seqs=health.bad_seqs,
         )
+        return report

@@ -174,7 +174,9 @@ class JoinRequest(google.protobuf.message.Message):
     wait_seconds: builtins.float
     """How long to wait for the other ranks."""
     queue: builtins.bool
-    """If the switch's tables are full, waits for room within wait_seconds instead of being refused."""
+    """If the switch's tables are full, waits for room within wait_seconds instead of being refused.
+    A job that has filled them itself is refused all the same.
+    """
     rendezvous: builtins.str
     """For ranks with no launch: what their launcher gave them all, such as a port. Ranks that differ
     in it never merge. Unlike a launch, it may be the same next time.
@@ -186,7 +188,9 @@ class JoinRequest(google.protobuf.message.Message):
     With the workers they are at most 32, all in one rack.
     """
     proof: builtins.bytes
-    """From Locate. Without it, an address that a rank of another job has is refused."""
+    """From Locate. Without it, an address that a rank of another job has is refused, with the
+    trailing metadata "netsum-needs-proof".
+    """
     spawner: builtins.str
     """"MACHINE/PROCESS" of what forked or spawned the rank. A launch has at most one on a machine."""
     restarts: builtins.bool
@@ -477,7 +481,7 @@ class RenewResponse(google.protobuf.message.Message):
     """As in Membership. It follows the policy."""
     @property
     def ended(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
-        """The group's ranks that have called Leave, or whose Hold was cut off."""
+        """The group's ranks that have called Leave, or whose Hold or Keep was cut off."""
 
     def __init__(
         self,
@@ -489,6 +493,78 @@ class RenewResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["ended", b"ended", "reminder_seconds", b"reminder_seconds", "window", b"window"]) -> None: ...
 
 global___RenewResponse = RenewResponse
+
+@typing.final
+class KeepRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RENEWALS_FIELD_NUMBER: builtins.int
+    DROPPED_FIELD_NUMBER: builtins.int
+    @property
+    def renewals(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___RenewRequest]:
+        """The leases that are new to the stream, or whose hints or reports have changed. Their window and
+        wait_seconds are not read.
+        """
+
+    @property
+    def dropped(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Leases that the stream keeps no longer."""
+
+    def __init__(
+        self,
+        *,
+        renewals: collections.abc.Iterable[global___RenewRequest] | None = ...,
+        dropped: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["dropped", b"dropped", "renewals", b"renewals"]) -> None: ...
+
+global___KeepRequest = KeepRequest
+
+@typing.final
+class KeepResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class LimitsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        @property
+        def value(self) -> global___RenewResponse: ...
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: global___RenewResponse | None = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    RENEWED_FIELD_NUMBER: builtins.int
+    LIMITS_FIELD_NUMBER: builtins.int
+    LOST_FIELD_NUMBER: builtins.int
+    renewed: builtins.bool
+    """Whether this answers a request."""
+    @property
+    def limits(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, global___RenewResponse]:
+        """By lease: those of the request, and those that have changed."""
+
+    @property
+    def lost(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Leases that have ended, or are another controller's. Only an answer has them."""
+
+    def __init__(
+        self,
+        *,
+        renewed: builtins.bool = ...,
+        limits: collections.abc.Mapping[builtins.str, global___RenewResponse] | None = ...,
+        lost: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["limits", b"limits", "lost", b"lost", "renewed", b"renewed"]) -> None: ...
+
+global___KeepResponse = KeepResponse
 
 @typing.final
 class LeaveRequest(google.protobuf.message.Message):

@@ -76,6 +76,11 @@ class ControllerStub(object):
                 request_serializer=netsum__protocol_dot_v1_dot_controller__pb2.LeaveRequest.SerializeToString,
                 response_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.LeaveResponse.FromString,
                 _registered_method=True)
+        self.Keep = channel.stream_stream(
+                '/netsum.v1.Controller/Keep',
+                request_serializer=netsum__protocol_dot_v1_dot_controller__pb2.KeepRequest.SerializeToString,
+                response_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.KeepResponse.FromString,
+                _registered_method=True)
         self.GetStatus = channel.unary_unary(
                 '/netsum.v1.Controller/GetStatus',
                 request_serializer=netsum__protocol_dot_v1_dot_controller__pb2.GetStatusRequest.SerializeToString,
@@ -177,6 +182,14 @@ class ControllerServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Keep(self, request_iterator, context):
+        """Renew and Hold for all the leases of a process. Each request renews every lease that the stream
+        has named, and gets one answer. A change of window is also sent unasked.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetStatus(self, request, context):
         """Operators.
 
@@ -265,6 +278,11 @@ def add_ControllerServicer_to_server(servicer, server):
                     servicer.Hold,
                     request_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.LeaveRequest.FromString,
                     response_serializer=netsum__protocol_dot_v1_dot_controller__pb2.LeaveResponse.SerializeToString,
+            ),
+            'Keep': grpc.stream_stream_rpc_method_handler(
+                    servicer.Keep,
+                    request_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.KeepRequest.FromString,
+                    response_serializer=netsum__protocol_dot_v1_dot_controller__pb2.KeepResponse.SerializeToString,
             ),
             'GetStatus': grpc.unary_unary_rpc_method_handler(
                     servicer.GetStatus,
@@ -481,6 +499,33 @@ class Controller(object):
             '/netsum.v1.Controller/Hold',
             netsum__protocol_dot_v1_dot_controller__pb2.LeaveRequest.SerializeToString,
             netsum__protocol_dot_v1_dot_controller__pb2.LeaveResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Keep(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/netsum.v1.Controller/Keep',
+            netsum__protocol_dot_v1_dot_controller__pb2.KeepRequest.SerializeToString,
+            netsum__protocol_dot_v1_dot_controller__pb2.KeepResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -74,6 +74,14 @@ class ControllerStub:
     ends, and not of one that is paused, so this call tells the two apart. Only the lease is read.
     """
 
+    Keep: grpc.StreamStreamMultiCallable[
+        netsum_protocol.v1.controller_pb2.KeepRequest,
+        netsum_protocol.v1.controller_pb2.KeepResponse,
+    ]
+    """Renew and Hold for all the leases of a process. Each request renews every lease that the stream
+    has named, and gets one answer. A change of window is also sent unasked.
+    """
+
     GetStatus: grpc.UnaryUnaryMultiCallable[
         netsum_protocol.v1.controller_pb2.GetStatusRequest,
         netsum_protocol.v1.controller_pb2.Status,
@@ -177,6 +185,14 @@ class ControllerAsyncStub:
     ]
     """Stays open for as long as the lease lasts. The kernel closes the connection of a process that
     ends, and not of one that is paused, so this call tells the two apart. Only the lease is read.
+    """
+
+    Keep: grpc.aio.StreamStreamMultiCallable[
+        netsum_protocol.v1.controller_pb2.KeepRequest,
+        netsum_protocol.v1.controller_pb2.KeepResponse,
+    ]
+    """Renew and Hold for all the leases of a process. Each request renews every lease that the stream
+    has named, and gets one answer. A change of window is also sent unasked.
     """
 
     GetStatus: grpc.aio.UnaryUnaryMultiCallable[
@@ -294,6 +310,16 @@ class ControllerServicer(metaclass=abc.ABCMeta):
     ) -> typing.Union[netsum_protocol.v1.controller_pb2.LeaveResponse, collections.abc.Awaitable[netsum_protocol.v1.controller_pb2.LeaveResponse]]:
         """Stays open for as long as the lease lasts. The kernel closes the connection of a process that
         ends, and not of one that is paused, so this call tells the two apart. Only the lease is read.
+        """
+
+    @abc.abstractmethod
+    def Keep(
+        self,
+        request_iterator: _MaybeAsyncIterator[netsum_protocol.v1.controller_pb2.KeepRequest],
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[netsum_protocol.v1.controller_pb2.KeepResponse], collections.abc.AsyncIterator[netsum_protocol.v1.controller_pb2.KeepResponse]]:
+        """Renew and Hold for all the leases of a process. Each request renews every lease that the stream
+        has named, and gets one answer. A change of window is also sent unasked.
         """
 
     @abc.abstractmethod

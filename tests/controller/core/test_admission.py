@@ -144,6 +144,18 @@ def test_a_group_with_no_room_is_queued_with_the_reason_and_starts_when_there_is
     assert [waiting.reason for waiting in rig.status().waiting] == ["waiting for rank 0"]
 
 
+def test_a_job_that_has_filled_the_switch_itself_is_refused_at_once():
+    rig = Rig(build=resized(members=3))
+    first = rig.start("a")
+    for waiter in [rig.join("a", rank, group="more", queue=True) for rank in range(2)]:
+        assert isinstance(waiter.error, FullError)
+        assert "The job's own groups leave none" in str(waiter.error)
+    rig.leave(first[:1])
+    queued = [rig.join("a", rank, group="more", queue=True) for rank in range(2)]
+    rig.leave(first[1:])
+    assert all(waiter.membership for waiter in queued)
+
+
 @pytest.mark.parametrize(
     "launches",
     [

@@ -28,6 +28,8 @@ def kill(process):
 
 
 def code(call, request):
+    if isinstance(request, pb.KeepRequest):
+        request = iter([request])
     try:
         reply = call(request, timeout=20)
         if isinstance(reply, grpc.Call):

@@ -82,6 +82,7 @@ def test_a_jobs_token_changes_no_policy_and_touches_no_other_job(site):
         (mine.GetJob, pb.GetJobRequest(name="theirs")),
         (mine.Join, pb.JoinRequest(job="theirs", group="more", world_size=1)),
         (mine.Renew, pb.RenewRequest(lease=theirs)),
+        (mine.Keep, pb.KeepRequest(renewals=[{"lease": site.leases["mine"]}, {"lease": theirs}])),
         (mine.Leave, pb.LeaveRequest(lease=theirs)),
         (mine.Watch, pb.WatchRequest()),
     ]:

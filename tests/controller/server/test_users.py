@@ -132,7 +132,7 @@ def test_guests_get_no_controls(live, reach, api):
     looking = {"GetStatus", "GetJob", "ListPolicies", "GetPolicy"}
     assert allowed(VIEWER) == looking | {"Watch"}
     # A Join that names no job is nobody's.
-    assert allowed(ALICE) == looking | {"GetPath", "Locate", "Renew", "Hold", "Leave"}
+    assert allowed(ALICE) == looking | {"GetPath", "Locate", "Renew", "Hold", "Keep", "Leave"}
     assert allowed(STRANGER) == set()
     page = urlsplit(live.controller.web_url).netloc
     assert [http_status(reach(page, user), "metrics") for user in (VIEWER, ALICE)] == [200, 403]
@@ -168,6 +168,7 @@ def test_only_the_owners_reports_retire_a_slot(api):
         for caller, retired in [(api(live.controller.address, ALICE), 0), (live.api, 1)]:
             lease = caller.Join(live.rank("a", 0, 1).request).lease
             caller.Renew(pb.RenewRequest(lease=lease, report=report))
+            code(caller.Keep, pb.KeepRequest(renewals=[{"lease": lease, "report": report}]))
             caller.Leave(pb.LeaveRequest(lease=lease, report=report))
             assert len(live.client.status().retired_slots) == retired
 

@@ -51,9 +51,19 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
             reply = await handler.unary_unary(request, context)
             return rights.narrowed(reply) if isinstance(reply, pb.Status) else reply
 
-        async def stream(request: Any, context: _Context) -> AsyncIterator[Any]:
+        async def admitted(requests: AsyncIterator[Any], context: _Context) -> AsyncIterator[Any]:
+            async for request in requests:
+                await self._admit(method, request, context)
+                yield request
+
+        async def stream(given: Any, context: _Context) -> AsyncIterator[Any]:
+            # A stream of requests is let in as an empty one would be, and then each is checked.
+            request = handler.request_deserializer(b"") if handler.request_streaming else given
             await self._admit(method, request, context)
-            replies = (handler.unary_stream or handler.stream_stream)(request, context)
+            if handler.request_streaming:
+                replies = handler.stream_stream(admitted(given, context), context)
+            else:
+                replies = handler.unary_stream(request, context)
             if inspect.isawaitable(replies):  # It writes to the context instead of yielding.
                 await replies
                 return
@@ -75,7 +85,7 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
         if method.startswith("/grpc.reflection."):
             return rights
         rights.qualify(request)
-        if not rights.allows(request, self._job_of_lease(_lease(request))):
+        if not rights.allows(request, map(self._job_of_lease, _leases(request))):
             await context.abort(
                 grpc.StatusCode.PERMISSION_DENIED,
                 f"{method.rpartition('/')[2]} is refused: {rights.limits}",
@@ -100,10 +110,12 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
         return Rights.of_token(grant)
 
 
-def _lease(request: Any) -> str:
+def _leases(request: Any) -> list[str]:
     match request:
         case pb.RenewRequest(lease=lease) | pb.LeaveRequest(lease=lease):
-            return lease
+            return [lease]
+        case pb.KeepRequest(renewals=renewals):
+            return [renewal.lease for renewal in renewals]
         case pb.JoinRequest(resume=resume):
-            return resume.lease
-    return ""
+            return [resume.lease]
+    return []

@@ -1,5 +1,6 @@
 """What a caller may do, whether a token or the kernel says who that is."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from netsum_protocol.v1 import controller_pb2 as pb
 _CATALOGUE = (pb.ListPoliciesRequest, pb.GetPolicyRequest)
 _VIEWS = (*_CATALOGUE, pb.GetStatusRequest, pb.GetJobRequest, pb.WatchRequest)
 _FOR_ANY_JOB = (*_CATALOGUE, pb.GetPathRequest, pb.LocateRequest, pb.GetStatusRequest)
+_FOR_LEASES = (pb.RenewRequest, pb.KeepRequest, pb.LeaveRequest)
 
 
 @dataclass(frozen=True)
@@ -57,20 +59,23 @@ class Rights:
                 request.name = self.prefix + job
             case pb.RenewRequest() | pb.LeaveRequest() if self.prefix:
                 request.report.ClearField("corrupt_seqs")
+            case pb.KeepRequest(renewals=renewals):
+                for renewal in renewals:
+                    self.qualify(renewal)
 
-    def allows(self, request: Any, leased_job: str | None) -> bool:
+    def allows(self, request: Any, leased_jobs: Iterable[str | None]) -> bool:
         """Whether the caller may make this request.
 
-        leased_job has the request's lease. The service answers for a lease that has ended.
+        leased_jobs have the request's leases. The service answers for a lease that has ended.
         """
         if self.operator or (self.viewer and isinstance(request, _VIEWS)):
             return True
-        if not (self.job or self.prefix) or not (leased_job is None or self.owns(leased_job)):
+        if not (self.job or self.prefix) or not all(map(self.owns, filter(None, leased_jobs))):
             return False
         match request:
             case pb.JoinRequest(job=job) | pb.GetJobRequest(name=job):
                 return self.owns(job)
-        return isinstance(request, (*_FOR_ANY_JOB, pb.RenewRequest, pb.LeaveRequest))
+        return isinstance(request, (*_FOR_ANY_JOB, *_FOR_LEASES))
 
     def narrowed(self, status: pb.Status) -> pb.Status:
         if self.sees_all:

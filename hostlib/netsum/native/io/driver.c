@@ -39,9 +39,12 @@ enum { POLLERS_A_CORE = 2 };
 enum { FINAL_HEARTBEATS = 4 };
 
 /* A group that has had no call for REST_AFTER rests: it sends a heartbeat when it hears one, and
- * otherwise only often enough for a NAT, which Linux lets forget after 30 s. */
+ * otherwise three times in the 30 s after which Linux lets a NAT forget it. */
 #define REST_AFTER (500 * MS)
-#define RESTING_BEAT (20000 * MS)
+#define RESTING_BEAT (9000 * MS)
+/* It answers at once if its heartbeat is due this soon, so that it misses none of a waiting peer's.
+ * An answer that waited for its time would set off others, round the group and for ever. */
+#define EARLY_ANSWER (50 * MS)
 
 /* A thread in driver_wait. */
 typedef struct waiter {
@@ -136,6 +139,8 @@ static interest serve(void *driver)
     if (!d->waiters) {
         receive(d);
         uint64_t now = clock_now();
+        if (may_rest(d, now) && d->engine->beat_at < now + EARLY_ANSWER)
+            d->engine->beat_at = now;
         bool sent_all = send_due(d, now);
         wanted.events = sent_all ? EPOLLIN : EPOLLIN | EPOLLOUT;
         wanted.due = wanted.resting_due = next_turn(d, sent_all);

@@ -1,0 +1,190 @@
+"""Renews all of a process's leases through one stream. An idle lease adds nothing to it."""
+
+import contextlib
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import grpc
+
+from netsum.control.contact import explain
+from netsum.engines.interface import Engine
+from netsum.engines.progress import PROGRESS
+from netsum_protocol.v1 import controller_pb2 as pb
+from netsum_protocol.v1.controller_pb2_grpc import ControllerStub
+
+REPLY_SECONDS = 2.0
+_RENEWALS_A_LEASE = 5
+_LONGEST_PERIOD = 1.0
+_IDLE_PERIODS = 2
+"""With nothing to report, a request is sent only this often."""
+_GATHER_SECONDS = 0.05
+"""The least time between requests, so that groups made in a row share them."""
+
+
+class Renewable(Protocol):
+    """What the keeper needs of a lease."""
+
+    lost: bool
+
+    def hints(self) -> pb.Hints: ...
+
+    def regain(self) -> bool:
+        """Asks for the lease again, and says whether it was given."""
+
+
+@dataclass(eq=False)
+class _Kept:
+    lease: Renewable
+    report: Callable[[], pb.Report]
+    engine: Engine
+    told: tuple[pb.Hints, pb.Report] | None = None
+    """What the present stream last said of it."""
+
+
+@dataclass
+class _Stream:
+    """What the thread that writes a stream and the one that reads it share."""
+
+    dropped: list[str] = field(default_factory=list)
+    ended: list[str] = field(default_factory=list)
+    """The leases to regain, the next first."""
+    asked_at: float = -math.inf
+    answered: threading.Event = field(default_factory=threading.Event)
+    wanted: threading.Event = field(default_factory=threading.Event)
+    """Set to have the next request sent early."""
+    over: bool = False
+
+
+class Keeper:
+    """The stream of renewals, which is opened with the first lease, and again whenever it breaks.
+
+    While the controller answers, idle groups need no heartbeats to show it that they live.
+    """
+
+    def __init__(self, stub: ControllerStub, address: str, tls: bool) -> None:
+        self._stub, self._address, self._tls = stub, address, tls
+        self._kept: dict[str, _Kept] = {}
+        self._stream = _Stream()
+        self._lease_seconds = math.inf
+        self._started = threading.Lock()
+        self._closing = threading.Event()
+        self.trouble = ""
+        """Why the last renewal failed, if it did."""
+        self.breaks = 0
+        """How often the stream has broken."""
+
+    @property
+    def _period(self) -> float:
+        return min(self._lease_seconds / _RENEWALS_A_LEASE, _LONGEST_PERIOD)
+
+    def add(
+        self,
+        granted: pb.Membership,
+        lease: Renewable,
+        report: Callable[[], pb.Report],
+        engine: Engine,
+    ) -> None:
+        """Keeps the lease until it is removed, and passes its limits to the engine.
+
+        A new reminder may come a period late. Until then, urgent probes finish split chunks.
+        """
+        self._lease_seconds = min(self._lease_seconds, granted.lease_seconds)
+        self._kept[granted.lease] = _Kept(lease, report, engine)
+        self._stream.wanted.set()
+        if self._started.acquire(blocking=False):
+            PROGRESS.allow_rest(self, 0)
+            threading.Thread(target=self._run, name="netsum-lease", daemon=True).start()
+
+    def remove(self, name: str) -> None:
+        if self._kept.pop(name, None):
+            self._stream.dropped.append(name)
+
+    def close(self) -> None:
+        """The caller then closes the channel, which ends the stream."""
+        self._closing.set()
+
+    def _run(self) -> None:
+        with contextlib.suppress(ValueError):  # The channel has just been closed.
+            while not self._closing.is_set():
+                self._read(self._stream)
+                self._closing.wait(self._period)
+        PROGRESS.forget(self)
+
+    def _read(self, stream: _Stream) -> None:
+        try:
+            for reply in self._stub.Keep(self._requests(stream)):
+                self._apply(reply, stream)
+        except grpc.RpcError as error:
+            reason = explain(error, self._address, REPLY_SECONDS, self._tls)
+            self.trouble = f"its lease cannot be renewed: {reason}"
+        finally:
+            PROGRESS.allow_rest(self, 0)
+            self.breaks += 1
+            self._stream, stream.over = _Stream(), True
+            stream.wanted.set()
+            stream.answered.set()
+
+    def _apply(self, reply: pb.KeepResponse, stream: _Stream) -> None:
+        for name, limits in reply.limits.items():
+            if kept := self._kept.get(name):
+                kept.engine.set_window(limits.window)
+                kept.engine.set_reminder(limits.reminder_seconds)
+                kept.engine.mark_ended(sum(1 << rank for rank in limits.ended))
+        if not reply.renewed:
+            return
+        stream.ended = list(filter(self._regainable, dict.fromkeys([*stream.ended, *reply.lost])))
+        # A group that is cut off from the controller must be heard before its lease runs out.
+        until = 0 if stream.ended else stream.asked_at + (_IDLE_PERIODS + 1) * self._period
+        PROGRESS.allow_rest(self, until)
+        self.trouble = ""
+        stream.answered.set()
+
+    def _requests(self, stream: _Stream) -> Iterator[pb.KeepRequest]:
+        """Runs on a thread of gRPC's. Each request waits for the answer to the one before."""
+        while not stream.over:
+            stream.wanted.clear()
+            now, request = time.monotonic(), self._next_request(stream)
+            if request.ByteSize() or now >= stream.asked_at + _IDLE_PERIODS * self._period:
+                stream.answered.clear()
+                stream.asked_at = now
+                yield request
+            while not stream.over and not stream.answered.wait(REPLY_SECONDS):
+                late = f"the controller at {self._address} does not answer"
+                self.trouble = f"its lease cannot be renewed: {late}"
+            due = min(now + self._period, stream.asked_at + _IDLE_PERIODS * self._period)
+            if not self._regain(stream) and stream.wanted.wait(due - time.monotonic()):
+                self._closing.wait(min(due, now + _GATHER_SECONDS) - time.monotonic())
+
+    def _next_request(self, stream: _Stream) -> pb.KeepRequest:
+        request = pb.KeepRequest()
+        while stream.dropped:
+            request.dropped.append(stream.dropped.pop())
+        for name, kept in self._kept.copy().items():
+            hints, report = news = kept.lease.hints(), kept.report()
+            if news != kept.told or stream.asked_at < 0:
+                kept.told = news
+                request.renewals.add(lease=name, hints=hints, report=report)
+        return request
+
+    def _regainable(self, name: str) -> _Kept | None:
+        kept = self._kept.get(name)
+        return kept if kept and not kept.lease.lost else None
+
+    def _regain(self, stream: _Stream) -> bool:
+        """Asks for ended leases in turn, but not for so long that the others run out."""
+        until, regained = time.monotonic() + self._period, False
+        for _ in range(len(stream.ended)):
+            name = stream.ended.pop(0)
+            if stream.over or not (kept := self._regainable(name)):
+                continue
+            if kept.lease.regain():
+                kept.told, regained = None, True
+            else:
+                stream.ended.append(name)
+            if time.monotonic() > until:
+                break
+        return regained
