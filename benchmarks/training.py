@@ -1,4 +1,4 @@
-"""ResNet-18 and distilgpt2 fine-tune as two jobs on one Mininet switch: netsum, then Gloo.
+"""ResNet-18 and distilgpt2 fine-tune as two jobs: on netsum, then on Gloo over a Linux bridge.
 
 python benchmarks/training.py [-n RANKS] [--link RATE] [--steps N]
 """
@@ -41,6 +41,7 @@ def train_together(testbed: Testbed, backend: str, steps: int) -> dict[str, Run]
             env={"HF_HUB_OFFLINE": "1"},
             timeout=3600,
             stop=stop,
+            bypass=backend == "gloo",
         )
         (run,) = json.loads(outputs[0])
         return dict(run)
@@ -101,7 +102,7 @@ def main() -> int:
     if subprocess.run([sys.executable, EXAMPLES / "pretrained.py"]).returncode:
         sys.exit("the models could not be loaded")
     try:
-        with Testbed(Plan(topology=topology, switch="embedded")) as testbed:
+        with Testbed(Plan(topology=topology, switch="embedded", bypass=True)) as testbed:
             results = {name: train_together(testbed, name, args.steps) for name in BACKENDS}
     except TestbedError as error:
         sys.exit(str(error))

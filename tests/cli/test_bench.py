@@ -1,4 +1,5 @@
 import importlib.util
+import itertools
 import json
 import statistics
 from concurrent.futures import ThreadPoolExecutor
@@ -8,8 +9,9 @@ import numpy as np
 import pytest
 
 from netsum_cli.bench.backend import Backend
+from netsum_cli.bench.fabrics import where_mpi_is_faster
 from netsum_cli.bench.lineup import Lineup
-from netsum_cli.bench.plan import COLLECTIVES
+from netsum_cli.bench.plan import COLLECTIVES, Row
 from netsum_cli.bench.turns import best_setting
 from netsum_cli.bench.workload import Run, Workload
 from netsum_cli.commands.bench import missing_for
@@ -127,6 +129,26 @@ def test_a_trials_winner_must_beat_the_default_at_full_size():
     assert best_setting(Timetable(default=8, b=9), trial, settings).setting == "default"
 
 
+def test_only_the_winners_variants_are_tried():
+    bound = [Backend("peer", name, None) for name in ("a bound", "b bound")]
+    settings = [Backend("peer", each.setting[0], None, variants=[each]) for each in bound]
+    times = Timetable({"a": 3, "b": 2, "b bound": 1})
+    assert best_setting(times, times, settings).setting == "b bound"
+
+
+def test_each_work_keeps_the_launch_in_which_open_mpi_was_faster():
+    def launch(*seconds):
+        same = {"setting": "", "workers": 2, "runs": [], "precision": "", "zeros": 0, "path": ""}
+        cases = itertools.product((4, 8), ("netsum", "mpi"))
+        return [
+            Row(backend=backend, bytes=size, seconds=each, link=None, **same)
+            for (size, backend), each in zip(cases, seconds, strict=True)
+        ]
+
+    rows = where_mpi_is_faster(launch(9, 2, 1, 8), launch(3, 4, 7, 6))
+    assert [row.seconds for row in rows] == [9, 2, 7, 6]
+
+
 @pytest.mark.skipif(bool(missing_for("mpi")), reason=str(missing_for("mpi")))
 @pytest.mark.parametrize("link", [None, 200e6])
 def test_open_mpi_on_loopback_and_on_links(cli, link, request):
@@ -151,6 +173,7 @@ def test_open_mpi_on_loopback_and_on_links(cli, link, request):
         ("--collective max:0", "calls from 1 to"),
         ("--collective all_gather -n 3 --size 4kB", "cannot divide 4 kB among 3 workers"),
         ("--path shared --slots 32", "has no switch"),
+        ("--against deepspeed", "needs --path shared"),
     ],
 )
 def test_bad_flags_are_named(cli, flags, message):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -41,7 +42,7 @@ def testbed(switch):
             Link(between=("h4", "s1"), loss=1),
         ),
     )
-    with Testbed(Plan(topology=topology, switch=switch)) as testbed:
+    with Testbed(Plan(topology=topology, switch=switch, bypass=switch == "embedded")) as testbed:
         yield testbed
 
 
@@ -66,6 +67,21 @@ def test_a_link_is_cut_and_mended_and_counts_its_bytes(testbed):
     assert carrying == {*path, *(way[::-1] for way in path)}
     with pytest.raises(TestbedError, match="no link joins h1 and h2"):
         testbed.fail_link("h1", "h2")
+
+
+@pytest.mark.parametrize("switch", ["embedded"], indirect=True)
+def test_the_bypass_has_the_links_limits_and_avoids_the_switch(testbed):
+    h1, h2, h3, _ = testbed.bypass.values()
+    before = testbed.traffic()["h1", "s1"].bytes
+    answer = h1.run("ping", "-c1", "-w30", "-s50000", h3.ip).stdout
+    assert float(re.search(r"time=([\d.]+) ms", answer)[1]) >= 60
+    assert testbed.traffic()["h1", "s1"].bytes - before < 50_000
+    first, second = (
+        json.loads(h2.run("tc", "-j", "qdisc", "show", "dev", host.interface).stdout)[0]["options"]
+        for host in (testbed.hosts["h2"], h2)
+    )
+    assert first == second and second["rate"] == 20e6 / 8
+    assert b"netsum_testbed.inside" in Path(f"/proc/{testbed.pid}/cmdline").read_bytes()
 
 
 def test_a_register_that_cannot_be_damaged_is_refused(testbed, switch):

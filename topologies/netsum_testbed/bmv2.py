@@ -76,7 +76,7 @@ class Bmv2(Switch):
         self._interfaces: dict[int, str] = {}
         self._wires: dict[int, Wire | None] = {}
         for number, plug in self.plugs.items():
-            attached = ports.behind_wire(plan, plug, self._queues(plug), stack)
+            attached = ports.behind_wire(plug, self._queues(plug), stack, offloads=False)
             self._interfaces[number], self._wires[number] = attached
 
     def queue_counts(self, port: int) -> QueueCounts:

@@ -4,7 +4,7 @@ import contextlib
 import json
 from typing import Any
 
-from netsum_testbed import network, ports
+from netsum_testbed import bypass, network, ports
 from netsum_testbed.bmv2 import Bmv2
 from netsum_testbed.errors import TestbedError
 from netsum_testbed.plan import End, Plan, cables
@@ -13,14 +13,9 @@ from netsum_testbed.traffic import Traffic
 
 
 def _start_bridge(plan: Plan, name: str, stack: contextlib.ExitStack) -> None:
-    """A Linux bridge that learns addresses, and sends nothing of its own."""
-    bridge, plugs = f"{name}-bridge", ports.plugs(plan, name).values()
-    members = [ports.behind_wire(plan, plug, None, stack)[0] for plug in plugs]
-    network.run(
-        f"ip link add name {bridge} type bridge mcast_snooping 0",
-        *(f"ip link set dev {member} master {bridge}" for member in members),
-        f"ip link set dev {bridge} up",
-    )
+    plugs, offloads = ports.plugs(plan, name).values(), plan.switch == "embedded"
+    members = [ports.behind_wire(plug, None, stack, offloads=offloads)[0] for plug in plugs]
+    network.add_bridge(f"{name}-bridge", members)
 
 
 class Equipment:
@@ -32,6 +27,8 @@ class Equipment:
         self._cables = cables(plan.topology)
         for name in self.topology.bridges:
             _start_bridge(plan, name, stack)
+        if plan.bypass:
+            bypass.build(plan, self.net, stack)
         kind = Bmv2 if plan.switch == "bmv2" else Embedded
         self.switches: dict[str, Switch] = {
             name: kind(plan, name, words, stack) for name in self.topology.switches

@@ -84,7 +84,9 @@ def _serve(channel: Channel, stack: contextlib.ExitStack) -> None:
         return
     net = equipment.net
     namespaces = ["/proc/self/ns/user", *(f"/proc/{host.pid}/ns/net" for host in net.hosts)]
-    channel.send({}, [os.open(path, os.O_RDONLY) for path in namespaces])
+    # A socket's credentials give this process's id as the owner's namespace counts it.
+    own = socket.socketpair()[0].detach()
+    channel.send({}, [own, *(os.open(path, os.O_RDONLY) for path in namespaces)])
     while True:
         # Anything else is a late answer to a prompt that has closed.
         if "call" in (message := channel.receive()[0]):

@@ -8,6 +8,7 @@ import os
 import shlex
 import subprocess
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 from mininet.net import Mininet
@@ -57,7 +58,17 @@ def set_interface(interface: str, up: bool, node: Any = None) -> None:
     run(f"ip link set dev {interface} {'up' if up else 'down'}", node=node)
 
 
-def _shape(interface: str, cable: Cable) -> list[str]:
+def add_bridge(name: str, members: Sequence[str]) -> None:
+    """A Linux bridge that learns addresses, and sends nothing of its own."""
+    run(
+        f"ip link add name {name} type bridge mcast_snooping 0",
+        *(f"ip link set dev {member} master {name}" for member in members),
+        f"ip link set dev {name} up",
+    )
+
+
+def shape(interface: str, cable: Cable) -> list[str]:
+    """The commands that hold what leaves an interface to a cable's rate."""
     if cable.link.rate is None:
         return []
     limits = f"rate {cable.link.rate:.0f}bit burst {cable.burst} limit {cable.queue}"
@@ -113,7 +124,7 @@ def build(plan: Plan) -> Any:
         for end in (near, far):
             up = prepare(end.interface, cable.mtu, offloads=plan.switch == "embedded")
             # switches.py gives a P4 switch's ports priority queues instead.
-            limits = [] if end.node in topology.switches else _shape(end.interface, cable)
+            limits = [] if end.node in topology.switches else shape(end.interface, cable)
             run(*up, *limits, node=net[end.node])
     for host in net.hosts:
         _configure_host(plan, host)

@@ -60,6 +60,8 @@ class Plan(BaseModel):
     """Of the link faults."""
     pcap: Path | None = None
     """The folder for each port's captures."""
+    bypass: bool = False
+    """Whether each host has a second link, like its first, to a Linux bridge."""
     spraying: bool = True
     layer_queues: bool = True
     selective_dropping: bool = True
@@ -79,11 +81,14 @@ class Addresses:
     ip: str
     mac: str
     management_ip: str
+    bypass_ip: str
 
 
 def addresses(topology: Topology, host: str) -> Addresses:
     number = topology.hosts.index(host) + 1
-    return Addresses(f"10.0.0.{number}", f"02:00:00:00:00:{number:02x}", f"10.255.0.{number}")
+    return Addresses(
+        f"10.0.0.{number}", f"02:00:00:00:00:{number:02x}", f"10.255.0.{number}", f"10.0.1.{number}"
+    )
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ def plugs(plan: Plan, name: str) -> dict[int, Attachment]:
 
 
 def behind_wire(
-    plan: Plan, plug: Attachment, queues: DiffServ | None, stack: contextlib.ExitStack
+    plug: Attachment, queues: DiffServ | None, stack: contextlib.ExitStack, *, offloads: bool
 ) -> tuple[str, Wire | None]:
     """The interface to attach to, for a node with no faults or queues of its own.
 
@@ -60,7 +60,6 @@ def behind_wire(
     if not (plug.faults or queues):
         return plug.interface, None
     relayed, attached = f"{plug.interface}w", f"{plug.interface}p"
-    offloads = plan.switch == "embedded"
     network.run(
         f"ip link add {relayed} type veth peer name {attached}",
         *network.prepare(relayed, plug.cable.mtu, offloads=offloads),

@@ -14,6 +14,7 @@ import sys
 import termios
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 from netsum_os.users import Callers, owners
@@ -46,6 +47,10 @@ class Testbed:
     __test__ = False  # Its name would make pytest collect it.
 
     hosts: dict[str, Host]
+    bypass: dict[str, Host]
+    """The same hosts with the address and interface of their second link, if the plan has one."""
+    pid: int
+    """The process of the controller and the embedded switches."""
     controller: str
     """The controller's address on the caller's loopback."""
     web_url: str
@@ -85,13 +90,18 @@ class Testbed:
         env: Mapping[str, str] | None = None,
         timeout: float = 600,
         stop: threading.Event | None = None,
+        bypass: bool = False,
     ) -> list[str]:
         """Runs one job, with a rank on each named host or else on all. Returns each rank's stdout.
 
         If a rank fails or is late, the others are killed and TestbedError has its stderr. All are
-        killed likewise once another thread sets stop.
+        killed likewise once another thread sets stop. With bypass, Gloo uses the second links.
         """
         chosen = self.named(hosts or list(self.hosts))
+        if bypass:
+            if not self.bypass:
+                raise TestbedError("this testbed has no second links: plan it with bypass=True")
+            chosen = [self.bypass[host.name] for host in chosen]
         return run_ranks(chosen, command, job, env or {}, timeout, stop)
 
     def fail_link(self, one: str, other: str) -> None:
@@ -192,7 +202,9 @@ class Testbed:
             )
         self.web_url = f"http://{page}/"
         self.switches = dict(zip(topology.switches, switches, strict=True))
-        user, *networks = self._receive()[1]
+        inside, user, *networks = self._receive()[1]
+        with socket.socket(fileno=inside) as theirs:
+            self.pid = theirs.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)  # the first field
         for namespace in (user, *networks):
             stack.callback(os.close, namespace)
         files = f"/proc/{os.readlink('/proc/self')}/fd"
@@ -207,6 +219,13 @@ class Testbed:
                 (*enter, f"--net={files}/{network}", "--"),
             )
             for name, network in zip(topology.hosts, networks, strict=True)
+        }
+        self.bypass = {
+            name: replace(
+                host, ip=addresses(topology, name).bypass_ip, interface=End(name, 1).interface
+            )
+            for name, host in self.hosts.items()
+            if self.plan.bypass
         }
 
     def _receive(self) -> tuple[dict[str, Any], list[int]]:

@@ -1,6 +1,7 @@
 """What the benchmark needs of netsum and of each peer."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -30,8 +31,17 @@ class Backend:
     """Whether the setting applies to a collective in that many calls."""
     frugal: bool = True
     """False if it sends several times a ring's bytes, which only pays for small tensors."""
-    select: Callable[[], object] = lambda: None
-    """Puts the setting in force, if it belongs to the whole process."""
+    in_force: Callable[[], AbstractContextManager[object]] = nullcontext
+    """Applies what of the setting belongs to the whole process."""
+    variants: Sequence["Backend"] = ()
+    """Further settings, which are tried only if this one beats its fellows."""
+    checked: bool = True
+    """False if it is a yardstick that computes no result."""
+
+
+def in_turn(calls: Sequence[Call]) -> Call:
+    """Makes blocking calls one after another."""
+    return calls[0] if len(calls) == 1 else lambda: [call() for call in calls]
 
 
 def all_at_once(calls: Sequence[Call]) -> Call:

@@ -11,11 +11,12 @@ import os
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from netsum_cli.bench.backend import Backend, Call, Piece
+from netsum_cli.bench.backend import Backend, Call, Piece, in_turn
 from netsum_cli.bench.lineup import Lineup
 from netsum_cli.bench.plan import Plan
 from netsum_cli.errors import CommandError
@@ -40,10 +41,11 @@ _PLACEHOLDER = 'f="$0/rank$OMPI_COMM_WORLD_RANK"; env -0 >"$f~" && mv "$f~" "$f"
 _LOG = "mpirun.log"
 
 
-def _settings(interface: str, shared_memory: bool) -> dict[str, str]:
-    return {
+def _settings(plan: Plan, interface: str) -> dict[str, str]:
+    copies = {} if plan.single_copy else {"OMPI_MCA_btl_vader_single_copy_mechanism": "none"}
+    return copies | {
         "OMPI_MCA_pml": "ob1",
-        "OMPI_MCA_btl": "vader,self" if shared_memory else "tcp,self",
+        "OMPI_MCA_btl": "vader,self" if plan.shared_memory else "tcp,self",
         "OMPI_MCA_btl_tcp_if_include": interface,
         "OMPI_MCA_mpi_yield_when_idle": "1",
         "OMPI_MCA_coll_tuned_use_dynamic_rules": "1",
@@ -118,32 +120,62 @@ def _prepare(mpi: Any, communicator: Any, collective: str, pieces: Sequence[Piec
                 return partial(communicator.Bcast, given)
         return partial(communicator.Allreduce, mpi.IN_PLACE, given)
 
-    calls = [bind(*piece) for piece in pieces]
-    return calls[0] if len(calls) == 1 else lambda: [call() for call in calls]
+    return in_turn([bind(*piece) for piece in pieces])
 
 
 def _offers(name: str, collective: str, _calls: int) -> bool:
     return _NAMES[collective] == name
 
 
-def _backends(mpi: Any, plan: Plan, world_size: int) -> list[Backend]:
+@contextlib.contextmanager
+def _waiting(library: ctypes.CDLL, yields: bool, core: int | None) -> Iterator[None]:
+    """Binds the calling thread as mpirun would have, for Open MPI's turn alone."""
+    library.opal_progress_set_yield_when_idle(yields)
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cores if core is None else {core})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+def _with_variants(backend: Backend, library: ctypes.CDLL, lineup: Lineup) -> Backend:
+    """Unbound and yielding, with the other ways to wait as its variants."""
+    cores = sorted(os.sched_getaffinity(0))
+    rank, world_size = lineup.rank, lineup.world_size
+    bindings = {"": None, " bind=cyclic": cores[rank % len(cores)]}
+    waits = {"": True}
+    if world_size > len(cores):
+        bindings[" bind=block"] = cores[rank * len(cores) // world_size]
+    else:  # A rank that spins for one that has no core would lose a time slice in every step.
+        waits[" yield=off"] = False
+    first, *others = (
+        replace(
+            backend,
+            setting=backend.setting + binding + wait,
+            in_force=partial(_waiting, library, yields, core),
+        )
+        for binding, core in bindings.items()
+        for wait, yields in waits.items()
+    )
+    return replace(first, variants=others)
+
+
+def _backends(mpi: Any, plan: Plan, lineup: Lineup) -> list[Backend]:
     library = ctypes.CDLL(mpi.__file__)
-    # A rank that spins for one that has no core loses a whole time slice in every step.
-    yields = (True, False) if world_size <= len(os.sched_getaffinity(0)) else (True,)
-    return [
+    backends = [
         Backend(
             "mpi",
-            f"algorithm={algorithm}" + ("" if yielding else " yield=off"),
+            f"algorithm={algorithm}" + ("" if plan.single_copy else " single-copy=off"),
             partial(_prepare, mpi, communicator),
             path=lambda: "shared" if plan.shared_memory else "tcp",
             offers=partial(_offers, name),
             frugal=algorithm not in _FOR_SMALL_TENSORS,
-            select=partial(library.opal_progress_set_yield_when_idle, yielding),
         )
         for name in dict.fromkeys(_NAMES[collective] for collective, _ in plan.collectives)
         for algorithm, communicator in _communicators(mpi, library, name).items()
-        for yielding in yields
     ]
+    return [_with_variants(backend, library, lineup) for backend in backends]
 
 
 @contextlib.contextmanager
@@ -155,11 +187,11 @@ def mpi_settings(plan: Plan, lineup: Lineup, interface: str) -> Iterator[list[Ba
             stack.enter_context(_mpirun(folder, lineup.world_size, interface))
         lineup.gather(None)
         _adopt(folder / f"rank{lineup.rank}")
-        os.environ.update(_settings(interface, plan.shared_memory))
+        os.environ.update(_settings(plan, interface))
         # Threads would cost it locks, and finalizing at exit would wait for ranks that failed.
         importlib.import_module("mpi4py").rc(threads=False, finalize=False)
         mpi = importlib.import_module("mpi4py.MPI")
         if (vendor := mpi.get_vendor()[0]) != "Open MPI":
             raise CommandError(f"--against mpi needs Open MPI, and mpi4py uses {vendor}")
-        yield _backends(mpi, plan, lineup.world_size)
+        yield _backends(mpi, plan, lineup)
         mpi.Finalize()

@@ -6,6 +6,8 @@ ELEMENT_BYTES = 4
 COLLECTIVES = ("all_reduce", "max", "reduce_scatter", "all_gather", "broadcast")
 SHARDED = ("reduce_scatter", "all_gather")
 """These have a whole tensor on one side, and a rank's part of it on the other."""
+STARTUP = "init_process_group"
+"""Stands for a row's collective."""
 
 
 @dataclass(frozen=True)
@@ -26,12 +28,16 @@ class Plan:
     apis: list[str] = field(default_factory=lambda: ["join"])
     shared_memory: bool = False
     torchrun: bool = False
+    single_copy: bool = True
+    """Whether Open MPI may read another rank's memory through the kernel."""
+    deepspeed: str | None = None
+    """The file of its extension."""
     folder: str = ""
     """Scratch space that every rank can reach. Rank 0 leaves ROWS there."""
     controller: str | None = None
     """In place of NETSUM_CONTROLLER."""
     interfaces: list[str] | None = None
-    """Each rank's link for the peers, unless that is loopback."""
+    """Each rank's link to the bridge, for the peers, unless that is loopback."""
     switch_pid: int | None = None
     """The process that holds the switch, if its CPU time can be read."""
 

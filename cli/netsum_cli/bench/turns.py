@@ -27,6 +27,8 @@ def interleave(cases: Sequence[Case], runs: int) -> list[list[Run]]:
 
 
 def _fastest(workload: Workload, settings: Sequence[Backend], least_runs: int) -> Backend:
+    if len(settings) == 1:
+        return settings[0]
     times: dict[Backend, list[float]] = {setting: [] for setting in settings}
     spent = 0.0
 
@@ -51,12 +53,10 @@ def best_setting(workload: Workload, trial: Workload, settings: Sequence[Backend
     """The fastest of a peer's settings.
 
     The default setting comes first. trial is the workload, or a smaller one on slow links.
-
     The winner of a smaller trial must then beat the default at full size.
     """
-    if len(settings) == 1:
-        return settings[0]
-    if trial is workload:
-        return _fastest(workload, settings, 2)
-    winner = _fastest(trial, [setting for setting in settings if setting.frugal], 2)
-    return winner if winner is settings[0] else _fastest(workload, [settings[0], winner], 1)
+    winner = _fastest(trial, [each for each in settings if each.frugal or trial is workload], 2)
+    winner = _fastest(trial, [winner, *winner.variants], 2)
+    if trial is workload or winner is settings[0]:
+        return winner
+    return _fastest(workload, [settings[0], winner], 1)

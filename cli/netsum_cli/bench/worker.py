@@ -14,7 +14,9 @@ from pathlib import Path
 
 import netsum
 from netsum_cli.bench.backend import Backend
+from netsum_cli.bench.deepspeed import deepspeed_backend
 from netsum_cli.bench.lineup import Lineup
+from netsum_cli.bench.memory import memory_settings
 from netsum_cli.bench.meters import link_bytes, process_seconds
 from netsum_cli.bench.ours import netsum_backends
 from netsum_cli.bench.plan import ELEMENT_BYTES, ROWS, Plan, Row
@@ -35,6 +37,10 @@ def _peers(plan: Plan, lineup: Lineup, stack: contextlib.ExitStack) -> list[list
             from netsum_cli.bench.mpi import mpi_settings
 
             peers.append(stack.enter_context(mpi_settings(plan, lineup, interface)))
+        elif name == "deepspeed":
+            peers.append([deepspeed_backend(plan, lineup)])
+        elif name == "memory":
+            peers.append(memory_settings())
         else:
             from netsum_cli.bench.gloo import gloo_settings
 
@@ -45,8 +51,12 @@ def _peers(plan: Plan, lineup: Lineup, stack: contextlib.ExitStack) -> list[list
             peers.append(settings)
     if not plan.interfaces:  # Loopback's counters mix all the ranks.
         return peers
-    counts = partial(link_bytes, interface)
-    return [[replace(setting, counts=counts) for setting in settings] for settings in peers]
+    return [[_with_link(setting, interface) for setting in settings] for settings in peers]
+
+
+def _with_link(backend: Backend, interface: str) -> Backend:
+    variants = [_with_link(variant, interface) for variant in backend.variants]
+    return replace(backend, counts=partial(link_bytes, interface), variants=variants)
 
 
 def _with_switch(backend: Backend, pid: int) -> Backend:

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netsum.codec.segments import BLOCK
+from netsum.native import lib
 from netsum_cli.bench.backend import Backend, Piece
 from netsum_cli.bench.lineup import Lineup
 from netsum_cli.bench.plan import ELEMENT_BYTES, SHARDED
 from netsum_cli.errors import CommandError
 
+BLOCK: int = lib.NS_BLOCK
 RUN_SECONDS = 0.005
 BATCH_BYTES = 1 << 22
 MOST_REPEATS = 1000
@@ -118,20 +119,23 @@ class Workload:
             out = out.astype(np.float16) if self.collective in SHARDED else given
         run = self._time(backend, [self._pieces(*rows) for rows in zip(given, out, strict=True)])
         self._quickest[backend] = min(quickest, run.seconds)
-        self._check(backend, out, scale)
+        if backend.checked:
+            self._check(backend, out, scale)
         return run
 
     def _time(self, backend: Backend, repeats: list[list[Piece]]) -> Run:
         calls = [backend.prepare(self.collective, pieces) for pieces in repeats]
-        backend.select()
-        before = backend.counts()
-        self._lineup.start()
-        cpu, start = time.process_time(), time.monotonic()
-        for call in calls:
-            call()
-        end, cpu = time.monotonic(), time.process_time() - cpu
-        # No rank spends a core on anything else while another is still being timed.
-        starts, ends = zip(*self._lineup.gather((start, end)), strict=True)
+        with backend.in_force():
+            # The switch's time must not include the wait for ranks that are still preparing.
+            self._lineup.gather(None)
+            before = backend.counts()
+            self._lineup.start()
+            cpu, start = time.process_time(), time.monotonic()
+            for call in calls:
+                call()
+            end, cpu = time.monotonic(), time.process_time() - cpu
+            # No rank spends a core on anything else while another is still being timed.
+            starts, ends = zip(*self._lineup.gather((start, end)), strict=True)
         used = {name: count - before[name] for name, count in backend.counts().items()}
         ranks = self._lineup.gather(used | {"cpu_seconds": cpu})
         costs = {

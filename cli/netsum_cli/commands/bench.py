@@ -1,14 +1,18 @@
 """Times collectives of float32 on this machine. Backends take turns in the same workers, every
 result is checked, and each figure is a median.
 
-Gloo needs PyTorch, and Open MPI needs mpirun and mpi4py. A size is that of the whole tensor: the
-input of reduce_scatter, and the output of all_gather. Link faults apply to the peers only with
---link, where packets of over 1,500 bytes get an MTU of 9,000. The speed column is relative to the
-last row with the same work. Each row of --json has backend, setting, api, collective, calls,
-workers, bytes (as float32), zeros, precision, path, link (bits a second), seconds (the median) and
-runs. For one collective it also has the bytes that the busiest rank sent and received, a rank's
-cpu_seconds, chunks, reducer_chunks and retransmits, and switch_cpu_seconds. What does not apply is
-null.
+Gloo needs PyTorch, and Open MPI needs mpirun and mpi4py. DeepSpeed needs its package, a C++
+compiler and --path shared. The peer named memory only reads and writes each rank's tensor once,
+which no all-reduce can beat. With --link the peers cross a Linux bridge, on links with the same
+limits and faults as netsum's, and packets of over 1,500 bytes get an MTU of 9,000. Without it,
+faults apply to netsum alone.
+
+A size is that of the whole tensor: the input of reduce_scatter, and the output of all_gather. The
+speed column is relative to the last row with the same work. Each row of --json has backend,
+setting, api, collective, calls, workers, bytes (as float32), zeros, precision, path, link (bits a
+second), seconds (the median) and runs. For one collective it also has the bytes that the busiest
+rank sent and received, a rank's cpu_seconds, chunks, reducer_chunks and retransmits, and
+switch_cpu_seconds. What does not apply is null.
 """
 
 import argparse
@@ -17,7 +21,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import product
 
 from netsum_cli.arguments import (
@@ -29,7 +33,8 @@ from netsum_cli.arguments import (
     whole_number,
     worker_count,
 )
-from netsum_cli.bench.fabrics import in_shared_memory, on_links, on_loopback
+from netsum_cli.bench import deepspeed
+from netsum_cli.bench.fabrics import in_shared_memory, on_links, on_loopback, startup
 from netsum_cli.bench.plan import COLLECTIVES, ELEMENT_BYTES, SHARDED, Plan
 from netsum_cli.bench.table import rows_table
 from netsum_cli.errors import UsageError, say
@@ -37,7 +42,7 @@ from netsum_cli.fabric.options import FabricOptions, add_fabric_options
 from netsum_cli.machine import memory_bytes
 from netsum_protocol.units import format_size, match_name, parse_probability, parse_rate, parse_size
 
-PEERS = ("gloo", "mpi")
+PEERS = ("gloo", "mpi", "deepspeed", "memory")
 PRECISIONS = ("single", "half", "high")
 DEFAULT_SIZE = "16MB"
 SCAPY_SIZE = "256kB"
@@ -89,7 +94,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=list_of(_one_of("a peer", PEERS)),
         action="extend",
         metavar="PEER[,PEER]",
-        help="also time gloo, mpi or both, each at its best setting",
+        help=f"also time any of {', '.join(PEERS)}, each at its best setting",
     )
     parser.add_argument(
         "-n",
@@ -129,6 +134,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--torchrun", action="store_true", help="with --path shared, let torchrun start the workers"
+    )
+    parser.add_argument(
+        "--startup", action="store_true", help="with --path shared, also time init_process_group"
     )
     parser.add_argument(
         "--engine",
@@ -185,8 +193,10 @@ def _check_path(args: argparse.Namespace, options: FabricOptions) -> None:
     if args.path == "shared":
         if flags := options.flags_given() + ["--link"] * bool(args.link):
             raise UsageError(f"{', '.join(flags)} cannot apply: --path shared has no switch")
-    elif args.torchrun:
-        raise UsageError("--torchrun needs --path shared")
+    elif args.torchrun or args.startup:
+        raise UsageError(f"{'--torchrun' if args.torchrun else '--startup'} needs --path shared")
+    elif "deepspeed" in (args.against or ()):
+        raise UsageError("--against deepspeed needs --path shared")
 
 
 def _check_memory(plan: Plan, world_size: int) -> None:
@@ -202,8 +212,10 @@ def _check_memory(plan: Plan, world_size: int) -> None:
 
 def missing_for(peer: str) -> str | None:
     """Why the peer cannot run here."""
-    if peer == "gloo" and importlib.util.find_spec("torch") is None:
-        return "--against gloo needs PyTorch, which is not installed: pip install torch"
+    if peer in ("gloo", "deepspeed") and importlib.util.find_spec("torch") is None:
+        return f"--against {peer} needs PyTorch, which is not installed: pip install torch"
+    if peer == "deepspeed" and importlib.util.find_spec("deepspeed") is None:
+        return "--against deepspeed needs DeepSpeed, which is not installed: pip install deepspeed"
     if peer == "mpi" and importlib.util.find_spec("mpi4py") is None:
         return "--against mpi needs mpi4py, which is not installed: pip install mpi4py"
     if peer == "mpi" and shutil.which("mpirun") is None:
@@ -212,15 +224,16 @@ def missing_for(peer: str) -> str | None:
 
 
 def execute(args: argparse.Namespace) -> int:
+    options = FabricOptions.from_args(args)
+    _check_path(args, options)
     peers = list(dict.fromkeys(args.against or []))
     if missing := next(filter(None, map(missing_for, peers)), None):
         raise UsageError(missing)
     apis = list(dict.fromkeys(args.api or ["join"]))
-    if ("torch" in apis or args.torchrun) and importlib.util.find_spec("torch") is None:
-        flag = "--torchrun" if args.torchrun else "--api torch"
+    given = {"--api torch": "torch" in apis, "--torchrun": args.torchrun, "--startup": args.startup}
+    if any(given.values()) and importlib.util.find_spec("torch") is None:
+        flag = next(filter(given.get, given))
         raise UsageError(f"{flag} needs PyTorch, which is not installed: pip install torch")
-    options = FabricOptions.from_args(args)
-    _check_path(args, options)
     engines = list(dict.fromkeys(args.engine or [_default("NETSUM_ENGINE", "an engine", ENGINES)]))
     default_size = parse_size(SCAPY_SIZE if "scapy" in engines else DEFAULT_SIZE)
     precisions = args.precision or [_default("NETSUM_PRECISION", "a precision", PRECISIONS)]
@@ -240,8 +253,11 @@ def execute(args: argparse.Namespace) -> int:
     world_sizes = list(dict.fromkeys(args.workers or [4]))
     _check_sizes(plan, world_sizes)
     _check_memory(plan, max(world_sizes))
+    if "deepspeed" in peers:
+        plan = replace(plan, deepspeed=deepspeed.extension(max(world_sizes)))
     if plan.shared_memory:
         rows = in_shared_memory(plan, world_sizes)
+        rows += startup(plan, world_sizes) if args.startup else []
     elif args.link:
         rows = on_links(plan, world_sizes, options, args.switch or "embedded")
     else:

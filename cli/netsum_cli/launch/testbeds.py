@@ -53,6 +53,7 @@ def running_testbed(
     options: FabricOptions,
     pcap: Path | None = None,
     without: Collection[str] = (),
+    bypass: bool = False,
 ) -> Iterator[Testbed]:
     """A testbed that other terminals find. Raises UsageError if it cannot start.
 
@@ -86,6 +87,7 @@ def running_testbed(
                 slots=options.slots,
                 seed=options.seed or 0,
                 pcap=pcap,
+                bypass=bypass,
                 **dict.fromkeys(without, False),
             )
             testbed = stack.enter_context(Testbed(plan))

@@ -1,0 +1,109 @@
+"""Times init_process_group and a first small sum. Its arguments are the plan and the world size.
+
+Each run has new ranks, forked from this process when it has imported PyTorch and nothing of
+netsum's, so they pay for all that a backend loads. It hosts their store, as torchrun's agent does.
+"""
+
+import json
+import multiprocessing
+import os
+import socket
+import statistics
+import sys
+import time
+from dataclasses import asdict
+from datetime import timedelta
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+from netsum_cli.bench.plan import ELEMENT_BYTES, ROWS, STARTUP, Plan, Row
+from netsum_cli.errors import FAILED, say
+from netsum_protocol.launches import rank_variables
+
+_TIMEOUT = timedelta(seconds=120)
+
+
+def _rank(backend: str, variables: dict[str, str], agent: Connection) -> None:
+    os.environ.update(variables, TORCHELASTIC_USE_AGENT_STORE="True", GLOO_SOCKET_IFNAME="lo")
+    os.environ.update(NETSUM_JOB="", NETSUM_LAUNCH="", MASTER_PORT=agent.recv())
+    start = time.monotonic()
+    dist.init_process_group(backend, timeout=_TIMEOUT)
+    total = torch.tensor([dist.get_rank() + 1.0])
+    dist.all_reduce(total)
+    end = time.monotonic()
+    if total.item() != sum(range(dist.get_world_size() + 1)):
+        sys.exit(f"{backend} gave a wrong sum")
+    agent.send((start, end, _path(backend)))
+    agent.recv()
+    dist.destroy_process_group()
+
+
+def _path(backend: str) -> str:
+    if backend != "netsum":
+        return "tcp"
+    import netsum.torch
+
+    return netsum.torch.stats().path
+
+
+def _run(backend: str, world_size: int) -> tuple[float, str]:
+    """From the first rank's start to the last's end, and the path. Raises EOFError if one fails."""
+    context = multiprocessing.get_context("fork")
+    links, ranks = [], []
+    for variables in rank_variables("", "", ["127.0.0.1"] * world_size):
+        ours, theirs = context.Pipe()
+        with theirs:
+            ranks.append(context.Process(target=_rank, args=(backend, variables, theirs)))
+            ranks[-1].start()
+        links.append(ours)
+    listener = socket.create_server(("127.0.0.1", 0))  # The store's own would take any address.
+    host, port = listener.getsockname()
+    store = dist.TCPStore(
+        host, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
+    )
+    for link in links:
+        link.send(str(store.port))
+    starts, ends, paths = zip(*(link.recv() for link in links), strict=True)
+    for link in links:
+        link.send(None)
+    for rank in ranks:
+        rank.join()
+    return max(ends) - min(starts), paths[0]
+
+
+def _row(backend: str, world_size: int, runs: list[tuple[float, str]]) -> Row:
+    times = [seconds for seconds, _ in runs]
+    return Row(
+        backend=backend,
+        setting="default",
+        workers=world_size,
+        bytes=ELEMENT_BYTES,
+        seconds=statistics.median(times),
+        runs=times,
+        precision="single" if backend == "netsum" else "float32",
+        zeros=0.0,
+        path=runs[0][1],
+        link=None,
+        collective=STARTUP,
+        api="torch" if backend == "netsum" else None,
+    )
+
+
+def main() -> int:
+    plan, world_size = Plan(**json.loads(sys.argv[1])), int(sys.argv[2])
+    runs: dict[str, list[tuple[float, str]]] = {
+        backend: [] for backend in ("netsum", *({"gloo"} & {*plan.against}))
+    }
+    try:
+        for _ in range(1 + plan.runs):  # The first may have to build or read files.
+            for backend, done in runs.items():
+                done.append(_run(backend, world_size))
+    except EOFError:
+        say("a rank failed to start")
+        os._exit(FAILED)  # Returning would wait for the other ranks, which the launcher stops.
+    rows = [asdict(_row(backend, world_size, done[1:])) for backend, done in runs.items()]
+    Path(plan.folder, ROWS).write_text(json.dumps(rows))
+    return 0
