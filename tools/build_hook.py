@@ -1,4 +1,4 @@
-"""Hatchling's build hook: compiles the host engine, the simulator and the shipped pipelines.
+"""Hatchling's build hook: compiles the host libraries, the simulator and the shipped pipelines.
 
 A wheel then needs no compiler where it is installed. The package's dependencies are absent while
 it builds, so everything that runs from here uses only the standard library.
@@ -21,10 +21,12 @@ def _prebuild(root: Path, packages: list[str]) -> list[Path]:
 
     # By path, because importing the netsum package needs NumPy and gRPC.
     engine = runpy.run_path(str(root / "hostlib/netsum/native/build.py"))
+    local = runpy.run_path(str(root / "hostlib/netsum/local/build.py"))
     builds = [shipped(words, cache=UNPACKED) for words in SHIPPED_WORDS]
     return [
         *(build / name for build in builds for name in (PROGRAM, P4INFO)),
         engine["prebuild"](),
+        local["prebuild"](),
         simulator.library(engine["FOLDER"]).build(simulator.FOLDER),
         switch.runtime_library().build(switch.PREBUILT),
         *(switch.prebuild((build / PROGRAM).read_bytes()) for build in builds),

@@ -1,9 +1,25 @@
 """join, which chooses a group's backend. docs/api.md is the guide."""
 
+from typing import TYPE_CHECKING
+
 from netsum import settings
-from netsum.control.lease import Lease
+from netsum.control import launcher
+from netsum.errors import ControllerError
 from netsum.group import Group
-from netsum.session.session import Session
+from netsum.local import meet
+from netsum.session.backend import Backend
+from netsum.session.local import LocalSession
+from netsum.settings import Identity, JoinOptions
+
+if TYPE_CHECKING:
+    from netsum_protocol.v1 import controller_pb2 as pb
+
+_UNNAMED = "local"
+"""The job of ranks on one host whose launcher tells them from any others."""
+_SEVERAL_MACHINES = (
+    "the ranks are on several machines, and no controller is named: set NETSUM_CONTROLLER to the "
+    "address that `netsum up` prints"
+)
 
 
 def join(
@@ -26,22 +42,49 @@ def join(
 ) -> Group:
     """Returns once every rank has joined. What is left out comes from the environment.
 
+    With no controller named, the ranks meet in this host's shared memory.
     timeout bounds the join, and then each call. group names one of several groups in a job.
     loss_bound is the share of contributions that a sum of floats may finish without.
     window keeps that many chunks in flight, or the controller's limit, with no congestion control.
     Raises ControllerError, PathError, AdmissionError, or DeadlineError with the ranks that never
     came.
     """
+    local = not settings.wants_switch(controller or None, engine, hierarchy, window)
+    launch = settings.variable("NETSUM_LAUNCH") if launch is None else launch
+    launches = launcher.local_launches() if local and not launch else [launch]
+    if local and launches[0] and job is None:
+        job = settings.variable("NETSUM_JOB") or _UNNAMED
     who = settings.identity(job, launch, group, rank, world_size)
     engine, precision = settings.engine(engine), settings.precision(precision)
-    timeout, hints = settings.timeout(timeout), settings.hints(remaining_time, layers, comm_ratio)
-    hierarchy, window = settings.hierarchy(hierarchy), settings.window(window)
+    settings.check_hints(remaining_time, layers, comm_ratio)
+    timeout, hierarchy = settings.timeout(timeout), settings.hierarchy(hierarchy)
     if bound := settings.loss_bound(loss_bound):
         settings.check_bounded(engine, hierarchy)
         hierarchy = "off"
+    if local and launcher.spans_machines(who.world_size):
+        raise ControllerError(f"{who}: {_SEVERAL_MACHINES}")
+    if local:
+        session = LocalSession(meet(who, None, timeout, launches=launches))
+        return Group(session, precision=precision, layers=0, loss_bound=0.0)  # It loses nothing.
     settings.check_size(who, precision)
-    options = settings.JoinOptions(
-        engine=engine, timeout=timeout, hierarchy=hierarchy, window=window
+    options = JoinOptions(
+        engine=engine, timeout=timeout, hierarchy=hierarchy, window=settings.window(window)
     )
-    session = Session(who, Lease(controller, who, hints), options, precision, bound)
-    return Group(session, precision=precision, layers=layers or 0, loss_bound=bound)
+    hints = settings.hints(remaining_time, layers, comm_ratio)
+    backend = _through_switch(who, controller, hints, options, precision, bound)
+    return Group(backend, precision=precision, layers=layers or 0, loss_bound=bound)
+
+
+def _through_switch(
+    who: Identity,
+    controller: str | None,
+    hints: "pb.Hints",
+    options: JoinOptions,
+    precision: str,
+    bound: float,
+) -> Backend:
+    # Importing gRPC takes longer than a whole join on one host.
+    from netsum.control.lease import Lease
+    from netsum.session.session import Session
+
+    return Session(who, Lease(controller, who, hints), options, precision, bound)

@@ -4,11 +4,14 @@ import math
 import operator
 import os
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from netsum.errors import AdmissionError
 from netsum_protocol import wire
 from netsum_protocol.units import parse_probability
-from netsum_protocol.v1 import controller_pb2 as pb
+
+if TYPE_CHECKING:
+    from netsum_protocol.v1 import controller_pb2 as pb
 
 ENGINES = ("native", "scapy")
 PRECISIONS = ("single", "high", "half")
@@ -168,12 +171,35 @@ def window(chunks: int | None) -> int | None:
     return None if chunks is None else operator.index(chunks)
 
 
-def hints(remaining_time: float | None, layers: int | None, comm_ratio: float | None) -> pb.Hints:
-    """Returns checked hints as the controller takes them."""
+def wants_switch(
+    controller: str | None = None,
+    engine_name: str | None = None,
+    shared: bool | str | None = None,
+    fixed_window: int | None = None,
+) -> bool:
+    """Whether even ranks that share one host are to use a switch.
+
+    The arguments are join's controller, engine, hierarchy and window. For None it reads the
+    environment.
+    """
+    named = variable("NETSUM_CONTROLLER") if controller is None else controller.strip()
+    tuned = engine(engine_name) != "native" or fixed_window is not None
+    return bool(named) or tuned or hierarchy(shared) == "off"
+
+
+def check_hints(remaining_time: float | None, layers: int | None, comm_ratio: float | None) -> None:
+    """Raises ValueError for a hint that is out of range."""
     given = {"remaining_time": remaining_time, "layers": layers, "comm_ratio": comm_ratio}
     for name, value in given.items():
         if value is not None and not 0 <= value < (1 << 32 if name == "layers" else math.inf):
             raise ValueError(f"{name} must be finite and not negative, not {value!r}")
+
+
+def hints(remaining_time: float | None, layers: int | None, comm_ratio: float | None) -> "pb.Hints":
+    """Returns checked hints as the controller takes them."""
+    from netsum_protocol.v1 import controller_pb2 as pb  # A group on one host seldom needs it.
+
+    check_hints(remaining_time, layers, comm_ratio)
     return pb.Hints(
         remaining_time=remaining_time or 0, layers=layers or 0, comm_ratio=comm_ratio or 0
     )

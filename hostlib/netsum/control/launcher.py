@@ -4,9 +4,12 @@ import hashlib
 import multiprocessing
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from netsum.settings import variable
-from netsum_protocol.v1 import controller_pb2 as pb
+
+if TYPE_CHECKING:
+    from netsum_protocol.v1 import controller_pb2 as pb
 
 _MPI_VARIABLES = ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "PMI_KVSNAME")
 
@@ -53,11 +56,39 @@ def _rendezvous(own_ip: str) -> str:
     return hashlib.sha256(repr(values).encode()).hexdigest()[:16] if any(values) else ""
 
 
-def describe(launch: str, own_ip: str) -> pb.JoinRequest:
+def _spawner() -> str:
+    parent = multiprocessing.parent_process()
+    return f"{machine()}/{parent.pid}" if parent else ""
+
+
+def local_launches() -> list[str]:
+    """What this rank's launch may go by on this machine. The first is its own word, or else "".
+
+    A process that spawns ranks may be one itself, so they know it by another word than their own.
+    """
+    rendezvous = _rendezvous("") + variable("TORCHELASTIC_RESTART_COUNT")
+    spawners = dict.fromkeys([_spawner(), "", f"{machine()}/{os.getpid()}"])
+    return [rendezvous + spawner for spawner in spawners]
+
+
+def spans_machines(world_size: int) -> bool:
+    """Whether the launcher says that a group of this many ranks cannot all be on this machine."""
+    pairs = (
+        ("LOCAL_WORLD_SIZE", "WORLD_SIZE"),
+        ("OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_SIZE"),
+    )
+    for here, everywhere in pairs:
+        if variable(everywhere) == str(world_size) and variable(here).isdecimal():
+            return int(variable(here)) < world_size
+    spread = variable("SLURM_STEP_NUM_NODES") not in ("", "1")
+    return spread and variable("SLURM_NTASKS") == str(world_size)
+
+
+def describe(launch: str, own_ip: str) -> "pb.JoinRequest":
     """The fields of a join that tell launches apart, beside the launch's id if it has one."""
+    from netsum_protocol.v1 import controller_pb2 as pb  # A group on one host has no use for it.
+
     request = pb.JoinRequest(restarts=under_torchrun())
     if not launch:
-        request.rendezvous = _rendezvous(own_ip)
-        if parent := multiprocessing.parent_process():
-            request.spawner = f"{machine()}/{parent.pid}"
+        request.rendezvous, request.spawner = _rendezvous(own_ip), _spawner()
     return request

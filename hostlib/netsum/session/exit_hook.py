@@ -1,9 +1,17 @@
 """Closes a group that is still open when its process exits."""
 
 import atexit
+import sys
 import threading
 from collections.abc import Callable
 from multiprocessing.util import Finalize
+
+
+def fatal_ctrl_c() -> KeyboardInterrupt | None:
+    """The one that a script is exiting by, if any. At a prompt, the last error ended nothing."""
+    last = getattr(sys, "last_value", None)
+    exiting = not threading.main_thread().is_alive() and not hasattr(sys, "ps1")
+    return last if exiting and isinstance(last, KeyboardInterrupt) else None
 
 
 class ExitHook:

@@ -1,7 +1,5 @@
 """One rank's life in a group, from joining to leaving."""
 
-import sys
-import threading
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import TypeVar
@@ -12,7 +10,7 @@ from netsum.collectives.chunking import Chunker
 from netsum.control.lease import Lease
 from netsum.errors import Error
 from netsum.session.backend import Stats
-from netsum.session.exit_hook import ExitHook
+from netsum.session.exit_hook import ExitHook, fatal_ctrl_c
 from netsum.session.reports import Reporter, describe_failure
 from netsum.session.runner import Runner
 from netsum.session.sequencer import Sequencer
@@ -23,13 +21,6 @@ from netsum_protocol import wire
 from netsum_protocol.v1 import controller_pb2 as pb
 
 T = TypeVar("T")
-
-
-def _fatal_ctrl_c() -> KeyboardInterrupt | None:
-    """The one that a script is exiting by, if any. At a prompt, the last error ended nothing."""
-    last = getattr(sys, "last_value", None)
-    exiting = not threading.main_thread().is_alive() and not hasattr(sys, "ps1")
-    return last if exiting and isinstance(last, KeyboardInterrupt) else None
 
 
 class Session:
@@ -107,7 +98,7 @@ class Session:
         calls.check_may_block()
         calls.closing = True
         self._exit_hook.cancel()
-        cause = cause or _fatal_ctrl_c()
+        cause = cause or fatal_ctrl_c()
         try:
             if cause and (calls.queue.busy or not isinstance(cause, Exception | SystemExit)):
                 runner.abort(cause)

@@ -39,7 +39,7 @@ def test_the_environment_gives_the_defaults(controller, monkeypatch):
         ({"timeout": float("nan")}, ValueError, "timeout"),
         ({"window": 0}, ValueError, "window"),
         ({"remaining_time": -1}, ValueError, "remaining_time"),
-        ({"controller": None}, netsum.ControllerError, "NETSUM_CONTROLLER"),
+        ({"controller": None, "hierarchy": False}, netsum.ControllerError, "NETSUM_CONTROLLER"),
         ({"controller": "nowhere"}, netsum.ControllerError, "HOST:PORT"),
         ({"world_size": 3, "timeout": 0.3}, netsum.DeadlineError, "ranks 1, 2"),
     ],
