@@ -1,4 +1,4 @@
-"""The results file: for each measurement, its runs and the machine that made them."""
+"""The results file: for each part, its runs and the machine that made them."""
 
 import os
 import platform
@@ -14,14 +14,20 @@ from netsum_cli.bench.plan import Row
 
 class Result(BaseModel):
     machine: str
-    rows: dict[int, list[Row]] = {}
-    """Those of `netsum bench`, by the build's words a packet."""
+    rows: list[Row] = []
+    """Those of `netsum bench`."""
     samples: dict[str, list[float]] = {}
     """Any other runs, by what they measure."""
-    words: int | None = None
-    """The build behind the samples."""
     gaps: list[str] = []
     """Why some or all of it is absent."""
+
+    @property
+    def measured(self) -> bool:
+        return bool(self.rows or self.samples)
+
+    @property
+    def failed(self) -> bool:
+        return any(gap.startswith("failed") for gap in self.gaps)
 
     def median(self, name: str) -> float:
         return statistics.median(self.samples[name])
@@ -39,7 +45,7 @@ def machine() -> str:
         f"Python {platform.python_version()}",
         f"netsum {metadata.version('netsum')}",
     ]
-    for package, name in (("torch", "PyTorch"), ("mpi4py", "mpi4py")):
+    for package, name in (("torch", "PyTorch"), ("mpi4py", "mpi4py"), ("deepspeed", "DeepSpeed")):
         parts += [f"{name} {found.version}" for found in metadata.distributions(name=package)][:1]
     return ", ".join(parts)
 
@@ -53,7 +59,7 @@ def load(path: Path) -> Results:
 
 
 def merge(path: Path, name: str, result: Result) -> Results:
-    """Replaces one measurement in the file, which is whole at every moment."""
+    """Replaces one part in the file, which is whole at every moment."""
     merged = load(path) | {name: result}
     draft = path.with_name(f"{path.name}.{os.getpid()}")
     draft.write_bytes(_FILE.dump_json(merged, indent=1, exclude_defaults=True) + b"\n")

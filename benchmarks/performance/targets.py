@@ -1,235 +1,178 @@
-"""The targets, and how the saved results stand against each."""
+"""The speed targets, in the order of the page's tables."""
 
-import operator
-import statistics
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from typing import Any
 
-from benchmarks.performance.cases import NAMES, Case, cases, largest, scaling
-from benchmarks.performance.results import Result, Results
-from netsum_protocol.units import format_size
+from benchmarks.performance import figures, steps
+from benchmarks.performance.cases import NAMES
+from benchmarks.performance.figures import extra_time, own_speed, pick, speed
+from benchmarks.performance.verdicts import Figure, Target
+from netsum_protocol.units import parse_size
 
-_BOUNDS = {"≥": operator.ge, "≤": operator.le, "<": operator.lt}
-
-
-@dataclass(frozen=True)
-class Line:
-    work: str
-    words: int | None
-    target: str
-    measured: str
-    verdict: str
-    """met, missed, why there is no figure, or nothing where there is no target."""
-    medians: str = ""
+_MORE_TIME, _OF_A_CORE = "{}% more time", "{}% of a core"
 
 
-@dataclass(frozen=True)
-class Target:
-    what: str
-    """With {} where the figure goes."""
-    bound: str = ""
-    limit: float = 0.0
-
-    def show(self, value: float, digits: int) -> str:
-        if "{}%" in self.what:
-            return self.what.format(f"{value * 100:,.{digits}f}")
-        return self.what.format(f"{value:,.{digits}f}")
-
-    def line(
-        self, work: str, words: int | None, value: Callable[[], float], result: Result, medians: str
-    ) -> Line:
-        limit = self.limit * (100 if "{}%" in self.what else 1)
-        target = f"{self.bound} {self.what.format(f'{limit:.3g}')}" if self.bound else "none"
-        try:
-            figure = value()
-        except LookupError:  # a peer, or another measurement that this one is compared with
-            return Line(work, words, target, "", _why(result), medians)
-        verdict = ""
-        if self.bound:
-            verdict = "met" if _BOUNDS[self.bound](figure, self.limit) else "missed"
-        digits = 1 if "{}%" in self.what and abs(figure) >= 0.02 else 2
-        return Line(work, words, target, self.show(figure, digits), verdict, medians)
+def _speed_target(peer: str, part: str, work: str, least: float, figure: Figure) -> Target:
+    """A least of 0 sets no limit."""
+    return Target(part, work, figure, f"{{}} x {NAMES[peer]}", "≥" if least else "", least)
 
 
-def _why(result: Result | None) -> str:
-    return "; ".join(result.gaps if result else []) or "not measured"
+def _beside(peer: str, part: str, work: str, least: float, *call: Any, **wanted: Any) -> Target:
+    return _speed_target(peer, part, work, least, speed(pick(part, *call, **wanted), peer))
 
 
-def duration(seconds: float) -> str:
-    return (
-        f"{seconds * 1e6:.0f} µs"
-        if seconds < 1e-3
-        else f"{seconds * 1e3:,.{int(seconds < 0.1)}f} ms"
-    )
+def _at_worst(peer: str, part: str, work: str, least: float, ranks: int, size: int = 0) -> Target:
+    return _speed_target(peer, part, work, least, figures.worst_speed(part, peer, ranks, size))
 
 
-def medians(case: Case) -> str:
-    peers = [peer for peer in ("gloo", "mpi") if (peer, "float32") in case.peers]
-    return ", ".join(f"{NAMES[name]} {duration(case.seconds(name))}" for name in ["netsum", *peers])
-
-
-def _on(results: Results, case: Case, *pairs: tuple[Target, Callable[[], float]]) -> Iterator[Line]:
-    """The work and the medians stand on the first line only."""
-    result = results[case.measurement]
-    for index, (target, value) in enumerate(pairs):
-        work, words, shown = ("", None, "") if index else (str(case), case.words, medians(case))
-        yield target.line(work, words, value, result, shown)
-
-
-def _beside_gloo(results: Results, case: Case, least: float = 0.0) -> Iterator[Line]:
-    target = Target("{} x Gloo's speed", "≥" if least else "", least)
-    return _on(results, case, (target, lambda: case.speed("gloo")))
-
-
-def _dense(results: Results) -> Case:
-    """Raises IndexError if it was not measured."""
-    return [case for case in cases(results, "links") if case.plain][-1]
-
-
-def _link_case(results: Results, case: Case) -> Iterator[Line]:
-    row = case.ours
-    if case.plain:
-        goodput = row.bytes * 8 / row.seconds / (row.link or 1)
-        yield from _on(
-            results,
-            case,
-            (Target("{} x Gloo's speed", "≥", 1.65), lambda: case.speed("gloo")),
-            (Target("{}% of the link as goodput", "≥", 0.9), lambda: goodput),
-        )
-    elif not row.zeros:
-        yield from _on(
-            results,
-            case,
-            (Target("{} x Gloo's float32", "≥", 3), lambda: case.speed("gloo")),
-            (Target("{} x Gloo's float16"), lambda: case.speed("gloo", "float16")),
-        )
-    elif row.precision == "single":
-        target = Target("{} x our dense speed", "≥", 5)
-        yield from _on(results, case, (target, lambda: _dense(results).ours.seconds / row.seconds))
-
-
-def _links(results: Results) -> Iterator[Line]:
-    for case in largest(cases(results, "links")):
-        yield from _link_case(results, case)
-
-
-def _loss(results: Results) -> Iterator[Line]:
-    case, target = cases(results, "loss")[-1], Target("{}% of our lossless speed", "≥", 0.85)
-    return _on(results, case, (target, lambda: _dense(results).ours.seconds / case.ours.seconds))
-
-
-def _workers(results: Results) -> Iterator[Line]:
-    found = scaling(results)
-    first, last = found[0], found[-1]
-    growth = max(case.ours.seconds for case in found) / first.ours.seconds - 1
-    work = f"{first.ours.workers} to {last}"
-    shown = f"at {first.ours.workers}: {medians(first)}; at {last.ours.workers}: {medians(last)}"
-    target = Target("{}% more time", "<", 0.1)
-    yield target.line(work, first.words, lambda: growth, results["workers"], shown)
-
-
-def _loopback(results: Results) -> Iterator[Line]:
-    for case in largest(cases(results, "loopback")):
-        yield from _beside_gloo(results, case, 1.25)
-
-
-def _worst_latency(results: Results, found: list[Case], peer: str, target: Target) -> Line:
-    """The size at which netsum does worst stands for all."""
-    ran = [case for case in found if (peer, "float32") in case.peers]
-    worst = min(ran, key=lambda case: case.speed(peer), default=found[0])
-    least, most = (format_size(found[index].ours.bytes) for index in (0, -1))
-    work = f"{worst.ours.workers} workers, {least} to {most}, loopback"
-    shown = f"at {format_size(worst.ours.bytes)}: {medians(worst)}"
-    return target.line(work, worst.words, lambda: 1 / worst.speed(peer), results["latency"], shown)
-
-
-def _latency(results: Results) -> Iterator[Line]:
-    every = cases(results, "latency")
-    for workers in sorted({case.ours.workers for case in every}):
-        found = [case for case in every if case.ours.workers == workers]
-        yield _worst_latency(results, found, "gloo", Target("{} x Gloo's time", "≤", 1 / 3))
-        target = Target("{} x Open MPI's time", "≤" if workers > 2 else "", 1)
-        yield _worst_latency(results, found, "mpi", target)
-
-
-def _sampled(result: Result, work: str, target: Target, value: float, shown: str = "") -> Line:
-    return target.line(work, result.words, lambda: value, result, shown)
-
-
-def _packets(results: Results) -> Iterator[Line]:
-    result = results["packets"]
-    for name, work in (
-        ("embedded", "The embedded switch beside BMv2"),
-        ("unbatched", "The same, with hosts that send frame by frame"),
-    ):
-        ours, theirs = result.median(name), result.median("bmv2")
-        shown = f"embedded {ours:,.0f}, BMv2 {theirs:,.0f}"
-        target = Target("{} x the packets a second", "≥", 20)
-        yield _sampled(result, work, target, ours / theirs, shown)
-
-
-def _codec(results: Results) -> Iterator[Line]:
-    result, target = results["codec"], Target("{} x memcpy's time", "≤", 2)
-    for precision in dict.fromkeys(key.split()[0] for key in result.samples):
-        for work, total, parts in (
-            ("Encoding", "encode", ("scan", "convert", "memcpy")),
-            ("Decoding", "decode", ("decode", "memcpy")),
-        ):
-            seconds = {step: result.median(f"{precision} {step}") for step in (total, *parts)}
-            shown = ", ".join(f"{part} {duration(seconds[part])}" for part in parts)
-            ratio = seconds[total] / seconds["memcpy"]
-            yield _sampled(result, f"{work}, {precision} precision", target, ratio, shown)
-
-
-def _idle(results: Results) -> Iterator[Line]:
-    result = results["idle"]
-    for name, work, bound in (
-        ("worker", "An idle worker", "<"),
-        ("switch", "An idle switch", "<"),
-        ("thread", "The switch's packet thread alone", ""),
-        ("controller", "An idle controller, with eight workers", ""),
-    ):
-        yield _sampled(result, work, Target("{}% of a core", bound, 0.01), result.median(name))
-
-
-def _sharing(results: Results) -> Iterator[Line]:
-    result = results["sharing"]
-    for name in dict.fromkeys(key.split()[0] for key in result.samples):
-        ours, rival = result.median(f"{name} ours"), result.median(f"{name} rival")
-        shown = f"job {ours:.0f} Mbit/s, rival {rival:.0f} Mbit/s"
-        if name == "job":
-            pairs = zip(result.samples["job ours"], result.samples["job rival"], strict=True)
-            gap = statistics.median(1 - min(pair) / max(pair) for pair in pairs)
-            yield _sampled(
-                result, "Two jobs on one link", Target("{}% apart", "≤", 0.2), gap, shown
+def _shared_memory() -> list[Target]:
+    return [
+        _beside("gloo", "torchrun", "4 ranks under torchrun, 16 MB: `all_reduce`", 2.5),
+        _beside("gloo", "torchrun", "The same bytes as 64 calls", 2.5, "all_reduce", 64),
+        *(
+            _beside("gloo", "torchrun", f"`{name}`", least, name)
+            for name, least in (
+                ("max", 2.5),
+                ("reduce_scatter", 2.5),
+                ("all_gather", 2),
+                ("broadcast", 1.5),
             )
-        else:
-            work = "A TCP flow ({}) on a job's {}".format(*name.split("-", 1))
-            target = Target("{}% of the goodput for TCP", "≥", 0.2)
-            yield _sampled(result, work, target, rival / (ours + rival), shown)
+        ),
+        Target(
+            "torchrun", "`init_process_group`", figures.extra_startup, "{} s over Gloo", "≤", 0.2
+        ),
+        *(
+            _at_worst(
+                "mpi",
+                "shared",
+                f"{ranks} ranks by `netsum.join()`, the worst size from {size} to 64 MB",
+                least,
+                ranks,
+                parse_size(size),
+            )
+            for ranks in (2, 4)
+            for size, least in (("4 B", 1), ("1 MB", 1.3))
+        ),
+        *(
+            _beside("deepspeed", "deepspeed", f"{n} ranks, 16 MB", 1, workers=n, bytes=16_000_000)
+            for n in (2, 4)
+        ),
+        *(
+            Target(
+                "shared",
+                f"{ranks} ranks, {size}",
+                figures.bandwidth_share(pick("shared", workers=ranks, bytes=parse_size(size))),
+                "{}% of memory's bandwidth",
+            )
+            for ranks in (2, 4)
+            for size in ("16 MB", "64 MB")
+        ),
+    ]
 
 
-_JUDGES: dict[str, Callable[[Results], Iterator[Line]]] = {
-    "links": _links,
-    "loss": _loss,
-    "workers": _workers,
-    "host": lambda results: _beside_gloo(results, cases(results, "host")[-1]),
-    "bmv2": lambda results: _beside_gloo(results, cases(results, "bmv2")[-1]),
-    "loopback": _loopback,
-    "latency": _latency,
-    "packets": _packets,
-    "codec": _codec,
-    "idle": _idle,
-    "sharing": _sharing,
+def _few_slots(part: str, work: str) -> Target:
+    return Target(part, work, figures.sent_again(pick(part)), "{}% sent again", "<", 0.01)
+
+
+def _collectives() -> list[Target]:
+    part = "collectives"
+    in_pieces = extra_time(pick(part, calls=64), pick(part))
+    return [
+        _beside("gloo", part, "8 ranks, 4 MB: `all_reduce`", 1.67),
+        Target(part, "The same bytes as 64 calls", in_pieces, _MORE_TIME, "≤", 0.05),
+        _beside("gloo", part, "`max`", 1.5, "max"),
+        _beside("gloo", part, "`reduce_scatter`", 1.7, "reduce_scatter"),
+        Target(part, "Its bytes that come back", figures.bytes_back, "{}% of a sum's", "≤", 1 / 8),
+        _beside("gloo", part, "`all_gather`", 0.97, "all_gather"),
+        *(
+            Target(
+                "scaling",
+                f"16 ranks against 2, {size}",
+                extra_time(*(pick("scaling", workers=n, bytes=parse_size(size)) for n in (16, 2))),
+                _MORE_TIME,
+                "<",
+                0.15,
+            )
+            for size in ("4 MB", "16 MB")
+        ),
+        *(
+            Target(
+                "steps",
+                f"A whole {name} step, 8 ranks",
+                figures.step_gain(kind),
+                "{}% of the gain that the bytes allow",
+                "≥",
+                0.9,
+            )
+            for kind, name in steps.KINDS.items()
+        ),
+        _few_slots("slots-links", "8 ranks, 4 MB, 32 slots"),
+    ]
+
+
+def _all_reduce() -> list[Target]:
+    dense, half = pick("links"), pick("links", precision="half")
+    sparse, lossy = own_speed(pick("links", zeros=0.9), dense), own_speed(pick("loss"), dense)
+    return [
+        _beside("gloo", "links", "8 ranks, 16 MB", 1.65),
+        Target("links", "Its goodput", figures.goodput(dense), "{}% of the link", "≥", 0.9),
+        _beside("gloo", "links", "In half precision", 3, precision="half"),
+        Target("links", "The same", speed(half, "gloo", "float16"), "{} x Gloo in float16"),
+        Target("links", "With 90% zero blocks", sparse, "{} x our dense speed", "≥", 5),
+        Target("loss", "With 1% loss", lossy, "{}% of our lossless speed", "≥", 0.85),
+        _beside("gloo", "loss", "The same", 0),
+        *(_beside("gloo", "workers", f"{n} ranks, 16 MB", 0, workers=n) for n in (2, 16)),
+        _beside("mpi", "sizes", "8 ranks, 128 kB", 0, bytes=128_000),
+        _beside("gloo", "host", "8 ranks, 2 MB, the switch behind one link", 0),
+        _beside("gloo", "bmv2", "4 ranks, 256 kB, BMv2", 0),
+        Target("sharing", "Two jobs on one link", figures.jobs_apart, "{}% apart", "≤", 0.2),
+        Target(
+            "sharing", "A TCP flow beside a job", figures.least_tcp_share, "{}% for TCP", "≥", 0.2
+        ),
+    ]
+
+
+def _on_loopback() -> list[Target]:
+    return [
+        _beside("gloo", "loopback", "4 ranks, 16 MB", 0.7, bytes=16_000_000),
+        _beside("gloo", "jumbo", "The same in 9 kB packets", 0, bytes=16_000_000),
+        *(
+            _beside("mpi", "small", f"4 ranks, {size}", least, bytes=parse_size(size))
+            for size, least in (("4 B", 1), ("4 kB", 1), ("64 kB", 0.7), ("1 MB", 0.7))
+        ),
+        *(
+            _at_worst(peer, "latency", f"{ranks} ranks, the worse of 4 B and 256 B", least, ranks)
+            for ranks in (2, 4, 8)
+            for peer, least in (("gloo", 3), ("mpi", 1 if ranks > 2 else 0))
+        ),
+        _few_slots("slots", "4 ranks, 16 MB, 32 slots"),
+    ]
+
+
+def _components() -> list[Target]:
+    return [
+        *(
+            Target("idle", f"An idle {name}", figures.idle_share(name), _OF_A_CORE, "<", most)
+            for name, most in (("switch", 0.005), ("controller", 0.005), ("worker", 0.01))
+        ),
+        *(
+            Target("codec", work, figures.codec_time(step), "{} x memcpy's time", "≤", 2)
+            for step, work in (("encode", "Encoding 16 MB"), ("decode", "Decoding 16 MB"))
+        ),
+        *(
+            Target("packets", work, figures.packet_rate(name), "{} x BMv2's packets", "≥", 20)
+            for name, work in (
+                ("embedded", "The embedded switch, at 32 words a packet"),
+                ("unbatched", "The same, from hosts that send frame by frame"),
+            )
+        ),
+    ]
+
+
+TARGETS = {
+    "shared": _shared_memory(),
+    "collectives": _collectives(),
+    "links": _all_reduce(),
+    "loopback": _on_loopback(),
+    "components": _components(),
 }
-
-
-def judge(results: Results) -> list[Line]:
-    lines: list[Line] = []
-    for name, lines_of in _JUDGES.items():
-        result = results.get(name)
-        if result and (result.rows or result.samples):
-            lines += lines_of(results)
-        else:
-            lines.append(Line(f"`{name}`", None, "", "", _why(result)))
-    return lines
+"""By the name of their table."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from netsum_cli.bench.backend import Backend, Call, Piece, in_turn
 from netsum_cli.bench.lineup import Lineup
 from netsum_cli.bench.plan import Plan
-from netsum_cli.errors import CommandError, UsageError, say
+from netsum_cli.errors import UsageError, say
 
 _LOAD = "from deepspeed.comm.torch import build_shm_op; print(build_shm_op().__file__)"
 _SHARED = Path("/dev/shm")
@@ -43,10 +43,9 @@ def deepspeed_backend(plan: Plan, lineup: Lineup) -> Backend:
     import torch
 
     spec = importlib.util.spec_from_file_location("deepspeed_shm_comm", plan.deepspeed)
-    assert spec
+    assert spec and spec.loader
     module = importlib.util.module_from_spec(spec)
-    if not module.vector_kernel_level():
-        raise CommandError("DeepSpeed's all-reduce needs a processor with AVX2")
+    spec.loader.exec_module(module)
     os.environ["LOCAL_SIZE"] = str(lineup.world_size)
     place = f"{os.getuid()}_{os.environ['MASTER_ADDR']}_{os.environ['MASTER_PORT']}_{lineup.rank}"
     try:

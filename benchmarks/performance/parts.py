@@ -1,0 +1,140 @@
+"""The parts of `make bench`. Each fills in a Result; with quick, from runs too small to quote."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from benchmarks import sharing
+from benchmarks.performance import codec, idle, packets, steps
+from benchmarks.performance.results import Result
+from netsum_cli.bench.plan import Row
+from netsum_cli.commands.bench import missing_for
+from netsum_cli.errors import CommandError
+from netsum_pipelines import DEFAULT_WORDS
+from netsum_testbed import requirements
+from netsum_testbed.plan import default_words
+
+LIMIT_SECONDS = 300
+"""For one command, so that a hang does not hold up the other parts."""
+_LINK = "--link 200mbit"
+_COLLECTIVES = "--collective all_reduce,all_reduce:64,max,reduce_scatter,all_gather"
+_QUICK = "-n 2 --size 32kB --runs 1"
+
+
+class SkippedError(Exception):
+    """This machine lacks something."""
+
+
+def _require(*, testbed: bool = False, bmv2: bool = False, torch: bool = False) -> None:
+    checks = requirements.needed() if testbed else []
+    for check in [*checks, requirements.bmv2()] if bmv2 else checks:
+        if not check.passed:
+            raise SkippedError(str(check))
+    if torch and missing_for("gloo"):
+        raise SkippedError("PyTorch is not installed")
+
+
+def _bench(flags: str) -> list[Row]:
+    command = [sys.executable, "-m", "netsum_cli", "bench", *flags.split(), "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            output = process.communicate(timeout=LIMIT_SECONDS)[0]
+        finally:
+            process.terminate()
+    if process.returncode:
+        raise CommandError(f"`netsum bench {flags}` exited with {process.returncode}")
+    return [Row(**row) for row in json.loads(output)]
+
+
+@dataclass(frozen=True)
+class Bench:
+    """A part that is one `netsum bench`. It runs without a peer that is missing."""
+
+    work: str
+    """The flags that quick replaces."""
+    flags: str
+    peers: str = ""
+
+    def __str__(self) -> str:
+        against = f"--against {self.peers}" if self.peers else ""
+        return " ".join(f"netsum bench {self.work} {self.flags} {against}".split())
+
+    def __call__(self, result: Result, quick: bool) -> None:
+        flags = self.flags
+        _require(testbed=_LINK in flags, bmv2="bmv2" in flags, torch="torch" in flags)
+        for peer in filter(None, self.peers.split(",")):
+            if not (missing := missing_for(peer)):
+                flags += f" --against {peer}"
+            elif peer == self.peers == "deepspeed":
+                raise SkippedError("DeepSpeed is not installed")
+            else:
+                result.gaps.append(f"skipped: {missing}")
+        result.rows = _bench(f"{_QUICK if quick else self.work} {flags}")
+
+
+def _steps(result: Result, quick: bool) -> None:
+    _require(testbed=True, torch=True)
+    result.samples = steps.measure(steps.QUICK if quick else steps.FULL, LIMIT_SECONDS)
+
+
+def _idle(result: Result, quick: bool) -> None:
+    result.samples = idle.measure(DEFAULT_WORDS, *((0.1, 1) if quick else (2.0, 5)))
+
+
+def _sharing(result: Result, quick: bool) -> None:
+    _require(testbed=True)
+    for names in [["job"]] if quick else [sharing.available(), ["job"], ["job"]]:
+        for name, shares in sharing.measure(names).items():
+            result.samples.setdefault(f"{name} ours", []).append(shares.job)
+            result.samples.setdefault(f"{name} rival", []).append(shares.rival)
+
+
+def _codec(result: Result, quick: bool) -> None:
+    result.samples = codec.measure(DEFAULT_WORDS, *((64_000, 1) if quick else (16_000_000, 31)))
+
+
+def _packets(result: Result, quick: bool) -> None:
+    _require(testbed=True, bmv2=True)
+    size, runs = (32_000, 1) if quick else (512_000, 3)
+    result.samples = packets.measure(default_words("bmv2"), size, runs)
+
+
+PARTS: dict[str, Callable[[Result, bool], None]] = {
+    "torchrun": Bench(
+        "-n 4 --size 16MB --runs 11",
+        f"--path shared --torchrun --api torch --startup {_COLLECTIVES},broadcast",
+        "gloo",
+    ),
+    "shared": Bench(
+        "-n 2,4 --size 4,256,4kB,64kB,256kB,1MB,4MB,16MB,64MB --runs 11",
+        "--path shared",
+        "mpi,memory",
+    ),
+    "deepspeed": Bench(
+        "-n 2,4 --size 4kB,1MB,16MB --runs 11", "--path shared --api torch", "deepspeed"
+    ),
+    "collectives": Bench("-n 8 --size 4MB --runs 5", f"{_LINK} --api torch {_COLLECTIVES}", "gloo"),
+    "scaling": Bench("-n 2,16 --size 4MB,16MB --runs 5", _LINK),
+    "steps": _steps,
+    "slots-links": Bench("-n 8 --size 4MB --runs 5", f"{_LINK} --slots 32"),
+    "loopback": Bench("-n 4 --size 16MB --runs 21", "--api torch", "gloo,mpi"),
+    "small": Bench("-n 4 --size 4,4kB,64kB,1MB --runs 31", "", "mpi"),
+    "slots": Bench("-n 4 --size 16MB --runs 5", "--slots 32"),
+    "idle": _idle,
+    "jumbo": Bench("-n 4 --size 16MB --runs 11", "--words 2048 --api torch", "gloo"),
+    "latency": Bench("-n 2,4,8 --size 4,256 --runs 11", "", "gloo,mpi"),
+    "codec": _codec,
+    "links": Bench(
+        "-n 8 --size 16MB --runs 3", f"{_LINK} --precision single,half --zeros 0,90%", "gloo,mpi"
+    ),
+    # links has 16 MB at eight ranks, so sizes and workers leave that out.
+    "sizes": Bench("-n 8 --size 128kB,2MB --runs 5", _LINK, "gloo,mpi"),
+    "workers": Bench("-n 2,16 --size 16MB --runs 3", _LINK, "gloo,mpi"),
+    "loss": Bench("-n 8 --size 16MB --runs 3", f"{_LINK} --loss 1%", "gloo,mpi"),
+    "host": Bench("-n 8 --size 2MB --runs 3", f"{_LINK} --switch host", "gloo,mpi"),
+    "sharing": _sharing,
+    "bmv2": Bench("-n 4 --size 256kB --runs 3", f"{_LINK} --switch bmv2", "gloo,mpi"),
+    "packets": _packets,
+}
