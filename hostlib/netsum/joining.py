@@ -85,6 +85,6 @@ def _through_switch(
 ) -> Backend:
     # Importing gRPC takes longer than a whole join on one host.
     from netsum.control.lease import Lease
-    from netsum.session.session import Session
+    from netsum.hierarchy import joining
 
-    return Session(who, Lease(controller, who, hints), options, precision, bound)
+    return joining.join(who, Lease(controller, who, hints), options, precision, bound)

@@ -1,16 +1,35 @@
 """Jobs whose ranks are threads of the test, on a real fabric."""
 
 import contextlib
+import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import netsum
+from netsum.hierarchy import joining
 from netsum_cli.fabric.embedded import embedded_fabric
 from netsum_cli.fabric.options import FabricOptions
 
 
 def fabric(**options):
     return embedded_fabric(FabricOptions(**options))
+
+
+@contextlib.contextmanager
+def placed(names):
+    """Puts the ranks that join meanwhile on hosts: placed("aab") has ranks 0 and 1 together."""
+    thread, join = threading.local(), netsum.join
+
+    def join_there(job, rank, *args, **options):
+        thread.host = str(names[rank])
+        return join(job, rank, *args, **options)
+
+    with (
+        mock.patch.object(netsum, "join", join_there),
+        mock.patch.object(joining, "this_host", lambda _: thread.host),
+    ):
+        yield
 
 
 class ThreadedJob:

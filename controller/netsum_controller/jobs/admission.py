@@ -49,7 +49,7 @@ class PendingGroup:
     """In a group of hosts, the ranks that they hold."""
     servers: int = 0
     by_hosts: bool = False
-    """Its ranks only learn each other's places."""
+    """Its ranks only learn each other's places, and one of each host then joins for them."""
     stalled: float | None = None
     """When a switch first kept it from starting."""
     no_room: RefusedError | None = None
@@ -167,6 +167,8 @@ class Admission:
         _check_fits(request, pending, self._jobs.get(name))
         pending.waiters[request.rank] = waiter
         pending.came.add(request.rank)
+        if not pending.missing:
+            pending.by_hosts |= _shares_memory(pending, self._jobs.get(name))
         self._pending.setdefault(name, {})[request.group] = pending
         self._names.record(request, name, owners)
         return waiter
@@ -249,7 +251,7 @@ class Admission:
         )
 
     def _by_hosts(self, request: pb.JoinRequest) -> bool:
-        """Whether the ranks only meet, and one of each host then joins for them."""
+        """Whether the ranks are too many to enter the switch, unless by their hosts."""
         if request.world_size <= wire.MAX_RANKS or not request.place.host:
             return False
         return self._racks == 1 or request.place.hierarchy != "off"
@@ -264,6 +266,19 @@ class Admission:
         if request.path.udp_port not in self._by_udp_port:
             raise InvalidError(f"the switch has no UDP port {request.path.udp_port}")
         return "", self._by_udp_port[request.path.udp_port]
+
+
+def _shares_memory(pending: PendingGroup, running: JobState | None) -> bool:
+    """Whether the ranks of a whole group are to meet in shared memory, host by host.
+
+    Unless it asks to, a job that lies wholly on one host does not: it has named a switch.
+    """
+    places = [waiter.place for waiter in pending.waiters.values()]
+    wishes, hosts = {place.hierarchy or "off" for place in places}, {p.host for p in places}
+    if "off" in wishes or len(hosts) == len(places):
+        return False
+    groups = running.groups.values() if running else ()
+    return "on" in wishes or len(hosts) > 1 or len({m.host for g in groups for m in g.members}) > 1
 
 
 def _check_fits(request: pb.JoinRequest, pending: PendingGroup, running: JobState | None) -> None:

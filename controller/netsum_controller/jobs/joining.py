@@ -86,7 +86,7 @@ class GroupStarter:
                 waiter.on_settled()
 
     def _introduce(self, pending: PendingGroup) -> None:
-        """Too many ranks for a bitmap take no room: their hosts' leaders join next."""
+        """Ranks that share memory take no room: their hosts' leaders join next."""
         if not pending.missing:
             for waiter in pending.waiters.values():
                 waiter.membership = pb.Membership()

@@ -31,6 +31,8 @@ class Call:
     """The layer's term of the priority."""
     layout: Layout | None = None
     """Of a list."""
+    narrow: bool = False
+    """Its float64 elements are sums of narrower floats, and travel as a long tensor of those."""
 
 
 def _output(array: Array, dtype: dtypes.DType | None = None, size: int | None = None) -> Array:

@@ -75,9 +75,10 @@ class Chunker:
         fits &= kind == Collective.ALL_REDUCE and source.direct and key not in self.small_sums
         if fits and not is_exact(source.dtype, op):
             self.small_sums[key] = self.opening.small_sum(packed, reals, self.divisor(op))
-        return self.reduce(
-            packed, source, Sink(source, source if call.outputs else None), op, layer
-        )
+        sink = Sink(source, source if call.outputs else None)
+        if call.narrow:
+            return self._sum_blocks(packed, source, sink, op, layer, None, narrow=True)
+        return self.reduce(packed, source, sink, op, layer)
 
     def finish_small_sum(self, small: Any, values: Any) -> Steps:
         """The rest of a sum that ns_driver_sum began."""
@@ -121,7 +122,14 @@ class Chunker:
             yield from self._sum_blocks(call, source, sink, op, layer, batch)
 
     def _sum_blocks(
-        self, call: bytes, source: Flat, sink: Sink, op: str, layer: int, batch: Batch | None
+        self,
+        call: bytes,
+        source: Flat,
+        sink: Sink,
+        op: str,
+        layer: int,
+        batch: Batch | None,
+        narrow: bool = False,
     ) -> Steps:
         first = source.read(0, min(FIRST_SEGMENT, source.size))
         codes = block_codes(first)
@@ -130,7 +138,8 @@ class Chunker:
         bound = self.loss_bound if bounded else 0.0
         short = batch.short if batch else source.size * source.dtype.itemsize <= SHORT_BYTES
         format = _FORMATS[self.precision]
-        if source.dtype.itemsize == 8 or (short and not bound and format == lib.NS_SINGLE):
+        wide = source.dtype.itemsize == 8 or (short and not bound and format == lib.NS_SINGLE)
+        if wide and not narrow:
             format = lib.NS_DOUBLE
         encoding = Encoding(
             format=format,

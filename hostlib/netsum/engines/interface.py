@@ -77,6 +77,8 @@ class Health:
     """Sums out of a slot that failed their check. The controller looks for a failing slot."""
     bad_seqs: tuple[int, ...] = ()
     """The latest of them, oldest first."""
+    note: int = 0
+    """What the witness gave to NativeEngine.interrupt, if that is how it stopped."""
 
 
 class Engine(Protocol):

@@ -74,6 +74,12 @@ class NativeEngine:
             elif self._driver:
                 lib.ns_driver_stop(self._driver, state, blame)
 
+    def interrupt(self, note: int) -> None:
+        """Stops as interrupted. The peers get these 32 bits in place of the ranks to blame."""
+        with self._lock:
+            if self._driver:
+                lib.ns_driver_stop(self._driver, State.INTERRUPTED, note)
+
     def inspect(self) -> tuple[Counters, Health]:
         with self._lock:
             c, h = self._counters, self._health
@@ -103,6 +109,7 @@ class NativeEngine:
                     switch_silence=silence,
                     bad_sums=bad,
                     bad_seqs=seqs,
+                    note=h.blame,
                 ),
             )
 

@@ -103,6 +103,12 @@ void ns_refine_free(ns_refinement *refinement);
 void ns_sum_small(int dtype, const void *values, uint64_t stride, int ranks, uint32_t count,
                   int divisor, void *out);
 
+/* Divides sums, and rounds them once to dtype. If shrunk is given, it has the same sums of inputs
+ * 2^NS_SHRINK_BITS times smaller, for those that have overflowed. */
+enum { NS_SHRINK_BITS = 11 };
+void ns_round_sums(int dtype, const double *sums, const double *shrunk, uint64_t count, int divisor,
+                   void *out);
+
 /* ---- Opening: the exchange that begins every collective. opening.py explains it. ---- */
 
 enum { NS_DESCRIPTOR_BYTES = 16, NS_INLINE_BYTES = 256 };

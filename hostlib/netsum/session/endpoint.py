@@ -36,7 +36,7 @@ def _engine_type(name: str) -> tuple[Callable[[Config, socket.socket], Engine], 
 class Endpoint:
     """A rank's socket, engine and lease in one group.
 
-    In a group with more ranks than a bitmap it only learns their places, and has no engine.
+    Where the ranks are to meet host by host, it only learns their places, and has no engine.
     """
 
     def __init__(

@@ -113,12 +113,7 @@ class LocalSession:
         self._exit_hook.cancel()
         cause = cause or fatal_ctrl_c()
         try:
-            if cause and (self._queue.busy or not isinstance(cause, Exception | SystemExit)):
-                self.communicator.abort(cause)
-            self._queue.finish()
-        except BaseException as error:
-            self.communicator.abort(error)
-            raise
+            self._queue.close(cause)
         finally:
             self.communicator.close()
         if warn and not cause:

@@ -7,16 +7,15 @@ from typing import TypeVar
 from netsum.codec.runs import Array, address
 from netsum.collectives.calls import Call
 from netsum.collectives.chunking import Chunker
-from netsum.control.lease import Lease
 from netsum.errors import Error
 from netsum.session.backend import Stats
 from netsum.session.exit_hook import ExitHook, fatal_ctrl_c
-from netsum.session.reports import Reporter, describe_failure
+from netsum.session.reports import describe_failure
 from netsum.session.runner import Runner
 from netsum.session.sequencer import Sequencer
 from netsum.session.transport import Transport
 from netsum.session.work import Work
-from netsum.settings import Identity, JoinOptions
+from netsum.settings import JoinOptions
 from netsum_protocol import wire
 from netsum_protocol.v1 import controller_pb2 as pb
 
@@ -27,16 +26,15 @@ class Session:
     """The Backend of a group that uses a switch. It owns a transport, a runner and a sequencer."""
 
     def __init__(
-        self, who: Identity, lease: Lease, options: JoinOptions, precision: str, loss_bound: float
+        self, transport: Transport, options: JoinOptions, precision: str, loss_bound: float
     ) -> None:
-        """Joins the group. The lease is closed if that fails."""
-        self.who, reporter = who, Reporter()
-        self.transport = transport = Transport(who, lease, options, reporter)
-        self.runner = reporter.runner = Runner(
+        self.who = who = transport.endpoint.who
+        self.transport = transport
+        self.runner = transport.reporter.runner = Runner(
             engine=transport.engine,
             who=who,
             timeout=options.timeout,
-            leases=[endpoint.lease for endpoint in transport.endpoints],
+            leases=[transport.endpoint.lease],
         )
         self.sequencer = Sequencer(who, self.runner, transport.sum_at_once)
         self._chunker = Chunker(
@@ -46,7 +44,7 @@ class Session:
             precision=precision,
             loss_bound=loss_bound,
         )
-        self._exit_hook = ExitHook(self.close)
+        self.exit_hook = ExitHook(self.close)
 
     @property
     def timeout(self) -> float:
@@ -81,14 +79,11 @@ class Session:
 
     def stats(self) -> Stats:
         self.sequencer.check_process()
-        counters, shared = self.transport.engine.inspect()[0], self.transport.shared
-        seconds = self.runner.busy_seconds
-        return Stats(
-            **asdict(counters), seconds=seconds, hierarchy_bytes=shared.bytes if shared else 0
-        )
+        counters = self.transport.engine.inspect()[0]
+        return Stats(**asdict(counters), seconds=self.runner.busy_seconds)
 
     def hint(self, changes: pb.Hints) -> None:
-        self.transport.update_hints(changes)
+        self.transport.endpoint.lease.update_hints(changes)
 
     def close(self, cause: BaseException | None = None, *, warn: bool = True) -> None:
         """Finishes the calls in the background, unless there is a cause, and leaves."""
@@ -97,7 +92,7 @@ class Session:
             return
         calls.check_may_block()
         calls.closing = True
-        self._exit_hook.cancel()
+        self.exit_hook.cancel()
         cause = cause or fatal_ctrl_c()
         try:
             if cause and (calls.queue.busy or not isinstance(cause, Exception | SystemExit)):
@@ -111,7 +106,7 @@ class Session:
             runner.abort(error)
             raise
         finally:
-            failure = describe_failure(self.who, runner)
+            failure = describe_failure(self.who, runner.failure, runner.interrupted)
             with calls.lock:
                 calls.closed = True
                 engine.close()

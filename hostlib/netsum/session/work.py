@@ -105,6 +105,16 @@ class WorkQueue:
             self._queue.put(None)
             self._thread.join()
 
+    def close(self, cause: BaseException | None) -> None:
+        """Finishes the calls. A cause aborts them instead, and Ctrl-C aborts even an idle group."""
+        try:
+            if cause and (self.busy or not isinstance(cause, Exception | SystemExit)):
+                self.abort(cause)
+            self.finish()
+        except BaseException as error:
+            self.abort(error)
+            raise
+
     def warn_of_unseen_error(self) -> None:
         if self.unseen:
             warnings.warn(f"a call failed and was never waited for: {self.unseen}", stacklevel=4)

@@ -10,7 +10,7 @@ import uuid
 
 import numpy as np
 import pytest
-from support.ranks import ThreadedJob, fabric
+from support.ranks import ThreadedJob, fabric, placed
 from support.waiting import until
 
 import netsum
@@ -192,9 +192,9 @@ def test_faulty_links_give_the_same_bytes(four):
     assert all(retransmits)
 
 
-@pytest.mark.parametrize("hierarchy", [False, True])
-def test_abort_ends_a_running_call_and_tells_the_peers(controller, hierarchy):
-    with ThreadedJob(controller, 3, hierarchy=hierarchy) as job:
+@pytest.mark.parametrize("hosts", ["abc", "aab", "abb"])
+def test_abort_ends_a_running_call_and_tells_the_peers(controller, hosts):
+    with placed(hosts), ThreadedJob(controller, 3) as job:
         group, cause = job.groups[1], netsum.Error("out of data")
         with pytest.raises(TypeError, match="not a str"):
             group.abort("out of data")

@@ -1,122 +1,230 @@
 """Hierarchy, with ranks as threads. test_hosts.py has real hosts and kills."""
 
-import gc
-import os
-import threading
+import tracemalloc
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
-from support.ranks import ThreadedJob, fabric
+from hostlib.collectives.test_accuracy import KINDS, assert_accurate, make
+from hostlib.collectives.test_numbers import assert_within, floats, reduced
+from ml_dtypes import bfloat16, finfo
+from support.ranks import ThreadedJob, fabric, placed
 
 import netsum
-from netsum.session import transport
 
-LONG = 300_001
-
-
-@pytest.fixture
-def hosts(monkeypatch):
-    """Places the next job's ranks: hosts("aab") puts ranks 0 and 1 together."""
-    joining, join = threading.local(), netsum.join
-
-    def place(names):
-        def join_there(job, rank, *args, **options):
-            joining.host = names[rank]
-            return join(job, rank, *args, **options)
-
-        monkeypatch.setattr(netsum, "join", join_there)
-        monkeypatch.setattr(transport, "this_host", lambda _: joining.host)
-
-    return place
+LONG = 600_001
 
 
-def every_collective(group):
+@pytest.fixture(scope="module")
+def uneven(controller):
+    with placed("abacab"):
+        job = ThreadedJob(controller, 6)
+    with job:
+        yield job
+
+
+def exact_collectives(group):
+    """Every sum here is of whole numbers, so any path must give the same bytes."""
     random, n = np.random.default_rng(group.rank), group.world_size
-    x = random.normal(size=LONG) * 10.0 ** (np.arange(LONG) // 5000 % 5)
+    x = random.integers(-200, 200, LONG).astype(np.float64)
     x[1000:3000], x[40_000 + group.rank], x[50_000] = 0, np.inf, np.nan
+    x[60_000] = np.inf if group.rank % 2 else -np.inf
+    strided = x[:300_000].astype(">f4").reshape(600, -1).T
+    shard = x[: n * 70_001].astype(np.float32)
+    mixed = [
+        x[:size].astype(kind) for size in (0, 3, 70, 5000) for kind in ("f2", "f4", "f8", "i2")
+    ]
     results = [
         group.all_reduce(x.astype(np.float32), "avg"),
         group.all_reduce(x[:70_001].copy(), async_op=True).wait(),
         group.all_reduce(x[:70_001].astype(np.float16)),
-        group.all_reduce(x[:40_001].copy(), "max"),
+        group.all_reduce(x[:9000].astype(np.complex64) * (1 + 2j)),
+        group.all_reduce(strided),
+        group.all_reduce(x[:140_001].copy(), "max"),
         group.all_reduce(random.integers(-(2**62), 2**62, 30_001)),
+        group.all_reduce(random.integers(-128, 128, 3001, np.int8), "avg"),
+        group.all_reduce(random.random(3001) < 0.1),
         group.all_reduce(x[:5].copy()),
-        np.concatenate(group.all_reduce(list(x[:60_000].astype(np.float32).reshape(200, -1)))),
-        group.reduce(x[:70_001].astype(np.float32), root=1),
-        group.broadcast(random.integers(0, 255, LONG, np.uint8), root=n - 1),
-        group.all_gather(x[:9_001]),
-        group.reduce_scatter(x[: n * 9_001]),
+        group.all_reduce(x[:0].copy()),
+        *group.all_reduce(mixed),
+        group.reduce(x[:200_001].astype(np.float32), root=n - 1),
+        *(group.broadcast(x[:150_001].copy(), root) for root in (0, n - 1)),
+        group.broadcast(np.arange(5).astype("M8[s]") + group.rank, 2),
+        *(group.all_gather(x[:size]) for size in (0, 3, 50_001)),
+        group.reduce_scatter(x[: n * 2]),
+        group.reduce_scatter(shard, out=np.split(shard, n)[group.rank]),
     ]
     group.barrier()
     return [result.tobytes() for result in results]
 
 
-@pytest.mark.parametrize("precision", ["single", "half"])
-def test_unequal_hosts_get_the_flat_paths_bytes_over_lossy_links(controller, hosts, precision):
-    hosts("abacab")
-    with ThreadedJob(controller, 6, hierarchy=False, precision=precision) as job:
-        expected = job(every_collective)
-        flat = job(lambda group: group.stats())
-    with fabric(loss=0.005) as lossy, ThreadedJob(lossy, 6, precision=precision) as job:
-        assert job(every_collective) == expected
-        shared = job(lambda group: group.stats())
-    assert {stats.path for stats in flat} == {"flat"}
-    assert {stats.path for stats in shared} == {"hierarchy"}
-    assert sum(s.chunks for s in shared) < 0.6 * sum(s.chunks for s in flat)
-    assert shared[0].switch_chunks > 10 * shared[2].switch_chunks
+def test_unequal_hosts_get_the_flat_paths_results_over_lossy_links(controller):
+    with placed("abacab"):
+        with ThreadedJob(controller, 6, hierarchy=False) as job:
+            expected = job(exact_collectives)
+            assert set(job(lambda group: group.stats().path)) == {"flat"}
+        with fabric(loss=0.005) as lossy, ThreadedJob(lossy, 6) as job:
+            results = job(exact_collectives)
+            stats = job(lambda group: group.stats())
+    for got, wanted in zip(results, expected, strict=True):
+        assert [index for index, result in enumerate(got) if result != wanted[index]] == []
+    assert {each.path for each in stats} == {"hierarchy"}
+    assert [rank for rank, each in enumerate(stats) if each.chunks] == [0, 1, 3]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, bfloat16, np.float32, np.float64])
+def test_the_bounds_hold_for_the_whole_sum(uneven, dtype):
+    for length in (20, 1000, 9001):
+        for kind, op, divisor in zip(KINDS, ["sum", "avg"] * 3, [1, 6] * 3, strict=True):
+            tensors = make(kind, 6, length, dtype)
+            result = reduced(uneven, tensors, op)
+            assert_accurate(result, tensors, divisor)
+            assert_within(result, tensors, 30, divisor)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, bfloat16, np.float32, np.float64])
+@pytest.mark.parametrize("length", [4, 9000])
+def test_a_hosts_sum_may_be_out_of_the_types_range(uneven, dtype, length):
+    most = finfo(dtype).max
+    tensors = np.full((6, length), most, dtype)
+    tensors[:, 1] = finfo(dtype).smallest_subnormal
+    np.testing.assert_allclose(*np.float64([reduced(uneven, tensors, "avg"), tensors[0]]), 2**-50)
+    tensors[1::2] *= -1
+    assert np.all(np.abs(reduced(uneven, tensors)) <= most * 2**-53 * 6 * 6 * (dtype == np.float64))
+
+
+@pytest.mark.parametrize("names", ["aabb", "aaaabcde"])
+@pytest.mark.parametrize(("precision", "bits"), [("half", 13), ("single", 30), ("high", 40)])
+def test_each_precision_keeps_its_bound_and_its_size(controller, names, precision, bits):
+    """One full host among near-empty ones takes the next precision."""
+    tensors = np.abs(floats(len(names), 100_000, np.float32))
+    tensors[names.count("a") :] *= -names.count("a") / (len(names) - names.count("a"))
+    with placed(names), ThreadedJob(controller, len(names), precision=precision) as job:
+        assert_within(reduced(job, tensors), tensors, bits)
+        before = job.groups[0].stats().bytes_sent
+        reduced(job, np.random.default_rng(0).uniform(1, 2, tensors.shape).astype(np.float32))
+        sent = (job.groups[0].stats().bytes_sent - before) / tensors.shape[1]
+    each = min(8, {"half": 2, "single": 4, "high": 8}[precision] * (1 + (len(names) > 4)))
+    assert each < sent < 1.5 * each
+
+
+def test_a_list_and_a_scatter_get_the_bytes_of_single_calls(uneven):
+    def work(group):
+        random = np.random.default_rng(group.rank)
+        sizes = (1, 64, 65, 270, 4096, 4097, 140_004)
+        tensors = [random.standard_cauchy(size).astype(t) for size in sizes for t in ("f4", "f8")]
+        part = group.reduce_scatter(tensors[-2])
+        alone = [group.all_reduce(tensor.copy()) for tensor in tensors]
+        assert part.tobytes() == np.split(alone[-2], 6)[group.rank].tobytes()
+        assert list(map(bytes, group.all_reduce(tensors))) == list(map(bytes, alone))
+
+    uneven(work)
+
+
+@pytest.mark.parametrize("odd", [[2], [3], [1, 5]], ids=["follower", "lone", "host"])
+def test_a_mismatch_names_the_ranks_and_changes_nothing(uneven, odd):
+    def work(group):
+        other, tensor = group.rank in odd, np.full(LONG, group.rank, np.float32)
+        calls = [
+            lambda: group.all_reduce(tensor[other:]),
+            lambda: group.all_reduce(tensor[: 5 if other else LONG]),
+            lambda: group.broadcast(tensor[:9], 4 - other),
+            lambda: group.barrier() if other else group.reduce(tensor[:9], 0),
+            lambda: group.all_reduce([tensor[:5], tensor[10 : 20 + other]]),
+        ]
+        messages = []
+        for call in calls:
+            with pytest.raises(netsum.MismatchError) as caught:
+                call()
+            messages.append(str(caught.value))
+        assert np.all(tensor == group.rank)
+        assert group.all_reduce(group.rank) == 15
+        return messages
+
+    named = f"rank {odd[0]}" if len(odd) == 1 else "ranks 1, 5"
+    for rank, (*calls, lists) in enumerate(uneven(work)):
+        assert all(f"rank {rank}: " in text and f"{named} called" in text for text in calls)
+        assert f"11 elements of float32 on {named}" in lists
+
+
+def test_calls_in_the_background_keep_their_order(uneven):
+    def work(group):
+        tensor = np.ones(1000)
+        first = group.all_reduce(tensor, async_op=True)
+        group.enqueue(lambda: np.add(tensor, group.rank, out=tensor))
+        return group.all_reduce(tensor).mean(), first.done()
+
+    assert uneven(work) == [(51, True)] * 6
+
+
+def test_memory_does_not_grow_with_the_tensor(controller):
+    tensors = np.ones((3, 8 << 20), np.float32)
+    with placed("aab"), ThreadedJob(controller, 3) as job:
+        tracemalloc.start()
+        job(lambda group: group.all_reduce(tensors[group.rank]))
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert np.all(tensors == 3)
+    assert peak < 2 * (6 << 20)
+
+
+def test_forty_ranks(controller):
+    tensors = floats(40, 10_000, np.float32)
+    with placed("a" * 35 + "bbbbc"), ThreadedJob(controller, 40) as job:
+        assert_within(reduced(job, tensors), tensors, 30)
+        assert np.array_equal(job(lambda group: group.all_gather(group.rank)), [range(40)] * 40)
+        with netsum.Client(controller) as client:
+            (seen,) = (each for each in client.status().jobs if each.name == job.name)
+        assert (seen.world_size, seen.groups) == (40, 1)
+        errors = job.errors(lambda g: g.close() if g.rank in (30, 33) else g.barrier())
+    assert {error.ranks for error in errors if error} <= {(30,), (33,), (30, 33)}
+    assert sum(isinstance(error, netsum.PeerLostError) for error in errors) == 38
 
 
 @pytest.mark.parametrize(("setting", "path"), [("", "flat"), ("1", "hierarchy")])
-def test_on_one_host_it_must_be_asked_for_and_size_chooses(controller, monkeypatch, setting, path):
+def test_a_job_on_one_host_uses_the_switch_it_names_unless_told(
+    controller, monkeypatch, setting, path
+):
     monkeypatch.setenv("NETSUM_HIERARCHY", setting)
     with ThreadedJob(controller, 3) as job:
-        for size, expected in ((1000, "flat"), (LONG, path)):
-            sums = job(lambda group, size=size: group.all_reduce(np.arange(size) + group.rank))
-            assert np.array_equal(sums, [3 * np.arange(size) + 3] * 3)
-            assert set(job(lambda group: group.stats().path)) == {expected}
+        sums = job(lambda group: group.all_reduce(np.arange(1000) + group.rank))
+        assert np.array_equal(sums, [3 * np.arange(1000) + 3] * 3)
+        assert set(job(lambda group: group.stats().path)) == {path}
+        assert all(job(lambda group: group.stats().chunks)) == (path == "flat")
 
 
-def test_forty_ranks(controller, hosts):
-    hosts("a" * 35 + "bbbbc")
-    tensors = np.random.default_rng(0).normal(size=(40, 40_000)).astype(np.float32)
-    tensors[39, 35_000:36_000] *= 1e6
-    tensors[3, 35_500] = np.inf
-    with ThreadedJob(controller, 40) as job:
-        sums = job(lambda group: group.all_reduce(tensors[group.rank].copy()))
-        ranks = job(lambda group: group.all_gather(group.rank))
-        errors = job.errors(lambda group: group.all_reduce(np.ones(3 + (group.rank == 37))))
-        assert job(lambda group: group.all_reduce(1)) == [40] * 40
-        with netsum.Client(controller) as client:
-            assert [j.world_size for j in client.status().jobs if j.name == job.name] == [40]
-    assert len({result.tobytes() for result in sums}) == 1
-    for part, largest in ((slice(34_000), 6), (slice(34_000, None), 6e6)):
-        exact = tensors[:, part].sum(axis=0, dtype=np.float64)
-        np.testing.assert_allclose(sums[0][part], exact, 2**-24, 40**2 * 2**-30 * largest)
-    assert np.array_equal(ranks, [range(40)] * 40)
-    assert all(isinstance(e, netsum.MismatchError) and "rank 37 called" in str(e) for e in errors)
-
-
-@pytest.mark.parametrize("names", ["aabb", "a" * 30 + "bbb"])
-@pytest.mark.parametrize("leader", [True, False])
-def test_a_rank_that_has_left_is_named(controller, hosts, names, leader):
-    hosts(names)
-    gone = names.index("b") + (not leader)
-    with ThreadedJob(controller, len(names)) as job:
+@pytest.mark.parametrize("gone", [1, 3])
+def test_a_rank_that_has_left_is_named(controller, gone):
+    with placed("abab"), ThreadedJob(controller, 4) as job:
         errors = job.errors(lambda g: g.close() if g.rank == gone else g.all_reduce(np.ones(9000)))
+        assert [str(group.failure) for group in job.groups] == list(map(str, errors))
     del errors[gone]
     assert {(type(error), error.ranks) for error in errors} == {(netsum.PeerLostError, (gone,))}
 
 
-def test_a_straggler_is_named_at_the_deadline(controller):
-    with ThreadedJob(controller, 33, hierarchy=True) as job:
-        for group in job.groups:  # after the join, which may be slow on a loaded machine
-            group.timeout = 4
-        errors = job.errors(lambda group: group.rank == 7 or group.barrier())
-    del errors[7]
-    assert {(type(error), error.ranks) for error in errors} == {(netsum.DeadlineError, (7,))}
+def test_a_failure_reaches_other_hosts_while_its_leader_makes_no_call(controller):
+    def work(group):
+        if group.rank == 3:
+            group.abort(KeyError())
+        elif group.rank != 1:
+            group.barrier()
+
+    with placed("abab"), ThreadedJob(controller, 4) as job:
+        errors = job.errors(work)
+    assert {(type(error), error.ranks) for error in errors[::2]} == {(netsum.PeerLostError, (3,))}
+    with netsum.Client(controller) as client:
+        assert "rank 3" in client.job(job.name).job.failure
+
+
+@pytest.mark.parametrize(("impatient", "named"), [(1, (3,))])
+def test_a_straggler_is_named_at_the_deadline(controller, impatient, named):
+    """Its own host knows who it is. Another knows only its host."""
+    with placed("abab"), ThreadedJob(controller, 4) as job:
+        job.groups[1].timeout = 3
+        job.groups[impatient].timeout = 0.6
+        errors = job.errors(lambda group: group.rank == 3 or group.barrier())
+    assert {(type(error), error.ranks) for error in errors[:3]} == {(netsum.DeadlineError, named)}
 
 
 @pytest.mark.parametrize(
@@ -132,11 +240,8 @@ def test_limits_are_refused_at_once(controller, size, options, message):
         netsum.join("large", 0, size, controller, **options)
 
 
-def test_limits_that_depend_on_the_hosts(controller, hosts):
-    with pytest.raises(netsum.AdmissionError, match="NETSUM_HIERARCHY=1"):
-        ThreadedJob(controller, 33)
-    hosts([str(rank) for rank in range(33)])
-    with pytest.raises(netsum.AdmissionError, match="at most 32 hosts, not 33"):
+def test_too_many_hosts_are_refused(controller):
+    with placed(range(33)), pytest.raises(netsum.AdmissionError, match="at most 32 hosts, not 33"):
         ThreadedJob(controller, 33)
 
 
@@ -147,22 +252,3 @@ def test_ranks_that_disagree_are_refused(controller):
     assert all("on for rank 1, and off for rank 0" in str(join.exception()) for join in joins)
     with pytest.raises(ValueError, match="'maybe'"):
         netsum.join(name, 0, 2, controller, hierarchy="maybe")
-
-
-def test_a_python_without_memfd_create(controller, monkeypatch):
-    monkeypatch.delattr(os, "memfd_create", raising=False)
-    with ThreadedJob(controller, 2, hierarchy=True) as job:
-        assert np.all(np.array(job(lambda group: group.all_reduce(np.ones(LONG)))) == 2)
-        assert job.groups[1].stats().path == "hierarchy"
-
-
-def test_the_memory_has_no_name_and_goes_when_the_group_closes(controller):
-    def mappings():
-        return Path("/proc/self/maps").read_text().count("/memfd:netsum (deleted)")
-
-    gc.collect()
-    before = mappings()
-    with ThreadedJob(controller, 3, hierarchy=True) as job:
-        job(lambda group: group.all_reduce(np.ones(LONG)))
-        assert mappings() == before + 3
-    assert mappings() <= before

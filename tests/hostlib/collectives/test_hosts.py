@@ -65,15 +65,16 @@ def run(testbed, processes):
     return lines
 
 
-def test_a_namespace_is_a_host_and_the_bytes_are_the_flat_paths(testbed):
-    jobs = {"off": False, "default": None}
+def test_a_namespace_is_a_host_and_a_rerun_gets_the_same_bytes(testbed):
+    jobs = {"off": False, "default": None, "on": True}
     processes = [
         (host, [(job, rank, 5, None, wish) for job, wish in jobs.items() for rank in ranks])
         for host, ranks in [("h1", [0, 3]), ("h2", [1, 4]), ("h1", [2])]
     ]
     lines = run(testbed, processes)
-    digest = lines["off"][0].split()[1]
-    assert lines == {"off": [f"flat {digest}"] * 5, "default": [f"hierarchy {digest}"] * 5}
+    flat, shared = (lines[job][0].split()[1] for job in ("off", "on"))
+    assert lines["off"] == [f"flat {flat}"] * 5
+    assert lines["default"] == lines["on"] == [f"hierarchy {shared}"] * 5
 
 
 def test_a_killed_leader_or_follower_is_named_on_every_host(testbed):

@@ -7,7 +7,7 @@ import weakref
 
 import numpy as np
 import pytest
-from support.ranks import ThreadedJob, fabric
+from support.ranks import ThreadedJob, fabric, placed
 from support.waiting import until
 
 import netsum
@@ -40,24 +40,21 @@ def test_a_call_in_the_background_lets_go_of_its_tensor(four, no_collector, fail
     until(lambda: all(tensor() is None for tensor in tensors))
 
 
-@pytest.mark.parametrize("hierarchy", [False, True])
-def test_a_closed_group_is_in_no_cycle(controller, no_collector, hierarchy):
+@pytest.mark.parametrize("hosts", ["abc", "aab"])
+def test_a_closed_group_is_in_no_cycle(controller, no_collector, hosts):
     def parts(group):
         group.all_reduce(np.ones(20_000, np.float32), async_op=bool(group.rank))
         session = group._backend
-        held = [
-            group._check._fusion,
-            session._chunker,
-            session,
-            session.runner,
-            session.sequencer,
-            session.transport,
-            session.transport.engine,
-            *session.transport.endpoints,
-        ]
-        return [weakref.ref(part) for part in (*held, session.transport.endpoints[0].lease)]
+        held = [group._check._fusion, session]
+        if hosts == "aab":
+            session = session._uplink and session._uplink.session
+        if session:
+            transport = session.transport
+            held += [session, session._chunker, session.runner, session.sequencer, transport]
+            held += [transport.engine, transport.endpoint, transport.endpoint.lease]
+        return [weakref.ref(part) for part in held]
 
-    with ThreadedJob(controller, 2, hierarchy=hierarchy) as job:
+    with placed(hosts), ThreadedJob(controller, 3) as job:
         held = [part for rank in job(parts) for part in rank]
     del job
     until(lambda: all(part() is None for part in held))

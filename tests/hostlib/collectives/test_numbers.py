@@ -201,3 +201,19 @@ def test_blocks_that_are_zero_everywhere_are_not_sent(four):
     before = four.groups[0].stats().bytes_sent
     assert np.array_equal(reduced(four, tensors), tensors.sum(axis=0))
     assert four.groups[0].stats().bytes_sent - before < tensors[0].nbytes / 50
+
+
+def test_a_hosts_partial_sums_travel_in_one_word_and_keep_the_bounds(four):
+    tensors = floats(8, LONG, np.float32, spread=30).astype(np.float64).reshape(4, 2, -1).sum(1)
+    tensors[:, :256] = np.finfo(np.float32).max * np.array([[2.0], [3], [-1], [4]])
+
+    def work(group):
+        call = group._check.all_reduce(tensors[group.rank].copy())
+        call.narrow, before = True, group.stats().bytes_sent
+        group._backend.call(call)
+        return call.outputs[0], group.stats().bytes_sent - before
+
+    for result, sent in four(work):
+        assert_within(result, tensors, 30)
+        assert np.all(np.abs(result - tensors.sum(0)) <= 2.0**-16 * np.abs(tensors).sum(0))
+        assert sent < 6 * LONG

@@ -90,7 +90,7 @@ def test_in_a_call(live, job, name):
         netsum.join(job, 0, 2, address, hierarchy=shared) as group,
     ):
         hear(peer)
-        until(lambda: live.client.status().slots.in_use)
+        until(lambda: shared or live.client.status().slots.in_use)
         interrupt(peer)
         assert_left_nothing(peer)
         with pytest.raises(netsum.PeerLostError, match="rank 1"):

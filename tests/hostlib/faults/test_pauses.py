@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.live import Live
-from support.ranks import ThreadedJob
+from support.ranks import ThreadedJob, placed
 from support.waiting import until
 
 import netsum
@@ -97,20 +97,21 @@ def restart(live, **changes):
     live.controller = live.enter_context(Controller(fabric, listen=address))
 
 
-@pytest.mark.parametrize("hierarchy", [False, True])
-def test_a_job_rides_through_a_restart_with_no_state(hierarchy):
+@pytest.mark.parametrize("hosts", ["abc", "aab"])
+def test_a_job_rides_through_a_restart_with_no_state(hosts):
     def work(group):
         return group.all_reduce(np.arange(20_000) * (group.rank + 1))
 
     with (
         Live(lease_seconds=1) as live,
-        ThreadedJob(live.controller.address, 2, "job", hierarchy=hierarchy) as job,
+        placed(hosts),
+        ThreadedJob(live.controller.address, 3, "job") as job,
     ):
         restart(live)
-        assert np.array_equal(job(work), [np.arange(20_000) * 3] * 2)
+        assert np.array_equal(job(work), [np.arange(20_000) * 6] * 3)
         with netsum.Client(live.controller.address) as client:
-            until(lambda: [each.groups for each in client.status().jobs] == [1 + hierarchy])
-        assert np.array_equal(job(work), [np.arange(20_000) * 3] * 2)
+            until(lambda: [each.groups for each in client.status().jobs] == [1])
+        assert np.array_equal(job(work), [np.arange(20_000) * 6] * 3)
 
 
 def test_a_lease_that_cannot_be_regained_fails_the_call_with_that_cause():

@@ -19,7 +19,7 @@ static uint16_t code_of(double largest)
     return largest > 0 ? ilogb(largest) + 1 + CODE_BIAS : 0;
 }
 
-static uint16_t doubles_code(const double *x, size_t count)
+static uint16_t any_doubles_code(const double *x, size_t count)
 {
     double largest = 0;
     uint16_t flag = 0;
@@ -30,6 +30,19 @@ static uint16_t doubles_code(const double *x, size_t count)
             flag = NS_NON_FINITE;
     }
     return flag | code_of(largest);
+}
+
+/* The exponents alone give the code, if the largest is that of a normal number. */
+INLINE uint16_t doubles_code(const double *x, size_t count)
+{
+    uint32_t exponent = 0;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t bits;
+        memcpy(&bits, x + i, 8);
+        exponent = MAX(exponent, (uint32_t)(bits >> 52) & 0x7ff);
+    }
+    return exponent && exponent < 0x7ff ? exponent - 1023 + 1 + CODE_BIAS
+                                        : any_doubles_code(x, count);
 }
 
 INLINE uint16_t floats_code(const float *x, size_t count)

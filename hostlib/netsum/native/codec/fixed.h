@@ -89,6 +89,26 @@ INLINE void quantise(const float *restrict x, size_t count, int shift, float fac
     }
 }
 
+/* For a host's partial sums of narrower floats, which no scale takes out of a double's range. */
+INLINE void quantise_doubles(const double *restrict x, size_t count, double factor, int32_t limit,
+                             uint32_t *restrict out)
+{
+    for (size_t i = 0; i < count; i++) {
+        double rounded = rint(fabs(x[i]) < INFINITY ? x[i] * factor : 0);
+        out[i] = (uint32_t)(int32_t)(rounded < limit ? rounded : limit);
+    }
+}
+
+INLINE void quantise_any(int dtype, const void *values, size_t count, int shift, float factor,
+                         int32_t limit, uint32_t *restrict out)
+{
+    float scratch[NS_BLOCK];
+    if (dtype == NS_FLOAT64)
+        quantise_doubles(values, count, power_of_two(shift) * factor, limit, out);
+    else
+        quantise(as_floats(dtype, values, count, scratch), count, shift, factor, limit, out);
+}
+
 /* Each lane has 16 bits of fraction, which are its chance of rounding up. The word is
  * low + 65536 * high, so a negative low lane borrows, and the borrows cancel in the sum. */
 INLINE void pack_lanes(const uint32_t *restrict lanes, size_t words, uint32_t seed,
@@ -138,14 +158,14 @@ INLINE void fixed_encode(const ns_run *run, uint16_t code, uint64_t at, const vo
                       count, words);
         return;
     }
-    float scratch[NS_BLOCK];
-    const float *x = as_floats(run->dtype, values, count, scratch);
     if (run->format == NS_SINGLE) {
-        quantise(x, count, fixed_shift(run, code), 1, (int32_t)fixed_limit(run), words);
+        quantise_any(run->dtype, values, count, fixed_shift(run, code), 1,
+                     (int32_t)fixed_limit(run), words);
         return;
     }
     uint32_t lanes[NS_BLOCK + 1];
-    quantise(x, count, 16 - (code - CODE_BIAS), (float)half_limit(run), INT32_MAX, lanes);
+    quantise_any(run->dtype, values, count, 16 - (code - CODE_BIAS), (float)half_limit(run),
+                 INT32_MAX, lanes);
     lanes[count] = 0;
     uint32_t seed = mix(run->seeds[at / NS_BLOCK]) + (uint32_t)(at % NS_BLOCK / 2);
     pack_lanes(lanes, (count + 1) / 2, seed, words);

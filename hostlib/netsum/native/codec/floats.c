@@ -46,6 +46,9 @@ VECTOR const float *load_floats(int dtype, const void *values, size_t count, flo
     if (dtype == NS_FLOAT16)
         for (size_t i = 0; i < count; i++)
             scratch[i] = from_float16(halves[i]);
+    else if (dtype == NS_FLOAT64)
+        for (size_t i = 0; i < count; i++)
+            scratch[i] = (float)((const double *)values)[i];
     else
         for (size_t i = 0; i < count; i++)
             scratch[i] = bits_float((uint32_t)halves[i] << 16);

@@ -10,7 +10,7 @@ static inline size_t dtype_bytes(int dtype)
     return dtype == NS_FLOAT64 ? 8 : dtype == NS_FLOAT32 ? 4 : 2;
 }
 
-/* Exact. They return values itself if it has the type already, and otherwise scratch. */
+/* They return values itself if it has the type already, and otherwise scratch. Widening is exact. */
 const float *load_floats(int dtype, const void *values, size_t count, float *scratch);
 const double *load_doubles(int dtype, const void *values, size_t count, double *scratch);
 /* Rounds once, to nearest even. */

@@ -1,0 +1,55 @@
+"""Which ranks share a host."""
+
+import contextlib
+import hashlib
+import secrets
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from netsum import local
+
+
+def this_host(ip: str) -> str:
+    """Returns an id that is equal only for ranks that can share memory.
+
+    They are one user's, in one network namespace of one kernel, under one security label. The
+    address tells apart machines that were restored from one snapshot. A rank that cannot tell
+    where it is counts as a host of its own.
+    """
+    try:
+        marks: list[object] = [local.host(), ip]
+    except OSError:
+        return secrets.token_hex(16)
+    # Not every kernel has these. A user's number and the clock depend on their namespaces.
+    task = Path("/proc/thread-self")
+    for namespace in ("user", "time"):
+        with contextlib.suppress(OSError):
+            marks.append((task / "ns" / namespace).stat().st_ino)
+    with contextlib.suppress(OSError):
+        marks.append((task / "attr/current").read_bytes())
+    return hashlib.sha256(repr(marks).encode()).hexdigest()[:32]
+
+
+class Hosts:
+    """A group's ranks by host, as one rank sees them. A host's lowest rank is its leader."""
+
+    def __init__(self, names: Sequence[str], rank: int) -> None:
+        """names has the id of each rank's host."""
+        numbers = {name: host for host, name in enumerate(dict.fromkeys(names))}
+        self.host_of = tuple(numbers[name] for name in names)
+        self.ranks = tuple(
+            tuple(rank for rank, its in enumerate(self.host_of) if its == host)
+            for host in range(len(numbers))
+        )
+        self.count, self.world_size = len(numbers), len(names)
+        self.fullest = max(map(len, self.ranks))
+        """The most ranks that any host has."""
+        self.rank, self.host = rank, self.host_of[rank]
+        self.local = self.ranks[self.host]
+        self.leads = rank == self.local[0]
+
+    def members(self, hosts: Iterable[int]) -> tuple[int, ...]:
+        return tuple(sorted(rank for host in hosts for rank in self.ranks[host]))
+
+    def leaders(self, hosts: Iterable[int]) -> tuple[int, ...]:
+        return tuple(self.ranks[host][0] for host in hosts)

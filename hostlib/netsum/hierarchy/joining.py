@@ -1,0 +1,111 @@
+"""Joins at a controller, which says whether the ranks enter the switch one by one or by hosts."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+from netsum.control.lease import Lease
+from netsum.errors import AdmissionError, Error
+from netsum.hierarchy.hosts import Hosts, this_host
+from netsum.hierarchy.reductions import precision_between
+from netsum.hierarchy.session import HierarchicalSession
+from netsum.hierarchy.stages import GRACE_SECONDS
+from netsum.hierarchy.uplink import Uplink
+from netsum.local import Listener, meet
+from netsum.session.backend import Backend
+from netsum.session.endpoint import Endpoint
+from netsum.session.local import LocalSession
+from netsum.session.session import Session
+from netsum.session.transport import Transport
+from netsum.settings import Identity, JoinOptions
+from netsum_protocol import wire
+from netsum_protocol.units import name_ranks
+from netsum_protocol.v1 import controller_pb2 as pb
+
+
+def join(
+    who: Identity, lease: Lease, options: JoinOptions, precision: str, loss_bound: float
+) -> Backend:
+    """Returns once every rank has joined. The lease is closed if that fails."""
+    with contextlib.ExitStack() as undo, Listener() as listener:
+
+        def place(ip: str) -> pb.Place:
+            host = this_host(ip)
+            return pb.Place(host=host, socket_name=listener.address, hierarchy=options.hierarchy)
+
+        own = Endpoint(who, lease, options, place=place)
+        undo.callback(own.close)
+        _check_wishes(who, own.places)
+        if own.engine:
+            session = Session(Transport(own), options, precision, loss_bound)
+            undo.pop_all()
+            return session
+        undo.close()
+        hosts = Hosts([place.host for place in own.places], who.rank)
+        _check_hosts(who, hosts, own.places)
+        here = replace(who, rank=hosts.local.index(who.rank), world_size=len(hosts.local))
+        leader = listener if hosts.leads else own.places[hosts.local[0]].socket_name
+        local = meet(here, leader, own.seconds_left, names=hosts.local)
+        local.timeout = options.timeout
+        if hosts.count == 1:
+            return LocalSession(local)
+        undo.callback(local.close)
+        uplink, precision = None, precision_between(hosts, precision)
+        if hosts.leads:
+            try:
+                left = replace(options, timeout=own.seconds_left)
+                uplink = _join_hosts(who, hosts, lease, left, precision)
+            except Error as error:
+                local.relay(error)
+                raise
+            undo.callback(uplink.session.close)
+        local.run("barrier", [], [], deadline=own.deadline + GRACE_SECONDS)
+        backend = HierarchicalSession(who, hosts, local, uplink, precision)
+        undo.pop_all()
+        return backend
+
+
+def _join_hosts(
+    who: Identity, hosts: Hosts, met: Lease, options: JoinOptions, precision: str
+) -> Uplink:
+    """The leaders form a group of their own, with a rank for each host."""
+    host = replace(
+        who,
+        group=f"{who.group}/hosts",
+        rank=hosts.host,
+        world_size=hosts.count,
+        stands_for=who.world_size,
+    )
+    try:
+        endpoint = Endpoint(host, Lease(met.address, host, met.hints()), options)
+    except Error as error:
+        detail = str(error).removeprefix(f"{host}: ")
+        raise type(error)(f"{who}: {detail}, in the group whose ranks are its hosts") from None
+    return Uplink(who, hosts, Session(Transport(endpoint), options, precision, 0.0), precision)
+
+
+def _check_wishes(who: Identity, places: Sequence[pb.Place]) -> None:
+    """Every rank has the same places, and so raises the same AdmissionError."""
+    wishes: dict[str, list[int]] = {}
+    for rank, place in enumerate(places):
+        wishes.setdefault(place.hierarchy or "off", []).append(rank)
+    if "on" in wishes and "off" in wishes:
+        raise AdmissionError(
+            f"{who}: hierarchy is on for {name_ranks(wishes['on'])}, "
+            f"and off for {name_ranks(wishes['off'])}"
+        )
+
+
+def _check_hosts(who: Identity, hosts: Hosts, places: Sequence[pb.Place]) -> None:
+    """The controller lets any group of more ranks than a bitmap come this far."""
+    wishes = {place.hierarchy or "off" for place in places}
+    if "off" in wishes:
+        raise AdmissionError(
+            f"{who}: a group has at most {wire.MAX_RANKS} ranks without hierarchy, not "
+            f"{who.world_size}: set NETSUM_HIERARCHY=1"
+        )
+    if hosts.count > wire.MAX_RANKS:
+        raise AdmissionError(
+            f"{who}: a group spans at most {wire.MAX_RANKS} hosts, not {hosts.count}, unless "
+            "they are in several racks and all set NETSUM_HIERARCHY=0"
+        )

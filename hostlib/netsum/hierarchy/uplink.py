@@ -1,0 +1,96 @@
+"""A leader's place in the group of hosts, where a host counts as one rank.
+
+Heartbeats there can blame only hosts. So a leader that gives up for its own ranks' sake says in its
+last heartbeats that it was interrupted, and puts a note that names them in place of the bitmap.
+"""
+
+from netsum.collectives.calls import Checker
+from netsum.engines.native import NativeEngine
+from netsum.errors import CorruptionError, DeadlineError, Error, PeerLostError
+from netsum.hierarchy.hosts import Hosts
+from netsum.session.reports import describe_failure
+from netsum.session.session import Session
+from netsum.settings import Identity
+from netsum_protocol.units import name_ranks
+from netsum_protocol.wire import State
+
+# A note has a mark, which no single host's bit looks like, and says whether the ranks were late. It
+# then gives the first one's place on its host, and a bitmap of the places from there on.
+_MARK, _LATE, _SPAN = 0b11 << 30, 1 << 29, 21
+
+
+def _note(places: list[int], late: bool) -> int:
+    first = min(places)
+    bitmap = sum(1 << (place - first) for place in places if place - first < _SPAN)
+    return _MARK | _LATE * late | first << _SPAN | bitmap
+
+
+def _places(note: int) -> list[int]:
+    first = (note & (_LATE - 1)) >> _SPAN
+    return [first + bit for bit in range(_SPAN) if note >> bit & 1]
+
+
+class Uplink:
+    """The session in the group of hosts, with its failures told in the job's own ranks."""
+
+    def __init__(self, who: Identity, hosts: Hosts, session: Session, precision: str) -> None:
+        session.exit_hook.cancel()  # The job's own calls must end first.
+        self.session = session
+        self.check = Checker(hosts.host, hosts.count, precision=precision)
+        self._who, self._hosts, self._engine = who, hosts, session.transport.engine
+
+    def stop(self, error: Error | None = None) -> None:
+        """Ends the calls between hosts, and tells the others whom to blame on this one.
+
+        That is the leader, unless the error names ranks here. Results that they still need of
+        earlier calls are served as before.
+        """
+        hosts, engine = self._hosts, self._engine
+        blamed = error.ranks if isinstance(error, PeerLostError | DeadlineError) else ()
+        places = [place for place, rank in enumerate(hosts.local) if rank in blamed]
+        config = self.session.transport.endpoint.config
+        note = _note(places, isinstance(error, DeadlineError)) if places else 0
+        if note and isinstance(engine, NativeEngine):
+            engine.interrupt(note)
+        elif note and config and not config.racks:
+            engine.stop(State.INTERRUPTED, note)
+        else:
+            engine.stop(State.INTERRUPTED, 1 << hosts.host)
+
+    def close(
+        self, cause: BaseException | None, failure: Error | None, interrupted: bool, timeout: float
+    ) -> None:
+        """Leaves, and tells the controller of the job's failure, if any, in the job's own ranks."""
+        self.session.transport.failure = describe_failure(self._who, failure, interrupted)
+        self.session.timeout = timeout
+        self.session.close(cause, warn=False)
+
+    def explain(self, error: Error, timeout: float) -> Error:
+        """Returns what the job should hear of an error that the session raised."""
+        who, hosts, health = self._who, self._hosts, self._engine.inspect()[1]
+        detail = str(error).removeprefix(f"{self.session.who}: ")
+        there = hosts.ranks[health.witness]
+        found = "" if health.witness == hosts.host else f", as rank {there[0]} found"
+        if isinstance(error, CorruptionError):
+            return CorruptionError(f"{who}: chunks keep failing their check{found}")
+        if isinstance(error, DeadlineError):
+            ranks = hosts.members(error.ranks)
+            late = f"rank {there[0]}'s call timed out"
+            late = late if found else f"the call timed out after {timeout:g} s"
+            cause = f"waiting for {name_ranks(ranks)}" if ranks else detail.partition(", ")[2]
+            return DeadlineError(f"{who}: {late}, {cause}", ranks)
+        if not isinstance(error, PeerLostError):
+            return type(error)(f"{who}: {detail}")
+        if health.state != State.INTERRUPTED:
+            ranks = hosts.leaders(error.ranks)
+            left = error.ranks == (health.witness,)
+            how = "left before this call" if left else f"stopped answering{found}"
+            return PeerLostError(f"{who}: {name_ranks(ranks)} {how}", ranks)
+        note = health.note or health.blame
+        if note & _MARK != _MARK:
+            return PeerLostError(f"{who}: rank {there[0]} failed or was interrupted", there[:1])
+        ranks = tuple(there[place] for place in _places(note))
+        if note & _LATE:
+            late = f"a call on rank {there[0]}'s host timed out"
+            return DeadlineError(f"{who}: {late}, waiting for {name_ranks(ranks)}", ranks)
+        return PeerLostError(f"{who}: {name_ranks(ranks)} ended, failed or left{found}", ranks)
