@@ -10,6 +10,7 @@ NOTES = [
     for folder in (
         "benchmarks",
         "controller",
+        "hostlib/netsum/local",
         "hostlib/netsum/native",
         "model",
         "p4src",

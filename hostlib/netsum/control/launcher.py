@@ -24,10 +24,13 @@ def under_torchrun() -> bool:
     return bool(variable("TORCHELASTIC_RUN_ID"))
 
 
+def _is_loopback(address: str) -> bool:
+    return address.lower() in ("localhost", "::1") or address.startswith("127.")
+
+
 def _master(own_ip: str) -> str:
     """MASTER_ADDR, in a form that the launch's ranks share and those of another do not."""
-    address = variable("MASTER_ADDR")
-    if not (address.lower() in ("localhost", "::1") or address.startswith("127.")):
+    if not _is_loopback(address := variable("MASTER_ADDR")):
         return address
     # The first of several machines may call itself localhost, where the others use its address.
     several = variable("LOCAL_WORLD_SIZE") not in ("", variable("WORLD_SIZE"))
@@ -46,8 +49,8 @@ def _slurm_step() -> str:
     return ""
 
 
-def _rendezvous(own_ip: str) -> str:
-    values = [_master(own_ip), variable("MASTER_PORT")]
+def _rendezvous(master: str) -> str:
+    values = [master, variable("MASTER_PORT")]
     if under_torchrun():
         # Its agents may be started in any way, and only one launch can listen at that address.
         values.append(variable("TORCHELASTIC_RUN_ID"))
@@ -66,7 +69,8 @@ def local_launches() -> list[str]:
 
     A process that spawns ranks may be one itself, so they know it by another word than their own.
     """
-    rendezvous = _rendezvous("") + variable("TORCHELASTIC_RESTART_COUNT")
+    master = "localhost" if _is_loopback(address := variable("MASTER_ADDR")) else address
+    rendezvous = _rendezvous(master) + variable("TORCHELASTIC_RESTART_COUNT")
     spawners = dict.fromkeys([_spawner(), "", f"{machine()}/{os.getpid()}"])
     return [rendezvous + spawner for spawner in spawners]
 
@@ -90,5 +94,5 @@ def describe(launch: str, own_ip: str) -> "pb.JoinRequest":
 
     request = pb.JoinRequest(restarts=under_torchrun())
     if not launch:
-        request.rendezvous, request.spawner = _rendezvous(own_ip), _spawner()
+        request.rendezvous, request.spawner = _rendezvous(_master(own_ip)), _spawner()
     return request

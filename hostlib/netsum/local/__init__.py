@@ -2,6 +2,6 @@
 
 from netsum.local.communicator import Communicator
 from netsum.local.meeting import meet
-from netsum.local.sockets import Listener, can_reach, host
+from netsum.local.sockets import Listener, host
 
-__all__ = ["Communicator", "Listener", "can_reach", "host", "meet"]
+__all__ = ["Communicator", "Listener", "host", "meet"]

@@ -19,6 +19,7 @@ def _numbered(names: str) -> dict[str, int]:
     return {name: number for number, name in enumerate(names.split(" "))}
 
 
+MOST_RANKS = 256
 KINDS = _numbered(
     "barrier broadcast all_gather gather scatter all_to_all "
     "all_reduce all_reduce_list reduce reduce_scatter"

@@ -18,11 +18,10 @@ from netsum import errors
 from netsum.local import sockets
 from netsum.local.communicator import Communicator
 from netsum.local.failures import NOTICE_SECONDS, Names
-from netsum.local.library import VERSION
+from netsum.local.library import MOST_RANKS, VERSION
 from netsum.local.memory import Memory
 from netsum.local.sockets import Listener
 from netsum.settings import Identity
-from netsum_protocol.wire import MAX_WORLD_SIZE
 
 _MESSAGE_BYTES = 1 << 16
 _SLOWEST_POLL_SECONDS = 0.05
@@ -241,8 +240,8 @@ def meet(
     known_as = Names(who, names)
     meeting = _Meeting(who, known_as, timeout, launches or [who.launch], by_name=place is None)
     try:
-        if who.world_size > MAX_WORLD_SIZE:
-            cause = f"a group has at most {MAX_WORLD_SIZE} ranks, not {who.world_size}"
+        if who.world_size > MOST_RANKS:
+            cause = f"a group has at most {MOST_RANKS} ranks, not {who.world_size}"
             raise _RefusalError("AdmissionError", cause)
         with contextlib.ExitStack() as undo:
             if isinstance(place, Listener) or (place is None and who.rank == 0):

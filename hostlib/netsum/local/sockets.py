@@ -17,10 +17,23 @@ _ADDRESS = re.compile("@(netsum-[0-9a-f]{24}-[0-9a-f]{24})$", re.MULTILINE)
 
 
 def host() -> str:
-    """An id that one user's processes share in one network namespace of one running kernel."""
-    kernel = Path("/proc/sys/kernel/random/boot_id").read_text(encoding="ascii")
-    place = (kernel, os.stat("/proc/thread-self/ns/net").st_ino, os.geteuid())
-    return hashlib.sha256(repr(place).encode()).hexdigest()[:32]
+    """An id that is equal only for processes that can meet.
+
+    They are one user's, in one network namespace of one running kernel, under one security label.
+    A process that cannot tell where it is counts as a host of its own.
+    """
+    task = Path("/proc/thread-self")
+    try:
+        marks: list[object] = [Path("/proc/sys/kernel/random/boot_id").read_bytes()]
+        marks += [(task / "ns/net").stat().st_ino, os.geteuid()]
+    except OSError:
+        return os.urandom(16).hex()
+    # Not every kernel has these two. A user's number depends on its namespace.
+    with contextlib.suppress(OSError):
+        marks.append((task / "ns/user").stat().st_ino)
+    with contextlib.suppress(OSError):
+        marks.append((task / "attr/current").read_bytes())
+    return hashlib.sha256(repr(marks).encode()).hexdigest()[:32]
 
 
 def _new_socket() -> socket.socket:

@@ -56,6 +56,7 @@ class LocalSession:
         self._check_may_block()
         self.communicator.hold(False)
         if self._queue.busy:
+            self.communicator.hold(True)
             self.submit(lambda: None, kind, inputs, outputs, op, root).wait()
         else:
             self.communicator.run(kind, inputs, outputs, op, root)

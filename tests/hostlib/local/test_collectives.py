@@ -1,5 +1,7 @@
 """Every collective in shared memory, with ranks as threads."""
 
+import threading
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -14,12 +16,6 @@ SIZES = (0, 1, 25, 1000, 5000, 70_001, 300_003)
 @pytest.fixture(scope="module", params=[1, 2, 3, 4, 7])
 def job(request):
     with ThreadedJob("", request.param) as job:
-        yield job
-
-
-@pytest.fixture(scope="module")
-def three():
-    with ThreadedJob("", 3) as job:
         yield job
 
 
@@ -220,6 +216,17 @@ ONE, TWO = np.ones(1), np.ones(2)
 def test_arrays_that_do_not_fit_are_refused_before_anything_is_sent(three, call, words):
     with pytest.raises(ValueError, match=words):
         three.groups[0]._backend.submit(lambda: None, *call)
+
+
+def test_a_refused_call_does_not_let_the_short_cut_overtake_the_queue():
+    with netsum.join("alone", 0, 1) as group:
+        gate, values = threading.Event(), np.zeros(1)
+        group.enqueue(gate.wait)
+        with pytest.raises(ValueError, match="size"):
+            group._backend.run("all_reduce", [ONE], [TWO], "sum")
+        overtook = group._backend.all_reduce_again(values, "sum")
+        gate.set()
+    assert not overtook
 
 
 def test_the_short_cut_leaves_bad_arguments_to_the_checks(three):

@@ -49,13 +49,16 @@ static readiness wait_is_over(void *context)
     return has_failed(g) || any_gone(g, &(rank_set){0}) ? READY : all_arrived(context);
 }
 
+/* A rank may end once a step is complete. One that ended before that, even if it had arrived, has
+ * died within the call. */
 static bool any_died(const group *g, rank_set *dead)
 {
+    barrier b = {g, 0};
     bool any = false;
-    for (int rank = 0; rank < g->ranks; rank++)
-        if (!has_arrived(g, rank) && group_died(g, rank) && !has_arrived(g, rank))
+    for (int rank = 0; rank < g->ranks && all_arrived(&b) != READY; rank++)
+        if (group_died(g, rank))
             add_rank(dead, rank), any = true;
-    return any;
+    return any && all_arrived(&b) != READY;
 }
 
 /* The checks that are made once a SLICE, and at the deadline. */
