@@ -135,8 +135,7 @@ def report(rates: Sequence[float], results: dict[Arm, Tensor], lost: float) -> N
     header = ("optimizer", "batch", "rate", "test accuracy", "worst seed", "best seed")
     print("\n" + format_table(header, rows, "<>>>>>") + "\n")
     print(f"LARS at the large batch is {-lost:+.2f} points from SGD at the small one.")
-    if dist.get_backend() == "netsum":
-        stats = netsum.torch.stats()
+    if (stats := netsum.torch.stats()).switch_calls:
         print(f"The switch summed {stats.switch_chunks} chunks. Rank 0 sent {stats.bytes_sent} B.")
 
 

@@ -1,4 +1,4 @@
-"""Runs an example on the netsum backend, and says what went through the switch."""
+"""Runs an example on the netsum backend, and says what carried its calls."""
 
 import os
 import statistics
@@ -25,6 +25,7 @@ class Run:
     switch_chunks: int
     """This rank's, as are the calls."""
     switch_calls: dict[str, int]
+    shared_memory_calls: dict[str, int]
     gloo_calls: dict[str, int]
 
 
@@ -39,6 +40,7 @@ def measure(train: Train) -> Run:
         [statistics.fmean(step) for step in zip(*filter(None, ranks), strict=True)],
         after.switch_chunks - before.switch_chunks,
         dict(Counter(after.switch_calls) - Counter(before.switch_calls)),
+        dict(Counter(after.shared_memory_calls) - Counter(before.shared_memory_calls)),
         dict(Counter(after.gloo_calls) - Counter(before.gloo_calls)),
     )
 
@@ -54,14 +56,17 @@ def main(*trainings: Train, world_sizes: tuple[int, ...]) -> None:
     """
     sizes = [str(size) for size in world_sizes]
     if os.environ.get("WORLD_SIZE") not in sizes:
-        command = f"netsum run -n N -- python {sys.argv[0]}"
-        print(f"use `{command}`, with N one of {', '.join(sizes)}", file=sys.stderr)
+        commands = f"`torchrun --nproc-per-node N {sys.argv[0]}` or `netsum run -n N`"
+        print(f"use {commands}, with N one of {', '.join(sizes)}", file=sys.stderr)
         sys.exit(2)
     dist.init_process_group("netsum")
     for train in trainings:
         run = measure(train)
         if dist.get_rank() == 0:
             show(run.losses)
-            print(f"switch: {run.switch_chunks} chunks in {_listed(run.switch_calls)}")
+            if run.switch_calls:
+                print(f"switch: {run.switch_chunks} chunks in {_listed(run.switch_calls)}")
+            if run.shared_memory_calls:
+                print(f"shared memory: {_listed(run.shared_memory_calls)}")
             print(f"Gloo: {_listed(run.gloo_calls)}", flush=True)
     dist.destroy_process_group()

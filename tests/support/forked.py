@@ -19,6 +19,7 @@ os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 gc.disable()
 runpy.run_path(sys.argv[0])
 __import__("torch._dynamo")  # DDP and optimizers would import it in every rank.
+__import__("netsum.session.session")
 __import__("netsum.torch.backend")
 gc.freeze()
 gc.enable()

@@ -1,4 +1,4 @@
-"""What went through the switch, and what went to Gloo."""
+"""What went through the switch, through shared memory, and to Gloo."""
 
 import threading
 from collections import Counter
@@ -15,6 +15,8 @@ class Stats(group.Stats):
 
     switch_calls: dict[str, int] = field(default_factory=dict)
     """Calls that went through the switch, by collective."""
+    shared_memory_calls: dict[str, int] = field(default_factory=dict)
+    """Calls of groups that lie on one host and use no switch."""
     gloo_calls: dict[str, int] = field(default_factory=dict)
     """Calls that were handed to Gloo."""
     layers: int = 0
@@ -28,24 +30,23 @@ class GroupCounters:
         self._global_ranks = global_ranks or range(members.world_size)
         self.layers = 0
         self._source: Group | group.Stats = members
-        self._switch: Counter[str] = Counter()
-        self._gloo: Counter[str] = Counter()
+        self._calls = {name: Counter[str]() for name in ("switch", "shared_memory", "gloo")}
         self._lock = threading.Lock()
         _every_group.append(self)
 
-    def count(self, collective: str, *, gloo: bool) -> None:
+    def count(self, collective: str, carrier: str) -> None:
         with self._lock:
-            (self._gloo if gloo else self._switch)[collective] += 1
+            self._calls[carrier][collective] += 1
 
     def close(self) -> None:
         self._source = self._counts()
 
     def stats(self) -> Stats:
         with self._lock:
-            switch, gloo = dict(self._switch), dict(self._gloo)
+            calls = {f"{name}_calls": dict(each) for name, each in self._calls.items()}
         counts = vars(self._counts()).copy()
         counts["left_out"] = {self._global_ranks[r]: n for r, n in counts["left_out"].items()}
-        return Stats(**counts, switch_calls=switch, gloo_calls=gloo, layers=self.layers)
+        return Stats(**counts | calls, layers=self.layers)
 
     def _counts(self) -> group.Stats:
         return self._source.stats() if isinstance(self._source, Group) else self._source

@@ -1,4 +1,4 @@
-"""Launches the examples as a user does, on a private fabric."""
+"""Launches the examples as a user does."""
 
 import json
 import os
@@ -15,10 +15,10 @@ CHUNK_BYTES = 360 * 4
 """The most that a chunk of the default build holds."""
 
 
-def launch(folder, ranks, *command, **variables):
+def python(folder, *arguments, **variables):
     kept = {k: v for k, v in os.environ.items() if k == "NETSUM_CFLAGS" or "NETSUM_" not in k}
     return subprocess.run(
-        [sys.executable, "-m", "netsum_cli", "run", "-n", str(ranks), "--", *map(str, command)],
+        [sys.executable, *map(str, arguments)],
         env=kept | {"NETSUM_RUNTIME_DIR": str(folder / "registry")} | variables,
         cwd=folder,
         capture_output=True,
@@ -26,11 +26,12 @@ def launch(folder, ranks, *command, **variables):
     )
 
 
-def together(folder, python, names):
+def together(folder, interpreter, names):
     """The results of the examples on four ranks, and of one process."""
     script, results = Path(__file__).with_name("together.py"), folder / "results.json"
     variables = {"PYTHONPATH": str(EXAMPLES), "OMP_NUM_THREADS": "1"}
-    job = launch(folder, 1, python, script, results, *names, **variables)
+    command = ["-m", "netsum_cli", "run", "-n", 1, "--", interpreter, script, results, *names]
+    job = python(folder, *command, **variables)
     assert job.returncode == 0, job.stderr
     return json.loads(results.read_text())
 

@@ -5,7 +5,7 @@ import sys
 from importlib.util import find_spec
 
 import pytest
-from examples.parallel.jobs import EXAMPLES, check_losses, check_traffic, launch, together
+from examples.parallel.jobs import EXAMPLES, check_losses, check_traffic, python, together
 
 pytestmark = [
     pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is not installed"),
@@ -46,17 +46,20 @@ def test_no_example_is_left_out():
     assert {path.stem for path in EXAMPLES.glob("*.py")} == {*TRAFFIC, *shared, "booster"}
 
 
-def test_an_example_runs_alone(results, tmp_path):
-    job = launch(tmp_path, 2, sys.executable, EXAMPLES / "ddp.py")
+def test_an_example_runs_under_torchrun_in_shared_memory(results, tmp_path):
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+    torchrun += ["--start-method=fork", "--run-path"]  # So that torch is imported once.
+    job = python(tmp_path, *torchrun, EXAMPLES / "ddp.py", PYTHONPATH=str(EXAMPLES))
     assert job.returncode == 0, job.stderr
-    losses, switch, gloo = job.stdout.splitlines()
+    losses, shared, gloo = job.stdout.splitlines()
     check_losses([float(word) for word in losses.split()[1:]], results["alone"])
-    assert re.match(r"switch: [1-9]\d* chunks in .*6 all_reduce", switch)
+    assert re.match(r"shared memory: .*6 all_reduce", shared)
     assert gloo == "Gloo: nothing"
 
 
 def test_a_world_that_does_not_fit_is_refused(tmp_path):
-    job = launch(tmp_path, 1, sys.executable, EXAMPLES / "pipeline.py")
-    assert job.returncode == 1
+    job = python(tmp_path, EXAMPLES / "pipeline.py", WORLD_SIZE="1")
+    assert job.returncode == 2
     assert "N one of 2, 4, 8, 16" in job.stderr
     assert "Traceback" not in job.stderr

@@ -15,6 +15,7 @@ import torch.distributed as dist
 import torch.multiprocessing
 import transformer
 
+import netsum.session.session
 import netsum.torch.backend  # noqa: F401
 from netsum_protocol.launches import rank_variables
 

@@ -9,6 +9,13 @@ from support.paths import TESTS
 
 FORKED = TESTS / "support/forked.py"
 SOURCE = (Path(__file__).parent / "programs" / "checks.py").read_text()
+PATHS = ("shared", "switch")
+CHECKS = [
+    (path, name)
+    for path in PATHS
+    for name in re.findall(r"@check\ndef (\w+)", SOURCE)
+    if name.startswith(path) or not name.startswith(PATHS)
+]
 
 
 @pytest.fixture(scope="module")
@@ -19,27 +26,33 @@ def reports(python, tmp_path_factory):
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(3)]
 
 
-@pytest.fixture(scope="module")
-def rows(reports):
-    return [row for report in reports for row in report["matrix"]]
+def rows_of(reports, path):
+    return [row for report in reports for row in report[path]["matrix"]]
 
 
-@pytest.mark.parametrize("name", re.findall(r"@check\ndef (\w+)", SOURCE))
-def test_check(reports, name):
+@pytest.mark.parametrize(("path", "name"), CHECKS)
+def test_check(reports, path, name):
     if name.startswith("cuda") and not reports[0]["cuda"]:
         pytest.skip("needs a CUDA GPU")
     for report in reports:
-        assert report[name] == "passed", report[name]
+        assert report[path][name] == "passed", report[path][name]
 
 
-def test_what_gloo_supports_gives_gloos_result(rows):
-    supported = [row for row in rows if not row["gloo_refusal"]]
+@pytest.mark.parametrize("path", PATHS)
+def test_what_gloo_supports_gives_gloos_result(reports, path):
+    supported = [row for row in rows_of(reports, path) if not row["gloo_refusal"]]
     assert len(supported) > 3 * 300
     assert [row for row in supported if not row["agrees"]] == []
 
 
-def test_the_statistics_say_what_went_where(rows):
-    for row in rows:
+def test_on_one_host_everything_goes_through_shared_memory(reports):
+    for row in rows_of(reports, "shared"):
+        assert row["chunks"] == row["gloo_calls"] == 0, row
+        assert row["refusal"] or row["shared_bytes"] > 0 or not row["for_switch"], row
+
+
+def test_the_statistics_say_what_went_where(reports):
+    for row in (rows := rows_of(reports, "switch")):
         if row["refusal"]:
             assert row["chunks"] == 0, row
         elif not row["for_switch"]:

@@ -3,18 +3,19 @@
 import pytest
 from hostlib.faults.test_ctrl_c import AT_ONCE
 
+WAITS = ["backward", "backward in shared memory", "future", "gloo"]
+PEERS = ["backward's peer", "backward's peer in shared memory", "future's peer", "gloo's peer"]
 
-@pytest.mark.parametrize(
-    "scene", ["backward", "future", "gloo", "rendezvous of rank 0", "rendezvous of rank 1"]
-)
+
+@pytest.mark.parametrize("scene", [*WAITS, "rendezvous of rank 0", "rendezvous of rank 1"])
 def test_it_ends_the_wait(scenes, scene):
     assert scenes[scene][0]["seconds"] < AT_ONCE
     assert scenes[scene][0]["raised"] == "KeyboardInterrupt"
 
 
-@pytest.mark.parametrize("scene", ["backward", "future", "gloo"])
+@pytest.mark.parametrize("scene", PEERS)
 def test_the_peer_is_told(scenes, scene):
-    assert "rank 0 failed or was interrupted" in scenes[f"{scene}'s peer"][0]["error"]
+    assert "rank 0 failed or was interrupted" in scenes[scene][0]["error"]
 
 
 @pytest.mark.parametrize("rank", [0, 1])

@@ -1,4 +1,4 @@
-"""How a job starts and ends: the private fabric, a killed rank, and torchrun's restarts."""
+"""How a job starts and ends: its path, a killed rank, and torchrun's restarts."""
 
 from pathlib import Path
 
@@ -25,19 +25,31 @@ def test_installing_netsum_changes_nothing_for_gloos_users(scenes):
     assert scenes["bystander"][0]["name"] == "gloo"
 
 
-def test_a_killed_rank_raises_in_the_others_backward_with_its_rank(scenes):
+def test_one_host_starts_nothing_and_a_plain_exit_finishes_its_calls(scenes):
+    for rank in (0, 1):
+        facts = scenes["one host"][rank]
+        assert (facts["heavy"], facts["children"], facts["total"]) == ([], [], 4)
+
+
+def test_on_several_hosts_only_the_groups_that_span_them_use_the_switch(scenes):
+    found = scenes["hosts"][1]["found"]
+    assert found == {"[0, 1]": [3, False], "[1, 2]": [5, True], "[0, 1, 2]": [6, True]}
+
+
+@pytest.mark.parametrize("scene", ["killed in shared memory", "killed on a private fabric"])
+def test_a_killed_rank_raises_in_the_others_backward_with_its_rank(scenes, scene):
     for rank in (1, 2):
-        facts = scenes["killed"][rank]
+        facts = scenes[scene][rank]
         assert facts["step"] == 3
         assert "PeerLostError" in facts["error"] and "rank 0 stopped answering" in facts["error"]
 
 
 def test_the_private_fabric_ends_when_every_rank_is_killed(scenes):
-    (fabric,) = scenes["killed"][0]["fabrics"]
+    (fabric,) = scenes["killed on a private fabric"][0]["fabrics"]
     until(lambda: not runs(fabric), timeout=30)
 
 
-def test_destroy_ends_the_private_fabric_and_a_process_can_start_again(scenes):
+def test_ranks_that_share_no_memory_get_a_private_fabric_until_each_destroy(scenes):
     assert [scenes["twice"][rank]["sums"] for rank in (0, 1)] == [[3, 3], [3, 3]]
     assert len(scenes["twice"][0]["fabrics"]) == 2 and not scenes["twice"][0]["left"]
 

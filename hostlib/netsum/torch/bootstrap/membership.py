@@ -3,17 +3,21 @@
 import atexit
 import os
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch.distributed as dist
 
 from netsum import errors
+from netsum.group import Group
 from netsum.joining import join
 from netsum.settings import Identity
 from netsum.torch.bootstrap import store_server
 from netsum.torch.bootstrap.private_fabric import PrivateFabric
 from netsum.torch.bootstrap.rendezvous import JobConfig, Rendezvous, call_seconds
+from netsum.torch.carriers.gloo import Gloo, Network
+from netsum.torch.carriers.shared_memory import SharedMemory
 from netsum.torch.errors import translated
 from netsum.torch.interrupts import ctrl_c
 from netsum.torch.statistics import GroupCounters
@@ -42,22 +46,20 @@ class Membership:
             self.job: JobConfig = (
                 world._job_of(options.group_id) if world else self._rendezvous(options)
             )
-            self.who = who = Identity(
+            self._network: Network = (
+                world._network
+                if world
+                else Network(self.job.controller, one_machine=self.job.one_machine)
+            )
+            self.who = Identity(
                 job=self.job.name,
                 launch=self.job.launch,
                 group="" if self.whole else f"{options.group_id}@{self.global_ranks[0]}",
                 rank=options.group_rank,
                 world_size=options.group_size,
             )
-            self.group = join(
-                who.job,
-                who.rank,
-                who.world_size,
-                self.job.controller,
-                timeout=call_seconds(options.timeout),
-                group=who.group,
-                launch=who.launch,
-            )
+            ranks = self.global_ranks if world else range(options.group_size)
+            self.group, self.shared = self._join(ranks, call_seconds(options.timeout))
         except BaseException as error:
             if self._fabric:
                 self._fabric.release()
@@ -72,9 +74,25 @@ class Membership:
             if self.whole and options.group_rank == 0 < options.group_size - 1
             else None
         )
+        self.closed = False
         self._open.append(self)
         atexit.register(self.close)
         ctrl_c.listen()
+        self.gloo = Gloo(self._network, self.job.token, options)
+        if not self.shared:
+            try:
+                self.gloo.connect_transfers()
+            except BaseException:
+                self.close()
+                raise
+
+    def _join(self, ranks: Sequence[int], timeout: float) -> tuple[Group, SharedMemory | None]:
+        who = self.who
+        if self.job.needs_switch(ranks):
+            how: Any = {"timeout": timeout, "group": who.group, "launch": who.launch}
+            return join(who.job, who.rank, who.world_size, self.job.controller, **how), None
+        shared = SharedMemory(replace(who, launch=self.job.token), timeout)
+        return shared.group, shared
 
     def _job_of(self, group: str) -> JobConfig:
         """For a sub-group, with a token that keeps its keys apart from an earlier namesake's."""
@@ -88,14 +106,11 @@ class Membership:
         self._fabric = rendezvous.fabric
         return job
 
-    @property
-    def closed(self) -> bool:
-        return self not in self._open
-
     def close(self) -> None:
         """Finishes the calls in progress, and leaves."""
         if self.closed or os.getpid() != self._process:
             return
+        self.closed = True
         self._open.remove(self)
         atexit.unregister(self.close)
         try:

@@ -1,4 +1,4 @@
-"""The ranks agree, through PyTorch's store, on their job's identity and on its fabric."""
+"""The ranks agree, through PyTorch's store, on their job's identity, hosts and fabric."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import re
 import secrets
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -13,17 +14,17 @@ from typing import Any
 
 from torch._C._distributed_c10d import PrefixStore, Store
 
-from netsum import errors
+from netsum import errors, local, settings
 from netsum.control import launcher
-from netsum.control.client import Client
 from netsum.settings import variable
 from netsum.torch.bootstrap.private_fabric import PrivateFabric
 from netsum.torch.errors import ControllerError, DeadlineError
 from netsum_protocol import launches
 from netsum_protocol.units import name_ranks
 
-_POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.02, 0.5
+_POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.002, 0.5
 _LONGEST_SECONDS = 1e8
+_NAME_POLL_SECONDS = 0.2
 _NAME_SECONDS = 10.0
 """How long a launch waits for its name. One that has ended gives it up within this."""
 _NO_CONTROLLER = (
@@ -40,14 +41,26 @@ class JobConfig:
     name: str
     launch: str
     controller: str
+    """Empty if the job lies on one host, and needs none."""
     token: str
     """New at every rendezvous. It keeps the store's keys apart from an earlier attempt's."""
     one_machine: bool
+    hosts: list[int]
+    """A number for each rank, the same for those that may share memory."""
+
+    def needs_switch(self, ranks: Sequence[int]) -> bool:
+        """Whether a group of these ranks does. A job on one host has a switch only by choice."""
+        chosen = self.controller and len(set(self.hosts)) == 1
+        return bool(chosen) or len({self.hosts[rank] for rank in ranks}) > 1
 
 
 def call_seconds(timeout: timedelta) -> float:
     """Returns PyTorch's timeout as a group takes it. Programs give centuries to mean none."""
     return min(timeout.total_seconds(), _LONGEST_SECONDS)
+
+
+def _sleep_after(waited: float) -> None:
+    time.sleep(min(_POLL_SECONDS + waited / 20, _SLOWEST_POLL_SECONDS))
 
 
 def _script() -> str:
@@ -73,9 +86,12 @@ class Rendezvous:
         self.fabric: PrivateFabric | None = None
         self._store = PrefixStore("netsum", store)
         self._rank, self._size, self._timeout = rank, size, timeout
-        self._deadline = time.monotonic() + timeout.total_seconds()
+        self._began = time.monotonic()
+        self._deadline = self._began + timeout.total_seconds()
         self._me = {
             "machine": launcher.machine(),
+            "host": local.host(),
+            "wants_switch": settings.wants_switch(controller=""),
             "pid": os.getpid(),
             "controller": variable("NETSUM_CONTROLLER"),
         }
@@ -113,7 +129,7 @@ class Rendezvous:
             while not self._store.check([key]):
                 if (waited := time.monotonic() - began) >= self._timeout.total_seconds():
                     raise TimeoutError(f"the rendezvous timed out after {waited:.0f} s")
-                time.sleep(min(_POLL_SECONDS + waited / 10, _SLOWEST_POLL_SECONDS))
+                _sleep_after(waited)
         except (RuntimeError, TimeoutError) as error:
             raise DeadlineError(f"{silent}: {error}", (0,)) from None
         return self._store.get(key).decode()
@@ -128,38 +144,45 @@ class Rendezvous:
                     store.delete_key(f"nonce/{rank}")
                 elif store.check([f"nonce/{rank}"]):
                     store.set(f"token/{store.get(f'nonce/{rank}').decode()}", token)
-        return list(ranks.values())
+        return [ranks[rank] for rank in range(self._size)]
 
     def _decide(self, token: str, ranks: list[dict[str, Any]], world: Store | None) -> JobConfig:
         one_machine = len({rank["machine"] for rank in ranks}) == 1
+        numbers: dict[str, int] = {}
+        hosts = [numbers.setdefault(rank["host"], len(numbers)) for rank in ranks]
+        if wants_switch := any(rank["wants_switch"] for rank in ranks):
+            hosts = list(range(len(ranks)))
         controller = next((rank["controller"] for rank in ranks if rank["controller"]), "")
         name = variable("NETSUM_JOB")
         launch = variable("NETSUM_LAUNCH") or launches.MADE_UP + _first(token, world)
-        if not controller:
+        if not controller and (wants_switch or len(numbers) > 1):
             if not one_machine:
                 raise ControllerError(_NO_CONTROLLER)
             seconds = min(max(0.0, self._deadline - time.monotonic()), _LONGEST_SECONDS)
             self.fabric = PrivateFabric([rank["pid"] for rank in ranks], seconds)
             controller = self.fabric.address
-        elif name and (launcher.under_torchrun() or not launches.is_given(launch)):
+        elif controller and name and (launcher.under_torchrun() or not launches.is_given(launch)):
             self._await_name(controller, name, launch)
         return JobConfig(
             name=name or f"{_script()}-{token[:6]}",
             launch=launch,
             controller=controller,
             token=token,
-            one_machine=one_machine,
+            one_machine=len(numbers) == 1 or one_machine,
+            hosts=hosts,
         )
 
     def _await_name(self, controller: str, name: str, launch: str) -> None:
         """An attempt that has just ended may hold it. Beside a live launch, this gets NAME~2."""
+        from netsum.control.client import Client  # A job on one host never loads gRPC.
+
         until = time.monotonic() + min(_NAME_SECONDS, (self._deadline - time.monotonic()) / 2)
         with Client(controller) as client:
             while time.monotonic() < until:
                 jobs = [j for j in client.status().jobs if launches.asked_name(j.name) == name]
                 if not any(j.name == name for j in jobs) or any(j.launch == launch for j in jobs):
                     return
-                time.sleep(_POLL_SECONDS * 10)
+                time.sleep(_NAME_POLL_SECONDS)
 
     def _linger(self, token: str) -> None:
         """The store may end with this process, and the others have yet to read the error."""
@@ -171,4 +194,4 @@ class Rendezvous:
     def _pause(self, late: str, ranks: tuple[int, ...]) -> None:
         if time.monotonic() >= self._deadline:
             raise DeadlineError(late, ranks)
-        time.sleep(_POLL_SECONDS)
+        _sleep_after(min(time.monotonic() - self._began, 1))

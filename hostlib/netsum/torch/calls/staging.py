@@ -1,7 +1,9 @@
 """One call's tensors as host memory: in place where they can be, and otherwise as copies."""
 
+import ctypes
 import functools
 import itertools
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,21 +14,13 @@ from netsum.codec.dtypes import DType
 from netsum.codec.runs import Array
 
 
-class _ArrayInterface:
-    """A tensor's elements as opaque bytes, for NumPy. An array that is made of it holds the tensor.
+class _Memory(ctypes.c_char * (sys.maxsize // 2)):  # type: ignore[misc]
+    """The memory from a tensor's address on, for NumPy. An array made of it holds the tensor.
 
     Tensor.numpy would forbid resizing the storage for good.
     """
 
-    def __init__(self, tensor: Tensor) -> None:
-        self._tensor, size = tensor, tensor.element_size()
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (tensor.data_ptr(), False),
-            "typestr": f"|V{size}",
-            "shape": tuple(tensor.shape),
-            "strides": tuple(size * stride for stride in tensor.stride()),
-        }
+    tensor: Tensor
 
 
 @functools.cache
@@ -45,7 +39,12 @@ def as_array(tensor: Tensor) -> Array:
     dtype = _numpy_dtype(tensor.dtype)
     if not tensor.numel():
         return np.empty(tensor.shape, dtype)
-    return np.asarray(_ArrayInterface(tensor)).view(dtype)
+    memory = _Memory.from_address(tensor.data_ptr())
+    memory.tensor = tensor
+    if tensor.is_contiguous():
+        return np.ndarray(tensor.shape, dtype, memory)
+    strides = [dtype.itemsize * stride for stride in tensor.stride()]
+    return np.ndarray(tensor.shape, dtype, memory, 0, strides)
 
 
 def is_dense(tensor: Tensor) -> bool:
@@ -55,15 +54,16 @@ def is_dense(tensor: Tensor) -> bool:
 
 def _alias(tensor: Tensor) -> Tensor:
     """The same memory with no history or version in common, so autograd sees no change."""
-    if tensor.device.type not in ("cpu", "cuda"):
+    if not (tensor.is_cpu or tensor.is_cuda):
         raise TypeError(f"netsum takes CPU and CUDA tensors, not one on {tensor.device}")
     if not is_dense(tensor):
         kind = tensor.dtype if tensor.is_quantized else tensor.layout
         raise TypeError(f"this collective takes dense tensors, not {kind}")
-    if hasattr(tensor, "trigger_wait"):  # The result of a functional collective.
-        tensor = tensor.trigger_wait()
-    if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
-        raise TypeError(f"this collective takes plain tensors, not a {type(tensor).__name__}")
+    if type(tensor) is not Tensor:
+        if hasattr(tensor, "trigger_wait"):  # The result of a functional collective.
+            tensor = tensor.trigger_wait()
+        if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+            raise TypeError(f"this collective takes plain tensors, not a {type(tensor).__name__}")
     if count := tensor.numel():
         if not tensor.is_contiguous():
             steps = zip(tensor.shape, tensor.stride(), strict=True)
@@ -99,6 +99,10 @@ class Staging:
     @property
     def must_load(self) -> bool:
         return bool(self._loads)
+
+    @property
+    def must_deliver(self) -> bool:
+        return bool(self._deliveries)
 
     def tensor(
         self,

@@ -1,227 +1,187 @@
-"""A call in progress, as torch.distributed expects it."""
+"""A collective in progress, as torch.distributed expects it."""
 
+import contextlib
 import copy
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
-import torch
 import torch.distributed as dist
+from torch import Tensor
 from torch.futures import Future
 
+from netsum.session import work as host
+from netsum.torch.calls import callbacks
 from netsum.torch.calls.staging import Staging
 from netsum.torch.errors import DeadlineError
 from netsum.torch.interrupts import ctrl_c, signals
 from netsum.torch.untraced import untraced
 
 
-def _seconds(*limits: timedelta | None) -> float:
-    """The first limit that is set, as a lock takes it. A limit of zero is none."""
-    seconds = (limit.total_seconds() for limit in limits if limit is not None)
-    return next((min(each, threading.TIMEOUT_MAX) for each in seconds if each > 0), -1)
+class Collective(NamedTuple):
+    """One call of a process group, apart from who performs it."""
+
+    name: str
+    staging: Staging
+    outputs: list[Tensor]
+    options: Any
+    """PyTorch's. Their timeout bounds a wait that has none of its own."""
+
+
+class Owner(Protocol):
+    """What a call needs of its group."""
+
+    who: str
+
+    def abort(self, cause: BaseException) -> None: ...
+
+    def translated(self, error: BaseException) -> BaseException: ...
+
+    def release(self) -> None: ...
+
+
+def seconds_of(*limits: timedelta | None) -> float | None:
+    """The first limit that is set. A limit of zero is none."""
+    for limit in limits:
+        if limit and (seconds := limit.total_seconds()) > 0:
+            return min(seconds, threading.TIMEOUT_MAX)
+    return None
 
 
 @untraced
-class Work(dist.Work):
-    """A collective. Any thread ends it, once, with finish.
+class Pending(dist.Work):
+    """A call that may be in progress, with the memory that it uses and then its error."""
 
-    limit bounds a wait that has no timeout of its own. interrupt is told of a Ctrl-C in a wait,
-    or once the future has been taken.
-    """
-
-    def __init__(
-        self,
-        what: str,
-        staging: Staging,
-        *,
-        outputs: list[torch.Tensor],
-        limit: timedelta | None,
-        interrupt: Callable[[BaseException], None],
-    ) -> None:
+    def __init__(self, staging: Staging, outputs: list[Tensor]) -> None:
         super().__init__()
         self.staging: Staging | None = staging
-        """The memory that the call uses, until it ends."""
-        self._what, self._outputs, self._limit, self._interrupt = what, outputs, limit, interrupt
+        """It is None once the call is known to have ended."""
+        self._outputs = outputs
         self._error: BaseException | None = None
-        # Not an Event, whose own lock can stay held after a Ctrl-C.
-        self._running = threading.Lock()
-        self._running.acquire()
-        self._lock = threading.Lock()
-        self._trigger: Future[None] | None = None
-        self._future: Future[list[torch.Tensor]] | None = None
 
-    def finish(self, error: BaseException | None = None) -> None:
-        with self._lock:
-            self._error, self.staging = error, None
-            self._running.release()
-            ctrl_c.unregister(self)
-            trigger, self._trigger = self._trigger, None
-        if trigger is not None:
-            _fire(trigger)
-
-    def join(self, seconds: float = -1) -> bool:
-        """Waits for the call, well or badly ended, and says whether it has."""
-        try:
-            return self._ends_within(seconds)
-        except BaseException as interruption:
-            self.interrupt(interruption)
-            raise
-
-    def interrupt(self, cause: BaseException) -> None:
-        """Ends the group, unless the call ends by itself in a moment."""
-        ended = False
-        try:
-            ended = self._ends_within(ctrl_c.GRACE_SECONDS)
-        finally:
-            if not ended:
-                self._interrupt(cause)
-
-    def _ends_within(self, seconds: float) -> bool:
-        if self.staging and self._running.acquire(timeout=seconds):
-            self._running.release()
-        return not self.staging
+    def join(self, timeout: timedelta | None = None) -> None:
+        """Returns once the call has ended, well or badly. Raises DeadlineError if it goes on."""
+        raise NotImplementedError
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         """Waits for the call, and raises its error.
 
         A timeout of zero is none. If one passes, this raises and the call goes on.
         """
-        if not self.join(seconds := _seconds(timeout, self._limit)):
-            raise DeadlineError(f"{self._what}: the wait timed out after {seconds:g} s")
+        self.join(timeout)
         if self._error:
             # The error itself would hold its traceback, and so this work and its tensors.
             raise copy.copy(self._error)
         return True
 
-    def get_future(self) -> Future[list[torch.Tensor]]:
+    def result(self) -> list[Tensor]:
+        self.wait()
+        return self._outputs
+
+    def is_success(self) -> bool:
+        return self.exception() is None
+
+    def exception(self) -> Any:
+        return copy.copy(self._error) if self.is_completed() else None
+
+    def synchronize(self) -> None:
+        """Does nothing, since results are on their device before the call ends."""
+
+
+@untraced
+class Work(Pending):
+    """A collective: a view of its steps in the group's queue, which end in their order.
+
+    Nothing runs when they end, unless the future has been taken. Whoever asks finds out.
+    """
+
+    def __init__(self, call: Collective, steps: Sequence[host.Work[Any]], owner: Owner) -> None:
+        super().__init__(call.staging, call.outputs)
+        self._name, self._options = call.name, call.options
+        self._steps, self._owner = steps, owner
+        self._future: Future[list[Tensor]] | None = None
+        self._lock = threading.RLock()
+
+    def join(self, timeout: timedelta | None = None) -> None:
+        if not (steps := self._steps):
+            return
+        seconds = seconds_of(timeout, getattr(self._options, "timeout", None))
+        try:
+            ended = steps[-1].join(seconds)
+        except BaseException as interruption:
+            self.interrupt(interruption)
+            raise
+        if not ended:
+            what = f"{self._owner.who}, {self._name}"
+            raise DeadlineError(f"{what}: the wait timed out after {seconds:g} s")
+        self._end(steps)
+
+    def interrupt(self, cause: BaseException) -> None:
+        """Ends the group, unless the call ends by itself in a moment."""
+        steps, ended = self._steps, False
+        try:
+            ended = not steps or steps[-1].join(ctrl_c.GRACE_SECONDS)
+        finally:
+            if not ended:
+                self._owner.abort(cause)
+
+    def has_ended(self) -> bool:
+        return not (steps := self._steps) or steps[-1].done()
+
+    def is_completed(self) -> bool:
+        if (steps := self._steps) and steps[-1].done():
+            self._end(steps)
+        return not self._steps
+
+    def get_future(self) -> Future[list[Tensor]]:
         signals.protect_backward()
         with self._lock:
             if self._future is None:
                 self._future = self._new_future()
             return self._future
 
-    def _new_future(self) -> Future[list[torch.Tensor]]:
+    def _end(self, steps: Sequence[host.Work[Any]]) -> None:
+        """Several threads may do this at once, and all find the same."""
+        for step in steps:
+            if error := _failure_of(step):
+                self._error = self._owner.translated(error)
+                break
+        self._steps, self.staging = (), None
+        self._owner.release()
+
+    def _new_future(self) -> Future[list[Tensor]]:
         """With its devices, a future has its waiters' streams follow those of its callbacks."""
         devices: list[Any] = list({each.device for each in self._outputs if each.is_cuda})
-        future: Future[Any] = Future(devices=devices)
-        if not (self.staging or self._error or devices):
-            future.set_result(self._outputs)
-            return future
+        trigger: Future[Any] = Future(devices=devices)
+        steps, ended = self._steps, self.is_completed()
+        if ended and not (self._error or devices):
+            trigger.set_result(self._outputs)
+            return trigger
         # C++ takes set_exception's error for a value. Only a callback that raises makes a
         # future that DDP sees as failed.
-        result = future.then(lambda _: self.result())
-        if self.staging:
-            self._trigger = future
-            ctrl_c.register(self, self._interrupt)
-        elif thread := _fire(future):
-            thread.join()
-        return result
+        future = trigger.then(lambda _: self.result())
+        if ended:
+            self._fire(trigger)
+            with contextlib.suppress(RuntimeError):
+                future.wait()
+        else:
+            signals.protect_future_waits()
+            ctrl_c.register(self, self._owner.abort)
+            steps[-1].when_done(lambda _: self._fire(trigger))
+        return future
 
-    def result(self) -> list[torch.Tensor]:
-        self.wait()
-        return self._outputs
-
-    def is_completed(self) -> bool:
-        return not self.staging
-
-    def is_success(self) -> bool:
-        return self._error is None
-
-    def exception(self) -> Any:
-        return copy.copy(self._error)
-
-    def synchronize(self) -> None:
-        """Does nothing, since results are on their device before the call ends."""
+    def _fire(self, trigger: Future[None]) -> None:
+        ctrl_c.unregister(self)
+        callbacks.start(partial(trigger.set_result, None))
 
 
-def _fire(trigger: Future[None]) -> threading.Thread | None:
-    """Runs a future's callbacks on a thread of their own.
-
-    A callback may wait for a later call, as PowerSGD's does, so it cannot run on the thread that
-    makes the calls. On the main thread, a Ctrl-C would become the future's error.
-    """
-    thread = threading.Thread(target=trigger.set_result, args=(None,), name="netsum-future")
-    thread.daemon = False
+def _failure_of(step: host.Work[Any]) -> BaseException | None:
+    """What a step that has ended raises, without its traceback, whose frames hold tensors."""
     try:
-        thread.start()
-    except RuntimeError:  # The interpreter is exiting.
-        trigger.set_result(None)
-        return None
-    return thread
-
-
-@untraced
-class Transfer(dist.Work):
-    """A send or a receive. As on Gloo, it ends in a wait, and its timeout starts there.
-
-    Gloo's own work takes a second wait to be for a second message. Here later calls may wait too.
-    """
-
-    def __init__(
-        self,
-        inner: dist.Work,
-        staging: Staging,
-        tensors: list[torch.Tensor],
-        earlier: Iterable["Work | Transfer"],
-    ) -> None:
-        """Nothing is delivered before the earlier calls have ended."""
-        super().__init__()
-        self.staging: Staging | None = staging
-        self._inner, self._tensors, self._earlier = inner, tensors, deque(earlier)
-        self._waited = False
-        self._error: BaseException | None = None
-        self._lock = threading.RLock()
-
-    def wait(self, timeout: timedelta | None = None) -> bool:
-        if not self._lock.acquire(timeout=(seconds := _seconds(timeout))):
-            raise DeadlineError(f"a send or a receive: the wait timed out after {seconds:g} s")
-        try:
-            self._end(timeout or timedelta(0))
-        finally:
-            self._lock.release()
-        if self._error:
-            raise copy.copy(self._error)
-        return True
-
-    def _end(self, timeout: timedelta) -> None:
-        if not self.staging:
-            return
-        try:
-            if not self._waited:
-                self._waited = True
-                self._inner.wait(timeout)
-            while self._earlier:
-                self._earlier[0].join()
-                self._earlier.popleft()
-            self.staging.deliver()
-        except RuntimeError as error:
-            self._error = copy.copy(error)
-        self.staging = None
-
-    def join(self) -> None:
-        with self._lock:
-            self._end(timedelta(0))
-
-    def result(self) -> list[torch.Tensor]:
-        self.wait()
-        return self._tensors
-
-    def is_completed(self) -> bool:
-        return not self.staging
-
-    def is_success(self) -> bool:
-        return self._error is None
-
-    def exception(self) -> Any:
-        return copy.copy(self._error)
-
-    def _source_rank(self) -> int:
-        return self._inner._source_rank()
-
-    def source_rank(self) -> int:
-        return self._inner._source_rank()
-
-    def synchronize(self) -> None:
-        """Does nothing, since results are on their device before the call ends."""
+        step.wait()
+    except Exception as error:
+        error.__context__ = None
+        return error.with_traceback(None)
+    return None

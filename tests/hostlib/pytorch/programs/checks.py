@@ -1,7 +1,12 @@
-"""Checks that share one launch of three ranks. Each rank writes what became of each."""
+"""Checks that share one launch of three ranks, in shared memory and then through the switch.
+
+One whose name begins with "shared" or "switch" runs on that path alone. Each rank writes what
+became of each.
+"""
 
 import copy
 import json
+import os
 import sys
 import traceback
 import warnings
@@ -23,15 +28,31 @@ from torch.testing._internal.two_tensor import TwoTensor
 
 import netsum
 import netsum.torch
-from netsum.torch.calls import gloo
 from netsum.torch.calls.staging import Staging
-from netsum.torch.calls.work import Work
+from netsum.torch.calls.work import Collective, Work
+from netsum.torch.carriers import gloo
 
 CHECKS = []
 
 
 def check(function):
     CHECKS.append(function)
+
+
+def on_switch():
+    return "NETSUM_CONTROLLER" in os.environ
+
+
+def carried(group, chunks):
+    """The group's calls by collective. Its sums took that many chunks, or else shared memory."""
+    counts = netsum.torch.stats(group)
+    if on_switch():
+        assert counts.switch_chunks >= chunks and not counts.shared_memory_calls
+    else:
+        assert counts.hierarchy_bytes >= 1000 * chunks
+        assert not counts.chunks and not counts.switch_calls
+    assert not counts.gloo_calls
+    return counts.switch_calls or counts.shared_memory_calls
 
 
 @check
@@ -95,6 +116,59 @@ def a_groups_short_forms(rank):
     world.reduce(tensor, 2, dist.ReduceOp.SUM).wait()
     world.broadcast(tensor, root=2).wait()
     assert torch.equal(tensor, 3 * ramp(2, 999))
+    parts = list(torch.zeros(3, 9)) if rank == 1 else []
+    world.gather(parts, ramp(rank, 9), 1).wait()
+    world.scatter(tensor := torch.zeros(9), parts[::-1], root=1).wait()
+    assert torch.equal(tensor, ramp(2 - rank, 9))
+
+
+@check
+def all_to_all_takes_uneven_rows(rank):
+    def rows(source, to):
+        return ramp(10 * source + to, (source + 2 * to) % 4, 5)
+
+    sent, expected = [rows(rank, to) for to in range(3)], [rows(each, rank) for each in range(3)]
+    out, splits = torch.zeros_like(torch.cat(expected)), [*map(len, expected)]
+    dist.all_to_all_single(out, torch.cat(sent), splits, [*map(len, sent)])
+    assert torch.equal(out, torch.cat(expected))
+    with pytest.raises((ValueError, RuntimeError), match=r"(?i)split"):
+        dist.all_to_all_single(out, torch.ones(3, 5), splits, [1, 1, 2])
+
+
+@check
+def calls_go_straight_to_the_groups_queue(rank):
+    tensors, out = [ramp(rank + salt, 3, 99) for salt in range(64)], torch.zeros(3, 99)
+    with (
+        mock.patch.object(netsum.Group, "enqueue", side_effect=AssertionError("a fence")),
+        mock.patch.object(torch, "empty", side_effect=AssertionError("a copy")),
+        ordering.held_back(rank, GLOO),
+    ):
+        works = [dist.all_reduce(tensor, async_op=True) for tensor in tensors]
+        dist.reduce_scatter_tensor(out[rank], tensors[0].view(-1), dist.ReduceOp.MAX, async_op=True)
+        dist.all_gather_into_tensor(out.view(-1), out[rank], async_op=True)
+        last = dist.broadcast(out, 1, async_op=True)
+        assert rank or not works[0].is_completed()
+    assert last.wait() and all(work.is_completed() for work in works)
+    assert all(t.equal(ramp_sum(3, 99) + 3 * salt) for salt, t in enumerate(tensors))
+    assert torch.equal(out, ramp_sum(3, 99))
+
+
+@check
+def a_group_costs_fewer_threads_and_descriptors_than_gloos(rank):
+    def held():
+        return torch.tensor([len(os.listdir(f"/proc/self/{kind}")) for kind in ("task", "fd")])
+
+    def cost(backend):
+        before, groups = held(), [dist.new_group(backend=backend) for _ in range(4)]
+        for group in groups:
+            dist.all_reduce(torch.ones(9), group=group)
+        added = held() - before
+        dist.barrier()
+        for group in groups:
+            dist.destroy_process_group(group)
+        return added
+
+    assert (cost("netsum") < cost("gloo")).all()
 
 
 @check
@@ -133,7 +207,7 @@ def work_is_pending_until_all_have_called(rank):
 
 
 @check
-def a_barrier_waits_for_collectives_handed_to_gloo(rank):
+def a_barrier_waits_for_a_gather(rank):
     """Rank 2 holds its part of the gather back until rank 0 has waited for the barrier in vain."""
     parts, go = [torch.zeros(9) for _ in range(3)] if rank == 0 else None, torch.zeros(1)
     if rank == 2:
@@ -159,7 +233,7 @@ def sends_and_receives_keep_their_place_among_calls_on_the_same_memory(rank):
 
 
 @check
-def a_call_fails_if_the_one_that_makes_its_input_does(rank):
+def switch_a_call_fails_if_the_one_that_makes_its_input_does(rank):
     ordering.failure(rank, GLOO)
 
 
@@ -169,7 +243,7 @@ def every_collective_takes_any_strides(rank):
 
 
 @check
-def no_call_changes_what_can_be_done_with_a_tensor(rank):
+def shared_no_call_changes_what_can_be_done_with_a_tensor(rank):
     tensors.untouched(rank)
 
 
@@ -189,12 +263,12 @@ def the_average_of_integers_is_truncated_toward_zero(rank):
 
 
 @check
-def a_compiled_model_trains(rank):
+def shared_a_compiled_model_trains(rank):
     models.compiled(rank, GLOO)
 
 
 @check
-def quantization_aware_training_resizes_its_buffers(rank):
+def shared_quantization_aware_training_resizes_its_buffers(rank):
     models.quantization_aware(rank)
 
 
@@ -209,14 +283,13 @@ def sparse_gradients_are_gloos(rank):
 
 
 @check
-def a_future_names_its_cuda_devices(rank):
+def shared_a_future_names_its_cuda_devices(rank):
     """With stand-ins, since PyTorch refuses such a future where there is no GPU."""
     on = [mock.Mock(is_cuda=True, device=torch.device("cuda", index)) for index in (1, 0, 1)]
-    work = Work("a call", Staging(), outputs=[*on, torch.ones(1)], limit=None, interrupt=print)
+    work = Work(Collective("a call", Staging(), [*on, torch.ones(1)], None), (), None)
     with mock.patch("netsum.torch.calls.work.Future", return_value=torch.futures.Future()) as made:
         future = work.get_future()
-    work.finish()
-    assert len(future.wait()) == 4
+    assert len(future.value()) == 4
     assert sorted(map(str, made.call_args.kwargs["devices"])) == ["cuda:0", "cuda:1"]
 
 
@@ -239,7 +312,7 @@ def an_aborted_group_fails_its_calls(rank):
 
 
 @check
-def a_blocking_call_for_gloo_is_queued_only_behind_others(rank):
+def switch_a_blocking_call_for_gloo_is_queued_only_behind_others(rank):
     tensor, product = torch.full((9,), 2.0), dist.ReduceOp.PRODUCT
     with mock.patch.object(gloo, "_SLICE", timedelta(seconds=30)):
         with mock.patch.object(netsum.Group, "enqueue") as enqueue:
@@ -312,11 +385,10 @@ def sub_groups_have_their_own_sums_in_one_job(rank):
     for work, (ranks, tensor) in zip(works, mine.items(), strict=True):
         work.wait()
         assert torch.equal(tensor, ramp_sum(5000, ranks=ranks))
-        counts = netsum.torch.stats(groups[ranks])
-        assert counts.switch_calls == {"all_reduce": 1}
-        assert counts.switch_chunks > 10 or len(ranks) == 1
-    with netsum.Client() as client:
-        assert len(client.status().jobs) == 1
+        assert carried(groups[ranks], 11 * (len(ranks) - 1)) == {"all_reduce": 1}
+    if on_switch():
+        with netsum.Client() as client:
+            assert len(client.status().jobs) == 1
     before = netsum.torch.stats().chunks
     for group in groups.values():
         dist.destroy_process_group(group)
@@ -324,13 +396,13 @@ def sub_groups_have_their_own_sums_in_one_job(rank):
 
 
 @check
-def a_timeout_can_be_changed_and_its_error_names_the_global_rank(rank):
+def shared_a_timeout_can_be_changed_and_its_error_names_the_global_rank(rank):
     dist.barrier()
     group = dist.new_group([1, 2], timeout=timedelta(seconds=30))
     if rank == 1:
         assert group._member.group.timeout == 30
-        dist.distributed_c10d._set_pg_timeout(timedelta(seconds=2), group)
-        with pytest.raises(netsum.DeadlineError, match=r"after 2 s.*global rank 2") as caught:
+        dist.distributed_c10d._set_pg_timeout(timedelta(seconds=1), group)
+        with pytest.raises(netsum.DeadlineError, match=r"after 1 s.*global rank 2") as caught:
             dist.barrier(group)
         assert caught.value.ranks == (2,)
     dist.barrier()
@@ -339,16 +411,23 @@ def a_timeout_can_be_changed_and_its_error_names_the_global_rank(rank):
 @check
 def functional_collectives_on_a_mesh(rank):
     import torch.distributed._functional_collectives as functional
-    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.device_mesh import DeviceMesh
 
-    line = init_device_mesh("cpu", (1, 3), mesh_dim_names=("across", "along"))["along"]
-    before = netsum.torch.stats(line.get_group())
+    line = DeviceMesh.from_group(dist.new_group(), "cpu")
     shard = functional.reduce_scatter_tensor(ramp(rank, 3000), "avg", 0, line)
     whole = functional.all_gather_tensor(shard, 0, line)
     assert torch.equal(functional.all_reduce(whole, "sum", line) + 0, ramp_sum(3000))
-    after = netsum.torch.stats(line.get_group())
-    assert after.switch_chunks - before.switch_chunks >= 3 * 8
-    assert after.gloo_calls == before.gloo_calls
+    ops = torch.ops._c10d_functional
+    for group in (line.get_group(), GLOO):
+        ops.all_gather_into_tensor_out(
+            shard + 0, 3, group.group_name, out=(out := torch.zeros(3000))
+        )
+        assert torch.equal(ops.wait_tensor(out), whole + 0)
+    assert carried(line.get_group(), 3 * 8) == {
+        "reduce_scatter": 1,
+        "all_gather": 2,
+        "all_reduce": 1,
+    }
     dist.all_reduce(pending := functional.all_reduce(ramp(rank, 9), "sum", line))
     assert torch.equal(pending + 0, 3 * ramp_sum(9))
 
@@ -372,12 +451,12 @@ def ddp_gives_gloos_gradients_and_orders_its_buckets(rank):
     for a, b in zip(ours.parameters(), theirs.parameters(), strict=True):
         torch.testing.assert_close(a.grad, b.grad)
     counts = netsum.torch.stats(group)
-    assert counts.layers >= 4 and counts.switch_chunks > 3 * 4 * 10 and not counts.gloo_calls
+    assert counts.layers >= 4 and carried(group, 3 * 4 * 10)
     assert [layer for layer in layers if layer] == list(range(counts.layers, 0, -1))
 
 
 @check
-def only_gradients_use_the_loss_bound(rank):
+def switch_only_gradients_use_the_loss_bound(rank):
     bounded.run(rank)
 
 
@@ -400,10 +479,17 @@ def outcome(function):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", FutureWarning)
-    dist.init_process_group("netsum", timeout=timedelta(seconds=60))
-    GLOO = dist.new_group(backend="gloo", timeout=timedelta(seconds=60))
-    report = {function.__name__: outcome(function) for function in CHECKS}
-    report |= {"matrix": matrix.run(GLOO), "cuda": torch.cuda.is_available()}
-    Path(sys.argv[1], f"{dist.get_rank()}.json").write_text(json.dumps(report))
+    reports, controller = {"cuda": torch.cuda.is_available()}, os.environ.pop("NETSUM_CONTROLLER")
+    for path in ("shared", "switch"):
+        if path == "switch":
+            dist.destroy_process_group()
+            os.environ["NETSUM_CONTROLLER"] = controller
+        dist.init_process_group("netsum", timeout=timedelta(seconds=60))
+        GLOO = dist.new_group(backend="gloo", timeout=timedelta(seconds=60))
+        other = "shared_" if on_switch() else "switch_"
+        chosen = [each for each in CHECKS if not each.__name__.startswith(other)]
+        reports[path] = {function.__name__: outcome(function) for function in chosen}
+        reports[path]["matrix"] = matrix.run(GLOO)
+    Path(sys.argv[1], f"{dist.get_rank()}.json").write_text(json.dumps(reports))
     # No destroy_process_group: a plain exit finishes this call, and leaves.
     dist.all_reduce(torch.ones(100_000), async_op=True).get_future()

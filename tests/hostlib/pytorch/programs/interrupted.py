@@ -23,8 +23,12 @@ import netsum.torch
 FOLDER, TIMEOUT = Path(sys.argv[1]), timedelta(seconds=20)
 
 
+def named(scene):
+    return scene if "NETSUM_CONTROLLER" in os.environ else f"{scene} in shared memory"
+
+
 def start(name, rank):
-    store = dist.FileStore(str(FOLDER / name), -1)
+    store = dist.FileStore(str(FOLDER / named(name)), -1)
     store.set_timeout(2 * TIMEOUT)
     dist.init_process_group("netsum", store=store, rank=rank, world_size=2, timeout=TIMEOUT)
     return store
@@ -59,7 +63,7 @@ def interrupt(scene, call, ready):
 
 
 def say(scene, **facts):
-    os.write(1, (json.dumps({"scene": scene, "rank": 0, **facts}) + "\n").encode())
+    os.write(1, (json.dumps({"scene": named(scene), "rank": 0, **facts}) + "\n").encode())
 
 
 def idle_peer(scene, store):
@@ -77,7 +81,11 @@ def backward(rank):
     if rank:
         return idle_peer("backward", store)
     waiting = inside("_engine_run_backward")
-    calls = lambda: netsum.torch.stats().switch_calls.get("all_reduce")  # noqa: E731
+
+    def calls():
+        counts = netsum.torch.stats()
+        return "all_reduce" in counts.switch_calls | counts.shared_memory_calls
+
     interrupt("backward", loss.backward, lambda: calls() and waiting())
     store.set("over", "")
 
@@ -87,23 +95,17 @@ def future(rank):
     if rank:
         return idle_peer("future", store)
     result = dist.all_reduce(torch.ones(9), async_op=True).get_future()
-
-    def wait():
-        try:
-            result.wait()
-        finally:
-            time.monotonic()  # Python's handler runs at the first call after C++ has raised.
-
-    interrupt("future", wait, inside("wait"))
+    interrupt("future", result.wait, inside("wait"))
     store.set("over", "")
 
 
 def gloo(rank):
     store = start("gloo", rank)
+    product = lambda: dist.all_reduce(torch.ones(9), dist.ReduceOp.PRODUCT)  # noqa: E731
+    product()
     if rank:
         return idle_peer("gloo", store)
-    product = lambda: dist.all_reduce(torch.ones(9), dist.ReduceOp.PRODUCT)  # noqa: E731
-    interrupt("gloo", product, inside("_ends_within"))
+    interrupt("gloo", product, lambda: netsum.torch.stats().gloo_calls.get("all_reduce") == 2)
     store.set("over", "")
 
 
@@ -147,15 +149,19 @@ def handled(rank):
 
 def rendezvous(rank):
     scene = f"rendezvous of rank {rank}"
-    interrupt(scene, lambda: start(scene, rank), inside("_await" if rank else "_pause"))
+    interrupt(scene, lambda: start(scene, rank), inside("_sleep_after"))
 
 
-def run(scene, rank):
+def run(scene, on_switch, rank):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background shell job ignores it.
-    os.environ["NETSUM_CONTROLLER"] = sys.argv[2]
+    if on_switch:
+        os.environ["NETSUM_CONTROLLER"] = sys.argv[2]
     scene(rank)
     if dist.is_initialized():
         dist.destroy_process_group()
 
 
-SCENES = backward, future, gloo, last_moment, handled, rendezvous
+SCENES = [
+    *((scene, True) for scene in (backward, future, gloo, last_moment, handled, rendezvous)),
+    (backward, False),
+]

@@ -13,6 +13,7 @@ import sys
 import time
 from datetime import timedelta
 from pathlib import Path
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -42,32 +43,35 @@ def say(scene, rank, **facts):
     os.write(1, (json.dumps({"scene": scene, "rank": rank, **facts}) + "\n").encode())
 
 
-def killed(rank):
-    """Rank 0 dies, although it started the fabric. The others then die too, with no farewell."""
-    start("killed", rank, 3)
+def killed(rank, scene):
+    """Rank 0 dies, though it made the meeting place. The others then die with no farewell."""
+    if scene == "killed on a private fabric":
+        os.environ["NETSUM_HIERARCHY"] = "off"
+    start(scene, rank, 3)
     model = DistributedDataParallel(torch.nn.Linear(100, 100))
     for step in range(4):
         loss = model(torch.ones(1, 100)).sum()
         if (step, rank) == (3, 0):
-            say("killed", rank, fabrics=own_fabrics())
+            say(scene, rank, fabrics=own_fabrics())
             break
         try:
             loss.backward()
         except RuntimeError as error:
-            say("killed", rank, step=step, error=str(error))
+            say(scene, rank, step=step, error=str(error))
     if rank:
         # Neither may go before the other has its error.
-        store = dist.FileStore(str(FOLDER / "seen"), -1)
+        store = dist.FileStore(str(FOLDER / f"{scene}, seen"), -1)
         store.set(str(rank), "")
         store.wait(["1", "2"])
     os.kill(os.getpid(), signal.SIGKILL)
 
 
 def twice(rank):
-    """The second start finds the first one's keys in the store."""
+    """The ranks share no memory. The second start finds the first one's keys in the store."""
     sums, fabrics = [], []
     for _ in range(2):
-        start("twice", rank, 2)
+        with mock.patch("netsum.local.host", return_value=f"host {rank}"):
+            start("twice", rank, 2)
         dist.all_reduce(tensor := torch.full((999,), rank + 1.0))
         sums.append(tensor.mean().item())
         fabrics += own_fabrics()
@@ -87,6 +91,31 @@ def apart(rank):
     else:
         say("apart", rank, isolated=isolated, error="")
         dist.destroy_process_group()
+
+
+def one_host(rank):
+    """Its last call is left for the exit to finish."""
+    start("one host", rank, 2)
+    dist.all_reduce(tensor := torch.ones(999), group=dist.new_group())
+    heavy = [name for name in ("grpc", "google.protobuf") if name in sys.modules]
+    facts = {"heavy": heavy, "children": children()}
+    future = dist.all_reduce(tensor, async_op=True).get_future()
+    future.then(lambda done: say("one host", rank, total=done.value()[0].mean().item(), **facts))
+
+
+def hosts(rank):
+    """Ranks 0 and 1 share a host, and rank 2 is taken to be on another."""
+    os.environ["NETSUM_CONTROLLER"] = sys.argv[2]
+    with mock.patch("netsum.local.host", return_value=f"host {rank // 2}"):
+        start("hosts", rank, 3)
+    found = {}
+    for ranks in ([0, 1], [1, 2], [0, 1, 2]):
+        group = dist.new_group(ranks)
+        if rank in ranks:
+            dist.all_reduce(tensor := torch.full((9999,), rank + 1.0), group=group)
+            found[str(ranks)] = tensor.mean().item(), netsum.torch.stats(group).switch_chunks > 0
+    say("hosts", rank, found=found)
+    dist.destroy_process_group()
 
 
 def bystander():
@@ -109,16 +138,20 @@ fork = multiprocessing.get_context("fork")
 # First, since the imports below register a plug-in of PyTorch's own.
 (alone := fork.Process(target=bystander)).start()
 alone.join()
+together([(one_host, rank) for rank in (0, 1)])
 
 gc.disable()
 
 import interrupted  # noqa: E402
 import torch._dynamo  # noqa: E402  # DDP would import it in every rank.
 
-import netsum.torch.backend  # noqa: E402, F401
+import netsum.session.session  # noqa: E402
+import netsum.torch.backend  # noqa: E402
 
 gc.freeze()  # Or each rank's collector would walk, and so copy, all that was imported.
 gc.enable()
-scenes = {killed: 3, twice: 2, apart: 2}
+deaths = ("killed in shared memory", "killed on a private fabric")
+together([(killed, rank, scene) for scene in deaths for rank in range(3)])
+scenes = {twice: 2, apart: 2, hosts: 3}
 together([(scene, rank) for scene, size in scenes.items() for rank in range(size)])
-together([(interrupted.run, scene, rank) for scene in interrupted.SCENES for rank in (0, 1)])
+together([(interrupted.run, *scene, rank) for scene in interrupted.SCENES for rank in (0, 1)])

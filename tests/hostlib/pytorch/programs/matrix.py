@@ -17,6 +17,8 @@ OPS = [*SWITCH_OPS, "PRODUCT", "BAND", "BOR", "BXOR"]
 LENGTH = 1500
 """More than a packet of any dtype."""
 REFUSALS = (RuntimeError, TypeError, ValueError)
+GLOOS = {}
+"""Gloo's result in each case, for the second path to be held to."""
 
 
 def data(dtype, shape, salt=0):
@@ -153,10 +155,12 @@ def compare(collective, dtype, op, gloo):
         return data(dtype, (LENGTH,), salt)
 
     how = {"op": getattr(dist.ReduceOp, op)} if op else {}
-    before = netsum.torch.stats()
+    before = netsum.torch.stats(dist.group.WORLD)
     ours = attempt(collective, make, **how)
-    after = netsum.torch.stats()
-    theirs = attempt(collective, make, group=gloo, **how)
+    after = netsum.torch.stats(dist.group.WORLD)
+    if (case := (collective, dtype, op)) not in GLOOS:
+        GLOOS[case] = attempt(collective, make, group=gloo, **how)
+    theirs = GLOOS[case]
     refused = [str(each) if isinstance(each, Exception) else None for each in (ours, theirs)]
     return {
         "case": [collective.__name__, str(dtype).removeprefix("torch."), op],
@@ -167,6 +171,7 @@ def compare(collective, dtype, op, gloo):
         and all(agree(a, b, op) for a, b in zip(ours, theirs, strict=True)),
         "chunks": after.chunks - before.chunks,
         "switch_chunks": after.switch_chunks - before.switch_chunks,
+        "shared_bytes": after.hierarchy_bytes - before.hierarchy_bytes,
         "gloo_calls": sum(after.gloo_calls.values()) - sum(before.gloo_calls.values()),
     }
 

@@ -1,0 +1,1 @@
+"""What carries the calls that a Group has no method for."""

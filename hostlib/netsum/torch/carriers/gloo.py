@@ -1,0 +1,158 @@
+"""The Gloo groups that take the calls which gain nothing from a switch, and sparse tensors."""
+
+import contextlib
+import copy
+import socket
+from collections.abc import Callable
+from datetime import timedelta
+from functools import cached_property
+from ipaddress import ip_address
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch._C._distributed_c10d import PrefixStore, TCPStore
+
+from netsum.settings import variable
+from netsum.torch.calls.staging import Staging, is_dense
+from netsum_os.addresses import split_address
+
+_SLICE = timedelta(milliseconds=100)
+"""The longest that a collective goes on being waited for after its group has ended."""
+_Gloo: Any = dist.ProcessGroupGloo
+
+
+class Network:
+    """Gloo's devices, each a thread and a listening socket, which all of a job's groups share."""
+
+    def __init__(self, controller: str, *, one_machine: bool) -> None:
+        self._controller, self._one_machine = controller, one_machine
+
+    @cached_property
+    def devices(self) -> list[Any]:
+        if names := variable("GLOO_SOCKET_IFNAME"):
+            return [_Gloo.create_device(interface=name) for name in names.split(",")]
+        address = "127.0.0.1" if self._one_machine else self._own_address()
+        return [_Gloo.create_device(hostname=address) if address else _Gloo.create_default_device()]
+
+    def _own_address(self) -> str | None:
+        """Gloo would go by the host's name, which is wrong inside a network namespace."""
+        for peer in filter(None, (variable("MASTER_ADDR"), split_address(self._controller)[0])):
+            with contextlib.suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
+                probe.connect((peer, 1))  # Only looks up the route.
+                if not ip_address(address := probe.getsockname()[0]).is_loopback:
+                    return str(address)
+        return None
+
+
+def leaves(value: object) -> list[Tensor]:
+    """The tensors in an argument."""
+    if isinstance(value, list | tuple):
+        return [tensor for each in value for tensor in leaves(each)]
+    return [value] if isinstance(value, Tensor) else []
+
+
+def staged(staging: Staging, value: Any, **how: bool) -> Any:
+    """An argument with contiguous host tensors, since Gloo takes no notice of strides."""
+    if isinstance(value, list | tuple):
+        return [staged(staging, each, **how) for each in value]
+    if isinstance(value, Tensor) and is_dense(value):
+        return staging.tensor(value, contiguous=True, **how)
+    return value
+
+
+class _Message:
+    """Gloo's own work takes a second wait to be for a second message."""
+
+    def __init__(self, work: dist.Work) -> None:
+        self._work, self._waited = work, False
+        self._error: BaseException | None = None
+
+    def done(self) -> bool:
+        return self._waited
+
+    def outcome(self, timeout: timedelta | None) -> BaseException | None:
+        if not self._waited:
+            try:
+                self._work.wait(timeout or timedelta(0))
+            except RuntimeError as error:
+                self._error = copy.copy(error)
+            finally:
+                self._waited = True
+        return self._error
+
+    def source(self) -> int:
+        return self._work._source_rank()
+
+
+class Gloo:
+    """Gloo, for the ranks of one netsum group.
+
+    Every rank must take part in connecting. So the group for collectives, which has a thread, is
+    made at the first of them. The one for sends and receives has none, and is made beforehand.
+    """
+
+    def __init__(self, network: Network, token: str, options: Any) -> None:
+        self._network, self._token, self._store = network, token, options.store
+        self._rank, self._size = options.group_rank, options.group_size
+        self._timeout: timedelta = options.timeout
+        self._backends: dict[str, Any] = {}
+
+    def connect_transfers(self) -> None:
+        self._connect("transfers", self._store, threads=0)
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self._timeout = timeout
+        for backend in tuple(self._backends.values()):
+            backend._set_default_timeout(timeout)
+
+    def send(self, tensor: Tensor, peer: int, tag: int) -> _Message:
+        return _Message(self._backends["transfers"].send([tensor], peer, tag))
+
+    def receive(self, tensor: Tensor, peer: int | None, tag: int) -> _Message:
+        backend = self._backends["transfers"]
+        if peer is None:
+            return _Message(backend.recv_anysource([tensor], tag))
+        return _Message(backend.recv([tensor], peer, tag))
+
+    def launch(self, method: str, *arguments: Any) -> dist.Work:
+        """Starts a collective, and returns Gloo's work."""
+        inference = any(each.is_inference() for each in leaves(arguments))
+        with torch.inference_mode(inference), torch.no_grad():
+            work: dist.Work = getattr(self._collectives, method)(*arguments)
+        return work
+
+    @cached_property
+    def _collectives(self) -> dist.ProcessGroup:
+        store = self._store
+        # A client serves one thread at a time, and the main thread may be waiting on this one.
+        if isinstance(store._underlying_non_prefix_store, TCPStore) and hasattr(store, "clone"):
+            store = store.clone()
+        backend = self._connect("collectives", store, threads=1)
+        group = dist.ProcessGroup(self._rank, self._size)  # type: ignore[call-arg]
+        for device in ("cpu", "cuda") if torch.cuda.is_available() else ("cpu",):
+            group._register_backend(torch.device(device), group.BackendType.GLOO, backend)
+        return group
+
+    def _connect(self, purpose: str, store: Any, *, threads: int) -> Any:
+        options = _Gloo._Options()
+        options._devices, options._threads = self._network.devices, threads
+        options._timeout = self._timeout
+        store = PrefixStore(f"gloo/{self._token}/{purpose}", store)
+        self._backends[purpose] = _Gloo(store, self._rank, self._size, options)
+        return self._backends[purpose]
+
+
+def ends_within_slice(work: dist.Work) -> bool:
+    """Waits briefly for a collective of Gloo's, and says whether it has ended, well or badly."""
+    with contextlib.suppress(RuntimeError):
+        work.wait(_SLICE)
+    return work.is_completed()
+
+
+def wait(work: dist.Work, check: Callable[[], None]) -> None:
+    """Waits for a collective of Gloo's and raises its error, unless check raises first."""
+    while not ends_within_slice(work):
+        check()
+    work.wait()
