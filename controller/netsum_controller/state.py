@@ -51,6 +51,8 @@ class Rank:
     waited_for: float = 0.0
     """The seconds that its peers waited for it, on average."""
     left: bool = False
+    slowest_rank: int | None = None
+    """If it stands for a host: the rank of the job that holds that host up the most."""
 
 
 @dataclass

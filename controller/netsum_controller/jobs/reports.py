@@ -56,6 +56,8 @@ def record(
     )
     mine = rank_record(job, group, member)
     mine.retransmits = min(mine.retransmits + retransmits, _MAX_COUNT)
+    if report.HasField("slowest_rank") and report.slowest_rank < job.world_size:
+        mine.slowest_rank = report.slowest_rank
     for peer in (group.members[rank] for rank in report.waited_for if rank < len(group.members)):
         before = member.waited_for.get(peer.rank, 0.0)
         waited = _growth(report.waited_for[peer.rank], before)
@@ -86,7 +88,9 @@ def straggler(job: JobState) -> int | None:
     first, *others = sorted(ranks, key=lambda rank: -rank.waited_for)
     second = others[0].waited_for if others else 0.0
     bar = max(_LEAST_WAIT, _LEAST_PART * job.usage.busy_seconds, _LEAD * second)
-    return first.rank if first.waited_for >= bar else None
+    if first.waited_for < bar:
+        return None
+    return first.rank if first.slowest_rank is None else first.slowest_rank
 
 
 def _key(group: Group, member: Member) -> str:

@@ -80,6 +80,11 @@ class NativeEngine:
             if self._driver:
                 lib.ns_driver_stop(self._driver, State.INTERRUPTED, note)
 
+    def check_peers(self) -> bool:
+        """Stops if a peer has died or failed, even between calls. Says whether it has failed."""
+        with self._lock:
+            return bool(self._driver and lib.ns_driver_check_peers(self._driver))
+
     def inspect(self) -> tuple[Counters, Health]:
         with self._lock:
             c, h = self._counters, self._health

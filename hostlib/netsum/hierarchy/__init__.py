@@ -2,5 +2,6 @@
 
 docs/training.md is the guide. joining.py finds who shares a host. reductions.py and moves.py cut a
 call into pieces, and stages.py takes each piece up to the host's leader, across the network by
-uplink.py, and down again. session.py orders the calls, and spreads a failure.
+uplink.py, and down again. session.py orders the calls. failures.py spreads a failure, which
+watchdog.py looks for between calls.
 """

@@ -14,6 +14,8 @@ class Failures:
     def __init__(self, local: Communicator, uplink: Uplink | None) -> None:
         self.interrupted = False
         """Whether the failure is this rank's own interruption, such as Ctrl-C."""
+        self.under_way = False
+        """Whether the host has begun a call, which may end well though another host has failed."""
         self._local, self._uplink = local, uplink
 
     def abort(self, cause: BaseException) -> None:
@@ -31,6 +33,11 @@ class Failures:
         return self._local.failure or error
 
     def check(self) -> None:
-        """Tells the other hosts if a rank here has failed."""
-        if self._uplink and (failure := self._local.check()):
-            self._uplink.stop(failure)
+        """Tells the other hosts if a rank here has failed, and this host if one of them has."""
+        local, uplink = self._local, self._uplink
+        if not uplink:
+            return
+        if failure := local.check():
+            uplink.stop(failure)
+        elif not self.under_way and (failure := uplink.check(local.timeout)):
+            local.relay(failure)

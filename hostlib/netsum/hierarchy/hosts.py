@@ -2,31 +2,20 @@
 
 import contextlib
 import hashlib
-import secrets
+import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 from netsum import local
 
 
 def this_host(ip: str) -> str:
-    """Returns an id that is equal only for ranks that can share memory.
+    """Returns an id that is equal only for ranks that can share memory and have one clock.
 
-    They are one user's, in one network namespace of one kernel, under one security label. The
-    address tells apart machines that were restored from one snapshot. A rank that cannot tell
-    where it is counts as a host of its own.
+    The address tells apart machines that were restored from one snapshot.
     """
-    try:
-        marks: list[object] = [local.host(), ip]
-    except OSError:
-        return secrets.token_hex(16)
-    # Not every kernel has these. A user's number and the clock depend on their namespaces.
-    task = Path("/proc/thread-self")
-    for namespace in ("user", "time"):
-        with contextlib.suppress(OSError):
-            marks.append((task / "ns" / namespace).stat().st_ino)
-    with contextlib.suppress(OSError):
-        marks.append((task / "attr/current").read_bytes())
+    marks: list[object] = [local.host(), ip]
+    with contextlib.suppress(OSError):  # Not every kernel has time namespaces.
+        marks.append(os.stat("/proc/thread-self/ns/time").st_ino)
     return hashlib.sha256(repr(marks).encode()).hexdigest()[:32]
 
 

@@ -147,13 +147,14 @@ class HierarchicalSession:
                 self.abort(error)
                 raise
             finally:
-                self._caller = None
+                self._caller, self._failures.under_way = None, False
                 self._seconds += time.monotonic() - began
                 stages.drain()
 
     def _perform(self, stages: Stages, call: Call) -> None:
         try:
             stages.open(call)
+            self._failures.under_way = True
             if call.collective == Collective.BROADCAST:
                 moves.broadcast(stages, call)
             elif call.collective == Collective.ALL_GATHER:

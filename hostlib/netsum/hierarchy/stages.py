@@ -30,8 +30,8 @@ PIECES_IN_FLIGHT = 4
 GRACE_SECONDS = 0.25
 """How much longer than their leader the other ranks wait, since it knows better whom to blame."""
 _LEAST_SECONDS = 1e-3
-_ARRIVAL = struct.Struct("16sd")
-"""What a rank tells its host as a call opens: the descriptor and its deadline."""
+_ARRIVAL = struct.Struct("16sdd")
+"""What a rank tells its host as a call opens: the descriptor, its deadline, and the time."""
 _CONFLICT = descriptor(Collective.BARRIER, length=1)
 """The descriptor of a host whose own ranks differ. No call has it."""
 
@@ -54,12 +54,14 @@ class Stages:
 
     def open(self, call: Call) -> None:
         """Waits for the host's ranks. Raises MismatchError if their calls differ."""
-        mine = _ARRIVAL.pack(call.descriptor, self._deadline)
+        mine = _ARRIVAL.pack(call.descriptor, self._deadline, time.monotonic())
         rows = np.empty((len(self.hosts.local), _ARRIVAL.size), np.uint8)
         self.on_host("all_gather", [np.frombuffer(mine, np.uint8)], [rows])
-        descriptors, deadlines = zip(*_ARRIVAL.iter_unpack(rows.tobytes()), strict=True)
+        descriptors, deadlines, times = zip(*_ARRIVAL.iter_unpack(rows.tobytes()), strict=True)
         self._layer = call.layer
         self._deadline = min(deadlines) + (0.0 if self._uplink else GRACE_SECONDS)
+        if self._uplink:
+            self._uplink.record_arrivals(times)
         if len(set(descriptors)) == 1:
             self._descriptor, self._confirmed = call.descriptor, False
             return
@@ -124,7 +126,7 @@ class Stages:
         whole, self._descriptor = self._descriptor, None
         if not self._uplink:
             return None
-        call = make(self._uplink.check)
+        call = make(self._uplink.checker)
         if whole:
             try:
                 if not self._comparison:

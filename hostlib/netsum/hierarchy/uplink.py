@@ -4,6 +4,8 @@ Heartbeats there can blame only hosts. So a leader that gives up for its own ran
 last heartbeats that it was interrupted, and puts a note that names them in place of the bitmap.
 """
 
+from collections.abc import Sequence
+
 from netsum.collectives.calls import Checker
 from netsum.engines.native import NativeEngine
 from netsum.errors import CorruptionError, DeadlineError, Error, PeerLostError
@@ -36,8 +38,17 @@ class Uplink:
     def __init__(self, who: Identity, hosts: Hosts, session: Session, precision: str) -> None:
         session.exit_hook.cancel()  # The job's own calls must end first.
         self.session = session
-        self.check = Checker(hosts.host, hosts.count, precision=precision)
+        self.checker = Checker(hosts.host, hosts.count, precision=precision)
         self._who, self._hosts, self._engine = who, hosts, session.transport.engine
+        self._held_up = [0.0] * len(hosts.local)
+        """For each rank here, the seconds that the others have waited for it alone."""
+
+    def record_arrivals(self, times: Sequence[float]) -> None:
+        """Takes when each rank here came to a call, so the controller can name a straggler."""
+        *earlier, last = sorted(times)
+        self._held_up[times.index(last)] += last - (earlier[-1] if earlier else last)
+        slowest = self._held_up.index(max(self._held_up))
+        self.session.transport.reporter.slowest_rank = self._hosts.local[slowest]
 
     def stop(self, error: Error | None = None) -> None:
         """Ends the calls between hosts, and tells the others whom to blame on this one.
@@ -65,25 +76,34 @@ class Uplink:
         self.session.timeout = timeout
         self.session.close(cause, warn=False)
 
+    def check(self, timeout: float) -> Error | None:
+        """The failure of any other host, though no call needs that host yet."""
+        failed = isinstance(self._engine, NativeEngine) and self._engine.check_peers()
+        return self._read_health(timeout, "") if failed else None
+
     def explain(self, error: Error, timeout: float) -> Error:
         """Returns what the job should hear of an error that the session raised."""
-        who, hosts, health = self._who, self._hosts, self._engine.inspect()[1]
         detail = str(error).removeprefix(f"{self.session.who}: ")
+        if isinstance(error, CorruptionError | DeadlineError | PeerLostError):
+            return self._read_health(timeout, detail.partition(", ")[2])
+        return type(error)(f"{self._who}: {detail}")
+
+    def _read_health(self, timeout: float, why_late: str) -> Error:
+        who, hosts, health = self._who, self._hosts, self._engine.inspect()[1]
+        blamed = [host for host in range(hosts.count) if health.blame >> host & 1]
         there = hosts.ranks[health.witness]
         found = "" if health.witness == hosts.host else f", as rank {there[0]} found"
-        if isinstance(error, CorruptionError):
+        if health.state == State.CORRUPT:
             return CorruptionError(f"{who}: chunks keep failing their check{found}")
-        if isinstance(error, DeadlineError):
-            ranks = hosts.members(error.ranks)
-            late = f"rank {there[0]}'s call timed out"
+        if health.state == State.DEADLINE:
+            ranks = hosts.members(blamed)
+            late = f"a call on rank {there[0]}'s host timed out"
             late = late if found else f"the call timed out after {timeout:g} s"
-            cause = f"waiting for {name_ranks(ranks)}" if ranks else detail.partition(", ")[2]
-            return DeadlineError(f"{who}: {late}, {cause}", ranks)
-        if not isinstance(error, PeerLostError):
-            return type(error)(f"{who}: {detail}")
+            cause = f"waiting for {name_ranks(ranks)}" if ranks else why_late
+            return DeadlineError(f"{who}: {late}, {cause or 'with no rank behind'}", ranks)
         if health.state != State.INTERRUPTED:
-            ranks = hosts.leaders(error.ranks)
-            left = error.ranks == (health.witness,)
+            ranks = hosts.leaders(blamed)
+            left = blamed == [health.witness]
             how = "left before this call" if left else f"stopped answering{found}"
             return PeerLostError(f"{who}: {name_ranks(ranks)} {how}", ranks)
         note = health.note or health.blame

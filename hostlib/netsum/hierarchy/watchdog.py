@@ -1,6 +1,6 @@
-"""The thread that looks, for every group that this process leads, whether a rank here has failed.
+"""The thread that looks for failures in every group whose host this process leads.
 
-A leader may be between calls or waiting for the network, and the other hosts hear only from it.
+News between hosts passes only through the leader, which may be waiting, or between calls.
 """
 
 import os

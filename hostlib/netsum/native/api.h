@@ -210,6 +210,8 @@ void ns_engine_set_reminder(ns_engine *engine, uint64_t reminder);
 void ns_engine_stop(ns_engine *engine, int state, uint32_t blame);
 /* The same, blaming ranks of any rack, not of this rank's own. */
 void ns_engine_blame(ns_engine *engine, int state, uint32_t rack, uint32_t blame);
+/* Stops if a peer has died or failed, though no run needs it yet. Says whether it has failed. */
+int ns_engine_check_peers(ns_engine *engine);
 /* The processes of these ranks of a rack are said to have ended. Each is dead once it is silent too,
  * and a heartbeat from it takes that back. */
 void ns_engine_mark_ended(ns_engine *engine, uint32_t rack, uint32_t ranks);
@@ -246,6 +248,7 @@ int ns_driver_sum(ns_driver *driver, const ns_small_sum *sum, void *values);
 void ns_driver_set_window(ns_driver *driver, uint32_t window);
 void ns_driver_set_reminder(ns_driver *driver, uint64_t reminder);
 void ns_driver_mark_ended(ns_driver *driver, uint32_t rack, uint32_t ranks);
+int ns_driver_check_peers(ns_driver *driver);
 void ns_driver_stop(ns_driver *driver, int state, uint32_t blame);
 void ns_driver_blame(ns_driver *driver, int state, uint32_t rack, uint32_t blame);
 /* Like ns_driver_wait, for ns_engine_settled. */

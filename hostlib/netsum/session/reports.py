@@ -32,6 +32,8 @@ class Reporter:
 
     def __init__(self) -> None:
         self.runner: Runner | None = None
+        self.slowest_rank: int | None = None
+        """In a group of hosts, the rank of the job that holds this host up the most."""
 
     def report(self, endpoint: Endpoint) -> pb.Report:
         """Returns the endpoint's counters and the runner's times. Any thread may call it."""
@@ -42,14 +44,13 @@ class Reporter:
         if last and last.busy_seconds == busy and last.comm_ratio == IDLE_RATIO:
             return last
         counters, health = endpoint.engine.inspect()
-        # The leaders' group numbers hosts, not ranks.
-        waited_for = {} if endpoint.who.stands_for else dict(runner.waited_for)
         elapsed = time.monotonic() - runner.first_call if runner.first_call else 0
         endpoint.last_report = report = pb.Report(
             retransmits=counters.retransmits,
             busy_seconds=busy,
             comm_ratio=endpoint.comm_ratio.ratio(busy, elapsed),
-            waited_for=waited_for,
+            waited_for=dict(runner.waited_for),
+            slowest_rank=self.slowest_rank,
             evicted_by=counters.evicted_by,
             corrupt=health.bad_sums,
             corrupt_seqs=health.bad_seqs,

@@ -203,9 +203,10 @@ class JoinRequest(google.protobuf.message.Message):
     def hints(self) -> global___Hints: ...
     @property
     def place(self) -> global___Place:
-        """With a place, a group may have up to 256 ranks. Past 32 they only learn each other's places:
-        they get no lease, and one rank of each host then joins a group of hosts. On a fabric of
-        several racks, ranks with no place, or with hierarchy "off", form one group of up to 1,024.
+        """With a place, a group may have up to 256 ranks. If they are to share memory, or are over 32,
+        they only learn each other's places: they get no lease, and one rank of each host then joins a
+        group of hosts. On a fabric of several racks, ranks with no place, or with hierarchy "off",
+        form one group of up to 1,024.
         """
 
     @property
@@ -404,6 +405,7 @@ class Report(google.protobuf.message.Message):
     COMM_RATIO_FIELD_NUMBER: builtins.int
     CORRUPT_FIELD_NUMBER: builtins.int
     CORRUPT_SEQS_FIELD_NUMBER: builtins.int
+    SLOWEST_RANK_FIELD_NUMBER: builtins.int
     retransmits: builtins.int
     busy_seconds: builtins.float
     """Time with a collective in progress."""
@@ -411,6 +413,8 @@ class Report(google.protobuf.message.Message):
     """Time in collectives over time between them, of late. Zero means unknown."""
     corrupt: builtins.int
     """Sums from the switch that failed their checksum, and the seqs of the last 64, oldest first."""
+    slowest_rank: builtins.int
+    """In a group of hosts: the rank of the job that has held this host up the most."""
     @property
     def waited_for(self) -> google.protobuf.internal.containers.ScalarMap[builtins.int, builtins.float]:
         """Time spent waiting for collectives to open, by the rank that came last."""
@@ -431,8 +435,11 @@ class Report(google.protobuf.message.Message):
         comm_ratio: builtins.float = ...,
         corrupt: builtins.int = ...,
         corrupt_seqs: collections.abc.Iterable[builtins.int] | None = ...,
+        slowest_rank: builtins.int | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["busy_seconds", b"busy_seconds", "comm_ratio", b"comm_ratio", "corrupt", b"corrupt", "corrupt_seqs", b"corrupt_seqs", "evicted_by", b"evicted_by", "retransmits", b"retransmits", "waited_for", b"waited_for"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_slowest_rank", b"_slowest_rank", "slowest_rank", b"slowest_rank"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_slowest_rank", b"_slowest_rank", "busy_seconds", b"busy_seconds", "comm_ratio", b"comm_ratio", "corrupt", b"corrupt", "corrupt_seqs", b"corrupt_seqs", "evicted_by", b"evicted_by", "retransmits", b"retransmits", "slowest_rank", b"slowest_rank", "waited_for", b"waited_for"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_slowest_rank", b"_slowest_rank"]) -> typing.Literal["slowest_rank"] | None: ...
 
 global___Report = Report
 

@@ -1,5 +1,6 @@
 """Hierarchy, with ranks as threads. test_hosts.py has real hosts and kills."""
 
+import time
 import tracemalloc
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -169,6 +170,20 @@ def test_memory_does_not_grow_with_the_tensor(controller):
     assert peak < 2 * (6 << 20)
 
 
+@pytest.mark.parametrize(
+    ("collective", "shares"),
+    [("all_reduce", 1), ("reduce", 1), ("reduce_scatter", 1), ("broadcast", 1), ("all_gather", 3)],
+)
+def test_a_host_sends_each_byte_once(uneven, collective, shares):
+    def work(group):
+        tensor = np.random.default_rng(group.rank).uniform(1, 2, 300_000).astype(np.float32)
+        before = group.stats().bytes_sent
+        getattr(group, collective)(tensor)
+        return (group.stats().bytes_sent - before) / tensor.nbytes
+
+    assert shares < uneven(work)[0] < 1.3 * shares
+
+
 def test_forty_ranks(controller):
     tensors = floats(40, 10_000, np.float32)
     with placed("a" * 35 + "bbbbc"), ThreadedJob(controller, 40) as job:
@@ -217,11 +232,25 @@ def test_a_failure_reaches_other_hosts_while_its_leader_makes_no_call(controller
         assert "rank 3" in client.job(job.name).job.failure
 
 
-@pytest.mark.parametrize(("impatient", "named"), [(1, (3,))])
+def test_a_failure_reaches_a_host_whose_leader_makes_no_call(controller):
+    with placed("abab"), ThreadedJob(controller, 4) as job:
+        job.groups[3].abort(KeyError())
+        with pytest.raises(netsum.PeerLostError) as caught:
+            job.groups[2].barrier()
+    assert caught.value.ranks == (3,)
+
+
+def test_the_controller_names_a_straggler_by_its_rank_in_the_job(controller):
+    with placed("abab"), ThreadedJob(controller, 4) as job:
+        job(lambda group: (time.sleep(0.3 * (group.rank == 3)), group.barrier()))
+    with netsum.Client(controller) as client:
+        assert client.job(job.name).job.straggler == 3
+
+
+@pytest.mark.parametrize(("impatient", "named"), [(1, (3,)), (2, (1, 3))])
 def test_a_straggler_is_named_at_the_deadline(controller, impatient, named):
     """Its own host knows who it is. Another knows only its host."""
     with placed("abab"), ThreadedJob(controller, 4) as job:
-        job.groups[1].timeout = 3
         job.groups[impatient].timeout = 0.6
         errors = job.errors(lambda group: group.rank == 3 or group.barrier())
     assert {(type(error), error.ranks) for error in errors[:3]} == {(netsum.DeadlineError, named)}

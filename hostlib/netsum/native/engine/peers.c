@@ -121,12 +121,13 @@ static void blame_the_dead(ns_engine *e, int level)
         ns_engine_stop(e, STATE_PEER_LOST, dead);
 }
 
-/* A peer that failed knows the first cause, and it is passed on. */
+/* A peer that failed knows the first cause, and it is passed on. With no chunk open, one that has
+ * only left is not missed. */
 static void blame_the_stopped(ns_engine *e, int level)
 {
     for (uint32_t m = 0; m < peer_count(e, level) && e->state == STATE_RUNNING; m++) {
         const peer *p = &e->nodes[level].peers[m];
-        if (limit_of(p) < e->end) {
+        if (e->base < e->end ? limit_of(p) < e->end : p->state > STATE_LEAVING) {
             int state = p->state == STATE_LEAVING ? STATE_PEER_LOST : p->state;
             ns_engine_blame(e, state, p->blame_rack, p->blame);
             e->witness = p->witness;
@@ -134,12 +135,24 @@ static void blame_the_stopped(ns_engine *e, int level)
     }
 }
 
-void peers_judge(ns_engine *e)
+static void blame_peers(ns_engine *e)
 {
-    for (int level = 0; level <= e->top && e->state == STATE_RUNNING && e->base < e->end; level++) {
+    for (int level = 0; level <= e->top && e->state == STATE_RUNNING; level++) {
         blame_the_dead(e, level);
         blame_the_stopped(e, level);
     }
+}
+
+void peers_judge(ns_engine *e)
+{
+    if (e->base < e->end)
+        blame_peers(e);
+}
+
+int ns_engine_check_peers(ns_engine *e)
+{
+    blame_peers(e);
+    return e->state > STATE_LEAVING;
 }
 
 uint32_t peers_behind(const ns_engine *e, uint64_t position, uint32_t *rack)

@@ -74,6 +74,15 @@ void ns_driver_mark_ended(ns_driver *d, uint32_t rack, uint32_t ranks)
     driver_unlock(d);
 }
 
+int ns_driver_check_peers(ns_driver *d)
+{
+    int failed = ns_engine_check_peers(driver_lock(d));
+    if (failed)
+        driver_hand_over(d, 0);
+    driver_unlock(d);
+    return failed;
+}
+
 void ns_driver_blame(ns_driver *d, int state, uint32_t rack, uint32_t blame)
 {
     ns_engine_blame(driver_lock(d), state, rack, blame);
