@@ -1,55 +1,63 @@
-"""An all-reduce with and without hierarchy, on two rate-limited hosts with two ranks each.
+"""Collectives on hosts of several ranks, each host behind one limited link, against Gloo.
 
-python benchmarks/hierarchy.py
+`python -m benchmarks.hierarchy`. It fails unless all_reduce is at least 1.5 times as fast as Gloo
+in its best setting. A host's ranks are consecutive, which is the best order for Gloo's ring.
 """
 
-import contextlib
-import statistics
-import subprocess
+import argparse
 import sys
-import time
 
-import numpy as np
+from netsum_cli.bench.fabrics import bench_job
+from netsum_cli.bench.plan import COLLECTIVES, Plan, Row
+from netsum_cli.bench.table import rows_table
+from netsum_cli.fabric.options import FabricOptions
+from netsum_cli.launch.job import run_job
+from netsum_cli.launch.testbeds import running_testbed
+from netsum_protocol.units import parse_rate, parse_size
+from netsum_testbed import star
 
-import netsum
-from netsum_testbed import Plan, Testbed, star
-
-RATE = "50mbit"
-ELEMENTS = 1 << 20
-ROUNDS = 5
-HOSTS = ("h1", "h1", "h2", "h2")
+TARGET = 1.5
 
 
-def work(rank: int) -> None:
-    medians = []
-    for hierarchy in ("off", "auto"):
-        with netsum.join(f"hierarchy-{hierarchy}", rank, len(HOSTS), hierarchy=hierarchy) as group:
-            seconds = []
-            for _ in range(ROUNDS):
-                tensor = np.ones(ELEMENTS, np.float32)
-                group.barrier()
-                began = time.perf_counter()
-                group.all_reduce(tensor)
-                seconds.append(time.perf_counter() - began)
-                assert (tensor == len(HOSTS)).all()
-            medians.append(statistics.median(seconds))
-            if rank == 0:
-                print(f"{group.stats().path} path, median of {ROUNDS}: {medians[-1]:.2f} s")
-    if rank == 0:
-        print(f"{ELEMENTS >> 18} MiB at {RATE}: {medians[0] / medians[1]:.2f} times as fast")
+def measure(args: argparse.Namespace) -> list[Row]:
+    rows: list[Row] = []
+    topology = star(args.hosts, rate=args.link)
+    with running_testbed(topology, "embedded", FabricOptions(), bypass=True) as testbed:
+        plan = Plan(
+            sizes=[args.size],
+            engines=["native"],
+            precisions=["single"],
+            zeros=[0.0],
+            against=["gloo"],
+            runs=args.runs,
+            link=args.link,
+            collectives=[(name, args.calls) for name in args.collectives],
+            apis=[args.api],
+            shared_memory=True,
+            interfaces=[h.interface for h in testbed.bypass.values() for _ in range(args.ranks)],
+        )
+        hosts = [host for host in testbed.hosts.values() for _ in range(args.ranks)]
+        with bench_job(plan, len(hosts), testbed.controller, rows, hosts) as workers:
+            run_job(workers)
+    return rows
 
 
 def main() -> None:
-    plan = Plan(topology=star(2, rate=RATE), switch="embedded")
-    with Testbed(plan) as testbed, contextlib.ExitStack() as stack:
-        ranks: list[subprocess.Popen[str]] = []
-        for rank, host in enumerate(HOSTS):
-            command = [sys.executable, __file__, str(rank)]
-            ranks.append(stack.enter_context(testbed.hosts[host].popen(command)))
-            stack.callback(ranks[-1].kill)
-        if any(process.wait() for process in ranks):
-            sys.exit("a rank failed")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--hosts", type=int, default=2)
+    parser.add_argument("--ranks", type=int, default=4, help="on each host")
+    parser.add_argument("--link", type=parse_rate, default="200mbit")
+    parser.add_argument("--size", type=parse_size, default="16MB")
+    parser.add_argument("--collectives", nargs="+", choices=COLLECTIVES, default=["all_reduce"])
+    parser.add_argument("--calls", type=int, default=1, help="that share the tensor's bytes")
+    parser.add_argument("--api", choices=["join", "torch"], default="torch")
+    parser.add_argument("--runs", type=int, default=5)
+    rows = measure(parser.parse_args())
+    print(rows_table(rows))
+    seconds = {row.backend: row.seconds for row in rows if row.collective == "all_reduce"}
+    if seconds and seconds["gloo"] < TARGET * seconds["netsum"]:
+        sys.exit(f"all_reduce is less than {TARGET} times as fast as Gloo")
 
 
 if __name__ == "__main__":
-    work(int(sys.argv[1])) if sys.argv[1:] else main()
+    main()
