@@ -25,7 +25,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--page", type=Path, metavar="FILE", help="rewrite this page instead")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--render", action="store_true", help="measure nothing")
-    mode.add_argument("--quick", action="store_true", help="tiny runs, to try the harness")
+    mode.add_argument("--quick", action="store_true", help="try the parts, and judge nothing")
     args = parser.parse_args()
     if unknown := [name for name in args.names if name not in PARTS]:
         parser.error(f"no part is named {unknown[0]!r}; choose from {names}")
@@ -66,6 +66,8 @@ def main() -> int:
                 saved[name] = result
                 if args.results:
                     saved = results.merge(args.results, name, result)
+        if args.quick:  # The tables would name work that was not done.
+            return int(failed)
         print(*page.tables(saved).values(), page.losses_table(saved), sep="\n\n")
         if args.page:
             page.rewrite(args.page, saved)
