@@ -17,7 +17,7 @@ from netsum_controller.jobs.holders import Holder
 from netsum_controller.jobs.joining import GroupStarter
 from netsum_controller.jobs.lease_recovery import LeaseRecovery
 from netsum_controller.jobs.lifecycle import Jobs
-from netsum_controller.jobs.liveness import HELD_LEASES, Liveness
+from netsum_controller.jobs.liveness import HELD_LEASES
 from netsum_controller.jobs.operator_changes import OperatorChanges
 from netsum_controller.policies import Policy
 from netsum_controller.recorder import OnChange, Recorder
@@ -189,13 +189,6 @@ class Core:
             group = self._lease_recovery.regain(request, now, now + self.lease_seconds)
         job = self.state.jobs[group.job]
         return status.memberships(job, group, self.lease_seconds)[request.rank]
-
-    def hold(self, lease: str) -> tuple[Liveness, int]:
-        """Notes a rank's open connection. Returns what to tell when it closes, and the rank."""
-        _, group, member = self._jobs.lease(lease)
-        liveness = self._jobs.liveness[group.id]
-        liveness.hold(member.rank)
-        return liveness, member.rank
 
     def holder(self, credential: str = "") -> Holder:
         """Begins the stream through which a process keeps its leases. Any thread may call it."""

@@ -11,7 +11,7 @@ from netsum_controller.state import Group, JobState, Member
 from netsum_protocol.v1 import controller_pb2 as pb
 
 _BUSY_SECONDS = 3.0
-"""A group counts as busy for this long after a report. A busy rank sends one every second."""
+"""A group counts as busy for this long after a report of work, which comes every second."""
 
 
 @dataclass(slots=True)
@@ -22,6 +22,8 @@ class _Held:
     liveness: Liveness
     told: tuple[int, float, frozenset[int]] | None = None
     """The limits that the process last heard."""
+    busy_seconds: float | None = None
+    """As last reported."""
 
 
 class Holder:
@@ -49,10 +51,14 @@ class Holder:
                 continue
             job, group, member = self._jobs.lease(renewal.lease)
             liveness = self._jobs.liveness[group.id]
-            liveness.hold(member.rank)
-            self._drop(renewal.lease)
-            liveness.busy_until = now + _BUSY_SECONDS
-            self._held[renewal.lease] = _Held(job, group, member, liveness)
+            held = self._held.get(renewal.lease)
+            if not held or held.liveness is not liveness:
+                self._drop(renewal.lease)
+                liveness.hold(member.rank)
+                held = self._held[renewal.lease] = _Held(job, group, member, liveness)
+            if held.busy_seconds != renewal.report.busy_seconds:
+                held.busy_seconds = renewal.report.busy_seconds
+                liveness.busy_until = now + _BUSY_SECONDS
             self._renew(renewal, now)
 
     def renew_all(self, now: float) -> None:

@@ -13,7 +13,7 @@ class Liveness:
     """The signs of life of one group's ranks."""
 
     holds: Counter[int] = field(default_factory=Counter)
-    """The open Hold and Keep calls, by rank."""
+    """The open Keep calls, by rank."""
     ended: frozenset[int] = frozenset()
     """The ranks that have called Leave, or whose last hold was cut off. Any thread may read it."""
     failed: bool = False

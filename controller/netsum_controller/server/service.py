@@ -14,7 +14,6 @@ from netsum_controller import errors
 from netsum_controller.core import Core
 from netsum_controller.jobs import status
 from netsum_controller.jobs.admission import Waiter
-from netsum_controller.jobs.liveness import Liveness
 from netsum_controller.policies import BUILT_IN, Policy, create
 from netsum_controller.routing.locating import caller_ip
 from netsum_controller.routing.probes import PROBE_SECONDS
@@ -30,7 +29,7 @@ TICK_SECONDS = 0.5
 _SWEEP_SECONDS = 0.02
 """The pause between batches of sweeps."""
 _CUT_SECONDS = 0.25
-"""A controller that stops cuts off every hold. It is gone before it would tell anyone of that."""
+"""A controller that stops cuts off every stream. It is gone before it would tell anyone of that."""
 _DEFAULT_WAIT_SECONDS = 60.0
 _WATCH_SECONDS = (0.05, 3600)
 _CODES = {
@@ -144,29 +143,17 @@ class Service(ControllerServicer):
         await self._answer(context, lambda now: self._core.leave(request, now))
         return pb.LeaveResponse()
 
-    async def Hold(self, request: pb.LeaveRequest, context: _Context) -> pb.LeaveResponse:
-        # Filled on the core's thread, so that it is there even if this call is cancelled first.
-        held: list[tuple[Liveness, int]] = []
-
-        def cut() -> None:
-            for liveness, rank in held:
-                liveness.cut(rank)
-
-        try:
-            await self._answer(context, lambda _: held.append(self._core.hold(request.lease)))
-            while not held[0][0].removed:
-                await asyncio.sleep(self._core.lease_seconds)
-        except asyncio.CancelledError:
-            self._cut_soon(cut)
-            raise
-        return pb.LeaveResponse()
-
     async def Keep(self, requests: AsyncIterator[pb.KeepRequest], context: _Context) -> None:
         holder = self._core.holder(_token(context))
+
+        def release() -> None:
+            with suppress(RuntimeError):  # The controller is closing.
+                self._thread.submit(holder.release)
+
         try:
             await self._streams.serve(holder, requests, context)
         finally:
-            self._cut_soon(holder.release)
+            self._loop.call_later(_CUT_SECONDS, release)
 
     async def GetStatus(self, request: pb.GetStatusRequest, context: _Context) -> pb.Status:
         return await self._answer(context, self._core.status)
@@ -247,13 +234,6 @@ class Service(ControllerServicer):
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
-
-    def _cut_soon(self, cut: Callable[[], None]) -> None:
-        def submit() -> None:
-            with suppress(RuntimeError):  # The controller is closing.
-                self._thread.submit(cut)
-
-        self._loop.call_later(_CUT_SECONDS, submit)
 
     async def _answer(self, context: _Context, work: Callable[[float], _T]) -> _T:
         try:

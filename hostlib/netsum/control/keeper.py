@@ -32,8 +32,8 @@ class Renewable(Protocol):
 
     def hints(self) -> pb.Hints: ...
 
-    def regain(self) -> bool:
-        """Asks for the lease again, and says whether it was given."""
+    def regain(self) -> pb.Membership | None:
+        """Asks for the lease again."""
 
 
 @dataclass(eq=False)
@@ -41,17 +41,18 @@ class _Kept:
     lease: Renewable
     report: Callable[[], pb.Report]
     engine: Engine
-    told: tuple[pb.Hints, pb.Report] | None = None
-    """What the present stream last said of it."""
 
 
 @dataclass
 class _Stream:
     """What the thread that writes a stream and the one that reads it share."""
 
-    dropped: list[str] = field(default_factory=list)
-    ended: list[str] = field(default_factory=list)
+    told: dict[str, tuple[pb.Hints, pb.Report]] = field(default_factory=dict)
+    """What it last said of each lease that it keeps."""
+    lost: list[str] = field(default_factory=list)
     """The leases to regain, the next first."""
+    ended: dict[str, int] = field(default_factory=dict)
+    """By lease, the bitmap of the peers that have ended, where any has."""
     asked_at: float = -math.inf
     answered: threading.Event = field(default_factory=threading.Event)
     wanted: threading.Event = field(default_factory=threading.Event)
@@ -92,7 +93,7 @@ class Keeper:
 
         A new reminder may come a period late. Until then, urgent probes finish split chunks.
         """
-        self._lease_seconds = min(self._lease_seconds, granted.lease_seconds)
+        self._lease_seconds = granted.lease_seconds
         self._kept[granted.lease] = _Kept(lease, report, engine)
         self._stream.wanted.set()
         if self._started.acquire(blocking=False):
@@ -100,8 +101,7 @@ class Keeper:
             threading.Thread(target=self._run, name="netsum-lease", daemon=True).start()
 
     def remove(self, name: str) -> None:
-        if self._kept.pop(name, None):
-            self._stream.dropped.append(name)
+        self._kept.pop(name, None)
 
     def close(self) -> None:
         """The caller then closes the channel, which ends the stream."""
@@ -133,12 +133,18 @@ class Keeper:
             if kept := self._kept.get(name):
                 kept.engine.set_window(limits.window)
                 kept.engine.set_reminder(limits.reminder_seconds)
-                kept.engine.mark_ended(sum(1 << rank for rank in limits.ended))
+                stream.ended[name] = sum(1 << rank for rank in limits.ended)
+        # The controller says it once, and the engine forgets it with each heartbeat of that peer's.
+        for name, ranks in list(stream.ended.items()):
+            if ranks and (kept := self._kept.get(name)):
+                kept.engine.mark_ended(ranks)
+            else:
+                del stream.ended[name]
         if not reply.renewed:
             return
-        stream.ended = list(filter(self._regainable, dict.fromkeys([*stream.ended, *reply.lost])))
+        stream.lost = list(filter(self._regainable, dict.fromkeys([*stream.lost, *reply.lost])))
         # A group that is cut off from the controller must be heard before its lease runs out.
-        until = 0 if stream.ended else stream.asked_at + (_IDLE_PERIODS + 1) * self._period
+        until = 0 if stream.lost else stream.asked_at + (_IDLE_PERIODS + 1) * self._period
         PROGRESS.allow_rest(self, until)
         self.trouble = ""
         stream.answered.set()
@@ -160,13 +166,14 @@ class Keeper:
                 self._closing.wait(min(due, now + _GATHER_SECONDS) - time.monotonic())
 
     def _next_request(self, stream: _Stream) -> pb.KeepRequest:
-        request = pb.KeepRequest()
-        while stream.dropped:
-            request.dropped.append(stream.dropped.pop())
-        for name, kept in self._kept.copy().items():
+        leases = self._kept.copy()
+        request = pb.KeepRequest(dropped=stream.told.keys() - leases.keys())
+        for name in request.dropped:
+            del stream.told[name]
+        for name, kept in leases.items():
             hints, report = news = kept.lease.hints(), kept.report()
-            if news != kept.told or stream.asked_at < 0:
-                kept.told = news
+            if news != stream.told.get(name):
+                stream.told[name] = news
                 request.renewals.add(lease=name, hints=hints, report=report)
         return request
 
@@ -175,16 +182,17 @@ class Keeper:
         return kept if kept and not kept.lease.lost else None
 
     def _regain(self, stream: _Stream) -> bool:
-        """Asks for ended leases in turn, but not for so long that the others run out."""
+        """Asks for lost leases in turn, but not for so long that the others run out."""
         until, regained = time.monotonic() + self._period, False
-        for _ in range(len(stream.ended)):
-            name = stream.ended.pop(0)
+        for _ in range(len(stream.lost)):
+            name = stream.lost.pop(0)
             if stream.over or not (kept := self._regainable(name)):
                 continue
-            if kept.lease.regain():
-                kept.told, regained = None, True
+            if granted := kept.lease.regain():
+                self._lease_seconds, regained = granted.lease_seconds, True
+                stream.told.pop(name, None)
             else:
-                stream.ended.append(name)
+                stream.lost.append(name)
             if time.monotonic() > until:
                 break
         return regained

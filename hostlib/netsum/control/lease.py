@@ -166,7 +166,7 @@ class Lease:
         assert self._membership
         self.connection.keeper.add(self._membership, self, report, engine)
 
-    def regain(self) -> bool:
+    def regain(self) -> pb.Membership | None:
         """The lease ran out while this process was paused, or the controller is a new one."""
         assert self._membership
         request = pb.JoinRequest()
@@ -174,16 +174,16 @@ class Lease:
         request.hints.CopyFrom(self.hints())
         request.resume.CopyFrom(self._membership)
         try:
-            self._stub.Join(request, timeout=_CONNECT_SECONDS)
+            regained: pb.Membership = self._stub.Join(request, timeout=_CONNECT_SECONDS)
         except ValueError:  # The channel has just been closed.
-            return False
+            return None
         except grpc.RpcError as error:
             reason = explain(error, self.address, _CONNECT_SECONDS, self._tls)
             self._refusal = f"its lease has ended, and cannot be regained: {reason}"
             self.lost = error.code() in _FINAL
-            return False
+            return None
         self._refusal = ""
-        return True
+        return regained
 
     def close(self, report: pb.Report | None = None, failure: pb.Failure | None = None) -> None:
         """Leaves the group. If the controller does not hear of it, the lease runs out."""

@@ -287,7 +287,7 @@ class Membership(google.protobuf.message.Message):
     SERVERS_FIELD_NUMBER: builtins.int
     ENDPOINTS_FIELD_NUMBER: builtins.int
     lease: builtins.str
-    """Names this rank's lease in Renew and Leave."""
+    """Names this rank's lease in Renew, Keep and Leave."""
     lease_seconds: builtins.float
     group: builtins.int
     epoch: builtins.int
@@ -488,7 +488,7 @@ class RenewResponse(google.protobuf.message.Message):
     """As in Membership. It follows the policy."""
     @property
     def ended(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
-        """The group's ranks that have called Leave, or whose Hold or Keep was cut off."""
+        """The group's ranks that have called Leave, or whose Keep was cut off."""
 
     def __init__(
         self,
@@ -556,7 +556,7 @@ class KeepResponse(google.protobuf.message.Message):
     """Whether this answers a request."""
     @property
     def limits(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, global___RenewResponse]:
-        """By lease: those of the request, and those that have changed."""
+        """By lease: those that the request named for the first time, and those that have changed."""
 
     @property
     def lost(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:

@@ -71,11 +71,6 @@ class ControllerStub(object):
                 request_serializer=netsum__protocol_dot_v1_dot_controller__pb2.LeaveRequest.SerializeToString,
                 response_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.LeaveResponse.FromString,
                 _registered_method=True)
-        self.Hold = channel.unary_unary(
-                '/netsum.v1.Controller/Hold',
-                request_serializer=netsum__protocol_dot_v1_dot_controller__pb2.LeaveRequest.SerializeToString,
-                response_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.LeaveResponse.FromString,
-                _registered_method=True)
         self.Keep = channel.stream_stream(
                 '/netsum.v1.Controller/Keep',
                 request_serializer=netsum__protocol_dot_v1_dot_controller__pb2.KeepRequest.SerializeToString,
@@ -174,17 +169,10 @@ class ControllerServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Hold(self, request, context):
-        """Stays open for as long as the lease lasts. The kernel closes the connection of a process that
-        ends, and not of one that is paused, so this call tells the two apart. Only the lease is read.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
     def Keep(self, request_iterator, context):
-        """Renew and Hold for all the leases of a process. Each request renews every lease that the stream
-        has named, and gets one answer. A change of window is also sent unasked.
+        """Renews all the leases of a process. Each request renews every lease that the stream has named,
+        and gets one answer. A change of window is also sent unasked. The kernel closes the connection
+        of a process that ends, and not of one that is paused, so this call also tells the two apart.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -271,11 +259,6 @@ def add_ControllerServicer_to_server(servicer, server):
             ),
             'Leave': grpc.unary_unary_rpc_method_handler(
                     servicer.Leave,
-                    request_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.LeaveRequest.FromString,
-                    response_serializer=netsum__protocol_dot_v1_dot_controller__pb2.LeaveResponse.SerializeToString,
-            ),
-            'Hold': grpc.unary_unary_rpc_method_handler(
-                    servicer.Hold,
                     request_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.LeaveRequest.FromString,
                     response_serializer=netsum__protocol_dot_v1_dot_controller__pb2.LeaveResponse.SerializeToString,
             ),
@@ -470,33 +453,6 @@ class Controller(object):
             request,
             target,
             '/netsum.v1.Controller/Leave',
-            netsum__protocol_dot_v1_dot_controller__pb2.LeaveRequest.SerializeToString,
-            netsum__protocol_dot_v1_dot_controller__pb2.LeaveResponse.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def Hold(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/netsum.v1.Controller/Hold',
             netsum__protocol_dot_v1_dot_controller__pb2.LeaveRequest.SerializeToString,
             netsum__protocol_dot_v1_dot_controller__pb2.LeaveResponse.FromString,
             options,

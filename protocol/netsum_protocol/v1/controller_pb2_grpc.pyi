@@ -66,20 +66,13 @@ class ControllerStub:
         netsum_protocol.v1.controller_pb2.LeaveResponse,
     ]
 
-    Hold: grpc.UnaryUnaryMultiCallable[
-        netsum_protocol.v1.controller_pb2.LeaveRequest,
-        netsum_protocol.v1.controller_pb2.LeaveResponse,
-    ]
-    """Stays open for as long as the lease lasts. The kernel closes the connection of a process that
-    ends, and not of one that is paused, so this call tells the two apart. Only the lease is read.
-    """
-
     Keep: grpc.StreamStreamMultiCallable[
         netsum_protocol.v1.controller_pb2.KeepRequest,
         netsum_protocol.v1.controller_pb2.KeepResponse,
     ]
-    """Renew and Hold for all the leases of a process. Each request renews every lease that the stream
-    has named, and gets one answer. A change of window is also sent unasked.
+    """Renews all the leases of a process. Each request renews every lease that the stream has named,
+    and gets one answer. A change of window is also sent unasked. The kernel closes the connection
+    of a process that ends, and not of one that is paused, so this call also tells the two apart.
     """
 
     GetStatus: grpc.UnaryUnaryMultiCallable[
@@ -179,20 +172,13 @@ class ControllerAsyncStub:
         netsum_protocol.v1.controller_pb2.LeaveResponse,
     ]
 
-    Hold: grpc.aio.UnaryUnaryMultiCallable[
-        netsum_protocol.v1.controller_pb2.LeaveRequest,
-        netsum_protocol.v1.controller_pb2.LeaveResponse,
-    ]
-    """Stays open for as long as the lease lasts. The kernel closes the connection of a process that
-    ends, and not of one that is paused, so this call tells the two apart. Only the lease is read.
-    """
-
     Keep: grpc.aio.StreamStreamMultiCallable[
         netsum_protocol.v1.controller_pb2.KeepRequest,
         netsum_protocol.v1.controller_pb2.KeepResponse,
     ]
-    """Renew and Hold for all the leases of a process. Each request renews every lease that the stream
-    has named, and gets one answer. A change of window is also sent unasked.
+    """Renews all the leases of a process. Each request renews every lease that the stream has named,
+    and gets one answer. A change of window is also sent unasked. The kernel closes the connection
+    of a process that ends, and not of one that is paused, so this call also tells the two apart.
     """
 
     GetStatus: grpc.aio.UnaryUnaryMultiCallable[
@@ -303,23 +289,14 @@ class ControllerServicer(metaclass=abc.ABCMeta):
     ) -> typing.Union[netsum_protocol.v1.controller_pb2.LeaveResponse, collections.abc.Awaitable[netsum_protocol.v1.controller_pb2.LeaveResponse]]: ...
 
     @abc.abstractmethod
-    def Hold(
-        self,
-        request: netsum_protocol.v1.controller_pb2.LeaveRequest,
-        context: _ServicerContext,
-    ) -> typing.Union[netsum_protocol.v1.controller_pb2.LeaveResponse, collections.abc.Awaitable[netsum_protocol.v1.controller_pb2.LeaveResponse]]:
-        """Stays open for as long as the lease lasts. The kernel closes the connection of a process that
-        ends, and not of one that is paused, so this call tells the two apart. Only the lease is read.
-        """
-
-    @abc.abstractmethod
     def Keep(
         self,
         request_iterator: _MaybeAsyncIterator[netsum_protocol.v1.controller_pb2.KeepRequest],
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[netsum_protocol.v1.controller_pb2.KeepResponse], collections.abc.AsyncIterator[netsum_protocol.v1.controller_pb2.KeepResponse]]:
-        """Renew and Hold for all the leases of a process. Each request renews every lease that the stream
-        has named, and gets one answer. A change of window is also sent unasked.
+        """Renews all the leases of a process. Each request renews every lease that the stream has named,
+        and gets one answer. A change of window is also sent unasked. The kernel closes the connection
+        of a process that ends, and not of one that is paused, so this call also tells the two apart.
         """
 
     @abc.abstractmethod

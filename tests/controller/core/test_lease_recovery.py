@@ -10,6 +10,12 @@ from netsum_protocol import wire
 from netsum_protocol.v1 import controller_pb2 as pb
 
 
+def hold(rig, rank):
+    holder = rig.core.holder()
+    holder.update(pb.KeepRequest(renewals=[{"lease": rank.lease}]), rig.now)
+    return holder
+
+
 def regain(rig, rank, edit=lambda request: None):
     request = pb.JoinRequest()
     request.CopyFrom(rank.request)
@@ -51,7 +57,7 @@ def test_a_job_that_is_cut_off_from_the_controller_keeps_its_slots_while_it_send
     ranks = rig.start("a")
     for rank in ranks:
         if held:
-            rig.core.hold(rank.lease)
+            hold(rig, rank)
         run_for(rig, 0.5, ranks, [rank])
     run_for(rig, 5 * HELD_LEASES + 5, ranks)
     run_for(rig, 4)
@@ -114,7 +120,7 @@ def test_a_resumed_job_counts_what_its_ranks_report_once(restarted):
 def test_a_silent_rank_whose_connection_is_open_keeps_its_place_but_not_for_ever():
     rig = Rig()
     for rank in rig.start("a"):
-        rig.core.hold(rank.lease)
+        hold(rig, rank)
     rig.tick(5 * HELD_LEASES - 1)
     assert (jobs(rig), rig.core.next_expiry) == ([("a", "")], 5 * HELD_LEASES)
     rig.tick(1)
@@ -124,9 +130,9 @@ def test_a_silent_rank_whose_connection_is_open_keeps_its_place_but_not_for_ever
 def test_a_connection_that_closes_is_told_to_the_peers_and_ends_the_lease():
     rig = Rig()
     ranks = rig.start("a")
-    liveness, rank = rig.core.hold(ranks[1].lease)
+    holder = hold(rig, ranks[1])
     assert rig.renew(ranks[0]).ended == []
-    liveness.cut(rank)
+    holder.release()
     assert rig.renew(ranks[0]).ended == [1]
     rig.tick(5)
     assert jobs(rig) == []
@@ -135,7 +141,7 @@ def test_a_connection_that_closes_is_told_to_the_peers_and_ends_the_lease():
 def test_a_failed_job_does_not_wait_for_a_host_that_vanished():
     rig = Rig()
     ranks = rig.start("a", launch="first")
-    rig.core.hold(ranks[1].lease)
+    hold(rig, ranks[1])
     rig.tick(4)
     rig.leave(ranks[:1], failure=pb.Failure(detail="the call timed out"))
     rig.tick(1)

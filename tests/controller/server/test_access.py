@@ -1,6 +1,7 @@
 """TLS and tokens, on loopback. test_network.py has other addresses."""
 
 import os
+import queue
 import socket
 import ssl
 import stat
@@ -105,6 +106,20 @@ def test_revoking_a_token_ends_its_watch(site):
     site.tokens.revoke(grant.id)
     with pytest.raises(grpc.RpcError) as ended:
         list(updates)
+    assert ended.value.code() == Code.UNAUTHENTICATED
+
+
+def test_revoking_a_token_ends_its_renewals(site):
+    token, grant = site.tokens.create("job", "mine")
+    requests = queue.SimpleQueue()
+    replies = ControllerStub(site.channel(token)).Keep(iter(requests.get, None), timeout=20)
+    requests.put(pb.KeepRequest(renewals=[{"lease": site.leases["mine"]}]))
+    assert next(replies).renewed
+    site.tokens.revoke(grant.id)
+    requests.put(pb.KeepRequest())
+    requests.put(None)
+    with pytest.raises(grpc.RpcError) as ended:
+        next(replies)
     assert ended.value.code() == Code.UNAUTHENTICATED
 
 

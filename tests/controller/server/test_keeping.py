@@ -5,6 +5,7 @@ import os
 import queue
 import threading
 import time
+from unittest import mock
 
 import grpc
 import pytest
@@ -12,9 +13,12 @@ from support.live import Live
 from support.waiting import until
 
 import netsum
+from netsum.control.keeper import Keeper
 from netsum.session import endpoint, nat
 from netsum_controller import Controller
+from netsum_protocol.channel import connect
 from netsum_protocol.v1 import controller_pb2 as pb
+from netsum_protocol.v1.controller_pb2_grpc import ControllerStub
 
 
 @pytest.fixture(scope="module")
@@ -69,6 +73,17 @@ def test_a_stream_tells_each_change_once_and_its_end_to_the_peers(live, stack):
     with pytest.raises(grpc.RpcError, match="comm_ratio must be finite"):
         theirs.ask(renewals=[{"lease": peer.membership.lease, "hints": {"comm_ratio": -1}}])
     live.leave([a, peer])
+
+
+def test_the_engine_hears_of_a_peers_end_again_since_a_late_heartbeat_takes_it_back(live, stack):
+    (me, peer), engine = live.start("late"), mock.Mock()
+    channel = stack.enter_context(connect(live.controller.address))
+    keeper = stack.enter_context(contextlib.closing(Keeper(ControllerStub(channel), "", False)))
+    me.membership.lease_seconds = 0.1
+    keeper.add(me.membership, mock.Mock(hints=pb.Hints), pb.Report, engine)
+    live.leave([peer])
+    until(lambda: engine.mark_ended.call_args_list.count(mock.call(0b10)) > 1)
+    live.leave([me])
 
 
 def test_a_further_group_takes_one_descriptor_and_no_thread_or_probe(live, stack, monkeypatch):

@@ -132,7 +132,7 @@ def test_guests_get_no_controls(live, reach, api):
     looking = {"GetStatus", "GetJob", "ListPolicies", "GetPolicy"}
     assert allowed(VIEWER) == looking | {"Watch"}
     # A Join that names no job is nobody's.
-    assert allowed(ALICE) == looking | {"GetPath", "Locate", "Renew", "Hold", "Keep", "Leave"}
+    assert allowed(ALICE) == looking | {"GetPath", "Locate", "Renew", "Keep", "Leave"}
     assert allowed(STRANGER) == set()
     page = urlsplit(live.controller.web_url).netloc
     assert [http_status(reach(page, user), "metrics") for user in (VIEWER, ALICE)] == [200, 403]
@@ -152,7 +152,7 @@ def test_guests_run_jobs_of_one_name_and_cannot_touch_each_others(live, reach, a
             for call, request in [
                 (bob.Renew, pb.RenewRequest(lease=theirs)),
                 (bob.Leave, pb.LeaveRequest(lease=theirs)),
-                (bob.Hold, pb.LeaveRequest(lease=theirs)),
+                (bob.Keep, pb.KeepRequest(renewals=[{"lease": theirs}])),
                 (bob.Join, live.rank("again", 0, 1, resume={"lease": theirs}).request),
             ]:
                 assert code(call, request) == Code.PERMISSION_DENIED

@@ -7,6 +7,7 @@ a script, without the package.
 
 import contextlib
 import os
+import resource
 import signal
 import socket
 import time
@@ -24,6 +25,9 @@ def main() -> None:
     # A scheduler may signal every process of a job.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
+    # The rank may raise its own limit later, to make more groups.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     rank = socket.socket(fileno=0)
     registered: dict[bytes, tuple[int, bytes]] = {}
     while True:

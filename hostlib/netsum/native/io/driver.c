@@ -39,8 +39,9 @@ enum { POLLERS_A_CORE = 2 };
 enum { FINAL_HEARTBEATS = 4 };
 
 /* A group that has had no call for REST_AFTER rests: it sends a heartbeat when it hears one, and
- * otherwise three times in the 30 s after which Linux lets a NAT forget it. */
-#define REST_AFTER (500 * MS)
+ * otherwise three times in the 30 s after which Linux lets a NAT forget it. News of a peer's end
+ * wakes it, for as many heartbeats as it takes to find that peer silent. */
+#define REST_AFTER (1300 * MS)
 #define RESTING_BEAT (9000 * MS)
 /* It answers at once if its heartbeat is due this soon, so that it misses none of a waiting peer's.
  * An answer that waited for its time would set off others, round the group and for ever. */

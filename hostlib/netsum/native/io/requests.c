@@ -71,6 +71,7 @@ void ns_driver_set_reminder(ns_driver *d, uint64_t reminder)
 void ns_driver_mark_ended(ns_driver *d, uint32_t rack, uint32_t ranks)
 {
     ns_engine_mark_ended(driver_lock(d), rack, ranks);
+    driver_hand_over(d, 0);
     driver_unlock(d);
 }
 
