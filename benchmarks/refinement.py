@@ -15,7 +15,7 @@ import torch
 
 import netsum
 from netsum.codec.runs import Array
-from netsum.codec.segments import Encoding
+from netsum.collectives import plans
 from netsum_cli.fabric.embedded import embedded_fabric
 from netsum_cli.fabric.options import FabricOptions
 
@@ -62,7 +62,7 @@ def main() -> None:
         rows = gradients(load(), max(sizes))
         for ranks in sizes:
             chunks, worst = measure(rows[:ranks])
-            with mock.patch.object(Encoding, "refined", False):
+            with mock.patch.object(plans, "REFINED", False):
                 plain_chunks, plain_worst = measure(rows[:ranks])
             if worst > 2.0**-16:
                 sys.exit(f"{name} on {ranks} ranks is out by {worst:.3g}, which is over 2^-16")

@@ -8,8 +8,7 @@ from typing import Any
 import cffi
 import numpy as np
 
-from netsum.codec.runs import Run, address
-from netsum.codec.segments import block_codes
+from netsum.codec.runs import Array, Run, address
 from netsum.native import ffi, lib
 from netsum_cc import Library, read_sources
 from netsum_cli.errors import CommandError
@@ -28,6 +27,13 @@ def _loops() -> Any:
     folder, loader = Path(__file__).parent, cffi.FFI()
     loader.cdef(_LOOPS)
     return loader.dlopen(str(Library("loops", read_sources(folder)).find(folder)))
+
+
+def block_codes(values: Array) -> Array:
+    codes = np.empty(-(-values.size // lib.NS_BLOCK), np.uint16)
+    pointer = ffi.from_buffer("uint16_t[]", codes)
+    lib.ns_block_codes(lib.NS_FLOAT32, address(values), values.size, pointer)
+    return codes
 
 
 def _time(loops: Any, precision: str, words: int, size: int, runs: int) -> dict[str, list[float]]:

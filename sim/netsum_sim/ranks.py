@@ -11,7 +11,7 @@ import simpy
 
 from netsum import native as engine
 from netsum.collectives.calls import layer_term
-from netsum.collectives.opening import ROW_BYTES
+from netsum.collectives.plans import ROW_BYTES
 from netsum_controller import Port
 from netsum_protocol import wire
 from netsum_sim.native import address, allocated, ffi, lib

@@ -51,7 +51,7 @@ static void *fill_input(script *s, size_t bytes)
     return memset(malloc(bytes), (int)take(&s->in, 1), bytes);
 }
 
-/* A block's code is agreed with a peer, whose values may be anything. As in block_sum.py, it is never 0
+/* A block's code is agreed with a peer, whose values may be anything. As in calls/blocks.c, it is never 0
  * and has no flag. */
 static size_t fill_fixed_point(script *s, ns_run *run)
 {

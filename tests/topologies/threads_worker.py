@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import netsum
-from netsum.collectives.block_sum import FIRST_SEGMENT
+from netsum.native import lib
 from netsum_pipelines import DEFAULT_WORDS
 
 HOST = int(os.environ.get("RANK", 0))
@@ -38,7 +38,7 @@ def blame(group):
 def absences(group):
     bitmaps = group.all_reduce(np.full(CHUNKS * DEFAULT_WORDS, 1 << group.rank, np.float32))
     # One element of each chunk. A segment starts a new one.
-    segments = np.split(bitmaps, [FIRST_SEGMENT])
+    segments = np.split(bitmaps, [lib.NS_FIRST_BLOCKS * lib.NS_BLOCK])
     bitmaps = np.concatenate([segment[::DEFAULT_WORDS] for segment in segments]).astype(int)
     counted = [group.stats().left_out.get(rank, 0) for rank in range(group.world_size)]
     return [int(np.sum(~bitmaps >> rank & 1)) for rank in range(group.world_size)], counted

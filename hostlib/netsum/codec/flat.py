@@ -76,35 +76,6 @@ class Flat:
             at += piece.size
 
 
-class Sink:
-    """The destination of a reduction.
-
-    It keeps the elements from first on that fit in into, and none if into is None.
-    """
-
-    __slots__ = ("_first", "_in_place", "_into")
-
-    def __init__(self, source: Flat, into: Flat | None, first: int = 0) -> None:
-        self._into, self._first, self._in_place = into, first, into is source
-
-    def buffer(self, start: int, values: Array) -> Array | None:
-        """Where the result of a segment goes, or None if none of it is kept."""
-        if self._in_place:
-            return values
-        if self._into is None or not -values.size < start - self._first < self._into.size:
-            return None
-        return np.empty_like(values)
-
-    def commit(self, start: int, result: Array | None) -> None:
-        if self._into is None or result is None:
-            return
-        if self._in_place:
-            self._into.commit(start, result)
-        else:
-            at = start - self._first
-            self._into.write(max(at, 0), result[max(-at, 0) : self._into.size - at])
-
-
 def as_reals(array: Array) -> Array:
     """A complex array as a view of its real and imaginary parts. Any other as it is."""
     if array.dtype.kind != "c":

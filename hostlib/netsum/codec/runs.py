@@ -31,6 +31,13 @@ class Run:
             if array is not None:
                 self.point(name, address(array))
 
+    @classmethod
+    def at(cls, pointer: Any) -> "Run":
+        """A run that C owns."""
+        run = cls.__new__(cls)
+        run.c = pointer
+        return run
+
     def point(self, name: str, pointer: Any) -> None:
         """Sets a field, and keeps what it points to alive."""
         self._buffers.append(pointer)

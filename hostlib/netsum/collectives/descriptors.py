@@ -108,8 +108,3 @@ def check_agreement(descriptors: Sequence[bytes]) -> None:
 def only_lengths_differ(descriptors: Sequence[bytes]) -> bool:
     """Whether mismatched calls differ in length alone, or for lists in their digest."""
     return len({_shared(packed)[:-_LENGTH_BYTES] for packed in descriptors}) == 1
-
-
-def wanted_complete(descriptors: Sequence[bytes]) -> bool:
-    """Whether any rank demands a complete sum."""
-    return any(packed[0] & _COMPLETE for packed in descriptors)

@@ -1,14 +1,9 @@
 """The interface of an engine: one rank's worker and reducer, on a connected UDP socket."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from netsum.codec.runs import Run
 from netsum_protocol.wire import State
-
-SumAtOnce = Callable[[Any, Any], int]
-"""ns_driver_sum on one driver: a short cut that only the native engine has."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,11 +83,17 @@ class Engine(Protocol):
     it needs is gone, or when corruption is beyond repair.
     """
 
-    def submit(self, run: Run) -> None:
-        """Queues the run. The caller keeps it alive until it is done or the engine has stopped."""
+    words: int
+    """In a chunk."""
 
-    def wait(self, run: Run, seconds: float) -> bool:
-        """Returns when the run is done, or sooner. False once it can never be done."""
+    def attach(self, queue: Any) -> None:
+        """From now on it advances this ns_queue and sends its runs, or fails it once stopped."""
+
+    def start(self) -> None:
+        """Takes up the calls that have been posted or released, and goes on in the background."""
+
+    def finish(self, call: Any, seconds: float) -> int:
+        """The same, but it returns an ns_call's state once the call has ended, or sooner."""
 
     def set_window(self, window: int) -> None: ...
 

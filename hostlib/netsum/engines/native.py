@@ -4,10 +4,9 @@ import math
 import socket
 import threading
 from dataclasses import asdict, fields
-from functools import partial
+from typing import Any
 
-from netsum.codec.runs import Run
-from netsum.engines.interface import Config, Counters, Health, SumAtOnce
+from netsum.engines.interface import Config, Counters, Health
 from netsum.engines.progress import PROGRESS
 from netsum.engines.racks import in_group, in_rack
 from netsum.native import ffi, lib
@@ -24,11 +23,13 @@ def _nanoseconds(seconds: float) -> int:
 class NativeEngine:
     """An Engine on the C driver.
 
-    submit, wait, settle and sum_at_once must end before close. The rest are safe at any time.
+    attach, finish and settle must end before close. The rest are safe at any time.
     """
 
     def __init__(self, config: Config, sock: socket.socket) -> None:
-        self._lock = threading.Lock()
+        self.words = config.words
+        self._queue: Any = None
+        self._lock = threading.RLock()
         self._counters, self._health = ffi.new("ns_counters *"), ffi.new("ns_health *")
         self._racks = config.racks
         self._members = config.racks or range(config.ranks)
@@ -39,13 +40,21 @@ class NativeEngine:
         if not self._driver:
             PROGRESS.release()
             raise MemoryError("no memory is left for netsum's engine")
-        self.sum_at_once: SumAtOnce = partial(lib.ns_driver_sum, self._driver)
 
-    def submit(self, run: Run) -> None:
-        lib.ns_driver_submit(self._driver, run.c)
+    def attach(self, queue: Any) -> None:
+        self._queue = queue
+        lib.ns_driver_attach(self._driver, queue)
 
-    def wait(self, run: Run, seconds: float) -> bool:
-        return bool(lib.ns_driver_wait(self._driver, run.c, _nanoseconds(seconds)) >= 0)
+    def start(self) -> None:
+        with self._lock:
+            if self._driver:
+                lib.ns_driver_start(self._driver)
+
+    def finish(self, call: Any, seconds: float) -> int:
+        if not self._driver:
+            return int(lib.NS_FAILED)
+        state: int = lib.ns_driver_finish(self._driver, self._queue, call, _nanoseconds(seconds))
+        return state
 
     def settle(self, seconds: float) -> bool:
         return bool(lib.ns_driver_settle(self._driver, _nanoseconds(seconds)))

@@ -19,24 +19,7 @@ enum ns_dtype { NS_FLOAT16, NS_BFLOAT16, NS_FLOAT32, NS_FLOAT64 };
  * of the largest. This bit is set if it holds an Inf or a NaN. */
 enum { NS_NON_FINITE = 0x8000 };
 
-/* An element whose sum came out too near its block's step to be accurate. */
-typedef struct {
-    uint32_t position;          /* in the run's input and output */
-    int32_t shift;              /* the step is 2^-shift */
-    double sum;                 /* in steps, and alike on every rank */
-    double remainder;           /* what rounding left of this rank's input */
-} ns_coarse;
-
-/* Decoding lists every such element whose sum is not 0, and those whose sum is 0 and of which this
- * rank has a remainder. */
-typedef struct {
-    ns_coarse *elements;
-    uint32_t count, capacity;
-    uint32_t nonzero;           /* listed elements whose sum is not 0: alike on every rank */
-    int32_t any_zero;           /* whether any sum was 0: alike too */
-    int32_t vanished;           /* whether this rank has a remainder of one that was */
-    int32_t out_of_memory;
-} ns_refinement;
+typedef struct ns_refinement ns_refinement;
 
 /* What a run lets the engine leave unsent. Each element has a root, which is a rank. An engine may
  * ignore the route, as it does for a chunk with two roots, so it changes no value that is needed. */
@@ -64,6 +47,7 @@ typedef struct ns_run {
     const uint16_t *codes;      /* the agreed code of each listed block */
     const uint32_t *seeds;      /* NS_HALF only: seeds each listed block's rounding */
     ns_refinement *refinement;  /* NULL accepts every sum as it comes. Not for NS_HALF */
+    uint64_t keep_from, keep_to;    /* unless keep_to is 0, output holds only these positions */
 
     /* Alike on every rank. The root at a position of input and output, in bytes if raw, is
      * root + (origin + position) / share, or root itself if share is 0. */
@@ -91,14 +75,6 @@ void ns_decode(const ns_run *run, uint64_t chunk, uint32_t words, const uint32_t
 /* The root of all of a chunk's elements, or -1 if they have several, or the run has no route. */
 int ns_chunk_root(const ns_run *run, uint64_t chunk, uint32_t words);
 void ns_block_codes(int dtype, const void *values, uint64_t count, uint16_t *codes);
-/* Once a run is done: writes the words that refine its nonzero sums, at most NS_REFINE_WORDS for
- * each, and returns their number. Decoding takes those words' sums. */
-enum { NS_REFINE_WORDS = 4 };
-uint32_t ns_refine_encode(const ns_run *run, uint32_t *words);
-void ns_refine_decode(const ns_run *run, const uint32_t *words);
-/* Puts this rank's remainders of the sums that were 0 into zeroed values, shaped as the input. */
-void ns_refine_vanished(const ns_run *run, void *values);
-void ns_refine_free(ns_refinement *refinement);
 /* Sums count <= NS_BLOCK elements of each rank, stride bytes apart, in float64 in rank order. */
 void ns_sum_small(int dtype, const void *values, uint64_t stride, int ranks, uint32_t count,
                   int divisor, void *out);
@@ -109,32 +85,137 @@ enum { NS_SHRINK_BITS = 11 };
 void ns_round_sums(int dtype, const double *sums, const double *shrunk, uint64_t count, int divisor,
                    void *out);
 
-/* ---- Opening: the exchange that begins every collective. opening.py explains it. ---- */
+/* ---- Queue: one rank's collectives. Calls go in, and runs come out. ---- */
 
-enum { NS_DESCRIPTOR_BYTES = 16, NS_INLINE_BYTES = 256 };
+/* In an opening, a call has a descriptor, and then a tensor of up to NS_INLINE_BYTES or the codes of
+ * its first NS_FIRST_BLOCKS. A rank's row has room for one call at least. */
+enum { NS_DESCRIPTOR_BYTES = 16, NS_INLINE_BYTES = 256, NS_FIRST_BLOCKS = 128, NS_ROW_BYTES = 280 };
+enum { NS_MAX_AXES = 64 };
+
+enum ns_method {
+    NS_COPY,        /* bytes, from each root */
+    NS_RANK_ORDER,  /* floats, gathered and then summed in float64 */
+    NS_BLOCKS,      /* floats, summed in block fixed point */
+    NS_LIMBS,       /* integers, summed exactly */
+    NS_KEYS         /* max and min */
+};
+enum ns_kind { NS_UNSIGNED, NS_SIGNED, NS_BOOL, NS_FLOAT };
 
 typedef struct {
-    char descriptor[NS_DESCRIPTOR_BYTES], inline_data[NS_INLINE_BYTES];
-} ns_row;
+    uint32_t bytes;
+    int32_t kind, dtype;        /* only a float has a dtype */
+} ns_type;
 
+/* What a call does, whatever its arrays. Ranks whose descriptors agree have the same plan. */
 typedef struct {
-    ns_run *run;                /* sends mine, and fills rows with every rank's */
-    ns_row *mine, *rows;
-    int32_t ranks;
-} ns_opening;
-
-/* A sum of floats that fit inline, in the opening itself. */
-typedef struct {
-    ns_opening *opening;
     char descriptor[NS_DESCRIPTOR_BYTES];
-    int32_t dtype, divisor;
-    uint32_t count;
-} ns_small_sum;
+    int32_t method;
+    ns_type type;
+    uint64_t length;            /* elements of each rank's input */
+    /* The ranks from root on that give a copy its bytes, or that keep equal parts of a reduction.
+     * With none, every rank keeps all of it. */
+    uint32_t root, roots;
+    int32_t divisor, least;     /* least turns a max into a min */
+    int32_t format, bounded_format;     /* of a complete sum in blocks, and of any other */
+    int32_t unrefined;          /* accepts every sum as it comes */
+    double loss_bound;
+} ns_plan;
 
-void ns_opening_fill(ns_opening *opening, const char *descriptor, const void *data, size_t size);
-/* Once the run is done: whether every rank made the same call, and the sum of their inline data. */
-int ns_opening_agreed(const ns_opening *opening);
-void ns_opening_sum(const ns_small_sum *sum, void *out);
+typedef struct {
+    uint64_t first, stop;
+} ns_extent;
+
+/* Where the items of an array lie, unless that is side by side in C order and native byte order. */
+typedef struct {
+    uint64_t item_bytes;
+    const int32_t *order;       /* NULL, or where in an item each native byte is: -1 for a gap */
+    int32_t axes;
+    uint64_t shape[NS_MAX_AXES];
+    int64_t steps[NS_MAX_AXES];
+} ns_strides;
+
+/* A row of bytes: those at data if count is 0, and otherwise arrays, with zeros between them. */
+typedef struct {
+    char *data;
+    uint64_t count;
+    char *const *arrays;
+    const ns_extent *spans;             /* each array's place in the row, in order */
+    const ns_strides *const *strides;   /* NULL, or with NULL for each array that needs none */
+} ns_tensor;
+
+/* A tensor of a list, as ranks compare them. */
+typedef struct {
+    uint64_t dtype, length;
+} ns_member;
+
+/* What one rank called, once calls differ. */
+typedef struct {
+    char descriptor[NS_DESCRIPTOR_BYTES];
+    ns_member member;
+} ns_evidence;
+
+enum ns_call_state { NS_PENDING, NS_DONE, NS_MISMATCHED, NS_FAILED };
+
+/* The caller keeps a call, and all that it points to, alive for as long as it is pending. */
+typedef struct ns_call {
+    const ns_plan *plan;
+    ns_tensor input, output;
+    int32_t layer;
+    int32_t blocking;           /* no other call is likely to be posted before it ends */
+    /* NS_HALF rounds a block by seed, plus its array's entry in seeds, plus its place there. */
+    uint32_t seed;
+    const uint32_t *seeds;
+    const ns_member *members;   /* of a list */
+    uint64_t member_count;
+
+    /* Written by the queue. */
+    int32_t state;
+    ns_evidence *evidence;      /* by rank, if the call or a list's first part is mismatched */
+    uint64_t odd_member;        /* 1 + the index of the first member that differs, or 0 */
+
+    /* The queue's own. */
+    struct ns_call *next;
+    uint64_t number, fences;    /* the calls and the fences before it */
+    uint64_t after;             /* how many calls must have ended before it opens */
+    uint64_t begun;             /* elements */
+    ns_extent reads, writes;
+    uint32_t part, segments;
+    uint8_t examined, refused, complete;
+    uint16_t scales[NS_FIRST_BLOCKS];
+} ns_call;
+
+typedef struct {
+    uint32_t words, ranks, rank;
+    uint32_t gathered_bytes;    /* a lone call opens with whole tensors if all ranks' fit in this */
+    int32_t eager;              /* for openings, as in ns_run */
+} ns_queue_config;
+
+/* Any thread may read it. */
+typedef struct {
+    int64_t busy;               /* the time spent in calls; during one, that less now and less 1 */
+    uint64_t first_call;
+    uint64_t waited_for[NS_MAX_WORLD];  /* for lone openings, by the rank that came last */
+    uint64_t memory, most_memory;       /* bytes held for segments */
+    int32_t out_of_memory;      /* the caller must then stop the engine, and fail the queue */
+} ns_queue_status;
+
+typedef struct ns_queue ns_queue;
+
+ns_queue *ns_queue_new(const ns_queue_config *config);
+void ns_queue_free(ns_queue *queue);
+/* Any thread may call these three. The parts of a list are accepted or refused together. Calls that
+ * are posted after a fence wait until it is released, and fences are released in order. */
+void ns_queue_post(ns_queue *queue, ns_call *parts, uint32_t count);
+void ns_queue_fence(ns_queue *queue);
+void ns_queue_release(ns_queue *queue);
+/* Takes up new calls and finished runs, and returns the next run to submit. Call it until NULL. */
+ns_run *ns_queue_advance(ns_queue *queue, uint64_t now);
+/* The run that must be done before anything more can happen, or NULL if none is in flight. */
+ns_run *ns_queue_awaited(ns_queue *queue);
+/* Once the engine has stopped: fails every pending call. No later call begins. */
+void ns_queue_fail(ns_queue *queue);
+const ns_queue_status *ns_queue_inspect(const ns_queue *queue);
+void ns_call_free_evidence(ns_call *call);
 
 /* ---- Corruption: the one rule for when damage is beyond repair. Both engines apply it. ---- */
 
@@ -239,19 +320,19 @@ void ns_progress_free(ns_progress *progress);
 typedef struct ns_driver ns_driver;
 
 ns_driver *ns_driver_new(ns_progress *progress, const ns_config *config, int socket);
-void ns_driver_submit(ns_driver *driver, ns_run *run);
-/* Returns 1 once the run is done, -1 if the engine has stopped, and 0 on a signal or a timeout. */
-int ns_driver_wait(ns_driver *driver, const ns_run *run, uint64_t timeout);
-/* Fills and submits the opening. If it is soon done and agreed, sums into values and returns 1 +
- * the rank that came last. After 0, values is untouched, and the caller waits for the run. */
-int ns_driver_sum(ns_driver *driver, const ns_small_sum *sum, void *values);
+/* From now on, whichever thread does the I/O also advances the queue, which outlives the driver. */
+void ns_driver_attach(ns_driver *driver, ns_queue *queue);
+/* Sends what the queue has ready, and goes on in the background. */
+void ns_driver_start(ns_driver *driver);
+/* Returns the call's state once it has ended, or on a signal or a timeout. */
+int ns_driver_finish(ns_driver *driver, ns_queue *queue, const ns_call *call, uint64_t timeout);
 void ns_driver_set_window(ns_driver *driver, uint32_t window);
 void ns_driver_set_reminder(ns_driver *driver, uint64_t reminder);
 void ns_driver_mark_ended(ns_driver *driver, uint32_t rack, uint32_t ranks);
 int ns_driver_check_peers(ns_driver *driver);
 void ns_driver_stop(ns_driver *driver, int state, uint32_t blame);
 void ns_driver_blame(ns_driver *driver, int state, uint32_t rack, uint32_t blame);
-/* Like ns_driver_wait, for ns_engine_settled. */
+/* Like ns_driver_finish, for ns_engine_settled. */
 int ns_driver_settle(ns_driver *driver, uint64_t timeout);
 void ns_driver_inspect(ns_driver *driver, ns_counters *counters, ns_health *health);
 void ns_driver_free(ns_driver *driver);

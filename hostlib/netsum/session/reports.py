@@ -49,7 +49,7 @@ class Reporter:
             retransmits=counters.retransmits,
             busy_seconds=busy,
             comm_ratio=endpoint.comm_ratio.ratio(busy, elapsed),
-            waited_for=dict(runner.waited_for),
+            waited_for=runner.waited_for,
             slowest_rank=self.slowest_rank,
             evicted_by=counters.evicted_by,
             corrupt=health.bad_sums,

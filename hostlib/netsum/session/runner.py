@@ -1,15 +1,13 @@
-"""Drives collectives on an engine in real time, and ends each by its deadline."""
+"""Waits for collectives in real time, and ends each by its deadline."""
 
 import logging
+import math
 import time
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from netsum.codec.runs import Run
-from netsum.collectives.stream import Steps
+from netsum.collectives.queue import CallQueue, Ticket
 from netsum.control.lease import Lease
-from netsum.engines.interface import Engine, Health, SumAtOnce
+from netsum.engines.interface import Engine, Health
 from netsum.errors import (
     ControllerError,
     CorruptionError,
@@ -18,11 +16,10 @@ from netsum.errors import (
     MismatchError,
     PeerLostError,
 )
+from netsum.native import lib
 from netsum.settings import Identity
 from netsum_protocol.units import name_ranks
 from netsum_protocol.wire import State
-
-Finish = Callable[[Any, Any], Steps]
 
 SLICE_SECONDS = 0.1
 """The longest that Python's signal handlers wait."""
@@ -64,75 +61,56 @@ class _Stall:
 
 
 class Runner:
-    """The loop that drives a collective's steps on the engine, and explains a failure.
+    """Waits for the calls of a queue that an engine carries, and explains a failure.
 
     It takes one caller at a time. After any failure but a mismatch, every later call fails alike.
     """
 
     def __init__(
-        self, *, engine: Engine, who: Identity, timeout: float, leases: Sequence[Lease] = ()
+        self,
+        *,
+        engine: Engine,
+        queue: CallQueue,
+        who: Identity,
+        timeout: float,
+        leases: Sequence[Lease] = (),
     ) -> None:
         self.failure: Error | None = None
         self.interrupted = False
         """Whether the failure is this rank's own interruption, such as Ctrl-C."""
         self.orderly = True
         """No call has failed, or only for want of a rank that left: earlier ones can end well."""
-        self._busy: tuple[float, float | None] = (0.0, None)
-        """The seconds of calls that have ended, and when the one in progress began."""
-        self.first_call: float | None = None
-        self.waited_for: defaultdict[int, float] = defaultdict(float)
-        """Seconds spent waiting for collectives to open, by the rank that came last."""
         self.timeout = timeout
-        self._engine, self._who, self._leases = engine, who, leases
-        self._submitted: list[Run] = []
+        self._engine, self._queue, self._who, self._leases = engine, queue, who, leases
+        engine.attach(queue.c)
 
     @property
     def busy_seconds(self) -> float:
-        """The time spent in calls so far. Any thread may ask."""
-        ended, began = self._busy
-        return ended if began is None else ended + time.monotonic() - began
+        """The time spent in calls so far. Any thread may ask, as it may for the next two."""
+        busy: int = self._queue.status.busy
+        return (busy if busy >= 0 else busy + 1 + time.monotonic_ns()) / 1e9
 
-    def submit(self, run: Run) -> None:
-        """Gives the engine a run, and holds its buffers while the engine may touch them."""
-        if len(self._submitted) > 1:
-            self._submitted = [held for held in self._submitted if not held.done]
-        self._submitted.append(run)
-        self._engine.submit(run)
+    @property
+    def first_call(self) -> float | None:
+        return self._queue.status.first_call / 1e9 or None
 
-    def run(self, steps: Steps, deadline: float, began: float | None = None) -> None:
-        """Takes one collective's steps to their end, or raises by the deadline."""
-        if self.failure:
-            raise self.failure.with_traceback(None)
-        began = began or time.monotonic()
-        self.first_call = self.first_call or began
-        self._busy = (self._busy[0], began)
+    @property
+    def waited_for(self) -> dict[int, float]:
+        """Seconds spent waiting for collectives to open, by the rank that came last."""
+        times = self._queue.status.waited_for[0 : self._who.world_size]
+        return {rank: waited / 1e9 for rank, waited in enumerate(times) if waited}
+
+    def finish(self, ticket: Ticket) -> None:
+        """Waits for a call that has been posted, or raises by the deadline."""
         try:
-            opening = next(steps)
-            self._wait(opening, deadline)
-            self.waited_for[opening.c.last_rank] += time.monotonic() - began
-            for run in steps:
-                self._wait(run, deadline)
+            state = ticket.last.state or self._wait(ticket)
+            self._queue.retire(ticket)
+            if state == lib.NS_FAILED:
+                raise self._failure()
         except MismatchError as error:
+            if error is self.failure:
+                raise
             raise MismatchError(f"{self._who}: {error}") from None
-        except BaseException as error:
-            self.abort(error)
-            raise
-        finally:
-            self._busy = (self._busy[0] + time.monotonic() - began, None)
-            self._submitted.clear()
-
-    def sum_small(self, at_once: SumAtOnce, small: Any, values: Any, finish: Finish) -> None:
-        """Sums a few floats in one call to the engine. finish does what that leaves undone."""
-        began = time.monotonic()
-        try:
-            if after_last := at_once(small, values):
-                seconds = time.monotonic() - began
-                self.waited_for[after_last - 1] += seconds
-                self._busy = (self._busy[0] + seconds, None)
-            else:
-                self.run(finish(small, values), began + self.timeout, began)
-        except MismatchError:
-            raise
         except BaseException as error:
             self.abort(error)
             raise
@@ -181,27 +159,35 @@ class Runner:
             return "".join([silence, *troubles])
         return "with no rank behind: the path is too slow or too lossy for this timeout"
 
-    def _wait(self, run: Run, deadline: float) -> None:
-        now = time.monotonic()
-        stall = received = None
-        while self._engine.wait(run, max(0.0, min(SLICE_SECONDS, deadline - now))):
-            if run.done:
-                return
-            now, health = time.monotonic(), self._engine.inspect()[1]
+    def _wait(self, ticket: Ticket) -> int:
+        now, deadline = time.monotonic(), ticket.deadline
+        stall = chunks = None
+        while True:
+            seconds = max(0.0, min(SLICE_SECONDS, deadline - now))
+            if state := self._engine.finish(ticket.last, seconds):
+                return state
+            # A later call may have had a shorter timeout.
+            pending = [each for each in tuple(self._queue.pending) if not each.last.state]
+            deadline = min((each.deadline for each in pending), default=math.inf)
+            now, (counters, health) = time.monotonic(), self._engine.inspect()
             stall = stall or _Stall(self.timeout)
-            if stall.advance(now, run.c.received != received) and now < deadline:
+            if stall.advance(now, counters.chunks != chunks) and now < deadline:
                 self._say_waiting("the call", stall, health)
-            received = run.c.received
+            chunks = counters.chunks
             if lost := next((lease for lease in self._leases if lease.lost), None):
                 self.abort(ControllerError(f"{self._who}: {lost.trouble}"))
             if now >= deadline and health.corrupt:
                 self._engine.stop(State.CORRUPT)
             elif now >= deadline:
                 self._engine.stop(State.DEADLINE, 0 if self._is_silent(health) else health.behind)
+
+    def _failure(self) -> BaseException:
         if not self.failure:
+            if self._queue.status.out_of_memory:
+                return MemoryError("no memory is left for a collective's buffers")
             health = self._engine.inspect()[1]
             self.orderly, self.failure = _someone_left(health), self._explain(health)
-        raise self.failure
+        return self.failure.with_traceback(None)
 
     def _explain(self, health: Health) -> Error:
         who, ranks, mine = self._who, _ranks(health.blame), health.witness == self._who.rank

@@ -4,12 +4,15 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from netsum.collectives.stream import Steps
-from netsum.engines.interface import SumAtOnce
-from netsum.errors import Error
-from netsum.session.runner import Finish, Runner
+from netsum.codec.runs import Array, address
+from netsum.collectives.calls import Call
+from netsum.collectives.queue import CallQueue, Ticket
+from netsum.engines.interface import Engine
+from netsum.errors import Error, MismatchError
+from netsum.native import lib
+from netsum.session.runner import Runner
 from netsum.session.work import Work, WorkQueue
 from netsum.settings import Identity
 
@@ -17,17 +20,17 @@ T = TypeVar("T")
 
 
 class Sequencer:
-    """Gives the runner one call at a time: on the caller's thread, or else on the work queue's."""
+    """Posts each call as it is made. The caller's thread waits for it, or else the work queue's."""
 
-    def __init__(self, who: Identity, runner: Runner, sum_at_once: SumAtOnce | None) -> None:
+    def __init__(self, who: Identity, runner: Runner, calls: CallQueue, engine: Engine) -> None:
         self.queue = WorkQueue(runner.abort)
         self.lock = threading.RLock()
         """Held by whoever is using the runner."""
         self.closing = False
-        """No more calls may be queued."""
-        self.closed = False
-        """No more calls may run. It is set under the lock."""
-        self._who, self._runner, self._at_once = who, runner, sum_at_once
+        """No more calls may be posted."""
+        self._posting = threading.RLock()
+        """Keeps the calls and their Works in one order."""
+        self._who, self._runner, self._calls, self._engine = who, runner, calls, engine
         self._caller: int | None = None
         self._process = os.getpid()
 
@@ -36,47 +39,68 @@ class Sequencer:
         """Whether this is a child of the process that joined."""
         return os.getpid() != self._process
 
-    def call(self, steps: Steps) -> None:
-        """Runs the steps on this thread, unless earlier calls are still in the background."""
+    def call(self, call: Call) -> None:
+        """Waits on this thread, unless earlier calls are still in the background."""
         self.check_may_block()
-        if self.queue.busy:
-            self.start(steps, lambda: None).wait()
-        else:
-            self._run(steps, time.monotonic() + self._runner.timeout)
+        if self._runner.failure and not (self.queue.busy or self.closing):
+            raise self._runner.failure.with_traceback(None)
+        if self.queue.busy or not self._call_here(lambda: self._calls.ticket(call, blocking=True)):
+            self.start(call, lambda: None, blocking=True).wait()
 
-    def sum_small(self, small: Any, values: Any, finish: Finish) -> bool:
+    def all_reduce_again(self, tensor: Array, op: str) -> bool:
         """A short cut for call. If anything is out of the ordinary, it does nothing and says so."""
-        thread, queue = threading.get_ident(), self.queue
-        if self._caller or queue.busy or thread == queue.thread_id:
+        ticket, queue = self._calls.repeats.get((tensor.dtype, tensor.size, op)), self.queue
+        if not (ticket and tensor.flags.carray) or self._caller or queue.busy:
             return False
-        if not self._at_once or os.getpid() != self._process:
+        if threading.get_ident() == queue.thread_id or os.getpid() != self._process:
             return False
-        with self.lock:
-            if self.closing or self._runner.failure:
-                return False
-            self._caller = thread
-            try:
-                self._runner.sum_small(self._at_once, small, values, finish)
-            finally:
-                self._caller = None
-        return True
 
-    def start(self, steps: Steps, result: Callable[[], T]) -> Work[T]:
-        """Queues the steps. Their timeout starts now."""
-        deadline = time.monotonic() + self._runner.timeout
+        def point() -> Ticket:
+            part = ticket.last
+            part.input.data = part.output.data = data = address(tensor)
+            ticket.held.append(data)
+            return ticket
 
-        def call() -> T:
-            self._run(steps, deadline)
+        return self._call_here(point)
+
+    def start(self, call: Call, result: Callable[[], T], blocking: bool = False) -> Work[T]:
+        """Posts the call. Its timeout starts now."""
+
+        def finish() -> T:
+            with self.lock:
+                self._runner.finish(ticket)
             return result()
 
-        return self.enqueue(call)
-
-    def enqueue(self, call: Callable[[], T]) -> Work[T]:
-        """Queues a function, in order with the collectives."""
         self.check_process()
-        if self.closing:
-            raise Error(f"{self._who}: the group is closed")
-        return self.queue.start(call)
+        with self._posting:
+            self._check_open()
+            ticket = self._calls.ticket(call, blocking)
+            self._post(ticket)
+            self._engine.start()
+            return self.queue.start(finish)
+
+    def enqueue(self, function: Callable[[], T]) -> Work[T]:
+        """Queues a function behind a fence, which later calls wait at."""
+
+        def alone() -> T:
+            try:
+                with self.lock:
+                    pass  # Another thread's call may be ending.
+                return function()
+            finally:
+                lib.ns_queue_release(self._calls.c)
+                self._engine.start()
+
+        self.check_process()
+        with self._posting:
+            self._check_open()
+            work = self.queue.start(alone)
+            lib.ns_queue_fence(self._calls.c)
+            return work
+
+    def stop_posting(self) -> None:
+        with self._posting:
+            self.closing = True
 
     def check_process(self) -> None:
         """Raises Error in a forked child."""
@@ -92,12 +116,29 @@ class Sequencer:
                 "is in a call: use async_op=True, or set a flag for the training loop"
             )
 
-    def _run(self, steps: Steps, deadline: float) -> None:
+    def _check_open(self) -> None:
+        if self.closing:
+            raise Error(f"{self._who}: the group is closed")
+
+    def _post(self, ticket: Ticket) -> None:
+        ticket.deadline = time.monotonic() + self._runner.timeout
+        self._calls.post(ticket)
+
+    def _call_here(self, make_ticket: Callable[[], Ticket]) -> bool:
+        """Does nothing, and says so, if another thread has just started a call or closed."""
         with self.lock:
-            if self.closed:
-                raise Error(f"{self._who}: the group is closed")
             self._caller = threading.get_ident()
             try:
-                self._runner.run(steps, deadline)
+                with self._posting:
+                    if self.closing or self.queue.busy or self._runner.failure:
+                        return False
+                    self._post(ticket := make_ticket())
+                self._runner.finish(ticket)
+            except MismatchError:
+                raise
+            except BaseException as error:
+                self._runner.abort(error)
+                raise
             finally:
                 self._caller = None
+        return True

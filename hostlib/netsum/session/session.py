@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import TypeVar
 
-from netsum.codec.runs import Array, address
+from netsum.codec.runs import Array
 from netsum.collectives.calls import Call
-from netsum.collectives.chunking import Chunker
+from netsum.collectives.queue import CallQueue
 from netsum.errors import Error
 from netsum.session.backend import Stats
 from netsum.session.exit_hook import ExitHook, fatal_ctrl_c
@@ -30,20 +30,22 @@ class Session:
     ) -> None:
         self.who = who = transport.endpoint.who
         self.transport = transport
+        calls = CallQueue(
+            rank=who.rank,
+            world_size=who.world_size,
+            words=transport.engine.words,
+            precision=precision,
+            loss_bound=loss_bound,
+        )
         self.runner = transport.reporter.runner = Runner(
             engine=transport.engine,
+            queue=calls,
             who=who,
             timeout=options.timeout,
             leases=[transport.endpoint.lease],
         )
-        self.sequencer = Sequencer(who, self.runner, transport.sum_at_once)
-        self._chunker = Chunker(
-            rank=who.rank,
-            world_size=who.world_size,
-            submit=self.runner.submit,
-            precision=precision,
-            loss_bound=loss_bound,
-        )
+        self.sequencer = Sequencer(who, self.runner, calls, transport.engine)
+        self.all_reduce_again: Callable[[Array, str], bool] = self.sequencer.all_reduce_again
         self.exit_hook = ExitHook(self.close)
 
     @property
@@ -59,16 +61,10 @@ class Session:
         return self.runner.failure
 
     def call(self, call: Call) -> None:
-        self.sequencer.call(self._chunker.steps(call))
+        self.sequencer.call(call)
 
     def start(self, call: Call, result: Callable[[], T]) -> Work[T]:
-        return self.sequencer.start(self._chunker.steps(call), result)
-
-    def all_reduce_again(self, tensor: Array, op: str) -> bool:
-        small = self._chunker.small_sums.get((tensor.dtype, tensor.size, op))
-        if not (small and tensor.flags.carray):
-            return False
-        return self.sequencer.sum_small(small, address(tensor), self._chunker.finish_small_sum)
+        return self.sequencer.start(call, result)
 
     def enqueue(self, function: Callable[[], T]) -> Work[T]:
         return self.sequencer.enqueue(function)
@@ -91,7 +87,7 @@ class Session:
         if calls.closing or calls.forked:
             return
         calls.check_may_block()
-        calls.closing = True
+        calls.stop_posting()
         self.exit_hook.cancel()
         cause = cause or fatal_ctrl_c()
         try:
@@ -108,7 +104,6 @@ class Session:
         finally:
             failure = describe_failure(self.who, runner.failure, runner.interrupted)
             with calls.lock:
-                calls.closed = True
                 engine.close()
             self.transport.leave(failure)
         if warn and not cause:

@@ -1,6 +1,5 @@
 """A rank's way to the switch: an endpoint that has joined, and what its lease reports."""
 
-from netsum.engines.native import NativeEngine
 from netsum.session.endpoint import Endpoint
 from netsum.session.reports import Reporter
 from netsum_protocol.v1 import controller_pb2 as pb
@@ -12,9 +11,6 @@ class Transport:
     def __init__(self, endpoint: Endpoint) -> None:
         assert endpoint.engine
         self.endpoint, self.engine = endpoint, endpoint.engine
-        self.sum_at_once = (
-            self.engine.sum_at_once if isinstance(self.engine, NativeEngine) else None
-        )
         self.reporter = reporter = Reporter()
         self.failure: pb.Failure | None = None
         """If it is set, the controller hears of this, and not of the session's own failure."""

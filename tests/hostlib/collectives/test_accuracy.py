@@ -7,10 +7,10 @@ import pytest
 from ml_dtypes import bfloat16, finfo
 from support.ranks import ThreadedJob
 from support.simulated.cluster import Cluster
+from support.simulated.collectives import Collectives
 from support.simulated.switch import shipped_build
-from support.simulated.workloads import Collectives
 
-from netsum.collectives.block_sum import SHORT_BYTES
+from netsum.collectives.plans import SHORT_BYTES
 
 
 def heavy_tailed(random, shape, info):

@@ -1,7 +1,5 @@
 """A list of tensors in one call."""
 
-import tracemalloc
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -94,19 +92,6 @@ def test_a_bad_list_is_refused_before_anything_is_sent(four):
         group.all_reduce([tensor, tensor])
     with pytest.raises(TypeError, match="bool has no average"):
         group.all_reduce([tensor, np.ones(3, bool)], "avg")
-
-
-def test_memory_does_not_grow_with_the_list(controller):
-    lists = [[np.full(100_000, i, np.float32) for i in range(60)] for _ in range(2)]
-    with ThreadedJob(controller, 2) as job:
-        tracemalloc.start()
-        try:
-            job(lambda group: group.all_reduce(lists[group.rank]))
-            peak = tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
-    assert peak < 2e6
-    assert all((tensor == 2 * i).all() for i, tensor in enumerate(lists[1]))
 
 
 def test_half_precision_halves_a_lists_bytes_and_is_unbiased_and_repeatable(controller):

@@ -50,7 +50,13 @@ def test_a_closed_group_is_in_no_cycle(controller, no_collector, hosts):
             session = session._uplink and session._uplink.session
         if session:
             transport = session.transport
-            held += [session, session._chunker, session.runner, session.sequencer, transport]
+            held += [
+                session,
+                session.sequencer._calls,
+                session.runner,
+                session.sequencer,
+                transport,
+            ]
             held += [transport.engine, transport.endpoint, transport.endpoint.lease]
         return [weakref.ref(part) for part in held]
 

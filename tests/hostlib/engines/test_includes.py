@@ -6,7 +6,7 @@ from graphlib import TopologicalSorter
 
 from netsum.native.build import library
 
-LAYERS = ("", "codec", "engine", "io")
+LAYERS = ("", "codec", "calls", "engine", "io")
 """The folders, lowest first."""
 
 

@@ -1,5 +1,6 @@
 """One rank: an engine, and the program that gives it work."""
 
+from netsum.codec.runs import Run
 from netsum.engines.racks import in_rack
 from netsum.native import ffi
 from netsum.native import lib as native
@@ -10,7 +11,8 @@ from netsum_protocol.wire import State
 class Rank:
     """An engine in simulated time, which runs a program.
 
-    program(rank) is a generator. It yields each Run to wait for, or nanoseconds to compute for.
+    program(rank) is a generator. It yields each Run or call to wait for, or nanoseconds to compute
+    for.
 
     What it returns becomes result. The rank then leaves as a worker does: it serves its peers until
     none can need it, and calls on_exit(rank). A server has no program, and only serves.
@@ -35,7 +37,7 @@ class Rank:
         self._engine = ffi.gc(engine, lib.ns_engine_free)
         self._packet = ffi.new("uint8_t[]", wire.packet_bytes(self.words))
         self._counters, self._health = ffi.new("ns_counters *"), ffi.new("ns_health *")
-        self._awaited = None
+        self._awaited = self._queue = None
         self._runs = []
         self._alarm = None
         self.is_server = self.rank >= self.ranks
@@ -64,6 +66,10 @@ class Rank:
         self._runs = [*(earlier for earlier in self._runs if not earlier.done), run]
         self._lib.ns_engine_submit(self._engine, run.c)
 
+    def attach(self, queue):
+        """From now on the engine carries this CallQueue, whether or not the program waits."""
+        self._queue = queue
+
     def set_window(self, window):
         self._lib.ns_engine_set_window(self._engine, window)
         self._serve()
@@ -80,6 +86,7 @@ class Rank:
             return
         for datagram in datagrams:
             self._lib.ns_engine_receive(self._engine, datagram, len(datagram), self._clock.now)
+        self._advance()
         if self._awaited and self._awaited.done:
             self._resume()
         else:
@@ -106,12 +113,23 @@ class Rank:
         self.alive = True
         self._serve()
 
+    def _advance(self):
+        while self._queue and (run := native.ns_queue_advance(self._queue.c, self._clock.now)):
+            self._lib.ns_engine_submit(self._engine, run)
+        if self._queue and self.health.state:
+            native.ns_queue_fail(self._queue.c)
+
+    def _step(self):
+        step = next(self._steps)
+        self._advance()
+        return step
+
     def _resume(self):
         self._awaited = None
         try:
-            step = next(self._steps)
+            step = self._step()
             while not isinstance(step, int) and step.done:
-                step = next(self._steps)
+                step = self._step()
         except StopIteration as end:
             self.result, self.finished_at = end.value, self._clock.now
             self._lib.ns_engine_stop(self._engine, State.LEAVING, 0)
@@ -127,7 +145,9 @@ class Rank:
             return
         lib, engine = self._lib, self._engine
         self._drain()
-        if self._awaited:
+        if self._queue and self.health.state:
+            self._advance()
+        if isinstance(self._awaited, Run):
             assert not self._awaited.done, "hang: a run finished with no packet to wake its caller"
             self.most_open = max(self.most_open, self._awaited.c.sent - self._awaited.c.received)
         if (self.is_server or self.health.state) and lib.ns_engine_settled(engine):

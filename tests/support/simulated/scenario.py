@@ -7,6 +7,7 @@ from random import Random
 from support.simulated import disturbances
 from support.simulated.cluster import TICK, Cluster
 from support.simulated.network import MS, NO_FAULTS, SECOND, US, Faults
+from support.simulated.pipelined import Pipelined
 from support.simulated.switch import shipped_build
 from support.simulated.workloads import Training, Words
 
@@ -50,6 +51,7 @@ class Scenario:
         choice = random.choice
         largest = choice((2, 3, 4, 4, 8, 8, 32))
         jobs = tuple(random.randint(1, largest) for _ in range(random.randint(1, 3)))
+        collectives = partial(Pipelined, count=0) if seed % 8 else Training
         return cls(
             seed=seed,
             jobs=jobs,
@@ -68,7 +70,7 @@ class Scenario:
             ),
             disturbances=tuple(random.choices(disturbances.ALL, k=choice((0, 1, 4)))),
             skew=choice((0, 50 * US, 50 * US, 60 * MS)),
-            workload=Training if 1 < min(jobs) <= max(jobs) <= 8 and seed % 4 == 0 else Words,
+            workload=collectives if 1 < min(jobs) <= max(jobs) <= 8 and seed % 4 == 0 else Words,
         )
 
     def over_random_racks(self):

@@ -1,24 +1,11 @@
 """Programs for ranks, with NumPy's answer to each. Data differs by job, rank and position."""
 
 import numpy as np
+from support.simulated.collectives import Collectives
 from support.simulated.network import US
 
 from netsum.codec.runs import raw_run
-from netsum.collectives.calls import Checker
-from netsum.collectives.chunking import Chunker
 from netsum_protocol.wire import Op
-
-
-class Collectives:
-    """A simulated rank's group. Each method returns the steps of a blocking call."""
-
-    def __init__(self, rank):
-        self._check = Checker(rank.rank, rank.ranks)
-        self._chunker = Chunker(rank=rank.rank, world_size=rank.ranks, submit=rank.submit)
-
-    def __getattr__(self, name):
-        check = getattr(self._check, name)
-        return lambda *args, **options: self._chunker.steps(check(*args, **options))
 
 
 def random_words(random, shape):

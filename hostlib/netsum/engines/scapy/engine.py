@@ -5,11 +5,13 @@ import selectors
 import socket
 import threading
 import time
+from typing import Any
 
 from netsum.codec.runs import Run
 from netsum.engines.interface import Config, Counters, Health
 from netsum.engines.scapy.roles import Roles
 from netsum.engines.scapy.worker import MAX_WINDOW
+from netsum.native import lib
 from netsum_protocol.wire import State
 
 TICK = 0.01
@@ -22,6 +24,8 @@ class ScapyEngine:
     """An Engine in Python. One lock guards the roles, and a thread runs them."""
 
     def __init__(self, config: Config, sock: socket.socket) -> None:
+        self.words = config.words
+        self._queue: Any = None
         self._roles = Roles(config, sock, time.monotonic())
         self._changed = threading.Condition()
         self._closed = False
@@ -30,16 +34,18 @@ class ScapyEngine:
         )
         self._thread.start()
 
-    def submit(self, run: Run) -> None:
-        with self._changed:
-            self._roles.submit(run)
-            self._act()
+    def attach(self, queue: Any) -> None:
+        self._queue = queue
 
-    def wait(self, run: Run, seconds: float) -> bool:
-        peers = self._roles.peers
+    def start(self) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: run.done or not peers.running, seconds)
-            return run.done or peers.running
+            if not self._closed:
+                self._act()
+
+    def finish(self, call: Any, seconds: float) -> int:
+        with self._changed:
+            self._act()
+            return int(self._changed.wait_for(lambda: call.state, seconds))
 
     def set_window(self, window: int) -> None:
         with self._changed:
@@ -89,5 +95,12 @@ class ScapyEngine:
 
     def _act(self) -> None:
         """Sends whatever is due, and wakes the callers that wait."""
-        self._roles.act(time.monotonic())
+        roles, queue = self._roles, self._queue
+        while queue and (run := lib.ns_queue_advance(queue, time.monotonic_ns())):
+            roles.submit(Run.at(run))
+        if queue and lib.ns_queue_inspect(queue).out_of_memory:
+            roles.stop(State.INTERRUPTED, 1 << roles.transport.config.rank)
+        roles.act(time.monotonic())
+        if queue and not roles.peers.running:
+            lib.ns_queue_fail(queue)
         self._changed.notify_all()

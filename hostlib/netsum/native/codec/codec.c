@@ -111,9 +111,25 @@ INLINE void decode_piece(const ns_run *run, const ns_run *original, piece p, siz
 {
     if (run->refinement)
         refine_scan(run, original, p.code, p.position, count, words);
-    if (run->output)
-        fixed_decode(run, p.code, words, count,
-                     (char *)run->output + p.position * dtype_bytes(run->dtype));
+    fixed_decode(run, p.code, words, count,
+                 (char *)run->output + (p.position - run->keep_from) * dtype_bytes(run->dtype));
+}
+
+/* For a piece of which the output holds only some, or none. */
+VECTOR static void decode_edge(const ns_run *run, piece p, const uint32_t *words)
+{
+    size_t from = MAX(p.position, run->keep_from), to = MIN(p.position + p.count, run->keep_to);
+    size_t kept = run->output && from < to ? to - from : 0, each = dtype_bytes(run->dtype);
+    size_t skipped = run->route == NS_TO_OWNER ? from - p.position : 0;
+    size_t scanned = run->route == NS_TO_OWNER ? kept : p.count;
+    if (run->refinement && scanned)
+        refine_scan(run, run, p.code, p.position + skipped, scanned, words + words_for(run, skipped));
+    if (!kept)
+        return;
+    double values[NS_BLOCK];
+    fixed_decode(run, p.code, words, p.count, values);
+    memcpy((char *)run->output + (from - run->keep_from) * each,
+           (char *)values + (from - p.position) * each, kept * each);
 }
 
 VECTOR static void decode_span(const ns_run *original, span s, const uint32_t *in)
@@ -122,7 +138,9 @@ VECTOR static void decode_span(const ns_run *original, span s, const uint32_t *i
     for (uint64_t at = s.first; at < s.stop;) {
         piece p = piece_at(&run, at, s.stop);
         const uint32_t *words = in + words_for(&run, at - s.first);
-        if (p.count == NS_BLOCK)
+        if (!is_kept(&run, p.position) || !is_kept(&run, p.position + p.count - 1))
+            decode_edge(original, p, words);
+        else if (p.count == NS_BLOCK)
             decode_piece(&run, original, p, NS_BLOCK, words);
         else
             decode_piece(&run, original, p, p.count, words);

@@ -6,6 +6,47 @@
 
 #include "fixed.h"
 
+/* An element whose sum came out too near its block's step to be accurate. */
+typedef struct {
+    uint32_t position;          /* in the run's input */
+    int16_t shift;              /* the step is 2^-shift */
+    int16_t bits;               /* of fraction that make the sum accurate; 0 if the sum is 0 */
+    double sum;                 /* in steps, if this rank has seen it */
+    double remainder;           /* what rounding left of this rank's input */
+} coarse_sum;
+
+/* Decoding lists every such element whose sum is not 0, and those whose sum is 0 and of which this
+ * rank has a remainder. In a run with owners, it looks only at the positions that it keeps. */
+struct ns_refinement {
+    coarse_sum *elements;
+    uint32_t count, capacity;
+    uint32_t nonzero;           /* listed elements whose sum is not 0: alike on every rank */
+    int32_t any_zero;           /* whether any sum was 0: alike too */
+    int32_t vanished;           /* whether this rank has a remainder of one that was */
+    int32_t out_of_memory;
+    uint32_t *zeros;            /* an owner's bitmap of the positions whose sum is 0 */
+};
+
+/* Once a run is done: writes the words that refine its nonzero sums, at most REFINE_WORDS for each,
+ * and returns their number. Decoding takes those words' sums. */
+enum { REFINE_WORDS = 4 };
+uint32_t refine_encode(const ns_run *run, uint32_t *words);
+void refine_decode(const ns_run *run, const uint32_t *words);
+/* Puts this rank's remainders of the sums that were 0 into zeroed values, shaped as the input. */
+void refine_vanished(const ns_run *run, void *values);
+
+/* An owner writes the first words of its bitmap of zeros, and an entry for each nonzero sum listed. */
+void refine_announce(const ns_run *run, uint32_t *zeros, size_t words, uint32_t *entries);
+/* Lists what the other owners have announced. codes has one for each block of the input. */
+void refine_learn(const ns_run *run, const uint16_t *codes, const uint32_t *zeros, size_t words,
+                  const uint32_t *entries, size_t count);
+
+INLINE bool is_kept(const ns_run *run, uint64_t position)
+{
+    return run->output && (!run->keep_to || (run->keep_from <= position && position < run->keep_to));
+}
+
+void refine_note_zeros(const ns_run *run, size_t position, size_t count, const uint32_t *words);
 /* Lists the marked elements of a piece, whose sums are in words and whose inputs are intact. */
 void refine_list(const ns_run *run, int shift, size_t position, size_t count, const uint8_t *marks,
                  const uint32_t *words);
@@ -68,6 +109,8 @@ INLINE void refine_scan(const ns_run *run, const ns_run *original, uint16_t code
                              marks);
     }
     run->refinement->any_zero |= (int32_t)(found >> 1);
+    if (found & 2 && run->refinement->zeros)
+        refine_note_zeros(original, position, count, words);
     if (found & 1)
         refine_list(original, shift, position, count, marks, words);
 }

@@ -16,7 +16,7 @@ enum {
 };
 enum { OP_SUM = 0, OP_MAX32 = 1, OP_MAX64 = 2 };
 enum { STATE_RUNNING = 0, STATE_LEAVING = 1, STATE_PEER_LOST = 2, STATE_CORRUPT = 4,
-       STATE_ENDED = 6 };
+       STATE_INTERRUPTED = 5, STATE_ENDED = 6 };
 
 /* In host byte order. */
 typedef struct {

@@ -27,7 +27,6 @@
 /* Waking a thread costs more than a round trip on a fast path, so the wait for a short run polls
  * at first, and yields the core between looks. */
 #define POLLING (MS / 4)
-enum { SHORT_RUN_BYTES = 16384 };
 /* With more ranks to a core than this, the turns spent looking cost more than the wake-ups. */
 enum { POLLERS_A_CORE = 2 };
 /* A yield that takes this long gave the core to a thread that computes, which a sleeper would have
@@ -302,9 +301,4 @@ int driver_wait(ns_driver *d, outcome_fn outcome, const void *argument, uint64_t
     /* Peers may be waiting for what this rank's reducer has just finished. */
     send_and_hand_over(d, HAND_OVER);
     return outcome(argument);
-}
-
-bool driver_is_short(const ns_driver *d, const ns_run *run)
-{
-    return run->chunks == 1 || run->chunks * d->engine->config.words * 4 <= SHORT_RUN_BYTES;
 }

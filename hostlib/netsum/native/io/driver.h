@@ -20,7 +20,5 @@ int driver_wait(ns_driver *d, outcome_fn outcome, const void *argument, uint64_t
                 bool is_short);
 /* Runs the hook and sends. The progress thread goes on after the delay, unless a thread waits. */
 void driver_hand_over(ns_driver *d, uint64_t delay);
-/* Whether the wait for this run, if none of it is sent yet, is a short one. */
-bool driver_is_short(const ns_driver *d, const ns_run *run);
 
 #endif
