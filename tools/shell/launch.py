@@ -54,9 +54,9 @@ def _switch(args: argparse.Namespace) -> tuple[str, int]:
 def _rights(tables: list[str]) -> dict[str, Any]:
     if not tables:
         return {}
-    from netsum_controller.switches.pipeline import WRITE_ORDER
+    from netsum_controller.switches.pipeline import WRITE_STEP
 
-    if taken := [name for name in tables if name in WRITE_ORDER]:
+    if taken := [name for name in tables if name in WRITE_STEP]:
         raise UsageError(f"the table {taken[0]} is the controller's. --write is for your own")
     return {"writable": tables}
 

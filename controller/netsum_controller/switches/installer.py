@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from itertools import groupby
 
 from netsum_controller.switches.interface import Switch
-from netsum_controller.switches.pipeline import WRITE_ORDER, Entries, Key, Pipeline
+from netsum_controller.switches.pipeline import WRITE_STEP, Entries, Key, Pipeline
 from netsum_p4runtime import p4runtime
 
 _BATCH = 1024
@@ -52,7 +52,7 @@ class Installer:
             self._installed = dict(map(self._pipeline.decode, found))
             self._dirty = {*self._installed, *self._wanted}
         changed = [k for k in self._dirty if self._wanted.get(k) != self._installed.get(k)]
-        changed.sort(key=lambda key: (WRITE_ORDER.index(key.table), key))
+        changed.sort(key=lambda key: (WRITE_STEP[key.table], key))
         kinds, update = p4runtime.Update, self._pipeline.update
         # Deletions go first, to make room, and backwards, to stop admitting before routes go.
         deletions = [(k, kinds.DELETE) for k in changed[::-1] if k not in self._wanted]
@@ -64,7 +64,7 @@ class Installer:
         self.in_sync = False
         # A switch may apply one batch in any order, so each step is written on its own.
         for steps in (deletions, others):
-            for _, step in groupby(steps, lambda each: each[0].table):
+            for _, step in groupby(steps, lambda each: WRITE_STEP[each[0].table]):
                 updates = [update(kind, k, self._wanted.get(k)) for k, kind in step]
                 for start in range(0, len(updates), _BATCH):
                     self._switch.write(updates[start : start + _BATCH])

@@ -1,6 +1,7 @@
 """A build of the data plane as its P4Info describes it: sizes, and entries to and from messages."""
 
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,8 +16,14 @@ MULTICAST = "multicast"
 TABLES = (MULTICAST, "hosts", "addresses", "routes", "pages", "members")
 """What every build has."""
 OPTIONAL_TABLES = ("baselines", "queues", "shedding", "trunks", "parents", "lanes")
-WRITE_ORDER = (*TABLES[:-1], *OPTIONAL_TABLES, TABLES[-1])
-"""A packet is admitted only once it has somewhere to go."""
+_STEPS = (
+    (MULTICAST, "addresses"),
+    ("hosts", "routes", "pages"),
+    *((table,) for table in OPTIONAL_TABLES),
+    ("members",),
+)
+WRITE_STEP = {table: step for step, tables in enumerate(_STEPS) for table in tables}
+"""A packet is admitted only once it has somewhere to go. One step's tables share a write."""
 
 
 class Key(NamedTuple):
@@ -68,6 +75,15 @@ class Pipeline:
             item.preamble.id: {part.name: part.id for part in _parts(item)}
             for item in self._by_id.values()
         }
+        self._ranges = {
+            t.preamble.id: {f.name for f in t.match_fields if f.match_type == f.RANGE}
+            for t in info.tables
+        }
+        # P4Runtime wants a priority in such a table, though no two of our entries overlap.
+        self._priorities = {
+            t.preamble.id: int(any(f.match_type != f.EXACT for f in t.match_fields))
+            for t in info.tables
+        }
         registers = {r.preamble.alias: r.size for r in info.registers}
         try:
             self.sizes: dict[str, int] = {name: self._tables[name].size for name in TABLES[1:]}
@@ -110,24 +126,22 @@ class Pipeline:
             for port, instance in entry_action.params if entry_action else ():
                 group.replicas.add(egress_port=port, instance=instance)
             return update
-        entry, table = update.entity.table_entry, self._tables[entry_key.table]
-        entry.table_id = table.preamble.id
-        ranges = {f.name for f in table.match_fields if f.match_type == f.RANGE}
-        # P4Runtime wants a priority in such a table, though no two of our entries overlap.
-        entry.priority = int(any(f.match_type != f.EXACT for f in table.match_fields))
+        entry, table = update.entity.table_entry, self._tables[entry_key.table].preamble.id
+        entry.table_id, entry.priority = table, self._priorities[table]
         for name, value, mask in entry_key.match:
-            field = entry.match.add(field_id=self._ids[entry.table_id][name])
+            field = entry.match.add(field_id=self._ids[table][name])
             if mask is None:
                 field.exact.value = _bytes(value)
-            elif name in ranges:
+            elif name in self._ranges[table]:
                 field.range.low, field.range.high = _bytes(value), _bytes(mask)
             else:
                 field.ternary.value, field.ternary.mask = _bytes(value), _bytes(mask)
         if entry_action:
             call = entry.action.action
             call.action_id = self._actions[entry_action.name].preamble.id
+            ids, add = self._ids[call.action_id], call.params.add
             for name, value in entry_action.params:
-                call.params.add(param_id=self._ids[call.action_id][name], value=_bytes(value))
+                add(param_id=ids[name], value=_bytes(value))
         return update
 
     def decode(self, entity: Any) -> tuple[Key, Action]:
@@ -157,6 +171,7 @@ def _parts(item: Any) -> Any:
     return item.match_fields if isinstance(item, p4info.Table) else item.params
 
 
+@lru_cache(4096)
 def _bytes(value: int) -> bytes:
     """P4Runtime's canonical form: as short as can be, and never empty."""
     return value.to_bytes(max(1, (value.bit_length() + 7) // 8), "big")
