@@ -2,14 +2,16 @@
 
 python benchmarks/groups.py [GROUPS [BACKEND...]]
 
-Four ranks make the groups, sum once in each, and then idle. The first group is left out, since it
-starts what the others share. The backends are `gloo` and `netsum` through torch.distributed, and
-`join` for netsum.join. The fabric, a switch with its controller, is a process of its own.
+Four ranks make the groups, sum once in each, and idle. Then one is killed, and the others call.
+The first group is left out, since it starts what the others share. The backends are `gloo` and
+`netsum` through torch.distributed, and `join` for netsum.join. The fabric, a switch with its
+controller, is a process of its own.
 """
 
 import multiprocessing
 import os
 import resource
+import signal
 import socket
 import sys
 import time
@@ -30,7 +32,7 @@ from netsum_cli.fabric.options import FabricOptions
 RANKS = 4
 GROUPS = 200
 BACKENDS = ("gloo", "join", "netsum")
-SETTLING_SECONDS, IDLE_SECONDS = 4, 9
+SETTLING_SECONDS, IDLE_SECONDS = 5, 9
 """An idle group of netsum's sends a heartbeat every 9 seconds."""
 
 Sum = Callable[[Any], object]
@@ -99,8 +101,19 @@ def _rank(parent: Connection, backend: str, rank: int, store_port: int, count: i
         all_reduce(array := np.arange(1000) * rank + number)
         if not np.array_equal(array, np.arange(1000) * sum(range(RANKS)) + RANKS * number):
             sys.exit(f"{backend} gave a wrong sum")
-    while True:
-        report()
+    while parent.recv():
+        parent.send(Reading.now())
+    if rank == RANKS - 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+    began = time.monotonic()
+    try:
+        sums[-1](np.arange(1000))
+    except (netsum.Error, RuntimeError) as error:
+        if backend == "gloo" or f"rank {RANKS - 1} stopped answering" in str(error):
+            parent.send(time.monotonic() - began)
+            return
+        raise
+    sys.exit(f"{backend} summed without a rank")
 
 
 @contextmanager
@@ -131,11 +144,14 @@ def measure(backend: str, count: int) -> str:
         port = stack.enter_context(_child(_store)).recv()
         ranks = [stack.enter_context(_child(_rank, backend, r, port, count)) for r in range(RANKS)]
         _read(ranks)
-        began, fabric_began = _read(fabric + ranks)[len(fabric) :], _read(fabric)
+        fabric_began, began = _read(fabric), _read(ranks)
         made, fabric_made = _read(ranks), _read(fabric)
         _read(ranks)
         rested = _read(ranks + fabric, SETTLING_SECONDS)
         ended = _read(ranks + fabric, IDLE_SECONDS)
+        for rank in ranks:
+            rank.send(False)
+        noticed = min(rank.recv() for rank in ranks[:-1])
     making = list(map(Reading.since, made + fabric_made, began + fabric_began))
     held = list(map(Reading.since, ended, began))
     idle = [each.cpu_seconds / each.seconds for each in map(Reading.since, ended, rested)]
@@ -145,7 +161,7 @@ def measure(backend: str, count: int) -> str:
         f"{1000 * max(each.seconds for each in making[:RANKS]) / count:12.1f}"
         f"{1000 * mean(each.cpu_seconds for each in making[:RANKS]) / count:10.1f}"
         f"{1000 * sum(each.cpu_seconds for each in making[RANKS:]) / count:12.1f}"
-        f"{mean(idle[:RANKS]):11.2%}{sum(idle[RANKS:]):13.2%}"
+        f"{mean(idle[:RANKS]):11.2%}{sum(idle[RANKS:]):13.2%}{noticed:14.2f}"
     )
 
 
@@ -155,7 +171,10 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     print(f"{count} groups of {RANKS} ranks. Idle CPU is a share of a core, for all the groups.")
-    print("         descriptors  threads  ms to make  rank CPU  fabric CPU  idle rank  idle fabric")
+    print(
+        "         descriptors  threads  ms to make  rank CPU  fabric CPU  idle rank  idle fabric"
+        "  s to an error"
+    )
     for backend in sys.argv[2:] or BACKENDS:
         print(measure(backend, count), flush=True)
 
