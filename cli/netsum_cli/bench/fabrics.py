@@ -155,13 +155,13 @@ def on_links(
     peers use the testbed's bridge, and with "host" netsum does too.
     """
     from netsum_cli.launch.testbeds import running_testbed
-    from netsum_testbed import star
+    from netsum_testbed import SwitchKind, star
 
     rows: list[Row] = []
     on_host = switch == "host"
     topology = star(max(world_sizes) + on_host, rate=plan.link, mtu=_mtu(options))
     with contextlib.ExitStack() as stack:
-        kind = "embedded" if on_host else switch
+        kind: SwitchKind = "embedded" if on_host else switch
         bypass = on_host or bool(plan.against)
         testbed = stack.enter_context(running_testbed(topology, kind, options, bypass=bypass))
         hosts = list((testbed.bypass if on_host else testbed.hosts).values())

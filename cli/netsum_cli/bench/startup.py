@@ -18,6 +18,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import TCPStore
 
 from netsum_cli.bench.plan import ELEMENT_BYTES, ROWS, STARTUP, Plan, Row
 from netsum_cli.errors import FAILED, say
@@ -46,7 +47,8 @@ def _path(backend: str) -> str:
         return "tcp"
     import netsum.torch
 
-    return netsum.torch.stats().path
+    path: str = netsum.torch.stats().path
+    return path
 
 
 def _run(backend: str, world_size: int) -> tuple[float, str]:
@@ -61,7 +63,7 @@ def _run(backend: str, world_size: int) -> tuple[float, str]:
         links.append(ours)
     listener = socket.create_server(("127.0.0.1", 0))  # The store's own would take any address.
     host, port = listener.getsockname()
-    store = dist.TCPStore(
+    store = TCPStore(
         host, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
     )
     for link in links:
@@ -97,6 +99,8 @@ def main() -> int:
     runs: dict[str, list[tuple[float, str]]] = {
         backend: [] for backend in ("netsum", *({"gloo"} & {*plan.against}))
     }
+    if sys.dont_write_bytecode:  # An installed package has bytecode, so no run should compile it.
+        sys.dont_write_bytecode, sys.pycache_prefix = False, plan.folder
     try:
         for _ in range(1 + plan.runs):  # The first may have to build or read files.
             for backend, done in runs.items():
