@@ -61,10 +61,19 @@ class Group:
     rank, a sum leaves nothing out, whatever the group's loss bound.
     """
 
-    def __init__(self, backend: Backend, *, precision: str, layers: int, loss_bound: float) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        *,
+        precision: str,
+        layers: int,
+        loss_bound: float,
+        short_cut: Callable[..., bool] = lambda *_: False,
+    ) -> None:
+        """short_cut may make a blocking call that is unchecked, as Communicator.try_call does."""
         self.job, self.rank = backend.who.job, backend.who.rank
         self.world_size, self.loss_bound = backend.who.world_size, loss_bound
-        self._backend = backend
+        self._backend, self._short_cut = backend, short_cut
         self._check = Checker(
             self.rank, self.world_size, precision=precision, layers=layers, loss_bound=loss_bound
         )
@@ -182,6 +191,10 @@ class Group:
         async_op: bool = False,
     ) -> Any:
         """Combines the ranks' tensors as all_reduce does, but changes only the root's."""
+        if type(tensor) is np.ndarray and layer is None and not async_op:
+            both = (tensor,)
+            if self._short_cut("reduce", both, both if root == self.rank else (), root, op):
+                return tensor
         array, result = _in_place(tensor)
         call = self._check.reduce(array, root, op, layer, complete)
         return self._call(call, result, async_op)
@@ -190,6 +203,9 @@ class Group:
         self, tensor: Tensor, root: int = 0, *, layer: int | None = None, async_op: bool = False
     ) -> Any:
         """Gives every rank's tensor the root's bytes, and returns the tensor."""
+        plain, both = type(tensor) is np.ndarray and layer is None and not async_op, (tensor,)
+        if plain and self._short_cut("broadcast", both, both, root):
+            return tensor
         array, result = _in_place(tensor)
         return self._call(self._check.broadcast(array, root, layer), result, async_op)
 
@@ -209,7 +225,10 @@ class Group:
         array = _array(tensor)
         into = np.empty((self.world_size, *array.shape), array.dtype) if out is None else out
         if isinstance(into, np.ndarray):
-            parts = np.split(self._divisible(np.atleast_1d(into), "out"), self.world_size)
+            whole = self._divisible(into if into.ndim else into[None], "out")
+            if layer is None and not async_op and self._short_cut("all_gather", (array,), (whole,)):
+                return into
+            parts = np.split(whole, self.world_size)
         else:
             parts = [_out(part) for part in into]
         return self._call(self._check.all_gather(array, parts, layer), lambda: into, async_op)
@@ -232,11 +251,16 @@ class Group:
         if out is None:
             rows = len(self._divisible(np.atleast_1d(array), "the tensor")) // self.world_size
             out = np.empty((rows, *array.shape[1:]) if array.ndim else (), array.dtype)
+        plain = type(out) is np.ndarray and layer is None and not async_op
+        if plain and self._short_cut("reduce_scatter", (array,), (out,), 0, op):
+            return out
         call = self._check.reduce_scatter(array, _out(out), op, layer, complete)
         return self._call(call, lambda: out, async_op)
 
     def barrier(self, *, async_op: bool = False) -> Any:
         """Returns once every rank has called it."""
+        if not async_op and self._short_cut("barrier", (), ()):
+            return None
         return self._call(self._check.barrier(), lambda: None, async_op)
 
     def enqueue(self, call: Callable[[], T]) -> Work[T]:

@@ -65,7 +65,8 @@ def join(
         raise ControllerError(f"{who}: {_SEVERAL_MACHINES}")
     if local:
         session = LocalSession(meet(who, None, timeout, launches=launches))
-        return Group(session, precision=precision, layers=0, loss_bound=0.0)  # It loses nothing.
+        short_cut = session.communicator.try_call
+        return Group(session, precision=precision, layers=0, loss_bound=0.0, short_cut=short_cut)
     settings.check_size(who, precision)
     options = JoinOptions(
         engine=engine, timeout=timeout, hierarchy=hierarchy, window=settings.window(window)

@@ -9,6 +9,7 @@ import time
 import weakref
 from collections.abc import Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import NoReturn
 
 import numpy as np
@@ -50,11 +51,12 @@ class Communicator:
         except BaseException:
             memory.close()
             raise
-        self._mailbox = Mailbox(self._handle, names, self._error)
-        self.try_all_reduce = self._handle.all_reduce
+        error = partial(Communicator._error, weakref.proxy(self))  # A bound method makes a cycle.
+        self._mailbox = Mailbox(self._handle, names, error)
+        self.try_all_reduce = self._handle.try_all_reduce
         """The quickest all_reduce in place. If it returns False it has done nothing: use run."""
         self.hold = self._handle.hold
-        """After hold(True), try_all_reduce declines."""
+        """After hold(True), try_all_reduce and try_call decline."""
         _open.add(self)
 
     @property
@@ -107,6 +109,15 @@ class Communicator:
                     raise self._error(status)
         except failures.ListsDifferError as error:
             raise MismatchError(self._compare(inputs, deadline) or str(error)) from None
+
+    def try_call(
+        self, kind: str, inputs: Sequence[Array], outputs: Sequence[Array], *root_and_op: object
+    ) -> bool:
+        """A short cut for run with at most one input and one output, which may be unchecked.
+
+        If anything is out of the ordinary, it does nothing and says so.
+        """
+        return self._handle.try_call(KINDS[kind], inputs, outputs, *root_and_op)
 
     def validate(
         self,

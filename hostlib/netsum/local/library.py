@@ -95,8 +95,10 @@ class Handle:
     Arrays with fields are DECLINED.
     """
 
-    all_reduce: Callable[[Array, str], bool]
+    try_all_reduce: Callable[[Array, str], bool]
     """In place. If held, or if anything is out of the ordinary, it does nothing and says so."""
+    try_call: Callable[..., bool]
+    """The same for any kind, at most one input and one output, and then any root and any op."""
     run: Callable[[int, Sequence[Array], Sequence[Array], int, int, float], int]
     """Takes the kind, the inputs, the outputs, the op, the root and the deadline.
 

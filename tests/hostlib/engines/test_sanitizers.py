@@ -1,11 +1,10 @@
 """The engine, its driver and the codec, under AddressSanitizer and UndefinedBehaviorSanitizer."""
 
 import os
-import shlex
 import subprocess
 import sys
 
-import pytest
+from support.needs import libasan
 from support.paths import TESTS
 
 from netsum.native.build import library
@@ -50,10 +49,7 @@ assert all(name in line for line in open("/proc/self/maps") if "libengine-" in l
 
 
 def test_no_bad_access_and_no_undefined_behaviour(tmp_path, monkeypatch):
-    ask = [*shlex.split(os.environ.get("CC") or "cc"), "-print-file-name=libasan.so"]
-    runtime = subprocess.run(ask, capture_output=True, text=True).stdout.strip()
-    if not os.path.isabs(runtime):
-        pytest.skip("the C compiler has no libasan")
+    runtime = libasan()
     with monkeypatch.context() as patch:
         patch.setenv("NETSUM_CFLAGS", FLAGS)
         sanitized = library().build(tmp_path / "netsum")

@@ -1,6 +1,7 @@
 """Every collective in shared memory, with ranks as threads."""
 
 import threading
+import weakref
 
 import ml_dtypes
 import numpy as np
@@ -238,3 +239,49 @@ def test_the_short_cut_leaves_bad_arguments_to_the_checks(three):
     for array, op in [(np.ones(1, bool), "avg"), (np.ones(1, object), "sum")]:
         with pytest.raises(TypeError):
             group.all_reduce(array, op)
+
+
+ROW = np.ones(6)
+
+
+@pytest.mark.parametrize(
+    ("call", "kind", "words"),
+    [
+        (lambda g: g.broadcast(ONE, 3), ValueError, "root is a rank"),
+        (lambda g: g.broadcast(ONE, 1.0), TypeError, "integer"),
+        (lambda g: g.broadcast(np.broadcast_to(ONE, 3), 1), ValueError, "read-only"),
+        (lambda g: g.broadcast(np.ones(1, object)), TypeError, "objects"),
+        (lambda g: g.reduce(ONE, 1, "product"), ValueError, "op is"),
+        (lambda g: g.all_gather(TWO, ROW.reshape(2, 3)), ValueError, "does not divide"),
+        (lambda g: g.all_gather(ONE, ROW), ValueError, "must have 1 elements"),
+        (lambda g: g.all_gather(TWO, ROW.view("i8")), TypeError, "out is int64"),
+        (lambda g: g.all_gather(ROW[1:3], ROW), ValueError, "overlap"),
+        (lambda g: g.reduce_scatter(ROW, out=ROW[2:4]), ValueError, "overlap"),
+        (lambda g: g.reduce_scatter(ROW.astype("f4"), out=TWO), TypeError, "out is float64"),
+    ],
+)
+def test_so_do_the_other_short_cuts(three, call, kind, words):
+    with pytest.raises(kind, match=words):
+        call(three.groups[0])
+
+
+@pytest.mark.parametrize("size", [2, 100_000])
+def test_ranks_that_take_a_short_cut_meet_one_that_does_not_and_may_work_in_place(three, size):
+    def work(group):
+        every, rank = everyone(group, size), group.rank
+        slow = {"layer": 1} if rank == 1 else {}
+        whole = every * (np.arange(3) == rank)[:, None]
+        assert same(group.all_gather(whole[rank], whole, **slow), every)
+        assert same(group.reduce_scatter(whole, "sum", whole[rank], **slow), 3 * every[rank])
+        assert same(group.broadcast(every[rank].copy(), 2, **slow), every[2])
+        total = group.reduce(every[rank].copy(), 2, **slow)
+        assert same(total, every.sum(0) if rank == 2 else every[rank])
+
+    three(work)
+
+
+def test_a_closed_group_is_freed_without_the_collector():
+    with netsum.join("alone", 0, 1) as group:
+        communicator = weakref.ref(group._backend.communicator)
+    del group
+    assert communicator() is None

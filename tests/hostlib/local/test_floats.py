@@ -54,6 +54,14 @@ def test_a_sum_is_that_of_float64_in_rank_order_rounded_once(job, dtype, op):
     assert same_bytes(combined(job, every[:, :9], op), wanted[:9])
 
 
+@pytest.mark.parametrize("dtype", [*NARROW, np.float64])
+def test_max_and_min_are_exact(job, dtype):
+    every = any_bits(len(job.groups), dtype, 3000)
+    wide = every.astype(np.float64)
+    for op, wanted in (("max", wide.max(0)), ("min", wide.min(0))):
+        assert np.array_equal(combined(job, every, op).astype(np.float64), wanted, equal_nan=True)
+
+
 def test_float64_overflows_only_if_the_result_does(three):
     huge = np.finfo(np.float64).max
     every = np.array([[huge, huge, np.inf, 0.1], [huge, huge, -np.inf, 0.2], [-huge, huge, 0, 0.3]])

@@ -109,23 +109,67 @@ static status availability(const handle *h)
     return !h->caller ? DONE : pthread_equal(h->caller, pthread_self()) ? REENTERED : BUSY;
 }
 
-static PyObject *all_reduce(PyObject *self, PyObject *const *arguments, ssize_t count)
+/* The end of a short cut that has met bad arguments, which are left to the usual checks. */
+static PyObject *declined(void)
+{
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))
+        return NULL;
+    PyErr_Clear();
+    return PyBool_FromLong(false);
+}
+
+/* Makes the call if nothing stands in its way, and says whether it did. */
+static PyObject *make_if_fit(python_call *p, arrays *source, row target)
+{
+    const handle *h = p->handle;
+    bool fit = !h->held && !availability(h)
+               && !describe(&p->call, source->views, source->count, target);
+    return fit && !make_call(p, row_of(source), target, 0) ? NULL : PyBool_FromLong(fit);
+}
+
+static PyObject *try_all_reduce(PyObject *self, PyObject *const *arguments, ssize_t count)
 {
     handle *h = handle_of(self);
     PyObject *op = count == 2 ? PyDict_GetItem(h->ops, arguments[1]) : NULL;
     arrays a;
-    if (!op || take_array(&a, &h->types, arguments[0], true) != TAKEN) {
-        if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))
-            return NULL;
-        PyErr_Clear();
-        return PyBool_FromLong(false);
-    }
+    if (!op || take_array(&a, &h->types, arguments[0], true) != TAKEN)
+        return declined();
     python_call p = new_call(h, ALL_REDUCE, (int)PyLong_AsLong(op), 0);
-    row tensor = row_of(&a);
-    bool fit = !h->held && !availability(h) && !describe(&p.call, a.views, 1, tensor);
-    bool failed = fit && !make_call(&p, tensor, tensor, 0);
+    PyObject *result = make_if_fit(&p, &a, row_of(&a));
     release_arrays(&a);
-    return failed ? NULL : PyBool_FromLong(fit);
+    return result;
+}
+
+/* Whether two arrays are contiguous numbers of one type, and are either apart, or the smaller is
+ * this rank's own part of the larger. */
+static bool is_plain_pair(const view *a, const view *b, int rank)
+{
+    const view *part = a->bytes < b->bytes ? a : b, *whole = part == a ? b : a;
+    uintptr_t from = (uintptr_t)part->data, start = (uintptr_t)whole->data;
+    bool apart = from + part->bytes <= start || start + whole->bytes <= from;
+    return a->type && a->type == b->type && !a->axes && !b->axes
+           && (apart || from == start + (size_t)rank * part->bytes);
+}
+
+static PyObject *try_call(PyObject *self, PyObject *arguments)
+{
+    handle *h = handle_of(self);
+    int kind, root = 0;
+    PyObject *inputs, *outputs, *name = NULL, *op = NULL;
+    arrays source, target;
+    if (!PyArg_ParseTuple(arguments, "iOO|iO", &kind, &inputs, &outputs, &root, &name)
+        || root < 0 || root >= h->group.ranks || (name && !(op = PyDict_GetItem(h->ops, name)))
+        || take_arrays(&source, &h->types, inputs, false) != TAKEN)
+        return declined();
+    if (take_arrays(&target, &h->types, outputs, true) != TAKEN)
+        return release_arrays(&source), declined();
+    python_call p = new_call(h, kind, op ? (int)PyLong_AsLong(op) : NO_OP, root);
+    bool plain = inputs == outputs || !source.count || !target.count
+                 || is_plain_pair(source.views, target.views, h->group.rank);
+    PyObject *result = plain ? make_if_fit(&p, &source, row_of(&target)) : declined();
+    release_arrays(&target);
+    release_arrays(&source);
+    return result;
 }
 
 static PyObject *run_on(python_call *p, arrays *source, row target, double deadline)
@@ -337,7 +381,8 @@ static void destroy(PyObject *capsule)
 static PyObject *methods_of(PyObject *capsule)
 {
     static PyMethodDef methods[] = {
-        METHOD(all_reduce, METH_FASTCALL), METHOD(run, METH_VARARGS),
+        METHOD(try_all_reduce, METH_FASTCALL),
+        METHOD(try_call, METH_VARARGS),    METHOD(run, METH_VARARGS),
         METHOD(hold, METH_VARARGS),        METHOD(configure, METH_VARARGS),
         METHOD(state, METH_NOARGS),        METHOD(totals, METH_NOARGS),
         METHOD(failure, METH_NOARGS),      METHOD(interrupt, METH_NOARGS),

@@ -59,23 +59,36 @@ INTEGERS(16)
 INTEGERS(32)
 INTEGERS(64)
 
-/* Floats are compared as signed keys, in which -0.0 is below 0.0 and every NaN wins. */
-#define ORDERED(name, n, infinity, nan)                                                          \
-    INLINE int##n##_t name##_flip(int##n##_t x) { return x ^ (x < 0 ? INT##n##_MAX : 0); }       \
-    INLINE int##n##_t name##_high(int##n##_t x)                                                  \
-    {                                                                                            \
-        return (x & INT##n##_MAX) > infinity ? INT##n##_MAX : name##_flip(x);                    \
-    }                                                                                            \
-    INLINE int##n##_t name##_low(int##n##_t x)                                                   \
-    {                                                                                            \
-        return (x & INT##n##_MAX) > infinity ? INT##n##_MIN : name##_flip(x);                    \
-    }                                                                                            \
-    INLINE int##n##_t name##_of_key(int##n##_t key)                                              \
-    {                                                                                            \
-        return (name##_flip(key) & INT##n##_MAX) > infinity ? nan : name##_flip(key);            \
-    }                                                                                            \
-    FOLD(max_##name, int##n##_t, int##n##_t, name##_high, MAX, name##_of_key)                    \
-    FOLD(min_##name, int##n##_t, int##n##_t, name##_low, MIN, name##_of_key)
+#define OF_FOUR(pick, T, w, x, y, z) \
+    __extension__({ T p = pick((T)w, (T)x), q = pick((T)y, (T)z); pick(p, q); })
+
+/* Floats are compared by their bits, so that -0.0 is below 0.0 and every NaN wins. The largest bits
+ * as signed numbers are the maximum, and as unsigned ones the minimum, unless all signs are against
+ * that. Then it is the smallest bits. Four inputs are taken at a time, with repeats to fill up. */
+#define EXTREME(name, n, infinity, nan, is_max)                                                     \
+    KERNEL(name)                                                                                    \
+    {                                                                                               \
+        size_t count = bytes / sizeof(uint##n##_t);                                                 \
+        uint##n##_t so_far[2][KERNEL_BYTES * 8 / n], sign = (uint##n##_t)INT##n##_MIN;              \
+        const uint##n##_t *a = in[0];                                                               \
+        for (int rank = 1, last = ranks - 1; rank == 1 || rank <= last; rank += 3) {                \
+            const uint##n##_t *b = in[MIN(rank, last)], *c = in[MIN(rank + 1, last)];               \
+            const uint##n##_t *d = in[MIN(rank + 2, last)];                                         \
+            uint##n##_t *out = rank + 3 > last ? to : so_far[rank & 1];                             \
+            _Pragma("GCC ivdep") EACH {                                                             \
+                uint##n##_t w = a[i], x = b[i], y = c[i], z = d[i];                                 \
+                int##n##_t high = OF_FOUR(MAX, int##n##_t, w, x, y, z);                             \
+                uint##n##_t most = OF_FOUR(MAX, uint##n##_t, w, x, y, z);                           \
+                uint##n##_t least = OF_FOUR(MIN, uint##n##_t, w, x, y, z);                          \
+                uint##n##_t best = is_max ? (high >= 0 ? (uint##n##_t)high : least)                 \
+                                          : (most >= sign ? most : least);                          \
+                out[i] = (high > infinity) | (most > (uint##n##_t)(sign | infinity)) ? nan : best;  \
+            }                                                                                       \
+            a = out;                                                                                \
+        }                                                                                           \
+    }
+#define ORDERED(name, n, infinity, nan) \
+    EXTREME(max_##name, n, infinity, nan, true) EXTREME(min_##name, n, infinity, nan, false)
 
 ORDERED(float16, 16, 0x7c00, 0x7e00)
 ORDERED(bfloat16, 16, 0x7f80, 0x7fc0)
