@@ -1,13 +1,16 @@
 """The share of a core that a worker, the switch and the controller use between two checked sums.
 
 Each has a process of its own, so that all of its threads count, and nobody else's.
+
+    python -m benchmarks.performance.idle
 """
 
 import contextlib
+import statistics
 import subprocess
 import sys
 import time
-from pathlib import Path
+from collections.abc import Callable
 
 import numpy as np
 
@@ -16,8 +19,11 @@ from netsum_cli.errors import CommandError
 from netsum_cli.fabric.embedded import embedded_switch
 from netsum_cli.fabric.options import FabricOptions
 from netsum_controller import Controller, Fabric, SwitchConfig
+from netsum_pipelines import DEFAULT_WORDS
 
 WORKERS = 8
+SETTLING = 2
+"""Intervals that are not counted, in which the controller still takes the job for busy."""
 
 
 def _tell_cpu_seconds() -> None:
@@ -28,6 +34,13 @@ def _tell_cpu_seconds() -> None:
 def _switch(words: str) -> None:
     with embedded_switch(FabricOptions(words=int(words))) as switch:
         print(switch.model_dump_json(), flush=True)
+        _tell_cpu_seconds()
+
+
+def _controller(switch: str) -> None:
+    fabric = Fabric(switches=(SwitchConfig.model_validate_json(switch),))
+    with Controller(fabric, web=None) as controller:
+        print(controller.address, flush=True)
         _tell_cpu_seconds()
 
 
@@ -57,7 +70,7 @@ def _line(process: "subprocess.Popen[str]") -> str:
     assert process.stdout
     line: str = process.stdout.readline()
     if not line:
-        raise CommandError("an idle worker or switch ended early")
+        raise CommandError("an idle process ended early")
     return line
 
 
@@ -66,41 +79,41 @@ def _cpu_seconds(process: "subprocess.Popen[str]") -> float:
     return float(_line(process))
 
 
-def _packet_thread_seconds(switch: "subprocess.Popen[str]") -> float:
-    for thread in Path(f"/proc/{switch.pid}/task").iterdir():
-        with contextlib.suppress(OSError):  # a thread that has just ended
-            if (thread / "comm").read_text() == "softswitch\n":
-                return int((thread / "schedstat").read_text().split()[0]) / 1e9
-    raise CommandError("cannot read the time of the switch's packet thread from /proc")
-
-
 def measure(words: int, seconds: float, runs: int) -> dict[str, list[float]]:
-    """worker is the busiest one. The controller is in this process."""
+    """worker is the busiest one."""
     with contextlib.ExitStack() as stack:
         switch = _start(stack, "switch", words)
-        fabric = Fabric(switches=(SwitchConfig.model_validate_json(_line(switch)),))
-        controller = stack.enter_context(Controller(fabric, web=None))
-        workers = [_start(stack, "worker", controller.address, rank) for rank in range(WORKERS)]
+        controller = _start(stack, "controller", _line(switch))
+        address = _line(controller).strip()
+        workers = [_start(stack, "worker", address, rank) for rank in range(WORKERS)]
         readings = []
-        for run in range(runs + 1):
+        for run in range(SETTLING + runs + 1):
             time.sleep(seconds if run else 0)
-            others = [_cpu_seconds(process) for process in (*workers, switch)]
-            thread = _packet_thread_seconds(switch)
-            readings.append([*others, thread, time.process_time(), time.monotonic()])
+            used = [_cpu_seconds(process) for process in (*workers, switch, controller)]
+            readings.append([*used, time.monotonic()])
         for worker in workers:
             assert worker.stdin
             worker.stdin.close()
         if any(worker.wait() for worker in workers):
             raise CommandError("an idle worker failed")
-    spent = np.diff(readings, axis=0)
+    spent = np.diff(readings[SETTLING:], axis=0)
     shares = spent[:, :-1] / spent[:, -1:]
     return {
         "worker": shares[:, :WORKERS].max(axis=1).tolist(),
-        "switch": shares[:, -3].tolist(),
-        "thread": shares[:, -2].tolist(),
+        "switch": shares[:, -2].tolist(),
         "controller": shares[:, -1].tolist(),
     }
 
 
+def main() -> None:
+    for name, shares in measure(DEFAULT_WORDS, seconds=5, runs=3).items():
+        print(f"{name:<10} {statistics.median(shares):.2%} of a core")
+
+
 if __name__ == "__main__":
-    (_switch if sys.argv[1] == "switch" else _worker)(*sys.argv[2:])
+    _ROLES: dict[str, Callable[..., None]] = {
+        "switch": _switch,
+        "controller": _controller,
+        "worker": _worker,
+    }
+    (_ROLES[sys.argv[1]] if sys.argv[1:] else main)(*sys.argv[2:])

@@ -141,6 +141,14 @@ class Core:
         """When the first lease runs out, unless it is renewed. A tick then ends it."""
         return min((self._expiry(*held) for held in self._jobs.leases.values()), default=math.inf)
 
+    def idle_until(self, now: float) -> float:
+        """How long ticks can wait if no request comes. A user's policy may act on the time."""
+        built_in = type(self.policy) in policies.BUILT_IN.values()
+        troubled = any(node.error for node in self._network.nodes.values())
+        if troubled or self._jobs.any_busy(now) or self._admission.queue or not built_in:
+            return now
+        return min(map(self._heartbeats.overdue_at, self._groups.by_id.values()), default=math.inf)
+
     def job_of_lease(self, lease: str) -> str | None:
         """The name of the job that has the lease. Any thread may ask."""
         held = self._jobs.leases.get(lease)
@@ -242,9 +250,7 @@ class Core:
             self._allocator.reallocate(now)
             self._network.flush(now)
             for node in self._network.nodes.values():
-                # Reading it also finds a silent switch that no job uses.
-                if not node.error and node.in_use(now) and not self.state.jobs:
-                    node.sweeper.suspect_all()
+                node.watch(now, unused=not self.state.jobs)
             self._network.reroute(now)
         self.sweep()
 

@@ -15,16 +15,19 @@ _EVEN_IF_IDLE = (
     ("grpc.http2.max_pings_without_data", 0),
 )
 _PERMIT_PINGS = ("grpc.http2.max_ping_strikes", 0)
+_FIXED_WINDOW = (("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1 << 20))
+"""Otherwise each message sets off a ping that measures the path, which an idle end pays for."""
 
-TO_SWITCH = (_PINGS, _TIMEOUT)
+TO_SWITCH = (_PINGS, _TIMEOUT, *_FIXED_WINDOW)
 """These pings pause after two with no data between: more, and a stock gRPC server hangs up."""
-TO_CONTROLLER = (_PINGS, _TIMEOUT, *_EVEN_IF_IDLE)
+TO_CONTROLLER = (_PINGS, _TIMEOUT, *_EVEN_IF_IDLE, *_FIXED_WINDOW)
 AT_SWITCH = (*TO_CONTROLLER, _PERMIT_PINGS)
 AT_CONTROLLER = (
     ("grpc.keepalive_time_ms", 5000 * PING_SECONDS),
     ("grpc.keepalive_timeout_ms", _LONGEST_MS),
     ("grpc.http2.ping_timeout_ms", _LONGEST_MS),
     *_EVEN_IF_IDLE,
+    *_FIXED_WINDOW,
     _PERMIT_PINGS,
 )
 """A paused worker answers no ping, and must keep its connection. A host that has restarted

@@ -57,10 +57,13 @@ class Heartbeats:
         self._lease_seconds = lease_seconds
         self._counts: dict[int, int] = {}
 
+    def overdue_at(self, group: Group) -> float:
+        """When the group's leases are so near an end that its heartbeats are counted."""
+        return _last_lease_ends(group) - max(self._lease_seconds / 2, 2 * _QUIET_SECONDS)
+
     def listen(self, groups: Collection[Group], now: float) -> None:
         """Notes which were heard since the last call, of those whose leases are near an end."""
-        soon = now + max(self._lease_seconds / 2, 2 * _QUIET_SECONDS)
-        overdue = [group.id for group in groups if _last_lease_ends(group) < soon]
+        overdue = [group.id for group in groups if self.overdue_at(group) < now]
         before = self._counts
         self._counts = count_heartbeats(self._pipeline, self._network, overdue, now)
         for group_id, count in self._counts.items():

@@ -60,17 +60,25 @@ class Connections:
     ) -> NoReturn:
         """Reconnects to a switch whenever it is lost, and reports whether any is connected."""
         switch = self.switches[name]
+
+        async def reconnect() -> None:
+            await asyncio.wrap_future(detached(switch.connect, _THREAD))
+            await resync(name)
+
+        async def attempt(work: Awaitable[None]) -> None:
+            try:
+                with suppress(SwitchError):
+                    await work
+            except Exception:
+                _log.exception("reconnecting failed")
+            await report(self._any_connected())
+
         while True:
-            await asyncio.sleep(_RECONNECT_SECONDS)
-            if not switch.connected:
-                await report(self._any_connected())
-                try:
-                    with suppress(SwitchError):  # The next tick reports it.
-                        await asyncio.wrap_future(detached(switch.connect, _THREAD))
-                        await resync(name)
-                except Exception:
-                    _log.exception("reconnecting failed")
-                await report(self._any_connected())
+            await asyncio.wrap_future(detached(switch.wait_until_lost, _THREAD))
+            await attempt(resync(name))  # It fails, and so the core learns of the loss.
+            while not switch.connected:
+                await asyncio.sleep(_RECONNECT_SECONDS)
+                await attempt(reconnect())
 
     def close(self) -> None:
         for call in [detached(switch.close, _THREAD) for switch in self.switches.values()]:

@@ -26,6 +26,7 @@ from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.v1.controller_pb2_grpc import ControllerServicer
 
 TICK_SECONDS = 0.5
+_IDLE_TICK_SECONDS = 2.0
 _SWEEP_SECONDS = 0.02
 """The pause between batches of sweeps."""
 _CUT_SECONDS = 0.25
@@ -68,6 +69,8 @@ class Service(ControllerServicer):
         self._resizes = core.resizes
         # So the first tick gives stored jobs a fresh lease.
         self._last_tick = self._next_tick = -math.inf
+        self._idle_until = -math.inf
+        """Ticks are put off until then, or until a request comes."""
 
     async def status_update(self, after_event: int = 0) -> pb.Update:
         return await self._run(lambda now: self._core.update(after_event, now))
@@ -206,13 +209,17 @@ class Service(ControllerServicer):
     async def keep_ticking(self) -> NoReturn:
         """Ticks, and between ticks sweeps what requests have left to sweep."""
         while True:
-            await _wait(self._sweeps_wanted, max(self._next_tick - self._now(), 0))
+            wait = max(max(self._next_tick, self._idle_until) - self._now(), 0)
+            due = self._loop.call_later(wait, self._sweeps_wanted.set)
+            await self._sweeps_wanted.wait()
+            due.cancel()
             self._sweeps_wanted.clear()
             try:
                 await self._run(self._tick_or_sweep)
             except Exception:
                 _log.exception("a tick failed")
-            await asyncio.sleep(_SWEEP_SECONDS)
+            if self._sweeps_wanted.is_set() or self._next_tick <= self._now():
+                await asyncio.sleep(_SWEEP_SECONDS)
 
     async def keep_probing(self) -> NoReturn:
         """Probes the trunks for ever. Rounds do not wait behind the core's other work.
@@ -240,6 +247,10 @@ class Service(ControllerServicer):
             return await self._run(work)
         except errors.RefusedError as error:
             await _refuse(context, error)
+        finally:
+            if self._idle_until > self._now():
+                self._idle_until = -math.inf
+                self._sweeps_wanted.set()
 
     async def _run(self, work: Callable[[float], _T]) -> _T:
         result = await self._loop.run_in_executor(self._thread, lambda: work(self._now()))
@@ -279,7 +290,9 @@ class Service(ControllerServicer):
             self._core.extend_leases(now + self._core.lease_seconds)
         self._core.tick(now)
         # A lease ends when it runs out, not up to a tick later.
-        self._next_tick = min(self._next_tick, self._core.next_expiry)
+        expiry = self._core.next_expiry
+        self._next_tick = min(self._next_tick, expiry)
+        self._idle_until = min(now + _IDLE_TICK_SECONDS, self._core.idle_until(now), expiry)
 
 
 def _token(context: _Context) -> str:

@@ -125,6 +125,10 @@ class Election:
             self.problem = self._candidate.beaten or problem
             self._changed.notify_all()
 
+    def wait_until_deposed(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self.primary)
+
     def regained(self, refused: int, seconds: float) -> bool:
         """Whether it is primary under a newer id than one that the switch has just refused."""
         with self._changed:

@@ -1,5 +1,6 @@
 """One switch as the core keeps it: what it should hold, and whether it can be reached."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,6 +15,9 @@ from netsum_controller.switches.pipeline import Entries, Pipeline, action, key
 from netsum_controller.switches.queues import queue_entries, shedding_entries
 from netsum_controller.switches.sweeper import Sweeper
 from netsum_protocol import bindings, wire
+
+WATCH_SECONDS = 5.0
+"""How often a switch is read when nothing else calls for it. Two keepalive pings fill the gap."""
 
 
 class Node:
@@ -38,6 +42,9 @@ class Node:
         self.sweeper = Sweeper(switch, wiring.host)
         self._slots = pipeline.slots
         self._recorder = recorder
+        self._watch_at = -math.inf
+        self._drained = False
+        """It has been seen to hold no sum, or been swept in vain, since the last job."""
         self.installer.want("ports", _port_entries(pipeline, topology, wiring))
 
     @contextmanager
@@ -67,6 +74,17 @@ class Node:
         if self.sweeper.pending and self.installer.in_sync:
             with self.attempt(now):
                 self.sweeper.sweep(self.counters.in_use())
+
+    def watch(self, now: float, unused: bool) -> None:
+        """Finds a silent switch, and once no job is left, the sums that jobs left behind."""
+        self._drained &= unused
+        draining = unused and not self._drained
+        if self.error or not (draining or now >= self._watch_at):
+            return
+        self._watch_at = now + WATCH_SECONDS
+        if self.in_use(now) and unused:
+            self.sweeper.suspect_all()
+        self._drained = unused and not self.sweeper.pending
 
     def in_use(self, now: float) -> int:
         """The slots that hold a partial sum, or zero if the switch cannot say."""

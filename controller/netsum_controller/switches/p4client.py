@@ -121,6 +121,11 @@ class P4RuntimeSwitch:
         session = self._session
         return session is not None and session.primary
 
+    def wait_until_lost(self) -> None:
+        """Returns once it is not connected."""
+        if session := self._session:
+            session.election.wait_until_deposed()
+
     def connect(self) -> None:
         """Becomes the primary controller, and loads the program unless the switch runs it.
 
