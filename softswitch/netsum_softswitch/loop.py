@@ -1,4 +1,4 @@
-"""Wraps the C thread that moves frames between the ports and a core."""
+"""Wraps the C threads that move frames between the ports and a core."""
 
 import os
 import socket
@@ -11,6 +11,10 @@ from typing import Any, NamedTuple, Protocol
 from netsum_softswitch.faults import Faults
 from netsum_softswitch.native import Core, allocated, ffi, runtime
 from netsum_softswitch.shaping import Shaping
+
+MAX_THREADS = 16
+BUSY_FRAMES = 128
+"""After a turn with fewer frames, one thread is done before the others would have joined in."""
 
 
 class Ports(Protocol):
@@ -35,6 +39,11 @@ class PortCounts(NamedTuple):
     """Those that the port cannot carry, or that the kernel refused."""
 
 
+def check_threads(threads: int) -> None:
+    if not 1 <= threads <= MAX_THREADS:
+        raise ValueError(f"a switch has 1 to {MAX_THREADS} threads, not {threads}")
+
+
 def _check(error: int) -> None:
     if error:
         raise OSError(error, f"cannot run the embedded switch: {os.strerror(error)}")
@@ -46,11 +55,13 @@ def _check_capture(error: int, path: Path) -> None:
 
 
 class Loop:
-    """The packet thread, and the ports that it serves."""
+    """The packet threads, and the ports that they serve."""
 
-    def __init__(self) -> None:
+    def __init__(self, threads: int = 1) -> None:
+        check_threads(threads)
+        self._threads = threads
         self._library = runtime()
-        self._pointer = self._library.ss_loop_new()
+        self._pointer = self._library.ss_loop_new(threads, BUSY_FRAMES)
         _check(0 if self._pointer else ffi.errno)
         self._lock = threading.Lock()
         self._numbers: set[int] = set()
@@ -87,7 +98,7 @@ class Loop:
                 error = self._library.ss_loop_start(
                     self._pointer, core.pointer if core else ffi.NULL
                 )
-                # The thread has left the old core, which may now be freed.
+                # The threads have left the old core, which may now be freed.
                 self._core = core
                 _check(error)
 
@@ -98,6 +109,11 @@ class Loop:
     def byte_counts(self, number: int) -> tuple[int, int]:
         counts = self._counts(number)
         return counts.bytes_in, counts.bytes_out
+
+    def thread_counts(self) -> list[int]:
+        with self._lock:
+            threads = range(self._threads if self._pointer else 0)
+            return [self._library.ss_loop_thread_frames(self._pointer, each) for each in threads]
 
     def _counts(self, number: int) -> Any:
         with self._lock:

@@ -1,4 +1,4 @@
-"""The whole switch: ports, the data path's thread, and a P4Runtime server."""
+"""The whole switch: ports, the data path's threads, and a P4Runtime server."""
 
 import socket
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from netsum_os.users import loopback_addresses
 from netsum_p4runtime import add_servicer
 from netsum_softswitch.device import Device
 from netsum_softswitch.faults import Faults
-from netsum_softswitch.loop import Loop, PortCounts, Ports
+from netsum_softswitch.loop import Loop, PortCounts, Ports, check_threads
 from netsum_softswitch.server.arbitration import MAX_CLIENTS
 from netsum_softswitch.server.gate import OwnerInterceptor
 from netsum_softswitch.server.packets import CpuPort
@@ -37,7 +37,8 @@ class SoftSwitch:
     Faults apply to every port but the CPU port, or are given by port. The folder pcap gets a file
     port<N>.pcap for each port, with the frames that the program sees and emits there. shaping gives
     ports a rate and queues. On loopback, P4Runtime answers only this process's user and root,
-    unless insecure. On any other address it answers everyone.
+    unless insecure. On any other address it answers everyone. The threads share the work of a busy
+    switch, with the same outcome as one.
 
     Entering raises OSError if a socket or file cannot be opened, and BuildError if the runtime is
     not prebuilt and does not compile. Leaving raises OSError if a file was cut short.
@@ -61,7 +62,10 @@ class SoftSwitch:
         pcap: str | Path | None = None,
         shaping: Mapping[int, Shaping] | None = None,
         insecure: bool = False,
+        threads: int = 1,
     ) -> None:
+        check_threads(threads)
+        self._threads = threads
         if not 0 <= cpu_port < DROP_PORT or cpu_port in ports.numbers:
             raise ValueError(f"the CPU port must be unused and below {DROP_PORT}, not {cpu_port}")
         self._host, _ = split_address(listen, listening=True)
@@ -86,7 +90,7 @@ class SoftSwitch:
             sockets = {n: stack.enter_context(self._ports.open(n)) for n in self._ports.numbers}
             cpu = CpuPort()
             stack.callback(cpu.close)
-            loop = self._loop = Loop()
+            loop = self._loop = Loop(self._threads)
             stack.callback(loop.close)
             service = self._service = Service(self._device_id, loop, cpu)
             cpu.attach(loop, self._cpu_port, service.packet_in)
@@ -123,6 +127,10 @@ class SoftSwitch:
     def byte_counts(self, port: int) -> tuple[int, int]:
         """The bytes of the Ethernet frames that a port has taken in, and been given to send."""
         return self._loop.byte_counts(port)
+
+    def thread_counts(self) -> list[int]:
+        """The frames that each thread has run through ingress."""
+        return self._loop.thread_counts()
 
     def _serve(self, service: Service, stack: ExitStack) -> str:
         # Each stream keeps a thread, and the rest answer calls.

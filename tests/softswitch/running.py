@@ -50,11 +50,11 @@ class Client:
 
 
 @contextmanager
-def running(config=None, faults=None, offload=True, count=2, ports=None, pcap=None):
+def running(config=None, faults=None, offload=True, count=2, ports=None, pcap=None, threads=1):
     """The switch, a channel to it, and its primary client, whose election id is 5."""
     ports = ports or UdpPorts(count, HOST, MAC, UDP_PORT, offload)
     with (
-        SoftSwitch(ports, faults=faults, pcap=pcap) as switch,
+        SoftSwitch(ports, faults=faults, pcap=pcap, threads=threads) as switch,
         grpc.insecure_channel(switch.address, [("grpc.enable_http_proxy", 0)]) as channel,
     ):
         client = Client(channel, 5)

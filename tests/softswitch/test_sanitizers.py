@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
-NAMES = ("ports", "queues", "register_faults", "tables", "translation", "veths")
+NAMES = ("ports", "queues", "register_faults", "tables", "threads", "translation", "veths")
 TESTS = [f"test_{name}.py" for name in NAMES]
 
 

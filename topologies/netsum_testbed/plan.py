@@ -58,6 +58,8 @@ class Plan(BaseModel):
     slots: int | None = None
     seed: int = 0
     """Of the link faults."""
+    switch_threads: int = 1
+    """Of each embedded switch."""
     pcap: Path | None = None
     """The folder for each port's captures."""
     bypass: bool = False

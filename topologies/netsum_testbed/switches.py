@@ -109,6 +109,7 @@ class Embedded(Switch):
             faults={number: plug.faults for number, plug in plugs.items()},
             pcap=plan.pcap / self.name if plan.pcap and several else plan.pcap,
             shaping={number: plug.shaping for number, plug in plugs.items() if plug.shaping},
+            threads=plan.switch_threads,
         )
         self._switch = stack.enter_context(switch)
         stack.callback(self._retire)

@@ -100,7 +100,8 @@ def embedded_switch(
                 corrupt=options.corrupt or 0.0,
                 seed=options.seed or 0,
             )
-            switch = SoftSwitch(ports, listen, faults=faults, insecure=insecure)
+            threads = options.switch_threads or 1
+            switch = SoftSwitch(ports, listen, faults=faults, insecure=insecure, threads=threads)
             stack.enter_context(switch)
         yield SwitchConfig(
             address=switch.address,

@@ -31,13 +31,15 @@ class FabricOptions:
     reorder: float | None = None
     corrupt: float | None = None
     seed: int | None = None
+    switch_threads: int | None = None
 
     @classmethod
     def from_args(cls, args: argparse.Namespace) -> "FabricOptions":
         return cls(**{field.name: getattr(args, field.name) for field in fields(cls)})
 
     def flags_given(self) -> list[str]:
-        return [f"--{name}" for name, value in vars(self).items() if value is not None]
+        given = (name for name, value in vars(self).items() if value is not None)
+        return [f"--{name.replace('_', '-')}" for name in given]
 
 
 def add_sharing_options(group: argparse._ArgumentGroup) -> None:
@@ -66,6 +68,12 @@ def add_fabric_options(parser: argparse.ArgumentParser) -> None:
         help=f"32-bit words in a packet (default: what the links carry, up to {DEFAULT_WORDS})",
     )
     build.add_argument("--pipeline", type=path, metavar="DIR", help="your own p4c output")
+    group.add_argument(
+        "--switch-threads",
+        type=whole_number(1),
+        metavar="N",
+        help="threads that share the embedded switch's work; each needs a free core (default: 1)",
+    )
     for name, fate in _FAULTS.items():
         group.add_argument(
             f"--{name}",

@@ -59,6 +59,8 @@ def running_testbed(
 
     without names the mechanisms of a Plan that are turned off.
     """
+    if options.switch_threads and switch != "embedded":
+        raise UsageError("--switch-threads is for the embedded switch")
     require(switch)
     # They are another controller's, and would make this one's clients insist on TLS.
     for name in ("NETSUM_CA", "NETSUM_TOKEN"):
@@ -86,6 +88,7 @@ def running_testbed(
                 policy=DEFAULT_POLICY if options.policy is None else options.policy,
                 slots=options.slots,
                 seed=options.seed or 0,
+                switch_threads=options.switch_threads or 1,
                 pcap=pcap,
                 bypass=bypass,
                 **dict.fromkeys(without, False),

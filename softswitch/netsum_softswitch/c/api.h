@@ -37,7 +37,7 @@ struct ss_queue_counts {
     uint64_t waiting, overflowed, discarded;
 };
 
-enum { SS_PRIORITIES = 8 };
+enum { SS_PRIORITIES = 8, SS_THREADS = 16 };
 
 /* Gives a port below 512 a rate and queues. False if memory ran out. */
 bool ss_core_shape(struct ss_core *core, uint32_t port, const struct ss_shaping *shaping);
@@ -92,8 +92,9 @@ struct ss_port *ss_veth_port_new(int fd, uint32_t number, bool offload);
 /* A socket whose messages are whole frames. */
 struct ss_port *ss_frame_port_new(int fd, uint32_t number);
 
-/* NULL sets errno. The functions that return an int give 0 or an errno. */
-struct ss_loop *ss_loop_new(void);
+/* Up to SS_THREADS threads share each turn that follows one of at least busy_frames frames.
+ * NULL sets errno. The functions that return an int give 0 or an errno. */
+struct ss_loop *ss_loop_new(uint32_t threads, size_t busy_frames);
 /* Only while stopped. The loop owns the port from here on. faults may be NULL. */
 int ss_loop_add(struct ss_loop *loop, struct ss_port *port, const struct ss_faults *faults);
 /* Only while stopped, for ports that were added. What enters one leaves the other. */
@@ -102,9 +103,11 @@ void ss_loop_join(struct ss_loop *loop, uint32_t one, uint32_t other);
 int ss_loop_capture(struct ss_loop *loop, uint32_t number, const char *path);
 /* Only while stopped. What ended that port's capture early, or 0. */
 int ss_loop_capture_error(struct ss_loop *loop, uint32_t number);
-/* Starts the thread, or moves it to another core. With no core, frames are read and dropped. */
+/* Starts the threads, or moves them to another core. With no core, frames are read and dropped. */
 int ss_loop_start(struct ss_loop *loop, struct ss_core *core);
 void ss_loop_stop(struct ss_loop *loop);
 /* For a port that was added. */
 struct ss_port_counts ss_loop_counts(struct ss_loop *loop, uint32_t number);
+/* The frames whose ingress a thread has run. */
+uint64_t ss_loop_thread_frames(struct ss_loop *loop, uint32_t thread);
 void ss_loop_free(struct ss_loop *loop);

@@ -30,8 +30,25 @@ static const u64 *set_group(struct ss_core *core, const u64 *at) {
     return at + 2 + count;
 }
 
+/* How many threads hold a part of such a cell. Counts have 8 bytes, and a register of that size is
+ * zero in all but the first. */
+static u32 parts(const struct ss_core *core, size_t cell_bytes) {
+    u32 count = 1;
+    while (cell_bytes == sizeof(u64) && count < SS_THREADS && core->counters[count]) count++;
+    return count;
+}
+
+static u64 *part(struct ss_core *core, u32 thread, size_t offset) {
+    return (u64 *)(core->counters[thread] + offset);
+}
+
 static const u64 *fill(struct ss_core *core, const u64 *at) {
-    for (u64 i = 0; i < at[2]; i++) memcpy(core->state + at[0] + i * at[1], at + 4, at[3]);
+    u32 threads = parts(core, at[3]);
+    for (u64 i = 0, offset = at[0]; i < at[2]; i++, offset += at[1]) {
+        memcpy(core->state + offset, at + 4, at[3]);
+        for (u32 t = 1; t < threads; t++)
+            if (*part(core, t, offset)) *part(core, t, offset) = 0;
+    }
     return at + 6;
 }
 
@@ -66,7 +83,11 @@ bool ss_core_apply(struct ss_core *core, const u64 *commands, size_t words) {
 void ss_core_peek(struct ss_core *core, size_t offset, size_t stride, size_t count,
                   size_t cell_bytes, u8 *out) {
     ss_core_lock(core);
-    for (size_t i = 0; i < count; i++)
-        memcpy(out + i * cell_bytes, core->state + offset + i * stride, cell_bytes);
+    u32 threads = parts(core, cell_bytes);
+    for (size_t i = 0; i < count; i++, offset += stride, out += cell_bytes) {
+        u64 sum = 0;
+        for (u32 t = 0; threads > 1 && t < threads; t++) sum += *part(core, t, offset);
+        memcpy(out, threads > 1 ? (u8 *)&sum : core->state + offset, cell_bytes);
+    }
     ss_core_unlock(core);
 }

@@ -8,7 +8,10 @@
 
 #define SS_NEVER UINT64_MAX
 
-enum { SS_PORTS = 1 << 9 };
+enum { SS_PORTS = 1 << 9, SS_CACHE_LINE = 64 };
+
+/* The thread that reads and writes a port, when several share the work. */
+SS_INLINE u32 ss_port_thread(u32 port, u32 threads) { return port % threads; }
 
 /* Where frames leave. The deparser writes straight into the room that reserve gives. */
 struct ss_sink {
@@ -22,6 +25,10 @@ struct ss_sink {
 
 void ss_core_lock(struct ss_core *core);
 void ss_core_unlock(struct ss_core *core);
+/* Whether its program lets several threads run it. */
+bool ss_core_divisible(const struct ss_core *core);
+/* Under the lock. Stuck bits are held after every packet, which takes one thread. */
+bool ss_core_has_stuck_bits(const struct ss_core *core);
 
 bool ss_table_init(struct ss_table *table, struct ss_shape shape);
 void ss_table_release(struct ss_table *table);

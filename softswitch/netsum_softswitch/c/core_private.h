@@ -1,4 +1,4 @@
-/* What core.c, commands.c and collector.c share. */
+/* What core.c, commands.c, collector.c and batch.c share. */
 #ifndef SS_CORE_PRIVATE_H
 #define SS_CORE_PRIVATE_H
 
@@ -31,6 +31,8 @@ struct ss_core {
     const struct ss_pipeline *pipeline;
     pthread_mutex_t lock, turnstile;
     u8 *state;
+    /* A count is the sum over these, one for each thread. The first is state itself. */
+    u8 *counters[SS_THREADS];
     void *headers;
     struct ss_table *tables;
     struct collector collector;
@@ -40,9 +42,29 @@ struct ss_core {
     u32 shaped_count;
     struct ss_shaper *shapers[SS_PORTS], *shaped[SS_PORTS]; /* by port, and as a list */
     u64 wakeups_ns[SS_PORTS];                               /* in the order of that list */
-    struct ss_stored *stored; /* the packet being processed, once a replica has had to wait */
     struct group *groups[GROUPS];
 };
+
+/* One of several threads' share of egress: its own ports, with their queues. */
+struct ss_outlet {
+    struct ss_core *core;
+    struct ss_sink *sink;
+    u32 thread, threads;
+};
+
+/* Pages that the kernel zeroes when they are first touched, for munmap. NULL if memory ran out. */
+void *ss_zeroed(size_t size);
+/* False if memory ran out. */
+bool ss_core_add_counters(struct ss_core *core, u32 threads);
+/* Sends or queues those replicas of a packet that leave by the outlet's ports. */
+void ss_replicate(const struct ss_outlet *outlet, const struct ss_packet *packet,
+                  const void *headers, u64 now_ns);
+
+static inline struct ss_packet ss_arrival(const struct ss_core *core, u32 port, size_t length,
+                                          u64 now_ns) {
+    return (struct ss_packet){
+        .length = length, .arrived = now_ns / core->tick_ns, .ingress_port = port};
+}
 
 /* Follows whatever may have written a register. */
 static inline void hold_stuck(struct ss_core *core) {

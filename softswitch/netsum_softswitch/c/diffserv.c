@@ -9,9 +9,9 @@ static u32 dscp(const u8 *frame, size_t length) {
     return ipv4 ? frame[TOS] >> 2 : 0;
 }
 
-static bool ingress(void *state, const struct ss_table *tables, struct ss_packet *packet,
-                    void *headers, const u8 *frame) {
-    (void)tables, (void)headers;
+static bool ingress(void *state, void *counters, const struct ss_table *tables,
+                    struct ss_packet *packet, void *headers, const u8 *frame) {
+    (void)counters, (void)tables, (void)headers;
     const struct ss_diffserv *hop = state;
     packet->port = (u32)hop->ports[packet->ingress_port == hop->ports[0]];
     packet->priority = dscp(frame, packet->length) >> 3;
@@ -20,9 +20,10 @@ static bool ingress(void *state, const struct ss_table *tables, struct ss_packet
     return true;
 }
 
-static ptrdiff_t egress(void *state, const struct ss_table *tables, const struct ss_packet *packet,
-                        const void *headers, const struct ss_departure *departure, u8 *out) {
-    (void)tables, (void)headers;
+static ptrdiff_t egress(void *state, void *counters, const struct ss_table *tables,
+                        const struct ss_packet *packet, const void *headers,
+                        const struct ss_departure *departure, u8 *out) {
+    (void)counters, (void)tables, (void)headers;
     const struct ss_diffserv *hop = state;
     u64 shed_from = hop->shed_from[dscp(packet->rest, packet->length) >> 1 & 3];
     if (shed_from && departure->depth_on_exit >= shed_from) return -1;

@@ -1,23 +1,27 @@
-/* The thread that moves frames between the ports and the core. A turn reads a batch from each port
- * that has one, and then flushes the ports that were written. Between turns it sleeps. */
+/* The threads that move frames between the ports and the core. A turn reads a batch from each port
+ * that has one, and then flushes the ports that were written. Between turns they sleep.
+ *
+ * The first thread takes a turn alone unless the last was busy. In a shared turn, each thread reads
+ * and writes only its own ports. */
 #include <errno.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "batch.h"
 #include "capture.h"
 #include "link.h"
+#include "poller.h"
 
 enum { EVENTS = 64 };
+/* A turn with more frames is part of a stream, which polling does not hasten. */
+enum { FEW_FRAMES = 32 };
 
 /* What the loop keeps for one port. */
 struct port_state {
     struct ss_loop *loop;
+    struct thread_state *owner;
     struct ss_port *port;
     struct port_state *joined; /* where its frames go in place of the core */
     bool faulty, written;
@@ -26,32 +30,42 @@ struct port_state {
     struct ss_link in, out;
 };
 
-struct ss_loop {
+/* What the loop keeps for one thread. */
+struct thread_state {
     struct ss_sink sink;
-    struct ss_core *core;
-    int epoll, stop, timer;
-    pthread_t thread;
-    bool running, locked;
-    u64 now_us, born_us, alarm_us;
-    size_t written_count, faulty_count, captured_count;
-    struct port_state *ports[SS_PORTS], *written[SS_PORTS], *faulty[SS_PORTS], *captured[SS_PORTS];
+    struct ss_loop *loop;
+    u32 index;
+    _Atomic u64 frames;
+    size_t written_count;
+    struct port_state *written[SS_PORTS]; /* of its own ports */
     u8 *reserved;
     u8 outgoing[SS_MAX_FRAME]; /* a frame on its way to a faulty link */
     struct ss_inbox inbox;
 };
 
-static u64 clock_us(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (u64)now.tv_sec * 1000000 + (u64)now.tv_nsec / 1000;
-}
+struct ss_loop {
+    struct ss_core *core;
+    struct ss_batch *batch; /* NULL if no turn can be shared */
+    int epoll, stop, timer;
+    pthread_t thread;
+    bool running, locked, sharing;
+    u32 thread_count;
+    u64 now_us, born_us, alarm_us;
+    size_t busy_frames, ready_count, faulty_count, captured_count;
+    struct port_state *ports[SS_PORTS], *ready[EVENTS], *faulty[SS_PORTS], *captured[SS_PORTS];
+    struct ss_poller poller;
+    struct ss_team team;
+    struct thread_state threads[];
+};
+
+static void read_clock(struct ss_loop *loop) { loop->now_us = ss_clock_us() - loop->born_us; }
 
 static u64 sooner(u64 one, u64 other) { return one < other ? one : other; }
 
-/* Only the loop's thread writes, so no locked instruction is needed. */
-static void count(_Atomic u64 *total, size_t bytes) {
+/* One thread writes at a time, so no locked instruction is needed. */
+static void count(_Atomic u64 *total, size_t more) {
     u64 before = atomic_load_explicit(total, memory_order_relaxed);
-    atomic_store_explicit(total, before + bytes, memory_order_relaxed);
+    atomic_store_explicit(total, before + more, memory_order_relaxed);
 }
 
 static void port_commit(struct port_state *state, ptrdiff_t length) {
@@ -60,29 +74,29 @@ static void port_commit(struct port_state *state, ptrdiff_t length) {
 }
 
 static u8 *port_reserve(struct port_state *state, size_t size) {
-    if (!state->written) state->loop->written[state->loop->written_count++] = state;
+    if (!state->written) state->owner->written[state->owner->written_count++] = state;
     state->written = true;
     return state->port->reserve(state->port, size);
 }
 
 static u8 *sink_reserve(struct ss_sink *sink, u32 port, size_t size) {
-    struct ss_loop *loop = (struct ss_loop *)sink;
-    struct port_state *state = port < SS_PORTS ? loop->ports[port] : NULL;
+    struct thread_state *thread = (struct thread_state *)sink;
+    struct port_state *state = port < SS_PORTS ? thread->loop->ports[port] : NULL;
     if (!state) return NULL;
     if (size <= SS_MAX_FRAME)
-        return loop->reserved = state->faulty ? loop->outgoing : port_reserve(state, size);
+        return thread->reserved = state->faulty ? thread->outgoing : port_reserve(state, size);
     state->port->unsent++;
     return NULL;
 }
 
 static void sink_commit(struct ss_sink *sink, u32 port, ptrdiff_t length) {
-    struct ss_loop *loop = (struct ss_loop *)sink;
-    struct port_state *state = loop->ports[port];
-    if (length >= 0) ss_capture_write(&state->capture, loop->reserved, (size_t)length);
+    struct thread_state *thread = (struct thread_state *)sink;
+    struct port_state *state = thread->loop->ports[port];
+    if (length >= 0) ss_capture_write(&state->capture, thread->reserved, (size_t)length);
     if (!state->faulty)
         port_commit(state, length);
     else if (length >= 0)
-        ss_link_carry(&state->out, loop->outgoing, (size_t)length, loop->now_us);
+        ss_link_carry(&state->out, thread->outgoing, (size_t)length, thread->loop->now_us);
 }
 
 static void to_port(void *context, u8 *frame, size_t length) {
@@ -98,17 +112,23 @@ static void relay(struct ss_sink *sink, u32 port, const u8 *frame, size_t length
     sink_commit(sink, port, (ptrdiff_t)length);
 }
 
-/* The core is locked from a batch's first frame to let_go, and so not while a port is read. */
+/* Unless the turn is shared, the core is locked from a port's first frame to let_go, and so not
+ * while a port is read. */
 static void to_core(void *context, u8 *frame, size_t length) {
     struct port_state *state = context;
     struct ss_loop *loop = state->loop;
-    if (state->joined) relay(&loop->sink, state->joined->port->number, frame, length);
+    if (state->joined) relay(&loop->threads->sink, state->joined->port->number, frame, length);
     if (state->joined || !loop->core) return;
     ss_capture_write(&state->capture, frame, length);
+    if (loop->sharing) {
+        ss_batch_add(loop->batch, state->owner->index, state->port->number, frame, length);
+        return;
+    }
     if (!loop->locked) ss_core_lock(loop->core);
     loop->locked = true;
+    count(&loop->threads->frames, 1);
     ss_core_process(loop->core, state->port->number, frame, length, 1000 * loop->now_us,
-                    &loop->sink);
+                    &loop->threads->sink);
 }
 
 static void let_go(struct ss_loop *loop) {
@@ -147,7 +167,7 @@ static u64 release_queues(struct ss_loop *loop) {
     u64 next_us = queues_due_us(loop);
     if (next_us > loop->now_us) return next_us;
     ss_core_lock(loop->core);
-    ss_core_release(loop->core, 1000 * loop->now_us, &loop->sink);
+    ss_core_release(loop->core, 1000 * loop->now_us, &loop->threads->sink);
     ss_core_unlock(loop->core);
     return queues_due_us(loop);
 }
@@ -165,30 +185,85 @@ static void release(struct ss_loop *loop) {
     timerfd_settime(loop->timer, TFD_TIMER_ABSTIME, &alarm, NULL);
 }
 
-static void flush(struct ss_loop *loop) {
-    for (size_t i = 0; i < loop->written_count; i++) {
-        loop->written[i]->port->flush(loop->written[i]->port);
-        loop->written[i]->written = false;
+static void flush_ports(struct thread_state *thread) {
+    for (size_t i = 0; i < thread->written_count; i++) {
+        thread->written[i]->port->flush(thread->written[i]->port);
+        thread->written[i]->written = false;
     }
-    loop->written_count = 0;
+    thread->written_count = 0;
+}
+
+static void flush(struct ss_loop *loop) {
+    for (u32 t = 0; t < loop->thread_count; t++) flush_ports(&loop->threads[t]);
     for (size_t i = 0; i < loop->captured_count; i++) ss_capture_flush(&loop->captured[i]->capture);
+}
+
+static void receive(struct thread_state *thread, struct port_state *state) {
+    state->port->receive(state->port, &thread->inbox, (struct ss_receiver){from_port, state});
+}
+
+static void take_turn_alone(struct ss_loop *loop) {
+    for (size_t i = 0; i < loop->ready_count; i++) {
+        if (i) read_clock(loop);
+        receive(loop->threads, loop->ready[i]);
+        let_go(loop);
+    }
+}
+
+static void take_share(void *context, u32 index) {
+    struct ss_loop *loop = context;
+    struct thread_state *thread = &loop->threads[index];
+    ss_batch_begin(loop->batch, index, 1000 * loop->now_us);
+    for (size_t i = 0; i < loop->ready_count; i++)
+        if (loop->ready[i]->owner == thread) receive(thread, loop->ready[i]);
+    count(&thread->frames, ss_batch_run(loop->batch, index, &thread->sink));
+    flush_ports(thread);
+}
+
+/* False if the core cannot be shared now. */
+static bool share_turn(struct ss_loop *loop) {
+    ss_core_lock(loop->core);
+    bool shared = loop->sharing = !ss_core_has_stuck_bits(loop->core);
+    if (shared) ss_team_run(&loop->team, take_share, loop);
+    loop->sharing = false;
+    ss_core_unlock(loop->core);
+    return shared;
+}
+
+static u64 frames_run(const struct ss_loop *loop) {
+    u64 frames = 0;
+    for (u32 t = 0; t < loop->thread_count; t++) frames += loop->threads[t].frames;
+    return frames;
+}
+
+/* Lists the ports that have frames. False once the loop is to stop. */
+static bool wait_for_work(struct ss_loop *loop, u64 last_frames) {
+    struct epoll_event events[EVENTS];
+    bool may_poll = last_frames && last_frames <= FEW_FRAMES && loop->alarm_us == SS_NEVER;
+    int count = ss_poller_wait(&loop->poller, loop->epoll, events, EVENTS, may_poll);
+    bool stopping = false;
+    loop->ready_count = 0;
+    for (int i = 0; i < count; i++) {
+        void *source = events[i].data.ptr;
+        if (source == &loop->stop)
+            stopping = true;
+        else if (source != &loop->timer)
+            loop->ready[loop->ready_count++] = source;
+    }
+    read_clock(loop);
+    return !stopping;
 }
 
 static void *run(void *argument) {
     struct ss_loop *loop = argument;
     pthread_setname_np(pthread_self(), "softswitch");
-    for (bool stopping = false; !stopping;) {
-        struct epoll_event events[EVENTS];
-        int ready = epoll_wait(loop->epoll, events, EVENTS, -1);
-        for (int i = 0; i < ready; i++) {
-            loop->now_us = clock_us() - loop->born_us;
-            void *source = events[i].data.ptr;
-            stopping |= source == &loop->stop;
-            if (source == &loop->stop || source == &loop->timer) continue;
-            struct port_state *state = source;
-            state->port->receive(state->port, &loop->inbox, (struct ss_receiver){from_port, state});
-            let_go(loop);
-        }
+    u64 last_frames = 0;
+    for (bool going_on = true; going_on;) {
+        going_on = wait_for_work(loop, last_frames);
+        u64 before = frames_run(loop);
+        bool busy = loop->batch && loop->ready_count && last_frames >= loop->busy_frames;
+        if (!busy || !share_turn(loop)) take_turn_alone(loop);
+        last_frames = frames_run(loop) - before;
         release(loop);
         flush(loop);
     }
@@ -200,12 +275,19 @@ static int watch(struct ss_loop *loop, int fd, void *source) {
     return epoll_ctl(loop->epoll, EPOLL_CTL_ADD, fd, &event) ? errno : 0;
 }
 
-struct ss_loop *ss_loop_new(void) {
-    struct ss_loop *loop = aligned_alloc(_Alignof(struct ss_loop), sizeof *loop);
+struct ss_loop *ss_loop_new(u32 threads, size_t busy_frames) {
+    struct ss_loop *loop =
+        aligned_alloc(_Alignof(struct ss_loop), sizeof *loop + threads * sizeof *loop->threads);
     if (!loop) return NULL;
-    memset(loop, 0, offsetof(struct ss_loop, outgoing));
-    loop->sink = (struct ss_sink){.reserve = sink_reserve, .commit = sink_commit};
-    loop->born_us = clock_us();
+    *loop = (struct ss_loop){.thread_count = threads, .busy_frames = busy_frames};
+    for (u32 t = 0; t < threads; t++) {
+        struct thread_state *thread = &loop->threads[t];
+        memset(thread, 0, offsetof(struct thread_state, outgoing));
+        thread->sink = (struct ss_sink){.reserve = sink_reserve, .commit = sink_commit};
+        thread->loop = loop;
+        thread->index = t;
+    }
+    loop->born_us = ss_clock_us();
     loop->epoll = epoll_create1(EPOLL_CLOEXEC);
     loop->stop = eventfd(0, EFD_CLOEXEC);
     loop->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
@@ -232,6 +314,7 @@ int ss_loop_add(struct ss_loop *loop, struct ss_port *port, const struct ss_faul
         return error;
     }
     *state = (struct port_state){.loop = loop, .port = port, .faulty = faults != NULL};
+    state->owner = &loop->threads[ss_port_thread(number, loop->thread_count)];
     loop->ports[number] = state;
     if (!faults) return 0;
     size_t spared = port->spared_bytes;
@@ -255,15 +338,20 @@ int ss_loop_capture_error(struct ss_loop *loop, u32 number) {
     return loop->ports[number]->capture.error;
 }
 
+static void stop_helpers(struct ss_loop *loop) {
+    ss_team_stop(&loop->team);
+    ss_batch_free(loop->batch);
+    loop->batch = NULL;
+}
+
 int ss_loop_start(struct ss_loop *loop, struct ss_core *core) {
     ss_loop_stop(loop);
     loop->core = core;
-    /* The thread inherits this mask, which leaves signals to the threads that handle them. */
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&loop->thread, NULL, run, loop);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    u32 threads = core && ss_core_divisible(core) ? loop->thread_count : 1;
+    int error = ss_team_start(&loop->team, threads);
+    if (!error && threads > 1 && !(loop->batch = ss_batch_new(core, &loop->team))) error = ENOMEM;
+    if (!error) error = ss_thread_start(&loop->thread, run, loop);
+    if (error) stop_helpers(loop);
     loop->running = !error;
     return error;
 }
@@ -273,8 +361,11 @@ void ss_loop_stop(struct ss_loop *loop) {
     eventfd_write(loop->stop, 1);
     pthread_join(loop->thread, NULL);
     eventfd_read(loop->stop, &(eventfd_t){0});
+    stop_helpers(loop);
     loop->running = false;
 }
+
+u64 ss_loop_thread_frames(struct ss_loop *loop, u32 thread) { return loop->threads[thread].frames; }
 
 struct ss_port_counts ss_loop_counts(struct ss_loop *loop, u32 number) {
     struct port_state *state = loop->ports[number];

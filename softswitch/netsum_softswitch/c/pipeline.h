@@ -105,17 +105,37 @@ struct ss_departure {
     u64 now; /* in ticks */
 };
 
+/* The register rows that a packet may touch. A count above SS_ROWS stands for all of them. */
+enum { SS_ROWS = 3 };
+struct ss_footprint {
+    size_t count, rows[SS_ROWS];
+};
+
+SS_INLINE void ss_touch(struct ss_footprint *footprint, size_t row) {
+    for (size_t i = 0; i < footprint->count && i < SS_ROWS; i++)
+        if (footprint->rows[i] == row) return;
+    if (footprint->count < SS_ROWS) footprint->rows[footprint->count] = row;
+    footprint->count++;
+}
+
+/* Registers are in state, and counters in counters. Both have state_size bytes, and may be one. */
 struct ss_pipeline {
     size_t state_size, headers_size;
     size_t max_emitted; /* bytes of headers */
     size_t table_count;
     const struct ss_shape *shapes;
     /* Parser and ingress. False if the packet is dropped. */
-    bool (*ingress)(void *state, const struct ss_table *tables, struct ss_packet *packet,
-                    void *headers, const u8 *frame);
+    bool (*ingress)(void *state, void *counters, const struct ss_table *tables,
+                    struct ss_packet *packet, void *headers, const u8 *frame);
     /* Egress and deparser. The length written to out, or -1 if the packet is dropped. */
-    ptrdiff_t (*egress)(void *state, const struct ss_table *tables, const struct ss_packet *packet,
-                        const void *headers, const struct ss_departure *departure, u8 *out);
+    ptrdiff_t (*egress)(void *state, void *counters, const struct ss_table *tables,
+                        const struct ss_packet *packet, const void *headers,
+                        const struct ss_departure *departure, u8 *out);
+    /* Adds the rows of ingress to an empty footprint, and changes nothing else. NULL if they cannot
+     * be known beforehand, or if egress uses registers. */
+    void (*footprint)(const struct ss_table *tables, const struct ss_packet *packet,
+                      const u8 *frame, struct ss_footprint *found);
+    size_t rows, wide_rows; /* all rows, and the first of them, which hold the most bytes */
 };
 
 #endif

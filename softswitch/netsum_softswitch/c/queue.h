@@ -10,7 +10,7 @@
 
 /* A packet as ingress left it, which its replicas share. packet.rest follows the headers. */
 struct ss_stored {
-    size_t holders;
+    _Atomic size_t holders; /* its queues may belong to different threads */
     struct ss_packet packet;
     void *allocation;
     _Alignas(64) u8 headers[];

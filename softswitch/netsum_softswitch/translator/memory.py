@@ -22,10 +22,12 @@ class Block:
     cell_bytes: int
     skew: int = 0
     """Bytes between offset and the first cell."""
+    base: str = "state"
+    """The struct state that holds it. Each thread has its own counters."""
 
     @property
     def code(self) -> str:
-        return f"state->{self.name}"
+        return f"{self.base}->{self.name}"
 
     @property
     def stride(self) -> int:
@@ -82,7 +84,9 @@ class StateLayout:
 
     def counter(self, size: int) -> Block:
         """Rows of packets and bytes."""
-        return self._block(size, 2, 8)
+        block = self._block(size, 2, 8)
+        block.base = "counters"
+        return block
 
     def _block(self, rows: int, columns: int, cell_bytes: int) -> Block:
         block = Block(f"m{len(self.blocks)}", self.size, rows, columns, cell_bytes)

@@ -1,4 +1,4 @@
-"""Joins the parts into the two functions of struct ss_pipeline, as simple_switch orders them.
+"""Joins the parts into the functions of struct ss_pipeline, as simple_switch orders them.
 
 Fields are C locals, so the compiler keeps them in registers and drops those nobody reads. Ingress
 saves in struct headers only what egress mentions, and only for a packet that is not dropped. Egress
@@ -14,6 +14,7 @@ from netsum_softswitch.translator.actions import DROP_PORT, Actions
 from netsum_softswitch.translator.arithmetic import assign
 from netsum_softswitch.translator.control import Control
 from netsum_softswitch.translator.document import Json
+from netsum_softswitch.translator.footprint import Footprint, IndivisibleError
 from netsum_softswitch.translator.hashes import Hashes
 from netsum_softswitch.translator.headers import Field, Headers, unsigned_type
 from netsum_softswitch.translator.matching import shape
@@ -35,10 +36,11 @@ struct headers {{
 u8 end;
 }};
 
-SS_CLONES static bool ingress(void *restrict memory, const struct ss_table *restrict tables,
+SS_CLONES static bool ingress(void *restrict memory, void *restrict counts,
+                              const struct ss_table *restrict tables,
                               struct ss_packet *restrict packet, void *restrict headers,
                               const u8 *restrict frame) {{
-struct state *state = memory;
+struct state *state = memory, *counters = counts;
 struct headers *saved = headers;
 bool exiting = false;
 size_t at = 0;
@@ -46,12 +48,13 @@ size_t at = 0;
 return true;
 }}
 
-SS_CLONES static ptrdiff_t egress(void *restrict memory, const struct ss_table *restrict tables,
+SS_CLONES static ptrdiff_t egress(void *restrict memory, void *restrict counts,
+                                  const struct ss_table *restrict tables,
                                   const struct ss_packet *restrict packet,
                                   const void *restrict headers,
                                   const struct ss_departure *restrict departure,
                                   u8 *restrict out) {{
-struct state *state = memory;
+struct state *state = memory, *counters = counts;
 const struct headers *saved = headers;
 bool exiting = false;
 size_t at = 0;
@@ -60,11 +63,24 @@ if (packet->rest_length) memcpy(out + at, packet->rest, packet->rest_length);
 return at + packet->rest_length;
 }}
 
+{footprint}
 const struct ss_pipeline *ss_pipeline(void) {{
 static const struct ss_shape shapes[] = {{{shapes}}};
 static const struct ss_pipeline pipeline = {{
-    sizeof(struct state), sizeof(struct headers), {emitted}, {tables}, shapes, ingress, egress}};
+    sizeof(struct state), sizeof(struct headers), {emitted}, {tables}, shapes, ingress, egress,
+    {division}}};
 return &pipeline;
+}}
+"""
+
+_FOOTPRINT = """\
+#define ss_swap_words(...)
+static void footprint(const struct ss_table *restrict tables,
+                      const struct ss_packet *restrict packet, const u8 *restrict frame,
+                      struct ss_footprint *restrict found) {{
+bool exiting = false;
+size_t at = 0;
+{body}
 }}
 """
 
@@ -86,9 +102,9 @@ class V1Model:
         self._hashes = Hashes(document, headers)
         actions = Actions(headers, memory, self._hashes)
         self._parser = Parser(document, headers, actions).code()
-        self._controls = {
-            n: Control(c, tables, headers, actions).code() for n, c in controls.items()
-        }
+        graphs = {name: Control(spec, tables, headers) for name, spec in controls.items()}
+        self._controls = {name: graph.code(actions) for name, graph in graphs.items()}
+        self._footprint = Footprint(graphs["ingress"], headers, memory)
         self._emitted = [headers.header(name) for name in document["deparsers"][0]["order"]]
 
     def source(self) -> str:
@@ -107,7 +123,11 @@ class V1Model:
                 reopening.append(f"u32 {name}[{array.length}]; {copy}")
             else:
                 reopening.append(f"const u32 *{name} = saved->{name};")
+        footprint = self._footprint_function()
+        rows = f"{self._footprint.rows}, {self._footprint.wide_rows}"
         return _SOURCE.format(
+            footprint=footprint,
+            division=f"{'footprint' if footprint else 'NULL'}, {rows}",
             state="\n".join(block.members() for block in self._memory.blocks),
             state_size=self._memory.size + 64,
             saved="\n".join(saved),
@@ -117,6 +137,28 @@ class V1Model:
             emitted=sum(header.size for header in self._emitted),
             tables=len(self._tables),
         )
+
+    def _footprint_function(self) -> str:
+        """Empty for a program that only one thread can run."""
+        parser_needs_more = re.search(r"\b(state->|counters->|a\d+\[)", self._parser)
+        if parser_needs_more or "state->" in self._controls["egress"]:
+            return ""
+        try:
+            body = "\n".join([*self._arrival(), self._parser, self._footprint.code()])
+        except IndivisibleError:
+            return ""
+        return _FOOTPRINT.format(body="\n".join([*_declare(self._mentioned(body), "0"), body]))
+
+    def _arrival(self) -> list[str]:
+        return [
+            *(f"{h.valid.code} = 1;" for h in self._headers.by_name.values() if h.metadata),
+            *self._set_standard(
+                ingress_port="packet->ingress_port",
+                packet_length="packet->length",
+                ingress_global_timestamp="packet->arrived",
+            ),
+            f"{self._headers.length.code} = packet->length;",
+        ]
 
     def _mentioned(self, code: str) -> list[Field]:
         names = set(re.findall(r"\bf\d+\b", code))
@@ -140,13 +182,7 @@ class V1Model:
             else:
                 late.append(f"if (!{header.valid.code}) {header_ops.zero(array)}")
         lines = [
-            *(f"{h.valid.code} = 1;" for h in headers.by_name.values() if h.metadata),
-            *self._set_standard(
-                ingress_port="packet->ingress_port",
-                packet_length="packet->length",
-                ingress_global_timestamp="packet->arrived",
-            ),
-            f"{headers.length.code} = packet->length;",
+            *self._arrival(),
             *early,
             self._parser,
             *late,

@@ -117,3 +117,9 @@ def test_a_mistake_in_a_policy_file_is_named_with_its_line(tmp_path):
         policies.load(f"{path}:Mine")
     with pytest.raises(InvalidError, match=r"règle\.py:Class"):
         policies.create(str(path))
+
+
+def test_too_many_switch_threads_are_refused(refusal):
+    assert "1 to 16 threads, not 17" in refusal(
+        "run", "-n", "1", "--switch-threads", "17", "--", "true"
+    )
