@@ -5,8 +5,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from model.instances import LARGE, SMALL
-from model.verifier import Verifier
+from model import calls, instances
+from model.instances import Case
+from model.verifier import PROTOCOL, Verifier
 
 BUILD = Path(__file__).parents[1] / "build/model"
 
@@ -16,13 +17,28 @@ def main() -> int:
     parser.add_argument("text", nargs="?", default="", help="only cases with this in their name")
     parser.add_argument("--trail", action="store_true", help="print the steps to each violation")
     arguments = parser.parse_args()
-    cases = [case for case in (*SMALL, *LARGE) if arguments.text in case.name]
-    if not cases:
+    suites = [
+        (model, [case for case in cases if arguments.text in case.name])
+        for model, cases in (
+            (PROTOCOL, (*instances.SMALL, *instances.LARGE)),
+            (calls.QUEUE, (*calls.SMALL, *calls.LARGE)),
+        )
+    ]
+    if not any(cases for _, cases in suites):
         parser.error(f"no case has {arguments.text!r} in its name")
     if not shutil.which("spin"):
         parser.error("spin is not on PATH (Debian and Ubuntu: apt install spin)")
 
-    verifier, failures = Verifier(BUILD), 0
+    failures = sum(
+        _search(Verifier(BUILD, model=model), cases, arguments.trail)
+        for model, cases in suites
+        if cases
+    )
+    return int(failures > 0)
+
+
+def _search(verifier: Verifier, cases: list[Case], trail: bool) -> int:
+    failures = 0
     for case in cases:
         search = verifier.search(case.instance)
         extent = "holds, exhaustive" if search.exhaustive else "not finished"
@@ -31,9 +47,9 @@ def main() -> int:
         failures += failed
         mark = "FAIL" if failed else "ok"
         print(f"{mark:4} {search.states:>10,} states  {verdict:19}  {case.name}", flush=True)
-        if search.violated and arguments.trail:
+        if search.violated and trail:
             print(verifier.replay(case.instance))
-    return int(failures > 0)
+    return failures
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from model.verifier import Fault, Instance, Remedy
+from model.verifier import Fault, Instance, Parameters, Remedy
 
 ALL = ~Fault(0)
 LINKS = Fault.LOSS | Fault.DUPLICATE | Fault.EARLY
@@ -14,7 +14,7 @@ class Case(NamedTuple):
     """An instance, and the verdict expected of it."""
 
     name: str
-    instance: Instance
+    instance: Parameters
     violated: str | None = None
     """The property that Spin must find broken."""
 

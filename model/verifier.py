@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from enum import IntFlag, auto
 from pathlib import Path
@@ -61,7 +62,26 @@ class Remedy(IntFlag):
 
 
 @dataclass(frozen=True)
-class Instance:
+class Model:
+    """A Promela file, and the flags that it knows by a prefix and their names."""
+
+    source: str
+    flags: Mapping[str, type[IntFlag]]
+
+
+PROTOCOL = Model("netsum.pml", {"FAULT": Fault, "REMEDY": Remedy})
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """A model reads each field from the environment."""
+
+    def environment(self) -> dict[str, str]:
+        return {field.name.upper(): str(int(getattr(self, field.name))) for field in fields(self)}
+
+
+@dataclass(frozen=True)
+class Instance(Parameters):
     """The model's parameters. network.pml says what they mean, and how large they may be."""
 
     faults: Fault
@@ -77,9 +97,7 @@ class Instance:
     removed: Remedy = Remedy(0)  # noqa: RUF009
 
     def environment(self) -> dict[str, str]:
-        values = {field.name: int(getattr(self, field.name)) for field in fields(self)}
-        values["reducers"] = self.reducers or self.ranks
-        return {name.upper(): str(value) for name, value in values.items()}
+        return super().environment() | {"REDUCERS": str(self.reducers or self.ranks)}
 
 
 @dataclass(frozen=True)
@@ -99,15 +117,18 @@ class Search:
 class Verifier:
     """The compiled model."""
 
-    def __init__(self, folder: Path, optimization: str = "-O2") -> None:
+    def __init__(self, folder: Path, optimization: str = "-O2", model: Model = PROTOCOL) -> None:
         self._folder = folder
         folder.mkdir(parents=True, exist_ok=True)
         for source in SOURCES.glob("*.pml"):
             shutil.copy(source, folder)
-        bits = [f"-DFAULT_{fault.name}={fault.value}" for fault in Fault]
-        bits += [f"-DREMEDY_{remedy.name}={remedy.value}" for remedy in Remedy]
-        self._run(["spin", *bits, "-a", "netsum.pml"])
-        # One process has no interleavings to reduce.
+        bits = [
+            f"-D{prefix}_{flag.name}={flag.value}"
+            for prefix, flags in model.flags.items()
+            for flag in flags
+        ]
+        self._run(["spin", *bits, "-a", model.source])
+        # No step is independent of the others, so there is nothing to reduce.
         options = ["-DNOREDUCE", "-DNOFAIR", f"-DMEMLIM={MOST_MEGABYTES}"]
         self._run(["cc", optimization, "-w", *options, "pan.c", "-o", "pan"])
 
@@ -119,7 +140,7 @@ class Verifier:
             raise RuntimeError(f"{command[0]} failed:\n{done.stdout}{done.stderr}")
         return done.stdout
 
-    def search(self, instance: Instance) -> Search:
+    def search(self, instance: Parameters) -> Search:
         output = self._run(["./pan", "-a", "-n", "-w18"], instance.environment())
         counts = re.search(r"errors: (\d+)\s+(\S+) states, stored", output)
         if not counts:
@@ -131,7 +152,7 @@ class Verifier:
         cut_short = "Search not completed" in output or "max search depth too small" in output
         return Search(violated, int(float(counts[2])), not cut_short)
 
-    def replay(self, instance: Instance) -> str:
+    def replay(self, instance: Parameters) -> str:
         """The steps that led to the last search's violation, which was of this instance."""
         output = self._run(["./pan", "-r", "-S", "-n"], instance.environment())
         return output.partition("spin: trail ends")[0]

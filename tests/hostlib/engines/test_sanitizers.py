@@ -22,7 +22,9 @@ with patch.dict(os.environ, NETSUM_CFLAGS=flags, XDG_CACHE_HOME=cache):
 assert name in open("/proc/self/maps").read()
 del os.environ["LD_PRELOAD"]
 
+from functools import partial
 from support.simulated.gradients import Gradients
+from support.simulated.pipelined import Pipelined
 from support.simulated.scenario import HARSH, Scenario, Trial
 from support.simulated.workloads import Training
 
@@ -32,6 +34,7 @@ for more in ({"servers": 2}, {"leaves": (0, 1, 2), "spines": 2}):
     Trial(Scenario(jobs=(5,), slots=8, ring=16, faults=HARSH, workload=Gradients, **more)).verify()
 for words in (32, 360):
     Trial(Scenario(jobs=(3, 2), words=words, slots=8, faults=HARSH, workload=Training)).verify()
+Trial(Scenario(jobs=(3,), words=360, workload=partial(Pipelined, large=33_000))).verify()
 
 # Real sockets and threads, for the driver. The sizes take each of its ways of waiting.
 import numpy as np
@@ -40,6 +43,8 @@ from support.ranks import ThreadedJob, fabric
 def work(group):
     for size in (8, 8, 2000, 50_000):
         assert (group.all_reduce(np.full(size, group.rank + 1, np.float32)) == 6).all()
+    tensors = [np.ones((90, 7), ">f4").T, np.ones(300, "i2")[::-2], np.ones(3)]
+    assert all((each == 3).all() for each in group.all_reduce(tensors, async_op=True).wait())
 
 faulty = fabric(loss=0.02, duplicate=0.02, corrupt=0.02, seed=1)
 with faulty as address, ThreadedJob(address, 3) as job:
