@@ -1,4 +1,4 @@
-"""Collectives that run in the background, one after another."""
+"""Calls in the background, which end one after another."""
 
 import contextlib
 import queue
@@ -14,6 +14,8 @@ from typing import Any, Generic, TypeVar
 from netsum.errors import Error
 
 T = TypeVar("T")
+
+_IDLE_SECONDS = 1.0
 
 
 class Work(Generic[T]):
@@ -68,7 +70,8 @@ class Work(Generic[T]):
 class WorkQueue:
     """A queue of calls, and the thread that runs them in order.
 
-    The thread is a daemon, since an executor refuses work once the main thread has ended.
+    The thread is a daemon, since an executor refuses work once the main thread has ended. It ends
+    when it has been idle for a while, so a group at rest costs none.
     """
 
     def __init__(self, abort: Callable[[BaseException], None]) -> None:
@@ -91,19 +94,19 @@ class WorkQueue:
     def start(self, call: Callable[[], T]) -> Work[T]:
         work: Work[T] = Work(self)
         with self._lock:
-            if self._thread is None:
-                self._thread = threading.Thread(
-                    target=self._serve, name="netsum-calls", daemon=True
-                )
-                self._thread.start()
             self._latest = weakref.ref(work)
-            self._queue.put((work, call))
+            if self._thread or self._start_thread():
+                self._queue.put((work, call))
+            else:
+                self._perform(work, call)
         return work
 
     def finish(self) -> None:
-        if self._thread and self._thread.is_alive():
+        with self._lock:
+            if not ((thread := self._thread) and thread.is_alive()):
+                return
             self._queue.put(None)
-            self._thread.join()
+        thread.join()
 
     def close(self, cause: BaseException | None) -> None:
         """Finishes the calls. A cause aborts them instead, and Ctrl-C aborts even an idle group."""
@@ -119,12 +122,30 @@ class WorkQueue:
         if self.unseen:
             warnings.warn(f"a call failed and was never waited for: {self.unseen}", stacklevel=4)
 
+    def _start_thread(self) -> bool:
+        """Python starts none once it is exiting, though an exit handler may still make calls."""
+        self._thread = threading.Thread(target=self._serve, name="netsum-calls", daemon=True)
+        try:
+            self._thread.start()
+        except RuntimeError:
+            self._thread = None
+        return bool(self._thread)
+
     def _serve(self) -> None:
         self.thread_id = threading.get_ident()
-        while task := self._queue.get():
+        while task := self._next_task():
             self._perform(*task)
             del task  # lets go of the tensors
-        self.thread_id = None
+
+    def _next_task(self) -> tuple[Work[Any], Callable[[], Any]] | None:
+        with contextlib.suppress(queue.Empty):
+            if task := self._queue.get(timeout=_IDLE_SECONDS):
+                return task
+        with self._lock:
+            if not self._queue.empty() and (task := self._queue.get()):
+                return task
+            self._thread = self.thread_id = None
+        return None
 
     def _perform(self, work: Work[T], call: Callable[[], T]) -> None:
         try:
