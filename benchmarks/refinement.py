@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 import netsum
-from netsum.codec.runs import Array
+from netsum.codec.dtypes import Array
 from netsum.collectives import plans
 from netsum_cli.fabric.embedded import embedded_fabric
 from netsum_cli.fabric.options import FabricOptions

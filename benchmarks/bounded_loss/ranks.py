@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 
 import netsum
-from netsum.codec.runs import Array
+from netsum.codec.dtypes import Array
 from netsum_pipelines import DEFAULT_WORDS
 
 CHUNKS = 32

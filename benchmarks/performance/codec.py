@@ -8,7 +8,8 @@ from typing import Any
 import cffi
 import numpy as np
 
-from netsum.codec.runs import Array, Run, address
+from netsum.codec.dtypes import Array
+from netsum.codec.runs import Run, address
 from netsum.native import ffi, lib
 from netsum_cc import Library, read_sources
 from netsum_cli.errors import CommandError

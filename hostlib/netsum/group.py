@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar, overload
 import numpy as np
 
 from netsum import settings
-from netsum.codec.runs import Array
+from netsum.codec.dtypes import Array
 from netsum.collectives.calls import Call, Checker
 from netsum.errors import Error
 from netsum.session.backend import Backend, Stats

@@ -5,17 +5,12 @@ import zlib
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from netsum.native import lib
-
+Array = NDArray[Any]
 DType = np.dtype[Any]
 
-FLOATS: dict[str, int] = {
-    "float16": lib.NS_FLOAT16,
-    "bfloat16": lib.NS_BFLOAT16,
-    "float32": lib.NS_FLOAT32,
-    "float64": lib.NS_FLOAT64,
-}
+FLOATS = ("float16", "bfloat16", "float32", "float64")
 _EXACT = ("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 _COMPLEX = ("complex64", "complex128")
 _NUMBERED = (*_EXACT, *FLOATS, *_COMPLEX)
@@ -25,7 +20,9 @@ _OTHER = 0x8000
 @functools.cache
 def float_type(dtype: DType) -> int | None:
     """The codec's number for a float type, and None for any other type."""
-    return FLOATS.get(dtype.name)
+    from netsum.native import lib  # It is slow to load, and a group on one host does without.
+
+    return getattr(lib, f"NS_{dtype.name.upper()}") if dtype.name in FLOATS else None
 
 
 @functools.cache

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from netsum.codec.runs import Array
+from netsum.codec.dtypes import Array
 
 
 def _pieces(array: Array, start: int, stop: int) -> Iterator[Array]:

@@ -3,12 +3,10 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from netsum.codec.dtypes import Array
 from netsum.native import ffi, lib
 from netsum_protocol.wire import Op
-
-Array = NDArray[Any]
 
 
 def address(array: Array) -> Any:

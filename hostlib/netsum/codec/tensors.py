@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from itertools import repeat
 from typing import Any
 
-from netsum.codec.dtypes import DType
-from netsum.codec.runs import Array, address
+from netsum.codec.dtypes import Array, DType
+from netsum.codec.runs import address
 from netsum.native import ffi
 
 _GAP = -1

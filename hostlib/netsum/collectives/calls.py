@@ -4,15 +4,19 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from netsum.codec import dtypes
-from netsum.codec.runs import Array
+from netsum.codec.dtypes import Array
 from netsum.collectives.descriptors import Collective, descriptor, list_descriptor
-from netsum.collectives.fusion import Fusion, Layout
 from netsum.settings import check_precision
 from netsum_protocol.wire import PRIORITY_STEPS_PER_DOUBLING
+
+if TYPE_CHECKING:
+    from netsum.collectives.fusion import Fusion, Layout
 
 
 @dataclass(slots=True)
@@ -29,7 +33,7 @@ class Call:
     root: int = 0
     layer: int = 0
     """The layer's term of the priority."""
-    layout: Layout | None = None
+    layout: "Layout | None" = None
     """Of a list."""
     narrow: bool = False
     """Its float64 elements are sums of narrower floats, and travel as a long tensor of those."""
@@ -67,7 +71,12 @@ class Checker:
         self.layers = layers
         """The model's depth, or the deepest layer named so far if that is more."""
         self.loss_bound = loss_bound
-        self._fusion = Fusion(world_size)
+
+    @cached_property
+    def _fusion(self) -> "Fusion":
+        from netsum.collectives.fusion import Fusion  # It loads the native library.
+
+        return Fusion(self.world_size)
 
     def barrier(self) -> Call:
         return Call(Collective.BARRIER, descriptor(Collective.BARRIER))

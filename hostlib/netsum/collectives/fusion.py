@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from netsum.codec import dtypes
-from netsum.codec.runs import Array
+from netsum.codec.dtypes import Array
 from netsum.codec.tensors import is_plain, spans
 from netsum.collectives.plans import BLOCK, Way, block_seed, way_of
 from netsum.native import ffi, lib

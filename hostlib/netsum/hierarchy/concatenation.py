@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from netsum.codec.dtypes import Array
 from netsum.codec.flat import Flat
-from netsum.codec.runs import Array
 
 
 class Concatenation:

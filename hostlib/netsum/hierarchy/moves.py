@@ -6,8 +6,8 @@ from itertools import accumulate
 
 import numpy as np
 
+from netsum.codec.dtypes import Array
 from netsum.codec.flat import Flat
-from netsum.codec.runs import Array
 from netsum.collectives.calls import Call, Checker
 from netsum.hierarchy.concatenation import Concatenation
 from netsum.hierarchy.stages import Piece, Stages

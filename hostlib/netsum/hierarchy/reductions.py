@@ -10,9 +10,9 @@ from functools import partial
 
 import numpy as np
 
-from netsum.codec.dtypes import DType, float_type
+from netsum.codec.dtypes import Array, DType, float_type
 from netsum.codec.flat import as_reals
-from netsum.codec.runs import Array, address
+from netsum.codec.runs import address
 from netsum.collectives.calls import Call, Checker
 from netsum.collectives.descriptors import Collective
 from netsum.hierarchy.concatenation import Concatenation

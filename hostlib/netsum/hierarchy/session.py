@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from netsum.codec.runs import Array
+from netsum.codec.dtypes import Array
 from netsum.collectives.calls import Call
 from netsum.collectives.descriptors import Collective
 from netsum.errors import Error, MismatchError

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from netsum.codec.runs import Array
+from netsum.codec.dtypes import Array
 from netsum.collectives.calls import Call, Checker
 from netsum.collectives.descriptors import Collective, descriptor
 from netsum.errors import Error, MismatchError

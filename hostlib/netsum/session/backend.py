@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, Protocol, TypeVar
 
-from netsum.codec.runs import Array
+from netsum.codec.dtypes import Array
 from netsum.collectives.calls import Call
 from netsum.engines.interface import Counters
 from netsum.errors import Error

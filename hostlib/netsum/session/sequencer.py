@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from netsum.codec.runs import Array, address
+from netsum.codec.dtypes import Array
+from netsum.codec.runs import address
 from netsum.collectives.calls import Call
 from netsum.collectives.queue import CallQueue, Ticket
 from netsum.engines.interface import Engine

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import TypeVar
 
-from netsum.codec.runs import Array
+from netsum.codec.dtypes import Array
 from netsum.collectives.calls import Call
 from netsum.collectives.queue import CallQueue
 from netsum.errors import Error

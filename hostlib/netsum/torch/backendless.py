@@ -33,7 +33,7 @@ class BackendlessGroup(dist.ProcessGroup):
     def setGroupName(self, name: str) -> None:
         self._name = name
 
-    getBackendName, _set_group_name, group_name = name, setGroupName, property(getGroupName)  # type: ignore[assignment]
+    getBackendName, _set_group_name, group_name = name, setGroupName, property(getGroupName)
 
     def get_group_store(self) -> Any:
         return self._store

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 
-from netsum import group
 from netsum.group import Group
+from netsum.session import backend
 
 
 @dataclass
-class Stats(group.Stats):
+class Stats(backend.Stats):
     """A group's totals, with the backend's counts of calls."""
 
     switch_calls: dict[str, int] = field(default_factory=dict)
@@ -29,7 +29,7 @@ class GroupCounters:
     def __init__(self, members: Group, global_ranks: Sequence[int] = ()) -> None:
         self._global_ranks = global_ranks or range(members.world_size)
         self.layers = 0
-        self._source: Group | group.Stats = members
+        self._source: Group | backend.Stats = members
         self._calls = {name: Counter[str]() for name in ("switch", "shared_memory", "gloo")}
         self._lock = threading.Lock()
         _every_group.append(self)
@@ -48,7 +48,7 @@ class GroupCounters:
         counts["left_out"] = {self._global_ranks[r]: n for r, n in counts["left_out"].items()}
         return Stats(**counts | calls, layers=self.layers)
 
-    def _counts(self) -> group.Stats:
+    def _counts(self) -> backend.Stats:
         return self._source.stats() if isinstance(self._source, Group) else self._source
 
 

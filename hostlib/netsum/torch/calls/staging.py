@@ -10,8 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from netsum.codec.dtypes import DType
-from netsum.codec.runs import Array
+from netsum.codec.dtypes import Array, DType
 
 
 class _Memory(ctypes.c_char * (sys.maxsize // 2)):  # type: ignore[misc]

@@ -7,7 +7,7 @@ from datetime import timedelta
 from torch import Tensor
 
 from netsum import local, settings
-from netsum.codec.runs import Array
+from netsum.codec.dtypes import Array
 from netsum.group import Group
 from netsum.session.local import LocalSession
 from netsum.session.work import Work

@@ -97,7 +97,7 @@ def one_host(rank):
     """Its last call is left for the exit to finish."""
     start("one host", rank, 2)
     dist.all_reduce(tensor := torch.ones(999), group=dist.new_group())
-    heavy = [name for name in ("grpc", "google.protobuf") if name in sys.modules]
+    heavy = [name for name in ("grpc", "google.protobuf", "cffi") if name in sys.modules]
     facts = {"heavy": heavy, "children": children()}
     future = dist.all_reduce(tensor, async_op=True).get_future()
     future.then(lambda done: say("one host", rank, total=done.value()[0].mean().item(), **facts))
