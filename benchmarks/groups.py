@@ -9,6 +9,7 @@ controller, is a process of its own.
 """
 
 import multiprocessing
+import operator
 import os
 import resource
 import signal
@@ -24,6 +25,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import TCPStore
 
 import netsum
 from netsum_cli.fabric.embedded import embedded_fabric
@@ -53,7 +55,7 @@ class Reading(NamedTuple):
         return cls(time.monotonic(), time.process_time(), *held)
 
     def since(self, before: "Reading") -> "Reading":
-        return self._make(mine - theirs for mine, theirs in zip(self, before, strict=True))
+        return Reading(*map(operator.sub, self, before))
 
 
 def _fabric(parent: Connection) -> None:
@@ -67,7 +69,7 @@ def _group_maker(backend: str, rank: int, store_port: int) -> Callable[[int], Su
     if backend == "join":
         netsum.join("groups", rank, RANKS)
         return lambda number: netsum.join("groups", rank, RANKS, group=str(number)).all_reduce
-    store = dist.TCPStore("127.0.0.1", store_port)
+    store = TCPStore("127.0.0.1", store_port)
     dist.init_process_group(backend, store=store, rank=rank, world_size=RANKS)
 
     def make(_: int) -> Sum:
@@ -80,9 +82,8 @@ def _group_maker(backend: str, rank: int, store_port: int) -> Callable[[int], Su
 def _store(parent: Connection) -> None:
     """Left to itself, the store would listen on every address."""
     listener = socket.create_server(("127.0.0.1", 0))
-    store = dist.TCPStore(
-        *listener.getsockname(), is_master=True, master_listen_fd=listener.detach()
-    )
+    host, port = listener.getsockname()
+    store = TCPStore(host, port, is_master=True, master_listen_fd=listener.detach())
     parent.send(store.port)
     parent.recv()
 

@@ -1,5 +1,6 @@
 """The leases that one process keeps through one stream."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -22,7 +23,7 @@ class _Held:
     liveness: Liveness
     told: tuple[int, float, frozenset[int]] | None = None
     """The limits that the process last heard."""
-    busy_seconds: float | None = None
+    busy_seconds: float = 0.0
     """As last reported."""
 
 
@@ -55,6 +56,8 @@ class Holder:
             if not held or held.liveness is not liveness:
                 self._drop(renewal.lease)
                 liveness.hold(member.rank)
+                if liveness.busy_until == math.inf:
+                    liveness.busy_until = now
                 held = self._held[renewal.lease] = _Held(job, group, member, liveness)
             if held.busy_seconds != renewal.report.busy_seconds:
                 held.busy_seconds = renewal.report.busy_seconds

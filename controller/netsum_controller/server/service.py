@@ -146,7 +146,10 @@ class Service(ControllerServicer):
         await self._answer(context, lambda now: self._core.leave(request, now))
         return pb.LeaveResponse()
 
-    async def Keep(self, requests: AsyncIterator[pb.KeepRequest], context: _Context) -> None:
+    # The stubs do not know that a handler may write its replies to the context.
+    async def Keep(  # type: ignore[override]
+        self, requests: AsyncIterator[pb.KeepRequest], context: _Context
+    ) -> None:
         holder = self._core.holder(_token(context))
 
         def release() -> None:

@@ -4,6 +4,7 @@ import contextlib
 import socket
 import time
 from collections.abc import Callable, Iterator
+from typing import Any, cast
 
 import grpc
 
@@ -133,7 +134,7 @@ class Lease:
                 reason = explain(error, self.address, wait, self._tls)
                 raise ControllerError(f"{self._who}: {reason}") from error
             late = error.code() == grpc.StatusCode.DEADLINE_EXCEEDED
-            unproved = any(key == NEEDS_PROOF for key, _ in error.trailing_metadata() or ())
+            unproved = NEEDS_PROOF in dict(cast("Any", error.trailing_metadata() or ()))
             kind = DeadlineError if late else UnprovedError if unproved else AdmissionError
             raise kind(f"{self._who}: cannot join: {error.details()}") from None
 

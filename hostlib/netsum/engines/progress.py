@@ -11,6 +11,8 @@ from netsum.native import lib
 class _Progress:
     """The handle on the thread, which runs only while the process has engines."""
 
+    _thread: Any
+
     def __init__(self) -> None:
         self.disown()
 
@@ -49,7 +51,7 @@ class _Progress:
     def disown(self) -> None:
         """Starts afresh, as a forked child must: the thread is its parent's."""
         self._lock, self._users = threading.RLock(), 0
-        self._thread: Any = None
+        self._thread = None
         self._rest: dict[object, float] = {}
 
 

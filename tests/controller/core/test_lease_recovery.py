@@ -138,6 +138,18 @@ def test_a_connection_that_closes_is_told_to_the_peers_and_ends_the_lease():
     assert jobs(rig) == []
 
 
+def test_a_tick_reads_the_counters_only_of_a_group_that_reports_work():
+    rig = Rig()
+    ranks = rig.start("a")
+    holder = hold(rig, ranks[0])
+    assert rig.summed(ranks, range(4)) == 4
+    for busy_seconds, counted in ((0, 0), (1, 4)):
+        renewal = {"lease": ranks[0].lease, "report": {"busy_seconds": busy_seconds}}
+        holder.update(pb.KeepRequest(renewals=[renewal]), rig.now)
+        rig.tick(0.5)
+        assert rig.core.state.jobs["a"].usage.switch_chunks == counted
+
+
 def test_a_failed_job_does_not_wait_for_a_host_that_vanished():
     rig = Rig()
     ranks = rig.start("a", launch="first")
