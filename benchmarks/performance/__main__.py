@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks.performance import page, results
 from benchmarks.performance.parts import PARTS, Bench, SkippedError
+from netsum_cli.main import exit_status
 
 ROOT = Path(__file__).parents[2]
 RESULTS = Path(__file__).with_name("results.json")
@@ -74,10 +75,8 @@ def main() -> int:
     except (OSError, ValueError) as error:
         print(f"bench: {error}", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
-        return 130
     return int(failed)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(exit_status(main))

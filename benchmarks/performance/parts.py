@@ -80,7 +80,7 @@ def _steps(result: Result, quick: bool) -> None:
 
 
 def _idle(result: Result, quick: bool) -> None:
-    result.samples = idle.measure(DEFAULT_WORDS, *((0.1, 1) if quick else (2.0, 5)))
+    result.samples = idle.measure(DEFAULT_WORDS, *((0.1, 1) if quick else (5.0, 3)))
 
 
 def _sharing(result: Result, quick: bool) -> None:

@@ -120,9 +120,9 @@ def on_loopback(plan: Plan, world_sizes: Sequence[int], options: FabricOptions) 
 def _fabric_on(host: "Host", options: FabricOptions) -> Iterator[tuple[str, int]]:
     """The address and process of `netsum up` on a host. The faults stay with the links."""
     command = [sys.executable, "-m", "netsum_cli", "up", f"--listen={host.ip}:0", "--insecure"]
-    for name in ("slots", "policy", "words", "pipeline"):
+    for name in ("slots", "policy", "words", "pipeline", "switch_threads"):
         if (value := getattr(options, name)) is not None:
-            command.append(f"--{name}={value}")
+            command.append(f"--{name.replace('_', '-')}={value}")
     with (
         tempfile.TemporaryDirectory(prefix="netsum-bench-") as registry,
         tempfile.TemporaryFile("w+") as log,
