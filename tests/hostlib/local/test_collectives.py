@@ -1,5 +1,6 @@
 """Every collective in shared memory, with ranks as threads."""
 
+import os
 import threading
 import weakref
 
@@ -278,6 +279,21 @@ def test_ranks_that_take_a_short_cut_meet_one_that_does_not_and_may_work_in_plac
         assert same(total, every.sum(0) if rank == 2 else every[rank])
 
     three(work)
+
+
+def test_crowded_ranks_keep_their_affinity():
+    def work(group):
+        cores = set(sorted(os.sched_getaffinity(0))[:2])
+        group._backend.communicator.set_crowded(True)
+        for _ in range(5):
+            os.sched_setaffinity(0, {min(cores)})
+            group.barrier()
+            os.sched_setaffinity(0, cores)
+            assert group.all_reduce(np.ones(200_000))[-1] == 4
+            assert os.sched_getaffinity(0) == cores
+
+    with ThreadedJob("", 4) as job:
+        job(work)
 
 
 def test_a_closed_group_is_freed_without_the_collector():

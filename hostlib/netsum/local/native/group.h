@@ -80,6 +80,7 @@ typedef struct {
     char *slots, *inboxes;
     uint32_t step;
     patience patience;
+    uint64_t balance_at;
 } group;
 
 static inline void add_rank(rank_set *set, int rank)

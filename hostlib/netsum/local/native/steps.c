@@ -3,6 +3,7 @@
 
 #include <sched.h>
 
+#include "balance.h"
 #include "wait.h"
 
 typedef struct {
@@ -117,6 +118,8 @@ status step(call *c)
         uint64_t time = now();
         if (time >= c->attend_at && (result = look_around(c, time, 0)))
             return result;
+        if (g->crowded)
+            balance(g, time);
     }
     post *mine = post_at(g, ++g->step, g->rank);
     mine->call = c->descriptor;
