@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from netsum.codec.dtypes import Array
-from netsum.codec.flat import Flat
+from netsum.hierarchy.flat import Flat
 
 
 class Concatenation:

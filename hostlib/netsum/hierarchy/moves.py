@@ -7,9 +7,9 @@ from itertools import accumulate
 import numpy as np
 
 from netsum.codec.dtypes import Array
-from netsum.codec.flat import Flat
 from netsum.collectives.calls import Call, Checker
 from netsum.hierarchy.concatenation import Concatenation
+from netsum.hierarchy.flat import Flat
 from netsum.hierarchy.stages import Piece, Stages
 
 _PIECE_BYTES = 1 << 20

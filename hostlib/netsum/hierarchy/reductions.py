@@ -11,11 +11,11 @@ from functools import partial
 import numpy as np
 
 from netsum.codec.dtypes import Array, DType, float_type
-from netsum.codec.flat import as_reals
 from netsum.codec.runs import address
 from netsum.collectives.calls import Call, Checker
 from netsum.collectives.descriptors import Collective
 from netsum.hierarchy.concatenation import Concatenation
+from netsum.hierarchy.flat import as_reals
 from netsum.hierarchy.hosts import Hosts
 from netsum.hierarchy.moves import gather
 from netsum.hierarchy.stages import Piece, Stages
