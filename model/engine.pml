@@ -11,14 +11,15 @@ typedef Rank {
 typedef Sum { byte bitmap, words, waiting, flushed };
 
 Rank ranks[MOST_RANKS];
-Sum sums[MOST_CHUNKS];          /* each at its chunk's reducer */
+Sum sums[MOST_CHUNKS];          /* each at its chunk's reducer, and from 4 on, at its owner */
 byte agreed[MOST_CHUNKS];       /* for the properties: who is in the first result that a rank took */
 
-hidden int r, c, m, is_open, missing, dispensable, urgent;
+hidden int r, c, m, is_open, sum_at, missing, dispensable, urgent;
 
 #define me ranks[r]
 #define kept me.results[c % RING]
-#define sum sums[c]
+#define OWNS (OWNED && r == OWNER)
+#define sum sums[sum_at]
 #define HOLDS(chunk) (me.results[(chunk) % RING].after == (chunk) + 1)
 #define AWAITS (c >= me.base && c < me.next && !HOLDS(c))
 #define LEAD (BOUNDED && RING > 1 -> RING / 2 : RING)
@@ -29,11 +30,12 @@ hidden int r, c, m, is_open, missing, dispensable, urgent;
 #define GONE (me.base == CHUNKS && (FINISHED || !HAS(BARRIER)))
 
 /* The check is ideal, but for what it cannot know: it covers the seq, not the chunk. */
-#define INTACT (p.words != JUNK && RANKS_IN(p.words) == p.bitmap && \
+#define INTACT (p.words != JUNK && !(p.flags & OTHER_OP) && RANKS_IN(p.words) == p.bitmap && \
                 SEQ(CHUNK_IN(p.words)) == SEQ(p.chunk))
 
 #define send_own(To, Kind, Chunk) send(To, Kind, 0, Chunk, BIT(r), WORDS(Chunk, BIT(r)), 0)
-#define send_kept(Ranks) send_each(Ranks, RESULT, 0, c, kept.bitmap, WORDS(c, kept.bitmap), kept.flags)
+#define KEPT_WORDS (kept.flags & RECEIPT -> 0 : WORDS(c, kept.bitmap))
+#define send_kept(Ranks) send_each(Ranks, RESULT, 0, c, kept.bitmap, KEPT_WORDS, kept.flags)
 #define send_flush() send(SWITCH, FLUSH, 0, c, 0, 0, 0)
 
 /* Sending at once loses no behaviour, since the network may hold a packet for any time. */
@@ -50,11 +52,13 @@ inline advance() {
     furthest = (me.next > furthest -> me.next : furthest)
 }
 
-inline accept_result(Bitmap, Words, Flags, Receivers) {
-    require(exactly_once, Words == WORDS(c, Bitmap) && (BOUNDED || Bitmap == FULL));
+/* Receipts go to the Spared among the Receivers. */
+inline accept_result(Bitmap, Words, Flags, Receivers, Spared) {
+    require(exactly_once, (Flags & RECEIPT -> !OWNS : Words == WORDS(c, Bitmap) && !(Flags & MIXED_OPS)) &&
+                          (BOUNDED || Bitmap == FULL));
     require(same_bytes, !agreed[c] || agreed[c] == Bitmap);
     agreed[c] = Bitmap;
-    kept.after = c + 1; kept.bitmap = Bitmap; kept.flags = (BOUNDED -> Flags : 0);
+    kept.after = c + 1; kept.bitmap = Bitmap; kept.flags = Flags & (BOUNDED -> REDUCED : RECEIPT);
     me.probed = me.probed & ~BIT(c % RING);
     if
     :: BOUNDED ->
@@ -66,8 +70,9 @@ inline accept_result(Bitmap, Words, Flags, Receivers) {
     :: else
     fi;
     if
-    :: REDUCER(c) == r ->
-        send_kept((Receivers) & ~BIT(r));
+    :: REDUCER(c) == r || OWNS ->
+        send_kept((Receivers) & ~Spared & ~BIT(r));
+        send_each(Spared & ~BIT(r), RESULT, 0, c, FULL, 0, RECEIPT);
         sum.bitmap = 0; sum.words = 0; sum.waiting = 0; sum.flushed = 0
     :: else
     fi;
@@ -75,7 +80,8 @@ inline accept_result(Bitmap, Words, Flags, Receivers) {
 }
 
 inline sum_open() {
-    is_open = c >= me.base && c < me.base + 2 * RING && c < CHUNKS && !HOLDS(c) && REDUCER(c) == r;
+    is_open = c >= me.base && c < me.base + 2 * RING && c < CHUNKS && !HOLDS(c) &&
+              (REDUCER(c) == r || OWNS && AWAITS);
     if
     :: is_open && !HAS(KEPT_APART) && kept.after <= me.base -> kept.after = 0
     :: else
@@ -95,15 +101,17 @@ inline find_dispensable() {
     }
 }
 #define DECIDABLE (sum.flushed && sum.bitmap && !(FULL & ~sum.bitmap & ~dispensable))
-#define publish() accept_result(sum.bitmap, sum.words, REDUCED, FULL)
+#define publish() accept_result(sum.bitmap, sum.words, REDUCED, FULL, SPARED)
 
 inline on_result() {
     if
-    :: (INTACT || !HAS(RESULT_CHECK)) &&
+    :: p.flags & RECEIPT && AWAITS && OWNS -> missing = FULL & ~sum.bitmap; send_each(missing, ASK, r, c, 0, 0, 0)
+    :: (p.flags & RECEIPT -> !OWNS && !(HAS(HEADER_CHECK) && p.flags & (BAD_HEADER | OTHER_OP))
+                          : INTACT || !HAS(RESULT_CHECK)) &&
        (AWAITS -> (BOUNDED && HAS(RANKS_DEFER) -> p.flags & REDUCED : BOUNDED || p.bitmap == FULL)
                 : BOUNDED && p.flags & REDUCED && !(p.bitmap & BIT(r)) && !HOLDS(c) &&
                   c >= me.next && c < CHUNKS && c < me.base + RING) ->
-        accept_result(p.bitmap, p.words, p.flags, sum.waiting)
+        accept_result(p.bitmap, p.words, p.flags, sum.waiting, 0)
     :: else
     fi
 }
@@ -116,6 +124,7 @@ inline on_partial() {
     sum_open();
     if
     :: is_open && p.bitmap & ~sum.bitmap && (INTACT || !HAS(PARTIAL_CHECK)) ->
+        require(exactly_once, !(p.flags & MIXED_OPS));
         if
         :: HAS(DISJOINT) && !(sum.bitmap & ~p.bitmap) -> sum.bitmap = p.bitmap; sum.words = p.words
         :: HAS(DISJOINT) && sum.bitmap & ~p.bitmap && sum.bitmap & p.bitmap ->
@@ -147,9 +156,13 @@ inline on_probe() {
     fi
 }
 
+/* A receipt is no use to the owner, which needs the words that were kept with it. */
+#define OWES (HOLDS(c) && kept.flags & RECEIPT && p.source == OWNER)
+
 inline engine_receive() {
     r = p.to;
     c = me.base + SEQ(p.chunk - me.base + SEQS / 2) - SEQS / 2;     /* the nearest with this seq */
+    sum_at = (OWNS && r != REDUCER(c) -> c + 4 : c);
     if
     :: c >= 0 && c < MOST_CHUNKS && !GONE && !(p.flags & OLD_EPOCH && HAS(EPOCH)) ->
         if
@@ -157,8 +170,8 @@ inline engine_receive() {
         :: p.kind == PARTIAL -> on_partial()
         :: p.kind == PROBE -> on_probe()
         :: p.kind == RESEND && AWAITS -> send_own(SWITCH, CONTRIBUTION, c)
-        :: p.kind == ASK && AWAITS -> send_own(REDUCER(c), PARTIAL, c)
-        :: (p.kind == ASK || p.kind == FETCH) && HOLDS(c) -> send_kept(BIT(p.source))
+        :: p.kind == ASK && (AWAITS || OWES && HAS(KEEP_WORDS)) -> send_own(p.source, PARTIAL, c)
+        :: (p.kind == ASK && !OWES || p.kind == FETCH) && HOLDS(c) -> send_kept(BIT(p.source))
         :: p.kind == HELD && c >= me.base && !HOLDS(c) -> send(p.source, FETCH, r, c, 0, 0, 0)
         :: p.kind == FENCE && AWAITS ->
             find_dispensable();
@@ -174,6 +187,7 @@ inline engine_receive() {
 
 /* The timer of a chunk that this rank awaits. */
 inline overdue() {
+    sum_at = c;
     dispensable = 0;
     if
     :: BOUNDED && REDUCER(c) == r -> find_dispensable()

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from model.verifier import Fault, Instance, Parameters, Remedy
 
-ALL = ~Fault(0)
+HEADERS = Fault.RENUMBER | Fault.FLIP_OP
+ALL = ~HEADERS
 LINKS = Fault.LOSS | Fault.DUPLICATE | Fault.EARLY
 
 
@@ -110,6 +111,21 @@ HAZARDS = (
         Instance(Fault.LOSS, budget=2, chunks=3, ring=2, reducers=1, bounded=True),
         {Remedy.ACKNOWLEDGED: "progress"},
     ),
+    Hazard(
+        "an owner loses the only sum",
+        Instance(Fault.LOSS | Fault.FLIP, budget=2, chunks=2, owned=True),
+        {Remedy.KEEP_WORDS: "progress"},
+    ),
+    Hazard(
+        "a damaged seq earns a receipt",
+        Instance(Fault.LOSS | Fault.RENUMBER, budget=2, chunks=3, ring=2, slots=2, owned=True),
+        {Remedy.HEADER_CHECK: "progress"},
+    ),
+    Hazard(
+        "a sum and a maximum meet in a slot",
+        Instance(Fault.FLIP_OP | Fault.SWEEP, budget=2, ranks=3),
+        {Remedy.SPOIL_OP: "exactly_once"},
+    ),
 )
 
 SMALL = (
@@ -118,6 +134,7 @@ SMALL = (
     Case("any fault, three ranks", Instance(ALL, ranks=3)),
     Case("any fault, two chunks in one slot", Instance(ALL, chunks=2, ring=2)),
     Case("any fault, bounded loss", Instance(ALL, chunks=3, ring=2, bounded=True)),
+    Case("any fault, an owner", Instance(ALL | HEADERS, chunks=2, ring=2, owned=True)),
 )
 
 LARGE = (
@@ -125,6 +142,10 @@ LARGE = (
     Case("any two faults, three ranks", Instance(ALL, budget=2, ranks=3)),
     Case("any two faults, the ring reused", Instance(ALL, budget=2, chunks=3)),
     Case("any fault, three chunks in flight", Instance(ALL, chunks=3, ring=4, slots=2)),
+    Case("any two faults, an owner", Instance(ALL | HEADERS, budget=2, chunks=3, owned=True)),
+    Case(
+        "any fault, an owner, three ranks", Instance(ALL | HEADERS, ranks=3, chunks=2, owned=True)
+    ),
     Case("any two faults, bounded loss", Instance(ALL, budget=2, chunks=2, ring=2, bounded=True)),
     Case(
         "any fault, bounded loss, three ranks",

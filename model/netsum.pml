@@ -44,6 +44,8 @@ inline deliver() {
     if
     :: IS(DUPLICATE) -> require(room, len(net) < MOST_PACKETS); net !! p
     :: IS(FLIP) && p.words -> p.words = JUNK
+    :: IS(RENUMBER) && p.kind == CONTRIBUTION && p.chunk + 1 < CHUNKS -> p.chunk++; p.flags = BAD_HEADER
+    :: IS(FLIP_OP) && p.kind == CONTRIBUTION -> p.flags = OTHER_OP
     :: else
     fi;
     if
@@ -82,7 +84,7 @@ inline fire_timer() {
 
 /* Another group's contribution, from its rank 0. */
 inline intrude(Chunk, Priority) {
-    p.chunk = Chunk; p.bitmap = BIT(0); p.words = JUNK;
+    p.chunk = Chunk; p.bitmap = BIT(0); p.words = JUNK; p.flags = 0;
     offer(THEIRS, Priority)
 }
 
@@ -121,7 +123,8 @@ active proctype netsum() {
         RING = atoi(getenv("RING")); SLOTS = atoi(getenv("SLOTS")); SEQS = atoi(getenv("SEQS"));
         REDUCERS = atoi(getenv("REDUCERS")); BOUNDED = atoi(getenv("BOUNDED"));
         FAULTS = atoi(getenv("FAULTS")); BUDGET = atoi(getenv("BUDGET"));
-        REMOVED = atoi(getenv("REMOVED"));
+        OWNED = atoi(getenv("OWNED")); REMOVED = atoi(getenv("REMOVED"));
+        SPARED = OWNED ? (1 << (RANKS - 1)) - 1 : 0;
     };
     d_step { EACH(r, RANKS) { advance() }; skip }
 accept_endless:
@@ -133,6 +136,8 @@ accept_endless:
         :: CHOOSE(LOSS)
         :: CHOOSE(DUPLICATE)
         :: CHOOSE(FLIP)
+        :: CHOOSE(RENUMBER)
+        :: CHOOSE(FLIP_OP)
         fi;
         d_step { deliver(); end_step() }
     }

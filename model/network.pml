@@ -4,6 +4,8 @@
 hidden int RANKS, CHUNKS, RING, SLOTS, SEQS;
 hidden int REDUCERS;    /* fewer than RANKS stands for a group with more ranks than ring positions */
 hidden int BOUNDED;     /* the run has a loss bound */
+hidden int OWNED;       /* the last rank owns every chunk. There are then at most 4 */
+hidden int SPARED;      /* the ranks that get receipts */
 hidden int FAULTS;      /* the kinds of fault that may happen */
 hidden int BUDGET;      /* how many may happen in one run */
 hidden int REMOVED;     /* the remedies that are taken out */
@@ -19,6 +21,7 @@ hidden int REMOVED;     /* the remedies that are taken out */
 #define FULL (BIT(RANKS) - 1)
 #define SEQ(chunk) (((chunk) + 8 * SEQS) % SEQS)
 #define REDUCER(chunk) (SEQ(chunk) % REDUCERS)
+#define OWNER (RANKS - 1)
 #define EACH(i, count) for (i : 0 .. count - 1)
 
 /* A violation is reported by its property's name. */
@@ -38,6 +41,10 @@ mtype = { CONTRIBUTION, PARTIAL, RESULT, PROBE, RESEND, ASK, FLUSH, HELD, FETCH,
 #define REDUCED 1
 #define URGENT 2
 #define OLD_EPOCH 4
+#define RECEIPT 8
+#define BAD_HEADER 16   /* its header check fails */
+#define OTHER_OP 32     /* its op was damaged, and so its check fails */
+#define MIXED_OPS 64    /* its words were combined under two ops, and its check holds */
 
 /* Only SEQ(chunk) is on the wire. A probe's bitmap stands for its aux. */
 typedef Packet { byte to; mtype kind; byte source, chunk, bitmap, words, flags };

@@ -8,7 +8,7 @@
 #define UNMAPPED MOST_SLOTS
 
 typedef Entry { byte seq, seen };
-typedef Slot { byte chunk, strength, bitmap, owner, words };
+typedef Slot { byte chunk, strength, bitmap, owner, words, flags };
 
 Entry tracker[MOST_RING];
 Slot slots[MOST_SLOTS];
@@ -22,26 +22,30 @@ byte page;                  /* the group's first slot, or UNMAPPED */
 hidden int at, lead, late, seen, absorbed;
 
 inline clear_slot() {
-    slot.chunk = 0; slot.strength = 0; slot.bitmap = 0; slot.owner = 0; slot.words = 0
+    slot.chunk = 0; slot.strength = 0; slot.bitmap = 0; slot.owner = 0; slot.words = 0; slot.flags = 0
 }
 
 /* An eviction or a sweep. Another group's sum goes to its own reducer, and a spoiled one nowhere. */
 inline evict() {
     if
     :: slot.owner == OURS ->
-        send(REDUCER(slot.chunk), PARTIAL, 0, slot.chunk, slot.bitmap, slot.words, 0)
+        send(REDUCER(slot.chunk), PARTIAL, 0, slot.chunk, slot.bitmap, slot.words, slot.flags)
     :: else
     fi;
     clear_slot()
 }
 
-/* The words are added whatever the bitmap and the owner say. Those can only spoil the slot. */
+#define OP_DIFFERS (p.bitmap && (slot.flags ^ p.flags) & OTHER_OP)
+
+/* The words are added whatever the bitmap, the owner and the op say. Those can only spoil the slot. */
 inline add(Owner) {
     if
     :: HAS(SPOIL_DUPLICATE) && slot.bitmap & p.bitmap -> slot.owner = SPOILED
     :: HAS(SPOIL_FOREIGN) && slot.owner != Owner -> slot.owner = SPOILED
+    :: HAS(SPOIL_OP) && OP_DIFFERS -> slot.owner = SPOILED
     :: else -> slot.owner = (slot.owner == SPOILED -> SPOILED : Owner)
     fi;
+    slot.flags = (OP_DIFFERS -> (slot.flags ^ OTHER_OP) | MIXED_OPS : slot.flags) | p.flags & BAD_HEADER;
     slot.bitmap = slot.bitmap | p.bitmap;
     slot.words = PLUS(slot.words, p.words)
 }
@@ -52,7 +56,7 @@ inline offer(Owner, Priority) {
     :: !SAME_SEQ && slot.strength < Priority ->
         evict();
         slot.chunk = p.chunk; slot.strength = Priority; slot.owner = Owner;
-        slot.bitmap = p.bitmap; slot.words = p.words;
+        slot.bitmap = p.bitmap; slot.words = p.words; slot.flags = p.flags;
         absorbed = true
     :: else -> slot.strength = slot.strength - HAS(DECAY)
     fi
@@ -66,7 +70,8 @@ inline drain() {
         if
         :: slot.owner == OURS && slot.bitmap == FULL && p.kind == CONTRIBUTION &&
            !(BOUNDED && HAS(SWITCH_DEFERS)) ->
-            send_each(FULL, RESULT, 0, p.chunk, FULL, slot.words, 0);
+            send_each(FULL & ~SPARED, RESULT, 0, p.chunk, FULL, slot.words, slot.flags);
+            send_each(SPARED, RESULT, 0, p.chunk, FULL, 0, RECEIPT | slot.flags);
             clear_slot()
         :: else -> slot.chunk = p.chunk; evict()
         fi;
@@ -88,8 +93,10 @@ inline switch_receive() {
     if
     :: page != UNMAPPED && p.kind != FLUSH ->
         track();
-        /* Unless seqs wrap, a chunk is late only once the next at its ring position is sent. */
-        require(no_detour, !late || CHUNKS > SEQS || furthest > p.chunk + RING)
+        /* Unless seqs wrap or are damaged, a chunk is late only once the next at its ring position
+         * is sent. */
+        require(no_detour,
+                !late || CHUNKS > SEQS || FAULTS & FAULT_RENUMBER || furthest > p.chunk + RING)
     :: else
     fi;
 
@@ -113,7 +120,7 @@ inline switch_receive() {
 
     if
     :: p.kind == CONTRIBUTION && !absorbed ->
-        send(REDUCER(p.chunk), PARTIAL, 0, p.chunk, p.bitmap, p.words, 0)
+        send(REDUCER(p.chunk), PARTIAL, 0, p.chunk, p.bitmap, p.words, p.flags)
     :: else
     fi
 }

@@ -36,6 +36,10 @@ class Fault(IntFlag):
     """A tracker entry holds a seq far ahead."""
     GHOST = auto()
     """A result arrives for the group that had this id before, with one of this group's seqs."""
+    RENUMBER = auto()
+    """A contribution's seq is damaged, and becomes the next chunk's."""
+    FLIP_OP = auto()
+    """A contribution's op is damaged: a sum becomes a maximum, or the reverse."""
 
 
 class Remedy(IntFlag):
@@ -59,6 +63,9 @@ class Remedy(IntFlag):
     SWITCH_DEFERS = auto()
     RANKS_DEFER = auto()
     ACKNOWLEDGED = auto()
+    KEEP_WORDS = auto()
+    HEADER_CHECK = auto()
+    SPOIL_OP = auto()
 
 
 @dataclass(frozen=True)
@@ -94,6 +101,7 @@ class Instance(Parameters):
     reducers: int = 0
     """0 for every rank."""
     bounded: bool = False
+    owned: bool = False
     removed: Remedy = Remedy(0)  # noqa: RUF009
 
     def environment(self) -> dict[str, str]:

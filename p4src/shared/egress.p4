@@ -48,6 +48,16 @@ control Addresses(inout headers_t hdr, in port_t port, in bit<16> instance, out 
         hdr.udp.checksum = 0;           // the netsum check covers the words end to end
     }
 
+    action spare_words() {
+        hdr.payload.setInvalid();
+        hdr.udp.length = UDP_EMPTY;
+    }
+
+    // Only a result's owner needs its words, and its source has them already.
+    #define FOR_ROOT (TARGET(hdr.netsum.owner) == hdr.netsum.rack_aux)
+    #define SPARED (FOR_ROOT && hdr.netsum.flags & FLAG_SOURCED != 0 || \
+                    !FOR_ROOT && hdr.netsum.flags & FLAG_OWNED != 0)
+
     apply {
         unknown = false;
         if (hdr.netsum.kind == KIND_ECHO) {
@@ -59,6 +69,7 @@ control Addresses(inout headers_t hdr, in port_t port, in bit<16> instance, out 
         } else {
             if (instance != 0) { TARGET(hdr.netsum.owner) = instance[7:0]; }
             addresses.apply();
+            if (ROOTS && hdr.netsum.kind == KIND_RESULT && SPARED) { spare_words(); }
         }
         from_switch();
         if (RACKS) { trunks.apply(); }

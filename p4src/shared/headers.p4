@@ -19,7 +19,8 @@ const bit<8> KIND_HEARTBEAT = 7;
 const bit<8> KIND_ECHO = 8;
 const bit<8> KIND_FLUSH = 9;
 const bit<8> KIND_SWEEP = 10;
-// Kinds up to 15 are the hosts' to define, and are delivered to their target.
+const bit<8> KIND_MAXIMUM = 14;
+// The other kinds up to 15 are the hosts' to define, and are delivered to their target.
 // A Tofino delivers the others too, and their target drops them.
 #ifdef TNA
 #define IS_KIND(kind) true
@@ -33,6 +34,12 @@ const bit<8> FLAG_URGENT = 4;
 const bit<8> FLAG_CONGESTED = 8;
 const bit<8> FLAG_DROPPABLE = 16;
 const bit<8> FLAG_SMALL = 32;
+const bit<8> FLAG_OWNED = 64;
+const bit<8> FLAG_SOURCED = 128;
+
+const bit<8> OP_SUM = 0;
+const bit<8> OP_MAX32 = 1;
+const bit<8> OP_MAX64 = 2;
 
 const bit<8> STATE_RUNNING = 0;
 

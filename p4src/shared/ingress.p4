@@ -41,6 +41,8 @@ control Stages(inout headers_t hdr, inout metadata_t meta) {
             if (RACKS && meta.link_level == 1) { meta.drop = DROP_FOREIGN; }
             meta.egress_port = meta.ingress_port;
         } else {
+            // A switch that takes no maxima leaves this kind alone, and so gives it to the reducer.
+            if (MAXIMA && hdr.netsum.kind == KIND_MAXIMUM) { hdr.netsum.kind = KIND_CONTRIBUTION; }
             members.apply(hdr, meta);
             pages.apply(hdr, meta);
             if (RACKS) { racks.apply(hdr, meta); }
@@ -64,6 +66,10 @@ control Stages(inout headers_t hdr, inout metadata_t meta) {
                 slots.apply(hdr, meta);
                 holds.apply(meta);
                 if (meta.drop == DROP_NONE) { routes.apply(hdr, meta); }
+                // The next switch may take no maxima, and must not sum this one.
+                if (MAXIMA && hdr.netsum.op != OP_SUM && hdr.netsum.kind == KIND_CONTRIBUTION) {
+                    hdr.netsum.kind = KIND_MAXIMUM;
+                }
                 count_event();
                 if (meta.evicted == 1) { count_eviction(); }
                 if (meta.change != SLOT_UNCHANGED) { count_occupancy(); }

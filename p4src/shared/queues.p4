@@ -44,6 +44,7 @@ control Shedding(inout headers_t hdr, in bit<19> depth, inout bool discard) {
             (KIND_CONTRIBUTION, HAS(SMALL)): classify(CLASS_SMALL, 2);
             (KIND_CONTRIBUTION, HAS(FLAG_DROPPABLE)): classify(CLASS_DROPPABLE, 1);
             (KIND_CONTRIBUTION, _): classify(CLASS_RELIABLE, 0);
+            (KIND_MAXIMUM, _): classify(CLASS_RELIABLE, 0);
             (KIND_PARTIAL, HAS(SMALL)): classify(CLASS_SMALL, 2);
             (KIND_PARTIAL, HAS(FLAG_DROPPABLE)): classify(CLASS_DROPPABLE, 1);
             (KIND_PARTIAL, _): classify(CLASS_RELIABLE, 0);

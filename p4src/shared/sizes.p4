@@ -25,11 +25,16 @@
 
 #define PORTS 512
 #define LANE_BITS 6         // a chunk's lane is the low bits of its seq
-// A Tofino is a star: with a leaf's fields, its compiler finds no containers for the header.
+// A Tofino is a star: with a leaf's fields, its compiler finds no containers for the header. Nor has
+// it room for receipts or maxima, so its results are whole and its reducers take the maxima.
 #ifdef TNA
 #define RACKS false
+#define ROOTS false
+#define MAXIMA false
 #else
 #define RACKS true
+#define ROOTS true
+#define MAXIMA true
 #endif
 
 #define PAGE_BITS 5         // a page is 32 consecutive seqs
@@ -39,83 +44,88 @@
 #error "WORDS must be between 2 and 4095"
 #endif
 
-// TIMESn(X, p) expands X for n distinct names that start with p.
-#define TIMES1(X, p) X(p)
-#define TIMES2(X, p) TIMES1(X, p##0) TIMES1(X, p##1)
-#define TIMES4(X, p) TIMES2(X, p##0) TIMES2(X, p##1)
-#define TIMES8(X, p) TIMES4(X, p##0) TIMES4(X, p##1)
-#define TIMES16(X, p) TIMES8(X, p##0) TIMES8(X, p##1)
-#define TIMES32(X, p) TIMES16(X, p##0) TIMES16(X, p##1)
-#define TIMES64(X, p) TIMES32(X, p##0) TIMES32(X, p##1)
-#define TIMES128(X, p) TIMES64(X, p##0) TIMES64(X, p##1)
-#define TIMES256(X, p) TIMES128(X, p##0) TIMES128(X, p##1)
-#define TIMES512(X, p) TIMES256(X, p##0) TIMES256(X, p##1)
-#define TIMES1024(X, p) TIMES512(X, p##0) TIMES512(X, p##1)
-#define TIMES2048(X, p) TIMES1024(X, p##0) TIMES1024(X, p##1)
+// TIMESn(F, X, p, w) expands F(X, first, second, weight) for n distinct names that start with p, two
+// at a time. The weights are the check's (see check.p4), from w on. F_PAUSE follows every 256 names.
+#define TIMES2(F, X, p, w) F(X, p##0, p##1, w)
+#define TIMES4(F, X, p, w) TIMES2(F, X, p##0, w) TIMES2(F, X, p##1, w * POWER2)
+#define TIMES8(F, X, p, w) TIMES4(F, X, p##0, w) TIMES4(F, X, p##1, w * POWER4)
+#define TIMES16(F, X, p, w) TIMES8(F, X, p##0, w) TIMES8(F, X, p##1, w * POWER8)
+#define TIMES32(F, X, p, w) TIMES16(F, X, p##0, w) TIMES16(F, X, p##1, w * POWER16)
+#define TIMES64(F, X, p, w) TIMES32(F, X, p##0, w) TIMES32(F, X, p##1, w * POWER32)
+#define TIMES128(F, X, p, w) TIMES64(F, X, p##0, w) TIMES64(F, X, p##1, w * POWER64)
+#define TIMES256(F, X, p, w) TIMES128(F, X, p##0, w) TIMES128(F, X, p##1, w * POWER128) F##_PAUSE
+#define TIMES512(F, X, p, w) TIMES256(F, X, p##0, w) TIMES256(F, X, p##1, w * POWER256)
+#define TIMES1024(F, X, p, w) TIMES512(F, X, p##0, w) TIMES512(F, X, p##1, w * POWER512)
+#define TIMES2048(F, X, p, w) TIMES1024(F, X, p##0, w) TIMES1024(F, X, p##1, w * POWER1024)
 
-// EACH_WORD(X) expands X for WORDS names, one power of two at a time.
+// The WORDS names come in parts, one for each power of two.
 #if WORDS & 2048
-#define PART2048(X) TIMES2048(X, w2048_)
+#define PART2048(F, X) TIMES2048(F, X, w2048_, WEIGHT_AT2048)
 #else
-#define PART2048(X)
+#define PART2048(F, X)
 #endif
 #if WORDS & 1024
-#define PART1024(X) TIMES1024(X, w1024_)
+#define PART1024(F, X) TIMES1024(F, X, w1024_, WEIGHT_AT1024)
 #else
-#define PART1024(X)
+#define PART1024(F, X)
 #endif
 #if WORDS & 512
-#define PART512(X) TIMES512(X, w512_)
+#define PART512(F, X) TIMES512(F, X, w512_, WEIGHT_AT512)
 #else
-#define PART512(X)
+#define PART512(F, X)
 #endif
 #if WORDS & 256
-#define PART256(X) TIMES256(X, w256_)
+#define PART256(F, X) TIMES256(F, X, w256_, WEIGHT_AT256)
 #else
-#define PART256(X)
+#define PART256(F, X)
 #endif
 #if WORDS & 128
-#define PART128(X) TIMES128(X, w128_)
+#define PART128(F, X) TIMES128(F, X, w128_, WEIGHT_AT128)
 #else
-#define PART128(X)
+#define PART128(F, X)
 #endif
 #if WORDS & 64
-#define PART64(X) TIMES64(X, w64_)
+#define PART64(F, X) TIMES64(F, X, w64_, WEIGHT_AT64)
 #else
-#define PART64(X)
+#define PART64(F, X)
 #endif
 #if WORDS & 32
-#define PART32(X) TIMES32(X, w32_)
+#define PART32(F, X) TIMES32(F, X, w32_, WEIGHT_AT32)
 #else
-#define PART32(X)
+#define PART32(F, X)
 #endif
 #if WORDS & 16
-#define PART16(X) TIMES16(X, w16_)
+#define PART16(F, X) TIMES16(F, X, w16_, WEIGHT_AT16)
 #else
-#define PART16(X)
+#define PART16(F, X)
 #endif
 #if WORDS & 8
-#define PART8(X) TIMES8(X, w8_)
+#define PART8(F, X) TIMES8(F, X, w8_, WEIGHT_AT8)
 #else
-#define PART8(X)
+#define PART8(F, X)
 #endif
 #if WORDS & 4
-#define PART4(X) TIMES4(X, w4_)
+#define PART4(F, X) TIMES4(F, X, w4_, WEIGHT_AT4)
 #else
-#define PART4(X)
+#define PART4(F, X)
 #endif
 #if WORDS & 2
-#define PART2(X) TIMES2(X, w2_)
+#define PART2(F, X) TIMES2(F, X, w2_, WEIGHT_AT2)
 #else
-#define PART2(X)
+#define PART2(F, X)
 #endif
 #if WORDS & 1
-#define PART1(X) TIMES1(X, w1_)
+#define ODD_WORD(X) X(w1_)
 #else
-#define PART1(X)
+#define ODD_WORD(X)
 #endif
-#define EACH_WORD(X) PART2048(X) PART1024(X) PART512(X) PART256(X) PART128(X) PART64(X) \
-                     PART32(X) PART16(X) PART8(X) PART4(X) PART2(X) PART1(X)
+#define EACH_PAIR(F, X) PART2048(F, X) PART1024(F, X) PART512(F, X) PART256(F, X) PART128(F, X) \
+                        PART64(F, X) PART32(F, X) PART16(F, X) PART8(F, X) PART4(F, X) PART2(F, X)
+
+// EACH_WORD(X) expands X for each name.
+#define BOTH(X, first, second, weight) X(first) X(second)
+#define BOTH_PAUSE
+#define EACH_WORD(X) EACH_PAIR(BOTH, X) ODD_WORD(X)
 
 // EACH_BIT(X) expands X for the 32 masks with one bit set.
 #define FOUR_BITS(X, n) X((32w1 << n)) X((32w2 << n)) X((32w4 << n)) X((32w8 << n))

@@ -51,6 +51,7 @@ control Slots(inout headers_t hdr, inout metadata_t meta) {
         hdr.netsum.owner = meta.held_owner;
         hdr.netsum.seq = meta.held_seq;
         hdr.netsum.bitmap = meta.held;
+        CARRY_OP
         meta.has_words = 1;
     }
     action preempted() {
@@ -68,6 +69,7 @@ control Slots(inout headers_t hdr, inout metadata_t meta) {
         hdr.netsum.kind = KIND_PARTIAL;
         hdr.netsum.owner = meta.held_owner;
         hdr.netsum.bitmap = meta.held | meta.rank_bit;
+        CARRY_OP
         meta.has_words = 1;
         meta.event = EVENT_SPLIT;
         meta.change = SLOT_FREED;
@@ -137,10 +139,13 @@ control Slots(inout headers_t hdr, inout metadata_t meta) {
         } else if (IS(meta.step, STEP_SWAP)) {
             bitmap_swap();
         }
-        if (IS(meta.step, STEP_ANY)) { seq_swap(); }
+        if (IS(meta.step, STEP_ANY)) {
+            seq_swap();
+            SWAP_OP_AND_HEADER_CHECK
+        }
         find_overlap();
         ownership.apply();
-        words.apply(meta.slot, meta.step, hdr.netsum.check, hdr.payload);
+        words.apply(meta.slot, meta.step, hdr.netsum.op, hdr.netsum.check, hdr.payload);
 
         outcome.apply();
         // Not a branch on the outcome's action: on a Tofino, a branch that spans two stages keeps

@@ -1,5 +1,5 @@
-// Whose sum a slot holds, included in Slots: the ranks in it, its seq, and its group, epoch and
-// reducer.
+// Whose sum a slot holds, included in Slots: the ranks in it, its seq, its group, epoch and
+// reducer, and in v1model its op and its header check.
 
 // EXCHANGE gives what a register held, and stores a value that may depend on it.
 #ifdef TNA
@@ -56,11 +56,40 @@ RegisterAction<bit<32>, slot_t, void>(slot_owner) spoil_alu = {
 };
 @hidden action owner_spoil() { spoil_alu.execute(meta.slot); }
 
+// Every slot holds a sum, and every result has its words.
+#define SWAP_OP_AND_HEADER_CHECK
+#define CARRY_OP
+
 #else
 
+@name(".slot_op") register<bit<8>, slot_t>(1 << SLOT_BITS) slot_op;
+bit<8> held_op = OP_SUM;
+@hidden action op_swap() {
+    slot_op.read(held_op, meta.slot);
+    slot_op.write(meta.slot, hdr.netsum.op);
+}
+
+// A receipt has no words to hold against its check. This sum proves that every rank sent the chunk.
+@name(".slot_header_check") register<bit<16>, slot_t>(1 << SLOT_BITS) slot_header_check;
+@hidden action header_check_add() {
+    bit<16> held_check;
+    slot_header_check.read(held_check, meta.slot);
+    held_check = meta.held == 0 || IS(meta.step, STEP_SWAP) ? 0 : held_check;
+    hdr.netsum.global_rank = hdr.netsum.global_rank + held_check;
+    slot_header_check.write(meta.slot, hdr.netsum.global_rank);
+}
+
+#define SWAP_OP_AND_HEADER_CHECK \
+    op_swap(); \
+    if (hdr.netsum.flags & FLAG_OWNED != 0) { header_check_add(); }
+#define CARRY_OP hdr.netsum.op = held_op;
+
+// The check follows whichever op a packet names, so it would not show that one's op was damaged.
+// A contribution with another op therefore spoils the slot. A flush has no rank, and only adds zeros.
 @hidden action owner_confirm() {
     slot_owner.read(cell, meta.slot);
-    meta.held_owner = cell == hdr.netsum.owner ? cell : 0;
+    bool same_op = held_op == hdr.netsum.op || meta.rank_bit == 0;
+    meta.held_owner = cell == hdr.netsum.owner && same_op ? cell : 0;
     slot_owner.write(meta.slot, meta.held_owner);
 }
 

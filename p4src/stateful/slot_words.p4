@@ -1,4 +1,5 @@
 // A slot's words: one register each, and one more for the check, which is summed like the rest.
+// A Tofino gets no maxima, and ignores the op.
 
 #ifdef TNA
 
@@ -31,7 +32,8 @@
 #define PAYLOAD_UNIT(word) WORD_UNIT(word, payload.word)
 #define STEP_WORD(word) step_##word.apply();
 
-control SlotWords(in slot_t slot, in step_t step, inout bit<32> check, inout payload_t payload) {
+control SlotWords(in slot_t slot, in step_t step, in bit<8> op, inout bit<32> check,
+                  inout payload_t payload) {
     WORD_UNIT(slot_check, check)
     EACH_WORD(PAYLOAD_UNIT)
 
@@ -43,6 +45,8 @@ control SlotWords(in slot_t slot, in step_t step, inout bit<32> check, inout pay
 
 #else
 
+#include "../shared/check.p4"
+
 #define WORD_REGISTER(word) register<bit<32>, slot_t>(1 << SLOT_BITS) word;
 #define ADD(cell, value) cell.read(held, slot); cell.write(slot, held + value);
 #define SWAP(cell, value) cell.read(held, slot); cell.write(slot, value); value = held;
@@ -52,12 +56,19 @@ control SlotWords(in slot_t slot, in step_t step, inout bit<32> check, inout pay
 #define SWAP_WORD(word) SWAP(word, payload.word)
 #define DRAIN_WORD(word) DRAIN(word, payload.word)
 
-control SlotWords(in slot_t slot, in step_t step, inout bit<32> check, inout payload_t payload) {
+control SlotWords(in slot_t slot, in step_t step, in bit<8> op, inout bit<32> check,
+                  inout payload_t payload) {
     WORD_REGISTER(slot_check)
     EACH_WORD(WORD_REGISTER)
     bit<32> held;
+    #include "slot_maxima.p4"
 
     apply {
+        if (op != OP_SUM && IS(step, (STEP_ADD | STEP_DRAIN))) {
+            correction = 0;
+            if (op == OP_MAX64) { cut_to_excess64(); } else { cut_to_excess32(); }
+            correct_check();
+        }
         if (IS(step, STEP_ADD)) {
             ADD(slot_check, check)
             EACH_WORD(ADD_WORD)

@@ -7,10 +7,12 @@ local VERSION, UDP_PORT, HEADER_BYTES, TARGET_ALL = 1, 20051, 32, 255
 local KINDS = {
     "CONTRIBUTION", "PARTIAL", "RESULT", "PROBE", "RESEND",
     "ASK", "HEARTBEAT", "ECHO", "FLUSH", "SWEEP",
-    "HELD", "FETCH", "FENCE",
+    "HELD", "FETCH", "FENCE", "MAXIMUM",
 }
 -- From the lowest bit up.
-local FLAGS = { "REDUCED", "EVICTED", "URGENT", "CONGESTED", "DROPPABLE", "SMALL" }
+local FLAGS = {
+    "REDUCED", "EVICTED", "URGENT", "CONGESTED", "DROPPABLE", "SMALL", "OWNED", "SOURCED",
+}
 local OPS = { [0] = "SUM", "MAX32", "MAX64" }
 -- What a heartbeat carries in op.
 local STATES = { [0] = "RUNNING", "LEAVING", "PEER_LOST", "DEADLINE", "CORRUPT", "INTERRUPTED", "ENDED" }
@@ -100,10 +102,12 @@ local function summary(header, count)
         if header.bitmap ~= 0 then say("blames=%s", ranks(header.bitmap)) end
     elseif kind == "PROBE" then
         say("seen=%s", ranks(header.aux))
-    elseif kind == "CONTRIBUTION" or kind == "PARTIAL" or kind == "RESULT" then
+    elseif kind == "CONTRIBUTION" or kind == "MAXIMUM" or kind == "PARTIAL" or kind == "RESULT" then
         say("%s=%s", header.level == 1 and "racks" or "ranks", ranks(header.bitmap))
         if header.op ~= 0 then say("%s", op_name(header)) end
-        if count == 0 then say("zeros") end
+        local rooted = has_bit(header.flags, 6) or has_bit(header.flags, 7)
+        if rooted then say("root=%d", header.rack_aux) end
+        if count == 0 then say(rooted and kind == "RESULT" and "spared" or "zeros") end
     end
     if count > 0 then say("words=%d", count) end
     local flags = set_flags(header.flags)

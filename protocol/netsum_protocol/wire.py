@@ -61,6 +61,8 @@ class Kind(IntEnum):
     """The source still lacks a result that the target holds."""
     FENCE = 13
     """From a reducer to itself. It comes back after what it has sent or set free."""
+    MAXIMUM = 14
+    """A contribution to a maximum. A switch that takes none delivers it, as a partial sum."""
 
 
 class Flag(IntFlag):
@@ -75,10 +77,14 @@ class Flag(IntFlag):
     """Of a chunk that may finish without some ranks. Only its reducer publishes it."""
     SMALL = 32
     """Of a droppable chunk of small gradients, which a filling queue sheds first."""
+    OWNED = 64
+    """Only the rank in rack_aux needs the result's words. The others may get a receipt."""
+    SOURCED = 128
+    """Only the rank in rack_aux has words, so its copy of the result may come without them."""
 
 
 class Op(IntEnum):
-    """How words combine. The switch only sums; the others go straight to the reducer."""
+    """How words combine. Maxima are unsigned, and a 64-bit one has its low word first."""
 
     SUM = 0
     MAX32 = 1
@@ -140,11 +146,17 @@ class Header(NamedTuple):
     """The sender's rank. In a result summed by the switch, the rank that came last."""
     op: int = 0
     global_rank: int = 0
-    """Over racks: the source's rank in the whole group. In a failure's heartbeat: the witness."""
+    """Over racks: the source's rank in the whole group. In a failure's heartbeat: the witness.
+
+    In an owned chunk: the header check, which is the low 16 bits of the check's second term.
+    """
     level: int = 0
     """0 within a rack. 1 between racks, where source, target and bitmap count racks."""
     rack_aux: int = 0
-    """Over racks: a contribution's reducer rack, a ping's sender, or what a heartbeat blames."""
+    """Over racks: a contribution's reducer rack, a ping's sender, or what a heartbeat blames.
+
+    On a star: a chunk's root, which is its owner or its source.
+    """
     seq_offset: int = 0
     """In a rack's heartbeat: to be added to seq, which is set back to choose a lane."""
 

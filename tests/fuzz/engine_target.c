@@ -79,12 +79,15 @@ static size_t fill_fixed_point(script *s, ns_run *run)
 
 static void submit(script *s)
 {
-    uint32_t options = take(&s->in, 1);
-    ns_run **place = &s->runs[take(&s->in, 1) % RUNS];
+    uint32_t options = take(&s->in, 1), where = take(&s->in, 1);
+    ns_run **place = &s->runs[where % RUNS];
     if (*place || is_server(s->e))
         return;
     ns_run *run = *place = calloc(1, sizeof *run);
     run->format = options & 3;
+    run->route = (where >> 2 & 3) % 3;
+    run->root = where >> 4 & 3;
+    run->share = 50 * (where >> 6);
     run->layer = options >> 2 & 1;
     run->eager = options >> 3 & 1;
     run->loss_bound = (options >> 4 & 3) / 3.01;
@@ -165,9 +168,12 @@ static void receive(script *s, uint8_t *packet, size_t size)
     const ns_engine *e = s->e;
     bool sized = size == HEADER_BYTES || size == whole_size(e);
     header h = sized ? header_read(packet) : (header){0};
-    bool checked = h.kind == KIND_RESULT || h.kind == KIND_PARTIAL || h.kind == KIND_HEARTBEAT;
+    bool partial = h.kind == KIND_PARTIAL || h.kind == KIND_MAXIMUM;
+    /* The check of a result that was spared its words is not that of zeros. */
+    bool spared = size == HEADER_BYTES && sent_chunk_of(e, (uint64_t)position_of(e, h.seq))->route;
+    bool checked = (h.kind == KIND_RESULT && !spared) || partial || h.kind == KIND_HEARTBEAT;
     if (h.version != VERSION || h.group != GROUP || h.epoch != EPOCH || h.level > e->top ||
-        (h.kind != KIND_PARTIAL && h.source >= e->nodes[h.level].size + e->config.servers))
+        (!partial && h.source >= e->nodes[h.level].size + e->config.servers))
         expect_foreign(s, packet, size);
     else if (checked && !is_intact(e, &h, size > HEADER_BYTES ? packet + HEADER_BYTES : NULL))
         expect_corrupt(s, &h, packet, size);
@@ -181,6 +187,8 @@ static void receive_checked(script *s, header h, bool has_words, uint32_t damage
     size_t size = has_words ? whole_size(s->e) : HEADER_BYTES;
     uint8_t *packet = fill_input(s, size);
     h.check = check_of(s->e, &h, has_words ? packet + HEADER_BYTES : NULL) ^ damage;
+    if (h.flags & FLAG_OWNED && h.kind == KIND_RESULT)
+        h.global_rank = (uint16_t)(check_salt(&h) ^ damage);
     header_write(h, packet);
     receive(s, packet, size);
 }
@@ -221,12 +229,14 @@ static void poll_all(script *s, uint32_t options)
         header h = s->sent = header_read(packet);
         REQUIRE(size == HEADER_BYTES || size == whole_size(s->e));
         REQUIRE(h.group == GROUP && h.level <= s->e->top && ++polls < MOST_POLLS);
+        bool contribution = h.kind == KIND_CONTRIBUTION || h.kind == KIND_MAXIMUM;
         if (h.kind == KIND_HEARTBEAT && options & 1) {
             h.source = (uint8_t)s->e->nodes[h.level].me;
             receive_checked(s, h, false, 0);
-        } else if (h.kind == KIND_CONTRIBUTION && options & 2 && polls % 8 != options >> 5) {
+        } else if (contribution && options & 2 && polls % 8 != options >> 5) {
             h.kind = KIND_RESULT;
-            h.flags = (options & (FLAG_CONGESTED | FLAG_URGENT)) | (options >> 4 & FLAG_REDUCED);
+            h.flags &= FLAG_OWNED;
+            h.flags |= (options & (FLAG_CONGESTED | FLAG_URGENT)) | (options >> 4 & FLAG_REDUCED);
             h.bitmap = s->e->nodes[s->e->top].full;
             receive_checked(s, h, false, 0);
         }

@@ -77,6 +77,25 @@ def test_a_rolled_loop_keeps_the_order_of_dependent_statements():
     assert [device.registers(f"r{n}")[9] for n in range(1, 20)] == held[1:]
 
 
+def test_a_rolled_loop_may_skip_fields_and_change_its_factors():
+    program = Program(total=64, **{f"w{n}": 32 for n in range(20)})
+    rng, statements = random.Random(1), []
+    factors = [rng.getrandbits(32) for _ in range(10)]
+    for n, factor in zip(range(0, 20, 2), factors, strict=True):
+        statements += [
+            assign(f"h.w{n}", ("usat_cast", ("-", f"h.w{n}", f"h.w{n + 1}"), 32)),
+            assign("h.total", ("+", ("*", "h.total", 3), ("*", f"h.w{n}", factor))),
+        ]
+    words, total = [rng.getrandbits(32) for _ in range(20)], 0
+    frame = struct.pack("!Q20I", total, *words)
+    for n, factor in zip(range(0, 20, 2), factors, strict=True):
+        words[n] = max(0, words[n] - words[n + 1])
+        total = (3 * total + words[n] * factor) % 2**64
+    assert 0 < words.count(0) < 10
+    device = program.ingress(*statements).device()
+    assert device.process(1, frame) == [(0, struct.pack("!Q20I", total, *words))]
+
+
 def test_registers_and_counters_are_shared_with_the_control_plane():
     program = Program(index=32, value=72)
     register, counter = program.register("wide", 70, 4), program.counter("seen", 4)

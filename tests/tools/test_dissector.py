@@ -86,6 +86,12 @@ def test_the_info_column(dissect):
         packet(Kind.RESULT, flags=Flag.REDUCED | Flag.CONGESTED, **everyone): (
             f"RESULT {name} to=all ranks=0-31 zeros [REDUCED,CONGESTED]"
         ),
+        packet(Kind.MAXIMUM, 32, op=Op.MAX64, flags=Flag.SOURCED, rack_aux=3): (
+            f"MAXIMUM {name} to=1 ranks=3 MAX64 root=3 words=32 [SOURCED]"
+        ),
+        packet(Kind.RESULT, flags=Flag.OWNED, rack_aux=2): (
+            f"RESULT {name} to=1 ranks=3 root=2 spared [OWNED]"
+        ),
         packet(Kind.PROBE, aux=0b11): f"PROBE {name} to=1 seen=0-1",
         packet(Kind.RESULT, level=1): f"RESULT {name} to=1 level=1 racks=3 zeros",
         packet(Kind.PROBE): f"PROBE {name} to=1 seen=none",

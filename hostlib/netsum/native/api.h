@@ -279,6 +279,8 @@ void ns_engine_free(ns_engine *engine);
 /* Bytes allocated. It depends on the configuration alone. */
 uint64_t ns_engine_memory(const ns_engine *engine);
 void ns_engine_submit(ns_engine *engine, ns_run *run);
+/* Which chunk of a submitted run takes its nth seq. Both engines keep to this order. */
+uint64_t ns_chunk_in_turn(const ns_run *run, uint64_t turn);
 /* A run is finished only here, never by ns_engine_poll. */
 void ns_engine_receive(ns_engine *engine, const uint8_t *packet, size_t size, uint64_t now);
 /* Writes the next packet to send, and returns its size, or 0 if there is none for now. */

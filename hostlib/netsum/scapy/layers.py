@@ -84,7 +84,7 @@ class Netsum(Packet):
 
         Over racks, a packet on its way to a rack's sum needs that rack's number and size.
         """
-        name = mix(mix(self.seq) ^ (self.group << 16 | self.epoch << 8 | self.op))
+        name = self._chunk_name()
         if self.kind == Kind.HEARTBEAT:
             sender = self.global_rank << 16 | self.rack_aux << 8 | self.level << 7 | self.source
             return mix(mix(mix(name ^ self.bitmap) ^ (self.aux + self.seq_offset) & WORD) ^ sender)
@@ -98,6 +98,14 @@ class Netsum(Packet):
         if self.kind == Kind.HEARTBEAT:
             return bool(self.check == self.expected_check())
         return _residue(_signed(self.check)) == _signed(self.expected_check(rack))
+
+    def header_check(self) -> int:
+        """What global_rank holds in an owned chunk. The switch sums it too."""
+        name = self._chunk_name()
+        return sum(_salt(name, rank, None) for rank in ranks_in(self.bitmap)) & 0xFFFF
+
+    def _chunk_name(self) -> int:
+        return mix(mix(self.seq) ^ (self.group << 16 | self.epoch << 8 | self.op))
 
     def post_build(self, pkt: bytes, pay: bytes) -> bytes:
         if self.check is None:

@@ -1,7 +1,7 @@
 """C for the primitives of an action.
 
 Statements are trees too: ("set", Field, value), ("read", Field, Register, index),
-("write", Register, index, value), ("loop", turns, body), and ("code", C) for the rest.
+("write", Register, index, value), ("loop", turns, body, tables), and ("code", C) for the rest.
 """
 
 from collections.abc import Sequence
@@ -139,6 +139,9 @@ def _code(statement: Node) -> str:
         store = f"{register.cell(low_bits(index, 32))} = {low_bits(value, register.width)};"
         return _guarded(index, register.block, store)
     if kind == "loop":
-        turns, body = parts
-        return "\n".join([f"for (size_t i = 0; i < {turns}; i++) {{", *map(_code, body), "}"])
+        turns, body, tables = parts
+        lines = [f"for (size_t i = 0; i < {turns}; i++) {{"]
+        for n, table in enumerate(tables):
+            lines.append(f"static const u32 k{n}[] = {{{', '.join(map(hex, table))}}};")
+        return "\n".join([*lines, *map(_code, body), "}"])
     return str(parts[0])

@@ -103,6 +103,10 @@ def _modular(node: Node, size: int) -> str:
         _, (left, right) = _exactly(node[1], node[2], spare_bits=1)
         return f"{cast}({right} ? {left} {op} {right} : 0)"
     least, most = bounds(node)
+    if op == "usat_cast" and node[1][0] == "-" and bounds(node[1])[1] <= most:
+        # P4's |-|. The exact difference would need a wider type, which no vector unit has.
+        _, (left, right) = _exactly(*node[1][1:])
+        return f"({left} > {right} ? {_modular(node[1], size)} : 0)"
     _, (value, low, high) = _exactly(node[1], ("const", least), ("const", most))
     return f"{cast}({value} < {low} ? {low} : {value} > {high} ? {high} : {value})"
 

@@ -2,6 +2,7 @@
 
 P4 has no loops, so programs repeat statements with macros. A rolled loop runs the same statements
 in the same order, so it is right whatever they depend on; vectorising it is the C compiler's call.
+Constant factors, such as a weighted sum's, may differ between the turns.
 """
 
 from collections.abc import Iterator, Sequence
@@ -9,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from netsum_softswitch.translator.arithmetic import bounds
+from netsum_softswitch.translator.document import ones
 from netsum_softswitch.translator.expressions import Node
 from netsum_softswitch.translator.headers import Field
 from netsum_softswitch.translator.memory import Register
@@ -17,19 +19,21 @@ Leaf = Field | Register
 
 MAX_PERIOD = 16
 MIN_TURNS = 4
+FACTOR_BITS = 32
 _ROLLABLE = ("set", "read", "write")
 
 
 def roll(statements: Sequence[Node]) -> Iterator[Node]:
-    """The statements, with each long run replaced by ("loop", turns, body)."""
+    """The statements, with each long run replaced by ("loop", turns, body, tables)."""
     runs = _Runs(statements)
     at = 0
     while at < len(statements):
         for period in range(1, MAX_PERIOD + 1):
-            turns, stepping = runs.measure(at, period)
+            turns, strides = runs.measure(at, period)
             if turns >= MIN_TURNS:
-                body = [_stepped(each, stepping) for each in statements[at : at + period]]
-                yield ("loop", turns, body)
+                loop = _Loop(strides, runs.columns(at, period, turns))
+                body = [loop.stepped(each) for each in statements[at : at + period]]
+                yield ("loop", turns, body, loop.tables)
                 at += turns * period
                 break
         else:
@@ -41,29 +45,34 @@ class _Runs:
     def __init__(self, statements: Sequence[Node]) -> None:
         self.statements = statements
         self.leaves: list[list[Leaf]] = [[] for _ in statements]
+        self.factors: list[list[int]] = [[] for _ in statements]
         self.shapes = [
-            _shape(statement, leaves) if statement[0] in _ROLLABLE else object()
-            for statement, leaves in zip(statements, self.leaves, strict=True)
+            _shape(statement, leaves, factors) if statement[0] in _ROLLABLE else object()
+            for statement, leaves, factors in zip(
+                statements, self.leaves, self.factors, strict=True
+            )
         ]
 
-    def measure(self, start: int, period: int) -> tuple[int, set[Leaf]]:
-        """How often the period's statements repeat, and which of their leaves advance."""
+    def measure(self, start: int, period: int) -> tuple[int, list[int]]:
+        """How often the period's statements repeat, and how far each leaf advances in a turn."""
         shapes = self.shapes[start : start + period]
         first: list[Leaf | int] = []
-        moves: list[int | None] = []
+        strides: list[int] = []
         turns = 1
         while self.shapes[(at := start + turns * period) : at + period] == shapes:
             first = first or self._turn(start, period)
-            pairs = zip(first, self._turn(at, period), strict=True)
-            distances = [_distance(a, b) for a, b in pairs]
-            moves = moves or distances
-            if not all(
-                m in (0, 1) and d == m * turns for m, d in zip(moves, distances, strict=True)
-            ):
+            distances = list(map(_distance, first, self._turn(at, period)))
+            strides = strides or distances
+            if min(strides) < 0 or distances != [stride * turns for stride in strides]:
                 break
             turns += 1
-        moving = (leaf for leaf, move in zip(first, moves, strict=True) if move)
-        return turns, {leaf for leaf in moving if not isinstance(leaf, int)}
+        return turns, strides
+
+    def columns(self, start: int, period: int, turns: int) -> list[list[int]]:
+        """For each factor in the period's statements, its value in each turn."""
+        values = [value for each in self.factors[start : start + period * turns] for value in each]
+        count = len(values) // turns
+        return [values[first::count] for first in range(count)]
 
     def _turn(self, start: int, period: int) -> list[Leaf | int]:
         """One turn's leaves. A temporary that only this turn uses stands as its first position."""
@@ -94,32 +103,61 @@ def _always_assigns(statement: Node) -> bool:
     return bool(statement[0] == "set")
 
 
-def _shape(node: Any, leaves: list[Leaf]) -> Any:
-    """The node without the identity of its fields and registers, which are added to leaves."""
+def _has_factor(node: Node) -> bool:
+    return bool(node[0] == "*" and node[2][0] == "const" and 0 <= node[2][1] <= ones(FACTOR_BITS))
+
+
+def _shape(node: Any, leaves: list[Leaf], factors: list[int]) -> Any:
+    """The node without its factors, or the identity of its fields and registers, which it lists."""
     if isinstance(node, tuple):
-        return tuple([_shape(part, leaves) for part in node])
+        if _has_factor(node):
+            factors.append(node[2][1])
+            return "*", _shape(node[1], leaves, factors)
+        return tuple([_shape(part, leaves, factors) for part in node])
     if isinstance(node, Field | Register):
         leaves.append(node)
         return node.width, isinstance(node, Field) and node.signed
     return node
 
 
-def _distance(a: Leaf | int, b: Leaf | int) -> int | None:
+def _distance(a: Leaf | int, b: Leaf | int) -> int:
+    """Negative if no loop leads from one to the other."""
     if a == b:
         return 0
     if isinstance(a, Field) and isinstance(b, Field) and a.array and a.array is b.array:
         return b.index - a.index
     if isinstance(a, Register) and isinstance(b, Register) and a.block is b.block:
         return b.column - a.column
-    return None
+    return -1
 
 
-def _stepped(node: Any, stepping: set[Leaf]) -> Any:
-    if isinstance(node, tuple):
-        return tuple(_stepped(part, stepping) for part in node)
-    if isinstance(node, Field) and node.array and node in stepping:
-        return replace(node, code=f"{node.array.code}[{node.index} + i]")
-    if isinstance(node, Register) and node in stepping:
-        node.block.align(node.column)
-        return replace(node, step=" + i")
-    return node
+class _Loop:
+    """Rewrites a run's first turn as turn i. It meets leaves and factors in _shape's order."""
+
+    def __init__(self, strides: list[int], columns: list[list[int]]) -> None:
+        self._strides, self._columns = iter(strides), iter(columns)
+        self.tables: list[list[int]] = []
+        """The factors that differ between turns. The body reads table n as k<n>[i]."""
+
+    def stepped(self, node: Any) -> Any:
+        if isinstance(node, tuple):
+            if _has_factor(node):
+                factor = self._factor()
+                return "*", self.stepped(node[1]), factor
+            return tuple([self.stepped(part) for part in node])
+        if not isinstance(node, Field | Register) or not (stride := next(self._strides)):
+            return node
+        step = " + i" if stride == 1 else f" + {stride} * i"
+        if isinstance(node, Register):
+            if stride == 1:
+                node.block.align(node.column)
+            return replace(node, step=step)
+        assert node.array
+        return replace(node, code=f"{node.array.code}[{node.index}{step}]")
+
+    def _factor(self) -> Node:
+        column = next(self._columns)
+        if len(set(column)) == 1:
+            return "const", column[0]
+        self.tables.append(column)
+        return "bits", f"k{len(self.tables) - 1}[i]", FACTOR_BITS

@@ -1,6 +1,6 @@
 import os
 
-SWEEPS = {"sweep_seed": "50", "rack_seed": "10", "bound_seed": "10"}
+SWEEPS = {"sweep_seed": "50", "rack_seed": "10", "bound_seed": "10", "root_seed": "16"}
 
 
 def pytest_generate_tests(metafunc):

@@ -139,6 +139,17 @@ def test_a_job_that_comes_second_gets_its_share_of_the_uplinks():
     finish(cluster, jobs[0] + jobs[1])
 
 
+def test_a_result_that_waits_in_its_reducers_uplink_is_not_sent_again():
+    cluster = links(8, slots=32)
+    ranks = cluster.launch("job", cluster.hosts, summing(1500))
+    for turn in range(6):
+        cluster.clock.run(8 * MS)
+        freeze(cluster, cluster.hosts[turn], 20 * MS)
+    finish(cluster, ranks)
+    assert total(ranks, "reducer_chunks") > total(ranks, "chunks") / 2 and total(ranks, "probes")
+    assert total(ranks, "retransmits") < 0.001 * total(ranks, "chunks")
+
+
 @pytest.mark.parametrize("slots", [2048, 32])
 def test_ranks_that_lose_their_core_cause_no_resending(slots):
     cluster = links(3, slots=slots)

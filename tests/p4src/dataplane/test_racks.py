@@ -64,6 +64,7 @@ def test_a_group_within_the_rack_is_a_star(rig):
 def test_a_rank_speaks_for_its_rack_clear_of_the_slots(rig, kind):
     rig.contribute(LEAF, 0, 1)
     fields = {"seq": 1, "level": 1, "target": 2, "bitmap": 1 << RACK, "aux": 77}
+    fields["op"] = wire.Op.MAX32 if kind == Kind.MAXIMUM else wire.Op.SUM
     (up,) = rig.send(LEAF, 1, kind, rig.data(9), **fields)
     assert up.to == Peer.at(UPLINKS[1]) and up.words == rig.data(9)
     assert up.header == wire.Header(kind=kind, group=LEAF, epoch=7, source=RACK, **fields)
@@ -90,6 +91,11 @@ def test_who_gets_what_descends(rig, kind, fields, ranks):
         assert (h.kind, h.level, h.source, h.bitmap) == (kind, 1, 9, 3)
         assert (d.source_mac, d.words) == (wire.SWITCH_MAC, rig.data(1))
     assert rig.events(LEAF, "descended") == 1
+
+
+def test_a_maximum_that_a_spine_did_not_take_descends_as_it_is(rig):
+    (down,) = descend(rig, Kind.MAXIMUM, rig.data(1), seq=64 + 4, bitmap=3, op=wire.Op.MAX32)
+    assert (down.to, down.header.kind, down.words) == (Peer.at(1), Kind.MAXIMUM, rig.data(1))
 
 
 def test_a_spine_sums_racks(rig):

@@ -10,8 +10,10 @@ from p4src.dataplane.rig import NEIGHBOURS
 from p4src.parity import tour
 from support.simulated import disturbances
 from support.simulated.network import Faults
+from support.simulated.rooted import Rooted
 from support.simulated.scenario import Scenario, Trial
 from support.simulated.switch import cable
+from support.simulated.workloads import Words
 
 from netsum_controller.switches.sweeper import sweep_frame
 from netsum_protocol import wire
@@ -30,7 +32,7 @@ MARK = b"done"
 _HEADERS = FRAMING_BYTES + wire.HEADER_BYTES
 _IP_LENGTH, _UDP_LENGTH = slice(16, 18), slice(38, 40)
 _BMV2_GROWTH = 512
-_MAY_GROW = (wire.Kind.CONTRIBUTION, wire.Kind.FLUSH, wire.Kind.SWEEP)
+_MAY_GROW = (wire.Kind.CONTRIBUTION, wire.Kind.MAXIMUM, wire.Kind.FLUSH, wire.Kind.SWEEP)
 
 
 def steps(words, chunks, policy, seed, period=None):
@@ -65,6 +67,7 @@ def steps(words, chunks, policy, seed, period=None):
         first_seq=0,
         faults=Faults(loss=0.02, duplication=0.05, reordering=0.1),
         disturbances=(disturbances.reallocate,),
+        workload=_workload,
     )
     # With several queues, BMv2's threads would decide the order. The tour fills that table.
     with (
@@ -82,6 +85,11 @@ def steps(words, chunks, policy, seed, period=None):
         if "frames" in step:
             step["frames"] += [[port, echo.hex()] for port in PORTS]
     return found
+
+
+def _workload(seed, *shape):
+    """The last job, which is the most urgent, has owners, sources and 64-bit maxima."""
+    return (Rooted if seed[1] == len(JOBS) - 1 else Words)(seed, *shape)
 
 
 def _with_room(frame, words):
@@ -124,6 +132,8 @@ def _stray(random, port, frame):
             replaced(at, bytes([frame[at] ^ 1 << random.randrange(8)])),
             replaced(at, random.randbytes(1)),
             replaced(FRAMING_BYTES, header._replace(kind=random.randrange(18)).pack()),
+            replaced(FRAMING_BYTES, header._replace(op=random.randrange(4)).pack()),
+            replaced(FRAMING_BYTES, header._replace(flags=random.randrange(256)).pack()),
             replaced(FRAMING_BYTES, header._replace(level=random.randrange(3)).pack()),
             replaced(FRAMING_BYTES, header._replace(target=random.randrange(256)).pack()),
         ]

@@ -1,7 +1,8 @@
 """The compiled P4 on the embedded target, as the controller and the cables see it."""
 
+import json
 import struct
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from ipaddress import IPv4Address
 
@@ -28,6 +29,19 @@ class Build:
 def shipped_build(words: int) -> Build:
     folder = shipped(words)
     return Build(Pipeline.load(folder / P4INFO), (folder / PROGRAM).read_bytes())
+
+
+@cache
+def sums_only_build() -> Build:
+    """The build of 32 words, which like a Tofino's takes no maxima and spares no words."""
+    build = shipped_build(32)
+    program = json.loads(build.program)
+    tests = [each["expression"]["value"] for each in program["pipelines"][0]["conditionals"]]
+    (maximum,) = [test for test in tests if test["right"]["value"] == f"{wire.Kind.MAXIMUM:#04x}"]
+    maximum["right"]["value"] = "0xff"
+    (spare,) = [each for each in program["actions"] if each["name"].endswith("spare_words")]
+    spare["primitives"] = []
+    return replace(build, program=json.dumps(program).encode())
 
 
 def cable(host: int, port: int) -> Port:

@@ -11,7 +11,7 @@ import numpy as np
 
 from netsum.engines.scapy.reminders import Reminders
 from netsum.engines.scapy.transport import Transport
-from netsum.engines.scapy.worker import GAP_RTO, STALL_RTO, Result, Worker
+from netsum.engines.scapy.worker import GAP_RTO, STALL_RTO, Result, Worker, contribution_kind
 from netsum.scapy.layers import Netsum, ranks_in
 from netsum_protocol.wire import TARGET_ALL, Flag, Kind, Op
 
@@ -29,6 +29,13 @@ class OpenSum:
     last_rank: int = 0
     asked: bool = False
     """Whether the reducer above wants it, rather than the spine."""
+
+    def may_ask(self, now: float) -> bool:
+        """The last replies may only be slow, and asking again would make them slower."""
+        if now < self.ask_at:
+            return False
+        self.ask_at, self.rto = now + self.rto, min(2 * self.rto, STALL_RTO)
+        return True
 
 
 def combine(op: int, first: list[int], second: list[int]) -> list[int]:
@@ -108,10 +115,8 @@ class Reducer:
             self._reminders.start(level, position, now)
             return
         held.waiting.add(packet.source)
-        if now < held.ask_at:
+        if not held.may_ask(now):
             return
-        # The replies may only be slow, and asking again would make them slower.
-        held.ask_at, held.rto = now + held.rto, min(2 * held.rto, STALL_RTO)
         if level < transport.top:
             # The whole rack has sent it, so the delegate probes in the rack's name.
             self._send(Kind.PROBE, transport.reducer(1, position), 1, position, flags=urgent)
@@ -120,6 +125,11 @@ class Reducer:
         if urgent:
             self._flush(level, position)
         self._ask(transport.full[level] & ~held.bitmap, level, position)
+
+    def gather(self, position: int, now: float) -> None:
+        """This rank owns the chunk and was sent a receipt: the sum is lost, and it adds another."""
+        if (held := self._open(0, position)) and held.may_ask(now):
+            self._ask(self._transport.full[0] & ~held.bitmap, 0, position)
 
     def on_ask(self, packet: Netsum, position: int) -> None:
         """For the rack's sum. One that the leaf finished left no copy, and is gathered again."""
@@ -156,20 +166,18 @@ class Reducer:
                 self._transport.counters.reminders += 1
 
     def _open(self, level: int, position: int) -> OpenSum | None:
-        """None if the chunk is finished, is another reducer's, or cannot be in flight."""
+        """None if the chunk is finished, is another rank's, or cannot be in flight."""
         # A peer is at most a ring ahead.
         possible = 0 <= position - self._worker.base < 2 * self._transport.config.ring
-        if position in self._worker.results or not (
-            possible and self._transport.reduces(level, position)
-        ):
+        mine = self._transport.reduces(level, position) or self._worker.owns(position)
+        if position in self._worker.results or not (possible and mine):
             return None
         return self._sums.setdefault((level, position), OpenSum())
 
     def _send_up(self, held: OpenSum, position: int) -> None:
         op = self._worker.in_flight[position].run.c.op
-        direct = held.asked or op != Op.SUM
         self._send(
-            Kind.PARTIAL if direct else Kind.CONTRIBUTION,
+            Kind.PARTIAL if held.asked else contribution_kind(op),
             self._transport.reducer(1, position),
             1,
             position,
@@ -177,7 +185,7 @@ class Reducer:
             bitmap=1 << self._transport.me[1],
             op=op,
             # If this packet closes the spine's slot, the result tells the ranks of the detour.
-            flags=0 if direct else Flag.REDUCED.value,
+            flags=0 if held.asked else Flag.REDUCED.value,
             aux=held.last_rank,
             global_rank=held.last_rank,
         )

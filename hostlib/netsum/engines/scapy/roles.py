@@ -50,10 +50,12 @@ class Roles:
         if position < 0 and packet.kind != Kind.HEARTBEAT:
             return
         match packet.kind:
+            case Kind.RESULT if not packet.carried() and self.worker.owns(position):
+                self._reducer.gather(position, now)
             case Kind.RESULT:
                 self.worker.on_result(packet, position, now)
                 self._reducer.after_result(packet, position)
-            case Kind.PARTIAL:
+            case Kind.PARTIAL | Kind.MAXIMUM:
                 self.transport.counters.partials += 1
                 self._reducer.on_partial(packet, position, now)
             case Kind.PROBE:

@@ -12,7 +12,7 @@ from typing import Any
 from netsum.engines.interface import Config, Counters
 from netsum.engines.scapy.corruption import CorruptionJudge
 from netsum.scapy.layers import WORD, Netsum, Words, mix
-from netsum_protocol.wire import HEADER_BYTES, LANES, VERSION, Kind, packet_bytes
+from netsum_protocol.wire import HEADER_BYTES, LANES, VERSION, Flag, Kind, packet_bytes
 
 INBOX = 1024
 """The most datagrams that are read and not yet parsed."""
@@ -80,7 +80,10 @@ class Transport:
         if words:
             packet /= Words(words=words)
         # The leaf admits a packet by its sender's rank, and names the rack in those that go up.
-        packet.check, packet.source = packet.expected_check(self._rack(packet)), self.me[0]
+        packet.check = fields.get("check", packet.expected_check(self._rack(packet)))
+        packet.source = self.me[0]
+        if int(packet.flags) & Flag.OWNED:
+            packet.global_rank = packet.header_check()
         # A full buffer or an absent switch loses the packet, as a link might.
         with contextlib.suppress(OSError):
             self.counters.bytes_sent += self._socket.send(bytes(packet))
@@ -102,11 +105,19 @@ class Transport:
 
     def read(self, packet: Netsum) -> list[int] | None:
         """The packet's words, or None if its check fails."""
-        if packet.check_holds(self._rack(packet)):
+        if self._judge(packet.check_holds(self._rack(packet))):
             return packet.carried() or [0] * self.config.words
-        self.counters.corrupt += 1
-        self.corruption.on_bad_packet()
         return None
+
+    def read_receipt(self, packet: Netsum) -> bool:
+        """Whether its header check holds."""
+        return self._judge(packet.global_rank == packet.header_check())
+
+    def _judge(self, intact: bool) -> bool:
+        if not intact:
+            self.counters.corrupt += 1
+            self.corruption.on_bad_packet()
+        return intact
 
     def _fill_inbox(self) -> None:
         """Copies that wait together count as one. Parsing and answering each of a faster peer's

@@ -2,13 +2,13 @@
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from netsum.codec.runs import Run
 from netsum.engines.scapy.reminders import Reminders
 from netsum.engines.scapy.transport import Transport
 from netsum.native import ffi, lib
-from netsum.scapy.layers import Netsum
+from netsum.scapy.layers import Netsum, Words
 from netsum_protocol.wire import TARGET_ALL, Flag, Kind, Op
 
 MAX_WINDOW = 16
@@ -23,6 +23,11 @@ TRACKER_PROBES = 3
 """After this many probes the tracker is no longer trusted."""
 
 
+def contribution_kind(op: int) -> Kind:
+    """A maximum has a kind of its own, so that a switch that takes none never sums it."""
+    return Kind.CONTRIBUTION if op == Op.SUM else Kind.MAXIMUM
+
+
 @dataclass
 class SentChunk:
     """A chunk with no result yet. Its input is intact, so it is encoded again to be resent."""
@@ -30,6 +35,9 @@ class SentChunk:
     run: Run
     chunk: int
     probe_at: float
+    route: int
+    """OWNED, SOURCED or 0."""
+    root: int
     probes: int = 0
 
 
@@ -41,6 +49,10 @@ class Result:
     op: int
     reduced: bool
     last_rank: int
+    receipt: bool = False
+    """The words are this rank's own, for an owner that lost the sum."""
+    route: int = 0
+    root: int = 0
 
 
 class Worker:
@@ -74,13 +86,20 @@ class Worker:
     def fill_window(self, now: float) -> None:
         while self._unsent and self.next - self.base < self._window:
             run = self._unsent[0]
-            self.in_flight[self.next] = SentChunk(run, run.c.sent, now + STALL_RTO)
+            chunk = lib.ns_chunk_in_turn(run.c, run.c.sent)
+            route, root = self._route(run, chunk)
+            self.in_flight[self.next] = SentChunk(run, chunk, now + STALL_RTO, route, root)
             self._layers[self.next % self._config.ring] = run.c.layer
-            self._contribute(self.next, Kind.CONTRIBUTION)
+            self._contribute(self.next)
             self.next += 1
             run.c.sent += 1
             if run.c.sent == run.c.chunks:
                 self._unsent.popleft()
+
+    def owns(self, position: int) -> bool:
+        """Whether this rank awaits a chunk that it alone needs."""
+        sent = self.in_flight.get(position)
+        return sent is not None and (sent.route, sent.root) == (Flag.OWNED, self._config.rank)
 
     def on_result(self, packet: Netsum, position: int, now: float) -> None:
         if (
@@ -88,19 +107,30 @@ class Worker:
             or packet.bitmap != self._transport.full[self._transport.top]
         ):
             return
-        if words := self._transport.read(packet):
+        sent = self.in_flight[position]
+        receipt = sent.route == Flag.OWNED and not packet.carried()
+        if receipt:
+            words = self._own_words(sent) if self._transport.read_receipt(packet) else None
+        elif (sent.route, sent.root) == (Flag.SOURCED, self._config.rank) and not packet.carried():
+            words = self._transport.read(packet / Words(words=self._own_words(sent)))
+        else:
+            words = self._transport.read(packet)
+        if words:
             reduced = bool(int(packet.flags) & Flag.REDUCED)
             from_host = reduced or int(packet.flags) & Flag.URGENT
             closer = packet.global_rank if self._transport.top else packet.source
             last_rank = (packet.aux if from_host else closer) % self._config.ranks
-            result = Result(words=words, op=packet.op, reduced=reduced, last_rank=last_rank)
+            result = Result(
+                words=words, op=packet.op, reduced=reduced, last_rank=last_rank, receipt=receipt
+            )
             self.accept(position, result, now)
 
     def accept(self, position: int, result: Result, now: float) -> None:
         sent = self.in_flight.pop(position)
-        self.results[position] = result
+        self.results[position] = replace(result, route=sent.route, root=sent.root)
         self.results.pop(position - self._config.ring, None)
-        lib.ns_decode(sent.run.c, sent.chunk, self._config.words, result.words)
+        if sent.route != Flag.OWNED or sent.root == self._config.rank:
+            lib.ns_decode(sent.run.c, sent.chunk, self._config.words, result.words)
         sent.run.c.last_rank = result.last_rank
         sent.run.c.received += 1
         self.base = min(self.in_flight, default=self.next)
@@ -122,12 +152,17 @@ class Worker:
 
     def on_ask(self, packet: Netsum, position: int) -> None:
         """The switch wants the contribution again through the tracker. The reducer wants it
-        directly, and would rather have the result."""
-        if position in self.in_flight:
-            self._transport.counters.retransmits += 1
-            resend = packet.kind == Kind.RESEND
-            self._contribute(position, Kind.CONTRIBUTION if resend else Kind.PARTIAL)
-        elif packet.kind == Kind.ASK and position in self.results:
+        directly, and would rather have the result. A receipt will do for any rank but the owner."""
+        sent, result = self.in_flight.get(position), self.results.get(position)
+        if packet.kind == Kind.RESEND:
+            if sent:
+                self._transport.counters.retransmits += 1
+                self._contribute(position)
+        elif sent:
+            self._send_partial(position, packet.source, self._encode(sent), sent.run.c.op)
+        elif result and result.receipt and packet.source == result.root:
+            self._send_partial(position, packet.source, result.words, result.op)
+        elif result:
             self.resend_result(position, packet.source)
 
     def on_held(self, packet: Netsum, position: int) -> None:
@@ -139,19 +174,24 @@ class Worker:
             )
 
     def send_result(self, position: int, target: int, level: int) -> None:
-        """One that is not for all is a copy, and says so by being urgent."""
-        result, copy = self.results[position], target != TARGET_ALL
+        """One that is not for all is a copy, says so by being urgent, and keeps its words."""
+        result = self.results[position]
+        flags = result.route if target == TARGET_ALL else Flag.URGENT.value
+        # A receipt's check must never pass for that of a sum of zeros.
+        spared = {"check": 0} if result.receipt else {}
         self._transport.send(
             Kind.RESULT,
             target,
             position,
-            result.words,
+            None if result.receipt else result.words,
             level,
             bitmap=self._transport.full[self._transport.top],
             layer=self.layer(position),
             op=result.op,
-            flags=(Flag.REDUCED.value * result.reduced) | (Flag.URGENT.value * copy),
+            flags=flags | Flag.REDUCED.value * result.reduced | Flag.OWNED.value * result.receipt,
             aux=result.last_rank,
+            rack_aux=result.root,
+            **spared,
         )
 
     def resend_result(self, position: int, target: int, level: int = 0) -> None:
@@ -181,18 +221,38 @@ class Worker:
             wait = min(GAP_RTO * sent.probes, STALL_RTO)
             sent.probe_at = now + self._reminders.delay_next_probe(wait)
 
-    def _contribute(self, position: int, kind: Kind) -> None:
-        sent = self.in_flight[position]
-        run = sent.run.c
+    def _route(self, run: Run, chunk: int) -> tuple[int, int]:
+        """A chunk's route and root. Over racks, or for a lone rank, no words are spared."""
+        root = lib.ns_chunk_root(run.c, chunk, self._config.words)
+        if self._transport.top or self._config.ranks == 1 or not 0 <= root < self._config.ranks:
+            return 0, 0
+        return (Flag.OWNED if run.c.route == lib.NS_TO_OWNER else Flag.SOURCED).value, root
+
+    def _encode(self, sent: SentChunk) -> list[int] | None:
         words = ffi.new("uint32_t[]", self._config.words)
-        has_words = lib.ns_encode(run, sent.chunk, self._config.words, words)
-        self._transport.send(
-            kind if run.op == Op.SUM else Kind.PARTIAL,
-            self._transport.reducer(0, position),
+        return list(words) if lib.ns_encode(sent.run.c, sent.chunk, len(words), words) else None
+
+    def _own_words(self, sent: SentChunk) -> list[int]:
+        return self._encode(sent) or [0] * self._config.words
+
+    def _contribute(self, position: int) -> None:
+        sent, transport = self.in_flight[position], self._transport
+        run = sent.run.c
+        transport.send(
+            contribution_kind(run.op),
+            transport.reducer(0, position),
             position,
-            list(words) if has_words else None,
-            bitmap=1 << self._transport.me[0],
-            rack_aux=self._transport.reducer(1, position),
+            self._encode(sent),
+            bitmap=1 << transport.me[0],
+            flags=sent.route,
+            rack_aux=transport.reducer(1, position) if transport.top else sent.root,
             op=run.op,
             layer=run.layer,
+        )
+
+    def _send_partial(self, position: int, target: int, words: list[int] | None, op: int) -> None:
+        self._transport.counters.retransmits += 1
+        bitmap, layer = 1 << self._transport.me[0], self.layer(position)
+        self._transport.send(
+            Kind.PARTIAL, target, position, words, bitmap=bitmap, op=op, layer=layer
         )

@@ -37,6 +37,17 @@ int64_t check_rack_salt(const header *h, uint32_t rack, uint32_t size)
     return salt;
 }
 
+VECTOR int64_t words_weigh(const uint32_t *words, const uint32_t *weights, uint32_t count)
+{
+    int64_t sum = 0;
+    for (size_t first = 0; first < count; first += WORDS_A_REDUCTION) {
+        sum %= CHECK_PRIME;
+        for (size_t i = first, stop = MIN(count, first + WORDS_A_REDUCTION); i < stop; i++)
+            sum += (int64_t)(int32_t)words[i] * (int32_t)weights[i];
+    }
+    return sum;
+}
+
 VECTOR int64_t words_write(const uint32_t *restrict words, const uint32_t *restrict weights,
                            uint32_t count, uint8_t *restrict out)
 {

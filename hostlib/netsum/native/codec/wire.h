@@ -8,11 +8,11 @@ enum { VERSION = 1, HEADER_BYTES = 32, TARGET_ALL = 255, LANES = 64 };
 enum {
     KIND_CONTRIBUTION = 1, KIND_PARTIAL = 2, KIND_RESULT = 3, KIND_PROBE = 4, KIND_RESEND = 5,
     KIND_ASK = 6, KIND_HEARTBEAT = 7, KIND_FLUSH = 9, KIND_HELD = 11, KIND_FETCH = 12,
-    KIND_FENCE = 13
+    KIND_FENCE = 13, KIND_MAXIMUM = 14
 };
 enum {
     FLAG_REDUCED = 1, FLAG_EVICTED = 2, FLAG_URGENT = 4, FLAG_CONGESTED = 8, FLAG_DROPPABLE = 16,
-    FLAG_SMALL = 32
+    FLAG_SMALL = 32, FLAG_OWNED = 64, FLAG_SOURCED = 128
 };
 enum { OP_SUM = 0, OP_MAX32 = 1, OP_MAX64 = 2 };
 enum { STATE_RUNNING = 0, STATE_LEAVING = 1, STATE_PEER_LOST = 2, STATE_CORRUPT = 4,
@@ -95,7 +95,8 @@ int64_t check_rack_salt(const header *h, uint32_t rack, uint32_t size);
 /* The check of a heartbeat, which covers the fields that the switch leaves alone. */
 uint32_t check_heartbeat(const header *h);
 
-/* Copy words between host and wire order, and return their weighted sum, partly reduced. */
+/* Each returns the words' weighted sum, partly reduced. Two also copy between host and wire order. */
+int64_t words_weigh(const uint32_t *words, const uint32_t *weights, uint32_t count);
 int64_t words_write(const uint32_t *words, const uint32_t *weights, uint32_t count, uint8_t *out);
 int64_t words_read(const uint8_t *in, const uint32_t *weights, uint32_t count, uint32_t *words);
 

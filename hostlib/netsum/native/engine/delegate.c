@@ -10,7 +10,7 @@
 
 void delegate_send_up(ns_engine *e, uint64_t position, const sum *s)
 {
-    uint8_t kind = s->asked || s->op != OP_SUM ? KIND_PARTIAL : KIND_CONTRIBUTION;
+    uint8_t kind = s->asked ? KIND_PARTIAL : KIND_CONTRIBUTION;
     outbox_add(e, (outbox_entry){.position = position, .kind = kind, .level = 1});
 }
 
@@ -18,7 +18,8 @@ size_t delegate_write_sum(ns_engine *e, uint64_t position, uint8_t kind, uint8_t
 {
     const sum *s = sum_of(e, 0, position);
     const sent_chunk *f = sent_chunk_of(e, position);
-    header h = packet_header(e, kind, 1, reducer_of(e, 1, position), position);
+    header h = packet_header(e, kind == KIND_PARTIAL ? kind : contribution_kind(s->op), 1,
+                             reducer_of(e, 1, position), position);
     h.bitmap = bit(e->nodes[1].me);
     h.op = s->op;
     h.layer = f->layer;

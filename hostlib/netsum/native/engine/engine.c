@@ -9,6 +9,7 @@
 #include "peers.h"
 #include "prober.h"
 #include "reducer.h"
+#include "roots.h"
 #include "transmit.h"
 #include "worker.h"
 
@@ -64,7 +65,9 @@ static void on_chunk(ns_engine *e, const header *h, uint64_t position, const uin
 {
     switch (h->kind) {
     case KIND_RESULT:
-        if (worker_on_result(e, h, position, payload, now))
+        if (!payload && awaits_as_owner(e, position))
+            reducer_gather(e, position, now);
+        else if (worker_on_result(e, h, position, payload, now))
             reducer_on_result(e, h, position);
         break;
     case KIND_PARTIAL: reducer_on_partial(e, h, position, payload, now); break;
@@ -82,6 +85,9 @@ void ns_engine_receive(ns_engine *e, const uint8_t *packet, size_t size, uint64_
 {
     bool sized = size == HEADER_BYTES || size == HEADER_BYTES + 4 * (size_t)e->config.words;
     header h = sized ? header_read(packet) : (header){0};
+    /* A switch that takes no maxima passes them on as they are. */
+    if (h.kind == KIND_MAXIMUM)
+        h.kind = KIND_PARTIAL;
     if (!is_ours(e, &h)) {
         e->counters.foreign++;
         return;

@@ -12,6 +12,8 @@ INLINE int64_t salt(const ns_engine *e, const header *h)
 size_t packet_write(const ns_engine *e, header h, const uint32_t *words, uint8_t *packet)
 {
     int64_t check = salt(e, &h);
+    if (h.flags & FLAG_OWNED)
+        h.global_rank = (uint16_t)check;
     if (words)
         check += words_write(words, e->weights, e->config.words, packet + HEADER_BYTES);
     h.check = (uint32_t)check_residue(check);
@@ -19,8 +21,19 @@ size_t packet_write(const ns_engine *e, header h, const uint32_t *words, uint8_t
     return HEADER_BYTES + (words ? 4 * (size_t)e->config.words : 0);
 }
 
-static void count_corruption(ns_engine *e, const header *h)
+/* Its check is left at 0, so that it can never pass for a sum of zeros. */
+size_t packet_write_receipt(const ns_engine *e, header h, uint8_t *packet)
 {
+    h.flags |= FLAG_OWNED;
+    h.global_rank = (uint16_t)salt(e, &h);
+    header_write(h, packet);
+    return HEADER_BYTES;
+}
+
+static bool judge(ns_engine *e, const header *h, bool intact)
+{
+    if (intact)
+        return true;
     ns_counters *c = &e->counters;
     bool lone = h->kind == KIND_PARTIAL && __builtin_popcount(h->bitmap) == 1;
     bool from_slot = h->kind == KIND_RESULT ? !(h->flags & (FLAG_REDUCED | FLAG_URGENT))
@@ -30,6 +43,7 @@ static void count_corruption(ns_engine *e, const header *h)
     c->corrupt++;
     e->corruption.bad_packets++;
     e->suspect = lone && !h->level ? lowest(h->bitmap) : e->nodes[0].me;
+    return false;
 }
 
 bool packet_read(ns_engine *e, const header *h, const uint8_t *payload)
@@ -39,8 +53,16 @@ bool packet_read(ns_engine *e, const header *h, const uint8_t *payload)
         check += words_read(payload, e->weights, e->config.words, e->scratch);
     else
         memset(e->scratch, 0, 4 * (size_t)e->config.words);
-    if (check_holds(h->check, check))
-        return true;
-    count_corruption(e, h);
-    return false;
+    return judge(e, h, check_holds(h->check, check));
+}
+
+bool packet_matches_scratch(ns_engine *e, const header *h)
+{
+    int64_t sum = salt(e, h) + words_weigh(e->scratch, e->weights, e->config.words);
+    return judge(e, h, check_holds(h->check, sum));
+}
+
+bool packet_read_receipt(ns_engine *e, const header *h)
+{
+    return judge(e, h, h->global_rank == (uint16_t)salt(e, h));
 }

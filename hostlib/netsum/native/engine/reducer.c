@@ -34,7 +34,8 @@ VECTOR static void combine(int op, uint32_t *restrict into, const uint32_t *rest
 static void publish(ns_engine *e, uint64_t position, const sum *s, uint64_t now)
 {
     sum result = {.bitmap = s->bitmap, .op = s->op, .flags = FLAG_REDUCED, .layer = s->layer,
-                  .last_rank = s->last_rank, .via_spine = e->top};
+                  .last_rank = s->last_rank, .via_spine = e->top,
+                  .published = !sent_chunk_of(e, position)->marks};
     worker_accept(e, position, result, sum_words(e, e->top, s), now);
     outbox_add(e, (outbox_entry){position, KIND_RESULT, e->top, TARGET_ALL, 0});
 }
@@ -102,11 +103,22 @@ static void answer(ns_engine *e, const header *h, uint64_t position, uint64_t no
         return;
     }
     /* A probe that comes on the heels of the result has crossed it on the way. A prober in doubt
-     * finds that out for itself: this answer follows the result, and it fetches what it lacks. */
-    if (h->flags & FLAG_REDUCED)
+     * finds that out for itself: this answer follows the result, and it fetches what it lacks.
+     * No timer knows how long this rank's own result waits in its uplink, so that is in doubt too. */
+    if (h->flags & FLAG_REDUCED || result->published)
         outbox_add_each(e, bit(h->source), KIND_HELD, h->level, position);
     else if (now >= result->quiet_until)
         outbox_add_each(e, bit(h->source), KIND_RESULT, h->level, position);
+}
+
+/* Replies to the last request may still be on their way. */
+static bool may_ask(ns_engine *e, sum *s, uint64_t position, uint64_t now)
+{
+    if (now < s->quiet_until)
+        return false;
+    bool eager = position < e->next && is_eager(sent_chunk_of(e, position)->run);
+    s->quiet_until = now + (eager ? rto_eager(&e->rtt, 0) : rto(&e->rtt, 0)) / 2;
+    return true;
 }
 
 void reducer_on_probe(ns_engine *e, const header *h, uint64_t position, uint64_t now)
@@ -121,11 +133,6 @@ void reducer_on_probe(ns_engine *e, const header *h, uint64_t position, uint64_t
     if (!s || (h->aux & full) != full || (h->flags & ONLY_IF_HELD) == ONLY_IF_HELD)
         return;
     s->layer = h->layer;
-    /* All of a maximum comes here, so the open sum serves as its tracker. */
-    if (h->op != OP_SUM && s->bitmap != full) {
-        outbox_add_each(e, bit(h->source) & ~s->bitmap, KIND_ASK, h->level, position);
-        return;
-    }
     /* With no tracker, nothing says that the others have sent it, until the prober insists. */
     bool urgent = h->flags & FLAG_URGENT;
     if (has_reminders(e) && !urgent) {
@@ -133,10 +140,8 @@ void reducer_on_probe(ns_engine *e, const header *h, uint64_t position, uint64_t
         return;
     }
     s->waiting |= bit(h->source);
-    if (now < s->quiet_until)
+    if (!may_ask(e, s, position, now))
         return;
-    bool eager = position < e->next && is_eager(sent_chunk_of(e, position)->run);
-    s->quiet_until = now + (eager ? rto_eager(&e->rtt, 0) : rto(&e->rtt, 0)) / 2;
     if (h->level != e->top) {
         /* The whole rack has sent it, so the delegate probes in the rack's name. */
         uint8_t flags = FLAG_REDUCED | (h->flags & FLAG_URGENT);
@@ -147,6 +152,13 @@ void reducer_on_probe(ns_engine *e, const header *h, uint64_t position, uint64_t
     if (urgent)
         outbox_add_flush(e, h->level, position);
     outbox_add_each(e, full & ~s->bitmap, KIND_ASK, h->level, position);
+}
+
+void reducer_gather(ns_engine *e, uint64_t position, uint64_t now)
+{
+    sum *s = sum_open(e, 0, position);
+    if (may_ask(e, s, position, now))
+        outbox_add_each(e, e->nodes[0].full & ~s->bitmap, KIND_ASK, 0, position);
 }
 
 void reducer_on_fence(ns_engine *e, uint64_t position, uint64_t now)

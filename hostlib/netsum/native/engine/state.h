@@ -9,6 +9,7 @@
  *   bounded, peers         decide what a loss bound leaves out, and who is gone
  *   outbox, packets        queue the packets to send, and check them
  *   sums                   holds the open sums, and says whose they are
+ *   roots                  knows each chunk's owner or source
  *
  * The baselines folder holds what only other systems' designs need: ATP's and DSA's.
  *
@@ -31,6 +32,7 @@ typedef struct {
     uint32_t probes;
     uint8_t op, layer;
     uint8_t marks;              /* FLAG_DROPPABLE and FLAG_SMALL */
+    uint8_t route, root;        /* FLAG_OWNED, FLAG_SOURCED or 0, and the rank that it speaks of */
     uint8_t fetches, held_at;   /* tries left for a result that a reducer holds, and its level */
     bool resent;
     bool alone;                 /* no chunk was in flight when it was sent */
@@ -45,7 +47,10 @@ typedef struct {
     uint32_t waiting;           /* reducer: members whose probes are unanswered */
     uint16_t last_rank;
     uint8_t op, flags, layer;
+    uint8_t route, root;        /* a result's, as in sent_chunk */
+    bool receipt;               /* the words are this rank's own, for an owner that lost the sum */
     bool asked;                 /* delegate: the top reducer wants it directly */
+    bool published;             /* a result that may still wait in this rank's uplink */
     bool via_spine;             /* a result that this rank published, and its rack may yet get */
     bool flushed;               /* bounded loss: the slot has had its chance to add to it */
 } sum;
@@ -184,6 +189,11 @@ static inline sent_chunk *sent_chunk_of(const ns_engine *e, uint64_t position)
 static inline bool holds_result(const ns_engine *e, uint64_t position)
 {
     return e->results[ring_index(e, position)].after == position + 1;
+}
+
+static inline bool holds_receipt(const ns_engine *e, uint64_t position)
+{
+    return holds_result(e, position) && e->results[ring_index(e, position)].receipt;
 }
 
 static inline bool awaits_result(const ns_engine *e, uint64_t position)

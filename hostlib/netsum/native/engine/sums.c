@@ -6,7 +6,8 @@ sum *sum_open(ns_engine *e, int level, uint64_t position)
     uint64_t span = 2 * (uint64_t)e->config.ring;
     bool possible = is_server(e) ? server_can_open(e, position)
                                  : position - e->base < span && !holds_result(e, position);
-    if (e->state != STATE_RUNNING || !possible || !reduces(e, level, position))
+    if (e->state != STATE_RUNNING || !possible ||
+        !(reduces(e, level, position) || awaits_as_owner(e, position)))
         return NULL;
     sum *s = sum_of(e, level, position);
     if (s->after != position + 1) {

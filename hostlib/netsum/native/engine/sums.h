@@ -3,6 +3,7 @@
 #define SUMS_H
 
 #include "baselines/servers.h"
+#include "roots.h"
 #include "state.h"
 
 /* Over racks, the reducer at level 0 is the rack's delegate, which the leaf finds by lane. At level
@@ -37,7 +38,7 @@ static inline bool wants_result(const ns_engine *e, uint64_t position)
 }
 
 /* The open sum of a chunk, or NULL if the chunk is finished, cannot be in flight, or is another
- * reducer's. */
+ * rank's to reduce. An owner may gather its own chunk. */
 sum *sum_open(ns_engine *e, int level, uint64_t position);
 
 #endif

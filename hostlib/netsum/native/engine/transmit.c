@@ -25,13 +25,19 @@ static size_t write_words(ns_engine *e, outbox_entry entry, uint8_t *packet)
         e->counters.retransmits += entry.target != TARGET_ALL;
         return worker_write_result(e, entry.position, entry.level, entry.target, packet);
     }
+    if (entry.kind == KIND_PARTIAL && holds_receipt(e, entry.position)) {
+        e->counters.retransmits++;
+        return worker_write_partial(e, entry.position, entry.target, packet);
+    }
     if (!awaits_result(e, entry.position))
         return 0;
     if (entry.level)
         return delegate_write_sum(e, entry.position, entry.kind, packet);
     e->counters.retransmits++;
     sent_chunk_of(e, entry.position)->resent = true;
-    return worker_write_contribution(e, entry.position, entry.kind == KIND_PARTIAL, packet);
+    if (entry.kind == KIND_PARTIAL)
+        return worker_write_partial(e, entry.position, entry.target, packet);
+    return worker_write_contribution(e, entry.position, packet);
 }
 
 /* Returns 0 if the packet is no longer needed. */
@@ -44,8 +50,6 @@ static size_t write_entry(ns_engine *e, outbox_entry entry, uint8_t *packet)
         return 0;
     header h = packet_header(e, entry.kind, entry.level, entry.target, entry.position);
     h.flags = entry.flags;
-    if (entry.kind == KIND_PROBE && entry.position < e->next)
-        h.op = sent_chunk_of(e, entry.position)->op;
     h.layer = layer_of(e, entry.level, entry.position);
     return packet_write(e, h, NULL, packet);
 }

@@ -8,6 +8,7 @@
 #include "outbox.h"
 #include "packets.h"
 #include "prober.h"
+#include "roots.h"
 #include "sums.h"
 
 /* A ping is lost once the results of this many later chunks are in. */
@@ -18,19 +19,35 @@ static uint32_t *result_words(const ns_engine *e, uint64_t position)
     return e->result_words + ring_index(e, position) * e->config.words;
 }
 
-size_t worker_write_contribution(ns_engine *e, uint64_t position, bool direct, uint8_t *packet)
+static size_t write_own(ns_engine *e, header h, const sent_chunk *f, uint8_t *packet)
 {
-    const sent_chunk *f = sent_chunk_of(e, position);
-    uint8_t kind = direct || f->op != OP_SUM ? KIND_PARTIAL : KIND_CONTRIBUTION;
-    header h = packet_header(e, kind, 0, reducer_of(e, 0, position), position);
     h.bitmap = bit(e->nodes[0].me);
     h.op = f->op;
     h.layer = f->layer;
-    /* What a reducer asks for, it cannot do without: no queue is to shed that. */
-    h.flags = direct ? 0 : f->marks;
-    h.rack_aux = e->top ? reducer_of(e, 1, position) : 0;
     bool has_words = ns_encode(f->run, f->chunk, e->config.words, e->scratch);
     return packet_write(e, h, has_words ? e->scratch : NULL, packet);
+}
+
+size_t worker_write_contribution(ns_engine *e, uint64_t position, uint8_t *packet)
+{
+    const sent_chunk *f = sent_chunk_of(e, position);
+    header h = packet_header(e, contribution_kind(f->op), 0, reducer_of(e, 0, position), position);
+    h.flags = f->marks | f->route;
+    h.rack_aux = e->top ? reducer_of(e, 1, position) : f->root;
+    return write_own(e, h, f, packet);
+}
+
+/* It has no marks: what a reducer asks for, it cannot do without, and no queue is to shed that. */
+size_t worker_write_partial(ns_engine *e, uint64_t position, uint8_t target, uint8_t *packet)
+{
+    header h = packet_header(e, KIND_PARTIAL, 0, target, position);
+    if (!holds_result(e, position))
+        return write_own(e, h, sent_chunk_of(e, position), packet);
+    const sum *receipt = &e->results[ring_index(e, position)];
+    h.bitmap = bit(e->nodes[0].me);
+    h.op = receipt->op;
+    h.layer = receipt->layer;
+    return packet_write(e, h, result_words(e, position), packet);
 }
 
 size_t worker_write_result(ns_engine *e, uint64_t position, int level, uint8_t target,
@@ -41,8 +58,12 @@ size_t worker_write_result(ns_engine *e, uint64_t position, int level, uint8_t t
     h.bitmap = result->bitmap;
     h.op = result->op;
     h.layer = result->layer;
-    h.flags = (result->flags & FLAG_REDUCED) | (target == TARGET_ALL ? 0 : FLAG_URGENT);
+    /* A copy keeps its words, whoever it is for. */
+    h.flags = (result->flags & FLAG_REDUCED) | (target == TARGET_ALL ? result->route : FLAG_URGENT);
     h.aux = result->last_rank;
+    h.rack_aux = result->root;
+    if (result->receipt)
+        return packet_write_receipt(e, h, packet);
     return packet_write(e, h, result_words(e, position), packet);
 }
 
@@ -91,17 +112,18 @@ size_t worker_send_next(ns_engine *e, uint8_t *packet, uint64_t now)
     if (ping_is_due(e))
         return heartbeats_write_ping(e, (uint8_t)run->layer, packet, now);
     sent_chunk *f = sent_chunk_of(e, position);
-    *f = (sent_chunk){.run = run, .chunk = run->sent, .sent_at = now, .op = (uint8_t)run->op,
-                  .layer = (uint8_t)run->layer, .alone = !e->in_flight};
+    *f = (sent_chunk){.run = run, .chunk = ns_chunk_in_turn(run, run->sent), .sent_at = now,
+                      .op = (uint8_t)run->op, .layer = (uint8_t)run->layer, .alone = !e->in_flight};
     e->beat_at = MIN(e->beat_at, e->progress_at);
     step(e);
     if (bounded) {
         f->marks = bounded_begin(e, run, f->chunk, position);
         skip_decided(e);
     }
+    roots_assign(e, f);
     if (!e->in_flight++)
         prober_restart_stall(e, now);
-    return worker_write_contribution(e, position, false, packet);
+    return worker_write_contribution(e, position, packet);
 }
 
 /* Whether this is a chunk of the bounded run in hand that has yet to be sent. */
@@ -122,17 +144,32 @@ static bool is_acceptable(const ns_engine *e, const header *h, uint64_t position
     return sent_chunk_of(e, position)->marks ? decided : h->bitmap == top->full;
 }
 
+/* A result that was spared its words leaves this rank's own in scratch. A source's are the result.
+ * Any other rank keeps its own, since the owner may have lost the only sum. */
+static bool read_spared(ns_engine *e, const header *h, const sent_chunk *f)
+{
+    if (!ns_encode(f->run, f->chunk, e->config.words, e->scratch))
+        memset(e->scratch, 0, 4 * (size_t)e->config.words);
+    return f->route == FLAG_OWNED ? packet_read_receipt(e, h) : packet_matches_scratch(e, h);
+}
+
 bool worker_on_result(ns_engine *e, const header *h, uint64_t position, const uint8_t *payload,
                       uint64_t now)
 {
+    if (!is_acceptable(e, h, position))
+        return false;
+    const sent_chunk *f = sent_chunk_of(e, position);
+    bool spared = !payload && position < e->next &&
+                  (f->route == FLAG_SOURCED ? is_root(e, f) : has_other_owner(e, f));
     /* The words go to scratch first: a corrupt packet must not touch the result that the ring
      * entry still holds for a slower peer. */
-    if (!is_acceptable(e, h, position) || !packet_read(e, h, payload))
+    if (!(spared ? read_spared(e, h, f) : packet_read(e, h, payload)))
         return false;
     uint32_t last = h->flags & (FLAG_REDUCED | FLAG_URGENT) ? h->aux
                   : e->top ? h->global_rank : h->source;
     sum result = {.bitmap = h->bitmap, .op = h->op, .flags = h->flags, .layer = h->layer,
-                  .last_rank = (uint16_t)(last < e->config.ranks ? last : 0)};
+                  .last_rank = (uint16_t)(last < e->config.ranks ? last : 0),
+                  .receipt = spared && f->route == FLAG_OWNED};
     worker_accept(e, position, result, e->scratch, now);
     return true;
 }
@@ -189,11 +226,13 @@ void worker_accept(ns_engine *e, uint64_t position, sum result, const uint32_t *
         skip_decided(e);
     }
     kept->layer = f->layer;
+    kept->route = f->route;
+    kept->root = f->root;
     if (has_bound(e, f->run))
         e->counters.contributions += e->config.ranks;
     if (f->marks)
         bounded_deliver(e, position, result.bitmap, words);
-    else
+    else if (!has_other_owner(e, f))
         ns_decode(f->run, f->chunk, e->config.words, words);
     f->run->last_rank = result.last_rank;
     /* Last: a thread that sees the run done may free it. */
@@ -207,10 +246,11 @@ void worker_accept(ns_engine *e, uint64_t position, sum result, const uint32_t *
 }
 
 /* The switch wants the contribution again through the tracker. The reducer wants it directly, and
- * would rather have the result. */
+ * would rather have the result. A receipt will do for any rank but the owner. */
 void worker_on_ask(ns_engine *e, const header *h, uint64_t position)
 {
-    uint8_t kind = h->kind == KIND_RESEND ? KIND_CONTRIBUTION
-                 : holds_result(e, position) ? KIND_RESULT : KIND_PARTIAL;
+    const sum *result = &e->results[ring_index(e, position)];
+    bool will_do = holds_result(e, position) && !(result->receipt && h->source == result->root);
+    uint8_t kind = h->kind == KIND_RESEND ? KIND_CONTRIBUTION : will_do ? KIND_RESULT : KIND_PARTIAL;
     outbox_add(e, (outbox_entry){.position = position, .kind = kind, .target = h->source});
 }

@@ -6,8 +6,9 @@
 
 /* Each writes a packet and returns its size. This one gives 0 if no chunk may be sent yet. */
 size_t worker_send_next(ns_engine *e, uint8_t *packet, uint64_t now);
-/* direct: it goes to the reducer, and not through the slot. */
-size_t worker_write_contribution(ns_engine *e, uint64_t position, bool direct, uint8_t *packet);
+size_t worker_write_contribution(ns_engine *e, uint64_t position, uint8_t *packet);
+/* This rank's words for a chunk that it awaits or has a receipt for, past the slot. */
+size_t worker_write_partial(ns_engine *e, uint64_t position, uint8_t target, uint8_t *packet);
 size_t worker_write_result(ns_engine *e, uint64_t position, int level, uint8_t target,
                            uint8_t *packet);
 
