@@ -21,7 +21,7 @@ int ss_poller_wait(struct ss_poller *poller, int epoll, struct epoll_event *even
                    bool may_poll) {
     u64 start_us = ss_clock_us(), now_us = start_us;
     bool polls = may_poll && poller->short_waits == SHORT_WAITS && now_us >= poller->resumes_us;
-    int count = 0;
+    int count = polls ? epoll_wait(epoll, events, most, 0) : 0;
     while (polls && !count && now_us < start_us + SHORT_US) {
         u64 before_us = now_us;
         sched_yield();
