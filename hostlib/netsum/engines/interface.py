@@ -73,7 +73,7 @@ class Health:
     bad_seqs: tuple[int, ...] = ()
     """The latest of them, oldest first."""
     note: int = 0
-    """What the witness gave to NativeEngine.interrupt, if that is how it stopped."""
+    """What the witness gave to Engine.interrupt, if that is how it stopped."""
 
 
 class Engine(Protocol):
@@ -105,6 +105,9 @@ class Engine(Protocol):
 
     def stop(self, state: State, blame: int = 0) -> None:
         """Leaves or fails: lets go of every run and tells the peers. The first cause stands."""
+
+    def interrupt(self, note: int) -> None:
+        """Stops as interrupted. The peers get these 32 bits in place of the ranks to blame."""
 
     def settle(self, seconds: float) -> bool:
         """Waits at most this long, and says whether no live peer can still need a result."""

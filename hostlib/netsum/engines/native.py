@@ -84,7 +84,6 @@ class NativeEngine:
                 lib.ns_driver_stop(self._driver, state, blame)
 
     def interrupt(self, note: int) -> None:
-        """Stops as interrupted. The peers get these 32 bits in place of the ranks to blame."""
         with self._lock:
             if self._driver:
                 lib.ns_driver_stop(self._driver, State.INTERRUPTED, note)

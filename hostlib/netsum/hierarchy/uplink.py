@@ -59,12 +59,8 @@ class Uplink:
         hosts, engine = self._hosts, self._engine
         blamed = error.ranks if isinstance(error, PeerLostError | DeadlineError) else ()
         places = [place for place, rank in enumerate(hosts.local) if rank in blamed]
-        config = self.session.transport.endpoint.config
-        note = _note(places, isinstance(error, DeadlineError)) if places else 0
-        if note and isinstance(engine, NativeEngine):
-            engine.interrupt(note)
-        elif note and config and not config.racks:
-            engine.stop(State.INTERRUPTED, note)
+        if places:
+            engine.interrupt(_note(places, isinstance(error, DeadlineError)))
         else:
             engine.stop(State.INTERRUPTED, 1 << hosts.host)
 
@@ -106,7 +102,7 @@ class Uplink:
             left = blamed == [health.witness]
             how = "left before this call" if left else f"stopped answering{found}"
             return PeerLostError(f"{who}: {name_ranks(ranks)} {how}", ranks)
-        note = health.note or health.blame
+        note = health.note
         if note & _MARK != _MARK:
             return PeerLostError(f"{who}: rank {there[0]} failed or was interrupted", there[:1])
         ranks = tuple(there[place] for place in _places(note))

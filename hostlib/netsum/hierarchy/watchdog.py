@@ -13,6 +13,9 @@ _PERIOD_SECONDS = 0.2
 class Watchdog:
     """Calls each check a few times a second. It has a thread only while it has checks."""
 
+    _checks: set[Callable[[], None]]
+    _running: tuple[threading.Thread, threading.Event] | None
+
     def __init__(self) -> None:
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
@@ -39,8 +42,8 @@ class Watchdog:
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
-        self._checks: set[Callable[[], None]] = set()
-        self._running: tuple[threading.Thread, threading.Event] | None = None
+        self._checks = set()
+        self._running = None
 
     def _serve(self, stop: threading.Event) -> None:
         while not stop.wait(_PERIOD_SECONDS):

@@ -209,9 +209,9 @@ def test_a_job_on_one_host_uses_the_switch_it_names_unless_told(
         assert all(job(lambda group: group.stats().chunks)) == (path == "flat")
 
 
-@pytest.mark.parametrize("gone", [1, 3])
-def test_a_rank_that_has_left_is_named(controller, gone):
-    with placed("abab"), ThreadedJob(controller, 4) as job:
+@pytest.mark.parametrize(("gone", "engine"), [(1, "native"), (3, "native"), (3, "scapy")])
+def test_a_rank_that_has_left_is_named(controller, gone, engine):
+    with placed("abab"), ThreadedJob(controller, 4, engine=engine) as job:
         errors = job.errors(lambda g: g.close() if g.rank == gone else g.all_reduce(np.ones(9000)))
         assert [str(group.failure) for group in job.groups] == list(map(str, errors))
     del errors[gone]

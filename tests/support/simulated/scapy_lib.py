@@ -90,7 +90,7 @@ def ns_engine_settled(handle):
 def ns_engine_inspect(handle, _now, _counters, health):
     """Only why it stopped, and whom it waits for."""
     roles = ffi.from_handle(handle).roles
-    health.state, blame, health.witness = roles.peers.cause
+    health.state, blame, health.witness, _ = roles.peers.cause
     health.blame_rack, health.blame = in_rack(roles.transport.racks, blame) if blame else (0, 0)
     silent = roles.peers.silent()
     health.behind_rack, health.behind = in_rack(roles.transport.racks, silent) if silent else (0, 0)

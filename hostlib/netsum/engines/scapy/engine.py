@@ -64,6 +64,11 @@ class ScapyEngine:
             self._roles.stop(state, blame)
             self._act()
 
+    def interrupt(self, note: int) -> None:
+        with self._changed:
+            self._roles.stop(State.INTERRUPTED, 0, note)
+            self.stop(State.INTERRUPTED)
+
     def settle(self, seconds: float) -> bool:
         with self._changed:
             return self._changed.wait_for(self._roles.peers.settled, seconds)

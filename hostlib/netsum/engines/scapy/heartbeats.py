@@ -82,6 +82,7 @@ class Heartbeats:
         if cause.state == State.RUNNING:
             return {}
         rack, bitmap = in_rack(self._transport.racks, cause.blame) if cause.blame else (0, 0)
+        bitmap = cause.note or bitmap
         return {"op": cause.state, "bitmap": bitmap, "rack_aux": rack, "global_rank": cause.witness}
 
     def on_heartbeat(self, packet: Netsum, now: float) -> None:
@@ -111,7 +112,7 @@ class Heartbeats:
             rank = self._transport.local_ranks[packet.source]
             blame = 1 << rank if packet.op == State.LEAVING else self._blamed(packet)
             peer.cause, peer.stopped_at = (
-                Cause(State(packet.op), blame, packet.global_rank),
+                self._cause(packet, blame),
                 peer.base,
             )
 
@@ -122,8 +123,12 @@ class Heartbeats:
             dead = packet.rack_aux == DEAD
             peer.dead = Cause(State.PEER_LOST, ranks, packet.global_rank) if dead else None
         elif peer.running or self._position(packet.aux) < peer.stopped_at:
-            peer.cause = Cause(State(packet.op), self._blamed(packet), packet.global_rank)
+            peer.cause = self._cause(packet, self._blamed(packet))
             peer.stopped_at = self._position(packet.aux)
+
+    def _cause(self, packet: Netsum, blame: int) -> Cause:
+        note = packet.bitmap if packet.op == State.INTERRUPTED else 0
+        return Cause(State(packet.op), blame, packet.global_rank, note)
 
     def _blamed(self, packet: Netsum) -> int:
         return in_group(self._transport.racks, packet.rack_aux, packet.bitmap)

@@ -21,6 +21,8 @@ class Cause(NamedTuple):
     state: State = State.RUNNING
     blame: int = 0
     witness: int = 0
+    note: int = 0
+    """As in Health."""
 
 
 @dataclass(kw_only=True)

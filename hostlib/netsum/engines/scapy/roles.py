@@ -33,8 +33,8 @@ class Roles:
         if self.peers.running:
             self.worker.submit(run)
 
-    def stop(self, state: State, blame: int) -> None:
-        self.peers.stop(Cause(state, blame, self.transport.config.rank))
+    def stop(self, state: State, blame: int, note: int = 0) -> None:
+        self.peers.stop(Cause(state, blame, self.transport.config.rank, note))
         self._heartbeats.send_soon()
 
     def inspect(self, now: float) -> tuple[Counters, Health]:
