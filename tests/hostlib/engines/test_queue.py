@@ -76,6 +76,22 @@ def test_owners_get_the_bytes_of_an_all_reduce(dtype, op):
     assert all(rank.result for rank in run(3, program))
 
 
+@pytest.mark.parametrize(
+    ("call", "sent", "received"),
+    [
+        (lambda group, whole: group.reduce_scatter(whole, whole[0].copy()), 1, 1 / 4),
+        (lambda group, whole: group.reduce_scatter(whole, whole[0].copy(), "max"), 1, 1 / 4),
+        (lambda group, whole: group.all_gather(whole[0].copy(), list(whole)), 1 / 4, 3 / 4),
+        (lambda group, whole: group.broadcast(whole), 1, 0),
+    ],
+)
+def test_a_collective_moves_only_the_bytes_that_it_needs(call, sent, received):
+    tensors = np.random.default_rng(0).normal(size=(4, 4, 25_000)).astype(np.float32)
+    root = run(4, lambda rank: call(Collectives(rank), tensors[rank.rank]))[0].counters
+    shares = np.array([root.bytes_sent, root.bytes_received]) / tensors[0].nbytes
+    assert shares == pytest.approx([sent, received], abs=0.07)
+
+
 @pytest.mark.parametrize(("dtype", "size"), [("f8", 32), ("f4", 1024), ("i8", 512)])
 def test_a_small_tensor_takes_one_round_trip(dtype, size):
     assert round_trips(lambda rank: Collectives(rank).all_reduce(np.ones(size, dtype))) < 1.5
