@@ -25,6 +25,9 @@ def test_ticks_wait_only_while_no_job_is_busy_and_no_lease_is_near_its_end():
     assert rig.core.idle_until(rig.now) == math.inf
     ranks, holder = rig.start("a"), rig.core.holder()
     holder.update(pb.KeepRequest(renewals=[{"lease": rank.lease} for rank in ranks]), rig.now)
+    assert rig.core.idle_until(rig.now) == rig.now + rig.core.lease_seconds / 2
+    working = {"lease": ranks[0].lease, "report": {"busy_seconds": 1}}
+    holder.update(pb.KeepRequest(renewals=[working]), rig.now)
     assert rig.core.idle_until(rig.now) == rig.now
     holder.renew_all(rig.now + 4)
     assert rig.core.idle_until(rig.now + 4) == rig.now + 4 + rig.core.lease_seconds / 2
