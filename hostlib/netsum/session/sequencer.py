@@ -76,9 +76,15 @@ class Sequencer:
         with self._posting:
             self._check_open()
             ticket = self._calls.ticket(call, blocking)
-            self._post(ticket)
-            self._engine.start()
-            return self.queue.start(finish)
+            try:
+                self._post(ticket)
+                work = self.queue.start(finish)
+                self._engine.start()
+            except BaseException as error:
+                # The call must not go on with no Work to wait for it.
+                self._runner.abort(error)
+                raise
+            return work
 
     def enqueue(self, function: Callable[[], T]) -> Work[T]:
         """Queues a function behind a fence, which later calls wait at."""
@@ -95,8 +101,13 @@ class Sequencer:
         self.check_process()
         with self._posting:
             self._check_open()
-            work = self.queue.start(alone)
-            lib.ns_queue_fence(self._calls.c)
+            try:
+                work = self.queue.start(alone)
+                lib.ns_queue_fence(self._calls.c)
+            except BaseException as error:
+                # A release with no fence would let later calls pass the next one.
+                self._runner.abort(error)
+                raise
             return work
 
     def stop_posting(self) -> None:

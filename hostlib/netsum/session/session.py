@@ -91,9 +91,7 @@ class Session:
         self.exit_hook.cancel()
         cause = cause or fatal_ctrl_c()
         try:
-            if cause and (calls.queue.busy or not isinstance(cause, Exception | SystemExit)):
-                runner.abort(cause)
-            calls.queue.finish()
+            calls.queue.close(cause)
             # A peer may still need a result that only this rank holds, even if a later call failed.
             engine.stop(wire.State.LEAVING)
             with calls.lock:

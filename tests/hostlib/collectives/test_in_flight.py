@@ -56,3 +56,18 @@ def test_one_mismatch_among_many_calls_spoils_no_other(four):
         return [set(tensor) for tensor in tensors]
 
     assert four(work) == [[{4}] * 7 + [{1}] + [{4}] * 12] * 4
+
+
+@pytest.mark.parametrize("fence", [False, True])
+def test_ctrl_c_while_a_call_is_being_posted_ends_the_group(controller, monkeypatch, fence):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with ThreadedJob(controller, 2, timeout=5) as job:
+        (first, second), tensor = job.groups, np.ones(1000, np.float32)
+        monkeypatch.setattr(first._backend.sequencer.queue, "start", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            first.enqueue(list) if fence else first.all_reduce(tensor, async_op=True)
+        with pytest.raises(netsum.PeerLostError, match="rank 0"):
+            second.all_reduce(np.ones(1000, np.float32))
+        assert np.all(tensor == 1)
