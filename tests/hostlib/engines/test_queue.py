@@ -106,9 +106,10 @@ def test_calls_in_the_background_share_their_round_trips():
     assert round_trips(program) < 8
 
 
-def test_memory_does_not_grow_with_the_tensors():
+@pytest.mark.parametrize("dtype", ["i4", "f4"])
+def test_memory_does_not_grow_with_the_tensors(dtype):
     def program(rank):
-        group, tensors = Collectives(rank), np.ones((40, 2, 100_000), np.int32)
+        group, tensors = Collectives(rank), np.ones((40, 2, 100_000), dtype)
         yield from group.all_reduce_list(list(tensors[:, 0]))
         return group.queue.status.most_memory, group.queue.status.memory, tensors[:, 0].min()
 
