@@ -167,7 +167,6 @@ class Work(Pending):
             with contextlib.suppress(RuntimeError):
                 future.wait()
         else:
-            signals.protect_future_waits()
             ctrl_c.register(self, self._owner.abort)
             steps[-1].when_done(lambda _: self._fire(trigger))
         return future

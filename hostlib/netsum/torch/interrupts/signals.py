@@ -7,13 +7,11 @@ function has returned.
 """
 
 import _thread
-import ctypes
 import functools
 import signal
 import threading
 from collections.abc import Callable
 from types import FrameType
-from typing import Any
 
 import torch
 
@@ -67,27 +65,6 @@ def protect_backward() -> None:
     # DDP has yet to queue its own callback. One that a callback queues comes after it.
     queue = torch.autograd.Variable._execution_engine.queue_callback
     queue(functools.partial(queue, _restore))
-
-
-@functools.cache
-def protect_future_waits() -> None:
-    """Has a future's wait run the handlers of signals that came meanwhile, before it raises.
-
-    Otherwise a wait that Ctrl-C has ended raises the call's RuntimeError, and KeyboardInterrupt
-    lands in whatever handles that. PyTorch makes the futures that can fail, so no subclass will do.
-    """
-    kind: Any = torch._C.Future
-    plain = kind.wait
-
-    @functools.wraps(plain)
-    def wait(future: object) -> object:
-        try:
-            return plain(future)
-        except RuntimeError:
-            ctypes.pythonapi.PyErr_CheckSignals()
-            raise
-
-    kind.wait = wait
 
 
 def _restore() -> None:

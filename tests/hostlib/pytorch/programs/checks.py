@@ -5,6 +5,7 @@ became of each.
 """
 
 import copy
+import inspect
 import json
 import os
 import sys
@@ -196,6 +197,7 @@ def work_is_pending_until_all_have_called(rank):
         with pytest.raises(RuntimeError, match="timed out"):
             work.wait(timedelta(milliseconds=20))
         assert not work.is_completed() and not doubled.done()
+        assert not inspect.isfunction(torch._C.Future.wait), "PyTorch's own method was replaced"
         dist.send(go, 1)
         assert torch.equal(doubled.wait(), 2 * ramp_sum(999))
     else:

@@ -95,7 +95,14 @@ def future(rank):
     if rank:
         return idle_peer("future", store)
     result = dist.all_reduce(torch.ones(9), async_op=True).get_future()
-    interrupt("future", result.wait, inside("wait"))
+
+    def wait():
+        try:
+            result.wait()
+        finally:
+            time.monotonic()  # Python's handler runs at the first call after C++ has raised.
+
+    interrupt("future", wait, inside("wait"))
     store.set("over", "")
 
 
