@@ -307,6 +307,7 @@ class ProcessGroupNetsum(BackendlessGroup):
         self, collective: str, calls: Sequence[Start], staging: Staging, outputs: object, opts: Any
     ) -> dist.Work:
         self._check_open()
-        work = self._order.queue(Collective(collective, staging, leaves(outputs), opts), calls)
+        make = self._order.in_shared_memory if self._shared else self._order.queue
+        work = make(Collective(collective, staging, leaves(outputs), opts), calls)
         self.counters.count(collective, self._carrier)
         return work

@@ -5,6 +5,8 @@ from hostlib.faults.test_ctrl_c import AT_ONCE
 
 WAITS = ["backward", "backward in shared memory", "future", "gloo"]
 PEERS = ["backward's peer", "backward's peer in shared memory", "future's peer", "gloo's peer"]
+WAITS += ["blocking in shared memory"]
+PEERS += ["blocking's peer in shared memory"]
 
 
 @pytest.mark.parametrize("scene", [*WAITS, "rendezvous of rank 0", "rendezvous of rank 1"])

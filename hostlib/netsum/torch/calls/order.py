@@ -25,12 +25,16 @@ from netsum.session import work as host
 from netsum.settings import Identity
 from netsum.torch.calls.staging import Staging
 from netsum.torch.calls.transfer import Message, Transfer
-from netsum.torch.calls.work import Collective, Pending, Work
+from netsum.torch.calls.work import Collective, Pending, Work, seconds_of
 from netsum.torch.carriers import gloo
 from netsum.torch.errors import Error, translated
+from netsum.torch.interrupts import signals
 
-Start = Callable[[], host.Work[Any]]
-"""Queues one of the group's calls."""
+Start = Callable[..., host.Work[Any]]
+"""Queues one of the group's calls, or with async_op=False makes it at once."""
+
+_SHORT_BYTES = 4 << 20
+"""Beyond this, two changes of thread are a small part of a call's time."""
 
 
 def _conflicting(calls: Iterable[Pending | None], staging: Staging) -> list[Pending]:
@@ -83,6 +87,18 @@ class CallOrder:
             self._collectives.append(work := Work(call, steps, self))
         self.release()
         return work
+
+    def in_shared_memory(self, call: Collective, starts: Iterable[Start]) -> Work:
+        """Makes a short blocking collective on this thread if it can, and otherwise queues it."""
+        if not self._may_run_here(call):
+            return self.queue(call, starts)
+        # The lock is free meanwhile, since a peer may first need another thread's send.
+        try:
+            for start in starts:
+                start(async_op=False)
+        except errors.Error as error:
+            raise self.translated(error) from None
+        return Work(call, (), self)
 
     def on_gloo(self, call: Collective, launch: Callable[[], dist.Work]) -> Work:
         """Queues a collective that launch hands to Gloo.
@@ -140,7 +156,17 @@ class CallOrder:
     def _must_wait(self, staging: Staging) -> bool:
         self.release()
         waiting = self._collectives or staging.must_load or self._group.failure
-        return bool(waiting or self._needed_by(staging))
+        return bool(waiting or (self._fallible and self._needed_by(staging)))
+
+    def _may_run_here(self, call: Collective) -> bool:
+        """A signal handler may make collectives of its own, which can end only behind a queue."""
+        options, staging = call.options, call.staging
+        if getattr(options, "asyncOp", True) or seconds_of(options.timeout) or staging.must_deliver:
+            return False
+        if staging.nbytes > _SHORT_BYTES or signals.may_run_a_handler():
+            return False
+        with self._lock:
+            return not self._must_wait(staging)
 
     def _queue_gloo(self, call: Collective, run: Callable[[], None]) -> Work:
         work = self.queue(call, [partial(self._group.enqueue, run)])

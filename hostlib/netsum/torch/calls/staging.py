@@ -103,6 +103,10 @@ class Staging:
     def must_deliver(self) -> bool:
         return bool(self._deliveries)
 
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self._reads + self._writes)
+
     def tensor(
         self,
         tensor: Tensor,

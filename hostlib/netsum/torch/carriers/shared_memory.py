@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from concurrent import futures
 from datetime import timedelta
+from typing import Any
 
 from torch import Tensor
 
@@ -10,7 +11,6 @@ from netsum import local, settings
 from netsum.codec.dtypes import Array
 from netsum.group import Group
 from netsum.session.local import LocalSession
-from netsum.session.work import Work
 from netsum.torch.calls.staging import as_array
 from netsum.torch.calls.work import seconds_of
 
@@ -40,7 +40,10 @@ class SharedMemory:
         """Returns once every rank has joined."""
         precision, timeout = settings.precision(None), settings.timeout(timeout)
         self._session = LocalSession(local.meet(who, None, timeout))
-        self.group = Group(self._session, precision=precision, layers=0, loss_bound=0.0)
+        short_cut = self._session.communicator.try_call
+        self.group = Group(
+            self._session, precision=precision, layers=0, loss_bound=0.0, short_cut=short_cut
+        )
 
     def start(
         self,
@@ -49,25 +52,31 @@ class SharedMemory:
         outputs: Sequence[Array],
         op: str = "",
         root: int = 0,
-    ) -> Work[None]:
-        """Queues a collective, in order with the Group's."""
+        *,
+        async_op: bool = True,
+    ) -> Any:
+        """Makes a collective, in order with the Group's. With async_op it returns a Work."""
+        if not async_op:
+            return self._session.run(collective, inputs, outputs, op, root)
         return self._session.submit(lambda: None, collective, inputs, outputs, op, root)
 
-    def all_reduce(self, tensor: Array | list[Array], op: str, **_: object) -> Work[None]:
+    def all_reduce(
+        self, tensor: Array | list[Array], op: str, *, async_op: bool, **_: object
+    ) -> Any:
         if isinstance(tensor, list):
-            return self.start("all_reduce_list", tensor, tensor, op)
-        return self.start("all_reduce", [tensor], [tensor], op)
+            return self.start("all_reduce_list", tensor, tensor, op, async_op=async_op)
+        return self.start("all_reduce", [tensor], [tensor], op, async_op=async_op)
 
-    def reduce(self, tensor: Array, root: int, op: str, **_: object) -> Work[None]:
+    def reduce(self, tensor: Array, root: int, op: str, *, async_op: bool, **_: object) -> Any:
         outputs = [tensor] if root == self._session.who.rank else []
-        return self.start("reduce", [tensor], outputs, op, root)
+        return self.start("reduce", [tensor], outputs, op, root, async_op=async_op)
 
     def reduce_scatter(
-        self, tensor: Array | list[Array], op: str, out: Array, **_: object
-    ) -> Work[None]:
+        self, tensor: Array | list[Array], op: str, out: Array, async_op: bool = True, **_: object
+    ) -> Any:
         """A list has a part for each rank, all of one size."""
         parts = tensor if isinstance(tensor, list) else [tensor]
-        return self.start("reduce_scatter", parts, [out], op)
+        return self.start("reduce_scatter", parts, [out], op, async_op=async_op)
 
     def send(self, tensor: Tensor, peer: int, tag: int) -> _Message:
         return _Message(self._session.communicator.send(as_array(tensor), peer, tag), self._session)

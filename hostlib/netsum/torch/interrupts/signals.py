@@ -6,6 +6,7 @@ raised there with an error of its own. So for such a pass the handlers are put o
 function has returned.
 """
 
+import _signal  # type: ignore[import-not-found]
 import _thread
 import functools
 import signal
@@ -18,6 +19,8 @@ import torch
 _STOPPING = [
     signal.Signals[f"SIG{name}"] for name in ("INT", "TERM", "HUP", "USR1", "USR2", "ALRM")
 ]
+_OTHERS = [int(number) for number in signal.valid_signals() - {signal.SIGINT, signal.SIGCHLD}]
+"""The handler of SIGCHLD is the data loader's, which only raises."""
 _protected_pass = -1
 
 
@@ -47,6 +50,16 @@ def handler_of(number: int) -> object:
     """Returns the handler that the program set for a signal, even while it is deferred."""
     handler = signal.getsignal(number)
     return handler.handler if isinstance(handler, _Deferring) else handler
+
+
+def may_run_a_handler() -> bool:
+    """Whether a signal could run the program's own code on this thread, in the middle of a wait."""
+    if threading.current_thread() is not threading.main_thread():
+        return False
+    look_up = _signal.getsignal  # signal.getsignal would take longer than a small collective.
+    on_ctrl_c = look_up(signal.SIGINT)
+    replaced = callable(on_ctrl_c) and on_ctrl_c is not signal.default_int_handler
+    return replaced or any(map(callable, map(look_up, _OTHERS)))
 
 
 def protect_backward() -> None:

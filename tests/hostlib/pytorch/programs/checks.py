@@ -8,7 +8,10 @@ import copy
 import inspect
 import json
 import os
+import signal
 import sys
+import threading
+import time
 import traceback
 import warnings
 from datetime import timedelta
@@ -29,6 +32,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 
 import netsum
 import netsum.torch
+from netsum.session.work import WorkQueue
 from netsum.torch.calls.staging import Staging
 from netsum.torch.calls.work import Collective, Work
 from netsum.torch.carriers import gloo
@@ -331,6 +335,58 @@ def switch_a_blocking_call_for_gloo_is_queued_only_behind_others(rank):
 
 
 @check
+def shared_a_blocking_call_is_queued_only_behind_others(rank):
+    tensor = torch.ones(9)
+    with mock.patch.object(WorkQueue, "start", side_effect=AssertionError("a change of thread")):
+        if hasattr(dist.AllreduceOptions, "asyncOp"):  # An older PyTorch does not say.
+            dist.all_reduce(torch.ones(9))
+            dist.all_reduce(torch.ones(9), dist.ReduceOp.PRODUCT)
+            with pytest.raises(dist.DistBackendError, match="calls differ"):
+                dist.broadcast(tensor, rank)
+    with ordering.held_back(rank, GLOO):
+        dist.all_reduce(tensor, async_op=True)
+    dist.all_reduce(tensor, dist.ReduceOp.PRODUCT)
+    assert tensor.eq(27).all()
+
+
+@check
+def shared_a_peer_may_need_a_send_before_it_joins_a_blocking_call(rank):
+    if rank == 0:
+        threading.Timer(0.02, dist.send, [torch.zeros(1), 1]).start()
+    elif rank == 1:
+        dist.recv(torch.zeros(1), 0)
+    dist.all_reduce(total := torch.ones(1))
+    assert total.item() == 3
+
+
+@check
+def shared_a_signal_handler_may_make_a_call_during_a_blocking_one(rank):
+    first, second, go = torch.ones(9), torch.ones(5), torch.zeros(1)
+
+    def handler(*_):
+        dist.send(go, 1, GLOO)
+        dist.all_reduce(second)
+
+    def interrupt():
+        """The group's seconds grow only while it is in a call."""
+        while netsum.torch.stats().seconds < idle + 0.02:
+            time.sleep(0.01)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+
+    if rank == 0:
+        before, idle = signal.signal(signal.SIGUSR1, handler), netsum.torch.stats().seconds
+        threading.Thread(target=interrupt).start()
+        dist.all_reduce(first)
+        signal.signal(signal.SIGUSR1, before)
+    else:
+        if rank == 1:
+            dist.recv(go, 0, GLOO)
+        dist.all_reduce(first)
+        dist.all_reduce(second)
+    assert first.eq(3).all() and second.eq(3).all()
+
+
+@check
 def ctrl_c_as_a_call_is_queued_leaves_no_warning(rank):
     group, queue = dist.new_group(), netsum.Group.all_reduce
 
@@ -342,7 +398,7 @@ def ctrl_c_as_a_call_is_queued_leaves_no_warning(rank):
         mock.patch.object(netsum.Group, "all_reduce", interrupted),
         pytest.raises(KeyboardInterrupt),
     ):
-        dist.all_reduce(torch.ones(9 + rank), group=group)
+        dist.all_reduce(torch.ones(9 + rank), group=group, async_op=True)
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
         group.shutdown()

@@ -106,6 +106,14 @@ def future(rank):
     store.set("over", "")
 
 
+def blocking(rank):
+    store = start("blocking", rank)
+    if rank:
+        return idle_peer("blocking", store)
+    interrupt("blocking", dist.barrier, lambda: netsum.torch.stats().seconds)
+    store.set("over", "")
+
+
 def gloo(rank):
     store = start("gloo", rank)
     product = lambda: dist.all_reduce(torch.ones(9), dist.ReduceOp.PRODUCT)  # noqa: E731
@@ -171,4 +179,5 @@ def run(scene, on_switch, rank):
 SCENES = [
     *((scene, True) for scene in (backward, future, gloo, last_moment, handled, rendezvous)),
     (backward, False),
+    (blocking, False),
 ]
