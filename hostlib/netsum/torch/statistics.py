@@ -4,6 +4,7 @@ import threading
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
+from typing import Any
 
 from netsum.group import Group
 from netsum.session import backend
@@ -44,9 +45,9 @@ class GroupCounters:
     def stats(self) -> Stats:
         with self._lock:
             calls = {f"{name}_calls": dict(each) for name, each in self._calls.items()}
-        counts = vars(self._counts()).copy()
+        counts: dict[str, Any] = vars(self._counts()) | calls
         counts["left_out"] = {self._global_ranks[r]: n for r, n in counts["left_out"].items()}
-        return Stats(**counts | calls, layers=self.layers)
+        return Stats(**counts, layers=self.layers)
 
     def _counts(self) -> backend.Stats:
         return self._source.stats() if isinstance(self._source, Group) else self._source
