@@ -140,7 +140,7 @@ def test_a_capture_of_a_job(dissect, terminals, mininet, switch, tmp_path):
     (tmp_path / "job.py").write_text(
         "import netsum, numpy as np\n"
         "with netsum.join() as group:\n"
-        "    group.all_reduce(np.arange(320, dtype=np.int32) + 1000 * group.rank)\n"
+        "    group.all_reduce(np.arange(3200, dtype=np.int32) + 1000 * group.rank)\n"
     )
     terminals.run(f"netsum testbed star:2 --switch {switch} --words 32 --pcap out -- python job.py")
     frames = [each for path in (tmp_path / "out").glob("*.pcap") for each in rdpcap(str(path))]
@@ -152,4 +152,4 @@ def test_a_capture_of_a_job(dissect, terminals, mininet, switch, tmp_path):
         if info.startswith("RESULT") and words
         for word in words.split(",")
     }
-    assert sums >= {2 * i + 1000 for i in range(320)}
+    assert sums >= {2 * i + 1000 for i in range(3200)}
