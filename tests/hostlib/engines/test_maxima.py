@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from hostlib.engines.test_leaving import lose
 from support.simulated.cluster import Cluster
-from support.simulated.network import NO_FAULTS
+from support.simulated.network import MS, NO_FAULTS
 from support.simulated.rooted import finish
 from support.simulated.scenario import HARSH
 from support.simulated.switch import shipped_build, sums_only_build
@@ -83,3 +84,10 @@ def test_the_reducers_take_them_where_the_switch_does_not():
     cluster, ranks = launch(sums_only_build(), Op.MAX64, chunks=40, faults=HARSH)
     assert cluster.finish(ranks)
     assert {(rank.result, rank.counters.reducer_chunks) for rank in ranks} == {(True, 40)}
+
+
+def test_a_switch_that_takes_none_has_each_sent_again_only_once():
+    cluster, ranks = launch(sums_only_build(), Op.MAX32, chunks=1)
+    lose(cluster.hosts[1], lambda h: h.kind == Kind.RESULT and cluster.clock.now < MS)
+    assert cluster.finish(ranks) and all(rank.result for rank in ranks)
+    assert (ranks[1].counters.retransmits, ranks[1].counters.probes) == (1, 2)

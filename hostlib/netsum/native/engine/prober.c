@@ -121,6 +121,8 @@ static void probe(ns_engine *e, uint64_t position, uint64_t now)
     /* An urgent probe makes every rank resend, which is wasted while one has yet to send at all. */
     bool urgent = f->probes >= TRACKER_PROBES && !trusting &&
                   (position < e->overtaken || !peers_behind(e, position, &(uint32_t){0}));
+    /* A switch that takes no maxima tracks none, and would answer every probe with RESEND. */
+    urgent |= f->op != OP_SUM && f->resent;
     uint8_t flags = (urgent ? FLAG_URGENT : 0) | (maybe_reordered ? FLAG_REDUCED : 0);
     outbox_add(e, (outbox_entry){position, KIND_PROBE, 0, reducer_of(e, 0, position), flags});
     /* A result that left this rack out may exist though the leaf's tracker will never be full. */
