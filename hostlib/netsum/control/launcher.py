@@ -67,12 +67,11 @@ def _spawner() -> str:
 def local_launches() -> list[str]:
     """What this rank's launch may go by on this machine. The first is its own word, or else "".
 
-    A process that spawns ranks may be one itself, so they know it by another word than their own.
+    A process that spawns ranks may be one itself, so the second is the word that they would have.
     """
     master = "localhost" if _is_loopback(address := variable("MASTER_ADDR")) else address
     rendezvous = _rendezvous(master) + variable("TORCHELASTIC_RESTART_COUNT")
-    spawners = dict.fromkeys([_spawner(), "", f"{machine()}/{os.getpid()}"])
-    return [rendezvous + spawner for spawner in spawners]
+    return [rendezvous + _spawner(), f"{rendezvous}{machine()}/{os.getpid()}"]
 
 
 def spans_machines(world_size: int) -> bool:

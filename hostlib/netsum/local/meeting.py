@@ -56,7 +56,6 @@ class _Meeting:
     ) -> None:
         self.who, self.names, self.timeout = who, names, timeout
         self.aliases = [repr((who.job, launch, who.group)) for launch in launches]
-        self.name = self.aliases[0]
         self.began = time.monotonic()
         self.deadline = self.began + timeout
         self._notice = self.began + NOTICE_SECONDS
@@ -162,8 +161,8 @@ def _twice(rank: int) -> _RefusalError:
 
 def _lead(meeting: _Meeting, listener: Listener | None, undo: contextlib.ExitStack) -> Communicator:
     size = meeting.who.world_size
-    with listener or Listener(meeting.name) as listening:
-        rivals = [] if listener or size == 1 else sockets.find(meeting.name)
+    with listener or Listener(*meeting.aliases) as listening:
+        rivals = [] if listener or size == 1 else sockets.find(meeting.aliases[0])
         if any(map(sockets.can_reach, set(rivals) - {listening.address})):
             raise _twice(0)
         memory = Memory.create(size)
@@ -233,8 +232,8 @@ def meet(
     """Returns once every rank has mapped the group's memory.
 
     place is the Listener on rank 0, which this closes, and its address on the others. With None the
-    ranks find each other by their job, launch and group. launches stand in for that launch: rank 0
-    goes by the first, and the others look for any. names has the number by which errors call each
+    ranks find each other by their job, launch and group. launches stand in for that launch: a rank
+    meets a rank 0 with which it has one in common. names has the number by which errors call each
     rank. Raises AdmissionError, DeadlineError or PeerLostError.
     """
     known_as = Names(who, names)

@@ -13,7 +13,7 @@ import struct
 from pathlib import Path
 
 _CREDENTIALS = struct.Struct("iII")
-_ADDRESS = re.compile("@(netsum-[0-9a-f]{24}-[0-9a-f]{24})$", re.MULTILINE)
+_ADDRESS = re.compile("@(netsum(?:-[0-9a-f]{24})+)$", re.MULTILINE)
 
 
 def host() -> str:
@@ -47,18 +47,18 @@ def _same_user(sock: socket.socket) -> bool:
     return bool(_CREDENTIALS.unpack(packed)[1] == os.geteuid())
 
 
-def _prefix(name: str) -> str:
-    return f"netsum-{hashlib.sha256(repr((os.geteuid(), name)).encode()).hexdigest()[:24]}-"
+def _digest(name: str) -> str:
+    return hashlib.sha256(repr((os.geteuid(), name)).encode()).hexdigest()[:24]
 
 
 class Listener:
     """The socket on which a group's first rank waits for the others.
 
-    They need its address, or else its name.
+    They need its address, or else one of its names, of which it has at most three.
     """
 
-    def __init__(self, name: str = "") -> None:
-        self.address = _prefix(name) + os.urandom(12).hex()
+    def __init__(self, *names: str) -> None:
+        self.address = "-".join(["netsum", *map(_digest, names), os.urandom(12).hex()])
         self.socket = _new_socket()
         self.socket.bind(f"\0{self.address}")
         self.socket.listen(socket.SOMAXCONN)
@@ -86,7 +86,7 @@ def find(*names: str) -> list[str]:
     """The addresses that claim these names, in their order. Any may be another user's."""
     table = Path("/proc/thread-self/net/unix").read_text(encoding="latin-1")
     addresses = set(_ADDRESS.findall(table))
-    return [each for prefix in map(_prefix, names) for each in addresses if each.startswith(prefix)]
+    return [each for digest in map(_digest, names) for each in addresses if digest in each]
 
 
 def connect(address: str) -> socket.socket | None:

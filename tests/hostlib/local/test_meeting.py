@@ -98,6 +98,41 @@ def test_spawned_ranks_need_no_name_and_no_grpc_and_launches_stay_apart():
     assert done.returncode == 0, done.stderr
 
 
+A_PARENT_AND_A_CHILD = """
+import multiprocessing, sys
+import netsum
+
+def rank(number, value, timeout=60):
+    try:
+        with netsum.join(sys.argv[1], number, 2, timeout=timeout) as group:
+            print(f"{group.all_reduce(value)} ", end="", flush=True)
+    except netsum.DeadlineError:
+        print("alone ", end="", flush=True)
+
+def spawn(function, *arguments):
+    child = multiprocessing.get_context("fork").Process(target=function, args=arguments)
+    child.start()
+    return child
+
+def after_a_stranger():
+    spawn(rank, 1, 100, 0.3).join()
+    rank(1, 1)
+
+netsum.join
+child = spawn(after_a_stranger)
+rank(0, 1)
+child.join()
+spawn(rank, 0, 2)
+rank(1, 2)
+"""
+
+
+def test_a_parent_may_be_a_rank_and_meets_only_its_own_children():
+    command = [sys.executable, "-c", A_PARENT_AND_A_CHILD, uuid.uuid4().hex]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert sorted(done.stdout.split()) == ["2", "2", "4", "4", "alone"], done.stderr
+
+
 def test_the_manuals_example(tmp_path):
     (script := tmp_path / "train.py").write_text(example("docs/one-machine.md"))
     done = subprocess.run([sys.executable, script], capture_output=True, text=True)
