@@ -49,6 +49,18 @@ def _output(array: Array, dtype: dtypes.DType | None = None, size: int | None = 
     return array
 
 
+def _check_not_expanded(results: Sequence[Array]) -> None:
+    """A reduction would read its own results back as inputs."""
+    for array in results:
+        if 0 not in array.strides or not array.size:
+            continue
+        if any(n > 1 and not step for n, step in zip(array.shape, array.strides, strict=True)):
+            raise ValueError(
+                "the result goes into a tensor whose elements share memory, as after expand: "
+                "pass a copy"
+            )
+
+
 def layer_term(layer: int, layers: int) -> int:
     """layers / layer, on the priorities' log scale. Layers count from 1 at the input."""
     return min(255, round(PRIORITY_STEPS_PER_DOUBLING * math.log2(layers / max(layer, 1))))
@@ -86,6 +98,7 @@ class Checker:
     ) -> Call:
         kind = Collective.ALL_REDUCE
         packed, tensors = self._reduction(kind, tensor, op, complete), (_output(tensor),)
+        _check_not_expanded(tensors)
         return Call(kind, packed, tensors, tensors, op, 0, self._term(layer))
 
     def all_reduce_list(
@@ -96,6 +109,7 @@ class Checker:
         complete: bool = False,
     ) -> Call:
         layout = self._fusion.layout(tensors, op)
+        _check_not_expanded(tensors)
         packed = list_descriptor(
             count=len(tensors),
             digest=layout.digest,
@@ -117,6 +131,7 @@ class Checker:
     ) -> Call:
         packed = self._reduction(Collective.REDUCE, tensor, op, complete, self._root(root))
         outputs = (_output(tensor),) if root == self.rank else ()
+        _check_not_expanded(outputs)
         return Call(Collective.REDUCE, packed, (tensor,), outputs, op, root, self._term(layer))
 
     def reduce_scatter(
@@ -131,7 +146,7 @@ class Checker:
         packed = self._reduction(kind, tensor, op, complete)
         if tensor.size % self.world_size:
             raise ValueError(f"{tensor.size} elements do not divide among {self.world_size} ranks")
-        _output(out, tensor.dtype, tensor.size // self.world_size)
+        _check_not_expanded([_output(out, tensor.dtype, tensor.size // self.world_size)])
         if np.shares_memory(tensor, out):
             self._check_in_place(out, np.split(tensor.reshape(-1), self.world_size))
         return Call(kind, packed, (tensor,), (out,), op, 0, self._term(layer))

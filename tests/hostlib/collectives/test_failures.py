@@ -55,6 +55,7 @@ def test_a_mismatch_changes_nothing_and_the_group_goes_on(four, odd_call, words)
         (lambda g: g.all_reduce(ones(3, complex), "max"), TypeError, "no order"),
         (lambda g: g.all_reduce(np.array(["a"])), TypeError, "cannot be reduced"),
         (lambda g: g.all_reduce(np.broadcast_to(1.0, 9)), ValueError, "read-only"),
+        (lambda g: g.all_reduce(np.ndarray(9, "f8", bytearray(8), 0, (0,))), ValueError, "share"),
         (lambda g: g.all_reduce(ones(), layer=-1), ValueError, "layer"),
         (lambda g: g.broadcast(np.array([None])), TypeError, "Python objects"),
         (lambda g: g.broadcast(ones(), root=4), ValueError, "0 to 3"),

@@ -198,6 +198,7 @@ def test_parts_that_differ_name_the_ranks(three):
 
 
 ONE, TWO = np.ones(1), np.ones(2)
+EXPANDED = np.lib.stride_tricks.as_strided(np.ones(2), (3, 2), (0, 8))
 
 
 @pytest.mark.parametrize(
@@ -206,6 +207,8 @@ ONE, TWO = np.ones(1), np.ones(2)
         (("all_reduce", [ONE], [TWO], "sum"), "size"),
         (("all_reduce", [ONE], [], "sum"), "one output"),
         (("all_reduce", [ONE], [ONE], "band"), "no such op"),
+        (("all_reduce", [EXPANDED], [EXPANDED], "sum"), "share memory"),
+        (("all_reduce_list", [ONE, EXPANDED], [], "sum"), "share memory"),
         (("reduce_scatter", [np.ones(3)], [np.ones(1, "f4")], "sum"), "one type"),
         (("all_gather", [ONE], [TWO]), "size"),
         (("all_gather", [ONE], [np.ones(3, "i8")]), "one type"),
@@ -259,6 +262,8 @@ ROW = np.ones(6)
         (lambda g: g.all_gather(ROW[1:3], ROW), ValueError, "overlap"),
         (lambda g: g.reduce_scatter(ROW, out=ROW[2:4]), ValueError, "overlap"),
         (lambda g: g.reduce_scatter(ROW.astype("f4"), out=TWO), TypeError, "out is float64"),
+        (lambda g: g.all_reduce(EXPANDED), ValueError, "share memory"),
+        (lambda g: g.reduce(EXPANDED), ValueError, "share memory"),
     ],
 )
 def test_so_do_the_other_short_cuts(three, call, kind, words):
@@ -277,6 +282,15 @@ def test_ranks_that_take_a_short_cut_meet_one_that_does_not_and_may_work_in_plac
         assert same(group.broadcast(every[rank].copy(), 2, **slow), every[2])
         total = group.reduce(every[rank].copy(), 2, **slow)
         assert same(total, every.sum(0) if rank == 2 else every[rank])
+
+    three(work)
+
+
+def test_an_expanded_tensor_may_be_read_and_an_axis_of_one_or_none_is_no_repeat(three):
+    def work(group):
+        assert (group.reduce_scatter(EXPANDED) == 3).all()
+        assert (group.all_reduce(np.ones(4)[None, ::2]) == 3).all()
+        group.all_reduce([np.ones(4)[None, ::2], EXPANDED[:, :0]])
 
     three(work)
 

@@ -31,7 +31,7 @@ void balance(group *g, uint64_t time)
     g->balance_at = time + LOOK_EVERY;
     uint16_t counts[CPU_SETSIZE] = {0};
     int most = 0, target = -1;
-    cpu_set_t allowed, only;
+    cpu_set_t allowed, only, found;
     if (find_mover(g, counts, &most) != g->rank || sched_getaffinity(0, sizeof allowed, &allowed))
         return;
     for (int processor = 0, fewest = most - 1; processor < CPU_SETSIZE; processor++)
@@ -41,7 +41,9 @@ void balance(group *g, uint64_t time)
         return;
     CPU_ZERO(&only);
     CPU_SET(target, &only);
-    if (!sched_setaffinity(0, sizeof only, &only))
+    /* The move takes a while, and an affinity that somebody else has set meanwhile stands. */
+    if (!sched_setaffinity(0, sizeof only, &only) && !sched_getaffinity(0, sizeof found, &found)
+        && CPU_EQUAL(&found, &only))
         sched_setaffinity(0, sizeof allowed, &allowed);
     g->balance_at += PAUSE_PER_MOVE * (now() - time);
 }

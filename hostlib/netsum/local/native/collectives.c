@@ -9,6 +9,8 @@ static const char *const WRONG_SIZE = "the outputs are not of the size that the 
 static const char *const WRONG_PARTS = "there must be a part for each rank";
 static const char *const WRONG_TYPE = "the inputs and outputs are not all of one type";
 static const char *const WRONG_OP = "the tensor's type has no such op";
+static const char *const EXPANDED =
+    "the result goes into a tensor whose elements share memory, as after expand: pass a copy";
 
 static uint32_t dtype_of(row r)
 {
@@ -46,6 +48,8 @@ static const char *describe_list(descriptor *d, view *views, size_t count)
     for (size_t i = 0; i < count; i++) {
         if (!find_kernel(views[i].type, d->op))
             return WRONG_OP;
+        if (is_expanded(views + i))
+            return EXPANDED;
         d->length = digest(digest(d->length, views[i].dtype), views[i].bytes);
     }
     qsort(views, count, sizeof *views, by_type);
@@ -65,6 +69,8 @@ static const char *check_reduction(const call *c, row source, row target)
     const view *in = source.views, *out = takes ? target.views : in;
     if (!find_kernel(in->type, d->op))
         return WRONG_OP;
+    if (takes && is_expanded(out))
+        return EXPANDED;
     bool widens = scatters && d->op == SUM && out->type == FLOAT64 && find_wide_sum(in->type);
     if ((out->type != in->type && !widens) || !repeats(source, (row){in, 1}))
         return WRONG_TYPE;

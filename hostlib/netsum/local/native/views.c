@@ -73,6 +73,14 @@ INLINE void move_strided(const view *v, size_t offset, char *flat, size_t bytes,
     }
 }
 
+bool is_expanded(const view *v)
+{
+    for (int axis = 0; axis < v->axes; axis++)
+        if (v->bytes && !v->strides[axis] && v->shape[axis] > 1)
+            return true;
+    return false;
+}
+
 /* The last view that starts at or before this place. */
 static const view *find(row r, size_t place)
 {

@@ -35,6 +35,9 @@ static inline row row_part(row whole, int parts, int index)
     return (row){count ? whole.views + count * (size_t)index : NULL, count};
 }
 
+/* Whether an array repeats its elements along an axis, as an expanded tensor does. */
+bool is_expanded(const view *v);
+
 /* offset counts from the row's start. A range may begin or end within an element. */
 void row_read(row r, size_t offset, size_t bytes, void *into);
 void row_write(row r, size_t offset, size_t bytes, const void *from);
