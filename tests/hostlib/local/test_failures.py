@@ -40,6 +40,16 @@ def test_a_killed_rank_is_named_even_while_another_is_late(beside):
         assert caught.value.ranks == (0,)
 
 
+def test_many_waiters_that_share_the_looking_all_hear_of_a_death(beside):
+    process, *groups = beside("input()", size=9)
+    works = [group.barrier(async_op=True) for group in groups]
+    until(lambda: all(group.stats().seconds > 0.25 for group in groups))
+    process.kill()
+    for work in works:
+        with pytest.raises(netsum.PeerLostError, match="rank 1 stopped answering"):
+            work.wait(5)
+
+
 def test_a_rank_whose_child_outlives_it_is_named_and_nothing_is_left(beside):
     script = """
         if not os.fork():

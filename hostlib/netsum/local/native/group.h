@@ -62,6 +62,7 @@ typedef struct {
 typedef struct {
     bell steps;
     alignas(LINE) _Atomic uint32_t witness; /* 1 + the first rank to fail */
+    alignas(LINE) _Atomic uint32_t roll_calls; /* how often a waiter has looked for deaths */
 } header;
 
 /* What a waiter has learnt of whether staying awake pays. */
@@ -78,7 +79,7 @@ typedef struct {
     member *members;
     channel *channels; /* by receiver, then sender */
     char *slots, *inboxes;
-    uint32_t step;
+    uint32_t step, roll_calls; /* the second is the header's, as this rank last saw it */
     patience patience;
     uint64_t balance_at;
 } group;

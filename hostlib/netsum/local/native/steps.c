@@ -62,12 +62,21 @@ static bool any_died(const group *g, rank_set *dead)
     return any && all_arrived(&b) != READY;
 }
 
+/* Looking for deaths costs a system call for each rank, so one waiter does it for all. */
+static bool takes_roll_call(group *g)
+{
+    uint32_t next = g->roll_calls + 1;
+    bool mine = atomic_compare_exchange_strong(&g->header->roll_calls, &g->roll_calls, next);
+    g->roll_calls += mine;
+    return mine;
+}
+
 /* The checks that are made once a SLICE, and at the deadline. */
 static status look_around(call *c, uint64_t time, uint64_t waited)
 {
     group *g = c->group;
     rank_set missing = {0}, dead = {0};
-    if (any_died(g, &dead))
+    if ((takes_roll_call(g) || time >= c->deadline) && any_died(g, &dead))
         return group_fail(g, DIED, &dead);
     for (int rank = 0; rank < g->ranks; rank++)
         if (!has_arrived(g, rank))
