@@ -33,7 +33,6 @@ from netsum_cli.arguments import (
     whole_number,
     worker_count,
 )
-from netsum_cli.bench import deepspeed
 from netsum_cli.bench.fabrics import in_shared_memory, on_links, on_loopback, startup
 from netsum_cli.bench.plan import COLLECTIVES, ELEMENT_BYTES, SHARDED, Plan
 from netsum_cli.bench.table import rows_table
@@ -254,6 +253,8 @@ def execute(args: argparse.Namespace) -> int:
     _check_sizes(plan, world_sizes)
     _check_memory(plan, max(world_sizes))
     if "deepspeed" in peers:
+        from netsum_cli.bench import deepspeed  # It loads NumPy, which --help must not wait for.
+
         plan = replace(plan, deepspeed=deepspeed.extension(max(world_sizes)))
     if plan.shared_memory:
         rows = in_shared_memory(plan, world_sizes)

@@ -73,8 +73,8 @@ def _summarise(workers: Workers) -> None:
     reducer = sum(job.reducer_chunks for job in jobs)
     if not jobs:
         calls = 'netsum.join() or init_process_group("netsum")'
-        cause = f"no worker called {calls}, or hierarchy kept them all in shared memory"
-        say(f"warning: the switch summed nothing, because {cause}")
+        cause = f"because no worker called {calls}, or hierarchy kept them all in shared memory"
+        say(f"warning: the switch summed nothing, {cause}")
     elif switch == 0:
         cause = "reducers finished every chunk" if reducer else "the workers sent no chunks"
         say(f"warning: the switch summed nothing: {cause}")
