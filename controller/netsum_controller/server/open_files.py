@@ -1,4 +1,4 @@
-"""The controller's open files. Each rank's connection is one."""
+"""The controller's open files. Each process's connection is one."""
 
 import os
 import resource
@@ -31,6 +31,6 @@ def check_room() -> None:
         in_use = limit
     if in_use >= limit - _SPARE:
         raise FullError(
-            f"the controller is near its limit of {limit} open files, and each rank takes one: "
+            f"the controller is near its limit of {limit} open files, and each worker takes one: "
             "start it with a higher `ulimit -Hn`"
         )
