@@ -59,6 +59,15 @@ INLINE int64_t accurate_steps(const ns_run *run)
     return run->dtype == NS_FLOAT64 ? INT64_C(1) << 52 : run->ranks * ((INT64_C(1) << 31) + 1);
 }
 
+/* Most blocks have no coarse sum, and this shows it without reading their inputs. */
+INLINE bool any_coarse_single(const uint32_t *sums, size_t count, uint32_t least)
+{
+    uint32_t nearest = UINT32_MAX;
+    for (size_t i = 0; i < count; i++)
+        nearest = MIN(nearest, sums[i] + (least - 1));
+    return nearest < 2 * least - 1;
+}
+
 /* Both return bit 0 if they marked an element, and bit 1 if a sum is 0. */
 INLINE uint32_t mark_singles(const uint32_t *restrict sums, const float *restrict x, size_t count,
                              uint32_t least, uint8_t *restrict marks)
@@ -92,6 +101,8 @@ INLINE uint32_t mark_doubles(const ns_run *run, const uint32_t *restrict words,
 INLINE void refine_scan(const ns_run *run, const ns_run *original, uint16_t code, size_t position,
                         size_t count, const uint32_t *words)
 {
+    if (run->format == NS_SINGLE && !any_coarse_single(words, count, (uint32_t)accurate_steps(run)))
+        return;
     int shift = fixed_shift(run, code);
     if (shift == finest_shift(run->dtype))
         return;
