@@ -113,7 +113,7 @@ class Rank:
         engine.ffi.release(self._engine)
 
     def _collective(self, before: Iterable[simpy.Event], words: int, term: int) -> Process:
-        """A call as the library makes it: after the one before, an opening and then the tensor."""
+        """After the call before, an opening and then the tensor. The library overlaps them."""
         yield from before
         yield self._send(self._ranks * ROW_BYTES // wire.WORD_BYTES, term)
         yield self._send(words, term)

@@ -34,7 +34,9 @@ def test_a_scenario_runs_for_real_and_is_reported_as_the_simulators(mininet, use
     for row, twin in zip(real, simulated, strict=True):
         assert (row.keys(), row["window"]) == (twin.keys(), twin["window"])
         for job, its in zip(row["runs"][0]["jobs"], twin["runs"][0]["jobs"], strict=True):
-            assert (job["name"], job["chunks"]) == (its["name"], its["chunks"])
+            assert job["name"] == its["name"]
+            # Each of the two real calls may carry an opening that finds no next call.
+            assert 0 <= job["chunks"] - its["chunks"] <= 2
             assert job["verified"] == 2 * (36000 + 14400)
             # Under ATP every sum goes through a reducer.
             assert job["reducer_chunks"] == job["chunks"] <= job["partials"]
