@@ -5,6 +5,7 @@
  * and writes only its own ports. */
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
@@ -12,11 +13,8 @@
 #include "batch.h"
 #include "capture.h"
 #include "link.h"
-#include "poller.h"
 
 enum { EVENTS = 64 };
-/* A turn with more frames is part of a stream, which polling does not hasten. */
-enum { FEW_FRAMES = 32 };
 
 /* What the loop keeps for one port. */
 struct port_state {
@@ -53,7 +51,6 @@ struct ss_loop {
     u64 now_us, born_us, alarm_us;
     size_t busy_frames, ready_count, faulty_count, captured_count;
     struct port_state *ports[SS_PORTS], *ready[EVENTS], *faulty[SS_PORTS], *captured[SS_PORTS];
-    struct ss_poller poller;
     struct ss_team team;
     struct thread_state threads[];
 };
@@ -237,10 +234,9 @@ static u64 frames_run(const struct ss_loop *loop) {
 }
 
 /* Lists the ports that have frames. False once the loop is to stop. */
-static bool wait_for_work(struct ss_loop *loop, u64 last_frames) {
+static bool wait_for_work(struct ss_loop *loop) {
     struct epoll_event events[EVENTS];
-    bool may_poll = last_frames && last_frames <= FEW_FRAMES && loop->alarm_us == SS_NEVER;
-    int count = ss_poller_wait(&loop->poller, loop->epoll, events, EVENTS, may_poll);
+    int count = epoll_wait(loop->epoll, events, EVENTS, -1);
     bool stopping = false;
     loop->ready_count = 0;
     for (int i = 0; i < count; i++) {
@@ -259,7 +255,7 @@ static void *run(void *argument) {
     pthread_setname_np(pthread_self(), "softswitch");
     u64 last_frames = 0;
     for (bool going_on = true; going_on;) {
-        going_on = wait_for_work(loop, last_frames);
+        going_on = wait_for_work(loop);
         u64 before = frames_run(loop);
         bool busy = loop->batch && loop->ready_count && last_frames >= loop->busy_frames;
         if (!busy || !share_turn(loop)) take_turn_alone(loop);
