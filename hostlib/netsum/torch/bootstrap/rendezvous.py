@@ -4,6 +4,7 @@ import json
 import os
 import re
 import secrets
+import socket
 import sys
 import time
 from collections.abc import Sequence
@@ -90,7 +91,8 @@ class Rendezvous:
         self._deadline = self._began + timeout.total_seconds()
         self._me = {
             "machine": launcher.machine(),
-            "host": local.host(),
+            # Virtual machines that were cloned while running differ only in their names.
+            "host": f"{local.host()} {socket.gethostname()}",
             "wants_switch": settings.wants_switch(controller=""),
             "pid": os.getpid(),
             "controller": variable("NETSUM_CONTROLLER"),
