@@ -18,9 +18,9 @@ typedef struct {
     size_t start, bytes, in_slot, slot_bytes;
 } slice;
 
-/* Combines a slice into the target from place on, if there is a target, and into shared, if any.
- * This rank's own part comes straight from the source. */
-static void combine(const reduction *r, slice s, size_t place, char *shared)
+/* Combines a slice into the target from place on, if there is a target, and over the other ranks'
+ * parts if it is handed back. This rank's own part comes straight from the source. */
+static void combine(const reduction *r, slice s, size_t place, bool hand_back)
 {
     const group *g = r->group;
     alignas(LINE) char own[KERNEL_BYTES], result[4 * KERNEL_BYTES];
@@ -31,10 +31,12 @@ static void combine(const reduction *r, slice s, size_t place, char *shared)
         for (int rank = 0; rank < g->ranks; rank++)
             in[rank] = incoming(g, rank, s.slot_bytes) + s.in_slot + at;
         in[g->rank] = row_peek(r->source, s.start + at, some, own);
-        char *out = shared ? shared + at : result;
-        r->kernel(out, in, g->ranks, some);
+        r->kernel(result, in, g->ranks, some);
+        for (int rank = 0; hand_back && rank < g->ranks; rank++)
+            if (rank != g->rank)
+                memcpy(slot_at(g, g->step, rank, s.slot_bytes) + s.in_slot + at, result, some);
         if (r->target.count)
-            row_write(r->target, (place + at) * r->growth, some * r->growth, out);
+            row_write(r->target, (place + at) * r->growth, some * r->growth, result);
     }
     leave_ieee(modes);
 }
@@ -44,46 +46,54 @@ static status reduce_whole(call *c, const reduction *r, size_t bytes)
     row_read(r->source, 0, bytes, outgoing(c->group, bytes));
     status result = step(c);
     if (!result && r->target.count)
-        combine(r, (slice){0, bytes, 0, bytes}, 0, NULL);
+        combine(r, (slice){0, bytes, 0, bytes}, 0, false);
     return result;
 }
 
 static size_t cell_bytes(const group *g) { return g->slot_bytes / (size_t)g->ranks / LINE * LINE; }
 
-/* A piece of the tensor has a slice for each rank. The last piece is shared evenly too. */
+/* A piece of the tensor has a slice for each rank. The last piece is shared evenly too, and any
+ * past it is empty. */
 static slice slice_of(const group *g, size_t bytes, size_t piece, int rank)
 {
-    size_t ranks = (size_t)g->ranks, cell = cell_bytes(g), first = piece * ranks * cell;
+    size_t ranks = (size_t)g->ranks, cell = cell_bytes(g), first = MIN(bytes, piece * ranks * cell);
     size_t share = MIN(cell, (bytes - first + ranks * LINE - 1) / (ranks * LINE) * LINE);
     size_t start = MIN(bytes, first + (size_t)rank * share);
     return (slice){start, MIN(share, bytes - start), (size_t)rank * cell, g->slot_bytes};
 }
 
-/* At each step a rank's slot has its part of the others' slices of one piece, and in the cell that
- * this leaves free, the result of its own slice of the piece before. */
+/* Takes a result out of a cell of this rank's slot, and puts the next input in its place. */
+static void refill(const reduction *r, slice done, slice next)
+{
+    char *cell = outgoing(r->group, next.slot_bytes) + next.in_slot;
+    for (size_t at = 0; at < MAX(done.bytes, next.bytes); at += KERNEL_BYTES) {
+        if (at < done.bytes)
+            row_write(r->target, done.start + at, MIN(KERNEL_BYTES, done.bytes - at), cell + at);
+        if (at < next.bytes)
+            row_read(r->source, next.start + at, MIN(KERNEL_BYTES, next.bytes - at), cell + at);
+    }
+}
+
+/* A rank puts its part of each other rank's slice in a cell of its slot. After that step the other
+ * replaces it with the result, and after the next this rank takes that out. So a core writes only
+ * lines that it has just read, which is twice as fast between cores that share no cache. */
 static status reduce_sliced(call *c, const reduction *r, size_t bytes)
 {
     group *g = c->group;
     size_t piece_bytes = cell_bytes(g) * (size_t)g->ranks;
     size_t pieces = (bytes + piece_bytes - 1) / piece_bytes;
-    for (size_t piece = 0; piece <= pieces; piece++) {
-        char *slot = outgoing(g, g->slot_bytes);
-        if (piece) {
-            slice s = slice_of(g, bytes, piece - 1, g->rank);
-            combine(r, s, s.start, slot + s.in_slot);
+    for (size_t piece = 0; piece < pieces + 2; piece++) {
+        for (int i = 1; i < g->ranks; i++) {
+            int rank = (g->rank + i) % g->ranks;
+            slice done = piece > 1 && r->target.count ? slice_of(g, bytes, piece - 2, rank)
+                                                      : (slice){0};
+            refill(r, done, slice_of(g, bytes, piece, rank));
         }
-        for (int i = 1; piece < pieces && i < g->ranks; i++) {
-            slice s = slice_of(g, bytes, piece, (g->rank + i) % g->ranks);
-            row_read(r->source, s.start, s.bytes, slot + s.in_slot);
-        }
-        status result = step(c);
+        status result = piece <= pieces ? step(c) : DONE;
         if (result)
             return result;
-        for (int i = 1; piece && r->target.count && i < g->ranks; i++) {
-            int rank = (g->rank + i) % g->ranks;
-            slice s = slice_of(g, bytes, piece - 1, rank);
-            row_write(r->target, s.start, s.bytes, incoming(g, rank, s.slot_bytes) + s.in_slot);
-        }
+        slice mine = slice_of(g, bytes, piece, g->rank);
+        combine(r, mine, mine.start, true);
     }
     return DONE;
 }
@@ -122,7 +132,7 @@ status reduce_scatter(call *c, row source, row target)
         status result = step(c);
         if (result)
             return result;
-        combine(&r, (slice){me * bytes + at, some, me * cell, slot_bytes}, at, NULL);
+        combine(&r, (slice){me * bytes + at, some, me * cell, slot_bytes}, at, false);
     }
     return DONE;
 }

@@ -1,5 +1,6 @@
 /* A call is a series of steps. In each, every rank fills its slot, waits for the others to have
- * filled theirs, and reads them. Slots alternate, so a step needs just that one barrier. */
+ * filled theirs, and reads them. Slots alternate, so a step needs just that one barrier. Until
+ * the next step, a rank may also write to the part of another's slot that it alone reads. */
 #ifndef STEPS_H
 #define STEPS_H
 
