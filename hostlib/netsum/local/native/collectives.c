@@ -143,10 +143,10 @@ status perform(call *c, row source, row target, dispute *found)
     case BARRIER:
         return step(c);
     case BROADCAST:
-        return spread(c, root ? source : (row){0}, root ? (row){0} : target, d->length);
+        return broadcast(c, root ? source : (row){0}, root ? (row){0} : target, d->length);
     case GATHER:
     case ALL_GATHER:
-        return spread(c, source, target, d->length);
+        return gather(c, source, target, d->length);
     case SCATTER:
         return scatter(c, source, target, d->length);
     case ALL_TO_ALL:

@@ -18,7 +18,8 @@ typedef struct {
 
 /* A row is empty on a rank that gives nothing, or takes nothing. One that holds a part for each
  * rank has equally many views for each. bytes is the size of one part. */
-status spread(call *c, row source, row target, size_t bytes);
+status broadcast(call *c, row source, row target, size_t bytes);
+status gather(call *c, row source, row target, size_t bytes);
 status scatter(call *c, row source, row target, size_t bytes);
 status all_to_all(call *c, row source, row target, dispute *found);
 

@@ -1,11 +1,28 @@
 /* The collectives that only move bytes. Each byte is copied into a slot, and out again. */
 #include "collectives.h"
 
-/* Broadcast, gather and all_gather: whoever has a target reads all of each sender's bytes. */
-status spread(call *c, row source, row target, size_t bytes)
+/* Once all ranks are known to make this call, the root borrows their slots, to take fewer steps. */
+status broadcast(call *c, row source, row target, size_t bytes)
 {
     group *g = c->group;
-    bool one = c->descriptor.kind == BROADCAST;
+    for (size_t at = 0, some; at < bytes || !c->agreed; at += some) {
+        int first = c->agreed ? 0 : c->descriptor.root;
+        some = MIN(g->slot_bytes * (c->agreed ? (size_t)g->ranks : 1), bytes - at);
+        if (source.count)
+            row_read(source, at, some, slot_at(g, g->step + 1, first, some));
+        status result = step(c);
+        if (result)
+            return result;
+        if (target.count)
+            row_write(target, at, some, incoming(g, first, some));
+    }
+    return DONE;
+}
+
+/* Gather and all_gather: whoever has a target reads all of each sender's bytes. */
+status gather(call *c, row source, row target, size_t bytes)
+{
+    group *g = c->group;
     for (size_t at = 0; at < bytes || !c->agreed; at += g->slot_bytes) {
         size_t some = MIN(g->slot_bytes, bytes - at);
         if (source.count)
@@ -13,9 +30,7 @@ status spread(call *c, row source, row target, size_t bytes)
         status result = step(c);
         if (result)
             return result;
-        if (target.count && one)
-            row_write(target, at, some, incoming(g, c->descriptor.root, some));
-        for (int i = 0; target.count && !one && i < g->ranks; i++) {
+        for (int i = 0; target.count && i < g->ranks; i++) {
             int rank = (g->rank + i) % g->ranks;
             row_write(target, (size_t)rank * bytes + at, some, incoming(g, rank, some));
         }
