@@ -7,6 +7,19 @@ INLINE void move(char *array, char *flat, size_t bytes, bool store)
     memcpy(store ? array : flat, store ? flat : array, bytes);
 }
 
+/* glibc makes longer copies with `rep movsb`, which AMD's processors run several times slower if the
+ * target lies just after the source within a page. A large NumPy array lies so after a slot. */
+enum { COPY_BYTES = 2048 };
+
+INLINE void move_long(char *array, char *flat, size_t bytes, bool store)
+{
+    for (size_t at = 0; at < bytes; at += COPY_BYTES) {
+        size_t some = MIN(COPY_BYTES, bytes - at);
+        __asm__("" : "+r"(some)); /* A compiler that knew its bound might do the same. */
+        move(array + at, flat + at, some, store);
+    }
+}
+
 INLINE void move_each(char *array, ptrdiff_t stride, char *flat, size_t item, size_t count,
                       bool store)
 {
@@ -32,7 +45,7 @@ INLINE void move_line(const view *v, char *array, char *flat, size_t count, bool
         for (size_t i = 0; i < count; i++)
             move_within(v, array + (ptrdiff_t)i * stride, 0, flat + i * item, item, store);
     else if (stride == (ptrdiff_t)item)
-        move(array, flat, count * item, store);
+        move_long(array, flat, count * item, store);
     else if (item == 2)
         move_each(array, stride, flat, 2, count, store);
     else if (item == 4)
@@ -100,7 +113,7 @@ INLINE void move_row(row r, size_t offset, char *flat, size_t bytes, bool store)
         if (some && v->axes)
             move_strided(v, within, flat, some, store);
         else if (some)
-            move(v->data + within, flat, some, store);
+            move_long(v->data + within, flat, some, store);
         place += some, flat += some, bytes -= some;
     }
 }
