@@ -67,6 +67,27 @@ def test_the_collectives_that_only_pytorch_has(job, size):
     job(work)
 
 
+@pytest.mark.parametrize("size", [2**18 - 100, 2**18 + 1])
+def test_a_long_call_may_follow_another_while_a_rank_still_reads_its_result(three, size):
+    """Both calls write to other ranks' slots. The last step is nearly full, or fits in a post."""
+    every = everyone(three.groups[0], size)
+
+    def work(group):
+        # Rank 0 swaps each byte, so it is the last to end every call.
+        first, second, third, fourth = (
+            (every[group.rank] + turn).astype("i4" if group.rank else ">i4") for turn in range(4)
+        )
+        group.all_reduce(first)
+        group.broadcast(second, 2)
+        group.broadcast(third, 1)
+        group.all_reduce(fourth)
+        assert group.all_reduce(1) == 3
+        assert same(first, every.sum(0)) and same(fourth, every.sum(0) + 9)
+        assert same(second, every[2] + 1) and same(third, every[1] + 2)
+
+    three(work)
+
+
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 FLOATS = ["float16", ml_dtypes.bfloat16, "float32", "float64"]
 UFUNCS = {"sum": np.add, "product": np.multiply, "max": np.maximum, "min": np.minimum}
