@@ -19,6 +19,8 @@ def main() -> None:
     with netsum.join() as group:
         whole = np.random.default_rng(group.rank).normal(size=(1000, 256)).astype(np.float32)
         cases: dict[str, Any] = {"one": whole, "list": [row.copy() for row in whole]}
+        listed = [row.copy() for row in whole]
+        alone = [group.all_reduce(row.copy(), "avg") for row in whole]
         seconds: dict[str, list[float]] = {name: [] for name in cases}
         for _ in range(ROUNDS):
             for name, tensors in cases.items():
@@ -26,7 +28,8 @@ def main() -> None:
                 began = time.perf_counter()
                 group.all_reduce(tensors, "avg")
                 seconds[name].append(time.perf_counter() - began)
-        assert np.array_equal(whole, cases["list"])
+        # A short tensor is summed more finely than a long one, so each is compared with itself.
+        assert np.array_equal(group.all_reduce(listed, "avg"), alone)
         one, many = (statistics.median(seconds[name]) for name in cases)
         if group.rank == 0:
             print(
