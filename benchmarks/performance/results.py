@@ -43,7 +43,6 @@ def machine() -> str:
         f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}",
         "Linux " + ".".join(platform.release().split(".")[:2]),
         f"Python {platform.python_version()}",
-        f"netsum {metadata.version('netsum')}",
     ]
     for package, name in (("torch", "PyTorch"), ("mpi4py", "mpi4py"), ("deepspeed", "DeepSpeed")):
         parts += [f"{name} {found.version}" for found in metadata.distributions(name=package)][:1]
