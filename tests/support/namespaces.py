@@ -6,9 +6,11 @@ import shutil
 import socket
 import subprocess
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import pytest
 from softswitch.running import TIMEOUT
+from support.waiting import until
 
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _NETWORK, _CURRENT = 0x40000000, "/proc/thread-self/ns/net"
@@ -52,6 +54,11 @@ class Namespace:
 
     def ip(self, *lines):
         self.run("ip", "-batch", "-", text="\n".join(lines))
+
+    def is_up(self, interface):
+        """The kernel notices a carrier a moment late, and until then drops what is sent."""
+        with self.entered():
+            return b"state UP" in subprocess.check_output(["ip", "link", "show", interface])
 
     def socket(self, *kind):
         with self.entered():
@@ -100,6 +107,7 @@ def star(count=2, offloads=True, addressed=True):
                 for address in (f"10.0.0.{other}", f"fd00::{other}"):
                     lines.append(f"neigh add {address} lladdr {mac(other)} dev eth0")
             host.ip(*lines)
+            until(partial(centre.is_up, f"p{n}"))
             for side, interface in () if offloads else ((centre, f"p{n}"), (host, "eth0")):
                 side.run("ethtool", "-K", interface, "tx", "off", "rx", "off", "gso", "off")
         yield centre, hosts
