@@ -64,9 +64,7 @@ def join(
     if local and launcher.spans_machines(who.world_size):
         raise ControllerError(f"{who}: {_SEVERAL_MACHINES}")
     if local:
-        session = LocalSession(meet(who, None, timeout, launches=launches))
-        short_cut = session.communicator.try_call
-        return Group(session, precision=precision, layers=0, loss_bound=0.0, short_cut=short_cut)
+        return local_group(LocalSession(meet(who, None, timeout, launches=launches)), precision)
     settings.check_size(who, precision)
     options = JoinOptions(
         engine=engine, timeout=timeout, hierarchy=hierarchy, window=settings.window(window)
@@ -74,6 +72,12 @@ def join(
     hints = settings.hints(remaining_time, layers, comm_ratio)
     backend = _through_switch(who, controller, hints, options, precision, bound)
     return Group(backend, precision=precision, layers=layers or 0, loss_bound=bound)
+
+
+def local_group(session: LocalSession, precision: str) -> Group:
+    """A group in shared memory, where layers and a loss bound have no meaning."""
+    short_cut = session.communicator.try_call
+    return Group(session, precision=precision, layers=0, loss_bound=0.0, short_cut=short_cut)
 
 
 def _through_switch(

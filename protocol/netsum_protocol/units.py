@@ -114,5 +114,9 @@ def format_settings(values: Mapping[str, object]) -> str:
     return " ".join(f"{k}={'default' if value is None else value}" for k, value in values.items())
 
 
+def ranks_of(bitmap: int) -> tuple[int, ...]:
+    return tuple(rank for rank in range(bitmap.bit_length()) if bitmap >> rank & 1)
+
+
 def name_ranks(ranks: Sequence[int]) -> str:
     return f"rank{'s' if len(ranks) > 1 else ''} {', '.join(map(str, ranks))}"

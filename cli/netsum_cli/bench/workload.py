@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netsum.native import lib
+from netsum.collectives.plans import BLOCK
 from netsum_cli.bench.backend import Backend, Piece
 from netsum_cli.bench.lineup import Lineup
 from netsum_cli.bench.plan import ELEMENT_BYTES, SHARDED
 from netsum_cli.errors import CommandError
 
-BLOCK: int = lib.NS_BLOCK
 RUN_SECONDS = 0.005
 BATCH_BYTES = 1 << 22
 MOST_REPEATS = 1000

@@ -14,6 +14,7 @@ from netsum.codec.dtypes import Array, DType, float_type
 from netsum.codec.runs import address
 from netsum.collectives.calls import Call, Checker
 from netsum.collectives.descriptors import Collective
+from netsum.collectives.plans import BLOCK, INLINE_BYTES, SHORT_BYTES
 from netsum.hierarchy.concatenation import Concatenation
 from netsum.hierarchy.flat import as_reals
 from netsum.hierarchy.hosts import Hosts
@@ -22,11 +23,8 @@ from netsum.hierarchy.stages import Piece, Stages
 from netsum.native import ffi, lib
 from netsum_protocol.wire import MAX_RANKS
 
-_BLOCK: int = lib.NS_BLOCK
 _PIECE = 1 << 17
 """Elements, and a whole number of blocks."""
-_SMALL_BYTES, _SHORT_BYTES = 256, 16 << 10
-"""Tensors of floats up to these sizes are summed in order, and in two words an element."""
 _SHRINK = 2.0**-lib.NS_SHRINK_BITS
 _HUGE = float(np.finfo(np.float64).max) * _SHRINK
 """No sum of smaller values overflows."""
@@ -62,9 +60,9 @@ def _way(tensor: Array, op: str, precision: str) -> _Way:
     dtype = tensor.dtype if tensor.dtype.isnative else tensor.dtype.newbyteorder("=")
     if op not in ("sum", "avg") or float_type(dtype) is None:
         return _Way(dtype, rounded=False)
-    least = {"half": _SMALL_BYTES, "single": _SHORT_BYTES}.get(precision, tensor.nbytes)
+    least = {"half": INLINE_BYTES, "single": SHORT_BYTES}.get(precision, tensor.nbytes)
     narrow = dtype.itemsize < 8 and tensor.nbytes > least
-    return _Way(dtype, True, tensor.nbytes <= _SMALL_BYTES, narrow)
+    return _Way(dtype, True, tensor.nbytes <= INLINE_BYTES, narrow)
 
 
 def reduce(stages: Stages, call: Call, precision: str) -> None:
@@ -99,7 +97,7 @@ class _Reduction:
     def __init__(self, stages: Stages, call: Call, way: _Way, arrays: Sequence[Array]) -> None:
         self._stages, self._call, self._way = stages, call, way
         hosts, blocks = stages.hosts, way.rounded and not way.small
-        self._alignment = _BLOCK if blocks else 1
+        self._alignment = BLOCK if blocks else 1
         self._source = source = Concatenation(arrays, self._alignment)
         self._target: Concatenation | None = source if call.outputs else None
         self._first, self._share = 0, source.size // hosts.world_size
@@ -125,8 +123,8 @@ class _Reduction:
         values = self._source.read(start, stop)
         table = np.array((yield from gather(self._stages, values.view(np.uint8))))
         rows, result = table.view(values.dtype), np.empty_like(values)
-        for at in range(0, values.size, _BLOCK):
-            first, out = address(rows[0, at:]), result[at : at + _BLOCK]
+        for at in range(0, values.size, BLOCK):
+            first, out = address(rows[0, at:]), result[at : at + BLOCK]
             dtype, stride = float_type(values.dtype), values.nbytes
             lib.ns_sum_small(dtype, first, stride, len(rows), out.size, self._divisor, address(out))
         if self._target:

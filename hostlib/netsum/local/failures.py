@@ -9,7 +9,7 @@ from netsum import errors
 from netsum.errors import DeadlineError, Error, MismatchError, PeerLostError
 from netsum.local.library import KINDS, OPS, TYPES, Array, Status
 from netsum.settings import Identity
-from netsum_protocol.units import name_ranks
+from netsum_protocol.units import name_ranks, ranks_of
 
 NOTICE_SECONDS = 10.0
 """A wait is logged after this long, and again whenever it has doubled."""
@@ -35,12 +35,8 @@ class ListsDifferError(MismatchError):
     """The ranks' calls differ only in the types and lengths within their lists."""
 
 
-def _ranks(bits: int) -> list[int]:
-    return [rank for rank in range(bits.bit_length()) if bits >> rank & 1]
-
-
-def ranks_in(bitmap: bytes) -> list[int]:
-    return _ranks(int.from_bytes(bitmap, "little"))
+def ranks_in(bitmap: bytes) -> tuple[int, ...]:
+    return ranks_of(int.from_bytes(bitmap, "little"))
 
 
 def _amount(size: int, dtype: int) -> str:
@@ -103,7 +99,7 @@ def note(error: Error) -> bytes:
 
 def _relayed(names: Names, noted: bytes) -> Error:
     kind, bitmap, cause = noted.decode(errors="ignore").split(" ", 2)
-    ranks = [tuple(_ranks(int(bitmap, 16)))] if bitmap != "0" else []
+    ranks = [ranks_of(int(bitmap, 16))] if bitmap != "0" else []
     error: Error = getattr(errors, kind)(f"{names.me}: {cause}", *ranks)
     return error
 

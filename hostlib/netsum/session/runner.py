@@ -3,7 +3,6 @@
 import logging
 import math
 import time
-from collections.abc import Sequence
 
 from netsum.collectives.queue import CallQueue, Ticket
 from netsum.control.lease import Lease
@@ -18,7 +17,7 @@ from netsum.errors import (
 )
 from netsum.native import lib
 from netsum.settings import Identity
-from netsum_protocol.units import name_ranks
+from netsum_protocol.units import name_ranks, ranks_of
 from netsum_protocol.wire import State
 
 SLICE_SECONDS = 0.1
@@ -31,10 +30,6 @@ _NOTICE_SECONDS = 10.0
 
 
 _log = logging.getLogger("netsum")
-
-
-def _ranks(bitmap: int) -> tuple[int, ...]:
-    return tuple(rank for rank in range(bitmap.bit_length()) if bitmap >> rank & 1)
 
 
 def _someone_left(health: Health) -> bool:
@@ -73,7 +68,7 @@ class Runner:
         queue: CallQueue,
         who: Identity,
         timeout: float,
-        leases: Sequence[Lease] = (),
+        lease: Lease,
     ) -> None:
         self.failure: Error | None = None
         self.interrupted = False
@@ -81,7 +76,7 @@ class Runner:
         self.orderly = True
         """No call has failed, or only for want of a rank that left: earlier ones can end well."""
         self.timeout = timeout
-        self._engine, self._queue, self._who, self._leases = engine, queue, who, leases
+        self._engine, self._queue, self._who, self._lease = engine, queue, who, lease
         engine.attach(queue.c)
 
     @property
@@ -142,7 +137,7 @@ class Runner:
 
     def _say_waiting(self, what: str, stall: _Stall, health: Health) -> None:
         cause = self._reason_for_wait(
-            () if self._is_silent(health) else _ranks(health.behind), health
+            () if self._is_silent(health) else ranks_of(health.behind), health
         )
         text = "%s: %s has stood still for %.0f s, %s. Its timeout is %g s"
         _log.warning(text, self._who, what, stall.seconds, cause, self.timeout)
@@ -154,9 +149,8 @@ class Runner:
         if ranks:
             return f"waiting for {name_ranks(ranks)}"
         if health.switch_silence > _SILENT_SWITCH_SECONDS:
-            troubles = [f", and {lease.trouble}" for lease in self._leases if lease.trouble][:1]
             silence = f"with nothing from the switch for {health.switch_silence:.0f} s"
-            return "".join([silence, *troubles])
+            return f"{silence}, and {trouble}" if (trouble := self._lease.trouble) else silence
         return "with no rank behind: the path is too slow or too lossy for this timeout"
 
     def _wait(self, ticket: Ticket) -> int:
@@ -174,8 +168,8 @@ class Runner:
             if stall.advance(now, counters.chunks != chunks) and now < deadline:
                 self._say_waiting("the call", stall, health)
             chunks = counters.chunks
-            if lost := next((lease for lease in self._leases if lease.lost), None):
-                self.abort(ControllerError(f"{self._who}: {lost.trouble}"))
+            if self._lease.lost:
+                self.abort(ControllerError(f"{self._who}: {self._lease.trouble}"))
             if now >= deadline and health.corrupt:
                 self._engine.stop(State.CORRUPT)
             elif now >= deadline:
@@ -190,7 +184,7 @@ class Runner:
         return self.failure.with_traceback(None)
 
     def _explain(self, health: Health) -> Error:
-        who, ranks, mine = self._who, _ranks(health.blame), health.witness == self._who.rank
+        who, ranks, mine = self._who, ranks_of(health.blame), health.witness == self._who.rank
         witness = "" if mine else f", as rank {health.witness} found"
         if health.state == State.CORRUPT:
             return CorruptionError(f"{who}: chunks keep failing their check{witness}")

@@ -42,7 +42,7 @@ class Session:
             queue=calls,
             who=who,
             timeout=options.timeout,
-            leases=[transport.endpoint.lease],
+            lease=transport.endpoint.lease,
         )
         self.sequencer = Sequencer(who, self.runner, calls, transport.engine)
         self.all_reduce_again: Callable[[Array, str], bool] = self.sequencer.all_reduce_again

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from netsum import local, settings
 from netsum.codec.dtypes import Array
-from netsum.group import Group
+from netsum.joining import local_group
 from netsum.session.local import LocalSession
 from netsum.torch.calls.staging import as_array
 from netsum.torch.calls.work import seconds_of
@@ -40,10 +40,7 @@ class SharedMemory:
         """Returns once every rank has joined."""
         precision, timeout = settings.precision(None), settings.timeout(timeout)
         self._session = LocalSession(local.meet(who, None, timeout))
-        short_cut = self._session.communicator.try_call
-        self.group = Group(
-            self._session, precision=precision, layers=0, loss_bound=0.0, short_cut=short_cut
-        )
+        self.group = local_group(self._session, precision)
 
     def start(
         self,
