@@ -38,6 +38,7 @@ class Path(google.protobuf.message.Message):
     WORDS_FIELD_NUMBER: builtins.int
     RACKS_FIELD_NUMBER: builtins.int
     SOCKETS_FIELD_NUMBER: builtins.int
+    WANTS_SWITCHES_FIELD_NUMBER: builtins.int
     host: builtins.str
     """The switch's IPv4 address and UDP port. An empty host means the controller's own."""
     udp_port: builtins.int
@@ -47,6 +48,8 @@ class Path(google.protobuf.message.Message):
     """Leaves in the fabric. A group may have 32 ranks on each of up to 32."""
     sockets: builtins.bool
     """The switch's ports are UDP sockets, which put IP fragments together, and not cables."""
+    wants_switches: builtins.bool
+    """A worker's host should lend its job a switch, unless the switch above is on that host."""
     def __init__(
         self,
         *,
@@ -55,8 +58,9 @@ class Path(google.protobuf.message.Message):
         words: builtins.int = ...,
         racks: builtins.int = ...,
         sockets: builtins.bool = ...,
+        wants_switches: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["host", b"host", "racks", b"racks", "sockets", b"sockets", "udp_port", b"udp_port", "words", b"words"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["host", b"host", "racks", b"racks", "sockets", b"sockets", "udp_port", b"udp_port", "wants_switches", b"wants_switches", "words", b"words"]) -> None: ...
 
 global___Path = Path
 
@@ -286,6 +290,8 @@ class Membership(google.protobuf.message.Message):
     RACKS_FIELD_NUMBER: builtins.int
     SERVERS_FIELD_NUMBER: builtins.int
     ENDPOINTS_FIELD_NUMBER: builtins.int
+    POOL_FIELD_NUMBER: builtins.int
+    KEY_FIELD_NUMBER: builtins.int
     lease: builtins.str
     """Names this rank's lease in Renew, Keep and Leave."""
     lease_seconds: builtins.float
@@ -298,6 +304,8 @@ class Membership(google.protobuf.message.Message):
     reminder_seconds: builtins.float
     """How long a reducer waits before it flushes a chunk's slot. Zero means that it never does."""
     servers: builtins.int
+    key: builtins.int
+    """A secret of the group's that every check depends on. It is 0 unless the controller uses TLS."""
     @property
     def places(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Place]:
         """Every rank's, in order."""
@@ -309,6 +317,10 @@ class Membership(google.protobuf.message.Message):
     @property
     def endpoints(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Endpoint]:
         """Every rank's, in order, so that any one of them can restore the group."""
+
+    @property
+    def pool(self) -> global___Pool:
+        """The switches that this rank begins with. Keep brings later changes."""
 
     def __init__(
         self,
@@ -325,10 +337,72 @@ class Membership(google.protobuf.message.Message):
         racks: collections.abc.Iterable[builtins.int] | None = ...,
         servers: builtins.int = ...,
         endpoints: collections.abc.Iterable[global___Endpoint] | None = ...,
+        pool: global___Pool | None = ...,
+        key: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["endpoints", b"endpoints", "epoch", b"epoch", "first_seq", b"first_seq", "group", b"group", "lease", b"lease", "lease_seconds", b"lease_seconds", "places", b"places", "racks", b"racks", "reminder_seconds", b"reminder_seconds", "ring", b"ring", "servers", b"servers", "window", b"window"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["pool", b"pool"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["endpoints", b"endpoints", "epoch", b"epoch", "first_seq", b"first_seq", "group", b"group", "key", b"key", "lease", b"lease", "lease_seconds", b"lease_seconds", "places", b"places", "pool", b"pool", "racks", b"racks", "reminder_seconds", b"reminder_seconds", "ring", b"ring", "servers", b"servers", "window", b"window"]) -> None: ...
 
 global___Membership = Membership
+
+@typing.final
+class Pool(google.protobuf.message.Message):
+    """The switches among which a group's chunks are striped, as one rank reaches them. All ranks are
+    given the same version, stripe, ids and shares, in the same order.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    VERSION_FIELD_NUMBER: builtins.int
+    STRIPE_FIELD_NUMBER: builtins.int
+    SWITCHES_FIELD_NUMBER: builtins.int
+    version: builtins.int
+    """From 1 to 65,535, and different after each change. Versions have no order."""
+    stripe: builtins.int
+    """The consecutive chunks that go to one switch."""
+    @property
+    def switches(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PoolSwitch]:
+        """At most 64. Ranks take up new shares together at their next opening, but leave a switch at once
+        when it is no longer listed.
+        """
+
+    def __init__(
+        self,
+        *,
+        version: builtins.int = ...,
+        stripe: builtins.int = ...,
+        switches: collections.abc.Iterable[global___PoolSwitch] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["stripe", b"stripe", "switches", b"switches", "version", b"version"]) -> None: ...
+
+global___Pool = Pool
+
+@typing.final
+class PoolSwitch(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ID_FIELD_NUMBER: builtins.int
+    HOST_FIELD_NUMBER: builtins.int
+    UDP_PORT_FIELD_NUMBER: builtins.int
+    SHARE_FIELD_NUMBER: builtins.int
+    id: builtins.int
+    """Not 0. It stays the same for as long as the switch is in the pool."""
+    host: builtins.str
+    """As in Path."""
+    udp_port: builtins.int
+    share: builtins.int
+    """Its part of the chunks, out of the sum of all shares, from 0 to 65,535."""
+    def __init__(
+        self,
+        *,
+        id: builtins.int = ...,
+        host: builtins.str = ...,
+        udp_port: builtins.int = ...,
+        share: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["host", b"host", "id", b"id", "share", b"share", "udp_port", b"udp_port"]) -> None: ...
+
+global___PoolSwitch = PoolSwitch
 
 @typing.final
 class Endpoint(google.protobuf.message.Message):
@@ -406,6 +480,7 @@ class Report(google.protobuf.message.Message):
     CORRUPT_FIELD_NUMBER: builtins.int
     CORRUPT_SEQS_FIELD_NUMBER: builtins.int
     SLOWEST_RANK_FIELD_NUMBER: builtins.int
+    SWITCHES_FIELD_NUMBER: builtins.int
     retransmits: builtins.int
     busy_seconds: builtins.float
     """Time with a collective in progress."""
@@ -425,6 +500,10 @@ class Report(google.protobuf.message.Message):
 
     @property
     def corrupt_seqs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @property
+    def switches(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SwitchReport]:
+        """The switches of its latest Pool."""
+
     def __init__(
         self,
         *,
@@ -436,12 +515,50 @@ class Report(google.protobuf.message.Message):
         corrupt: builtins.int = ...,
         corrupt_seqs: collections.abc.Iterable[builtins.int] | None = ...,
         slowest_rank: builtins.int | None = ...,
+        switches: collections.abc.Iterable[global___SwitchReport] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_slowest_rank", b"_slowest_rank", "slowest_rank", b"slowest_rank"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_slowest_rank", b"_slowest_rank", "busy_seconds", b"busy_seconds", "comm_ratio", b"comm_ratio", "corrupt", b"corrupt", "corrupt_seqs", b"corrupt_seqs", "evicted_by", b"evicted_by", "retransmits", b"retransmits", "slowest_rank", b"slowest_rank", "waited_for", b"waited_for"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_slowest_rank", b"_slowest_rank", "busy_seconds", b"busy_seconds", "comm_ratio", b"comm_ratio", "corrupt", b"corrupt", "corrupt_seqs", b"corrupt_seqs", "evicted_by", b"evicted_by", "retransmits", b"retransmits", "slowest_rank", b"slowest_rank", "switches", b"switches", "waited_for", b"waited_for"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_slowest_rank", b"_slowest_rank"]) -> typing.Literal["slowest_rank"] | None: ...
 
 global___Report = Report
+
+@typing.final
+class SwitchReport(google.protobuf.message.Message):
+    """One rank's totals for one switch."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ID_FIELD_NUMBER: builtins.int
+    CHUNKS_FIELD_NUMBER: builtins.int
+    PINGS_FIELD_NUMBER: builtins.int
+    PING_SECONDS_FIELD_NUMBER: builtins.int
+    LEAST_PING_SECONDS_FIELD_NUMBER: builtins.int
+    SILENT_FIELD_NUMBER: builtins.int
+    id: builtins.int
+    chunks: builtins.int
+    """Results of the chunks that it sent there."""
+    pings: builtins.int
+    """Pings travel among the chunks, to the switch and back, and wait for no other rank. These are
+    the number that returned, their total time, and the shortest round trip of any kind.
+    """
+    ping_seconds: builtins.float
+    least_ping_seconds: builtins.float
+    silent: builtins.bool
+    """The switch does not answer this rank, which sends its chunks elsewhere for now."""
+    def __init__(
+        self,
+        *,
+        id: builtins.int = ...,
+        chunks: builtins.int = ...,
+        pings: builtins.int = ...,
+        ping_seconds: builtins.float = ...,
+        least_ping_seconds: builtins.float = ...,
+        silent: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["chunks", b"chunks", "id", b"id", "least_ping_seconds", b"least_ping_seconds", "ping_seconds", b"ping_seconds", "pings", b"pings", "silent", b"silent"]) -> None: ...
+
+global___SwitchReport = SwitchReport
 
 @typing.final
 class RenewRequest(google.protobuf.message.Message):
@@ -483,6 +600,7 @@ class RenewResponse(google.protobuf.message.Message):
     WINDOW_FIELD_NUMBER: builtins.int
     REMINDER_SECONDS_FIELD_NUMBER: builtins.int
     ENDED_FIELD_NUMBER: builtins.int
+    POOL_FIELD_NUMBER: builtins.int
     window: builtins.int
     reminder_seconds: builtins.float
     """As in Membership. It follows the policy."""
@@ -490,14 +608,18 @@ class RenewResponse(google.protobuf.message.Message):
     def ended(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """The group's ranks that have called Leave, or whose Keep was cut off."""
 
+    @property
+    def pool(self) -> global___Pool: ...
     def __init__(
         self,
         *,
         window: builtins.int = ...,
         reminder_seconds: builtins.float = ...,
         ended: collections.abc.Iterable[builtins.int] | None = ...,
+        pool: global___Pool | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["ended", b"ended", "reminder_seconds", b"reminder_seconds", "window", b"window"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["pool", b"pool"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["ended", b"ended", "pool", b"pool", "reminder_seconds", b"reminder_seconds", "window", b"window"]) -> None: ...
 
 global___RenewResponse = RenewResponse
 
