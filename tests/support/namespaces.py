@@ -32,6 +32,13 @@ def _returning():
             _check(_LIBC.setns(home.fileno(), _NETWORK))
 
 
+@contextmanager
+def entered(descriptor):
+    with _returning():
+        _check(_LIBC.setns(descriptor, _NETWORK))
+        yield
+
+
 class Namespace:
     def __init__(self, stack):
         with _returning():
@@ -41,12 +48,9 @@ class Namespace:
         self.path = f"/proc/{os.getpid()}/fd/{self._fd}"
         self._stack = stack
 
-    @contextmanager
     def entered(self):
         """Sockets, threads and processes that this thread makes meanwhile stay inside."""
-        with _returning():
-            _check(_LIBC.setns(self._fd, _NETWORK))
-            yield
+        return entered(self._fd)
 
     def run(self, *command, text=None):
         with self.entered():

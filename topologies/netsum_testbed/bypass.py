@@ -5,10 +5,9 @@ counts whole Ethernet frames, as a switch's port does. A link with faults passes
 """
 
 import contextlib
-from ipaddress import ip_interface
 from typing import Any
 
-from netsum_testbed import network, ports
+from netsum_testbed import commands, network, ports
 from netsum_testbed.plan import DATA_PREFIX, End, Plan, addresses
 
 _BRIDGE = "bypass-bridge0"
@@ -20,13 +19,10 @@ def _connect(plan: Plan, host: Any, plug: ports.Attachment, stack: contextlib.Ex
     near, far, cable = End(host.name, 1).interface, f"{host.name}-bypass", plug.cable
     network.run(f"ip link add {far} type veth peer name {near} netns {host.pid}")
     for end, node in ((far, None), (near, host)):
-        up = network.prepare(end, cable.mtu, offloads=True)
-        network.run(*up, *network.shape(end, cable), node=node)
+        up = commands.prepare(end, cable.mtu, offloads=True)
+        network.run(*up, *commands.shape(end, cable), node=node)
     ip = addresses(plan.topology, host.name).bypass_ip
-    address = ip_interface(f"{ip}/{DATA_PREFIX}")
-    # CUBIC fills a clean link, where BBR leaves 5 to 10% unused. Under loss the machine chooses.
-    tcp = [] if plug.faults else [f"ip route replace {address.network} dev {near} congctl cubic"]
-    network.run(f"ip address add {address} dev {near}", *tcp, node=host)
+    network.run(*commands.address(near, f"{ip}/{DATA_PREFIX}", cubic=not plug.faults), node=host)
     return ports.behind_wire(plug._replace(interface=far), None, stack, offloads=True)[0]
 
 
@@ -38,4 +34,4 @@ def build(plan: Plan, net: Any, stack: contextlib.ExitStack) -> None:
         for plug in ports.plugs(plan, node).values()
         if plug.cable.near.node in topology.hosts
     ]
-    network.add_bridge(_BRIDGE, members)
+    network.run(*commands.bridge(_BRIDGE, members))

@@ -4,7 +4,7 @@ import contextlib
 import json
 from typing import Any
 
-from netsum_testbed import bypass, network, ports
+from netsum_testbed import bypass, commands, network, ports
 from netsum_testbed.bmv2 import Bmv2
 from netsum_testbed.errors import TestbedError
 from netsum_testbed.plan import End, Plan, cables
@@ -15,7 +15,7 @@ from netsum_testbed.traffic import Traffic
 def _start_bridge(plan: Plan, name: str, stack: contextlib.ExitStack) -> None:
     plugs, offloads = ports.plugs(plan, name).values(), plan.switch == "embedded"
     members = [ports.behind_wire(plug, None, stack, offloads=offloads)[0] for plug in plugs]
-    network.add_bridge(f"{name}-bridge", members)
+    network.run(*commands.bridge(f"{name}-bridge", members))
 
 
 class Equipment:

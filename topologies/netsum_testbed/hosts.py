@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -52,6 +53,14 @@ class Host:
             text=True,
             timeout=timeout,
         )
+
+
+def entering(user: str, network: str) -> tuple[str, ...]:
+    """What runs a command in the namespaces that these two files stand for."""
+    enter = [shutil.which("nsenter", path=requirements.search_path()) or "nsenter"]
+    if not os.path.samefile(user, "/proc/self/ns/user"):
+        enter += [f"--user={user}", "--preserve-credentials"]
+    return (*enter, f"--net={network}", "--")
 
 
 def host_environment(interface: str) -> dict[str, str]:

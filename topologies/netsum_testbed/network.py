@@ -8,20 +8,19 @@ import os
 import shlex
 import subprocess
 import threading
-from collections.abc import Sequence
 from typing import Any
 
 from mininet.net import Mininet
 from mininet.node import Host, Switch
 
 from netsum_protocol import wire
+from netsum_testbed import commands
 from netsum_testbed.errors import TestbedError
 from netsum_testbed.hosts import host_environment
 from netsum_testbed.plan import (
     CONTROLLER_IP,
     DATA_PREFIX,
     SWITCH_IP,
-    Cable,
     Plan,
     addresses,
     cables,
@@ -29,50 +28,15 @@ from netsum_testbed.plan import (
 
 _SHELL_PROMPT = b"\x7f"
 """Tells Mininet that a node's command is over."""
-# Without IPv6 a link carries only what users send. Some kernels have none to turn off.
-_NO_IPV6 = "echo 1 2>/dev/null >/proc/sys/net/ipv6/conf/default/disable_ipv6"
 
 
-def run(*commands: str, node: Any = None) -> str:
+def run(*lines: str, node: Any = None) -> str:
     """The output of shell commands on a node, or else beside the switches. Raises TestbedError."""
-    enter = ["mnexec", "-a", str(node.pid)] if node else []
-    done = subprocess.run(
-        [*enter, "sh", "-exc", "\n".join(commands)],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-    )
-    if done.returncode:
-        failure = " ".join(f"\n{done.stderr}".rpartition("\n+ ")[2].split())
-        raise TestbedError(f"cannot build the network: {failure}. `netsum doctor` may say why")
-    return done.stdout
-
-
-def prepare(interface: str, mtu: int, *, offloads: bool) -> list[str]:
-    """The commands that bring an interface up."""
-    plain = [] if offloads else [f"ethtool -K {interface} rx off tx off sg off gso off gro off"]
-    return [*plain, f"ip link set dev {interface} mtu {mtu} up"]
+    return commands.run(["mnexec", "-a", str(node.pid)] if node else [], *lines)
 
 
 def set_interface(interface: str, up: bool, node: Any = None) -> None:
     run(f"ip link set dev {interface} {'up' if up else 'down'}", node=node)
-
-
-def add_bridge(name: str, members: Sequence[str]) -> None:
-    """A Linux bridge that learns addresses, and sends nothing of its own."""
-    run(
-        f"ip link add name {name} type bridge mcast_snooping 0",
-        *(f"ip link set dev {member} master {name}" for member in members),
-        f"ip link set dev {name} up",
-    )
-
-
-def shape(interface: str, cable: Cable) -> list[str]:
-    """The commands that hold what leaves an interface to a cable's rate."""
-    if cable.link.rate is None:
-        return []
-    limits = f"rate {cable.link.rate:.0f}bit burst {cable.burst} limit {cable.queue}"
-    return [f"tc qdisc add dev {interface} root tbf {limits}"]
 
 
 def _configure_host(plan: Plan, host: Any) -> None:
@@ -112,19 +76,23 @@ def build(plan: Plan) -> Any:
     # Otherwise Mininet raises limits for the whole machine.
     Mininet.inited = True
     net = Mininet(controller=None, host=_Host, switch=_Switch, build=False)
-    run(f"{_NO_IPV6} || :", "ip link set dev lo up", f"ip address add {CONTROLLER_IP} dev lo")
+    run(
+        commands.NO_IPV6,
+        "ip link set dev lo up",
+        f"ip address add {CONTROLLER_IP} dev lo",
+    )
     for number, name in enumerate((*topology.switches, *topology.bridges), start=1):
         net.addSwitch(name, dpid=f"{number:x}")
     for name in topology.hosts:
-        net.addHost(name).cmd(_NO_IPV6)
+        net.addHost(name).cmd(commands.NO_IPV6)
     for cable in cables(topology):
         near, far = cable.near, cable.far
         mac = {"addr1": addresses(topology, near.node).mac} if near.node in topology.hosts else {}
         net.addLink(near.node, far.node, near.port, far.port, **mac)
         for end in (near, far):
-            up = prepare(end.interface, cable.mtu, offloads=plan.switch == "embedded")
+            up = commands.prepare(end.interface, cable.mtu, offloads=plan.switch == "embedded")
             # switches.py gives a P4 switch's ports priority queues instead.
-            limits = [] if end.node in topology.switches else shape(end.interface, cable)
+            limits = [] if end.node in topology.switches else commands.shape(end.interface, cable)
             run(*up, *limits, node=net[end.node])
     for host in net.hosts:
         _configure_host(plan, host)

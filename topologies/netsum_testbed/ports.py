@@ -8,7 +8,7 @@ from typing import NamedTuple
 from netsum_controller import Port, SwitchConfig, Trunk
 from netsum_protocol import wire
 from netsum_softswitch import DiffServ, Faults, Shaping, Wire
-from netsum_testbed import network
+from netsum_testbed import commands, network
 from netsum_testbed.plan import DEVICE_ID, ETHERNET_BYTES, SWITCH_IP, Cable, Plan, addresses, cables
 from netsum_testbed.wiring import beside_hosts, segments
 
@@ -62,8 +62,8 @@ def behind_wire(
     relayed, attached = f"{plug.interface}w", f"{plug.interface}p"
     network.run(
         f"ip link add {relayed} type veth peer name {attached}",
-        *network.prepare(relayed, plug.cable.mtu, offloads=offloads),
-        *network.prepare(attached, plug.cable.mtu, offloads=offloads),
+        *commands.prepare(relayed, plug.cable.mtu, offloads=offloads),
+        *commands.prepare(attached, plug.cable.mtu, offloads=offloads),
     )
     relay = Wire(plug.interface, relayed, plug.faults, offload=offloads, queues=queues)
     return attached, stack.enter_context(relay)

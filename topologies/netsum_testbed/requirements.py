@@ -82,7 +82,19 @@ def optional() -> list[Check]:
 
 def require(switch: SwitchKind) -> None:
     """Raises TestbedError, with a line for each program that is missing."""
-    needs = [*programs(), bmv2()] if switch == "bmv2" else programs()
+    _require([*programs(), bmv2()] if switch == "bmv2" else programs())
+
+
+def lan_programs() -> list[Check]:
+    """What hosts on a plain bridge need."""
+    return [program(name, _PACKAGES[name]) for name in ("ip", "tc", "nsenter")]
+
+
+def require_lan() -> None:
+    _require(lan_programs())
+
+
+def _require(needs: list[Check]) -> None:
     if missing := [str(check) for check in needs if not check.passed]:
         raise TestbedError("\n".join(missing))
 

@@ -6,7 +6,6 @@ inside.py, so a caller may have threads, and may hold several testbeds.
 
 import contextlib
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -21,7 +20,7 @@ from netsum_os.users import Callers, owners
 from netsum_testbed import requirements, sandbox
 from netsum_testbed.channel import Channel
 from netsum_testbed.errors import TestbedError
-from netsum_testbed.hosts import Host, run_ranks
+from netsum_testbed.hosts import Host, entering, run_ranks
 from netsum_testbed.plan import End, Plan, addresses
 from netsum_testbed.traffic import Traffic
 
@@ -208,15 +207,12 @@ class Testbed:
         for namespace in (user, *networks):
             stack.callback(os.close, namespace)
         files = f"/proc/{os.readlink('/proc/self')}/fd"
-        enter = [shutil.which("nsenter", path=requirements.search_path()) or "nsenter"]
-        if not os.path.samestat(os.fstat(user), os.stat("/proc/self/ns/user")):
-            enter += [f"--user={files}/{user}", "--preserve-credentials"]
         self.hosts = {
             name: Host(
                 name,
                 addresses(topology, name).ip,
                 End(name, 0).interface,
-                (*enter, f"--net={files}/{network}", "--"),
+                entering(f"{files}/{user}", f"{files}/{network}"),
             )
             for name, network in zip(topology.hosts, networks, strict=True)
         }

@@ -1,0 +1,129 @@
+"""Ordinary hosts: network namespaces that each have one link to a Linux bridge.
+
+No P4 switch, controller or Mininet runs here. Each namespace is held by a process that reads a pipe
+from the caller, so all of them end with the caller.
+"""
+
+import contextlib
+import os
+import socket
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from netsum_testbed import commands, requirements, sandbox
+from netsum_testbed.errors import TestbedError
+from netsum_testbed.hosts import Host, entering
+from netsum_testbed.links import Link, LinkSettings
+from netsum_testbed.plan import DATA_PREFIX, Cable, End
+
+MOST_HOSTS = 250
+_HOLD = ("sh", "-c", "echo && exec cat")
+# Where it is loaded, this module takes every bridged frame through the firewall's hooks.
+_NO_FIREWALL = "echo 0 2>/dev/null >/proc/sys/net/bridge/bridge-nf-call-iptables || :"
+
+
+@dataclass(frozen=True)
+class LanHost(Host):
+    """A host whose commands are told of no controller and no interface."""
+
+    namespace: str
+    """The file of its network namespace."""
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {"PATH": requirements.search_path()}
+
+
+def _cable(host: Host, network: int, settings: LinkSettings) -> Cable:
+    link = Link(between=(host.name, "bridge"), **settings.given())
+    return Cable(link, End(host.name, network), End(host.name, network))
+
+
+class Lan:
+    """Hosts h1, h2 and so on, inside a with block. Methods raise TestbedError.
+
+    Host n has eth0 with 10.0.0.n. A second network gives it eth1 with 10.0.1.n, on another bridge.
+    The settings hold for each direction of each link.
+    """
+
+    hosts: list[LanHost]
+
+    def __init__(self, count: int, link: LinkSettings | None = None, networks: int = 1) -> None:
+        if not 1 <= count <= MOST_HOSTS:
+            raise TestbedError(f"a bridge has 1 to {MOST_HOSTS} hosts")
+        self._count, self._link, self._networks = count, link or LinkSettings(), networks
+
+    def __enter__(self) -> "Lan":
+        requirements.require_lan()
+        with contextlib.ExitStack() as stack:
+            _, theirs = map(stack.enter_context, socket.socketpair())
+            end = theirs.fileno()
+            centre = _hold(stack, sandbox.command_line(end, *_HOLD), pass_fds=[end])
+            self._centre = entering(f"{centre}/user", f"{centre}/net")
+            self.hosts = [self._host(stack, number + 1) for number in range(self._count)]
+            commands.run(self._centre, commands.NO_IPV6, _NO_FIREWALL)
+            for network in range(self._networks):
+                members = [self._plug(host, network) for host in self.hosts]
+                commands.run(self._centre, *commands.bridge(f"bridge{network}", members))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def _host(self, stack: contextlib.ExitStack, number: int) -> LanHost:
+        held = _hold(stack, [*self._centre, "unshare", "--net", *_HOLD])
+        enter = entering(f"{held}/user", f"{held}/net")
+        commands.run(enter, commands.NO_IPV6, "ip link set dev lo up")
+        return LanHost(f"h{number}", f"10.0.0.{number}", "eth0", enter, f"{held}/net")
+
+    def _plug(self, host: LanHost, network: int) -> str:
+        """Returns the interface for the bridge."""
+        cable, near = _cable(host, network, self._link), f"eth{network}"
+        far = cable.far.interface
+        commands.run(
+            self._centre,
+            f"ip link add {far} type veth peer name {near} netns {host.namespace}",
+            *commands.prepare(far, cable.mtu, offloads=True),
+            *commands.shape(far, cable),
+        )
+        address = f"10.0.{network}.{self.hosts.index(host) + 1}/{DATA_PREFIX}"
+        commands.run(
+            host.enter,
+            *commands.prepare(near, cable.mtu, offloads=True),
+            *commands.shape(near, cable),
+            *commands.address(near, address, cubic=True),
+        )
+        return far
+
+    def set_rate(self, host: Host, rate: float | str) -> None:
+        """Of eth0's link, whose queues and burst follow as they do on a testbed."""
+        cable = _cable(host, 0, LinkSettings(**self._link.given() | {"rate": rate}))
+        commands.run(self._centre, *commands.shape(cable.far.interface, cable))
+        commands.run(host.enter, *commands.shape(host.interface, cable))
+
+    def cut(self, host: Host) -> None:
+        """Drops all that crosses eth0's link, with no sign to any host."""
+        commands.run(self._centre, f"ip link set dev {End(host.name, 0).interface} nomaster")
+
+    def mend(self, host: Host) -> None:
+        commands.run(self._centre, f"ip link set dev {End(host.name, 0).interface} master bridge0")
+
+
+def _hold(stack: contextlib.ExitStack, command: Sequence[str], **options: Any) -> str:
+    """The folder of the namespaces that the command has made."""
+    holder = subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=os.environ | {"PATH": requirements.search_path()},
+        start_new_session=True,
+        **options,
+    )
+    stack.enter_context(holder)
+    assert holder.stdout
+    if not holder.stdout.readline():
+        raise TestbedError(str(requirements.Check(*requirements.RIGHTS, False)))
+    return f"/proc/{holder.pid}/ns"
