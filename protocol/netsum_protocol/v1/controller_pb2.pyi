@@ -163,6 +163,8 @@ class JoinRequest(google.protobuf.message.Message):
     PROOF_FIELD_NUMBER: builtins.int
     SPAWNER_FIELD_NUMBER: builtins.int
     RESTARTS_FIELD_NUMBER: builtins.int
+    TICKET_FIELD_NUMBER: builtins.int
+    BEHIND_NAT_FIELD_NUMBER: builtins.int
     job: builtins.str
     launch: builtins.str
     """The same on all ranks of one launch, and different between launches. May be empty."""
@@ -199,6 +201,12 @@ class JoinRequest(google.protobuf.message.Message):
     """"MACHINE/PROCESS" of what forked or spawned the rank. A launch has at most one on a machine."""
     restarts: builtins.bool
     """The launcher restarts ranks, so a running rank of this launch may be an earlier attempt's."""
+    ticket: builtins.str
+    """The secret with which this rank's host lends a switch, before or after the join. That switch
+    serves the first job to name it, and no other.
+    """
+    behind_nat: builtins.bool
+    """Its socket has another address than the one given, so lent switches might not reach it."""
     @property
     def path(self) -> global___Path:
         """The path it tested."""
@@ -242,9 +250,11 @@ class JoinRequest(google.protobuf.message.Message):
         proof: builtins.bytes = ...,
         spawner: builtins.str = ...,
         restarts: builtins.bool = ...,
+        ticket: builtins.str = ...,
+        behind_nat: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["hints", b"hints", "path", b"path", "place", b"place", "resume", b"resume"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["group", b"group", "hints", b"hints", "host", b"host", "job", b"job", "launch", b"launch", "max_window", b"max_window", "path", b"path", "place", b"place", "proof", b"proof", "queue", b"queue", "rank", b"rank", "rendezvous", b"rendezvous", "restarts", b"restarts", "resume", b"resume", "servers", b"servers", "spawner", b"spawner", "stands_for", b"stands_for", "udp_port", b"udp_port", "wait_seconds", b"wait_seconds", "world_size", b"world_size"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["behind_nat", b"behind_nat", "group", b"group", "hints", b"hints", "host", b"host", "job", b"job", "launch", b"launch", "max_window", b"max_window", "path", b"path", "place", b"place", "proof", b"proof", "queue", b"queue", "rank", b"rank", "rendezvous", b"rendezvous", "restarts", b"restarts", "resume", b"resume", "servers", b"servers", "spawner", b"spawner", "stands_for", b"stands_for", "ticket", b"ticket", "udp_port", b"udp_port", "wait_seconds", b"wait_seconds", "world_size", b"world_size"]) -> None: ...
 
 global___JoinRequest = JoinRequest
 
