@@ -870,15 +870,33 @@ class SwitchState(google.protobuf.message.Message):
     PROBLEM_FIELD_NUMBER: builtins.int
     SLOTS_IN_USE_FIELD_NUMBER: builtins.int
     LANES_FIELD_NUMBER: builtins.int
+    HOST_FIELD_NUMBER: builtins.int
+    JOB_FIELD_NUMBER: builtins.int
+    GROUPS_FIELD_NUMBER: builtins.int
+    SHARE_FIELD_NUMBER: builtins.int
+    BYTES_PER_SECOND_FIELD_NUMBER: builtins.int
+    SLOW_FIELD_NUMBER: builtins.int
     name: builtins.str
     role: builtins.str
-    """"leaf" or "spine". A star's switch is a leaf."""
+    """"leaf" or "spine" for the fabric's own switches, where a star's is a leaf. A lent switch is a
+    "spare", which serves every job, or a "worker", which serves one.
+    """
     up: builtins.bool
     """Whether the controller can program it, and if not, why."""
     problem: builtins.str
     slots_in_use: builtins.int
     lanes: builtins.int
     """On a spine: the lanes that meet there, over all groups. A group over several racks has 64."""
+    host: builtins.str
+    job: builtins.str
+    """The job that a worker is lent to."""
+    groups: builtins.int
+    """The groups whose pools list it, and its part of their chunks, on average, from 0 to 1."""
+    share: builtins.float
+    bytes_per_second: builtins.float
+    """The words that ranks have sent to it of late."""
+    slow: builtins.bool
+    """A group has measured its host as slower than the others."""
     def __init__(
         self,
         *,
@@ -888,8 +906,14 @@ class SwitchState(google.protobuf.message.Message):
         problem: builtins.str = ...,
         slots_in_use: builtins.int = ...,
         lanes: builtins.int = ...,
+        host: builtins.str = ...,
+        job: builtins.str = ...,
+        groups: builtins.int = ...,
+        share: builtins.float = ...,
+        bytes_per_second: builtins.float = ...,
+        slow: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["lanes", b"lanes", "name", b"name", "problem", b"problem", "role", b"role", "slots_in_use", b"slots_in_use", "up", b"up"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["bytes_per_second", b"bytes_per_second", "groups", b"groups", "host", b"host", "job", b"job", "lanes", b"lanes", "name", b"name", "problem", b"problem", "role", b"role", "share", b"share", "slots_in_use", b"slots_in_use", "slow", b"slow", "up", b"up"]) -> None: ...
 
 global___SwitchState = SwitchState
 
@@ -1156,6 +1180,7 @@ class JobDetail(google.protobuf.message.Message):
     RANKS_FIELD_NUMBER: builtins.int
     PREEMPTED_BY_FIELD_NUMBER: builtins.int
     EVENTS_FIELD_NUMBER: builtins.int
+    SWITCHES_FIELD_NUMBER: builtins.int
     running: builtins.bool
     @property
     def job(self) -> global___Job: ...
@@ -1175,6 +1200,10 @@ class JobDetail(google.protobuf.message.Message):
     def events(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Event]:
         """The log's entries about it, oldest first."""
 
+    @property
+    def switches(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SwitchShare]:
+        """The pools of its running groups."""
+
     def __init__(
         self,
         *,
@@ -1184,11 +1213,48 @@ class JobDetail(google.protobuf.message.Message):
         ranks: collections.abc.Iterable[global___Rank] | None = ...,
         preempted_by: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
         events: collections.abc.Iterable[global___Event] | None = ...,
+        switches: collections.abc.Iterable[global___SwitchShare] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["hints", b"hints", "job", b"job"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["events", b"events", "hints", b"hints", "job", b"job", "preempted_by", b"preempted_by", "ranks", b"ranks", "running", b"running"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["events", b"events", "hints", b"hints", "job", b"job", "preempted_by", b"preempted_by", "ranks", b"ranks", "running", b"running", "switches", b"switches"]) -> None: ...
 
 global___JobDetail = JobDetail
+
+@typing.final
+class SwitchShare(google.protobuf.message.Message):
+    """One switch of one of a job's groups. The fields are as in SwitchState, for this group alone."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    GROUP_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    HOST_FIELD_NUMBER: builtins.int
+    SHARE_FIELD_NUMBER: builtins.int
+    BYTES_PER_SECOND_FIELD_NUMBER: builtins.int
+    SLOW_FIELD_NUMBER: builtins.int
+    SILENT_FIELD_NUMBER: builtins.int
+    group: builtins.str
+    name: builtins.str
+    host: builtins.str
+    share: builtins.float
+    bytes_per_second: builtins.float
+    slow: builtins.bool
+    silent: builtins.bool
+    """It is left out for a while, because it did not answer a rank."""
+    def __init__(
+        self,
+        *,
+        group: builtins.str = ...,
+        name: builtins.str = ...,
+        host: builtins.str = ...,
+        share: builtins.float = ...,
+        bytes_per_second: builtins.float = ...,
+        slow: builtins.bool = ...,
+        silent: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["bytes_per_second", b"bytes_per_second", "group", b"group", "host", b"host", "name", b"name", "share", b"share", "silent", b"silent", "slow", b"slow"]) -> None: ...
+
+global___SwitchShare = SwitchShare
 
 @typing.final
 class Rank(google.protobuf.message.Message):

@@ -1,0 +1,1 @@
+"""The pool of switches over which a group's chunks are striped."""
