@@ -12,6 +12,7 @@ from netsum.session.local import LocalSession
 from netsum.settings import Identity, JoinOptions
 
 if TYPE_CHECKING:
+    from netsum_protocol.channel import Credentials
     from netsum_protocol.v1 import controller_pb2 as pb
 
 _UNNAMED = "local"
@@ -39,6 +40,7 @@ def join(
     group: str = "",
     launch: str | None = None,
     window: int | None = None,
+    credentials: "Credentials | None" = None,
 ) -> Group:
     """Returns once every rank has joined. What is left out comes from the environment.
 
@@ -46,6 +48,7 @@ def join(
     timeout bounds the join, and then each call. group names one of several groups in a job.
     loss_bound is the share of contributions that a sum of floats may finish without.
     window keeps that many chunks in flight, or the controller's limit, with no congestion control.
+    credentials are the controller's token and authority, in place of the environment's.
     Raises ControllerError, PathError, AdmissionError, or DeadlineError with the ranks that never
     came.
     """
@@ -70,7 +73,7 @@ def join(
         engine=engine, timeout=timeout, hierarchy=hierarchy, window=settings.window(window)
     )
     hints = settings.hints(remaining_time, layers, comm_ratio)
-    backend = _through_switch(who, controller, hints, options, precision, bound)
+    backend = _through_switch(who, controller, credentials, hints, options, precision, bound)
     return Group(backend, precision=precision, layers=layers or 0, loss_bound=bound)
 
 
@@ -83,6 +86,7 @@ def local_group(session: LocalSession, precision: str) -> Group:
 def _through_switch(
     who: Identity,
     controller: str | None,
+    credentials: "Credentials | None",
     hints: "pb.Hints",
     options: JoinOptions,
     precision: str,
@@ -92,4 +96,4 @@ def _through_switch(
     from netsum.control.lease import Lease
     from netsum.hierarchy import joining
 
-    return joining.join(who, Lease(controller, who, hints), options, precision, bound)
+    return joining.join(who, Lease(controller, who, hints, credentials), options, precision, bound)

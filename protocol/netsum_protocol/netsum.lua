@@ -7,7 +7,7 @@ local VERSION, UDP_PORT, HEADER_BYTES, TARGET_ALL = 1, 20051, 32, 255
 local KINDS = {
     "CONTRIBUTION", "PARTIAL", "RESULT", "PROBE", "RESEND",
     "ASK", "HEARTBEAT", "ECHO", "FLUSH", "SWEEP",
-    "HELD", "FETCH", "FENCE", "MAXIMUM",
+    "HELD", "FETCH", "FENCE", "MAXIMUM", "AVOID",
 }
 -- From the lowest bit up.
 local FLAGS = {
@@ -100,6 +100,8 @@ local function summary(header, count)
     if kind == "HEARTBEAT" then
         say("%s", op_name(header))
         if header.bitmap ~= 0 then say("blames=%s", ranks(header.bitmap)) end
+    elseif kind == "AVOID" then
+        say("switch=%.0f", header.aux)
     elseif kind == "PROBE" then
         say("seen=%s", ranks(header.aux))
     elseif kind == "CONTRIBUTION" or kind == "MAXIMUM" or kind == "PARTIAL" or kind == "RESULT" then

@@ -63,6 +63,8 @@ class Kind(IntEnum):
     """From a reducer to itself. It comes back after what it has sent or set free."""
     MAXIMUM = 14
     """A contribution to a maximum. A switch that takes none delivers it, as a partial sum."""
+    AVOID = 15
+    """The source cannot reach the pool's switch whose id is aux, and no rank is to use it."""
 
 
 class Flag(IntFlag):

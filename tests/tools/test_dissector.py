@@ -95,6 +95,7 @@ def test_the_info_column(dissect):
         packet(Kind.PROBE, aux=0b11): f"PROBE {name} to=1 seen=0-1",
         packet(Kind.RESULT, level=1): f"RESULT {name} to=1 level=1 racks=3 zeros",
         packet(Kind.PROBE): f"PROBE {name} to=1 seen=none",
+        packet(Kind.AVOID, aux=7): f"AVOID {name} to=1 switch=7",
         packet(Kind.ECHO, 360): "ECHO words=360",
         packet(Kind.SWEEP, aux=4097): "SWEEP slot=4097",
     }

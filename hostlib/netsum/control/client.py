@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import grpc
 
-from netsum.control.contact import answer, controller_address, explain
+from netsum.control.contact import answer, controller_address, controller_credentials, explain
 from netsum.control.records import (
     Event,
     Hints,
@@ -64,10 +64,16 @@ class Client:
     __cause__ is the grpc.RpcError, with the status code.
     """
 
-    def __init__(self, address: str | None = None, *, timeout: float = 10.0) -> None:
+    def __init__(
+        self,
+        address: str | None = None,
+        credentials: Credentials | None = None,
+        *,
+        timeout: float = 10.0,
+    ) -> None:
         self.address = controller_address(address)
         self._timeout = timeout
-        credentials = Credentials.from_environment()
+        credentials = controller_credentials(credentials)
         self._tls = credentials.use_tls(self.address)
         self._channel = connect(self.address, credentials)
         self._stub = ControllerStub(self._channel)

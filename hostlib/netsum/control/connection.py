@@ -35,9 +35,8 @@ class Connection:
         self._thread = threading.local()
 
     @classmethod
-    def acquire(cls, address: str) -> "Connection":
-        """The connection to this address, with the environment's credentials."""
-        key = address, Credentials.from_environment()
+    def acquire(cls, address: str, credentials: Credentials) -> "Connection":
+        key = address, credentials
         with _OPEN.lock:
             connection = _OPEN.connections[key] = _OPEN.connections.get(key) or cls(*key)
             connection._users += 1

@@ -18,10 +18,7 @@ _IF_NOT_TLS = (
 
 
 def controller_address(given: str | None) -> str:
-    """The given address, or else NETSUM_CONTROLLER.
-
-    Raises ControllerError if the address, NETSUM_TOKEN or NETSUM_CA is malformed.
-    """
+    """The given address, or else NETSUM_CONTROLLER. Raises ControllerError if it is malformed."""
     address = (given or os.environ.get("NETSUM_CONTROLLER", "")).strip()
     if not address:
         raise ControllerError(
@@ -30,12 +27,17 @@ def controller_address(given: str | None) -> str:
         )
     try:
         split_address(address)
-        Credentials.from_environment()
-    except CredentialsError as error:
-        raise ControllerError(str(error)) from None
     except ValueError as error:
         raise ControllerError(f"the controller's address: {error}") from None
     return address
+
+
+def controller_credentials(given: Credentials | None = None) -> Credentials:
+    """Those given, or else the environment's. Raises ControllerError if these are malformed."""
+    try:
+        return given or Credentials.from_environment()
+    except CredentialsError as error:
+        raise ControllerError(str(error)) from None
 
 
 def answer(call: "grpc.Future[_T]") -> _T:

@@ -9,13 +9,14 @@ from typing import Any, cast
 import grpc
 
 from netsum.control.connection import Connection
-from netsum.control.contact import answer, controller_address, explain
+from netsum.control.contact import answer, controller_address, controller_credentials, explain
 from netsum.control.keeper import REPLY_SECONDS
 from netsum.engines.exit_monitor.client import EXIT_MONITOR
-from netsum.engines.interface import Engine
+from netsum.engines.interface import Address, Engine
 from netsum.errors import AdmissionError, ControllerError, DeadlineError
 from netsum.settings import Identity
 from netsum_protocol.bindings import NEEDS_PROOF
+from netsum_protocol.channel import Credentials
 from netsum_protocol.v1 import controller_pb2 as pb
 
 _CONNECT_SECONDS = 5.0
@@ -33,10 +34,17 @@ class UnprovedError(AdmissionError):
 class Lease:
     """One rank's membership of a group, from its join until it leaves."""
 
-    def __init__(self, address: str | None, who: Identity, hints: pb.Hints) -> None:
+    def __init__(
+        self,
+        address: str | None,
+        who: Identity,
+        hints: pb.Hints,
+        credentials: Credentials | None = None,
+    ) -> None:
         self.address = controller_address(address)
+        self.credentials = controller_credentials(credentials)
         self._who = who
-        self.connection = Connection.acquire(self.address)
+        self.connection = Connection.acquire(self.address, self.credentials)
         self._stub, self._tls = self.connection.stub, self.connection.tls
         self._membership: pb.Membership | None = None
         self._request = pb.JoinRequest()
@@ -47,6 +55,10 @@ class Lease:
         self._closed = False
         self._hinted = hints, time.monotonic()
         """The hints, and when their remaining time was given. One value, as two threads use it."""
+
+    def another(self, who: Identity) -> "Lease":
+        """A lease for another group of the job, at the same controller. This one may be closed."""
+        return Lease(self.address, who, self.hints(), self.credentials)
 
     def get_path(self, seconds: float) -> pb.Path:
         """Where to send packets.
@@ -75,6 +87,7 @@ class Lease:
     def join(
         self,
         sock: socket.socket,
+        home: Address,
         path: pb.Path,
         window: int,
         wait: float,
@@ -109,7 +122,7 @@ class Lease:
         if membership.lease:
             self._membership, self._request = membership, request
             if who.world_size > 1:
-                self._watched = EXIT_MONITOR.register(sock, who, membership)
+                self._watched = EXIT_MONITOR.register(sock, who, membership, [home])
         return membership
 
     def _gather(self, request: pb.JoinRequest) -> pb.Membership:

@@ -1,9 +1,12 @@
-"""The interface of an engine: one rank's worker and reducer, on a connected UDP socket."""
+"""The interface of an engine: one rank's worker and reducer, on one UDP socket."""
 
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from netsum_protocol.wire import State
+
+Address = tuple[str, int]
+"""An IPv4 address and a UDP port."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -77,7 +77,7 @@ def _join_hosts(
         stands_for=who.world_size,
     )
     try:
-        endpoint = Endpoint(host, Lease(met.address, host, met.hints()), options)
+        endpoint = Endpoint(host, met.another(host), options)
     except Error as error:
         detail = str(error).removeprefix(f"{host}: ")
         raise type(error)(f"{who}: {detail}, in the group whose ranks are its hosts") from None

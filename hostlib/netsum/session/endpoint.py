@@ -83,6 +83,7 @@ class Endpoint:
                     reminder=m.reminder_seconds,
                     racks=tuple(m.racks),
                 )
+                sock.connect(self._home)
                 self.engine = engine_type(config, sock)
             self.socket = sock
             undo.pop_all()
@@ -111,7 +112,9 @@ class Endpoint:
         switch = path.host or split_address(lease.address)[0], path.udp_port
         source = tested.source if tested else ""
         try:
-            sock = open_path(*switch, path.words, self.seconds_left, path.sockets, source)
+            sock, self._home = open_path(
+                *switch, path.words, self.seconds_left, path.sockets, source
+            )
         except PathError as error:
             raise PathError(f"{self.who}: {error}") from None
         host, udp_port = own = undo.enter_context(sock).getsockname()
@@ -123,7 +126,7 @@ class Endpoint:
 
     def _locate(self, sock: socket.socket, path: pb.Path) -> pb.Location:
         try:
-            return nat.locate(sock, path, self.lease.locate, self.seconds_left)
+            return nat.locate(sock, self._home, path, self.lease.locate, self.seconds_left)
         except PathError as error:
             raise PathError(f"{self.who}: {error}") from None
 
@@ -139,5 +142,5 @@ class Endpoint:
         origin.host, origin.udp_port, origin.proof = seen.host, seen.udp_port, seen.proof
         with contextlib.ExitStack() as waiting:
             if (seen.host, seen.udp_port) != sock.getsockname():
-                waiting.callback(nat.Keepalive(sock).close)
-            return self.lease.join(sock, path, window, self.seconds_left, place, origin)
+                waiting.callback(nat.Keepalive(sock, self._home).close)
+            return self.lease.join(sock, self._home, path, window, self.seconds_left, place, origin)

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from itertools import count
 
+from netsum.engines.interface import Address
 from netsum.errors import PathError
 from netsum_protocol import bindings, wire
 from netsum_protocol.v1 import controller_pb2 as pb
@@ -23,7 +24,9 @@ _ECHO = wire.Header(kind=wire.Kind.ECHO).pack()
 Ask = Callable[[pb.LocateRequest, float], pb.Location]
 
 
-def locate(sock: socket.socket, path: pb.Path, ask: Ask, seconds: float) -> pb.Location:
+def locate(
+    sock: socket.socket, switch: Address, path: pb.Path, ask: Ask, seconds: float
+) -> pb.Location:
     """Returns the socket's address as the switch sees it, or raises PathError.
 
     ask calls the controller's Locate.
@@ -37,13 +40,13 @@ def locate(sock: socket.socket, path: pb.Path, ask: Ask, seconds: float) -> pb.L
         for attempt in count():
             # An offer in an ICMP error also fails the socket's next call.
             with contextlib.suppress(OSError):
-                sock.send(bindings.request(nonce) if path.sockets else _ECHO)
+                sock.sendto(bindings.request(nonce) if path.sockets else _ECHO, switch)
             request = pb.LocateRequest(host=host, udp_port=udp_port, nonce=nonce, attempt=attempt)
             if (location := ask(request, max(deadline - time.monotonic(), 0))).host:
                 return location
             until = time.monotonic() + (_RETRY_SECONDS if attempt else _FIRST_WAIT_SECONDS)
             while (left := until - time.monotonic()) > 0:
-                if poller.poll(1000 * left) and (offered := _read_offer(sock)):
+                if poller.poll(1000 * left) and (offered := _read_offer(sock, switch)):
                     return offered
             if until > deadline and attempt:
                 break
@@ -61,10 +64,11 @@ def locate(sock: socket.socket, path: pb.Path, ask: Ask, seconds: float) -> pb.L
     )
 
 
-def _read_offer(sock: socket.socket) -> pb.Location | None:
+def _read_offer(sock: socket.socket, switch: Address) -> pb.Location | None:
     for queue in (socket.MSG_ERRQUEUE, 0):
         with contextlib.suppress(OSError):
-            if offered := bindings.offered(sock.recv(256, queue | socket.MSG_DONTWAIT)):
+            packet, sender = sock.recvfrom(256, queue | socket.MSG_DONTWAIT)
+            if sender == switch and (offered := bindings.offered(packet)):
                 return offered
     return None
 
@@ -75,17 +79,17 @@ class Keepalive:
     A rank sends nothing else while its peers gather. After that its heartbeats do as much.
     """
 
-    def __init__(self, sock: socket.socket) -> None:
+    def __init__(self, sock: socket.socket, switch: Address) -> None:
         self._closing = threading.Event()
         self._thread = threading.Thread(
-            target=self._run, args=(sock,), name="netsum-keepalive", daemon=True
+            target=self._run, args=(sock, switch), name="netsum-keepalive", daemon=True
         )
         self._thread.start()
 
-    def _run(self, sock: socket.socket) -> None:
+    def _run(self, sock: socket.socket, switch: Address) -> None:
         while not self._closing.wait(KEEPALIVE_SECONDS):
             with contextlib.suppress(OSError):
-                sock.send(_ECHO, socket.MSG_DONTWAIT)
+                sock.sendto(_ECHO, socket.MSG_DONTWAIT, switch)
 
     def close(self) -> None:
         self._closing.set()

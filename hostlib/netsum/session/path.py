@@ -7,6 +7,7 @@ import select
 import socket
 import time
 
+from netsum.engines.interface import Address
 from netsum.errors import PathError
 from netsum_protocol import interfaces, mtu, wire
 
@@ -22,22 +23,31 @@ _log = logging.getLogger("netsum")
 
 def open_path(
     host: str, port: int, words: int, seconds: float, may_fragment: bool = False, tested: str = ""
-) -> socket.socket:
-    """A connected socket that has carried a full packet both ways. Raises PathError.
+) -> tuple[socket.socket, Address]:
+    """A socket on an IP address that has carried a full packet both ways, and the switch's address.
 
+    The socket is bound and not connected, since it may have a pool of switches to talk to.
     may_fragment says that the switch's port is a socket, for which IP joins fragments.
     tested is an IP address from which the path is known to work, and needs no test.
+    Raises PathError.
     """
+    # Only a connected socket learns the route's address and MTU, and hears of a closed port.
+    with _new_socket(may_fragment) as probe:
+        _test(probe, host, port, words, min(seconds, _TEST_SECONDS), tested)
+        source, switch = probe.getsockname()[0], probe.getpeername()
+    with contextlib.ExitStack() as undo:
+        sock = undo.enter_context(_new_socket(may_fragment))
+        sock.bind((source, 0))
+        undo.pop_all()
+    return sock, switch
+
+
+def _new_socket(may_fragment: bool) -> socket.socket:
     sock = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
-    try:
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
-        discovery = _IP_PMTUDISC_DONT if may_fragment else _IP_PMTUDISC_DO
-        sock.setsockopt(socket.IPPROTO_IP, _IP_MTU_DISCOVER, discovery)
-        _test(sock, host, port, words, min(seconds, _TEST_SECONDS), tested)
-    except BaseException:
-        sock.close()
-        raise
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
+    discovery = _IP_PMTUDISC_DONT if may_fragment else _IP_PMTUDISC_DO
+    sock.setsockopt(socket.IPPROTO_IP, _IP_MTU_DISCOVER, discovery)
     return sock
 
 

@@ -102,9 +102,9 @@ def test_a_further_group_takes_one_descriptor_and_no_thread_or_probe(live, stack
 
 def test_a_later_group_proves_an_address_that_a_dead_job_had(live, stack, monkeypatch):
     def reusing_a_port(*arguments):
-        sock = open_path(*arguments)
+        sock, switch = open_path(*arguments)
         dead.extend(live.start("dead", 1, udp_port=sock.getsockname()[1]))
-        return sock
+        return sock, switch
 
     dead, open_path = [], endpoint.open_path
     join(stack, live, "heir")

@@ -1,29 +1,32 @@
 """Starts this process's exit monitor, and gives it what to send for each group."""
 
 import contextlib
+import marshal
 import os
 import socket
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 
 from netsum.engines.exit_monitor import process as program
+from netsum.engines.interface import Address
 from netsum.native import ffi, lib
 from netsum.settings import Identity
 from netsum_protocol.v1 import controller_pb2 as pb
+from netsum_protocol.wire import HEADER_BYTES
+
+_KEY_BYTES = 8
 
 
-def _ended_heartbeats(who: Identity, m: pb.Membership) -> bytes:
+def _ended_heartbeats(who: Identity, m: pb.Membership) -> list[bytes]:
     place = {"ranks": who.world_size, "rank": who.rank, "racks": list(m.racks)}
     name = {"group": m.group, "epoch": m.epoch, "first_seq": m.first_seq}
-    config, packet = (
-        ffi.new("ns_config *", place | name),
-        ffi.new("uint8_t[]", program.PACKET_BYTES),
-    )
-    return b"".join(
+    config, packet = ffi.new("ns_config *", place | name), ffi.new("uint8_t[]", HEADER_BYTES)
+    return [
         ffi.buffer(packet, lib.ns_ended_heartbeat(config, turn, packet))[:]
         for turn in range(lib.NS_ENDED_HEARTBEATS)
-    )
+    ]
 
 
 class _ExitMonitor:
@@ -34,10 +37,16 @@ class _ExitMonitor:
         self._keys: set[bytes] = set()
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
-    def register(self, sock: socket.socket, who: Identity, membership: pb.Membership) -> bytes:
+    def register(
+        self,
+        sock: socket.socket,
+        who: Identity,
+        membership: pb.Membership,
+        switches: Sequence[Address],
+    ) -> bytes:
         """Hands the monitor a group's socket and last heartbeats. Returns a key for unregister."""
-        key = os.urandom(program.KEY_BYTES)
-        message = key + _ended_heartbeats(who, membership)
+        key = os.urandom(_KEY_BYTES)
+        message = marshal.dumps((key, list(switches), _ended_heartbeats(who, membership)))
         with self._lock:
             self._running = self._running or _start()
             self._keys.add(key)
@@ -46,6 +55,12 @@ class _ExitMonitor:
                 socket.send_fds(self._running[1], [message], [sock.fileno()])
         return key
 
+    def redirect(self, key: bytes, switches: Sequence[Address]) -> None:
+        """Replaces the switches through which a group's last heartbeats are to go."""
+        with self._lock, contextlib.suppress(ConnectionError):
+            if self._running:
+                self._running[1].send(marshal.dumps((key, list(switches), [])), socket.MSG_NOSIGNAL)
+
     def unregister(self, key: bytes) -> None:
         with self._lock:
             self._keys.discard(key)
@@ -53,8 +68,7 @@ class _ExitMonitor:
                 return
             process, channel = self._running
             if self._keys:
-                with contextlib.suppress(ConnectionError):
-                    channel.send(key, socket.MSG_NOSIGNAL)
+                self.redirect(key, ())
             else:
                 self._running = None
                 with channel:
