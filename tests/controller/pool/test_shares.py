@@ -1,6 +1,7 @@
 """The closed form, against BytePS's formula and a linear program."""
 
 import random
+from itertools import pairwise
 
 import pytest
 from scipy.optimize import linprog
@@ -96,7 +97,7 @@ def test_stars_are_optimal(seed):
 @pytest.mark.parametrize("capacities", [{}, {"s0": 0.25}, {"w5": 0.8}])
 def test_planes_that_overlap_are_nearly_optimal(capacities):
     ranks, spares = hosts("w", 64), hosts("s", 16)
-    leaves = [*zip(ranks[:32], ranks[32:], strict=True), *zip(spares, spares[1:], strict=False)]
+    leaves = [*zip(ranks[:32], ranks[32:], strict=True), *pairwise(spares)]
     candidates = [plane(n + 1, ranks, pair, pair) for n, pair in enumerate(leaves)]
     assert time(ranks, candidates, **capacities) < 1.02 * best_time(ranks, candidates, capacities)
 
