@@ -1,5 +1,6 @@
 """How every netsum client opens its gRPC channel."""
 
+import hashlib
 import os
 import ssl
 from dataclasses import dataclass, field
@@ -54,6 +55,11 @@ class Credentials:
         A token alone asks for TLS too, except on loopback, where it is then not sent.
         """
         return self.authority is not None or (bool(self.token) and not _is_loopback(address))
+
+
+def token_digest(token: str) -> str:
+    """What a controller knows a token by. With 256 random bits, it needs no salt or slow hash."""
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
 def _authority(path: str) -> bytes:

@@ -19,6 +19,7 @@ from netsum_controller.core import Core
 from netsum_controller.errors import InvalidError
 from netsum_controller.policies import Policy
 from netsum_controller.server.access import addresses
+from netsum_controller.server.access.private import PrivateAccess
 from netsum_controller.server.access.users import checked_guests
 from netsum_controller.server.connections import Connections, common_pipeline
 from netsum_controller.server.listeners import Listeners
@@ -64,7 +65,7 @@ class Controller:
         listen: str | None = None,
         advertise: str | None = None,
         web: str | None = None,
-        tls: Path | None = None,
+        tls: Path | PrivateAccess | None = None,
         insecure: bool = False,
         allow_jobs: Sequence[str] | None = None,
         allow_viewers: Sequence[str] | None = None,

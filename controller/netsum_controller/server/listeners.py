@@ -12,6 +12,7 @@ from netsum_controller.errors import InvalidError
 from netsum_controller.server import web
 from netsum_controller.server.access import addresses
 from netsum_controller.server.access.interceptor import AuthInterceptor
+from netsum_controller.server.access.private import PrivateAccess
 from netsum_controller.server.access.tokens import Tokens
 from netsum_controller.server.access.users import Users
 from netsum_os import keepalive
@@ -35,7 +36,7 @@ class Listeners:
         listen: str,
         page: str | None,
         advertise: str | None,
-        tls: Path | None,
+        tls: Path | PrivateAccess | None,
         insecure: bool,
     ) -> None:
         if tls and insecure:
@@ -45,11 +46,14 @@ class Listeners:
         self._addresses = loopback_addresses(self.host)
         self.name = advertise or self.host
         self._listen, self._page = listen, page
-        self._tokens = self._identity = None
+        self._tokens: Tokens | PrivateAccess | None = None
+        self._identity = None
         self._by_user = not (tls or insecure)
         self._users: Users | None = None
         self._interceptor: AuthInterceptor | None = None
-        if tls:
+        if isinstance(tls, PrivateAccess):
+            self._identity, self._tokens = tls.identity, tls
+        elif tls:
             from netsum_controller.server.access.tls import (
                 identity,  # Only TLS pays for the import.
             )

@@ -6,6 +6,7 @@ from typing import Any
 
 import grpc
 
+from netsum_controller.server.access.private import PrivateAccess
 from netsum_controller.server.access.rights import Rights
 from netsum_controller.server.access.tokens import Tokens
 from netsum_controller.server.access.users import Users
@@ -28,7 +29,7 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
 
     def __init__(
         self,
-        callers: Tokens | Users,
+        callers: Tokens | PrivateAccess | Users,
         hosts: Collection[str],
         job_of_lease: Callable[[str], str | None],
     ) -> None:

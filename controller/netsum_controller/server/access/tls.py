@@ -28,7 +28,7 @@ class Identity:
     """One certificate, in the forms that gRPC and the web server take."""
 
     grpc: grpc.ServerCredentials
-    web: ssl.SSLContext
+    web: ssl.SSLContext | None
 
 
 def identity(folder: Path, hosts: Iterable[str]) -> Identity:
@@ -64,6 +64,14 @@ def identity(folder: Path, hosts: Iterable[str]) -> Identity:
     raise InvalidError(f"cannot use the TLS folder {folder}: {problem}")
 
 
+def fresh_identity(hosts: Iterable[str]) -> tuple[Identity, bytes]:
+    """A certificate for the API alone, and its new authority's as PEM. No file is written."""
+    signer, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+    authority = _self_signed(signer)
+    pair = _key_pem(key), _signed(key, hosts, authority, signer).public_bytes(_PEM)
+    return Identity(grpc.ssl_server_credentials([pair]), None), authority.public_bytes(_PEM)
+
+
 def _check_replaceable(certificate: Path) -> None:
     """Issuing overwrites the key too, and an operator's own may have no other copy."""
     if not certificate.exists():
@@ -78,10 +86,13 @@ def _check_replaceable(certificate: Path) -> None:
     )
 
 
+def _key_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
+    return key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+
+
 def _new_key(path: Path) -> ec.EllipticCurvePrivateKey:
     key = ec.generate_private_key(ec.SECP256R1())
-    pem = key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    write_whole(path, pem, PRIVATE)
+    write_whole(path, _key_pem(key), PRIVATE)
     return key
 
 
@@ -117,10 +128,13 @@ def _found_authority(folder: Path) -> None:
     """A key that is there alone is one whose founding was cut short."""
     path = folder / AUTHORITY_KEY
     key = _authority_key(path) if path.exists() else _new_key(path)
+    write_whole(folder / AUTHORITY, _self_signed(key).public_bytes(_PEM), PUBLIC)
+
+
+def _self_signed(key: ec.EllipticCurvePrivateKey) -> x509.Certificate:
     signs_certificates = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
     draft = _draft("netsum authority", None, key, _AUTHORITY_DAYS)
-    signed = draft.add_extension(signs_certificates, critical=True).sign(key, hashes.SHA256())
-    write_whole(folder / AUTHORITY, signed.public_bytes(_PEM), PUBLIC)
+    return draft.add_extension(signs_certificates, critical=True).sign(key, hashes.SHA256())
 
 
 def _host_name(host: str) -> x509.GeneralName:
@@ -136,13 +150,22 @@ def _issue(folder: Path, hosts: Iterable[str]) -> None:
     except ValueError:
         raise ValueError(f"{AUTHORITY} is damaged") from None
     signer = _authority_key(folder / AUTHORITY_KEY)
+    signed = _signed(_new_key(folder / KEY), hosts, authority, signer)
+    write_whole(folder / CERTIFICATE, signed.public_bytes(_PEM), PUBLIC)
+
+
+def _signed(
+    key: ec.EllipticCurvePrivateKey,
+    hosts: Iterable[str],
+    authority: x509.Certificate,
+    signer: ec.EllipticCurvePrivateKey,
+) -> x509.Certificate:
     names = x509.SubjectAlternativeName(map(_host_name, dict.fromkeys(hosts)))
     signed_by = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
-    signed = (
-        _draft(_ISSUED_TO, authority.subject, _new_key(folder / KEY), _CERTIFICATE_DAYS)
+    return (
+        _draft(_ISSUED_TO, authority.subject, key, _CERTIFICATE_DAYS)
         .add_extension(names, critical=False)
         .add_extension(signed_by, critical=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .sign(signer, hashes.SHA256())
     )
-    write_whole(folder / CERTIFICATE, signed.public_bytes(_PEM), PUBLIC)

@@ -1,6 +1,5 @@
 """Bearer tokens. Each is a file named by the token's digest, so the token itself is never kept."""
 
-import hashlib
 import secrets
 from datetime import datetime, timezone
 from pathlib import Path
@@ -10,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from netsum_controller.errors import InvalidError
 from netsum_os.files import PRIVATE, make_private_folder, write_whole
+from netsum_protocol.channel import token_digest
 from netsum_protocol.launches import MAX_NAME
 
 Role = Literal["operator", "viewer", "job"]
@@ -23,11 +23,6 @@ class Grant(BaseModel, frozen=True):
     role: Role
     job: str = ""
     created: datetime
-
-
-def _digest(token: str) -> str:
-    # A token has 256 random bits, so a salt or a slow hash would add nothing.
-    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
 def _read(path: Path) -> Grant | None:
@@ -49,7 +44,7 @@ class Tokens:
                 f"a job's token needs a name of 1 to {MAX_NAME} printable characters"
             )
         token = f"netsum_{secrets.token_urlsafe(32)}"
-        digest, now = _digest(token), datetime.now(timezone.utc)
+        digest, now = token_digest(token), datetime.now(timezone.utc)
         grant = Grant(id=digest[:_ID_LETTERS], role=role, job=job, created=now)
         try:
             make_private_folder(self._folder.parent)
@@ -61,7 +56,7 @@ class Tokens:
         return token, grant
 
     def grant(self, token: str | None) -> Grant | None:
-        return _read(self._folder / f"{_digest(token)}.json") if token else None
+        return _read(self._folder / f"{token_digest(token)}.json") if token else None
 
     def may_view(self, token: str | None) -> bool:
         """Whether the token may see every job, as the live page and the metrics show them."""
