@@ -108,18 +108,18 @@ static int64_t sum_of_check(const ns_engine *e, const header *h, const uint8_t *
     uint32_t words[MOST_WORDS];
     int64_t sum = payload ? words_read(payload, e->weights, e->config.words, words) : 0;
     bool top = h->level == e->top || h->kind == KIND_RESULT;
-    return sum + (top ? check_salt(h) : check_rack_salt(h, e->nodes[1].me, e->nodes[0].size));
+    return sum + (top ? check_salt(h, 0) : check_rack_salt(h, 0, e->nodes[1].me, e->nodes[0].size));
 }
 
 static uint32_t check_of(const ns_engine *e, const header *h, const uint8_t *payload)
 {
-    return h->kind == KIND_HEARTBEAT ? check_heartbeat(h)
+    return h->kind == KIND_HEARTBEAT ? check_heartbeat(h, 0)
                                      : (uint32_t)check_residue(sum_of_check(e, h, payload));
 }
 
 static bool is_intact(const ns_engine *e, const header *h, const uint8_t *payload)
 {
-    return h->kind == KIND_HEARTBEAT ? h->check == check_heartbeat(h)
+    return h->kind == KIND_HEARTBEAT ? h->check == check_heartbeat(h, 0)
                                      : check_holds(h->check, sum_of_check(e, h, payload));
 }
 
@@ -188,7 +188,7 @@ static void receive_checked(script *s, header h, bool has_words, uint32_t damage
     uint8_t *packet = fill_input(s, size);
     h.check = check_of(s->e, &h, has_words ? packet + HEADER_BYTES : NULL) ^ damage;
     if (h.flags & FLAG_OWNED && h.kind == KIND_RESULT)
-        h.global_rank = (uint16_t)(check_salt(&h) ^ damage);
+        h.global_rank = (uint16_t)(check_salt(&h, 0) ^ damage);
     header_write(h, packet);
     receive(s, packet, size);
 }

@@ -36,7 +36,7 @@ class NativeEngine:
         """What each rank is at the top switch. Over racks, a rack is left out whole."""
         given = asdict(config) | {"reminder": _nanoseconds(config.reminder)}
         c_config = ffi.new("ns_config *", {name: value for name, value in given.items() if value})
-        self._driver = lib.ns_driver_new(PROGRESS.acquire(), c_config, sock.fileno())
+        self._driver = lib.ns_driver_new(PROGRESS.acquire(), c_config, ffi.NULL, sock.fileno())
         if not self._driver:
             PROGRESS.release()
             raise MemoryError("no memory is left for netsum's engine")

@@ -66,6 +66,7 @@ typedef struct ns_run {
      * then cut in proportion for each chunk. It has no effect on a maximum, or with servers. */
     double loss_bound;
     int32_t eager;              /* complete, but repaired as soon as a run with a bound would be */
+    uint32_t pool;              /* the version of the pool that all ranks hold; 0 keeps the last */
 } ns_run;
 
 uint64_t ns_chunks(const ns_run *run, uint32_t words);
@@ -208,6 +209,8 @@ void ns_queue_free(ns_queue *queue);
 void ns_queue_post(ns_queue *queue, ns_call *parts, uint32_t count);
 void ns_queue_fence(ns_queue *queue);
 void ns_queue_release(ns_queue *queue);
+/* The version of this rank's latest pool. Later runs carry it once an opening finds it on all. */
+void ns_queue_offer(ns_queue *queue, uint32_t pool);
 /* Takes up new calls and finished runs, and returns the next run to submit. Call it until NULL. */
 ns_run *ns_queue_advance(ns_queue *queue, uint64_t now);
 /* The run that must be done before anything more can happen, or NULL if none is in flight. */
@@ -239,6 +242,7 @@ typedef struct {
     uint32_t words, ranks, rank, group, epoch, first_seq, ring, window;
 
     /* The rest may be left 0. */
+    uint32_t key;               /* the group's secret, on which every check depends */
     uint32_t backlog;           /* packets to keep queued on the path; 0 for 160 */
     uint64_t granularity;       /* of timers: how late a host may serve a packet; 0 for 1 ms */
     uint8_t racks[NS_MAX_WORLD];    /* each rank's, numbered from 0 with none empty */
@@ -272,6 +276,26 @@ typedef struct {
     uint32_t blame_rack, behind_rack;   /* the rack whose ranks each bitmap counts */
 } ns_health;
 
+/* The switches among which a group's chunks are striped, as in controller.proto. */
+enum { NS_MAX_SWITCHES = 64, NS_POOL_LANES = 1024 };
+
+typedef struct {
+    uint32_t id, ip, udp_port, share;   /* in host byte order */
+} ns_switch;
+
+typedef struct {
+    uint32_t version, stripe, count;
+    ns_switch switches[NS_MAX_SWITCHES];
+} ns_pool;
+
+typedef struct {
+    uint32_t id, silent;
+    uint64_t chunks, pings, ping_time, least_ping;
+} ns_switch_counters;
+
+/* Each lane's index among the switches. A chunk's lane is position / stripe % NS_POOL_LANES. */
+void ns_deal_lanes(const ns_pool *pool, uint8_t *lanes);
+
 typedef struct ns_engine ns_engine;
 
 ns_engine *ns_engine_new(const ns_config *config, uint64_t now);
@@ -285,6 +309,16 @@ uint64_t ns_chunk_in_turn(const ns_run *run, uint64_t turn);
 void ns_engine_receive(ns_engine *engine, const uint8_t *packet, size_t size, uint64_t now);
 /* Writes the next packet to send, and returns its size, or 0 if there is none for now. */
 size_t ns_engine_poll(ns_engine *engine, uint8_t *packet, uint64_t now);
+/* Where that packet goes. Until the engine is given a pool, its one switch has the port 0. */
+const ns_switch *ns_engine_destination(const ns_engine *engine);
+/* Whether a packet from this address comes from one of its switches. */
+int ns_engine_knows(const ns_engine *engine, uint32_t ip, uint32_t udp_port);
+/* The shares of the first pool apply at once, and later ones with the first run that names their
+ * version. A switch that is no longer listed is left at once. Returns 0 if the pool is malformed. */
+int ns_engine_set_pool(ns_engine *engine, const ns_pool *pool, uint64_t now);
+uint32_t ns_engine_pool_version(const ns_engine *engine);
+/* Writes the counters of the latest pool's switches, and returns how many there are. */
+uint32_t ns_engine_switches(const ns_engine *engine, ns_switch_counters *out);
 /* When to poll again if nothing arrives. */
 uint64_t ns_engine_wakeup(const ns_engine *engine);
 void ns_engine_set_window(ns_engine *engine, uint32_t window);
@@ -317,11 +351,13 @@ void ns_progress_allow_rest(ns_progress *progress, uint64_t duration);
 /* Its drivers must be freed first. */
 void ns_progress_free(ns_progress *progress);
 
-/* ---- Driver: an engine on a connected UDP socket. Any thread may call it. ---- */
+/* ---- Driver: an engine on a UDP socket. Any thread may call it. ---- */
 
 typedef struct ns_driver ns_driver;
 
-ns_driver *ns_driver_new(ns_progress *progress, const ns_config *config, int socket);
+/* With no pool, the socket is connected to the only switch. */
+ns_driver *ns_driver_new(ns_progress *progress, const ns_config *config, const ns_pool *pool,
+                         int socket);
 /* From now on, whichever thread does the I/O also advances the queue, which outlives the driver. */
 void ns_driver_attach(ns_driver *driver, ns_queue *queue);
 /* Sends what the queue has ready, and goes on in the background. */
@@ -329,6 +365,8 @@ void ns_driver_start(ns_driver *driver);
 /* Returns the call's state once it has ended, or on a signal or a timeout. */
 int ns_driver_finish(ns_driver *driver, ns_queue *queue, const ns_call *call, uint64_t timeout);
 void ns_driver_set_window(ns_driver *driver, uint32_t window);
+int ns_driver_set_pool(ns_driver *driver, const ns_pool *pool);
+uint32_t ns_driver_switches(ns_driver *driver, ns_switch_counters *out);
 void ns_driver_set_reminder(ns_driver *driver, uint64_t reminder);
 void ns_driver_mark_ended(ns_driver *driver, uint32_t rack, uint32_t ranks);
 int ns_driver_check_peers(ns_driver *driver);

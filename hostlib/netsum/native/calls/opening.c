@@ -16,13 +16,14 @@ typedef struct {
     uint16_t calls;             /* in this list */
     uint8_t pages;
     uint8_t more;               /* the rank may post another call before these end */
-    uint32_t ready;             /* the bytes that a list of all its ready calls would take */
+    uint16_t ready;             /* the size of a list of all its ready calls, in ENTRY_UNITs */
+    uint16_t pool;              /* the version of its latest */
 } summary;
 
 _Static_assert(sizeof(summary) + NS_DESCRIPTOR_BYTES + NS_INLINE_BYTES == NS_ROW_BYTES &&
                2 * NS_FIRST_BLOCKS <= NS_INLINE_BYTES, "a row holds any one entry");
 
-enum { MOST_CALLS = 256, MOST_ROWS = 256 };
+enum { MOST_CALLS = 256, MOST_ROWS = 256, ENTRY_UNIT = 8 };
 /* In a descriptor's first byte: this rank wants nothing left out. Ranks need not agree on it. */
 enum { COMPLETE = 0x80 };
 /* A list's descriptor ends with a digest of its members, which are compared so many at a time. */
@@ -78,7 +79,7 @@ static size_t entry_bytes(ns_queue *q, ns_call *call, bool first)
     const method *m = method_of(call);
     size_t size = goes_whole(q, call, first) ? input_bytes(call->plan)
                 : m->write_scales ? m->write_scales(q, call, NULL) : 0;
-    return NS_DESCRIPTOR_BYTES + ((size + 7) & ~(size_t)7);
+    return NS_DESCRIPTOR_BYTES + (size + ENTRY_UNIT - 1) / ENTRY_UNIT * ENTRY_UNIT;
 }
 
 static void write_entry(ns_queue *q, ns_call *call, bool first, char *entry)
@@ -207,18 +208,19 @@ static void write_list(ns_queue *q, uint32_t pages)
 {
     opening *o = &q->opening;
     reserve(q, pages);
-    summary mine = {.pages = (uint8_t)pages};
-    size_t room = pages * NS_ROW_BYTES;
+    summary mine = {.pages = (uint8_t)pages, .pool = q->offered_pool};
+    size_t room = pages * NS_ROW_BYTES, ready = 0;
     memset(o->rows, 0, room);
     ns_call *call = q->unopened;
     for (; is_ready(q, call); call = call->next) {
-        size_t at = sizeof mine + mine.ready, size = entry_bytes(q, call, !mine.ready);
+        size_t at = sizeof mine + ready, size = entry_bytes(q, call, !ready);
         if (at + size <= room) {
-            write_entry(q, call, !mine.ready, o->rows + at);
+            write_entry(q, call, !ready, o->rows + at);
             mine.calls++;
         }
-        mine.ready += (uint32_t)size;
+        ready += size;
     }
+    mine.ready = (uint16_t)MIN(ready / ENTRY_UNIT, UINT16_MAX);
     mine.more = call || !q->last->blocking;
     memcpy(o->rows, &mine, sizeof mine);
     for (uint32_t page = 0; page < pages; page++)
@@ -249,7 +251,9 @@ static void on_opened(ns_queue *q, segment *none, void *unused)
         least.calls = MIN(least.calls, s.calls);
         least.ready = MIN(least.ready, s.ready);
         least.more &= s.more;
+        least.pool = s.pool == least.pool ? s.pool : 0;
     }
+    q->agreed_pool = least.pool ? least.pool : q->agreed_pool;
     const char *entries = read_lists(q) + sizeof least;
     size_t stride = o->pages * NS_ROW_BYTES, at = 0;
     o->more = least.more;
@@ -264,8 +268,9 @@ static void on_opened(ns_queue *q, segment *none, void *unused)
         at += entry_bytes(q, call, !i);
     }
     uint32_t most = q->config.ranks <= NS_MAX_RANKS ? MIN(MOST_ROWS / q->config.ranks, UINT8_MAX) : 1;
-    if (least.ready > at)
-        o->next_pages = MIN(pages_for(least.ready - at), most);
+    size_t ready = (size_t)least.ready * ENTRY_UNIT;
+    if (ready > at)
+        o->next_pages = MIN(pages_for(ready - at), most);
 }
 
 /* Packets of one size cross the kernel together, so a few ranks send the others' zeros too. */

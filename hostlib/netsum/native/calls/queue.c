@@ -55,6 +55,11 @@ void ns_queue_release(ns_queue *q)
     q->released++;
 }
 
+void ns_queue_offer(ns_queue *q, uint32_t pool)
+{
+    q->offered_pool = (uint16_t)pool;
+}
+
 static void take_posted(ns_queue *q)
 {
     if (!q->posted)

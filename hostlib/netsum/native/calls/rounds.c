@@ -59,6 +59,8 @@ bool rounds_has_next(const ns_queue *q)
 
 static void send(ns_queue *q, steps *list)
 {
+    for (step *s = list->first; s; s = s->next)
+        s->run.pool = q->agreed_pool;
     q->unsent = q->unsent ? q->unsent : list->first;
     append(&q->flight, *list);
     *list = (steps){0};

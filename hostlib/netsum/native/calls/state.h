@@ -94,6 +94,7 @@ struct ns_queue {
     opening opening;
     segment *segments;
 
+    uint16_t offered_pool, agreed_pool;     /* versions: this rank's, and the last that all had */
     uint64_t now;
     ns_queue_status status;
     bool failed;

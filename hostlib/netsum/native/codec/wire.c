@@ -14,10 +14,13 @@ void check_weights(uint32_t *weights, uint32_t count)
     }
 }
 
-uint32_t check_heartbeat(const header *h)
+/* The two kinds differ in one bit, so their checks differ in all. */
+uint32_t check_heartbeat(const header *h, uint32_t key)
 {
     uint32_t sender = (uint32_t)h->global_rank << 16 | h->rack_aux << 8 | h->level << 7 | h->source;
-    return mix(mix(mix(check_name(h) ^ h->bitmap) ^ (h->aux + h->seq_offset)) ^ sender);
+    uint32_t named = mix(check_name(h, key) ^ h->bitmap);
+    uint32_t check = mix(mix(named ^ (h->aux + h->seq_offset)) ^ sender);
+    return h->kind == KIND_AVOID ? ~check : check;
 }
 
 /* The salts of a rack's first count ranks together. Each rank's own is a difference of two. */
@@ -26,9 +29,9 @@ static int64_t salts_before(uint32_t name, uint32_t rack, uint32_t size, uint32_
     return !count ? 0 : mix(name + (count == size ? rack : NS_MAX_RANKS * (rack + 1) + count));
 }
 
-int64_t check_rack_salt(const header *h, uint32_t rack, uint32_t size)
+int64_t check_rack_salt(const header *h, uint32_t key, uint32_t rack, uint32_t size)
 {
-    uint32_t name = check_name(h);
+    uint32_t name = check_name(h, key);
     int64_t salt = 0;
     for (uint32_t ranks = h->bitmap; ranks; ranks &= ranks - 1) {
         uint32_t rank = (uint32_t)__builtin_ctz(ranks);

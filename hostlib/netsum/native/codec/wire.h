@@ -8,7 +8,7 @@ enum { VERSION = 1, HEADER_BYTES = 32, TARGET_ALL = 255, LANES = 64 };
 enum {
     KIND_CONTRIBUTION = 1, KIND_PARTIAL = 2, KIND_RESULT = 3, KIND_PROBE = 4, KIND_RESEND = 5,
     KIND_ASK = 6, KIND_HEARTBEAT = 7, KIND_FLUSH = 9, KIND_HELD = 11, KIND_FETCH = 12,
-    KIND_FENCE = 13, KIND_MAXIMUM = 14
+    KIND_FENCE = 13, KIND_MAXIMUM = 14, KIND_AVOID = 15
 };
 enum {
     FLAG_REDUCED = 1, FLAG_EVICTED = 2, FLAG_URGENT = 4, FLAG_CONGESTED = 8, FLAG_DROPPABLE = 16,
@@ -75,14 +75,14 @@ static inline bool check_holds(uint32_t check, int64_t expected)
 
 void check_weights(uint32_t *weights, uint32_t count);
 
-static inline uint32_t check_name(const header *h)
+static inline uint32_t check_name(const header *h, uint32_t key)
 {
-    return mix(mix(h->seq) ^ ((uint32_t)h->group << 16 | (uint32_t)h->epoch << 8 | h->op));
+    return mix(mix(h->seq ^ key) ^ ((uint32_t)h->group << 16 | (uint32_t)h->epoch << 8 | h->op));
 }
 
-static inline int64_t check_salt(const header *h)
+static inline int64_t check_salt(const header *h, uint32_t key)
 {
-    uint32_t chunk = check_name(h);
+    uint32_t chunk = check_name(h, key);
     int64_t salt = 0;
     for (uint32_t ranks = h->bitmap; ranks; ranks &= ranks - 1)
         salt += mix(chunk + (uint32_t)__builtin_ctz(ranks));
@@ -90,10 +90,10 @@ static inline int64_t check_salt(const header *h)
 }
 
 /* The salt within a rack of size ranks. All of them together have the salt of member rack. */
-int64_t check_rack_salt(const header *h, uint32_t rack, uint32_t size);
+int64_t check_rack_salt(const header *h, uint32_t key, uint32_t rack, uint32_t size);
 
-/* The check of a heartbeat, which covers the fields that the switch leaves alone. */
-uint32_t check_heartbeat(const header *h);
+/* The check of a heartbeat or an AVOID, which covers the fields that the switch leaves alone. */
+uint32_t check_heartbeat(const header *h, uint32_t key);
 
 /* Each returns the words' weighted sum, partly reduced. Two also copy between host and wire order. */
 int64_t words_weigh(const uint32_t *words, const uint32_t *weights, uint32_t count);

@@ -13,15 +13,24 @@ enum { INITIAL_CWND = 32, MIN_CWND = 16 };
  * stay busy while a process waits for a core. A shorter queue fills a gap sooner. */
 enum { BACKLOG = 160, GAPPED_PART = 2, MARKED_PART = 5 };
 
+/* In a pool every link is a bottleneck, and one whose queue runs dry never makes up the time. */
+enum { STRIPES_A_PATH = 4 };
+
 /* In units of the timers' granularity. A foreign queue is kept by a flow that answers only loss,
  * and would take whatever is yielded. */
 enum { SLACK = 3, FOREIGN_QUEUE = 30 };
 
 congestion congestion_new(const ns_config *config)
 {
-    return (congestion){.backlog = config->backlog ? config->backlog : BACKLOG,
+    return (congestion){.least_backlog = config->backlog ? config->backlog : BACKLOG,
                         .cwnd = INITIAL_CWND, .min_cwnd = MIN_CWND, .slow_start = true,
                         .detoured = true};
+}
+
+void congestion_set_paths(congestion *c, uint32_t paths, uint32_t stripe)
+{
+    uint64_t striped = paths > 1 ? (uint64_t)STRIPES_A_PATH * paths * stripe : 0;
+    c->backlog = (uint32_t)MAX(c->least_backlog, MIN(striped, UINT16_MAX));
 }
 
 static uint64_t delivered_in(const congestion *c, uint64_t time)
@@ -40,9 +49,10 @@ static uint64_t backlog(const congestion *c, const rtt_estimator *r, uint64_t wa
     return c->backlog / (c->gapped ? GAPPED_PART : 1) + slack;
 }
 
-void congestion_on_ping(congestion *c, const rtt_estimator *r, uint64_t results, uint32_t limit)
+void congestion_on_ping(congestion *c, const rtt_estimator *r, uint64_t least, uint64_t results,
+                        uint32_t limit)
 {
-    uint64_t wait = r->ping - r->min_ping, queued = results * wait / r->ping;
+    uint64_t wait = r->ping - least, queued = results * wait / r->ping;
     uint64_t wanted = backlog(c, r, wait), window = c->cwnd;
     /* In a foreign queue, loss says nothing of how much this window may hold. */
     if (window > c->loss_cwnd || wait >= FOREIGN_QUEUE * r->granularity)
@@ -57,7 +67,7 @@ void congestion_on_ping(congestion *c, const rtt_estimator *r, uint64_t results,
 
     /* A rank that is ahead of its peers finds its own queue empty at any window. What it cannot
      * use would leave in one burst after a pause, and its probes would wait behind that. */
-    uint64_t useful = wanted + delivered_in(c, (c->detoured ? 3 : 2) * r->min_ping);
+    uint64_t useful = wanted + delivered_in(c, (c->detoured ? 3 : 2) * least);
     window = MIN(window, MAX(useful, c->cwnd - c->cwnd / 8));
     c->cwnd = (uint32_t)window;
     congestion_clamp(c, limit);

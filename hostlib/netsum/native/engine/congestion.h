@@ -5,7 +5,8 @@
 #include "rtt.h"
 
 typedef struct {
-    uint32_t backlog;           /* the packets to keep queued on the path */
+    uint32_t backlog;           /* the packets to keep queued, on all paths together */
+    uint32_t least_backlog;     /* the same, if there is one path */
     uint32_t cwnd, min_cwnd;    /* in chunks */
     uint32_t loss_cwnd;         /* the window that last met heavy loss; 0 once it is passed */
     uint64_t delivery_rate;     /* results a second, in the last round */
@@ -16,9 +17,12 @@ typedef struct {
 } congestion;
 
 congestion congestion_new(const ns_config *config);
-/* Moves the window, which stays at or below limit. The estimator has just timed a ping, and so many
- * results came while that was under way. */
-void congestion_on_ping(congestion *c, const rtt_estimator *r, uint64_t results, uint32_t limit);
+/* The chunks are striped over so many paths. */
+void congestion_set_paths(congestion *c, uint32_t paths, uint32_t stripe);
+/* Moves the window, which stays at or below limit. The estimator has just timed a ping, on a path
+ * that takes least when it is idle, and so many results came while that was under way. */
+void congestion_on_ping(congestion *c, const rtt_estimator *r, uint64_t least, uint64_t results,
+                        uint32_t limit);
 /* Counts one result, with its header's flags. A round is a window of results.
  * gap: it was probed for, after others overtook it. lost: this rank's own link was the cause. */
 void congestion_on_result(congestion *c, const rtt_estimator *r, uint8_t flags, bool gap, bool lost,

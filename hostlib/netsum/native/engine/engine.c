@@ -4,9 +4,11 @@
 #include "baselines/reminders.h"
 #include "bounded.h"
 #include "delegate.h"
+#include "failover.h"
 #include "heartbeats.h"
 #include "outbox.h"
 #include "peers.h"
+#include "pool.h"
 #include "prober.h"
 #include "reducer.h"
 #include "roots.h"
@@ -19,6 +21,16 @@ void ns_engine_set_window(ns_engine *e, uint32_t window)
     if (has_fixed_window(e))
         fixed_window_pin(e);
     congestion_clamp(&e->congestion, e->config.window);
+}
+
+int ns_engine_set_pool(ns_engine *e, const ns_pool *latest, uint64_t now)
+{
+    if (!pool_hold(e, latest))
+        return 0;
+    failover_reroute(e, now);
+    if (e->in_flight)
+        watch_paths(e, now);
+    return 1;
 }
 
 void ns_engine_submit(ns_engine *e, ns_run *run)
@@ -97,6 +109,8 @@ void ns_engine_receive(ns_engine *e, const uint8_t *packet, size_t size, uint64_
     int64_t position = position_of(e, h.seq);
     if (h.kind == KIND_HEARTBEAT)
         heartbeats_receive(e, &h, now);
+    else if (h.kind == KIND_AVOID)
+        failover_on_avoid(e, &h, now);
     else if (position >= 0)
         on_chunk(e, &h, (uint64_t)position, payload, now);
 }
@@ -115,6 +129,10 @@ size_t ns_engine_poll(ns_engine *e, uint8_t *packet, uint64_t now)
         prober_tick(e, now);
         reminders_tick(e, now);
     }
+    if (now >= e->pool.watch_at)
+        failover_tick(e, now);
+    if (!size && failover_is_due(e))
+        size = failover_write(e, packet);
     if (!size && e->outbox_count)
         size = transmit_next(e, packet);
     if (!size)
@@ -125,5 +143,5 @@ size_t ns_engine_poll(ns_engine *e, uint8_t *packet, uint64_t now)
 
 uint64_t ns_engine_wakeup(const ns_engine *e)
 {
-    return MIN(e->beat_at, next_timer(e));
+    return MIN(MIN(e->beat_at, e->pool.watch_at), next_timer(e));
 }

@@ -8,6 +8,7 @@
 #include "baselines/servers.h"
 #include "packets.h"
 #include "peers.h"
+#include "pool.h"
 
 #define BEAT (200 * MS)
 /* Every rank hears every heartbeat, so a larger group's leaving ranks send them less often. */
@@ -26,7 +27,7 @@ static size_t write_checked(const ns_engine *e, header h, uint8_t *packet)
 {
     header received = h;
     received.source = (uint8_t)e->nodes[h.level].me;
-    h.check = check_heartbeat(&received);
+    h.check = check_heartbeat(&received, e->config.key);
     header_write(h, packet);
     return HEADER_BYTES;
 }
@@ -88,14 +89,31 @@ static void stop_if_corrupt(ns_engine *e, uint64_t now)
     }
 }
 
+/* Heartbeats take the switches in turn. One that has not come back puts its switch in doubt, even if
+ * this rank awaits nothing from there: a peer may be asking it for a result by that way. */
+static void direct_heartbeat(ns_engine *e, uint64_t now)
+{
+    pool *p = &e->pool;
+    path *last = &p->paths[p->beat_path];
+    if (is_striped(e) && last->to.id && !last->unanswered) {
+        last->unanswered = 1;
+        watch_paths(e, now);
+    }
+    pool_direct(e, e->timed_path = p->beat_path = pool_rotate(e, &p->beats[0]));
+}
+
 size_t heartbeats_write(ns_engine *e, uint8_t *packet, uint64_t now)
 {
     if (e->rack_beat_due) {
         e->rack_beat_due = false;
+        pool_direct(e, e->timed_path = pool_rotate(e, &e->pool.beats[1]));
         return write_checked(e, rack_heartbeat(e), packet);
     }
-    if (e->servers_due)
+    if (e->servers_due) {
+        pool_direct(e, pool_lane(e, e->next));
         return write_checked(e, own_heartbeat(e, 0, servers_take_due(e), false), packet);
+    }
+    direct_heartbeat(e, now);
     stop_if_corrupt(e, now);
     bool urgent = waits_to_leave(e);
     e->beat_at = now + (urgent ? LEAVING_BEAT(MAX(e->nodes[0].size, e->nodes[1].size)) : BEAT);
@@ -120,31 +138,75 @@ size_t ns_ended_heartbeat(const ns_config *config, uint32_t turn, uint8_t *packe
                 .seq = config->first_seq + turn / 2 * LANE_STRIDE, .bitmap = bit(me),
                 .global_rank = (uint16_t)config->rank, .level = racks && turn % 2};
     h.source = h.level ? rack : me;
-    h.check = check_heartbeat(&h);
+    h.check = check_heartbeat(&h, config->key);
     h.source = me;
     header_write(h, packet);
     return HEADER_BYTES;
 }
 
 /* No other heartbeat of a running rank is urgent. Over racks it turns round at a spine, and the leaf
- * finds its sender in rack_aux. */
+ * finds its sender in rack_aux. Its bitmap is its switch's id. */
+static header to_self(ns_engine *e, uint8_t index)
+{
+    header h = packet_header(e, KIND_HEARTBEAT, e->top, (uint8_t)e->nodes[e->top].me, e->base);
+    h.flags = FLAG_URGENT;
+    h.bitmap = e->pool.paths[index].to.id;
+    h.rack_aux = e->top ? (uint8_t)e->nodes[0].me : 0;
+    pool_direct(e, index);
+    return h;
+}
+
 size_t heartbeats_write_ping(ns_engine *e, uint8_t layer, uint8_t *packet, uint64_t now)
 {
-    e->ping = (ping){e->next, e->counters.chunks, now, true};
-    header h = own_heartbeat(e, e->top, (uint8_t)e->nodes[e->top].me, true);
+    uint8_t index = pool_rotate(e, &e->pool.pings);
+    e->pool.paths[index].ping = (ping){e->pinged = e->next, e->counters.chunks, now, true};
+    header h = to_self(e, index);
+    h.aux = seq_of(e, e->next);
     h.layer = layer;
-    h.rack_aux = e->top ? (uint8_t)e->nodes[0].me : 0;
     return write_checked(e, h, packet);
+}
+
+/* It is as long as a chunk, so a path that only passes headers is silent too. */
+size_t heartbeats_write_hail(ns_engine *e, uint8_t index, uint8_t *packet)
+{
+    header h = to_self(e, index);
+    size_t padding = 4 * (size_t)e->config.words;
+    h.aux = seq_of(e, e->next + FAR);
+    h.layer = UINT8_MAX;
+    memset(packet + HEADER_BYTES, 0, padding);
+    return write_checked(e, h, packet) + padding;
+}
+
+size_t heartbeats_write_avoid(ns_engine *e, int level, uint32_t id, uint8_t *packet)
+{
+    /* Over racks its seq chooses the rank that passes it on. */
+    header h = packet_header(e, KIND_AVOID, level, TARGET_ALL, e->base + e->pool.notices);
+    h.aux = id;
+    h.layer = UINT8_MAX;
+    pool_direct(e, pool_rotate(e, &e->pool.notices));
+    return write_checked(e, h, packet);
+}
+
+static void time_path(ns_engine *e, path *p, uint64_t rtt)
+{
+    p->least_ping = MIN(p->least_ping, rtt);
+    rtt_on_ping(&e->rtt, MIN(rtt, BEAT));
 }
 
 static void on_ping(ns_engine *e, const header *h, uint64_t now)
 {
-    ping *p = &e->ping;
+    path *taken = &e->pool.paths[pool_find(e, h->bitmap)];
+    ping *p = &taken->ping;
+    hear_path(taken);
     if (!p->outstanding || h->aux != seq_of(e, p->position))
         return;
     p->outstanding = false;
-    rtt_on_ping(&e->rtt, MAX(1, MIN(now - p->sent_at, BEAT)));
-    congestion_on_ping(&e->congestion, &e->rtt, e->counters.chunks - p->results, e->config.window);
+    uint64_t rtt = MAX(1, now - p->sent_at);
+    time_path(e, taken, rtt);
+    taken->pings++;
+    taken->ping_time += rtt;
+    congestion_on_ping(&e->congestion, &e->rtt, MIN(taken->least_ping, BEAT),
+                       e->counters.chunks - p->results, e->config.window);
 }
 
 static void on_echo(ns_engine *e, const header *h, uint64_t now)
@@ -152,9 +214,11 @@ static void on_echo(ns_engine *e, const header *h, uint64_t now)
     int level = h->level;
     /* Over racks the leaf is only part of the path, and would pass for its idle time. */
     if (level == e->top && (!level || h->global_rank == e->config.rank) && now >= e->beat_sent_at) {
-        rtt_on_ping(&e->rtt, MIN(now - e->beat_sent_at, BEAT));
+        time_path(e, &e->pool.paths[e->timed_path], now - e->beat_sent_at);
         e->beat_sent_at = NEVER;
     }
+    if (!level)
+        e->pool.beat_path = NO_PATH;
     node *n = &e->nodes[level];
     if (now - n->echo_at < BEAT * 3 / 4)
         return;
@@ -217,13 +281,18 @@ static void on_peer(ns_engine *e, const header *h, uint64_t now)
         e->beat_at = MIN(e->beat_at, now + e->rtt.granularity);
 }
 
+bool heartbeats_check(ns_engine *e, const header *h)
+{
+    bool intact = h->check == check_heartbeat(h, e->config.key);
+    e->counters.corrupt += !intact;
+    e->corruption.bad_heartbeats += !intact;
+    return intact;
+}
+
 void heartbeats_receive(ns_engine *e, const header *h, uint64_t now)
 {
-    if (h->check != check_heartbeat(h)) {
-        e->counters.corrupt++;
-        e->corruption.bad_heartbeats++;
+    if (!heartbeats_check(e, h))
         return;
-    }
     if (h->op == STATE_ENDED) {
         ns_engine_mark_ended(e, h->level ? h->source : e->nodes[1].me, h->bitmap);
     } else if (h->source != e->nodes[h->level].me) {

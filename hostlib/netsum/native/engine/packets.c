@@ -5,8 +5,8 @@
 INLINE int64_t salt(const ns_engine *e, const header *h)
 {
     if (h->level == e->top || h->kind == KIND_RESULT)
-        return check_salt(h);
-    return check_rack_salt(h, e->nodes[1].me, e->nodes[0].size);
+        return check_salt(h, e->config.key);
+    return check_rack_salt(h, e->config.key, e->nodes[1].me, e->nodes[0].size);
 }
 
 size_t packet_write(const ns_engine *e, header h, const uint32_t *words, uint8_t *packet)

@@ -5,6 +5,7 @@
 #include "bounded.h"
 #include "outbox.h"
 #include "peers.h"
+#include "pool.h"
 #include "sums.h"
 
 /* When nothing at all arrives, a peer is usually just late, so the wait is longer than for a gap,
@@ -55,7 +56,8 @@ static uint64_t lane_lag(const ns_engine *e, uint64_t position)
     return MIN(MIN(lags[0], lags[1]) * UINT64_C(5) / 4, rto(&e->rtt, 3));
 }
 
-/* Every rank sends in order, so an earlier chunk with no result is lost, or is on a longer way. */
+/* Every rank sends in order, so an earlier chunk on the same path that has no result is lost, or is
+ * on a longer way. */
 void prober_overtake(ns_engine *e, uint64_t position, uint64_t now)
 {
     if (e->top) {
@@ -64,16 +66,18 @@ void prober_overtake(ns_engine *e, uint64_t position, uint64_t now)
         lags[1] = lags[0];
         lags[0] = since ? (uint32_t)MIN(now - since, UINT32_MAX) : 0;
     }
-    for (e->overtaken = MAX(e->overtaken, e->base); e->overtaken < position; e->overtaken++) {
-        if (holds_result(e, e->overtaken))
+    const sent_chunk *ahead = sent_chunk_of(e, position);
+    path *p = path_of(e, ahead);
+    for (uint64_t gap = MAX(p->overtaken, e->base); gap < position; gap++) {
+        sent_chunk *f = sent_chunk_of(e, gap);
+        if (f->path != ahead->path || holds_result(e, gap))
             continue;
-        sent_chunk *f = sent_chunk_of(e, e->overtaken);
-        f->slower_queue = f->layer < sent_chunk_of(e, position)->layer;
+        f->slower_queue = f->layer < ahead->layer;
         f->overtaken_at = now;
-        uint64_t wait = lane_lag(e, e->overtaken) + gap_wait(e, e->overtaken, 0);
-        probe_by(e, e->overtaken, now + reminders_delay_first_probe(e, wait));
+        uint64_t wait = lane_lag(e, gap) + gap_wait(e, gap, 0);
+        probe_by(e, gap, now + reminders_delay_first_probe(e, wait));
     }
-    e->overtaken = MAX(e->overtaken, position + 1);
+    p->overtaken = MAX(p->overtaken, position + 1);
 }
 
 static void fetch(ns_engine *e, uint64_t position, uint64_t now)
@@ -120,7 +124,7 @@ static void probe(ns_engine *e, uint64_t position, uint64_t now)
                     now - due_since(e, position) < MAX_REORDERING * e->rtt.granularity;
     /* An urgent probe makes every rank resend, which is wasted while one has yet to send at all. */
     bool urgent = f->probes >= TRACKER_PROBES && !trusting &&
-                  (position < e->overtaken || !peers_behind(e, position, &(uint32_t){0}));
+                  (is_overtaken(e, position) || !peers_behind(e, position, &(uint32_t){0}));
     /* A switch that takes no maxima tracks none, and would answer every probe with RESEND. */
     urgent |= f->op != OP_SUM && f->resent;
     uint8_t flags = (urgent ? FLAG_URGENT : 0) | (maybe_reordered ? FLAG_REDUCED : 0);
@@ -130,18 +134,20 @@ static void probe(ns_engine *e, uint64_t position, uint64_t now)
         outbox_add(e, (outbox_entry){position, KIND_PROBE, 1, reducer_of(e, 1, position),
                                      ONLY_IF_HELD});
     e->counters.probes++;
-    uint64_t wait = position < e->overtaken ? gap_wait(e, position, f->probes + 1)
-                                            : rto(&e->rtt, f->probes / 2);
+    uint64_t wait = is_overtaken(e, position) ? gap_wait(e, position, f->probes + 1)
+                                              : rto(&e->rtt, f->probes / 2);
     timers_set(&e->probes, position, now + reminders_delay_next_probe(e, wait));
     f->probes++;
 }
 
-/* If the newest chunk's result comes, it overtakes all the others. */
+/* If the result of a path's newest chunk comes, it overtakes all the others there. */
 static void probe_stalled(ns_engine *e, uint64_t now)
 {
     for (uint64_t p = e->base; p < MIN(e->next, e->base + STALL_PROBES); p++)
         probe_by(e, p, now);
-    probe_by(e, e->next - 1, now);
+    for (const path *p = e->pool.paths; p < e->pool.paths + NS_MAX_SWITCHES; p++)
+        if (p->in_flight && p->newest >= e->base)
+            probe_by(e, p->newest, now);
 }
 
 /* Nothing arrives, so no repair is waiting in a queue: an eager run tries each again at once. */

@@ -11,8 +11,7 @@ rtt_estimator rtt_new(const ns_config *config)
 {
     uint64_t granularity = config->granularity ? config->granularity : MS;
     return (rtt_estimator){.granularity = granularity, .srtt = 2 * granularity,
-                           .rttvar = granularity, .idle_rtt = 2 * granularity, .ping = NEVER,
-                           .min_ping = NEVER};
+                           .rttvar = granularity, .idle_rtt = 2 * granularity, .ping = NEVER};
 }
 
 void rtt_sample(rtt_estimator *r, uint64_t rtt, bool came_last)
@@ -45,7 +44,6 @@ void rtt_on_ping(rtt_estimator *r, uint64_t rtt)
     r->srtt = MAX(r->srtt, MIN(rtt, r->ping));
     r->ping = rtt;
     r->peak_ping = MAX(rtt, (3 * r->peak_ping + rtt) / 4);
-    r->min_ping = MIN(r->min_ping, rtt);
 }
 
 uint64_t rto(const rtt_estimator *r, uint32_t attempts)

@@ -12,7 +12,7 @@ typedef struct {
     uint64_t srtt, rttvar;      /* from a chunk to its result: the smoothed time and its variation */
     uint64_t idle_rtt;          /* the same time, for a chunk that had none ahead of it */
     uint64_t spacings[2];       /* over racks, between the last results that needed no repair */
-    uint64_t ping, min_ping;    /* the latest time to the switch and back, and the least */
+    uint64_t ping;              /* the latest time to a switch and back */
     uint64_t peak_ping;         /* the same time, quick to rise and slow to fall */
 } rtt_estimator;
 

@@ -1,5 +1,5 @@
 /* The engine's construction: its configuration, its place among the racks, and its memory. */
-#include "state.h"
+#include "pool.h"
 
 #include <stdlib.h>
 
@@ -86,6 +86,7 @@ ns_engine *ns_engine_new(const ns_config *config, uint64_t now)
     check_weights(e->weights, config->words);
     e->rtt = rtt_new(config);
     e->congestion = congestion_new(config);
+    pool_start(e);
     ns_engine_set_window(e, config->window);
     e->stall_at = e->beat_sent_at = NEVER;
     e->beat_at = now;

@@ -4,12 +4,13 @@
  *   engine.c, setup.c      the entry points
  *   transmit               turns the outbox into packets
  *   reducer                finishes the sums that a switch could not
+ *   failover               finds a silent switch, and moves its chunks
  *   worker, delegate       send this rank's chunks, and its rack's sums
  *   prober, heartbeats     find lost chunks, and say that this rank is alive
  *   bounded, peers         decide what a loss bound leaves out, and who is gone
  *   outbox, packets        queue the packets to send, and check them
  *   sums                   holds the open sums, and says whose they are
- *   roots                  knows each chunk's owner or source
+ *   roots, pool            know each chunk's owner or source, and its switch
  *
  * The baselines folder holds what only other systems' designs need: ATP's and DSA's.
  *
@@ -34,7 +35,9 @@ typedef struct {
     uint8_t marks;              /* FLAG_DROPPABLE and FLAG_SMALL */
     uint8_t route, root;        /* FLAG_OWNED, FLAG_SOURCED or 0, and the rank that it speaks of */
     uint8_t fetches, held_at;   /* tries left for a result that a reducer holds, and its level */
+    uint8_t path;
     bool resent;
+    bool rerouted;              /* it was sent to another switch first */
     bool alone;                 /* no chunk was in flight when it was sent */
     bool slower_queue;          /* what overtook it may have had a faster queue */
 } sent_chunk;
@@ -92,6 +95,39 @@ typedef struct {
     bool outstanding;
 } ping;
 
+/* A hail is a ping that only asks whether a switch is there. So many without an answer make it
+ * silent. */
+#define HAIL_EVERY (100 * MS)
+enum { SILENT_HAILS = 10 };
+
+/* The way to one switch. Packets keep their order on a path, but not between paths. */
+typedef struct {
+    ns_switch to;               /* its id is 0 if the entry is free */
+    uint64_t overtaken;         /* no gap before it, on this path, is left without a probe time */
+    uint64_t newest;            /* the last chunk that was sent on it */
+    uint32_t in_flight, lanes;
+    ping ping;
+    uint64_t chunks, pings, ping_time, least_ping;
+    uint64_t avoid_until;       /* by the last AVOID */
+    uint32_t unanswered;        /* hails, since it was last heard */
+    bool heard;                 /* since the last hail was due */
+    bool avoided;
+} path;
+
+enum { NO_PATH = NS_MAX_SWITCHES, HELD_POOLS = 3 };
+
+typedef struct {
+    uint8_t destination;        /* the path of the packet that was written last */
+    uint8_t beat_path;          /* that of the last heartbeat, until it has come back */
+    uint32_t loaded;            /* the paths that have lanes */
+    uint32_t beats[2], notices, pings;      /* each takes the paths in turn */
+    uint64_t watch_at;
+    uint64_t hails_due, notices_due[2];     /* sets of paths */
+    uint8_t lanes[NS_POOL_LANES];
+    path paths[NO_PATH + 1];    /* to the latest pool's switches. The last is always free */
+    ns_pool agreed, held[HELD_POOLS];       /* the latest first */
+} pool;
+
 /* Which members of the top node have been in recent results, for bounded loss. */
 typedef struct {
     uint64_t all_seen;          /* after the last droppable chunk whose result had everyone */
@@ -105,9 +141,8 @@ struct ns_engine {
     uint32_t *weights, *scratch;
     uint64_t memory;
 
-    /* Worker. Every result before base is in; chunks before next are sent; before end, submitted.
-     * No gap before overtaken is left without a probe time. */
-    uint64_t base, overtaken, next, end;
+    /* Worker. Every result before base is in; chunks before next are sent; before end, submitted. */
+    uint64_t base, next, end;
     uint32_t in_flight;
     ns_run *sending, *last;
     sent_chunk *sent;           /* ring entries, as are results */
@@ -118,7 +153,7 @@ struct ns_engine {
     uint32_t stalls;
     rtt_estimator rtt;
     congestion congestion;
-    ping ping;
+    uint64_t pinged;            /* next, when the last ping was sent */
     uint32_t lags[LANES][2];    /* how long each lane's last two results trailed later ones */
 
     outbox_entry *outbox;
@@ -130,6 +165,7 @@ struct ns_engine {
     uint64_t beat_at;
     uint64_t progress_at;       /* the next heartbeat's time, if a chunk is sent before it */
     uint64_t beat_sent_at;      /* NEVER once it has come back */
+    uint8_t timed_path;         /* the path that it took */
     uint32_t servers_due;       /* baselines only: the servers still due a copy of the heartbeat */
     uint32_t rack_beats;
     bool reporter;              /* it was reporting for its rack when it stopped */
@@ -139,6 +175,7 @@ struct ns_engine {
     uint32_t suspect;           /* the rank whose packet last failed its check */
 
     ns_config config;
+    pool pool;
     ns_counters counters;
     participation participation;
     uint8_t rack_sizes[NS_MAX_RANKS];
@@ -200,6 +237,29 @@ static inline bool awaits_result(const ns_engine *e, uint64_t position)
 {
     return e->state == STATE_RUNNING && position >= e->base && position < e->next &&
            !holds_result(e, position);
+}
+
+static inline bool is_overtaken(const ns_engine *e, uint64_t position)
+{
+    return position < e->pool.paths[sent_chunk_of(e, position)->path].overtaken;
+}
+
+static inline bool is_silent_path(const path *p)
+{
+    return p->unanswered >= SILENT_HAILS;
+}
+
+static inline void hear_path(path *p)
+{
+    p->heard = true;
+    p->unanswered = 0;
+}
+
+/* Some switch owes an answer. A rank with only one has nowhere else to go. */
+static inline void watch_paths(ns_engine *e, uint64_t now)
+{
+    if (e->pool.held[0].count > 1)
+        e->pool.watch_at = MIN(e->pool.watch_at, now + HAIL_EVERY);
 }
 
 /* How long it is since this rank's own heartbeats last came back, at the level that is worse. */

@@ -4,6 +4,7 @@
 #include "delegate.h"
 #include "outbox.h"
 #include "packets.h"
+#include "pool.h"
 #include "sums.h"
 #include "worker.h"
 
@@ -43,6 +44,7 @@ static size_t write_words(ns_engine *e, outbox_entry entry, uint8_t *packet)
 /* Returns 0 if the packet is no longer needed. */
 static size_t write_entry(ns_engine *e, outbox_entry entry, uint8_t *packet)
 {
+    pool_direct(e, pool_path(e, entry.position));
     if (entry.kind == KIND_RESULT || entry.kind == KIND_CONTRIBUTION || entry.kind == KIND_PARTIAL)
         return write_words(e, entry, packet);
     bool finished = entry.position < e->base || holds_result(e, entry.position);

@@ -7,12 +7,14 @@
 #include "heartbeats.h"
 #include "outbox.h"
 #include "packets.h"
+#include "pool.h"
 #include "prober.h"
 #include "roots.h"
 #include "sums.h"
 
 /* A ping is lost once the results of this many later chunks are in. */
 enum { PING_OVERTAKERS = 16 };
+enum { PATH_PARTS = 3 };
 
 static uint32_t *result_words(const ns_engine *e, uint64_t position)
 {
@@ -67,17 +69,19 @@ size_t worker_write_result(ns_engine *e, uint64_t position, int level, uint8_t t
     return packet_write(e, h, result_words(e, position), packet);
 }
 
-/* At most twice a window of chunks, and only while the window is in use. */
+/* At most twice a window of chunks, and only while the window is in use. In a pool the next one
+ * takes another path, and so need not wait for the last. */
 static bool ping_is_due(const ns_engine *e)
 {
-    const ping *p = &e->ping;
     if (has_fixed_window(e))
         return false;
+    const path *only = &e->pool.paths[e->pool.lanes[0]];
     /* Over racks, results on a faster lane say nothing of it. */
-    if (p->outstanding)
-        return (e->top ? e->base : e->overtaken) > p->position + PING_OVERTAKERS;
+    if (!is_striped(e) && only->ping.outstanding)
+        return (e->top ? e->base : only->overtaken) > e->pinged + PING_OVERTAKERS;
     uint32_t cwnd = e->congestion.cwnd;
-    return 2 * e->in_flight >= cwnd && e->next - p->position >= cwnd / 2;
+    bool in_stripe = is_striped(e) && e->next % e->pool.agreed.stripe;
+    return 2 * e->in_flight >= cwnd && e->next - e->pinged >= cwnd / 2 && !in_stripe;
 }
 
 static void step(ns_engine *e)
@@ -94,6 +98,20 @@ static void skip_decided(ns_engine *e)
         step(e);
 }
 
+/* All paths share the window. A stripe begins only once all of it fits, so it crosses the kernel in
+ * one piece. A slow switch must not gather the whole window from every rank, so a path is also held
+ * to a few times its part. */
+static bool has_room(const ns_engine *e, uint64_t position)
+{
+    uint32_t window = MIN(e->congestion.cwnd, e->config.window), stripe = e->pool.agreed.stripe;
+    if (e->pool.loaded == 1 || stripe > window / 2)
+        return e->in_flight < window;
+    const path *p = &e->pool.paths[pool_lane(e, position)];
+    uint32_t left = stripe - (uint32_t)(position % stripe);
+    uint32_t part = PATH_PARTS * window * p->lanes / NS_POOL_LANES + 2 * stripe;
+    return e->in_flight + left <= window && p->in_flight + left <= part;
+}
+
 size_t worker_send_next(ns_engine *e, uint8_t *packet, uint64_t now)
 {
     ns_run *run = e->sending;
@@ -103,8 +121,11 @@ size_t worker_send_next(ns_engine *e, uint8_t *packet, uint64_t now)
      * peers, where its chunks hold slots and so cause more detours. Over racks a slow lane's
      * chunks are still in their slots, and later ones must not come round to those. */
     uint32_t span = has_fixed_window(e) || e->top ? e->config.window : e->config.ring;
-    if (!run || position - e->base >= span ||
-        e->in_flight >= MIN(e->congestion.cwnd, e->config.window))
+    if (!run || position - e->base >= span)
+        return 0;
+    if (run->pool && run->pool != e->pool.agreed.version)
+        pool_agree(e, run->pool);
+    if (!has_room(e, position))
         return 0;
     bool bounded = is_bounded(e, run);
     if (bounded && position - e->base >= bounded_lead(e))
@@ -113,7 +134,12 @@ size_t worker_send_next(ns_engine *e, uint8_t *packet, uint64_t now)
         return heartbeats_write_ping(e, (uint8_t)run->layer, packet, now);
     sent_chunk *f = sent_chunk_of(e, position);
     *f = (sent_chunk){.run = run, .chunk = ns_chunk_in_turn(run, run->sent), .sent_at = now,
-                      .op = (uint8_t)run->op, .layer = (uint8_t)run->layer, .alone = !e->in_flight};
+                      .op = (uint8_t)run->op, .layer = (uint8_t)run->layer, .alone = !e->in_flight,
+                      .path = pool_lane(e, position)};
+    path_of(e, f)->newest = position;
+    if (!path_of(e, f)->in_flight++)
+        watch_paths(e, now);
+    pool_direct(e, f->path);
     e->beat_at = MIN(e->beat_at, e->progress_at);
     step(e);
     if (bounded) {
@@ -191,10 +217,25 @@ static void measure_path(ns_engine *e, uint64_t position, const sum *result, uin
     if (e->top && unaided && f->sent_at < e->result_at)
         rtt_sample_spacing(&e->rtt, now - e->result_at);
     /* Only this rank's own packets count, or a lossy link would look worse in a larger group. */
-    bool gap = f->probes && position < e->overtaken && !f->slower_queue &&
+    bool gap = f->probes && is_overtaken(e, position) && !f->slower_queue &&
                !(result->flags & FLAG_REDUCED);
-    bool lost = f->resent || (gap && copied);
+    bool lost = (f->resent && !f->rerouted) || (gap && copied);
     congestion_on_result(&e->congestion, &e->rtt, result->flags, gap, lost, now);
+}
+
+/* Ranks that disagree about a chunk's switch leave pieces of it in slots that nothing will close. */
+static void leave_path(ns_engine *e, uint64_t position, const sum *result)
+{
+    const sent_chunk *f = sent_chunk_of(e, position);
+    path *p = path_of(e, f);
+    bool from_switch = !(result->flags & (FLAG_REDUCED | FLAG_URGENT));
+    p->in_flight--;
+    p->chunks++;
+    if (from_switch)
+        hear_path(p);
+    if (f->rerouted || (is_striped(e) && !from_switch && f->probes))
+        for (int level = 0; level <= e->top; level++)
+            outbox_add_flush(e, level, position);
 }
 
 void worker_accept(ns_engine *e, uint64_t position, sum result, const uint32_t *words, uint64_t now)
@@ -215,14 +256,16 @@ void worker_accept(ns_engine *e, uint64_t position, sum result, const uint32_t *
     if (position < e->next) {
         timers_cancel(&e->probes, position);
         measure_path(e, position, &result, now);
-        if (position == e->overtaken && !e->top)
-            e->overtaken++;
+        if (position == path_of(e, f)->overtaken && !e->top)
+            path_of(e, f)->overtaken++;
         else
             prober_overtake(e, position, now);
+        leave_path(e, position, &result);
         e->in_flight--;
     } else {
         *f = (sent_chunk){.run = e->sending, .chunk = e->sending->sent + (position - e->next),
-                      .layer = (uint8_t)e->sending->layer, .marks = FLAG_DROPPABLE};
+                      .layer = (uint8_t)e->sending->layer, .marks = FLAG_DROPPABLE,
+                      .path = NO_PATH};
         skip_decided(e);
     }
     kept->layer = f->layer;

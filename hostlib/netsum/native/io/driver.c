@@ -34,7 +34,7 @@ enum { POLLERS_A_CORE = 2 };
 #define SLOW_YIELD MS
 #define MAX_BACKOFF (1000 * MS)
 
-/* The last heartbeat has no retry, so it is sent several times. */
+/* The last heartbeat has no retry, so it is sent several times, and through every switch. */
 enum { FINAL_HEARTBEATS = 4 };
 
 /* A group that has had no call for REST_AFTER rests: it sends a heartbeat when it hears one, and
@@ -160,7 +160,8 @@ static void release(ns_driver *d)
     free(d);
 }
 
-ns_driver *ns_driver_new(ns_progress *progress, const ns_config *config, int socket)
+ns_driver *ns_driver_new(ns_progress *progress, const ns_config *config, const ns_pool *first,
+                         int socket)
 {
     ns_driver *d = calloc(1, sizeof *d);
     if (!d)
@@ -173,7 +174,8 @@ ns_driver *ns_driver_new(ns_progress *progress, const ns_config *config, int soc
     d->poll_from = config->ranks > POLLERS_A_CORE * sysconf(_SC_NPROCESSORS_ONLN) ? NEVER : 0;
     d->engine = ns_engine_new(config, clock_now());
     d->udp = udp_new(socket, HEADER_BYTES + 4 * (size_t)config->words);
-    if (d->engine && d->udp && (d->number = progress_add(progress, socket, serve, d)) >= 0)
+    bool ready = d->engine && d->udp && (!first || ns_engine_set_pool(d->engine, first, clock_now()));
+    if (ready && (d->number = progress_add(progress, socket, serve, d)) >= 0)
         return d;
     release(d);
     return NULL;
@@ -182,7 +184,7 @@ ns_driver *ns_driver_new(ns_progress *progress, const ns_config *config, int soc
 void ns_driver_free(ns_driver *d)
 {
     progress_remove(d->progress, d->number);
-    for (int i = 0; i < FINAL_HEARTBEATS; i++) {
+    for (uint32_t i = 0; i < MAX(FINAL_HEARTBEATS, d->engine->pool.held[0].count); i++) {
         ns_engine_stop(d->engine, STATE_LEAVING, 0);
         udp_send(d->udp, d->engine, clock_now());
     }

@@ -10,6 +10,7 @@ enum { SHORT_CALL_BYTES = 16 << 10 };
 
 static uint64_t advance(void *queue, ns_engine *e, uint64_t now)
 {
+    ns_queue_offer(queue, ns_engine_pool_version(e));
     for (ns_run *run; (run = ns_queue_advance(queue, now));)
         ns_engine_submit(e, run);
     if (ns_queue_inspect(queue)->out_of_memory && e->state == STATE_RUNNING)

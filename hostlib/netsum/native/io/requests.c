@@ -21,6 +21,21 @@ void ns_driver_set_window(ns_driver *d, uint32_t window)
     driver_unlock(d);
 }
 
+int ns_driver_set_pool(ns_driver *d, const ns_pool *latest)
+{
+    int valid = ns_engine_set_pool(driver_lock(d), latest, clock_now());
+    driver_hand_over(d, 0);
+    driver_unlock(d);
+    return valid;
+}
+
+uint32_t ns_driver_switches(ns_driver *d, ns_switch_counters *out)
+{
+    uint32_t count = ns_engine_switches(driver_lock(d), out);
+    driver_unlock(d);
+    return count;
+}
+
 void ns_driver_set_reminder(ns_driver *d, uint64_t reminder)
 {
     ns_engine_set_reminder(driver_lock(d), reminder);

@@ -18,6 +18,7 @@ struct udp {
     bool segmenting;
     /* The batch being sent: packets from first to count, which start at byte offset. */
     size_t sizes[SEGMENTS], first, count, offset;
+    ns_switch to[SEGMENTS];
     _Alignas(64) uint8_t out[READ_BYTES];
     _Alignas(64) uint8_t in[READS][READ_BYTES];
 };
@@ -49,20 +50,35 @@ static void fill_batch(udp *u, ns_engine *engine, uint64_t now)
         size_t size = ns_engine_poll(engine, u->out + used, now);
         if (!size)
             break;
+        u->to[u->count] = *ns_engine_destination(engine);
         u->sizes[u->count++] = size;
         used += size;
     }
 }
 
-/* Sends the next packets of one size as one datagram. Returns false if the socket is full. */
+static bool joins_train(const udp *u, size_t index)
+{
+    return u->segmenting && index < u->count && u->sizes[index] == u->sizes[u->first] &&
+           u->to[index].id == u->to[u->first].id;
+}
+
+/* Sends the next packets of one size, for one switch, as one datagram. Returns false if the socket
+ * is full. */
 static bool send_some(udp *u)
 {
     size_t size = u->sizes[u->first], packets = 1;
-    while (u->segmenting && u->first + packets < u->count && u->sizes[u->first + packets] == size)
+    while (joins_train(u, u->first + packets))
         packets++;
 
     struct iovec data = {u->out + u->offset, packets * size};
     struct msghdr message = {.msg_iov = &data, .msg_iovlen = 1};
+    const ns_switch *to = &u->to[u->first];
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons((uint16_t)to->udp_port),
+                                  .sin_addr.s_addr = htonl(to->ip)};
+    if (to->udp_port) {
+        message.msg_name = &address;
+        message.msg_namelen = sizeof address;
+    }
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(uint16_t))] = {0};
     if (packets > 1) {
         uint16_t segment = (uint16_t)size;
@@ -117,15 +133,19 @@ bool udp_receive(udp *u, ns_engine *engine, uint64_t now)
 {
     struct iovec data[READS];
     struct mmsghdr messages[READS];
+    struct sockaddr_in from[READS] = {{0}};
     _Alignas(struct cmsghdr) char control[READS][CMSG_SPACE(sizeof(int))];
     for (int i = 0; i < READS; i++) {
         data[i] = (struct iovec){u->in[i], READ_BYTES};
-        messages[i].msg_hdr = (struct msghdr){.msg_iov = &data[i], .msg_iovlen = 1,
+        messages[i].msg_hdr = (struct msghdr){.msg_name = &from[i], .msg_namelen = sizeof *from,
+                                              .msg_iov = &data[i], .msg_iovlen = 1,
                                               .msg_control = control[i],
                                               .msg_controllen = sizeof control[i]};
     }
     int count = recvmmsg(u->socket, messages, READS, MSG_DONTWAIT, NULL);
     for (int i = 0; i < count; i++) {
+        if (!ns_engine_knows(engine, ntohl(from[i].sin_addr.s_addr), ntohs(from[i].sin_port)))
+            continue;
         size_t size = messages[i].msg_len, segment = segment_size(&messages[i].msg_hdr, size);
         for (size_t at = 0; at < size; at += segment)
             ns_engine_receive(engine, u->in[i] + at, MIN(segment, size - at), now);

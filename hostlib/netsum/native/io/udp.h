@@ -1,4 +1,4 @@
-/* The UDP transport: it moves packets between an engine and a connected socket, in batches. */
+/* The UDP transport: it moves packets between an engine and a socket, in batches. */
 #ifndef UDP_H
 #define UDP_H
 
