@@ -72,6 +72,18 @@ def path(text: str) -> Path:
     return Path(text if os.path.lexists(text) else os.path.expanduser(text))
 
 
+def add_all_switches(parser: argparse.ArgumentParser) -> None:
+    most = 20
+    parser.add_argument(
+        "--all-switches",
+        dest="most_switches",
+        action="store_const",
+        const=None,
+        default=most,
+        help=f"list every switch, and not only the first {most}",
+    )
+
+
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON instead of text")
 

@@ -6,8 +6,9 @@ import time
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from netsum_cli.arguments import add_json
+from netsum_cli.arguments import add_all_switches, add_json
 from netsum_cli.display.descriptions import slow_causes
+from netsum_cli.display.switches import share_table
 from netsum_cli.display.tables import format_table, printable, switch_share
 from netsum_cli.errors import say
 from netsum_cli.operator.changes import DRY_RUN, add_dry_run, add_pairs, given_pairs, with_shares
@@ -34,6 +35,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         subparser = actions.add_parser(name, help=meaning, description=meaning)
         if action is not _list:
             subparser.add_argument("name", metavar="NAME")
+        if action is _show:
+            add_all_switches(subparser)
         if action is _set:
             add_pairs(subparser, "+", _KEYS)
         if action not in (_list, _show):
@@ -106,7 +109,8 @@ def _show(client: "Client", args: argparse.Namespace) -> str:
         f"{time.strftime('%H:%M:%S', time.localtime(event.time))}  {printable(event.text)}"
         for event in detail.events[-EVENTS_SHOWN:]
     )
-    return "\n\n".join(filter(None, (facts, ranks, log)))
+    switches = share_table(detail.switches, args.most_switches)
+    return "\n\n".join(filter(None, (facts, ranks, switches, log)))
 
 
 def _changed(change: "JobChange", args: argparse.Namespace) -> str:

@@ -1,4 +1,4 @@
-"""Shows a running fabric's policy, slots and jobs."""
+"""Shows a running fabric's policy, slots, switches and jobs."""
 
 import argparse
 import json
@@ -6,20 +6,22 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from netsum_cli.arguments import add_json
+from netsum_cli.arguments import add_all_switches, add_json
 from netsum_cli.display.descriptions import job_slots, job_state, slot_summary, waiting_lines
+from netsum_cli.display.switches import pool_table, rack_table
 from netsum_cli.display.tables import format_table, printable, switch_share
 from netsum_cli.errors import say
 from netsum_cli.operator.connection import add_controller_option, connect, find_controller
 
 if TYPE_CHECKING:
-    from netsum.control.records import JobStatus, Status
+    from netsum.control.records import JobStatus
 
 RECENT_SHOWN = 5
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_controller_option(parser)
+    add_all_switches(parser)
     add_json(parser)
 
 
@@ -45,26 +47,6 @@ def _row(job: "JobStatus", running: bool) -> Sequence[str | int]:
     )
 
 
-def _switch_table(status: "Status") -> str:
-    rows = []
-    for switch in status.switches:
-        trunks = [trunk for trunk in status.trunks if switch.name in (trunk.leaf, trunk.spine)]
-        down = [t.spine if t.leaf == switch.name else t.leaf for t in trunks if not t.up]
-        state = f"{len(trunks) - len(down)} of {len(trunks)} up"
-        rows.append(
-            (
-                switch.name,
-                switch.role,
-                "up" if switch.up else "down",
-                switch.slots_in_use,
-                switch.lanes if switch.role == "spine" else "-",
-                f"{state}, down to {' '.join(down)}" if down else state,
-            )
-        )
-    header = ("switch", "role", "state", "slots in use", "lanes", "trunks")
-    return format_table(header, rows, "<<<>><")
-
-
 def execute(args: argparse.Namespace) -> int:
     with connect(find_controller(args)) as client:
         status = client.status()
@@ -74,8 +56,8 @@ def execute(args: argparse.Namespace) -> int:
     print(f"controller  {client.address}")
     print(f"policy      {printable(status.policy)}")
     print(f"slots       {slot_summary(status)}\n")
-    if status.trunks:
-        print(f"{_switch_table(status)}\n")
+    for table in filter(None, (rack_table(status), pool_table(status, args.most_switches))):
+        print(f"{table}\n")
     rows = [_row(job, running=True) for job in status.jobs]
     rows += [_row(job, running=False) for job in reversed(status.recent[-RECENT_SHOWN:])]
     header = ("job", "ranks", "slots", "priority", "in switch", "share", "by reducers", "preempted")

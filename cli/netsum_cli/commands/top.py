@@ -1,9 +1,9 @@
-"""Shows the slots, each job's rates and the latest events, live, until Ctrl-C.
+"""Shows the slots, each job's rates, the pool's switches and the latest events, live, until Ctrl-C.
 
 When the output is not a terminal, it prints one report and exits.
 
-If the jobs do not fit the terminal, it keeps the busiest. It waits for a controller that goes
-away.
+If the jobs do not fit the terminal, it keeps the busiest, and of the switches those in trouble and
+those with the largest shares. It waits for a controller that goes away.
 """
 
 import argparse

@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from rich.console import Console, ConsoleOptions, RenderResult
-from rich.filesize import decimal
 from rich.text import Text
 
 from netsum.control.records import Event, JobStatus, Status, Update
@@ -15,13 +14,16 @@ from netsum_cli.display.descriptions import (
     slot_summary,
     waiting_lines,
 )
-from netsum_cli.display.tables import format_table, printable, switch_share
+from netsum_cli.display.switches import pool_members, pool_table
+from netsum_cli.display.tables import byte_rate, format_table, printable, shortened, switch_share
 from netsum_protocol.wire import WORD_BYTES
 
 _COLOURS = ("blue", "yellow", "green", "magenta", "cyan", "bright_blue", "bright_magenta")
 _EVENTS_SHOWN = 8
 _NAME_WIDTH = 18
 _MAP_WIDTH = 48
+_OTHER_LINES, _POOL_LINES = 13, 3
+"""For the headings and a few events, and around the pool's rows."""
 _HEADER = ("job", "ranks", "slots", "prio", "throughput", "in switch", "preempted/s")
 _OWN, _SHARED, _PREEMPTIBLE, _NONE = "#=/."
 _KEY = f"{_OWN} its own  {_SHARED} shared  {_PREEMPTIBLE} preemptible"
@@ -46,9 +48,17 @@ def lane(job: JobStatus, status: Status, width: int) -> str:
 
 
 def _name(job: JobStatus) -> str:
-    """Shortened in the middle, as launches of one script differ at the end."""
-    name, half = printable(job.name), _NAME_WIDTH // 2 - 1
-    return name if len(name) <= _NAME_WIDTH else f"{name[:half]}..{name[-half:]}"
+    return shortened(job.name, _NAME_WIDTH)
+
+
+def _room(status: Status, height: int) -> tuple[int, int]:
+    """The jobs and the switches that fit. A job takes two lines, and jobs may have half of all."""
+    lines = height - _OTHER_LINES
+    if not (listed := len(pool_members(status))):
+        return max(1, lines // 2), 0
+    lines -= _POOL_LINES
+    switches = max(1, min(listed, max(lines // 2, lines - 2 * len(status.jobs))))
+    return max(1, (lines - switches) // 2), switches
 
 
 class Screen:
@@ -77,12 +87,10 @@ class Screen:
         return "\n".join(line.plain for line in self._lines(_MAP_WIDTH, None))
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        # A job takes two lines. The rest is for the heading and a few events.
-        room = max(1, (console.height - 13) // 2)
-        lines = self._lines(max(8, options.max_width - _NAME_WIDTH - 2), room)
+        lines = self._lines(max(8, options.max_width - _NAME_WIDTH - 2), console.height)
         yield Text("\n", no_wrap=True, overflow="ellipsis").join(lines)
 
-    def _lines(self, map_width: int, most_jobs: int | None) -> Iterator[Text]:
+    def _lines(self, map_width: int, height: int | None) -> Iterator[Text]:
         assert self._update
         status = self._update.status
         yield Text(f"netsum {self._address}  policy {printable(status.policy)}", "bold")
@@ -92,8 +100,12 @@ class Screen:
         for warning in status.warnings:
             yield Text(f"warning: {printable(warning)}", "yellow")
         yield Text()
+        most_jobs, most_switches = _room(status, height) if height else (None, None)
         yield from self._jobs(status, map_width, most_jobs)
         yield from map(Text, waiting_lines(status))
+        if switches := pool_table(status, most_switches, brief=True):
+            header, *rows = switches.split("\n")
+            yield from (Text(), Text(header, "bold"), *map(Text, rows))
         if self._events:
             yield Text()
         for event in reversed(self._events):
@@ -137,8 +149,8 @@ class Screen:
         throughput = preemptions = "-"
         if self._seconds > 0:
             chunks, preempted = (gain / self._seconds for gain in self._gain(job))
-            rate = decimal(round(chunks * status.words * WORD_BYTES))
-            throughput, preemptions = f"{rate.replace('bytes', 'B')}/s", f"{preempted:,.0f}"
+            throughput = byte_rate(chunks * status.words * WORD_BYTES)
+            preemptions = f"{preempted:,.0f}"
         share = switch_share(job.switch_chunks, job.reducer_chunks)
         numbers = (job.world_size, job_slots(job), job.priority, throughput, share, preemptions)
         return (_name(job), *numbers)

@@ -11,6 +11,18 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
+def shortened(name: str, width: int) -> str:
+    """Printable, and cut in the middle, as launches of one script and hosts differ at the end."""
+    name, half = printable(name), width // 2 - 1
+    return name if len(name) <= width else f"{name[:half]}..{name[-half:]}"
+
+
+def byte_rate(rate: float) -> str:
+    from rich.filesize import decimal
+
+    return f"{decimal(round(rate)).replace('bytes', 'B').replace('byte', 'B')}/s"
+
+
 def switch_share(switch_chunks: int, reducer_chunks: int) -> str:
     chunks = switch_chunks + reducer_chunks
     return f"{switch_chunks / chunks if chunks else 0:.1%}"

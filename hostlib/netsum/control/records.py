@@ -82,6 +82,12 @@ class SwitchState:
     problem: str
     slots_in_use: int
     lanes: int
+    host: str
+    job: str
+    groups: int
+    share: float
+    bytes_per_second: float
+    slow: bool
 
 
 @dataclass(frozen=True)
@@ -212,8 +218,21 @@ class Rank:
 
 
 @dataclass(frozen=True)
+class SwitchShare:
+    """One switch of one of a job's groups."""
+
+    group: str
+    name: str
+    host: str
+    share: float
+    bytes_per_second: float
+    slow: bool
+    silent: bool
+
+
+@dataclass(frozen=True)
 class JobDetail:
-    """A job with its ranks, its rivals and its events."""
+    """A job with its ranks, its switches, its rivals and its events."""
 
     job: JobStatus
     running: bool
@@ -221,6 +240,7 @@ class JobDetail:
     ranks: list[Rank]
     preempted_by: dict[str, int]
     events: list[Event]
+    switches: list[SwitchShare]
 
 
 def from_message(kind: Callable[..., _T], message: Any) -> _T:

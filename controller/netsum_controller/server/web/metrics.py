@@ -59,10 +59,20 @@ class Metrics(Collector):
             yield GaugeMetricFamily(f"netsum_{name}", text, value)
 
     def _switches(self) -> Iterator[Metric]:
+        text = "Where the switch runs, and the job that it is lent to, if any."
+        labels = ["switch", "role", "host", _LABEL]
+        metric = GaugeMetricFamily("netsum_switch_info", text, labels=labels)
+        for switch in self._status.switches:
+            metric.add_metric([switch.name, switch.role, switch.host, switch.job], 1)
+        yield metric
         for name, text in (
             ("up", "1 while the controller can program the switch."),
             ("slots_in_use", "The switch's slots that hold a partial sum."),
             ("lanes", "Lanes that meet at the spine."),
+            ("groups", "Groups whose pools list the switch."),
+            ("share", "The switch's part of those groups' chunks, on average, from 0 to 1."),
+            ("bytes_per_second", "The payload that ranks have sent to the switch of late."),
+            ("slow", "1 while a group finds the switch's host slower than the others."),
         ):
             metric = GaugeMetricFamily(f"netsum_switch_{name}", text, labels=["switch"])
             for switch in self._status.switches:

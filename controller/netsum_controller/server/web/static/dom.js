@@ -32,6 +32,8 @@ export function fill(id, ...children) {
 
 export const empty = (...text) => html("p", { class: "empty" }, ...text);
 
+export const tag = (kind, text) => html("span", { class: `tag ${kind}` }, text);
+
 export const jobName = (job) =>
   html("bdi", { class: "job", title: job.name, style: { "--job": job.colour } }, job.name);
 

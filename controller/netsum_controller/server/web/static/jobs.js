@@ -1,10 +1,8 @@
 // The table of running jobs, followed by the last to finish.
 
-import { byteRate, count, duration, empty, html, jobName, percent } from "./dom.js";
+import { byteRate, count, duration, empty, html, jobName, percent, tag } from "./dom.js";
 
 const RECENT_SHOWN = 5;
-
-const tag = (kind, text) => html("span", { class: `tag ${kind}` }, text);
 
 function state(job, running) {
   if (job.failure) return [tag("failure", "failed"), html("small", {}, job.failure)];

@@ -5,6 +5,7 @@ import { byId, byteRate, clock, count, eventRate, fill, html, percent } from "./
 import { History } from "./history.js";
 import { jobTable } from "./jobs.js";
 import { slotMap } from "./slots.js";
+import { poolSummary, switchRows } from "./switches.js";
 
 const INTERVAL_MS = 1000;
 const TIMEOUT_MS = 5000;
@@ -74,6 +75,9 @@ function draw(update) {
   fill("throughput", chart(history.samples, time, "bytes", byteRate));
   fill("preemptions", chart(history.samples, time, "preempted", eventRate));
   fill("jobs", jobTable(status));
+  fill("pool", poolSummary(status));
+  fill("switches", switchRows(status));
+  byId("switches").parentNode.hidden = status.switches.length < 2;
   fill(
     "waiting",
     status.waiting.map(({ job, group, reason }) =>
