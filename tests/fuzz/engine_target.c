@@ -90,6 +90,7 @@ static void submit(script *s)
     run->share = 50 * (where >> 6);
     run->layer = options >> 2 & 1;
     run->eager = options >> 3 & 1;
+    run->pool = where % 8;
     run->loss_bound = (options >> 4 & 3) / 3.01;
     size_t bytes = run->length = take(&s->in, 2) % 600;
     if (run->format == NS_RAW) {
@@ -103,6 +104,11 @@ static void submit(script *s)
     ns_engine_submit(s->e, run);
 }
 
+static bool is_heartbeat(const header *h)
+{
+    return h->kind == KIND_HEARTBEAT || h->kind == KIND_AVOID;
+}
+
 static int64_t sum_of_check(const ns_engine *e, const header *h, const uint8_t *payload)
 {
     uint32_t words[MOST_WORDS];
@@ -113,14 +119,14 @@ static int64_t sum_of_check(const ns_engine *e, const header *h, const uint8_t *
 
 static uint32_t check_of(const ns_engine *e, const header *h, const uint8_t *payload)
 {
-    return h->kind == KIND_HEARTBEAT ? check_heartbeat(h, 0)
-                                     : (uint32_t)check_residue(sum_of_check(e, h, payload));
+    return is_heartbeat(h) ? check_heartbeat(h, 0)
+                           : (uint32_t)check_residue(sum_of_check(e, h, payload));
 }
 
 static bool is_intact(const ns_engine *e, const header *h, const uint8_t *payload)
 {
-    return h->kind == KIND_HEARTBEAT ? h->check == check_heartbeat(h, 0)
-                                     : check_holds(h->check, sum_of_check(e, h, payload));
+    return is_heartbeat(h) ? h->check == check_heartbeat(h, 0)
+                           : check_holds(h->check, sum_of_check(e, h, payload));
 }
 
 static size_t whole_size(const ns_engine *e)
@@ -229,6 +235,7 @@ static void poll_all(script *s, uint32_t options)
         header h = s->sent = header_read(packet);
         REQUIRE(size == HEADER_BYTES || size == whole_size(s->e));
         REQUIRE(h.group == GROUP && h.level <= s->e->top && ++polls < MOST_POLLS);
+        REQUIRE(ns_engine_destination(s->e)->id);
         bool contribution = h.kind == KIND_CONTRIBUTION || h.kind == KIND_MAXIMUM;
         if (h.kind == KIND_HEARTBEAT && options & 1) {
             h.source = (uint8_t)s->e->nodes[h.level].me;
@@ -244,6 +251,20 @@ static void poll_all(script *s, uint32_t options)
     free(packet);
     /* Or the driver would spin. */
     REQUIRE(ns_engine_wakeup(s->e) > s->now);
+}
+
+/* Ids come from a small range, so that switches leave, return and are listed twice. */
+static void set_pool(script *s)
+{
+    input *in = &s->in;
+    ns_pool pool = {.version = take(in, 1) % 8, .stripe = take(in, 1) % 5};
+    uint32_t first = take(in, 1) % 4, step = take(in, 1) % 3, shares = take(in, 2);
+    pool.count = take(in, 1) & 1 ? take(in, 1) % (NS_MAX_SWITCHES + 1) : 3;
+    for (uint32_t i = 0; i < pool.count; i++)
+        pool.switches[i] = (ns_switch){.id = first + i * step, .share = shares >> i % 8 * 2 & 3};
+    ns_engine_set_pool(s->e, &pool, s->now);
+    ns_switch_counters counters[NS_MAX_SWITCHES];
+    REQUIRE(ns_engine_switches(s->e, counters) > 0);
 }
 
 static void step(script *s)
@@ -263,6 +284,12 @@ static void step(script *s)
             ns_engine_stop(s->e, (int)(choice >> 4) - 10, 1);
         ns_engine_inspect(s->e, s->now, &(ns_counters){0}, &(ns_health){0});
         ns_engine_settled(s->e);
+        break;
+    case 8: set_pool(s); break;
+    case 9:
+        s->sent.kind = KIND_AVOID;
+        s->sent.aux = choice >> 4;
+        receive_checked(s, s->sent, false, 0);
         break;
     default: forge(s);
     }

@@ -19,11 +19,15 @@ static inline bool is_usable(const path *p)
     return p->to.id && !p->avoided;
 }
 
-/* The path that a chunk would take if it were sent now. */
+/* The path that a chunk would take if it were sent now. Over racks the seq also chooses among the
+ * path's spines, so the two choices drift apart. */
 static inline uint8_t pool_lane(const ns_engine *e, uint64_t position)
 {
     const pool *p = &e->pool;
-    return p->lanes[is_striped(e) ? position / p->agreed.stripe % NS_POOL_LANES : 0];
+    if (!is_striped(e))
+        return p->lanes[0];
+    uint64_t drift = e->top ? position / (LANES * (uint64_t)p->agreed.stripe) : 0;
+    return p->lanes[(position / p->agreed.stripe + drift) % NS_POOL_LANES];
 }
 
 /* The next packet goes by this path. */
