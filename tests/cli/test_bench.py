@@ -7,15 +7,17 @@ from functools import partial
 
 import numpy as np
 import pytest
+from support.needs import require
 
 from netsum_cli.bench.backend import Backend
 from netsum_cli.bench.fabrics import where_mpi_is_faster
 from netsum_cli.bench.lineup import Lineup
-from netsum_cli.bench.plan import COLLECTIVES, Row
+from netsum_cli.bench.plan import COLLECTIVES, TORCH_COLLECTIVES, Row
 from netsum_cli.bench.turns import best_setting
 from netsum_cli.bench.workload import Run, Workload
 from netsum_cli.commands.bench import missing_for
 from netsum_cli.errors import CommandError
+from netsum_testbed import requirements
 
 
 @pytest.fixture
@@ -77,15 +79,15 @@ def test_a_misplaced_stale_or_nan_sum_is_caught(alone):
             workload.run(doing(wrong))
 
 
-@pytest.mark.parametrize("collective", COLLECTIVES)
+@pytest.mark.parametrize("collective", COLLECTIVES + TORCH_COLLECTIVES)
 def test_a_collective_that_moves_nothing_is_caught(tmp_path, collective):
     def rank(number):
         Workload(Lineup(tmp_path, number, 2), 1 << 16, 0.0, collective, 3).run(doing(len))
 
     with ThreadPoolExecutor() as pool:
-        _, second = [pool.submit(rank, number) for number in range(2)]
+        first, second = [pool.submit(rank, number) for number in range(2)]
         with pytest.raises(CommandError, match="gave a wrong"):
-            second.result()
+            (first if collective in ("reduce", "gather") else second).result()
 
 
 def test_costs_are_those_of_one_repeat(alone):
@@ -164,6 +166,14 @@ def test_open_mpi_on_loopback_and_on_links(cli, link, request):
     ]
 
 
+def test_a_lone_switch_behind_a_lossy_link(cli):
+    require(*requirements.lan_programs(), *requirements.kernel())
+    line = "bench --link 1gbit --switch host --loss 5% -n 2 --size 256kB --runs 1 --json"
+    (row,) = json.loads(cli(*line.split()).stdout)
+    assert (row["hosts"], row["spares"]) == (2, None)
+    assert row["retransmits"] and row["switch_cpu_seconds"] and row["sent"] > 256_000
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -173,6 +183,10 @@ def test_open_mpi_on_loopback_and_on_links(cli, link, request):
         ("--collective max:0", "calls from 1 to"),
         ("--collective all_gather -n 3 --size 4kB", "cannot divide 4 kB among 3 workers"),
         ("--path shared --slots 32", "has no switch"),
+        ("--link 1gbit --spares 2", "--spares needs --switch hosts"),
+        ("--link 1gbit --switch hosts --torchrun --spares 1", "nothing is set up"),
+        ("--link 1gbit --switch hosts --ranks-per-host 3", "4 workers do not fill hosts of 3"),
+        ("--collective gather", "gather needs --api torch"),
         ("--against deepspeed", "needs --path shared"),
     ],
 )

@@ -8,11 +8,12 @@ import contextlib
 import os
 import socket
 import subprocess
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from netsum_testbed import commands, requirements, sandbox
+from netsum_testbed import commands, ports, requirements, sandbox
 from netsum_testbed.errors import TestbedError
 from netsum_testbed.hosts import Host, entering
 from netsum_testbed.links import Link, LinkSettings
@@ -45,28 +46,30 @@ class Lan:
     """Hosts h1, h2 and so on, inside a with block. Methods raise TestbedError.
 
     Host n has eth0 with 10.0.0.n. A second network gives it eth1 with 10.0.1.n, on another bridge.
-    The settings hold for each direction of each link.
+    The settings hold for each direction of each link, and the seed is that of their faults.
     """
 
     hosts: list[LanHost]
 
-    def __init__(self, count: int, link: LinkSettings | None = None, networks: int = 1) -> None:
+    def __init__(
+        self, count: int, link: LinkSettings | None = None, networks: int = 1, seed: int = 0
+    ) -> None:
         if not 1 <= count <= MOST_HOSTS:
             raise TestbedError(f"a bridge has 1 to {MOST_HOSTS} hosts")
         self._count, self._link, self._networks = count, link or LinkSettings(), networks
+        self._seed = seed
+        self._faulty = bool(ports.faults_of(self._link, seed, 0))
 
     def __enter__(self) -> "Lan":
         requirements.require_lan()
         with contextlib.ExitStack() as stack:
-            _, theirs = map(stack.enter_context, socket.socketpair())
-            end = theirs.fileno()
-            centre = _hold(stack, sandbox.command_line(end, *_HOLD), pass_fds=[end])
+            end = [*map(stack.enter_context, socket.socketpair())][1].fileno()
+            centre, _ = _hold(stack, sandbox.command_line(end, *_HOLD), pass_fds=[end])
             self._centre = entering(f"{centre}/user", f"{centre}/net")
             self.hosts = [self._host(stack, number + 1) for number in range(self._count)]
             commands.run(self._centre, commands.NO_IPV6, _NO_FIREWALL)
-            for network in range(self._networks):
-                members = [self._plug(host, network) for host in self.hosts]
-                commands.run(self._centre, *commands.bridge(f"bridge{network}", members))
+            members = [self._bridge(stack, network) for network in range(self._networks)]
+            self._members: dict[Host, str] = dict(zip(self.hosts, members[0], strict=True))
             self._stack = stack.pop_all()
         return self
 
@@ -74,13 +77,23 @@ class Lan:
         self._stack.close()
 
     def _host(self, stack: contextlib.ExitStack, number: int) -> LanHost:
-        held = _hold(stack, [*self._centre, "unshare", "--net", *_HOLD])
+        held, _ = _hold(stack, [*self._centre, "unshare", "--net", *_HOLD])
         enter = entering(f"{held}/user", f"{held}/net")
         commands.run(enter, commands.NO_IPV6, "ip link set dev lo up")
         return LanHost(f"h{number}", f"10.0.0.{number}", "eth0", enter, f"{held}/net")
 
+    def _bridge(self, stack: contextlib.ExitStack, network: int) -> list[str]:
+        """Returns its interface for each host."""
+        members = [self._plug(host, network) for host in self.hosts]
+        if self._faulty:
+            link = _cable(self.hosts[0], network, self._link).link.model_dump_json()
+            relay = [sys.executable, "-m", "netsum_testbed.lan_faults", link, str(self._seed)]
+            members = _hold(stack, [*self._centre, *relay, *members])[1].split()
+        commands.run(self._centre, *commands.bridge(f"bridge{network}", members))
+        return members
+
     def _plug(self, host: LanHost, network: int) -> str:
-        """Returns the interface for the bridge."""
+        """Returns the link's far end."""
         cable, near = _cable(host, network, self._link), f"eth{network}"
         far = cable.far.interface
         commands.run(
@@ -94,7 +107,7 @@ class Lan:
             host.enter,
             *commands.prepare(near, cable.mtu, offloads=True),
             *commands.shape(near, cable),
-            *commands.address(near, address, cubic=True),
+            *commands.address(near, address, cubic=not self._faulty),
         )
         return far
 
@@ -106,14 +119,14 @@ class Lan:
 
     def cut(self, host: Host) -> None:
         """Drops all that crosses eth0's link, with no sign to any host."""
-        commands.run(self._centre, f"ip link set dev {End(host.name, 0).interface} nomaster")
+        commands.run(self._centre, f"ip link set dev {self._members[host]} nomaster")
 
     def mend(self, host: Host) -> None:
-        commands.run(self._centre, f"ip link set dev {End(host.name, 0).interface} master bridge0")
+        commands.run(self._centre, f"ip link set dev {self._members[host]} master bridge0")
 
 
-def _hold(stack: contextlib.ExitStack, command: Sequence[str], **options: Any) -> str:
-    """The folder of the namespaces that the command has made."""
+def _hold(stack: contextlib.ExitStack, command: Sequence[str], **options: Any) -> tuple[str, str]:
+    """The folder of the command's namespaces, and the line that it prints once they are ready."""
     holder = subprocess.Popen(
         command,
         stdin=subprocess.PIPE,
@@ -124,6 +137,8 @@ def _hold(stack: contextlib.ExitStack, command: Sequence[str], **options: Any) -
     )
     stack.enter_context(holder)
     assert holder.stdout
-    if not holder.stdout.readline():
-        raise TestbedError(str(requirements.Check(*requirements.RIGHTS, False)))
-    return f"/proc/{holder.pid}/ns"
+    if not (line := holder.stdout.readline()):
+        if holder.wait() == sandbox.REFUSED:
+            raise TestbedError(str(requirements.Check(*requirements.RIGHTS, False)))
+        raise TestbedError(f"cannot build the network: a process exited with {holder.returncode}")
+    return f"/proc/{holder.pid}/ns", line.decode()

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from netsum_controller import Port, SwitchConfig, Trunk
 from netsum_protocol import wire
 from netsum_softswitch import DiffServ, Faults, Shaping, Wire
-from netsum_testbed import commands, network
+from netsum_testbed import commands
+from netsum_testbed.links import LinkSettings
 from netsum_testbed.plan import DEVICE_ID, ETHERNET_BYTES, SWITCH_IP, Cable, Plan, addresses, cables
 from netsum_testbed.wiring import beside_hosts, segments
 
@@ -31,19 +32,23 @@ class Attachment(NamedTuple):
         return Shaping(rate, int(queue), self.cable.burst) if rate and queue else None
 
 
+def faults_of(link: LinkSettings, seed: int, index: int) -> Faults:
+    """Those of the link with that index, which are independent of the other links'."""
+    return Faults(
+        loss=link.loss or 0.0,
+        duplicate=link.duplicate or 0.0,
+        reorder=link.reorder or 0.0,
+        corrupt=link.corrupt or 0.0,
+        delay=link.delay or 0.0,
+        seed=(seed + (index << 32)) % (1 << 64),
+    )
+
+
 def plugs(plan: Plan, name: str) -> dict[int, Attachment]:
     """By port. A link's faults, for both directions, are applied at its far end."""
     found = {}
     for index, cable in enumerate(cables(plan.topology)):
-        link = cable.link
-        faults = Faults(
-            loss=link.loss or 0.0,
-            duplicate=link.duplicate or 0.0,
-            reorder=link.reorder or 0.0,
-            corrupt=link.corrupt or 0.0,
-            delay=link.delay or 0.0,
-            seed=(plan.seed + (index << 32)) % (1 << 64),
-        )
+        faults = faults_of(cable.link, plan.seed, index)
         for end, its_faults in ((cable.near, Faults()), (cable.far, faults)):
             if end.node == name:
                 found[end.port] = Attachment(end.interface, cable, its_faults)
@@ -60,7 +65,8 @@ def behind_wire(
     if not (plug.faults or queues):
         return plug.interface, None
     relayed, attached = f"{plug.interface}w", f"{plug.interface}p"
-    network.run(
+    commands.run(
+        (),
         f"ip link add {relayed} type veth peer name {attached}",
         *commands.prepare(relayed, plug.cable.mtu, offloads=offloads),
         *commands.prepare(attached, plug.cable.mtu, offloads=offloads),

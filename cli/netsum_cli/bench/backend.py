@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
+
+from netsum_cli.bench.plan import Pool
 
 Piece = tuple[NDArray[Any], NDArray[Any]]
 """One call's input and output, which are the same array for a call that works in place."""
@@ -37,6 +39,7 @@ class Backend:
     """Further settings, which are tried only if this one beats its fellows."""
     checked: bool = True
     """False if it is a yardstick that computes no result."""
+    pool: Pool = field(default_factory=Pool)
 
 
 def in_turn(calls: Sequence[Call]) -> Call:

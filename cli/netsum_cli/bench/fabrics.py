@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from netsum_cli.bench.plan import ROWS, Plan, Row
-from netsum_cli.errors import UsageError, say
+from netsum_cli.errors import say
 from netsum_cli.fabric.options import FabricOptions
 from netsum_cli.launch.job import controller_for, run_job
 from netsum_cli.launch.workers import Workers, python_module, unique_name
@@ -24,15 +23,32 @@ if TYPE_CHECKING:
     from netsum_testbed import Host
 
 _USUAL_MTU = 1500
+_ON_HOSTS = (
+    "--nnodes=$WORLD_SIZE --node-rank=$RANK --master-addr=$MASTER_ADDR --master-port=$MASTER_PORT"
+)
+_KEPT = {"NETSUM_RUNTIME_DIR", "NETSUM_CACHE_DIR", "NETSUM_CFLAGS"}
+"""These belong to the installation, and not to a job."""
 
 
-def _under_torchrun(command: Sequence[str], world_size: int, job: str, controller: str) -> Workers:
-    """torchrun as the one worker. Its ranks get none of our launcher's names."""
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--no-python"]
-    torchrun += ["--local-addr=127.0.0.1", f"--nproc-per-node={world_size}", *command]
-    unnamed = {"NETSUM_JOB": "", "NETSUM_LAUNCH": ""}
+def _without_our_variables(command: Sequence[str]) -> list[str]:
+    """The command, without what our launcher adds or the user has set."""
+    ours = {"NETSUM_JOB", "NETSUM_LAUNCH", "NETSUM_CONTROLLER"}
+    ours.update(name for name in os.environ if name.startswith("NETSUM_"))
+    return ["env", *(f"-u{name}" for name in sorted(ours - _KEPT)), *command]
+
+
+def _under_torchrun(
+    command: Sequence[str], world_size: int, job: str, hosts: Sequence["Host"]
+) -> Workers:
+    """A torchrun on each host as the workers, or one on this machine."""
+    nodes = list(dict.fromkeys(hosts))
+    count = len(nodes) or 1
+    meeting = _ON_HOSTS if nodes else "--standalone --local-addr=127.0.0.1"
+    script = f'exec "$0" -m torch.distributed.run --no-python {meeting} "$@"'
+    torchrun = ["sh", "-c", script, sys.executable, f"--nproc-per-node={world_size // count}"]
     threads = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "1")}  # or it warns
-    return Workers(torchrun, 1, job=job, controller=controller, environment=unnamed | threads)
+    whole = _without_our_variables([*torchrun, *command])
+    return Workers(whole, count, job=job, controller="", environment=threads, hosts=nodes)
 
 
 @contextlib.contextmanager
@@ -52,12 +68,12 @@ def bench_job(
     with _answering(plan, rows) as argument:
         command, job = python_module("netsum_cli.bench.worker", argument), unique_name("bench")
         if plan.torchrun:
-            yield _under_torchrun(command, world_size, job, controller)
+            yield _under_torchrun(command, world_size, job, hosts)
         else:
             yield Workers(command, world_size, job=job, controller=controller, hosts=hosts)
 
 
-def _run_unsummarised(workers: Workers) -> None:
+def run_unsummarised(workers: Workers) -> None:
     """For a job with no controller that this process can ask."""
     with workers:
         workers.wait()
@@ -78,7 +94,7 @@ def _in_shared_memory(plan: Plan, world_sizes: Sequence[int]) -> list[Row]:
     rows: list[Row] = []
     for world_size in world_sizes:
         with bench_job(plan, world_size, "", rows) as workers:
-            _run_unsummarised(workers)
+            run_unsummarised(workers)
     return rows
 
 
@@ -93,16 +109,18 @@ def in_shared_memory(plan: Plan, world_sizes: Sequence[int]) -> list[Row]:
     return where_mpi_is_faster(rows, again)
 
 
-def startup(plan: Plan, world_sizes: Sequence[int]) -> list[Row]:
-    """The time of init_process_group, with no controller."""
+def startup(plan: Plan, world_sizes: Sequence[int], home: Sequence["Host"] = ()) -> list[Row]:
+    """The time of init_process_group, with no controller. home has the store's host, if any."""
     rows: list[Row] = []
     threads = {"OMP_NUM_THREADS": "1"}  # as under torchrun
     for world_size in world_sizes:
         say(f"timing the start of world size {world_size}")
         with _answering(plan, rows) as argument:
             command = python_module("netsum_cli.bench.startup", argument, str(world_size))
-            job = unique_name("bench")
-            _run_unsummarised(Workers(command, 1, job=job, controller="", environment=threads))
+            command, job = _without_our_variables(command), unique_name("bench")
+            run_unsummarised(
+                Workers(command, 1, job=job, controller="", environment=threads, hosts=home)
+            )
     return rows
 
 
@@ -116,31 +134,7 @@ def on_loopback(plan: Plan, world_sizes: Sequence[int], options: FabricOptions) 
     return rows
 
 
-@contextlib.contextmanager
-def _fabric_on(host: "Host", options: FabricOptions) -> Iterator[tuple[str, int]]:
-    """The address and process of `netsum up` on a host. The faults stay with the links."""
-    command = [sys.executable, "-m", "netsum_cli", "up", f"--listen={host.ip}:0", "--insecure"]
-    for name in ("slots", "policy", "words", "pipeline", "switch_threads"):
-        if (value := getattr(options, name)) is not None:
-            command.append(f"--{name.replace('_', '-')}={value}")
-    with (
-        tempfile.TemporaryDirectory(prefix="netsum-bench-") as registry,
-        tempfile.TemporaryFile("w+") as log,
-        host.popen(
-            command, {"NETSUM_RUNTIME_DIR": registry}, stdout=subprocess.PIPE, stderr=log, text=True
-        ) as process,
-    ):
-        try:
-            assert process.stdout
-            if not (address := process.stdout.readline().strip().partition("=")[2]):
-                log.seek(0)
-                raise UsageError(f"the switch did not start on {host.name}: {log.read().strip()}")
-            yield address, process.pid
-        finally:
-            process.terminate()
-
-
-def _mtu(options: FabricOptions) -> int:
+def link_mtu(options: FabricOptions) -> int:
     """A build of jumbo packets gets jumbo links, and so do the peers beside it."""
     needed = wire.IP_UDP_BYTES + wire.packet_bytes(options.words or 0)
     return _USUAL_MTU if needed <= _USUAL_MTU else 9000
@@ -149,31 +143,22 @@ def _mtu(options: FabricOptions) -> int:
 def on_links(
     plan: Plan, world_sizes: Sequence[int], options: FabricOptions, switch: Any
 ) -> list[Row]:
-    """A benchmark's workers on links that have a rate.
-
-    switch is a testbed's kind, or "host" for the embedded switch behind a link of its own. The
-    peers use the testbed's bridge, and with "host" netsum does too.
-    """
+    """Each worker has a port of a testbed's switch of that kind. The peers use its bridge."""
     from netsum_cli.launch.testbeds import running_testbed
-    from netsum_testbed import SwitchKind, star
+    from netsum_testbed import star
 
     rows: list[Row] = []
-    on_host = switch == "host"
-    topology = star(max(world_sizes) + on_host, rate=plan.link, mtu=_mtu(options))
-    with contextlib.ExitStack() as stack:
-        kind: SwitchKind = "embedded" if on_host else switch
-        bypass = on_host or bool(plan.against)
-        testbed = stack.enter_context(running_testbed(topology, kind, options, bypass=bypass))
-        hosts = list((testbed.bypass if on_host else testbed.hosts).values())
-        plan = replace(plan, interfaces=[host.interface for host in testbed.bypass.values()])
-        if on_host:
-            controller, pid = stack.enter_context(_fabric_on(hosts[-1], options))
-            plan = replace(plan, controller=controller, switch_pid=pid)
-        elif switch == "embedded":
-            plan = replace(plan, switch_pid=testbed.pid)
+    topology = star(max(world_sizes), rate=plan.link, mtu=link_mtu(options))
+    with running_testbed(topology, switch, options, bypass=bool(plan.against)) as testbed:
+        hosts = list(testbed.hosts.values())
+        plan = replace(
+            plan,
+            interfaces=[host.interface for host in testbed.bypass.values()],
+            switch_pid=testbed.pid if switch == "embedded" else None,
+        )
         for world_size in world_sizes:
             with bench_job(
                 plan, world_size, testbed.controller, rows, hosts[:world_size]
             ) as workers:
-                (_run_unsummarised if on_host else run_job)(workers)
+                run_job(workers)
     return rows

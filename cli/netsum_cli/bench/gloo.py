@@ -33,6 +33,10 @@ def _group(
     return gloo(store, rank, world_size, options)
 
 
+def _at_root(group: Any, whole: torch.Tensor) -> list[list[torch.Tensor]]:
+    return [] if group.rank() else [list(whole.chunk(group.size()))]
+
+
 def _bind(group: Any, collective: str, given: torch.Tensor, out: torch.Tensor) -> Call:
     match collective:
         case "max":
@@ -43,6 +47,14 @@ def _bind(group: Any, collective: str, given: torch.Tensor, out: torch.Tensor) -
             return partial(group._allgather_base, out, given)
         case "broadcast":
             return partial(group.broadcast, given, 0)
+        case "reduce":
+            return partial(group.reduce, given, 0)
+        case "gather":
+            return partial(group.gather, _at_root(group, out), [given], dist.GatherOptions())
+        case "scatter":
+            return partial(group.scatter, [out], _at_root(group, given), dist.ScatterOptions())
+        case "all_to_all":
+            return partial(group.alltoall_base, out, given, [], [])
     return partial(group.allreduce, [given])
 
 

@@ -26,6 +26,7 @@ ALGORITHMS = {
     "reduce_scatter_block": "default linear doubling halving butterfly",
     "allgather": "default linear bruck doubling ring neighbour",
     "bcast": "default linear chain pipeline split-tree tree binomial knomial scatter scatter-ring",
+    "reduce": "default linear chain pipeline tree binomial in-order-tree rabenseifner",
 }
 """In the order of the values of coll_tuned_NAME_algorithm."""
 _NAMES = {
@@ -34,6 +35,7 @@ _NAMES = {
     "reduce_scatter": "reduce_scatter_block",
     "all_gather": "allgather",
     "broadcast": "bcast",
+    "reduce": "reduce",
 }
 _FOR_SMALL_TENSORS = ("linear", "tree", "doubling")
 _START_SECONDS = 60.0
@@ -118,13 +120,16 @@ def _prepare(mpi: Any, communicator: Any, collective: str, pieces: Sequence[Piec
                 return partial(communicator.Allgather, given, out)
             case "broadcast":
                 return partial(communicator.Bcast, given)
+            case "reduce":
+                buffers = (given, None) if communicator.rank else (mpi.IN_PLACE, given)
+                return partial(communicator.Reduce, *buffers)
         return partial(communicator.Allreduce, mpi.IN_PLACE, given)
 
     return in_turn([bind(*piece) for piece in pieces])
 
 
 def _offers(name: str, collective: str, _calls: int) -> bool:
-    return _NAMES[collective] == name
+    return _NAMES.get(collective) == name
 
 
 @contextlib.contextmanager
@@ -172,7 +177,7 @@ def _backends(mpi: Any, plan: Plan, lineup: Lineup) -> list[Backend]:
             offers=partial(_offers, name),
             frugal=algorithm not in _FOR_SMALL_TENSORS,
         )
-        for name in dict.fromkeys(_NAMES[collective] for collective, _ in plan.collectives)
+        for name in dict.fromkeys(_NAMES[each] for each, _ in plan.collectives if each in _NAMES)
         for algorithm, communicator in _communicators(mpi, library, name).items()
     ]
     return [_with_variants(backend, library, lineup) for backend in backends]

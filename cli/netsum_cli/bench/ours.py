@@ -10,7 +10,7 @@ from typing import Any
 
 import netsum
 from netsum_cli.bench.backend import Backend, Call, Piece, blocking_if_one
-from netsum_cli.bench.plan import Plan
+from netsum_cli.bench.plan import Plan, Pool
 
 DEADLINE_SECONDS = 600.0
 """Long enough for the Scapy engine to finish a few megabytes."""
@@ -31,6 +31,8 @@ def _joined(stack: contextlib.ExitStack, name: str) -> _Opened:
                 return partial(group.reduce_scatter, given, "sum", out)
             case "all_gather":
                 return partial(group.all_gather, given, out)
+            case "reduce":
+                return partial(group.reduce, given, root=0)
         return partial(getattr(group, collective), given)
 
     return bind, group.stats
@@ -66,6 +68,9 @@ def _through_torch(stack: contextlib.ExitStack, plan: Plan) -> _Opened:
     scatter = getattr(dist, "reduce_scatter_single", dist.reduce_scatter_tensor)
     gather = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
 
+    def at_root(whole: torch.Tensor) -> list[torch.Tensor] | None:
+        return None if group.rank() else list(whole.chunk(group.size()))
+
     def bind(collective: str, piece: Piece) -> Callable[..., Any]:
         given, out = map(torch.from_numpy, piece)
         match collective:
@@ -77,12 +82,20 @@ def _through_torch(stack: contextlib.ExitStack, plan: Plan) -> _Opened:
                 return partial(gather, out, given, group)
             case "broadcast":
                 return partial(dist.broadcast, given, 0, group)
+            case "reduce":
+                return partial(dist.reduce, given, 0, group=group)
+            case "gather":
+                return partial(dist.gather, given, at_root(out), 0, group)
+            case "scatter":
+                return partial(dist.scatter, out, at_root(given), 0, group)
+            case "all_to_all":
+                return partial(dist.all_to_all_single, out, given, group=group)
         return partial(dist.all_reduce, given, group=group)
 
     return bind, partial(netsum.torch.stats, group)
 
 
-def _backend(api: str, engine: str, precision: str, opened: _Opened) -> Backend:
+def _backend(api: str, engine: str, precision: str, pool: Pool, opened: _Opened) -> Backend:
     bind, stats = opened
 
     def prepare(collective: str, pieces: Sequence[Piece]) -> Call:
@@ -94,19 +107,31 @@ def _backend(api: str, engine: str, precision: str, opened: _Opened) -> Backend:
         return {"sent": now.bytes_sent, "received": now.bytes_received, **same}
 
     setting = f"engine={engine}" if api == "join" else f"engine={engine} api={api}"
-    return Backend("netsum", setting, prepare, precision, api, lambda: stats().path, counts)
+    setting = f"{setting} {pool}".strip()
+    return Backend(
+        "netsum", setting, prepare, precision, api, lambda: stats().path, counts, pool=pool
+    )
+
+
+def _choose(variable: str, value: str, default: str) -> None:
+    """A default leaves the variable unset, as a user does."""
+    os.environ[variable] = value
+    if value == default:
+        del os.environ[variable]
 
 
 def netsum_backends(plan: Plan, stack: contextlib.ExitStack) -> list[Backend]:
-    """One for each API, engine and precision. Variables choose, since both APIs read them."""
-    os.environ["NETSUM_HIERARCHY"] = "auto" if plan.shared_memory else "off"
-    if plan.controller:
-        os.environ["NETSUM_CONTROLLER"] = plan.controller
-    job = os.environ["NETSUM_JOB"] or os.path.basename(plan.folder)
+    """One for each pool, API, engine and precision. Variables choose, since both APIs read them."""
+    _choose("NETSUM_HIERARCHY", "auto" if plan.shared_memory or plan.namespaces else "off", "auto")
+    job = os.environ.get("NETSUM_JOB") or os.path.basename(plan.folder)
     backends = []
-    for api, engine, precision in itertools.product(plan.apis, plan.engines, plan.precisions):
-        os.environ.update(NETSUM_ENGINE=engine, NETSUM_PRECISION=precision)
+    choices = plan.pools, plan.apis, plan.engines, plan.precisions
+    for pool, api, engine, precision in itertools.product(*choices):
+        if pool.controller:
+            os.environ["NETSUM_CONTROLLER"] = pool.controller
+        _choose("NETSUM_ENGINE", engine, "native")
+        _choose("NETSUM_PRECISION", precision, "single")
         name = f"{job}-{engine}-{precision}"
         opened = _joined(stack, name) if api == "join" else _through_torch(stack, plan)
-        backends.append(_backend(api, engine, precision, opened))
+        backends.append(_backend(api, engine, precision, pool, opened))
     return backends

@@ -1,13 +1,31 @@
 """What the launcher asks of the workers, and what they answer. Both travel as JSON."""
 
+import json
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 ELEMENT_BYTES = 4
-COLLECTIVES = ("all_reduce", "max", "reduce_scatter", "all_gather", "broadcast")
-SHARDED = ("reduce_scatter", "all_gather")
-"""These have a whole tensor on one side, and a rank's part of it on the other."""
+COLLECTIVES = ("all_reduce", "max", "reduce", "reduce_scatter", "all_gather", "broadcast")
+TORCH_COLLECTIVES = ("gather", "scatter", "all_to_all")
+"""Only PyTorch has these. Between hosts, netsum hands them to Gloo."""
+SHARDED = ("reduce_scatter", "all_gather", *TORCH_COLLECTIVES)
+"""These divide the whole tensor into a part for each rank, and do not work in place."""
 STARTUP = "init_process_group"
 """Stands for a row's collective."""
+
+
+class Pool(NamedTuple):
+    """One of the fabrics on which netsum takes turns."""
+
+    controller: str | None = None
+    """In place of NETSUM_CONTROLLER."""
+    spares: int | None = None
+    slow_spare: float | None = None
+    """The link rate of one more spare."""
+
+    def __str__(self) -> str:
+        slow = f"+1@{self.slow_spare / 1e6:g}mbit" if self.slow_spare else ""
+        return "" if self.spares is None else f"spares={self.spares}{slow}"
 
 
 @dataclass(frozen=True)
@@ -34,12 +52,25 @@ class Plan:
     """The file of its extension."""
     folder: str = ""
     """Scratch space that every rank can reach. Rank 0 leaves ROWS there."""
-    controller: str | None = None
-    """In place of NETSUM_CONTROLLER."""
+    warm_up: int = 0
+    """netsum's calls at full size before any is timed."""
+    pools: list[Pool] = field(default_factory=lambda: [Pool()])
+    namespaces: dict[str, str] = field(default_factory=dict)
+    """By address, the file of each ordinary host's network. The workers' hosts come first."""
+    ranks_per_host: int = 1
     interfaces: list[str] | None = None
     """Each rank's link to the bridge, for the peers, unless that is loopback."""
     switch_pid: int | None = None
     """The process that holds the switch, if its CPU time can be read."""
+
+    def hosts(self, world_size: int) -> int | None:
+        """As in Row."""
+        return world_size // self.ranks_per_host if self.namespaces else None
+
+    @classmethod
+    def from_json(cls, text: str) -> "Plan":
+        fields = json.loads(text)
+        return cls(**fields | {"pools": [Pool(*pool) for pool in fields["pools"]]})
 
 
 ROWS = "rows.json"
@@ -51,10 +82,11 @@ class Costs:
 
     sent: float | None = None
     received: float | None = None
-    """Bytes, on the rank that has most: netsum's UDP payload, or the frames on a peer's link."""
+    """The busiest rank's bytes: the frames on its link to a bridge, or netsum's UDP payload."""
     cpu_seconds: float | None = None
     """Of all a rank's threads. This and the three counts are means over the ranks."""
     switch_cpu_seconds: float | None = None
+    """Of all the switches, with their controller."""
     chunks: float | None = None
     reducer_chunks: float | None = None
     retransmits: float | None = None
@@ -83,6 +115,11 @@ class Row(Costs):
     calls: int = 1
     api: str | None = None
     """How netsum was called: join or torch."""
+    hosts: int | None = None
+    """The workers', on a bridge of ordinary hosts."""
+    spares: int | None = None
+    slow_spare: float | None = None
+    """As in Pool."""
 
     @property
     def work(self) -> tuple[object, ...]:

@@ -17,7 +17,7 @@ from netsum_cli.bench.backend import Backend
 from netsum_cli.bench.deepspeed import deepspeed_backend
 from netsum_cli.bench.lineup import Lineup
 from netsum_cli.bench.memory import memory_settings
-from netsum_cli.bench.meters import link_bytes, process_seconds
+from netsum_cli.bench.meters import link_bytes, process_seconds, processes_in
 from netsum_cli.bench.ours import netsum_backends
 from netsum_cli.bench.plan import ELEMENT_BYTES, ROWS, Plan, Row
 from netsum_cli.bench.turns import Case, best_setting, interleave
@@ -64,6 +64,18 @@ def _with_switch(backend: Backend, pid: int) -> Backend:
     return replace(backend, counts=lambda: counts() | {"switch_cpu_seconds": process_seconds(pid)})
 
 
+def _with_hosts(backend: Backend, plan: Plan, lineup: Lineup, interface: str) -> Backend:
+    """A host's link also carries its switch's packets, and all but the ranks serve the pool."""
+    counts, ranks = backend.counts, set(lineup.gather(os.getpid()))
+
+    def totals() -> dict[str, float]:
+        servers = processes_in(plan.namespaces.values()) - ranks
+        seconds = sum(map(process_seconds, servers))
+        return counts() | link_bytes(interface) | {"switch_cpu_seconds": seconds}
+
+    return replace(backend, counts=totals)
+
+
 def _trial(plan: Plan, lineup: Lineup, workload: Workload) -> Workload:
     unit = ELEMENT_BYTES * lineup.world_size * workload.calls
     if plan.link is None or workload.size <= (most := int(plan.link / 8 * TRIAL_SECONDS)) + unit:
@@ -88,6 +100,9 @@ def _row(plan: Plan, lineup: Lineup, case: Case, runs: Sequence[Run]) -> Row:
         collective=workload.collective,
         calls=workload.calls,
         api=backend.api,
+        hosts=plan.hosts(lineup.world_size),
+        spares=backend.pool.spares,
+        slow_spare=backend.pool.slow_spare,
         **{name: statistics.fmean(run.costs[name] for run in runs) for name in runs[0].costs},
     )
 
@@ -106,8 +121,10 @@ def _time(
         offered = [[each for each in peer if each.offers(collective, calls)] for peer in peers]
         backends = [*ours, *(best_setting(workloads[0], trial, each) for each in offered if each)]
         # The first run connects, and the second finds how many repeats fill a run.
-        interleave([(trial, backend) for backend in ours], 1)
-        interleave([(trial, backend) for backend in backends], 1)
+        for backend in ours:
+            for workload in [workloads[0]] * plan.warm_up or [trial] * 2:
+                workload.run(backend)
+        interleave([(trial, backend) for backend in backends[len(ours) :]], 1)
         cases += itertools.product(workloads, backends)
     done = interleave(cases, plan.runs)
     return [_row(plan, lineup, case, runs) for case, runs in zip(cases, done, strict=True)]
@@ -120,6 +137,8 @@ def _measure(plan: Plan, lineup: Lineup) -> list[Row]:
         ours = netsum_backends(plan, stack)
         if plan.switch_pid:
             ours = [_with_switch(backend, plan.switch_pid) for backend in ours]
+        elif plan.namespaces and plan.interfaces:
+            ours = [_with_hosts(each, plan, lineup, plan.interfaces[lineup.rank]) for each in ours]
         peers = _peers(plan, lineup, stack)
         gc.freeze()
         gc.enable()
@@ -127,7 +146,7 @@ def _measure(plan: Plan, lineup: Lineup) -> list[Row]:
 
 
 def main() -> int:
-    plan = Plan(**json.loads(sys.argv[1]))
+    plan = Plan.from_json(sys.argv[1])
     rank = int(os.environ["RANK"])
     try:
         rows = _measure(plan, Lineup(Path(plan.folder), rank, int(os.environ["WORLD_SIZE"])))

@@ -28,7 +28,10 @@ _FLOAT32_ERROR = 2.0**-23
 """Times the world size squared, these cover rounding and additions in any order of data in ±1."""
 _MOST_ERROR = 0.5
 """At any world size, a sum that lacks one rank's data must fail."""
-_SUMS = ("all_reduce", "reduce_scatter")
+_SUMS = ("all_reduce", "reduce", "reduce_scatter")
+_GATHERS = ("all_gather", "gather")
+_FOR_THE_ROOT = ("reduce", "gather")
+"""Only rank 0 gets their result."""
 
 Floats = NDArray[np.float32]
 
@@ -63,7 +66,7 @@ class Workload:
         part = size // ELEMENT_BYTES // self._parts
         self._cuts = list(itertools.pairwise(part * call // calls for call in range(calls + 1)))
         """Each call's span of a rank's part."""
-        everyone = self._data(part if collective == "all_gather" else part * self._parts)
+        everyone = self._data(part if collective in _GATHERS else part * self._parts)
         self._source = everyone[lineup.rank]
         self._expected = self._result_of(everyone)
         self._given = np.empty_like(self._source)
@@ -89,16 +92,21 @@ class Workload:
     def _result_of(self, everyone: list[Floats]) -> Floats:
         if self.collective == "broadcast":
             return everyone[0]
-        if self.collective == "all_gather":
+        if self.collective in _GATHERS:
             return np.hstack([data[:, a:b] for a, b in self._cuts for data in everyone])
+        if self.collective in ("scatter", "all_to_all"):
+            return self._own_parts(everyone[:1] if self.collective == "scatter" else everyone)
         total = everyone[0].astype(np.float64)
         for data in everyone[1:]:
             (np.maximum if self.collective == "max" else np.add)(total, data, out=total)
-        if self.collective == "reduce_scatter":
-            parts, rank = self._parts, self._lineup.rank
-            spans = (total[:, a * parts : b * parts] for a, b in self._cuts)
-            total = np.hstack([np.hsplit(span, parts)[rank] for span in spans])
-        return total.astype(np.float32)
+        result = total.astype(np.float32)
+        return self._own_parts([result]) if self.collective == "reduce_scatter" else result
+
+    def _own_parts(self, wholes: list[Floats]) -> Floats:
+        """For each call, this rank's part of each whole."""
+        parts, rank = self._parts, self._lineup.rank
+        spans = (whole[:, a * parts : b * parts] for a, b in self._cuts for whole in wholes)
+        return np.hstack([np.hsplit(span, parts)[rank] for span in spans])
 
     def _pieces(self, given: NDArray[Any], out: NDArray[Any]) -> list[Piece]:
         part = self._cuts[-1][1]
@@ -118,7 +126,7 @@ class Workload:
             out = out.astype(np.float16) if self.collective in SHARDED else given
         run = self._time(backend, [self._pieces(*rows) for rows in zip(given, out, strict=True)])
         self._quickest[backend] = min(quickest, run.seconds)
-        if backend.checked:
+        if backend.checked and not (self._lineup.rank and self.collective in _FOR_THE_ROOT):
             self._check(backend, out, scale)
         return run
 

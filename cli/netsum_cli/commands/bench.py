@@ -7,12 +7,17 @@ which no all-reduce can beat. With --link the peers cross a Linux bridge, on lin
 limits and faults as netsum's, and packets of over 1,500 bytes get an MTU of 9,000. Without it,
 faults apply to netsum alone.
 
+With --switch hosts there are only ordinary hosts, each behind one link to that bridge. `netsum up`
+runs on the first, the other workers' hosts lend their job a switch, and each spare runs `netsum
+switch --controller`. With --torchrun nothing is started or set, and the ranks make their own pool.
+
 A size is that of the whole tensor: the input of reduce_scatter, and the output of all_gather. The
 speed column is relative to the last row with the same work. Each row of --json has backend,
 setting, api, collective, calls, workers, bytes (as float32), zeros, precision, path, link (bits a
-second), seconds (the median) and runs. For one collective it also has the bytes that the busiest
-rank sent and received, a rank's cpu_seconds, chunks, reducer_chunks and retransmits, and
-switch_cpu_seconds. What does not apply is null.
+second), hosts, spares, slow_spare, seconds (the median) and runs. For one collective it also has
+the bytes that the busiest rank sent and received (on ordinary hosts, its whole host), a rank's
+cpu_seconds, chunks, reducer_chunks and retransmits, and switch_cpu_seconds for all the switches.
+What does not apply is null.
 """
 
 import argparse
@@ -34,7 +39,7 @@ from netsum_cli.arguments import (
     worker_count,
 )
 from netsum_cli.bench.fabrics import in_shared_memory, on_links, on_loopback, startup
-from netsum_cli.bench.plan import COLLECTIVES, ELEMENT_BYTES, SHARDED, Plan
+from netsum_cli.bench.plan import COLLECTIVES, ELEMENT_BYTES, SHARDED, TORCH_COLLECTIVES, Plan, Row
 from netsum_cli.bench.table import rows_table
 from netsum_cli.errors import UsageError, say
 from netsum_cli.fabric.options import FabricOptions, add_fabric_options
@@ -47,6 +52,7 @@ DEFAULT_SIZE = "16MB"
 SCAPY_SIZE = "256kB"
 APIS = ("join", "torch")
 MOST_CALLS = 4096
+MOST_SPARES = 64
 COPIES, COPIES_TO_BUILD = 3, 4
 """A worker's memory, in tensors: each workload's data, buffer and result, and more to build one."""
 
@@ -71,7 +77,7 @@ def _collective(text: str) -> tuple[str, int]:
     name, colon, calls = text.partition(":")
     if colon and not (calls.isdecimal() and 1 <= int(calls) <= MOST_CALLS):
         raise ValueError(f"{text!r} must end in a number of calls from 1 to {MOST_CALLS}")
-    return _one_of("a collective", COLLECTIVES)(name), int(calls or 1)
+    return _one_of("a collective", COLLECTIVES + TORCH_COLLECTIVES)(name), int(calls or 1)
 
 
 def _default(variable: str, what: str, choices: Sequence[str]) -> str:
@@ -115,15 +121,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=list_of(_collective),
         action="extend",
         metavar="NAME[:CALLS][,...]",
-        help=f"{', '.join(COLLECTIVES)} (default: all_reduce); all_reduce:64 moves the same bytes "
-        "as 64 asynchronous calls",
+        help=f"{', '.join(COLLECTIVES)} (default: all_reduce), and with --api torch "
+        f"{', '.join(TORCH_COLLECTIVES)}; all_reduce:64 moves the same bytes as 64 asynchronous "
+        "calls",
     )
     parser.add_argument(
         "--api",
         type=list_of(_one_of("an API", APIS)),
         action="extend",
         metavar="API[,API]",
-        help="call netsum by join, by torch.distributed (torch) or both (default: join)",
+        help="call netsum by join, by torch.distributed (torch) or both (default: join, or torch "
+        "under torchrun on several hosts)",
     )
     add_choice(
         parser,
@@ -132,10 +140,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="shared is shared memory, for netsum and for Open MPI (default: switch)",
     )
     parser.add_argument(
-        "--torchrun", action="store_true", help="with --path shared, let torchrun start the workers"
+        "--torchrun",
+        action="store_true",
+        help="with --path shared or --switch hosts, let torchrun start the workers",
     )
     parser.add_argument(
-        "--startup", action="store_true", help="with --path shared, also time init_process_group"
+        "--startup",
+        action="store_true",
+        help="with --path shared or --torchrun, also time init_process_group",
     )
     parser.add_argument(
         "--engine",
@@ -162,13 +174,39 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--link",
         type=checked(_rate),
         metavar="RATE",
-        help="run in Mininet, on links such as 200mbit (default: loopback)",
+        help="run in network namespaces, on links such as 200mbit (default: loopback)",
     )
     add_choice(
         parser,
         "--switch",
-        ("embedded", "bmv2", "host"),
-        help="with --link; host is the embedded switch behind one link (default: embedded)",
+        ("embedded", "bmv2", "hosts", "host"),
+        help="with --link; embedded and bmv2 have a port for each worker, hosts is a pool on "
+        "ordinary hosts, and host is one switch behind one link (default: embedded)",
+    )
+    parser.add_argument(
+        "--spares",
+        type=list_of(whole_number(0, MOST_SPARES)),
+        action="extend",
+        metavar="K[,K...]",
+        help="with --switch hosts, the spare hosts of each pool that takes turns (default: 0)",
+    )
+    parser.add_argument(
+        "--slow-spare",
+        type=checked(_rate),
+        metavar="RATE",
+        help="with --switch hosts, also time each pool with one more spare on a link of this rate",
+    )
+    parser.add_argument(
+        "--ranks-per-host",
+        type=whole_number(1),
+        metavar="N",
+        help="with --switch hosts, the consecutive ranks that share a host (default: 1)",
+    )
+    parser.add_argument(
+        "--warm-up",
+        type=whole_number(1),
+        metavar="N",
+        help="netsum's untimed calls at full size (default: two short ones)",
     )
     parser.add_argument(
         "--runs", type=whole_number(1), default=9, metavar="N", help="timed runs (default: 9)"
@@ -177,8 +215,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_fabric_options(parser)
 
 
-def _check_sizes(plan: Plan, world_sizes: Sequence[int]) -> None:
+def _check_work(plan: Plan, world_sizes: Sequence[int]) -> None:
     for size, (name, calls), workers in product(plan.sizes, plan.collectives, world_sizes):
+        if name in TORCH_COLLECTIVES and plan.apis != ["torch"]:
+            raise UsageError(f"{name} needs --api torch")
         unit = ELEMENT_BYTES * (workers if name in SHARDED else 1)
         if size % unit:
             raise UsageError(f"{name} cannot divide {format_size(size)} among {workers} workers")
@@ -192,10 +232,38 @@ def _check_path(args: argparse.Namespace, options: FabricOptions) -> None:
     if args.path == "shared":
         if flags := options.flags_given() + ["--link"] * bool(args.link):
             raise UsageError(f"{', '.join(flags)} cannot apply: --path shared has no switch")
-    elif args.torchrun or args.startup:
-        raise UsageError(f"{'--torchrun' if args.torchrun else '--startup'} needs --path shared")
+    elif args.torchrun and args.switch != "hosts":
+        raise UsageError("--torchrun needs --path shared or --switch hosts")
+    elif args.startup and not args.torchrun:
+        raise UsageError("--startup needs --path shared, or --switch hosts with --torchrun")
     elif "deepspeed" in (args.against or ()):
         raise UsageError("--against deepspeed needs --path shared")
+
+
+def _check_hosts(args: argparse.Namespace, options: FabricOptions, plan: Plan) -> None:
+    pool = ["--spares"] * bool(args.spares) + ["--slow-spare"] * bool(args.slow_spare)
+    if args.switch != "hosts":
+        if flags := pool + ["--ranks-per-host"] * bool(args.ranks_per_host):
+            raise UsageError(f"{flags[0]} needs --switch hosts")
+    elif args.torchrun:
+        if flags := pool + options.flags_given():
+            raise UsageError(f"{', '.join(flags)} cannot apply: under --torchrun nothing is set up")
+        if plan.apis != ["torch"]:
+            raise UsageError("--torchrun on several hosts needs --api torch")
+    elif "torch" in plan.apis and (args.slow_spare or len(set(args.spares or ())) > 1):
+        raise UsageError("several pools cannot take turns under --api torch")
+
+
+def _on_hosts(
+    args: argparse.Namespace, options: FabricOptions, plan: Plan, world_sizes: Sequence[int]
+) -> list[Row]:
+    from netsum_cli.bench.hosts import Layout, on_hosts  # --help must not wait for the testbed.
+
+    each, spares = args.ranks_per_host or 1, list(dict.fromkeys(args.spares or [0]))
+    if uneven := [size for size in world_sizes if size % each]:
+        raise UsageError(f"{uneven[0]} workers do not fill hosts of {each} ranks")
+    layout = Layout(each, spares, args.slow_spare, lone_switch=args.switch == "host")
+    return on_hosts(plan, world_sizes, options, layout, args.startup)
 
 
 def _check_memory(plan: Plan, world_size: int) -> None:
@@ -228,7 +296,8 @@ def execute(args: argparse.Namespace) -> int:
     peers = list(dict.fromkeys(args.against or []))
     if missing := next(filter(None, map(missing_for, peers)), None):
         raise UsageError(missing)
-    apis = list(dict.fromkeys(args.api or ["join"]))
+    own_pool = args.torchrun and args.switch == "hosts"
+    apis = list(dict.fromkeys(args.api or ["torch" if own_pool else "join"]))
     given = {"--api torch": "torch" in apis, "--torchrun": args.torchrun, "--startup": args.startup}
     if any(given.values()) and importlib.util.find_spec("torch") is None:
         flag = next(filter(given.get, given))
@@ -248,9 +317,11 @@ def execute(args: argparse.Namespace) -> int:
         apis=apis,
         shared_memory=args.path == "shared",
         torchrun=args.torchrun,
+        warm_up=args.warm_up or 0,
     )
     world_sizes = list(dict.fromkeys(args.workers or [4]))
-    _check_sizes(plan, world_sizes)
+    _check_work(plan, world_sizes)
+    _check_hosts(args, options, plan)
     _check_memory(plan, max(world_sizes))
     if "deepspeed" in peers:
         from netsum_cli.bench import deepspeed  # It loads NumPy, which --help must not wait for.
@@ -259,6 +330,8 @@ def execute(args: argparse.Namespace) -> int:
     if plan.shared_memory:
         rows = in_shared_memory(plan, world_sizes)
         rows += startup(plan, world_sizes) if args.startup else []
+    elif args.switch in ("hosts", "host"):
+        rows = _on_hosts(args, options, plan, world_sizes)
     elif args.link:
         rows = on_links(plan, world_sizes, options, args.switch or "embedded")
     else:

@@ -46,6 +46,15 @@ def _recompile_if_stale(words: int) -> None:
             raise UsageError(str(error)) from None
 
 
+def link_faults(options: FabricOptions) -> LinkSettings:
+    return LinkSettings(
+        loss=options.loss,
+        duplicate=options.duplicate,
+        reorder=options.reorder,
+        corrupt=options.corrupt,
+    )
+
+
 @contextlib.contextmanager
 def running_testbed(
     topology: Topology,
@@ -65,12 +74,6 @@ def running_testbed(
     # They are another controller's, and would make this one's clients insist on TLS.
     for name in ("NETSUM_CA", "NETSUM_TOKEN"):
         os.environ.pop(name, None)
-    faults = LinkSettings(
-        loss=options.loss,
-        duplicate=options.duplicate,
-        reorder=options.reorder,
-        corrupt=options.corrupt,
-    )
     with contextlib.ExitStack() as stack:
         try:
             nodes = f" as {','.join(topology.switches)}" if len(topology.switches) > 1 else ""
@@ -81,7 +84,7 @@ def running_testbed(
                 options = replace(options, words=words)
             program, p4info = pipeline_files(options)
             plan = Plan(
-                topology=topology.overridden(faults),
+                topology=topology.overridden(link_faults(options)),
                 program=program,
                 p4info=p4info,
                 switch=switch,
