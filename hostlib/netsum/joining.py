@@ -70,7 +70,11 @@ def join(
         return local_group(LocalSession(meet(who, None, timeout, launches=launches)), precision)
     settings.check_size(who, precision)
     options = JoinOptions(
-        engine=engine, timeout=timeout, hierarchy=hierarchy, window=settings.window(window)
+        engine=engine,
+        timeout=timeout,
+        hierarchy=hierarchy,
+        window=settings.window(window),
+        lend=settings.lend(),
     )
     hints = settings.hints(remaining_time, layers, comm_ratio)
     backend = _through_switch(who, controller, credentials, hints, options, precision, bound)

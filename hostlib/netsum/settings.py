@@ -17,7 +17,7 @@ ENGINES = ("native", "scapy")
 PRECISIONS = ("single", "high", "half")
 BOUND_STEPS = 1_000_000
 """The ranks compare a loss bound in millionths."""
-_HIERARCHY = {
+_SPELLINGS = {
     "on": ("on", "1", "true", "yes"),
     "off": ("off", "0", "false", "no"),
     "auto": ("auto",),
@@ -50,6 +50,7 @@ class JoinOptions:
     timeout: float
     hierarchy: str
     window: int | None
+    lend: bool
 
 
 def variable(name: str) -> str:
@@ -129,11 +130,19 @@ def check_bounded(engine: str, hierarchy: str) -> None:
 def hierarchy(given: bool | str | None = None) -> str:
     """Returns the hierarchy setting as "on", "off" or "auto"."""
     text = (variable("NETSUM_HIERARCHY") or "auto") if given is None else str(given)
-    for name, spellings in _HIERARCHY.items():
+    for name, spellings in _SPELLINGS.items():
         if text.lower() in spellings:
             return name
     source = "NETSUM_HIERARCHY" if given is None else "hierarchy"
     raise ValueError(f'{source} is "on", "off" or "auto" (or 1 or 0), not {text!r}')
+
+
+def lend() -> bool:
+    """Returns whether NETSUM_LEND lets this host lend its job a switch, as it does by default."""
+    text = variable("NETSUM_LEND") or "on"
+    if text.lower() not in (*_SPELLINGS["on"], *_SPELLINGS["off"]):
+        raise ValueError(f'NETSUM_LEND is "on" or "off" (or 1 or 0), not {text!r}')
+    return text.lower() in _SPELLINGS["on"]
 
 
 def engine(given: str | None) -> str:

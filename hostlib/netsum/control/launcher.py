@@ -74,15 +74,27 @@ def local_launches() -> list[str]:
     return [rendezvous + _spawner(), f"{rendezvous}{machine()}/{os.getpid()}"]
 
 
-def spans_machines(world_size: int) -> bool:
-    """Whether the launcher says that a group of this many ranks cannot all be on this machine."""
+def local_size(world_size: int) -> int | None:
+    """How many ranks of a group of this size are on this machine, if the launcher says."""
     pairs = (
         ("LOCAL_WORLD_SIZE", "WORLD_SIZE"),
         ("OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_SIZE"),
     )
     for here, everywhere in pairs:
         if variable(everywhere) == str(world_size) and variable(here).isdecimal():
-            return int(variable(here)) < world_size
+            return int(variable(here))
+    return None
+
+
+def is_first_here() -> bool:
+    """Whether the launcher has put no rank before this one on its machine, as far as it says."""
+    return (variable("LOCAL_RANK") or variable("OMPI_COMM_WORLD_LOCAL_RANK")) in ("", "0")
+
+
+def spans_machines(world_size: int) -> bool:
+    """Whether the launcher says that a group of this many ranks cannot all be on this machine."""
+    if (here := local_size(world_size)) is not None:
+        return here < world_size
     spread = variable("SLURM_STEP_NUM_NODES") not in ("", "1")
     return spread and variable("SLURM_NTASKS") == str(world_size)
 

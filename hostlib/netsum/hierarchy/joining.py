@@ -27,7 +27,7 @@ def join(
     who: Identity, lease: Lease, options: JoinOptions, precision: str, loss_bound: float
 ) -> Backend:
     """Returns once every rank has joined. The lease is closed if that fails."""
-    with contextlib.ExitStack() as undo, Listener() as listener:
+    with contextlib.ExitStack() as undo, Listener() as listener, contextlib.ExitStack() as lent:
 
         def place(ip: str) -> pb.Place:
             host = this_host(ip)
@@ -40,6 +40,8 @@ def join(
             session = Session(Transport(own), options, precision, loss_bound)
             undo.pop_all()
             return session
+        if own.loan:
+            lent.enter_context(own.loan.kept())
         undo.close()
         hosts = Hosts([place.host for place in own.places], who.rank)
         _check_hosts(who, hosts, own.places)

@@ -10,10 +10,11 @@ from netsum.control import launcher
 from netsum.control.comm_ratio import CommRatioMeter
 from netsum.control.connection import TestedPath
 from netsum.control.lease import Lease, UnprovedError
+from netsum.control.lending.client import Loan
 from netsum.engines.interface import Config, Engine
 from netsum.engines.native import NativeEngine
 from netsum.errors import PathError
-from netsum.session import nat
+from netsum.session import lending, nat
 from netsum.session.path import open_path
 from netsum.settings import Identity, JoinOptions, check_flat_size
 from netsum_os.addresses import split_address
@@ -21,6 +22,7 @@ from netsum_protocol import wire
 from netsum_protocol.v1 import controller_pb2 as pb
 
 _LEAST_WAIT = 0.05
+_LENDER_SECONDS = 20.0
 
 
 def _engine_type(name: str) -> tuple[Callable[[Config, socket.socket], Engine], int]:
@@ -52,6 +54,7 @@ class Endpoint:
         self.who, timeout, fixed_window = who, options.timeout, options.window
         self.engine: Engine | None = None
         self.config: Config | None = None
+        self.loan: Loan | None = None
         self.last_report: pb.Report | None = None
         with contextlib.ExitStack() as undo:
             undo.callback(lease.close)
@@ -64,6 +67,12 @@ class Endpoint:
             mine = place(sock.getsockname()[0]) if place else None
             if mine and mine.hierarchy == "off":
                 check_flat_size(who, path.racks)
+            # Nobody could reach a switch behind NAT.
+            if options.lend and (seen.host, seen.udp_port) == sock.getsockname():
+                self.loan = lending.begin(who, lease, path, self._home, seen.host, mine)
+                undo.callback(self._end_loan)
+            if self.loan and not lending.meets_by_hosts(who, mine):
+                self.loan.wait(min(self.seconds_left / 2, _LENDER_SECONDS))
             try:
                 m = self._join(sock, path, seen, window, mine)
             except UnprovedError:
@@ -97,7 +106,15 @@ class Endpoint:
         if self.engine:
             self.engine.close()
         self.socket.close()
-        self.lease.close(report, failure)
+        try:
+            self.lease.close(report, failure)
+        finally:
+            self._end_loan()
+
+    def _end_loan(self) -> None:
+        loan, self.loan = self.loan, None
+        if loan:
+            loan.release()
 
     def _open(
         self, timeout: float, undo: contextlib.ExitStack
@@ -140,7 +157,9 @@ class Endpoint:
     ) -> pb.Membership:
         origin = launcher.describe(self.who.launch, seen.host)
         origin.host, origin.udp_port, origin.proof = seen.host, seen.udp_port, seen.proof
+        origin.behind_nat = (seen.host, seen.udp_port) != sock.getsockname()
+        origin.ticket = self.loan.ticket if self.loan else ""
         with contextlib.ExitStack() as waiting:
-            if (seen.host, seen.udp_port) != sock.getsockname():
+            if origin.behind_nat:
                 waiting.callback(nat.Keepalive(sock, self._home).close)
             return self.lease.join(sock, self._home, path, window, self.seconds_left, place, origin)
