@@ -12,6 +12,7 @@ import grpc
 
 from netsum.control.contact import explain
 from netsum.engines.interface import Engine
+from netsum.engines.pools import Pool
 from netsum.engines.progress import PROGRESS
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.v1.controller_pb2_grpc import ControllerStub
@@ -19,6 +20,8 @@ from netsum_protocol.v1.controller_pb2_grpc import ControllerStub
 REPLY_SECONDS = 2.0
 _RENEWALS_A_LEASE = 5
 _LONGEST_PERIOD = 1.0
+_BUSY_PERIOD = 0.5
+"""While a group sends through a pool, whose shares follow its reports."""
 _IDLE_PERIODS = 2
 """With nothing to report, a request is sent only this often."""
 _GATHER_SECONDS = 0.05
@@ -31,6 +34,9 @@ class Renewable(Protocol):
     lost: bool
 
     def hints(self) -> pb.Hints: ...
+
+    def follow(self, offered: pb.Pool) -> Pool | None:
+        """Takes up a pool, and returns it if it is news."""
 
     def regain(self) -> pb.Membership | None:
         """Asks for the lease again."""
@@ -133,6 +139,8 @@ class Keeper:
             if kept := self._kept.get(name):
                 kept.engine.set_window(limits.window)
                 kept.engine.set_reminder(limits.reminder_seconds)
+                if pool := kept.lease.follow(limits.pool):
+                    kept.engine.set_pool(pool)
                 stream.ended[name] = sum(1 << rank for rank in limits.ended)
         # The controller says it once, and the engine forgets it with each heartbeat of that peer's.
         for name, ranks in list(stream.ended.items()):
@@ -161,7 +169,9 @@ class Keeper:
             while not stream.over and not stream.answered.wait(REPLY_SECONDS):
                 late = f"the controller at {self._address} does not answer"
                 self.trouble = f"its lease cannot be renewed: {late}"
-            due = min(now + self._period, stream.asked_at + _IDLE_PERIODS * self._period)
+            busy = any(renewal.report.switches for renewal in request.renewals)
+            period = min(self._period, _BUSY_PERIOD) if busy else self._period
+            due = min(now + period, stream.asked_at + _IDLE_PERIODS * self._period)
             if not self._regain(stream) and stream.wanted.wait(due - time.monotonic()):
                 self._closing.wait(min(due, now + _GATHER_SECONDS) - time.monotonic())
 

@@ -12,9 +12,11 @@ from netsum.control.connection import Connection
 from netsum.control.contact import answer, controller_address, controller_credentials, explain
 from netsum.control.keeper import REPLY_SECONDS
 from netsum.engines.exit_monitor.client import EXIT_MONITOR
-from netsum.engines.interface import Address, Engine
-from netsum.errors import AdmissionError, ControllerError, DeadlineError
+from netsum.engines.interface import Engine
+from netsum.engines.pools import Address, Pool, Switch
+from netsum.errors import AdmissionError, ControllerError, DeadlineError, PathError
 from netsum.settings import Identity
+from netsum_os.addresses import split_address
 from netsum_protocol.bindings import NEEDS_PROOF
 from netsum_protocol.channel import Credentials
 from netsum_protocol.v1 import controller_pb2 as pb
@@ -50,8 +52,12 @@ class Lease:
         self._request = pb.JoinRequest()
         self._watched: bytes | None = None
         self._refusal = ""
+        self._ips: dict[str, str] = {}
+        """The address of each host that the controller has named for a switch."""
+        self.pool: Pool | None = None
+        """The latest, if the group has one."""
         self.lost = False
-        """Whether the lease has ended for good: the switch has stopped serving this rank."""
+        """Whether the lease has ended for good: no switch serves this rank any more."""
         self._closed = False
         self._hinted = hints, time.monotonic()
         """The hints, and when their remaining time was given. One value, as two threads use it."""
@@ -121,9 +127,41 @@ class Lease:
             membership = self._gather(request)
         if membership.lease:
             self._membership, self._request = membership, request
+            self._ips[path.host] = home[0]
+            if membership.pool.switches:
+                self.pool = self._resolve(membership.pool)
             if who.world_size > 1:
-                self._watched = EXIT_MONITOR.register(sock, who, membership, [home])
+                switches = self.pool.addresses if self.pool else [home]
+                self._watched = EXIT_MONITOR.register(sock, who, membership, switches)
         return membership
+
+    def follow(self, offered: pb.Pool) -> Pool | None:
+        """Takes up a pool from a renewal. Returns it if it is news for the engine."""
+        assert self._membership
+        if not self.pool or not offered.switches or offered == self._membership.pool:
+            return None
+        try:
+            pool = self._resolve(offered)
+        except PathError:  # The ranks go on with the last pool that they all hold.
+            return None
+        # Another thread may be reading the membership, to regain the lease.
+        membership = pb.Membership()
+        membership.CopyFrom(self._membership)
+        membership.pool.CopyFrom(offered)
+        if self._watched and pool.addresses != self.pool.addresses:
+            EXIT_MONITOR.redirect(self._watched, pool.addresses)
+        self._membership, self.pool = membership, pool
+        return pool
+
+    def _resolve(self, pool: pb.Pool) -> Pool:
+        for host in {each.host for each in pool.switches} - self._ips.keys():
+            name = host or split_address(self.address)[0]
+            try:
+                self._ips[host] = socket.gethostbyname(name)
+            except OSError as error:
+                raise PathError(f"{self._who}: cannot find the switch {name}: {error}") from None
+        switches = (Switch(s.id, (self._ips[s.host], s.udp_port), s.share) for s in pool.switches)
+        return Pool(pool.version, pool.stripe, tuple(switches))
 
     def _gather(self, request: pb.JoinRequest) -> pb.Membership:
         """Asks again if the connection is lost, as when the controller restarts."""

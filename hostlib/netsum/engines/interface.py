@@ -3,10 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from netsum.engines.pools import Pool, SwitchCounters
 from netsum_protocol.wire import State
-
-Address = tuple[str, int]
-"""An IPv4 address and a UDP port."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +19,7 @@ class Config:
     first_seq: int
     ring: int
     window: int
+    key: int = field(default=0, repr=False)
     fixed_window: bool = False
     reminder: float = 0.0
     racks: tuple[int, ...] = ()
@@ -33,7 +32,7 @@ class Counters:
 
     chunks: int = 0
     switch_chunks: int = 0
-    """Chunks that the switch summed whole."""
+    """Chunks that a switch summed whole."""
     reducer_chunks: int = 0
     """Chunks that some rank's reducer finished."""
     retransmits: int = 0
@@ -70,7 +69,7 @@ class Health:
     corrupt: int
     """Failed checks, if there are enough to explain why no result comes, and otherwise 0."""
     switch_silence: float
-    """Seconds since this rank's own heartbeat last came back."""
+    """Seconds since this rank's own heartbeat last came back, from any switch."""
     bad_sums: int = 0
     """Sums out of a slot that failed their check. The controller looks for a failing slot."""
     bad_seqs: tuple[int, ...] = ()
@@ -99,6 +98,12 @@ class Engine(Protocol):
         """The same, but it returns an ns_call's state once the call has ended, or sooner."""
 
     def set_window(self, window: int) -> None: ...
+
+    def set_pool(self, pool: Pool) -> None:
+        """Replaces the pool that it was made with. The ranks agree when its shares apply."""
+
+    def switches(self) -> list[SwitchCounters]:
+        """Of its latest pool. An engine with none, on a connected socket, has none."""
 
     def set_reminder(self, seconds: float) -> None:
         """How often the reducer flushes the slot of a chunk that it waits for. 0 is never."""

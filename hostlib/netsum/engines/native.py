@@ -7,6 +7,7 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from netsum.engines.interface import Config, Counters, Health
+from netsum.engines.pools import Pool, SwitchCounters
 from netsum.engines.progress import PROGRESS
 from netsum.engines.racks import in_group, in_rack
 from netsum.native import ffi, lib
@@ -26,17 +27,19 @@ class NativeEngine:
     attach, finish and settle must end before close. The rest are safe at any time.
     """
 
-    def __init__(self, config: Config, sock: socket.socket) -> None:
+    def __init__(self, config: Config, sock: socket.socket, pool: Pool | None) -> None:
         self.words = config.words
         self._queue: Any = None
         self._lock = threading.RLock()
         self._counters, self._health = ffi.new("ns_counters *"), ffi.new("ns_health *")
+        self._switches: list[SwitchCounters] = []
         self._racks = config.racks
         self._members = config.racks or range(config.ranks)
         """What each rank is at the top switch. Over racks, a rack is left out whole."""
         given = asdict(config) | {"reminder": _nanoseconds(config.reminder)}
         c_config = ffi.new("ns_config *", {name: value for name, value in given.items() if value})
-        self._driver = lib.ns_driver_new(PROGRESS.acquire(), c_config, ffi.NULL, sock.fileno())
+        self._pooled, c_pool = pool is not None, pool.to_c() if pool else ffi.NULL
+        self._driver = lib.ns_driver_new(PROGRESS.acquire(), c_config, c_pool, sock.fileno())
         if not self._driver:
             PROGRESS.release()
             raise MemoryError("no memory is left for netsum's engine")
@@ -63,6 +66,28 @@ class NativeEngine:
         with self._lock:
             if self._driver:
                 lib.ns_driver_set_window(self._driver, window)
+
+    def set_pool(self, pool: Pool) -> None:
+        with self._lock:
+            if self._driver:
+                lib.ns_driver_set_pool(self._driver, pool.to_c())
+
+    def switches(self) -> list[SwitchCounters]:
+        with self._lock:
+            if self._driver and self._pooled:
+                rows = ffi.new("ns_switch_counters[]", lib.NS_MAX_SWITCHES)
+                self._switches = [
+                    SwitchCounters(
+                        id=row.id,
+                        chunks=row.chunks,
+                        silent=bool(row.silent),
+                        pings=row.pings,
+                        ping_seconds=row.ping_time / _NANOSECONDS,
+                        least_ping_seconds=row.least_ping / _NANOSECONDS,
+                    )
+                    for row in rows[0 : lib.ns_driver_switches(self._driver, rows)]
+                ]
+            return self._switches
 
     def set_reminder(self, seconds: float) -> None:
         with self._lock:
@@ -128,6 +153,7 @@ class NativeEngine:
 
     def close(self) -> None:
         self.inspect()
+        self.switches()
         with self._lock:
             if self._driver:
                 lib.ns_driver_free(self._driver)

@@ -35,6 +35,8 @@ from netsum_protocol.wire import (
 )
 
 WORD = 0xFFFF_FFFF
+_SIGNALS = (Kind.HEARTBEAT, Kind.AVOID)
+"""The kinds whose check covers their header, and that no switch sums."""
 
 
 def _names(members: Iterable[Enum]) -> dict[int, str]:
@@ -49,7 +51,10 @@ class Words(Packet):
 
 
 class Netsum(Packet):
-    """The header. As with Scapy's own checksums, a check left as None is computed when built."""
+    """The header. As with Scapy's own checksums, a check left as None is computed when built.
+
+    That is for a group whose key is 0, as it is without TLS.
+    """
 
     name = "Netsum"
     fields_desc = [  # noqa: RUF012
@@ -79,33 +84,35 @@ class Netsum(Packet):
         """The words, or an empty list if the packet is only a header."""
         return self.payload.words if isinstance(self.payload, Words) else []
 
-    def expected_check(self, rack: tuple[int, int] | None = None) -> int:
+    def expected_check(self, rack: tuple[int, int] | None = None, key: int = 0) -> int:
         """Both terms add up over disjoint bitmaps, so the switch keeps a check right by summing.
 
-        Over racks, a packet on its way to a rack's sum needs that rack's number and size.
+        Over racks, a packet on its way to a rack's sum needs that rack's number and size. key is
+        the group's, which no packet carries.
         """
-        name = self._chunk_name()
-        if self.kind == Kind.HEARTBEAT:
+        name = self._chunk_name(key)
+        if self.kind in _SIGNALS:
             sender = self.global_rank << 16 | self.rack_aux << 8 | self.level << 7 | self.source
-            return mix(mix(mix(name ^ self.bitmap) ^ (self.aux + self.seq_offset) & WORD) ^ sender)
+            check = mix(mix(mix(name ^ self.bitmap) ^ (self.aux + self.seq_offset) & WORD) ^ sender)
+            return check ^ WORD if self.kind == Kind.AVOID else check
         words = self.carried()
         salt = sum(_salt(name, member, rack) for member in ranks_in(self.bitmap))
         weighted = zip(_weights(len(words)), map(_signed, words), strict=True)
         return _residue(salt + sum(weight * word for weight, word in weighted)) & WORD
 
-    def check_holds(self, rack: tuple[int, int] | None = None) -> bool:
+    def check_holds(self, rack: tuple[int, int] | None = None, key: int = 0) -> bool:
         """A check that the switch has summed differs from the expected one by whole primes."""
-        if self.kind == Kind.HEARTBEAT:
-            return bool(self.check == self.expected_check())
-        return _residue(_signed(self.check)) == _signed(self.expected_check(rack))
+        if self.kind in _SIGNALS:
+            return bool(self.check == self.expected_check(key=key))
+        return _residue(_signed(self.check)) == _signed(self.expected_check(rack, key))
 
-    def header_check(self) -> int:
+    def header_check(self, key: int = 0) -> int:
         """What global_rank holds in an owned chunk. The switch sums it too."""
-        name = self._chunk_name()
+        name = self._chunk_name(key)
         return sum(_salt(name, rank, None) for rank in ranks_in(self.bitmap)) & 0xFFFF
 
-    def _chunk_name(self) -> int:
-        return mix(mix(self.seq) ^ (self.group << 16 | self.epoch << 8 | self.op))
+    def _chunk_name(self, key: int) -> int:
+        return mix(mix(self.seq ^ key) ^ (self.group << 16 | self.epoch << 8 | self.op))
 
     def post_build(self, pkt: bytes, pay: bytes) -> bytes:
         if self.check is None:

@@ -1,7 +1,7 @@
 """What a Group needs of whatever carries its calls."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, Protocol, TypeVar
 
 from netsum.codec.dtypes import Array
@@ -25,6 +25,8 @@ class Stats(Counters):
     """Time with a collective in progress."""
     hierarchy_bytes: int = 0
     """What this rank has summed with its host's other ranks in shared memory."""
+    chunks_by_switch: dict[str, int] = field(default_factory=dict)
+    """The results of the chunks that went to each switch now in its pool, by "IP:PORT"."""
 
     @property
     def path(self) -> Literal["flat", "hierarchy"]:

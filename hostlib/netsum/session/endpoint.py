@@ -1,4 +1,4 @@
-"""One place in one of the switch's groups: a socket, an engine and a lease."""
+"""One place in one of the fabric's groups: a socket, an engine and a lease."""
 
 import contextlib
 import socket
@@ -13,6 +13,7 @@ from netsum.control.lease import Lease, UnprovedError
 from netsum.control.lending.client import Loan
 from netsum.engines.interface import Config, Engine
 from netsum.engines.native import NativeEngine
+from netsum.engines.pools import Pool
 from netsum.errors import PathError
 from netsum.session import lending, nat
 from netsum.session.path import open_path
@@ -25,7 +26,7 @@ _LEAST_WAIT = 0.05
 _LENDER_SECONDS = 20.0
 
 
-def _engine_type(name: str) -> tuple[Callable[[Config, socket.socket], Engine], int]:
+def _engine_type(name: str) -> tuple[Callable[[Config, socket.socket, Pool | None], Engine], int]:
     """The engine, and the largest window that it keeps up with."""
     if name == "native":
         return NativeEngine, sys.maxsize
@@ -86,14 +87,16 @@ class Endpoint:
                     group=m.group,
                     epoch=m.epoch,
                     first_seq=m.first_seq,
+                    key=m.key,
                     ring=m.ring,
                     window=m.window,
                     fixed_window=fixed_window is not None,
                     reminder=m.reminder_seconds,
                     racks=tuple(m.racks),
                 )
-                sock.connect(self._home)
-                self.engine = engine_type(config, sock)
+                if not lease.pool:
+                    sock.connect(self._home)
+                self.engine = engine_type(config, sock, lease.pool)
             self.socket = sock
             undo.pop_all()
 

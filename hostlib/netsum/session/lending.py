@@ -5,7 +5,7 @@ from ipaddress import IPv4Address
 from netsum.control import launcher
 from netsum.control.lease import Lease
 from netsum.control.lending.client import Loan
-from netsum.engines.interface import Address
+from netsum.engines.pools import Address
 from netsum.settings import Identity
 from netsum_protocol import wire
 from netsum_protocol.v1 import controller_pb2 as pb
@@ -13,7 +13,7 @@ from netsum_protocol.v1 import controller_pb2 as pb
 
 def meets_by_hosts(who: Identity, place: pb.Place | None) -> bool:
     """Whether the launcher says that this join will only lead to a group of hosts."""
-    shared = (launcher.local_size(who.world_size) or 1) > 1
+    shared = 1 < (launcher.local_size(who.world_size) or 1) < who.world_size
     return shared and place is not None and place.hierarchy != "off"
 
 
@@ -23,10 +23,8 @@ def begin(
     """Starts or finds the switch of the host at this IP address, if the group has a use for one."""
     if not path.wants_switches or who.world_size == 1:
         return None
-    # Only a host's leader will need it, and none will if there is one host.
-    if meets_by_hosts(who, place) and not (
-        launcher.is_first_here() and launcher.spans_machines(who.world_size)
-    ):
+    # Only a host's leader will need it.
+    if meets_by_hosts(who, place) and not launcher.is_first_here():
         return None
     # The home switch takes no part in a group that needs two levels.
     wide = who.world_size > wire.MAX_RANKS and (place is None or place.hierarchy == "off")

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from itertools import count
 
-from netsum.engines.interface import Address
+from netsum.engines.pools import Address
 from netsum.errors import PathError
 from netsum_protocol import bindings, wire
 from netsum_protocol.v1 import controller_pb2 as pb

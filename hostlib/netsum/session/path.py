@@ -7,7 +7,7 @@ import select
 import socket
 import time
 
-from netsum.engines.interface import Address
+from netsum.engines.pools import Address
 from netsum.errors import PathError
 from netsum_protocol import interfaces, mtu, wire
 

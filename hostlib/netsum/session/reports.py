@@ -45,6 +45,7 @@ class Reporter:
             return last
         counters, health = endpoint.engine.inspect()
         elapsed = time.monotonic() - runner.first_call if runner.first_call else 0
+        switches = () if last and last.busy_seconds == busy else endpoint.engine.switches()
         endpoint.last_report = report = pb.Report(
             retransmits=counters.retransmits,
             busy_seconds=busy,
@@ -54,5 +55,6 @@ class Reporter:
             evicted_by=counters.evicted_by,
             corrupt=health.bad_sums,
             corrupt_seqs=health.bad_seqs,
+            switches=[pb.SwitchReport(**each._asdict()) for each in switches],
         )
         return report

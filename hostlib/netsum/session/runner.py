@@ -24,7 +24,7 @@ SLICE_SECONDS = 0.1
 """The longest that Python's signal handlers wait."""
 _SILENT_SWITCH_SECONDS = 1.0
 _SWITCH_GONE_SECONDS = 5.0
-"""A rank that is leaving waits no longer for a switch that is silent."""
+"""A rank that is leaving waits no longer while every switch is silent."""
 _NOTICE_SECONDS = 10.0
 """A wait with no progress is logged after this long, or half the timeout, and when it doubles."""
 
@@ -149,7 +149,9 @@ class Runner:
         if ranks:
             return f"waiting for {name_ranks(ranks)}"
         if health.switch_silence > _SILENT_SWITCH_SECONDS:
-            silence = f"with nothing from the switch for {health.switch_silence:.0f} s"
+            count = len(self._engine.switches())
+            source = f"any of its {count} switches" if count > 1 else "the switch"
+            silence = f"with nothing from {source} for {health.switch_silence:.0f} s"
             return f"{silence}, and {trouble}" if (trouble := self._lease.trouble) else silence
         return "with no rank behind: the path is too slow or too lossy for this timeout"
 

@@ -16,6 +16,7 @@ from netsum.session.sequencer import Sequencer
 from netsum.session.transport import Transport
 from netsum.session.work import Work
 from netsum.settings import JoinOptions
+from netsum_os.addresses import join_address
 from netsum_protocol import wire
 from netsum_protocol.v1 import controller_pb2 as pb
 
@@ -75,8 +76,12 @@ class Session:
 
     def stats(self) -> Stats:
         self.sequencer.check_process()
-        counters = self.transport.engine.inspect()[0]
-        return Stats(**asdict(counters), seconds=self.runner.busy_seconds)
+        engine, pool = self.transport.engine, self.transport.endpoint.lease.pool
+        chunks = {each.id: each.chunks for each in engine.switches()}
+        switches = pool.switches if pool else ()
+        by_switch = {join_address(*each.address): chunks.get(each.id, 0) for each in switches}
+        counters = asdict(engine.inspect()[0])
+        return Stats(**counters, seconds=self.runner.busy_seconds, chunks_by_switch=by_switch)
 
     def hint(self, changes: pb.Hints) -> None:
         self.transport.endpoint.lease.update_hints(changes)

@@ -27,10 +27,10 @@ class _Engine:
     def setblocking(self, _):
         pass
 
-    def recv(self, _):
+    def recvfrom(self, _):
         if not self.inbox:
             raise BlockingIOError
-        return self.inbox.popleft()
+        return self.inbox.popleft(), None
 
     def send(self, datagram):
         self.outbox.append(datagram)

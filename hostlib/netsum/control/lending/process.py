@@ -52,9 +52,11 @@ def main() -> None:
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    lend, cause = None, "the entry point netsum.fabrics is missing, so install netsum again"
-    for entry in entry_points(group="netsum.fabrics", name="lender"):
-        lend = entry.load()
+    lend, cause = None, ""
+    try:
+        lend = entry_points(group="netsum.fabrics")["lender"].load()
+    except Exception as error:
+        cause = f"its program cannot be loaded ({error!r}). Install netsum again"
     first = socket.socket(fileno=0)
     if not (descriptors := socket.recv_fds(first, 1, 1)[1]):
         return
@@ -65,7 +67,6 @@ def main() -> None:
         try:
             if lend:
                 lent.enter_context(lend(controller, Credentials(token, authority), host, launch))
-                cause = ""
         except Exception as error:
             cause = str(error) or type(error).__name__
         lent.callback(signal.alarm, _LEAVE_SECONDS)

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Sequence
 
 from netsum.engines.exit_monitor import process as program
-from netsum.engines.interface import Address
+from netsum.engines.pools import Address
 from netsum.native import ffi, lib
 from netsum.settings import Identity
 from netsum_protocol.v1 import controller_pb2 as pb
@@ -21,7 +21,7 @@ _KEY_BYTES = 8
 
 def _ended_heartbeats(who: Identity, m: pb.Membership) -> list[bytes]:
     place = {"ranks": who.world_size, "rank": who.rank, "racks": list(m.racks)}
-    name = {"group": m.group, "epoch": m.epoch, "first_seq": m.first_seq}
+    name = {"group": m.group, "epoch": m.epoch, "first_seq": m.first_seq, "key": m.key}
     config, packet = ffi.new("ns_config *", place | name), ffi.new("uint8_t[]", HEADER_BYTES)
     return [
         ffi.buffer(packet, lib.ns_ended_heartbeat(config, turn, packet))[:]

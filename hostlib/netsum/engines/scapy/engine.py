@@ -9,6 +9,7 @@ from typing import Any
 
 from netsum.codec.runs import Run
 from netsum.engines.interface import Config, Counters, Health
+from netsum.engines.pools import Pool, SwitchCounters
 from netsum.engines.scapy.roles import Roles
 from netsum.engines.scapy.worker import MAX_WINDOW
 from netsum.native import lib
@@ -23,10 +24,11 @@ FINAL_HEARTBEATS = 4
 class ScapyEngine:
     """An Engine in Python. One lock guards the roles, and a thread runs them."""
 
-    def __init__(self, config: Config, sock: socket.socket) -> None:
+    def __init__(self, config: Config, sock: socket.socket, pool: Pool | None) -> None:
         self.words = config.words
         self._queue: Any = None
-        self._roles = Roles(config, sock, time.monotonic())
+        self._roles = Roles(config, sock, time.monotonic(), pool)
+        self._paths = self._roles.transport.paths
         self._changed = threading.Condition()
         self._closed = False
         self._thread = threading.Thread(
@@ -50,6 +52,15 @@ class ScapyEngine:
     def set_window(self, window: int) -> None:
         with self._changed:
             self._roles.worker.set_window(window)
+
+    def set_pool(self, pool: Pool) -> None:
+        with self._changed:
+            if self._paths:
+                self._paths.hold(pool)
+
+    def switches(self) -> list[SwitchCounters]:
+        with self._changed:
+            return self._paths.counters() if self._paths else []
 
     def set_reminder(self, seconds: float) -> None:
         with self._changed:
@@ -101,6 +112,8 @@ class ScapyEngine:
     def _act(self) -> None:
         """Sends whatever is due, and wakes the callers that wait."""
         roles, queue = self._roles, self._queue
+        if queue and self._paths:
+            lib.ns_queue_offer(queue, self._paths.latest.version)
         while queue and (run := lib.ns_queue_advance(queue, time.monotonic_ns())):
             roles.submit(Run.at(run))
         if queue and lib.ns_queue_inspect(queue).out_of_memory:

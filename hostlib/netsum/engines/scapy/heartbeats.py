@@ -1,7 +1,7 @@
 """Heartbeats, by which a rank says that it is alive and how far it has come.
 
-Silence is measured in this rank's own heartbeats, as they come back from the switch. So no peer is
-blamed for time in which the switch was down or this process was stopped. Level 1 works alike, with
+Silence is measured in this rank's own heartbeats, as they come back from a switch. So no peer is
+blamed for time in which the path was down or this process was stopped. Level 1 works alike, with
 one rank reporting for each rack.
 """
 
@@ -87,10 +87,9 @@ class Heartbeats:
 
     def on_heartbeat(self, packet: Netsum, now: float) -> None:
         level = packet.level
-        if packet.check != packet.expected_check() or packet.op > max(State):
-            self._transport.counters.corrupt += 1
-            self._transport.corruption.on_bad_heartbeat()
-        elif packet.op == State.ENDED:
+        if not self._transport.read_signal(packet):
+            return
+        if packet.op == State.ENDED:
             rack = packet.source if level else self._transport.me[1]
             self._peers.mark_ended(in_group(self._transport.racks, rack, packet.bitmap))
         elif peer := self._peers.levels[level].get(packet.source):

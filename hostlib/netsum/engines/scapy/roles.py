@@ -5,6 +5,8 @@ import socket
 
 from netsum.codec.runs import Run
 from netsum.engines.interface import Config, Counters, Health
+from netsum.engines.pools import Pool
+from netsum.engines.scapy.failover import Failover
 from netsum.engines.scapy.heartbeats import Heartbeats
 from netsum.engines.scapy.peers import Cause, Peers
 from netsum.engines.scapy.reducer import Reducer
@@ -19,13 +21,17 @@ from netsum_protocol.wire import Kind, State
 class Roles:
     """The worker, the reducer, the heartbeats and the failure detector, on one transport."""
 
-    def __init__(self, config: Config, sock: socket.socket, now: float) -> None:
-        self.transport = Transport(config, sock)
+    def __init__(
+        self, config: Config, sock: socket.socket, now: float, pool: Pool | None = None
+    ) -> None:
+        self.transport = Transport(config, sock, pool)
         self.reminders = Reminders(config.reminder)
         self.worker = Worker(self.transport, self.reminders)
         self.peers = Peers(self.transport, self.worker)
         self._reducer = Reducer(self.transport, self.worker, self.reminders)
         self._heartbeats = Heartbeats(self.transport, self.worker, self.peers, now)
+        paths = self.transport.paths
+        self._failover = Failover(self.transport, paths, self.worker) if paths else None
 
     def submit(self, run: Run) -> None:
         run.c.chunks = lib.ns_chunks(run.c, self.transport.config.words)
@@ -47,7 +53,7 @@ class Roles:
 
     def dispatch(self, packet: Netsum, now: float) -> None:
         position = self.transport.position(packet.seq, near=self.worker.base)
-        if position < 0 and packet.kind != Kind.HEARTBEAT:
+        if position < 0 and packet.kind not in (Kind.HEARTBEAT, Kind.AVOID):
             return
         match packet.kind:
             case Kind.RESULT if not packet.carried() and self.worker.owns(position):
@@ -66,6 +72,10 @@ class Roles:
                 self.worker.on_ask(packet, position)
             case Kind.HELD:
                 self.worker.on_held(packet, position)
+            case Kind.AVOID if self._failover:
+                self._failover.on_avoid(packet, now)
+            case Kind.HEARTBEAT if self._failover and self._failover.is_hail(packet):
+                self._failover.on_hail(packet)
             case Kind.HEARTBEAT:
                 self._heartbeats.on_heartbeat(packet, now)
             case _:
@@ -74,6 +84,8 @@ class Roles:
     def act(self, now: float) -> None:
         """Sends whatever is due."""
         self.peers.judge()
+        if self._failover:
+            self._failover.act(now)
         self._heartbeats.beat(now)
         self.worker.probe(now, self.peers.behind)
         self._reducer.remind(now)

@@ -10,9 +10,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from netsum.engines.interface import Config, Counters
+from netsum.engines.pools import Pool
 from netsum.engines.scapy.corruption import CorruptionJudge
+from netsum.engines.scapy.paths import Paths
 from netsum.scapy.layers import WORD, Netsum, Words, mix
-from netsum_protocol.wire import HEADER_BYTES, LANES, VERSION, Flag, Kind, packet_bytes
+from netsum_protocol.wire import HEADER_BYTES, LANES, VERSION, Flag, Kind, State, packet_bytes
 
 INBOX = 1024
 """The most datagrams that are read and not yet parsed."""
@@ -24,7 +26,8 @@ class Transport:
     At level 0 the members are the ranks of this rack, and at level 1 they are the racks.
     """
 
-    def __init__(self, config: Config, sock: socket.socket) -> None:
+    def __init__(self, config: Config, sock: socket.socket, pool: Pool | None = None) -> None:
+        """With no pool, the socket is connected to the only switch."""
         self.config = config
         self.racks = config.racks or (0,) * config.ranks
         rack = self.racks[config.rank]
@@ -34,6 +37,7 @@ class Transport:
         self.full = [(1 << size) - 1 for size in self.size]
         self.top = int(self.size[1] > 1)
         """The level at which a sum is a result."""
+        self.paths = Paths(pool, config.ring, bool(self.top)) if pool else None
         self.counters = Counters()
         self.corruption = CorruptionJudge()
         self._socket = sock
@@ -64,8 +68,10 @@ class Transport:
         position: int,
         words: list[int] | None = None,
         level: int = 0,
+        via: int = 0,
         **fields: Any,
     ) -> None:
+        """via is a switch's id. By default it is the chunk's, or the next for a heartbeat."""
         fields.setdefault("global_rank", self.config.rank if self.top else 0)
         packet = Netsum(
             kind=kind,
@@ -80,13 +86,23 @@ class Transport:
         if words:
             packet /= Words(words=words)
         # The leaf admits a packet by its sender's rank, and names the rack in those that go up.
-        packet.check = fields.get("check", packet.expected_check(self._rack(packet)))
+        packet.check = fields.get(
+            "check", packet.expected_check(self._rack(packet), self.config.key)
+        )
         packet.source = self.me[0]
         if int(packet.flags) & Flag.OWNED:
-            packet.global_rank = packet.header_check()
+            packet.global_rank = packet.header_check(self.config.key)
         # A full buffer or an absent switch loses the packet, as a link might.
         with contextlib.suppress(OSError):
-            self.counters.bytes_sent += self._socket.send(bytes(packet))
+            if paths := self.paths:
+                signal = kind in (Kind.HEARTBEAT, Kind.AVOID)
+                via = via or (paths.in_turn((kind, level)) if signal else paths.of(position))
+                # A peer may be asking by any switch, so heartbeats put each in doubt in turn.
+                if kind in (Kind.HEARTBEAT, Kind.PROBE):
+                    paths.doubt(via)
+                self.counters.bytes_sent += self._socket.sendto(bytes(packet), paths.addresses[via])
+            else:
+                self.counters.bytes_sent += self._socket.send(bytes(packet))
 
     @property
     def backlogged(self) -> bool:
@@ -105,13 +121,21 @@ class Transport:
 
     def read(self, packet: Netsum) -> list[int] | None:
         """The packet's words, or None if its check fails."""
-        if self._judge(packet.check_holds(self._rack(packet))):
+        if self._judge(packet.check_holds(self._rack(packet), self.config.key)):
             return packet.carried() or [0] * self.config.words
         return None
 
     def read_receipt(self, packet: Netsum) -> bool:
         """Whether its header check holds."""
-        return self._judge(packet.global_rank == packet.header_check())
+        return self._judge(packet.global_rank == packet.header_check(self.config.key))
+
+    def read_signal(self, packet: Netsum) -> bool:
+        """Whether the check of a heartbeat or an AVOID holds."""
+        intact = packet.check_holds(key=self.config.key) and packet.op <= max(State)
+        if not intact:
+            self.counters.corrupt += 1
+            self.corruption.on_bad_heartbeat()
+        return bool(intact)
 
     def _judge(self, intact: bool) -> bool:
         if not intact:
@@ -124,7 +148,11 @@ class Transport:
         repeated probes would delay the repair, and so bring more of them."""
         with contextlib.suppress(OSError):
             for _ in range(INBOX - len(self._inbox)):
-                self._inbox[self._socket.recv(self._size + 1)] = None
+                datagram, sender = self._socket.recvfrom(self._size + 1)
+                if self.paths and sender not in self.paths.addresses.values():
+                    self.counters.foreign += 1
+                else:
+                    self._inbox[datagram] = None
 
     def _bitmap_level(self, packet: Netsum) -> int:
         """A result counts the top level's members, at whichever level it travels."""

@@ -90,11 +90,22 @@ class Worker:
             route, root = self._route(run, chunk)
             self.in_flight[self.next] = SentChunk(run, chunk, now + STALL_RTO, route, root)
             self._layers[self.next % self._config.ring] = run.c.layer
+            if paths := self._transport.paths:
+                paths.agree(run.c.pool)
+                paths.take(self.next)
             self._contribute(self.next)
             self.next += 1
             run.c.sent += 1
             if run.c.sent == run.c.chunks:
                 self._unsent.popleft()
+
+    def reroute(self, now: float) -> None:
+        """Sends the open chunks of switches that have become unusable through others."""
+        for position, sent in self.in_flight.items():
+            if self._transport.paths and self._transport.paths.take(position):
+                sent.probes, sent.probe_at = 0, now + STALL_RTO
+                self._transport.counters.retransmits += 1
+                self._contribute(position)
 
     def owns(self, position: int) -> bool:
         """Whether this rank awaits a chunk that it alone needs."""
@@ -140,9 +151,11 @@ class Worker:
         counters.reducer_chunks += result.reduced
         counters.switch_chunks += not result.reduced
         self._transport.corruption.on_result()
+        if paths := self._transport.paths:
+            paths.on_result(position)
 
         # Every rank sends in order, so an earlier chunk with no result is lost, or is on its way
-        # through a reducer, perhaps waiting for a reminder.
+        # through a slower switch or a reducer, perhaps waiting for a reminder.
         for earlier in self.in_flight.keys() & range(self._overtaken, position):
             self.in_flight[earlier].probe_at = now + self._reminders.delay_first_probe(GAP_RTO)
         self._overtaken = max(self._overtaken, position + 1)

@@ -1,0 +1,42 @@
+"""A group's pool of switches, as an engine takes it and as it reports on them."""
+
+from ipaddress import IPv4Address
+from typing import Any, NamedTuple
+
+from netsum.native import ffi
+
+Address = tuple[str, int]
+"""An IPv4 address and a UDP port."""
+
+
+class Switch(NamedTuple):
+    id: int
+    address: Address
+    share: int
+
+
+class Pool(NamedTuple):
+    """The switches among which chunks are striped, as in controller.proto."""
+
+    version: int
+    stripe: int
+    switches: tuple[Switch, ...]
+
+    @property
+    def addresses(self) -> list[Address]:
+        return [switch.address for switch in self.switches]
+
+    def to_c(self) -> Any:
+        rows = [(id_, int(IPv4Address(ip)), port, n) for id_, (ip, port), n in self.switches]
+        return ffi.new("ns_pool *", (self.version, self.stripe, len(rows), rows))
+
+
+class SwitchCounters(NamedTuple):
+    """One rank's totals for one switch: the fields of SwitchReport."""
+
+    id: int
+    chunks: int
+    silent: bool
+    pings: int = 0
+    ping_seconds: float = 0.0
+    least_ping_seconds: float = 0.0
