@@ -8,7 +8,7 @@ from random import Random
 
 from netsum_controller import policies
 from netsum_controller.errors import InvalidError
-from netsum_controller.jobs import reports, status
+from netsum_controller.jobs import reports, status, switch_status
 from netsum_controller.jobs.admission import Admission, PendingGroup, Waiter, checked_hints
 from netsum_controller.jobs.adoption import Adoption
 from netsum_controller.jobs.groups import Groups, GuestOf, default_ring
@@ -20,6 +20,9 @@ from netsum_controller.jobs.lifecycle import Jobs
 from netsum_controller.jobs.liveness import HELD_LEASES
 from netsum_controller.jobs.operator_changes import OperatorChanges
 from netsum_controller.policies import Policy
+from netsum_controller.pool.lent import LentSwitch
+from netsum_controller.pool.links import Answer, Link, Offer
+from netsum_controller.pool.pool import Pool
 from netsum_controller.recorder import OnChange, Recorder
 from netsum_controller.routing.network import Network
 from netsum_controller.slots.allocator import Allocator
@@ -46,7 +49,8 @@ class Core:
     outlive the process. Renewals seldom do. With no policy given, the state's is used.
 
     It takes one switch's wiring and that switch, or a topology and its switches by name.
-    policy_seconds limits how long a user's policy may take, in real time.
+    policy_seconds limits how long a user's policy may take, in real time. keyed gives each group a
+    secret key.
     """
 
     def __init__(
@@ -64,6 +68,7 @@ class Core:
         state: State | None = None,
         on_change: OnChange | None = None,
         policy_seconds: float | None = None,
+        keyed: bool = False,
     ) -> None:
         slots = pipeline.slots if slots is None else slots
         if not 0 <= slots <= pipeline.slots:
@@ -83,10 +88,11 @@ class Core:
         self._recorder = recorder = Recorder(state, on_change)
         topology = wiring if isinstance(wiring, Topology) else Topology(switches=(wiring,))
         switches = switch if isinstance(switch, Mapping) else {topology.switches[0].name: switch}
-        self._network = network = Network(pipeline, topology, switches, recorder)
+        self._pool = Pool(pipeline, topology, recorder, seed)
+        self._network = network = Network(pipeline, topology, switches, recorder, self._pool)
         self._admission = Admission(topology, pipeline.words, state.jobs, network.locator.proves)
         ring = default_ring(pipeline.words) if ring is None else ring
-        groups = Groups(pipeline, state, Random(seed), ring, topology.window)
+        groups = Groups(pipeline, state, Random(seed), ring, topology.window, keyed)
         for group in groups.by_id.values():
             network.check_stored(group)
         self._allocator = Allocator(
@@ -103,7 +109,7 @@ class Core:
         self._heartbeats = Heartbeats(pipeline, network, self._jobs.liveness, lease_seconds)
         self._groups = groups
         self._starter = GroupStarter(
-            self._admission, groups, self._jobs, recorder, network, self._start
+            self._admission, groups, self._jobs, recorder, network, self._start, self._memberships
         )
         self._adoption = adoption = Adoption(pipeline, groups, network, HELD_LEASES * lease_seconds)
         self._lease_recovery = LeaseRecovery(
@@ -133,8 +139,8 @@ class Core:
 
     @property
     def resizes(self) -> int:
-        """A count that grows whenever a group's window changes."""
-        return self._allocator.resizes
+        """A count that grows whenever a group's window or pool changes."""
+        return self._allocator.resizes + self._pool.changes
 
     @property
     def next_expiry(self) -> float:
@@ -145,9 +151,11 @@ class Core:
         """How long ticks can wait if no request comes. A user's policy may act on the time."""
         built_in = type(self.policy) in policies.BUILT_IN.values()
         troubled = any(node.error for node in self._network.nodes.values())
-        if troubled or self._jobs.any_busy(now) or self._admission.queue or not built_in:
+        waiting = self._admission.queue or self._starter.starting
+        if troubled or self._jobs.any_busy(now) or waiting or not built_in:
             return now
-        return min(map(self._heartbeats.overdue_at, self._groups.by_id.values()), default=math.inf)
+        overdue = map(self._heartbeats.overdue_at, self._groups.by_id.values())
+        return min([self._pool.idle_until(now), *overdue])
 
     def job_of_lease(self, lease: str) -> str | None:
         """The name of the job that has the lease. Any thread may ask."""
@@ -164,7 +172,9 @@ class Core:
         held = self._jobs.leases.get(lease)
         job = self.state.jobs.get(held[0].job) if held else None
         liveness = self._jobs.liveness.get(held[0].id) if held else None
-        return status.limits(job, held[0], liveness.ended) if held and job and liveness else None
+        if not (held and job and liveness):
+            return None
+        return status.limits(job, *held, self._pool.listing(held[0]), liveness.ended)
 
     def get_path(self) -> pb.Path:
         return self._admission.path()
@@ -195,12 +205,15 @@ class Core:
         """A join that resumes an earlier membership. It waits for no other rank."""
         with self._request(now):
             group = self._lease_recovery.regain(request, now, now + self.lease_seconds)
-        job = self.state.jobs[group.job]
-        return status.memberships(job, group, self.lease_seconds)[request.rank]
+        membership = self._memberships(group)[request.rank]
+        if not membership.HasField("pool"):
+            membership.pool.CopyFrom(request.resume.pool)
+        return membership
 
     def holder(self, credential: str = "") -> Holder:
         """Begins the stream through which a process keeps its leases. Any thread may call it."""
-        return Holder(self._jobs, self.lease_seconds, partial(self.renew, credential=credential))
+        renew = partial(self.renew, credential=credential)
+        return Holder(self._jobs, self._pool, self.lease_seconds, renew)
 
     def set_credential_check(self, accepts: Accepts) -> None:
         """Sets the check of the credential with which a lease was last renewed.
@@ -225,7 +238,7 @@ class Core:
         liveness = self._jobs.liveness[group.id]
         liveness.ended -= {member.rank}
         liveness.credentials[member.rank] = credential
-        return status.limits(job, group, liveness.ended)
+        return status.limits(job, group, member, self._pool.listing(group), liveness.ended)
 
     def leave(self, request: pb.LeaveRequest, now: float) -> None:
         _, group, member = self._jobs.lease(request.lease)
@@ -252,7 +265,33 @@ class Core:
             for node in self._network.nodes.values():
                 node.watch(now, unused=not self.state.jobs)
             self._network.reroute(now)
+            self._pool.tick(now, self._network.up, self._groups.reserved)
         self.sweep()
+
+    def add_switch(self, offer: Offer, link: Link, now: float) -> LentSwitch:
+        """Takes a lent switch into the pool. Running groups are given it at the next tick."""
+        with self._request(now):
+            return self._pool.add_switch(offer, link, now)
+
+    def switch_answered(self, switch: LentSwitch, answer: Answer, now: float) -> None:
+        """Takes the answer to the last order that the switch's link was sent."""
+        with self._request(now):
+            self._pool.take(switch, answer, now)
+
+    def withdraw_switch(self, switch: LentSwitch, now: float) -> None:
+        """Moves all groups off the switch, and then closes its link."""
+        with self._request(now):
+            self._pool.withdraw_switch(switch, now)
+
+    def lose_switch(self, switch: LentSwitch, reason: str, now: float) -> None:
+        """Takes a switch out of the pool at once, if it is still there."""
+        with self._request(now):
+            self._pool.lose_switch(switch, reason, now)
+
+    def read_counters(self, now: float, done: Callable[[], object]) -> None:
+        """Calls done once the lent switches have given their counts. A status has their last."""
+        with self._request(now):
+            self._pool.count_all(now, done)
 
     def probe(self, now: float) -> None:
         """Tests each trunk, and reroutes if one has failed or is back. Due every PROBE_SECONDS."""
@@ -306,6 +345,7 @@ class Core:
         """Extends every lease, for when the controller was away and no rank could renew."""
         for _, member in self._jobs.leases.values():
             member.expires = until
+        self._pool.excuse(until - self.lease_seconds)
 
     def log(
         self, now: float, subject: str, text: str, job: str = "", failure: bool = False
@@ -318,7 +358,7 @@ class Core:
             self.sweep()
         self._jobs.collect(now)
         slots = pb.Slots(total=self._allocator.slots, allocated=self._allocator.allocated())
-        switches = status.switches(self._network, now)
+        switches = switch_status.switches(self._network, self._words, now)
         slots.in_use = max(switch.slots_in_use for switch in switches)
         waiting = self._admission.waiting()
         return pb.Status(
@@ -342,7 +382,9 @@ class Core:
     def job_detail(self, name: str, now: float) -> pb.JobDetail:
         job = self._jobs.find(name)
         self._jobs.collect(now)
-        return status.job_detail(job, self.state.events, now)
+        detail = status.job_detail(job, self.state.events, now)
+        detail.switches.extend(switch_status.of_job(self._network, job, self._words, now))
+        return detail
 
     def set_policy(self, policy: Policy, now: float, dry_run: bool = False) -> list[pb.Share]:
         with self._request(now):
@@ -364,11 +406,12 @@ class Core:
         more = self._jobs.liveness[group.id].leases(member.rank) - 1
         return self._heartbeats.expiry(group, member, member.expires + more * self.lease_seconds)
 
-    def _start(self, pending: PendingGroup, now: float) -> None:
-        group = self._jobs.start(pending, self.first_seq, now, now + self.lease_seconds)
-        memberships = status.memberships(self.state.jobs[group.job], group, self.lease_seconds)
-        for rank, waiter in pending.waiters.items():
-            waiter.membership = memberships[rank]
+    def _start(self, pending: PendingGroup, now: float) -> Group:
+        return self._jobs.start(pending, self.first_seq, now, now + self.lease_seconds)
+
+    def _memberships(self, group: Group) -> list[pb.Membership]:
+        job, listing = self.state.jobs[group.job], self._pool.listing(group)
+        return status.memberships(job, group, listing, self.lease_seconds)
 
     @contextmanager
     def _request(self, now: float) -> Iterator[None]:
@@ -377,5 +420,7 @@ class Core:
         try:
             yield
         finally:
+            self._pool.flush(now)
+            self._starter.finish_starting(now)
             self._recorder.commit(now)
             self._starter.announce()

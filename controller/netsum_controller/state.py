@@ -33,6 +33,9 @@ class Member:
     corrupt: int = 0
     switch: str = ""
     """Its leaf's name. Empty on a star."""
+    ticket: str = field(default="", repr=False)
+    """Names the switch that its host lends."""
+    nat: bool = False
 
 
 def leaves_of(members: Iterable[Member]) -> list[str]:
@@ -53,6 +56,15 @@ class Rank:
     left: bool = False
     slowest_rank: int | None = None
     """If it stands for a host: the rank of the job that holds that host up the most."""
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A switch of a group's pool, with the address at which one of the ranks reaches it."""
+
+    id: int
+    host: str
+    udp_port: int
 
 
 @dataclass
@@ -80,6 +92,13 @@ class Group:
     busy_seconds: float = 0.0
     servers: int = 0
     """The last members are this many dedicated reducers, which contribute nothing."""
+    key: int = field(default=0, repr=False)
+    """Every check depends on it."""
+    switches: list[Listed] = field(default_factory=list)
+    """Its pool. Shares are worked out anew by each controller."""
+    pool_version: int = 0
+    last_switch: int = 0
+    """The highest id that a switch has had in its pool."""
 
     @property
     def leaves(self) -> list[str]:
@@ -152,8 +171,8 @@ class Changes:
     """The parts of a State that differ from what was last stored. Its scalars always may."""
 
     jobs: set[str] = field(default_factory=set)
-    """Names. One that is not among the running jobs has ended."""
+    """Names. One that is not among the running jobs has ended, though its counts may come late."""
     recent: bool = False
-    """Whether jobs entered or left the recent ones, which do not change while they are there."""
+    """Whether jobs entered or left the recent ones."""
     policy: bool = False
     events: list[Event] = field(default_factory=list)

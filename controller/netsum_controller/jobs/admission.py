@@ -10,16 +10,14 @@ from itertools import cycle
 from netsum_controller.errors import ConflictError, InvalidError, RefusedError, UnprovedError
 from netsum_controller.jobs.names import JobNames, Owner
 from netsum_controller.policies import Hints
-from netsum_controller.routing.locating import checked_address
 from netsum_controller.state import JobState, Member
+from netsum_controller.switches.entries import ANY_MAC, checked_address
 from netsum_controller.switches.fabric import Port, Topology
 from netsum_protocol import wire
 from netsum_protocol.launches import MAX_NAME
 from netsum_protocol.units import name_ranks
 from netsum_protocol.v1 import controller_pb2 as pb
 
-ANY_MAC = "02:4e:53:00:00:02"
-"""Stands in for a worker behind a UDP port, whose frames never meet a cable."""
 _GIVE_A_LAUNCH = "If two launches share the name, give each its own NETSUM_LAUNCH"
 
 
@@ -147,6 +145,7 @@ class Admission:
             words=self._words,
             racks=self._racks,
             sockets=not self._wiring.cabled,
+            wants_switches=not (self._wiring.cabled or IPv4Address(self._wiring.host).is_loopback),
         )
 
     def admit(self, request: pb.JoinRequest) -> Waiter:
@@ -211,7 +210,7 @@ class Admission:
     def _member(self, request: pb.JoinRequest) -> Member:
         if not request.job:
             raise InvalidError("a job needs a name")
-        for what in ("job", "launch", "group", "rendezvous", "spawner"):
+        for what in ("job", "launch", "group", "rendezvous", "spawner", "ticket"):
             text = getattr(request, what)
             if len(text) > MAX_NAME or not text.isprintable():
                 raise InvalidError(f"a {what}'s name is at most {MAX_NAME} printable characters")
@@ -248,6 +247,8 @@ class Admission:
             max_window=request.max_window or self._window,
             hints=checked_hints(request.hints),
             switch=switch,
+            ticket=request.ticket,
+            nat=request.behind_nat,
         )
 
     def _by_hosts(self, request: pb.JoinRequest) -> bool:

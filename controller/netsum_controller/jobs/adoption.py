@@ -8,11 +8,9 @@ from netsum_controller.jobs.groups import Groups
 from netsum_controller.jobs.heartbeats import count_heartbeats
 from netsum_controller.routing.network import Network
 from netsum_controller.state import Member
+from netsum_controller.switches.leftovers import group_entries
 from netsum_controller.switches.nodes import Node
-from netsum_controller.switches.pipeline import MULTICAST, Entries, Pipeline
-
-_KEPT = {MULTICAST: "id", **dict.fromkeys(("members", "routes", "addresses", "lanes"), "group")}
-"""Each table's field for the group. Without pages a group has no slots, and its reducers sum."""
+from netsum_controller.switches.pipeline import Pipeline
 
 
 class Adoption:
@@ -62,18 +60,14 @@ class Adoption:
         return count_heartbeats(self._pipeline, self._network, [group_id], now)[group_id]
 
     def _adopt(self, node: Node) -> None:
-        found: dict[int, Entries] = {}
-        senders: dict[int, set[tuple[int, int, int]]] = {}
-        for key, action in map(self._pipeline.decode, node.switch.read(self._pipeline.wildcards())):
-            fields = {name: value for name, value, _ in key.match}
-            if key.table in _KEPT:
-                found.setdefault(fields[_KEPT[key.table]], {})[key] = action
-            if key.table == "members":
-                sender = fields["epoch"], fields["ip"], fields["udp_port"]
-                senders.setdefault(fields["group"], set()).add(sender)
-        for group_id in sorted(senders.keys() - self._groups.by_id.keys()):
+        entities = node.switch.read(self._pipeline.wildcards())
+        found = group_entries(dict(map(self._pipeline.decode, entities)))
+        for group_id in sorted(found.keys() - self._groups.by_id.keys()):
             node.installer.want(("adopted", group_id), found[group_id])
-            self._senders.setdefault(group_id, set()).update(senders[group_id])
+            senders = self._senders.setdefault(group_id, set())
+            for key in (key for key in found[group_id] if key.table == "members"):
+                fields = {name: value for name, value, _ in key.match}
+                senders.add((fields["epoch"], fields["ip"], fields["udp_port"]))
             self._groups.reserve(group_id, len(self._senders[group_id]))
 
     def _release(self, group_id: int) -> None:

@@ -1,5 +1,6 @@
 """Hands out what a group needs besides slots: an id, a ring, tracker pages and table entries."""
 
+import secrets
 from collections import deque
 from collections.abc import Callable, Collection
 from random import Random
@@ -7,7 +8,7 @@ from random import Random
 from netsum_controller.errors import FullError, InvalidError
 from netsum_controller.jobs.admission import PendingGroup
 from netsum_controller.policies.base import PAGE
-from netsum_controller.state import Group, State, leaves_of
+from netsum_controller.state import Group, Listed, State, leaves_of
 from netsum_controller.switches.pipeline import Pipeline
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.wire import LANES, WORD_BYTES
@@ -38,7 +39,7 @@ class Groups:
     """The running groups, by id, and what is left for more."""
 
     def __init__(
-        self, pipeline: Pipeline, state: State, random: Random, ring: int, window: int
+        self, pipeline: Pipeline, state: State, random: Random, ring: int, window: int, keyed: bool
     ) -> None:
         check_ring(ring)
         self.guest_of: GuestOf = lambda _: ""
@@ -47,6 +48,7 @@ class Groups:
         self._random = random
         self._ring = ring
         self._window = window
+        self._keyed = keyed
         self.by_id = {g.id: g for job in state.jobs.values() for g in job.groups.values()}
         self.owners = {group.id: group.job for group in self.by_id.values()}
         """The job that had each id last."""
@@ -128,6 +130,12 @@ class Groups:
             window=window,
             servers=pending.servers,
         )
+        if resumed:
+            group.key, group.pool_version = resumed.key, resumed.pool.version
+            group.switches = [Listed(s.id, s.host, s.udp_port) for s in resumed.pool.switches]
+            group.last_switch = max((switch.id for switch in group.switches), default=0)
+        elif self._keyed:
+            group.key = 1 + secrets.randbelow((1 << 32) - 1)
         return group
 
     def release(self, group: Group) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection
 from netsum_controller.jobs.liveness import Liveness
 from netsum_controller.routing.network import Network
 from netsum_controller.state import Group, Member
+from netsum_controller.switches.counters import heartbeat_cell
 from netsum_controller.switches.pipeline import Pipeline
-from netsum_p4runtime import p4runtime
 
 Accepts = Callable[[str], bool]
 """Whether the credential that a lease was renewed with is good. An unknown one is empty."""
@@ -18,21 +18,14 @@ _QUIET_SECONDS = 1.0
 def count_heartbeats(
     pipeline: Pipeline, network: Network, group_ids: Collection[int], now: float
 ) -> dict[int, int]:
-    """Each group's heartbeats, over all the leaves that answer.
-
-    They are counted under a group's first event.
-    """
+    """Each group's heartbeats, over all the leaves that answer."""
     totals = dict.fromkeys(group_ids, 0)
-    events, stride = pipeline.counter_id("events"), pipeline.events_per_group
-    cells = [
-        p4runtime.Entity(counter_entry={"counter_id": events, "index": {"index": group * stride}})
-        for group in group_ids
-    ]
+    cells = {heartbeat_cell(pipeline, group_id): group_id for group_id in group_ids}
     for node in network.nodes.values():
-        if cells and node.wiring.ports and not node.error:
+        if node.wiring.ports and not node.error:
             with node.attempt(now):
-                for entry in (entity.counter_entry for entity in node.switch.read(cells)):
-                    totals[entry.index.index // stride] += entry.data.packet_count
+                for cell, count in node.counters.read(cells).items():
+                    totals[cells[cell]] += count
     return totals
 
 
@@ -63,9 +56,11 @@ class Heartbeats:
 
     def listen(self, groups: Collection[Group], now: float) -> None:
         """Notes which were heard since the last call, of those whose leases are near an end."""
-        overdue = [group.id for group in groups if self.overdue_at(group) < now]
-        before = self._counts
-        self._counts = count_heartbeats(self._pipeline, self._network, overdue, now)
+        overdue = {group.id: group for group in groups if self.overdue_at(group) < now}
+        pool, before = self._network.pool, self._counts
+        pool.count(overdue.values(), now)
+        at_home = count_heartbeats(self._pipeline, self._network, overdue, now)
+        self._counts = {n: count + pool.heartbeats(overdue[n]) for n, count in at_home.items()}
         for group_id, count in self._counts.items():
             liveness = self._liveness[group_id]
             changed = count != before.get(group_id, count)

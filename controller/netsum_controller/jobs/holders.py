@@ -8,6 +8,8 @@ from netsum_controller.jobs import status
 from netsum_controller.jobs.admission import checked_hints
 from netsum_controller.jobs.lifecycle import Jobs
 from netsum_controller.jobs.liveness import Liveness
+from netsum_controller.pool.pool import Pool
+from netsum_controller.pool.striping import Listing
 from netsum_controller.state import Group, JobState, Member
 from netsum_protocol.v1 import controller_pb2 as pb
 
@@ -21,7 +23,7 @@ class _Held:
     group: Group
     member: Member
     liveness: Liveness
-    told: tuple[int, float, frozenset[int]] | None = None
+    told: tuple[int, Listing | None, float, frozenset[int]] | None = None
     """The limits that the process last heard."""
     busy_seconds: float = 0.0
     """As last reported."""
@@ -34,9 +36,14 @@ class Holder:
     """
 
     def __init__(
-        self, jobs: Jobs, lease_seconds: float, renew: Callable[[pb.RenewRequest, float], object]
+        self,
+        jobs: Jobs,
+        pool: Pool,
+        lease_seconds: float,
+        renew: Callable[[pb.RenewRequest, float], object],
     ) -> None:
         self._jobs, self._lease_seconds, self._renew = jobs, lease_seconds, renew
+        self._pool = pool
         self._held: dict[str, _Held] = {}
         self._unknown: list[str] = []
 
@@ -71,17 +78,21 @@ class Holder:
 
     @property
     def resized(self) -> bool:
-        """Whether a window differs from the one last told. It may also be asked during update."""
-        return any(h.told and h.told[0] != h.group.window for h in list(self._held.values()))
+        """Whether a window or a pool is not as last told. It may also be asked during update."""
+        return any(
+            held.told and held.told[:2] != (held.group.window, self._pool.listing(held.group))
+            for held in list(self._held.values())
+        )
 
     def changed_limits(self) -> dict[str, pb.RenewResponse]:
         """By lease, those that the process has yet to hear."""
         changed = {}
         for lease, held in self._held.items():
-            limits = held.group.window, held.job.share.reminder, held.liveness.ended
+            listing, ended = self._pool.listing(held.group), held.liveness.ended
+            limits = held.group.window, listing, held.job.share.reminder, ended
             if held.told != limits:
                 held.told = limits
-                changed[lease] = status.limits(held.job, held.group, limits[2])
+                changed[lease] = status.limits(held.job, held.group, held.member, listing, ended)
         return changed
 
     def lost(self) -> list[str]:

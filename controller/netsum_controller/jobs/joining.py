@@ -8,6 +8,7 @@ from netsum_controller.jobs.groups import Groups
 from netsum_controller.jobs.lifecycle import Jobs
 from netsum_controller.recorder import Recorder
 from netsum_controller.routing.network import Network
+from netsum_controller.state import Group
 from netsum_protocol.v1 import controller_pb2 as pb
 
 _STALL_SECONDS = 5.0
@@ -17,7 +18,8 @@ _STALL_SECONDS = 5.0
 class GroupStarter:
     """Starts, queues or refuses each pending group.
 
-    start(pending, now) gives each waiter its membership, or raises SwitchError.
+    start(pending, now) programs a group, or raises SwitchError. Its ranks hear of it once its lent
+    switches are ready too, and memberships(group) is what they hear.
     """
 
     def __init__(
@@ -27,14 +29,17 @@ class GroupStarter:
         jobs: Jobs,
         recorder: Recorder,
         network: Network,
-        start: Callable[[PendingGroup, float], None],
+        start: Callable[[PendingGroup, float], Group],
+        memberships: Callable[[Group], list[pb.Membership]],
     ) -> None:
         self._admission = admission
         self._groups = groups
         self._jobs = jobs
         self._recorder = recorder
         self._network = network
-        self._start = start
+        self._start, self._memberships = start, memberships
+        self.starting: list[tuple[PendingGroup, Group, float]] = []
+        """The groups that wait for lent switches, and since when."""
         self._settled: list[Waiter] = []
 
     def arrive(self, waiter: Waiter, may_queue: bool, now: float) -> None:
@@ -79,6 +84,18 @@ class GroupStarter:
             else:
                 self._try_start(pending, now)
 
+    def finish_starting(self, now: float) -> None:
+        for each in list(self.starting):
+            pending, group, since = each
+            if self._groups.by_id.get(group.id) is not group:
+                self.starting.remove(each)
+                self._tell(pending, SwitchError(f"{pending} ended before its switches were ready"))
+            elif self._network.pool.settle(group, since, now):
+                self.starting.remove(each)
+                for rank, membership in enumerate(self._memberships(group)):
+                    pending.waiters[rank].membership = membership
+                self._tell(pending, None)
+
     def announce(self) -> None:
         settled, self._settled = self._settled, []
         for waiter in settled:
@@ -100,7 +117,7 @@ class GroupStarter:
 
     def _try_start(self, pending: PendingGroup, now: float) -> None:
         try:
-            self._start(pending, now)
+            group = self._start(pending, now)
         except StoreError as error:
             self._settle(pending, error)
         except SwitchError as error:
@@ -110,10 +127,14 @@ class GroupStarter:
             elif pending not in self._admission.queue:
                 self._enqueue(pending, error, now)
         else:
-            self._settle(pending, None)
+            self._admission.close(pending)
+            self.starting.append((pending, group, now))
 
     def _settle(self, pending: PendingGroup, error: RefusedError | None) -> None:
         self._admission.close(pending)
+        self._tell(pending, error)
+
+    def _tell(self, pending: PendingGroup, error: RefusedError | None) -> None:
         places = [waiter.place for _, waiter in sorted(pending.waiters.items())]
         for waiter in pending.waiters.values():
             if waiter.membership:

@@ -3,13 +3,14 @@
 from itertools import count
 
 from netsum_controller.errors import ConflictError, InvalidError
-from netsum_controller.jobs.admission import ANY_MAC, Admission, PendingGroup, Waiter, checked_hints
+from netsum_controller.jobs.admission import Admission, PendingGroup, Waiter, checked_hints
 from netsum_controller.jobs.adoption import Adoption
 from netsum_controller.jobs.groups import Groups, check_ring
 from netsum_controller.jobs.lifecycle import Jobs
-from netsum_controller.routing.locating import checked_address
+from netsum_controller.pool.pool import MAX_PLANES
 from netsum_controller.routing.network import Network
 from netsum_controller.state import Group, Member, State
+from netsum_controller.switches.entries import ANY_MAC, checked_address
 from netsum_controller.switches.fabric import Topology
 from netsum_protocol import wire
 from netsum_protocol.launches import MAX_NAME, asked_name, nth_name
@@ -65,8 +66,11 @@ class LeaseRecovery:
                 self._jobs.reinstate(group, member, granted.lease, now, expires)
             elif not held:
                 raise ConflictError(f"rank {me.rank} of job {group.job!r} has another lease")
+            member.ticket, member.nat = request.ticket, request.behind_nat
+            self._network.pool.reconsider(group)
             return group
         me.lease, me.left = granted.lease, False
+        me.ticket, me.nat = request.ticket, request.behind_nat
         pending = PendingGroup.of(request, self._name(request))
         pending.waiters = {m.rank: Waiter(pending, m, pb.Place()) for m in members}
         self._network.routing.racks.check(pending, members, request.servers)
@@ -77,10 +81,19 @@ class LeaseRecovery:
 
     def _check(self, request: pb.JoinRequest) -> None:
         granted, size = request.resume, request.world_size + request.servers
-        names = (request.job, request.launch, request.group, request.rendezvous, granted.lease)
+        names: tuple[str, ...] = (
+            request.job,
+            request.launch,
+            request.group,
+            request.rendezvous,
+            granted.lease,
+        )
+        names += (request.ticket, *(switch.host for switch in granted.pool.switches))
         named = all(len(name) <= MAX_NAME and name.isprintable() for name in names)
+        ids = {switch.id for switch in granted.pool.switches if 0 < switch.id < 1 << 31}
         sized = request.rank < size == len(granted.endpoints) and request.world_size > 0
         sized &= request.stands_for <= wire.MAX_WORLD_SIZE
+        sized &= len(ids) == len(granted.pool.switches) <= MAX_PLANES
         if not (request.job and granted.lease and named and sized and granted.epoch < 256):
             raise InvalidError("a lease is regained with the request and the answer that gave it")
         if request.path.words not in (0, self._words):

@@ -192,7 +192,7 @@ class Jobs:
         return [group for group in whole if not self.liveness[group.id].ended]
 
     def record(self, group: Group, member: Member, report: pb.Report, now: float) -> bool:
-        """Takes a rank's report, and says whether that retired a slot."""
+        """Takes a rank's report, and says whether that put a slot or a switch out of use."""
         job, counted = self._state.jobs[group.job], self.liveness[group.id].counted
         if member.rank in counted:
             counted.remove(member.rank)
@@ -206,9 +206,13 @@ class Jobs:
             text = f"slot {slot} keeps spoiling sums of job {group.job!r}, and is out of use"
             text += "" if self._network.star else f". The fault is in one of {where}"
             self._recorder.warn(now, "switch", text, f"slot {slot}")
-        if bad:
+        silent = self._network.pool.record(group, member.rank, report, now)
+        # The pool sweeps its own. What ranks left in a silent switch is never closed.
+        for node in self._network.nodes_of(group) if any(not p.entries for p in silent) else ():
+            node.sweeper.suspect(slots_of(group.blocks))
+        if bad or silent:
             self._network.flush(now)
-        return bool(bad)
+        return bool(bad or silent)
 
     def _earlier_run(self, pending: PendingGroup, resumed: bool) -> JobState | None:
         """A launch that comes back under its name is the same job, and keeps its counts."""
@@ -220,7 +224,7 @@ class Jobs:
         return None
 
     def _enrol(self, group: Group) -> None:
-        self._network.add(group)
+        self._network.add(self._state.jobs[group.job], group)
         self.liveness[group.id] = Liveness()
         self.leases.update({m.lease: (group, m) for m in group.members if not m.left})
 

@@ -6,13 +6,16 @@ from typing import Literal, get_args, get_origin
 
 from netsum_controller.jobs import reports
 from netsum_controller.policies import Policy, Range, Settings, Share
+from netsum_controller.pool.striping import Listing
 from netsum_controller.routing.network import Network
 from netsum_controller.slots.placement import fitted_window
-from netsum_controller.state import Event, Group, JobState
+from netsum_controller.state import Event, Group, JobState, Member
 from netsum_protocol.v1 import controller_pb2 as pb
 
 
-def memberships(state: JobState, group: Group, lease_seconds: float) -> list[pb.Membership]:
+def memberships(
+    state: JobState, group: Group, listing: Listing | None, lease_seconds: float
+) -> list[pb.Membership]:
     """The answer to each rank's join, by rank."""
     rack_of = {leaf: rack for rack, leaf in enumerate(group.leaves)}
     racks = [rack_of[member.switch] for member in group.members] if len(rack_of) > 1 else []
@@ -35,25 +38,10 @@ def memberships(state: JobState, group: Group, lease_seconds: float) -> list[pb.
             racks=racks,
             servers=group.servers,
             endpoints=endpoints,
+            pool=listing.for_rank(member.rank) if listing else None,
+            key=group.key,
         )
         for member in group.members
-    ]
-
-
-def switches(network: Network, now: float) -> list[pb.SwitchState]:
-    """Each switch's state, leaves first. It reads their counters."""
-    in_use = {node: node.in_use(now) for node in network.nodes.values()}
-    lanes = network.routing.loads()
-    return [
-        pb.SwitchState(
-            name=node.wiring.name,
-            role="leaf" if node.wiring.ports else "spine",
-            up=not node.error,
-            problem=str(node.error or ""),
-            slots_in_use=in_use[node],
-            lanes=lanes[node.label],
-        )
-        for node in sorted(in_use, key=lambda node: not node.wiring.ports)
     ]
 
 
@@ -62,9 +50,15 @@ def trunks(network: Network) -> list[pb.TrunkState]:
     return [pb.TrunkState(**link._asdict(), up=routing.works(link)) for link in routing.links]
 
 
-def limits(state: JobState, group: Group, ended: Iterable[int]) -> pb.RenewResponse:
-    reminder = state.share.reminder
-    return pb.RenewResponse(window=group.window, reminder_seconds=reminder, ended=sorted(ended))
+def limits(
+    state: JobState, group: Group, member: Member, listing: Listing | None, ended: Iterable[int]
+) -> pb.RenewResponse:
+    return pb.RenewResponse(
+        window=group.window,
+        reminder_seconds=state.share.reminder,
+        ended=sorted(ended),
+        pool=listing.for_rank(member.rank) if listing else None,
+    )
 
 
 def job(state: JobState, now: float) -> pb.Job:

@@ -14,8 +14,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Mapping
 from ipaddress import IPv4Address
 
-from netsum_controller.errors import InvalidError
-from netsum_controller.switches.entries import mac_number
+from netsum_controller.switches.entries import checked_address, mac_number
 from netsum_controller.switches.fabric import Port
 from netsum_controller.switches.nodes import Node
 from netsum_protocol import bindings, wire
@@ -33,17 +32,6 @@ _BATCH, _BATCH_SECONDS = 256, 0.015
 _PORTS = (1 << 16) - 1
 _ICMP, _UDP = 1, 17
 _TIME_EXCEEDED = 11
-
-
-def checked_address(host: str, udp_port: int) -> None:
-    try:
-        ip = IPv4Address(host)
-    except ValueError:
-        raise InvalidError(f"a worker's host is an IPv4 address: {host[:200]!r}") from None
-    if ip.is_unspecified or ip.is_multicast or ip.is_reserved:
-        raise InvalidError(f"{ip} is not the address of one host")
-    if not 0 < udp_port < 1 << 16:
-        raise InvalidError(f"a worker's UDP port is 1 to 65535, not {udp_port}")
 
 
 def caller_ip(peer: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from netsum_controller.errors import InvalidError, SwitchError
+from netsum_controller.pool.pool import Pool
 from netsum_controller.recorder import Recorder
 from netsum_controller.routing.locating import Locator
 from netsum_controller.routing.router import Routing
@@ -16,7 +17,7 @@ _FOR_RACKS = ("lanes", "parents", "trunks")
 
 
 class Network:
-    """The fabric's switches, and the routes between them."""
+    """The fabric's switches, the routes between them, and the pool of lent switches."""
 
     def __init__(
         self,
@@ -24,7 +25,9 @@ class Network:
         topology: Topology,
         switches: Mapping[str, Switch],
         recorder: Recorder,
+        pool: Pool,
     ) -> None:
+        self.pool = pool
         names = [wiring.name for wiring in topology.switches]
         if set(switches) != set(names):
             raise InvalidError(f"the fabric's switches are {names}, not {list(switches)}")
@@ -55,31 +58,34 @@ class Network:
             )
         self.routing.racks.check(f"the stored job {group.job!r}", group.members, group.servers)
 
-    def add(self, group: Group) -> None:
+    def add(self, job: JobState, group: Group) -> None:
         for name, entries in self.routing.racks.member_entries(group).items():
             self.nodes[name].installer.want(("members", group.id), entries)
         self.routing.add(group)
+        self.pool.add(job, group, at_home=bool(self.nodes_of(group)))
 
     def remove(self, group: Group) -> None:
         self.routing.remove(group)
+        self.pool.remove(group)
         for node in self.nodes_of(group):
             for kind in ("members", "lanes", "pages"):
                 node.installer.want((kind, group.id), {})
 
-    def want_pages(self, group: Group, entries: Entries) -> None:
+    def want_pages(self, group: Group, entries: Entries, slots: set[int]) -> None:
+        """slots are those that the pages point at."""
+        self.pool.want_pages(group, entries, slots)
         for node in self.nodes_of(group):
             node.installer.want(("pages", group.id), entries)
-
-    def mark_used(self, group: Group, slots: set[int]) -> None:
-        for node in self.nodes_of(group):
             node.sweeper.mark_used(slots)
 
     def suspect(self, group: Group, slots: set[int]) -> None:
+        self.pool.suspect(group, slots)
         for node in self.nodes_of(group):
             node.sweeper.suspect(slots)
 
     def flush(self, now: float) -> None:
         """Writes what is wanted, and routes round whatever has failed."""
+        self.pool.flush(now)
         self._flush_nodes(now)
         self.reroute(now)
 
@@ -99,6 +105,10 @@ class Network:
         if len(leaves) > 1 and not self.routing.live_spines(group):
             raise SwitchError(f"no spine has working trunks to all of {', '.join(leaves)}")
 
+    @property
+    def up(self) -> bool:
+        return any(not node.error for node in self.nodes.values() if node.wiring.ports)
+
     def require_any(self) -> None:
         """Raises SwitchError if every leaf is down."""
         errors = [node.error for node in self.nodes.values() if node.wiring.ports]
@@ -108,6 +118,8 @@ class Network:
     def collect(self, groups: Iterable[tuple[JobState, Group]], now: float) -> None:
         """Reads these groups' counters. Over racks, a chunk is finished only at a spine."""
         wanted: dict[Node, list[tuple[JobState, Group, bool]]] = {}
+        groups = list(groups)
+        self.pool.count((group for _, group in groups), now)
         for job, group in groups:
             nodes = self.nodes_of(group)
             for node in nodes:

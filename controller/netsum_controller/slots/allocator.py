@@ -207,7 +207,6 @@ class Allocator:
         if new_mode:
             self._network.suspect(group, slots_of(blocks))
         self._install(group, share)
-        self._network.mark_used(group, slots_of(group.blocks))
         # A chunk that was open when its page moved is never closed in its old slot.
         moved = {
             old
@@ -217,7 +216,8 @@ class Allocator:
         self._network.suspect(group, slots_of(moved))
 
     def _install(self, group: Group, share: Share) -> None:
-        self._network.want_pages(group, self._baselines.assign(group, share) | page_entries(group))
+        entries = self._baselines.assign(group, share) | page_entries(group)
+        self._network.want_pages(group, entries, slots_of(group.blocks))
 
     def _spread(self, freed: Iterable[Range]) -> None:
         """Moves groups that share slots into blocks that a departed group left unused."""

@@ -108,6 +108,9 @@ class Store:
                     self._put("jobs", name, state.jobs[name])
                 else:
                     db.execute("DELETE FROM jobs WHERE name = ?", (name,))
+                    # A lent switch gives its last counts after the job has ended.
+                    for job in [job for job in state.recent if job.name == name][-1:]:
+                        self._put("recent", job.number, job)
             if changes.recent:
                 stored = {number for (number,) in db.execute("SELECT number FROM recent")}
                 recent = {job.number: job for job in state.recent}

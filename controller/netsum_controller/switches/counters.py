@@ -1,7 +1,8 @@
 """Reads the switch's counters. p4src/shared/metadata.p4 defines their indices."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from netsum_controller.errors import SwitchError
 from netsum_controller.state import Group, JobState
@@ -12,8 +13,59 @@ from netsum_p4runtime import p4runtime
 EVENTS = {"claimed": 1, "preempting": 3, "summed": 5, "split": 6, "reduced": 7, "whole": 9}
 SLOT_TAKEN = 1
 SLOT_FREED = 2
+_MAX_TOTAL = (1 << 64) - 1
 
-_Cell = tuple[int, int]
+Cell = tuple[int, int]
+"""A counter's id, and an index."""
+
+
+def occupancy_cells(pipeline: Pipeline) -> tuple[Cell, Cell]:
+    """The slots freed and the slots taken, to be read in this order.
+
+    In the other order, traffic between the two reads could hide a stranded slot. One read of both
+    would leave the order to the switch.
+    """
+    occupancy = pipeline.counter_id("occupancy")
+    return (occupancy, SLOT_FREED), (occupancy, SLOT_TAKEN)
+
+
+def heartbeat_cell(pipeline: Pipeline, group_id: int) -> Cell:
+    """Heartbeats are counted under a group's first event."""
+    return pipeline.counter_id("events"), group_id * pipeline.events_per_group
+
+
+def group_cells(pipeline: Pipeline, group_id: int) -> dict[str, Cell]:
+    events, first = heartbeat_cell(pipeline, group_id)
+    cells = {name: (events, first + event) for name, event in EVENTS.items()}
+    return {**cells, "evicted": (pipeline.counter_id("evictions"), group_id)}
+
+
+def requests(cells: Iterable[Cell]) -> list[Any]:
+    """The entities that read these cells."""
+    return [
+        p4runtime.Entity(counter_entry={"counter_id": counter, "index": {"index": index}})
+        for counter, index in cells
+    ]
+
+
+def values(entities: Iterable[Any]) -> dict[Cell, int]:
+    entries = (entity.counter_entry for entity in entities)
+    return {(e.counter_id, e.index.index): e.data.packet_count for e in entries}
+
+
+def credit(job: JobState, new: Mapping[str, int], top: bool) -> int:
+    """Adds a group's new counts at a switch to its job's. Returns the slots taken less those left.
+
+    top says whether the group's chunks are finished at that switch.
+    """
+    job.usage = replace(
+        job.usage,
+        switch_chunks=min(job.usage.switch_chunks + top * new["summed"], _MAX_TOTAL),
+        reducer_chunks=min(job.usage.reducer_chunks + top * new["reduced"], _MAX_TOTAL),
+        preempted=min(job.usage.preempted + new["evicted"], _MAX_TOTAL),
+    )
+    left = new["summed"] + new["whole"] + new["split"] + new["evicted"]
+    return new["claimed"] + new["preempting"] - left
 
 
 class Counters:
@@ -26,12 +78,9 @@ class Counters:
 
     def in_use(self) -> int:
         """Slots that hold a partial sum. Exact while no packet is passing, else never too few."""
-        occupancy = self._pipeline.counter_id("occupancy")
-        taken, freed = (occupancy, SLOT_TAKEN), (occupancy, SLOT_FREED)
-        # In the other order, traffic between the two reads could hide a stranded slot.
-        # One read of both would leave the order to the switch.
-        values = self._read([freed]) | self._read([taken])
-        return max(0, values[taken] - values[freed])
+        freed, taken = occupancy_cells(self._pipeline)
+        found = self.read([freed]) | self.read([taken])
+        return max(0, found[taken] - found[freed])
 
     def collect(self, groups: Iterable[tuple[JobState, Group, bool]]) -> None:
         """Adds to each job what the switch has counted for the group since it was last read.
@@ -39,10 +88,12 @@ class Counters:
         The first read only finds what earlier groups with that id left. The flag says whether the
         group's chunks are finished at this switch.
         """
-        wanted = [(job, group, top, self._cells(group.id)) for job, group, top in groups]
-        values = self._read(cell for *_, cells in wanted for cell in cells.values())
+        wanted = [
+            (job, group, top, group_cells(self._pipeline, group.id)) for job, group, top in groups
+        ]
+        found = self.read(cell for *_, cells in wanted for cell in cells.values())
         for job, group, top, cells in wanted:
-            now = {name: values[cell] for name, cell in cells.items()}
+            now = {name: found[cell] for name, cell in cells.items()}
             new = {
                 n: count - group.baseline.get(self._prefix + n, count) for n, count in now.items()
             }
@@ -51,27 +102,11 @@ class Counters:
                 # What the group holds at its other switches is then unknown.
                 new, group.held = now, int(len(group.leaves) > 1)
             group.baseline |= {self._prefix + name: count for name, count in now.items()}
-            group.held += new["claimed"] + new["preempting"]
-            group.held -= new["summed"] + new["whole"] + new["split"] + new["evicted"]
-            job.usage = replace(
-                job.usage,
-                switch_chunks=job.usage.switch_chunks + top * new["summed"],
-                reducer_chunks=job.usage.reducer_chunks + top * new["reduced"],
-                preempted=job.usage.preempted + new["evicted"],
-            )
+            group.held += credit(job, new, top)
 
-    def _cells(self, group_id: int) -> dict[str, _Cell]:
-        events = self._pipeline.counter_id("events")
-        first = group_id * self._pipeline.events_per_group
-        cells = {name: (events, first + event) for name, event in EVENTS.items()}
-        return {**cells, "evicted": (self._pipeline.counter_id("evictions"), group_id)}
-
-    def _read(self, cells: Iterable[_Cell]) -> dict[_Cell, int]:
-        asked = [
-            p4runtime.Entity(counter_entry={"counter_id": counter, "index": {"index": index}})
-            for counter, index in cells
-        ]
-        entries = [entity.counter_entry for entity in self._switch.read(asked)] if asked else []
-        if len(entries) != len(asked):
-            raise SwitchError(f"the switch gave {len(entries)} of {len(asked)} counters")
-        return {(e.counter_id, e.index.index): e.data.packet_count for e in entries}
+    def read(self, cells: Iterable[Cell]) -> dict[Cell, int]:
+        asked = requests(cells)
+        entities = list(self._switch.read(asked)) if asked else []
+        if len(entities) != len(asked):
+            raise SwitchError(f"the switch gave {len(entities)} of {len(asked)} counters")
+        return values(entities)

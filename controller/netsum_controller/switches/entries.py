@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from ipaddress import IPv4Address
 from typing import NamedTuple
 
+from netsum_controller.errors import InvalidError
 from netsum_controller.state import Group
 from netsum_controller.switches.pipeline import MULTICAST, Entries, action, key, replicas
 from netsum_protocol import wire
 
+ANY_MAC = "02:4e:53:00:00:02"
+"""Stands in for a worker behind a UDP port, whose frames never meet a cable."""
 MODE_BYPASS = 1
 MODE_PREEMPT = 2
 MODE_HOLD = 3
@@ -21,6 +24,17 @@ class Child(NamedTuple):
     mac: str
     host: str
     udp_port: int
+
+
+def checked_address(host: str, udp_port: int, what: str = "a worker") -> None:
+    try:
+        ip = IPv4Address(host)
+    except ValueError:
+        raise InvalidError(f"{what}'s host is an IPv4 address: {host[:200]!r}") from None
+    if ip.is_unspecified or ip.is_multicast or ip.is_reserved:
+        raise InvalidError(f"{ip} is not the address of one host")
+    if not 0 < udp_port < 1 << 16:
+        raise InvalidError(f"{what}'s UDP port is 1 to 65535, not {udp_port}")
 
 
 def mac_number(mac: str) -> int:

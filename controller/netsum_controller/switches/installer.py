@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from itertools import groupby
+from typing import Any
 
 from netsum_controller.switches.interface import Switch
 from netsum_controller.switches.pipeline import WRITE_STEP, Entries, Key, Pipeline
@@ -16,9 +17,8 @@ class Installer:
     Entries are wanted in sets, one for each owner, so a change costs only that owner's size.
     """
 
-    def __init__(self, pipeline: Pipeline, switch: Switch) -> None:
+    def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
-        self._switch = switch
         self._owned: dict[Hashable, Entries] = {}
         self._wanted: Entries = {}
         self._installed: Entries = {}
@@ -42,15 +42,26 @@ class Installer:
     def behind(self) -> bool:
         return bool(self._dirty) or not self.in_sync
 
-    def flush(self) -> None:
+    def flush(self, switch: Switch) -> None:
         """Writes the difference.
 
         After a failure, what is wanted stays wanted, and the next flush tries again.
         """
         if not self.in_sync:
-            found = self._switch.read(self._pipeline.wildcards())
-            self._installed = dict(map(self._pipeline.decode, found))
-            self._dirty = {*self._installed, *self._wanted}
+            self.load(dict(map(self._pipeline.decode, switch.read(self._pipeline.wildcards()))))
+        self.in_sync = False
+        for updates in self.changes():
+            switch.write(updates)
+        self.in_sync = True
+
+    def load(self, found: Entries) -> None:
+        """Takes all the entries that the switch was found to hold."""
+        self._installed = found
+        self._dirty = {*found, *self._wanted}
+        self.in_sync = True
+
+    def changes(self) -> list[list[Any]]:
+        """The difference, as batches of Updates to write in turn. It counts as written."""
         changed = [k for k in self._dirty if self._wanted.get(k) != self._installed.get(k)]
         changed.sort(key=lambda key: (WRITE_STEP[key.table], key))
         kinds, update = p4runtime.Update, self._pipeline.update
@@ -61,17 +72,16 @@ class Installer:
             for k in changed
             if k in self._wanted
         ]
-        self.in_sync = False
+        batches = []
         # A switch may apply one batch in any order, so each step is written on its own.
         for steps in (deletions, others):
             for _, step in groupby(steps, lambda each: WRITE_STEP[each[0].table]):
                 updates = [update(kind, k, self._wanted.get(k)) for k, kind in step]
-                for start in range(0, len(updates), _BATCH):
-                    self._switch.write(updates[start : start + _BATCH])
+                batches += [updates[at : at + _BATCH] for at in range(0, len(updates), _BATCH)]
         for key in changed:
             if key in self._wanted:
                 self._installed[key] = self._wanted[key]
             else:
                 del self._installed[key]
         self._dirty.clear()
-        self.in_sync = True
+        return batches

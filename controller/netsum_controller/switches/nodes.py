@@ -37,9 +37,9 @@ class Node:
         """Its name in stored groups. A star's switch has none, so that it may be renamed."""
         self.error: SwitchError | None = None
         """Why it is down, if it is."""
-        self.installer = Installer(pipeline, switch)
+        self.installer = Installer(pipeline)
         self.counters = Counters(pipeline, switch, self.label)
-        self.sweeper = Sweeper(switch, wiring.host)
+        self.sweeper = Sweeper(switch.packet_out, wiring.host)
         self._slots = pipeline.slots
         self._recorder = recorder
         self._watch_at = -math.inf
@@ -64,7 +64,7 @@ class Node:
         """Writes what is wanted. Once the switch holds all that it should, it is up."""
         if self.installer.behind:
             with self.attempt(now):
-                self.installer.flush()
+                self.installer.flush(self.switch)
                 self.error = None
                 self._recorder.clear(
                     now, "switch", f"{self.label or 'the switch'} is back", self.label

@@ -24,6 +24,7 @@ _STEPS = (
 )
 WRITE_STEP = {table: step for step, tables in enumerate(_STEPS) for table in tables}
 """A packet is admitted only once it has somewhere to go. One step's tables share a write."""
+_KEPT_UPDATES = 1024
 
 
 class Key(NamedTuple):
@@ -95,6 +96,8 @@ class Pipeline:
         except KeyError as error:
             raise InvalidError(f"the P4Info is not netsum's: it has no {error}") from None
         self.sizes |= {n: self._tables[n].size for n in OPTIONAL_TABLES if n in self._tables}
+        self.update = lru_cache(_KEPT_UPDATES)(self._update)
+        """A P4Runtime Update, not to be changed. All of a group's switches get the same ones."""
         self.words = sum(bool(re.fullmatch(r"w\d+_[01]*", name)) for name in registers)
 
     @classmethod
@@ -117,8 +120,8 @@ class Pipeline:
             entity.table_entry.table_id = self._tables[name].preamble.id
         return entities
 
-    def update(self, kind: int, entry_key: Key, entry_action: Action | None) -> Any:
-        """A P4Runtime Update. A deletion has no action."""
+    def _update(self, kind: int, entry_key: Key, entry_action: Action | None) -> Any:
+        """A deletion has no action."""
         update = p4runtime.Update(type=kind)
         if entry_key.table == MULTICAST:
             group = update.entity.packet_replication_engine_entry.multicast_group_entry

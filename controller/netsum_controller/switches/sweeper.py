@@ -1,11 +1,10 @@
 """Frees slots that nobody will close: those of a dead job, a late duplicate or a moved page."""
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from ipaddress import IPv4Address
 
 from netsum_controller.switches.entries import mac_number
-from netsum_controller.switches.interface import Switch
 from netsum_protocol import wire
 
 _BATCH = 256
@@ -36,8 +35,8 @@ class Sweeper:
     Sweeping a live chunk's slot is harmless but sends it the slow way, so sweeps are few.
     """
 
-    def __init__(self, switch: Switch, switch_host: str) -> None:
-        self._switch = switch
+    def __init__(self, packet_out: Callable[[bytes], object], switch_host: str) -> None:
+        self._packet_out = packet_out
         self._host = switch_host
         self._used: set[int] = set()
         self._suspects: set[int] = set()
@@ -65,5 +64,5 @@ class Sweeper:
         if not in_use:
             self._suspects.clear()
         for slot in sorted(self._suspects)[:_BATCH]:
-            self._switch.packet_out(sweep_frame(self._host, slot))
+            self._packet_out(sweep_frame(self._host, slot))
             self._suspects.remove(slot)

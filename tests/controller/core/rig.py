@@ -101,6 +101,9 @@ class FakeConnection:
         self._check()
         self.swept.append(self.device.process(wire.CPU_PORT, frame))
 
+    def entries(self):
+        return dict(map(pipeline().decode, self.device.read(pipeline().wildcards())))
+
     def _check(self):
         if not self.up:
             raise SwitchError("the link is down")
@@ -188,5 +191,5 @@ class Rig:
 
     def entries(self, but=("queues",)):
         """By default without those that a switch has even when no job runs."""
-        found = map(pipeline().decode, self.link.device.read(pipeline().wildcards()))
+        found = self.link.entries().items()
         return {key: call for key, call in found if key.table not in but and key != _BINDINGS}

@@ -167,7 +167,10 @@ def test_one_rank_restores_a_job_that_was_removed():
     rig.tick(5)
     assert rig.entries() == {}
     del ranks[1].membership.places[:]
-    assert regain(rig, ranks[1]) == ranks[1].membership
+    regained = regain(rig, ranks[1])
+    assert regained.pool.version != ranks[1].membership.pool.version
+    regained.pool.version = ranks[1].membership.pool.version
+    assert regained == ranks[1].membership
     assert rig.summed(ranks, range(3, 5)) == 2
     with pytest.raises(NotFoundError):
         rig.renew(ranks[0])
