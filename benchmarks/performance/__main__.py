@@ -14,7 +14,7 @@ from netsum_cli.main import exit_status
 ROOT = Path(__file__).parents[2]
 RESULTS = Path(__file__).with_name("results.json")
 PAGE = ROOT / "docs" / "performance.md"
-_SETTINGS = ("CONTROLLER", "ENGINE", "PRECISION", "HIERARCHY", "LOSS_BOUND")
+_SETTINGS = ("CONTROLLER", "ENGINE", "PRECISION", "HIERARCHY", "LOSS_BOUND", "LEND", "CA", "TOKEN")
 """In the environment, these would change what is measured."""
 
 

@@ -97,9 +97,8 @@ def bandwidth_share(case: Pick) -> Figure:
     return figure
 
 
-extra_startup = of_case(
-    pick("torchrun", STARTUP), lambda case: case.ours.seconds - case.row("gloo").seconds
-)
+def extra_startup(part: str) -> Figure:
+    return of_case(pick(part, STARTUP), lambda case: case.ours.seconds - case.row("gloo").seconds)
 
 
 def step_gain(kind: str) -> Figure:
@@ -145,10 +144,6 @@ def packet_rate(name: str) -> Figure:
     return figure
 
 
-def _rates(results: Results, name: str) -> tuple[float, float]:
-    return results["sharing"].median(f"{name} ours"), results["sharing"].median(f"{name} rival")
-
-
 def jobs_apart(results: Results) -> tuple[float, str]:
     """Each run is judged alone, since a different job may win in each."""
     samples = results["sharing"].samples
@@ -157,9 +152,16 @@ def jobs_apart(results: Results) -> tuple[float, str]:
     return 1 - slower / faster, f"{slower:.0f} and {faster:.0f} Mbit/s"
 
 
-def least_tcp_share(results: Results) -> tuple[float, str]:
-    names = {key.split()[0] for key in results["sharing"].samples} - {"job"}
-    shares = sorted(
-        (rival / (ours + rival), n) for n in names for ours, rival in [_rates(results, n)]
-    )
-    return shares[0][0], ", ".join(f"{name} {share:.0%}" for share, name in shares)
+def least_tcp_share(part: str, link_mbit: float = 0) -> Figure:
+    """Of that link, or else of what the job and the flow get together."""
+
+    def figure(results: Results) -> tuple[float, str]:
+        median = results[part].median
+        shares = sorted(
+            (rival / (link_mbit or median(f"{name} ours") + rival), name)
+            for name in {key.split()[0] for key in results[part].samples} - {"job"}
+            for rival in [median(f"{name} rival")]
+        )
+        return shares[0][0], ", ".join(f"{name} {share:.0%}" for share, name in shares)
+
+    return figure

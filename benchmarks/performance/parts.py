@@ -6,8 +6,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from benchmarks import sharing
-from benchmarks.performance import codec, idle, packets, steps
+from benchmarks.performance import codec, idle, packets, pauses, pool_targets, sharing, steps
 from benchmarks.performance.results import Result
 from netsum_cli.bench.plan import Row
 from netsum_cli.commands.bench import missing_for
@@ -20,7 +19,11 @@ LIMIT_SECONDS = 300
 """For one command, so that a hang does not hold up the other parts."""
 _LINK = "--link 200mbit"
 _COLLECTIVES = "--collective all_reduce,all_reduce:64,max,reduce_scatter,all_gather"
+_HOSTS = f"{_LINK} --switch hosts"
+_TORCHRUN = f"{_HOSTS} --torchrun"
 _QUICK = "-n 2 --size 32kB --runs 1"
+
+Part = Callable[[Result, bool], None]
 
 
 class SkippedError(Exception):
@@ -74,21 +77,28 @@ class Bench:
         result.rows = _bench(f"{_QUICK if quick else self.work} {flags}")
 
 
-def _steps(result: Result, quick: bool) -> None:
-    _require(testbed=True, torch=True)
-    result.samples = steps.measure(steps.QUICK if quick else steps.FULL, LIMIT_SECONDS)
+def _steps(spares: int | None) -> Part:
+    def part(result: Result, quick: bool) -> None:
+        _require(testbed=True, torch=True)
+        shape = steps.QUICK if quick else steps.FULL
+        if spares is None:
+            result.samples = steps.on_a_switch(shape, LIMIT_SECONDS)
+        else:
+            result.samples = steps.on_hosts(shape, min(spares, shape.ranks), LIMIT_SECONDS)
+
+    return part
 
 
 def _idle(result: Result, quick: bool) -> None:
     result.samples = idle.measure(DEFAULT_WORDS, *((0.1, 1) if quick else (5.0, 3)))
 
 
-def _sharing(result: Result, quick: bool) -> None:
-    _require(testbed=True)
-    for names in [["job"]] if quick else [sharing.available(), ["job"], ["job"]]:
-        for name, shares in sharing.measure(names).items():
-            result.samples.setdefault(f"{name} ours", []).append(shares.job)
-            result.samples.setdefault(f"{name} rival", []).append(shares.rival)
+def _on_links(measure: Callable[[bool], dict[str, list[float]]]) -> Part:
+    def part(result: Result, quick: bool) -> None:
+        _require(testbed=True)
+        result.samples = dict(measure(quick))
+
+    return part
 
 
 def _codec(result: Result, quick: bool) -> None:
@@ -101,7 +111,33 @@ def _packets(result: Result, quick: bool) -> None:
     result.samples = packets.measure(default_words("bmv2"), size, runs)
 
 
-PARTS: dict[str, Callable[[Result, bool], None]] = {
+PARTS: dict[str, Part] = {
+    **{
+        name: Bench(
+            "-n 4 --size 16MB --runs 3", f"{_TORCHRUN} --collective {','.join(some)}", "gloo"
+        )
+        for name, some in pool_targets.ON_HOSTS.items()
+    },
+    "hosts-small": Bench(
+        f"-n 4 --size {','.join(pool_targets.SMALL_SIZES).replace(' ', '')} --runs 7",
+        f"{_TORCHRUN} --startup",
+        "gloo",
+    ),
+    "two-hosts": Bench(
+        "-n 8 --ranks-per-host 4 --size 16MB --runs 3",
+        f"{_TORCHRUN} --collective all_reduce,reduce_scatter,all_gather,broadcast",
+        "gloo",
+    ),
+    "host-steps": _steps(0),
+    "pool": Bench("-n 8 --size 16MB --warm-up 2 --runs 3", f"{_HOSTS} --spares 0,4,8", "gloo,mpi"),
+    "slow-spare": Bench(
+        "-n 8 --size 16MB --warm-up 10 --runs 7",
+        f"{_HOSTS} --spares 4 --slow-spare {pool_targets.SLOW_RATE / 1e6:g}mbit",
+    ),
+    "pool-steps": _steps(8),
+    "pool-jobs": _on_links(sharing.jobs_on_a_pool),
+    "pool-tcp": _on_links(sharing.tcp_beside_a_pool),
+    "pauses": _on_links(pauses.measure),
     "torchrun": Bench(
         "-n 4 --size 16MB --runs 11",
         f"--path shared --torchrun --api torch --startup {_COLLECTIVES},broadcast",
@@ -117,7 +153,7 @@ PARTS: dict[str, Callable[[Result, bool], None]] = {
     ),
     "collectives": Bench("-n 8 --size 4MB --runs 5", f"{_LINK} --api torch {_COLLECTIVES}", "gloo"),
     "scaling": Bench("-n 2,16 --size 4MB,16MB --runs 5", _LINK),
-    "steps": _steps,
+    "steps": _steps(None),
     "slots-links": Bench("-n 8 --size 4MB --runs 5", f"{_LINK} --slots 32"),
     "loopback": Bench("-n 4 --size 16MB --runs 21", "--api torch", "gloo,mpi"),
     "small": Bench("-n 4 --size 4,4kB,64kB,1MB --runs 31", "", "mpi"),
@@ -134,7 +170,7 @@ PARTS: dict[str, Callable[[Result, bool], None]] = {
     "workers": Bench("-n 2,16 --size 16MB --runs 3", _LINK, "gloo,mpi"),
     "loss": Bench("-n 8 --size 16MB --runs 3", f"{_LINK} --loss 1%", "gloo,mpi"),
     "host": Bench("-n 8 --size 2MB --runs 3", f"{_LINK} --switch host", "gloo,mpi"),
-    "sharing": _sharing,
+    "sharing": _on_links(sharing.on_a_switch),
     "bmv2": Bench("-n 4 --size 256kB --runs 3", f"{_LINK} --switch bmv2", "gloo,mpi"),
     "packets": _packets,
 }

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from benchmarks.performance import figures, steps
+from benchmarks.performance import figures, pool_targets, steps
 from benchmarks.performance.cases import NAMES
 from benchmarks.performance.figures import extra_time, own_speed, pick, speed
 from benchmarks.performance.verdicts import Figure, Target
@@ -38,7 +38,12 @@ def _shared_memory() -> list[Target]:
             )
         ),
         Target(
-            "torchrun", "`init_process_group`", figures.extra_startup, "{} s over Gloo", "≤", 0.2
+            "torchrun",
+            "`init_process_group`",
+            figures.extra_startup("torchrun"),
+            "{} s over Gloo",
+            "≤",
+            0.2,
         ),
         *(
             _at_worst(
@@ -122,11 +127,16 @@ def _all_reduce() -> list[Target]:
         _beside("gloo", "loss", "The same", 0),
         *(_beside("gloo", "workers", f"{n} ranks, 16 MB", 0, workers=n) for n in (2, 16)),
         _beside("mpi", "sizes", "8 ranks, 128 kB", 0, bytes=128_000),
-        _beside("gloo", "host", "8 ranks, 2 MB, the switch behind one link", 0),
+        _beside("gloo", "host", "8 ranks, 2 MB, a lone switch behind one link", 0),
         _beside("gloo", "bmv2", "4 ranks, 256 kB, BMv2", 0),
         Target("sharing", "Two jobs on one link", figures.jobs_apart, "{}% apart", "≤", 0.2),
         Target(
-            "sharing", "A TCP flow beside a job", figures.least_tcp_share, "{}% for TCP", "≥", 0.2
+            "sharing",
+            "A TCP flow beside a job",
+            figures.least_tcp_share("sharing"),
+            "{}% for TCP",
+            "≥",
+            0.2,
         ),
     ]
 
@@ -169,6 +179,9 @@ def _components() -> list[Target]:
 
 
 TARGETS = {
+    "nothing set": pool_targets.with_nothing_set(),
+    "spares": pool_targets.with_spares(),
+    "others": pool_targets.with_others(),
     "shared": _shared_memory(),
     "collectives": _collectives(),
     "links": _all_reduce(),

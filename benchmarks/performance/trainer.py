@@ -138,6 +138,6 @@ def main() -> None:
     for devices in GLOO_DEVICES:
         os.environ["GLOO_SOCKET_IFNAME"] = ",".join([job["interfaces"][dist.get_rank()]] * devices)
         gloos.append(dist.new_group(backend="gloo"))
-    samples = _compare("ddp", gloos, job) | _compare("fsdp", gloos, job)
+    samples = {k: v for kind in job["kinds"] for k, v in _compare(kind, gloos, job).items()}
     print(json.dumps(samples), flush=True)
     dist.destroy_process_group()

@@ -83,6 +83,27 @@ def test_jobs_that_win_in_turn_are_not_even():
     assert verdicts(sharing=result(samples=samples)) == [("66.7% apart", "missed")]
 
 
+def test_each_pool_is_judged_beside_the_same_gloo_and_the_formula():
+    pools = [row("netsum", seconds, spares=k) for k, seconds in ((0, 1.25), (4, 0.9), (8, 0.75))]
+    saved = {"pool": result(*pools, row("gloo", 1.2))}
+    slow = result(row("netsum", 0.9, spares=4), row("netsum", 1, spares=4, slow_spare=50e6))
+    assert verdicts(**saved, **{"slow-spare": slow}) == [
+        ("0.96 x Gloo", "missed"),
+        ("1.33 x Gloo", "met"),
+        ("1.60 x Gloo", "missed"),
+        ("0.90 x the speed without it", "missed"),
+    ]
+    readings = [target.judge(saved).readings for target in TARGETS["spares"][:3]]
+    assert [text.split()[-4] for text in readings] == ["1.00", "1.38", "1.75"]
+
+
+def test_jobs_that_are_equally_slow_lack_their_fair_shares():
+    samples = {"apart ours": [100], "apart rival": [100], "apart fair": [160]}
+    assert verdicts(**{"pool-jobs": result(samples=samples)}) == [
+        ("37.5% off a fair share", "missed")
+    ]
+
+
 def test_only_faster_peers_are_listed():
     rows = row("netsum", 2), row("gloo", 1), row("mpi", 3), row("memory", 0.5)
     (line,) = page.losses_table({"shared": result(*rows)}).splitlines()[2:]
@@ -124,10 +145,14 @@ def rows_asked_by(part):
     backends += [("gloo", "float16")] * (("netsum", "half") in backends)
     calls = (args.collective or [("all_reduce", 1)]) + [(STARTUP, 1)] * args.startup
     same = {"link": args.link, "received": 1, "chunks": 1, "reducer_chunks": 0, "retransmits": 0}
+    pools = [
+        {"spares": spares, "slow_spare": slow}
+        for spares, slow in itertools.product(args.spares or [None], {None, args.slow_spare})
+    ]
     return [
-        row(backend, 1, name, workers, size, precision=precision, calls=count, zeros=zeros, **same)
-        for (backend, precision), (name, count), workers, size, zeros in itertools.product(
-            backends, calls, args.workers, args.size, args.zeros or [0]
+        row(backend, 1, name, ranks, size, precision=dtype, calls=count, zeros=zeros, **same | pool)
+        for (backend, dtype), (name, count), ranks, size, zeros, pool in itertools.product(
+            backends, calls, args.workers, args.size, args.zeros or [0], pools
         )
     ]
 

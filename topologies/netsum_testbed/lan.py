@@ -113,7 +113,7 @@ class Lan:
 
     def set_rate(self, host: Host, rate: float | str) -> None:
         """Of eth0's link, whose queues and burst follow as they do on a testbed."""
-        cable = _cable(host, 0, LinkSettings(**self._link.given() | {"rate": rate}))
+        cable = _cable(host, 0, LinkSettings.model_validate(self._link.given() | {"rate": rate}))
         commands.run(self._centre, *commands.shape(cable.far.interface, cable))
         commands.run(host.enter, *commands.shape(host.interface, cable))
 

@@ -24,8 +24,8 @@ def processes_in(namespaces: Iterable[str]) -> set[int]:
     return found
 
 
-def link_bytes(interface: str) -> dict[str, float]:
-    """Of an interface in this process's network. Frames that travel joined have one header."""
-    lines = (line.partition(":") for line in Path("/proc/self/net/dev").read_text().splitlines())
+def link_bytes(interface: str, pid: int | str = "self") -> dict[str, float]:
+    """Of an interface in a process's network. Frames that travel joined have one header."""
+    lines = (line.partition(":") for line in Path(f"/proc/{pid}/net/dev").read_text().splitlines())
     counts = next(rest for name, _, rest in lines if name.strip() == interface).split()
     return {"received": int(counts[0]), "sent": int(counts[8])}
