@@ -161,6 +161,7 @@ inline on_probe() {
 
 inline engine_receive() {
     r = p.to;
+    act_as(r);
     c = me.base + SEQ(p.chunk - me.base + SEQS / 2) - SEQS / 2;     /* the nearest with this seq */
     sum_at = (OWNS && r != REDUCER(c) -> c + 4 : c);
     if
@@ -183,6 +184,20 @@ inline engine_receive() {
         fi
     :: else
     fi
+}
+
+/* The rank takes the other switch, and sends its open chunks again. */
+inline change_switch() {
+    printf("rank %d changes its switch\n", r);
+    second = second ^ BIT(r);
+    act_as(r);
+    me.probed = 0;
+    EACH(c, CHUNKS) {
+        if
+        :: AWAITS -> send_own(SWITCH, CONTRIBUTION, c)
+        :: else
+        fi
+    }
 }
 
 /* The timer of a chunk that this rank awaits. */

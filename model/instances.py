@@ -7,7 +7,8 @@ from typing import NamedTuple
 from model.verifier import Fault, Instance, Parameters, Remedy
 
 HEADERS = Fault.RENUMBER | Fault.FLIP_OP
-ALL = ~HEADERS
+POOL = Fault.MOVE | Fault.CUT
+ALL = ~(HEADERS | POOL)
 LINKS = Fault.LOSS | Fault.DUPLICATE | Fault.EARLY
 
 
@@ -126,6 +127,12 @@ HAZARDS = (
         Instance(Fault.FLIP_OP | Fault.SWEEP, budget=2, ranks=3),
         {Remedy.SPOIL_OP: "exactly_once"},
     ),
+    Hazard("a switch is out of reach", Instance(Fault.CUT), {Remedy.AVOID: "progress"}),
+    Hazard(
+        "two switches hold one rank's words",
+        Instance(Fault.MOVE | Fault.SWEEP, budget=2, ranks=3, divided=0b100),
+        {Remedy.DISJOINT: "exactly_once"},
+    ),
 )
 
 SMALL = (
@@ -135,6 +142,7 @@ SMALL = (
     Case("any fault, two chunks in one slot", Instance(ALL, chunks=2, ring=2)),
     Case("any fault, bounded loss", Instance(ALL, chunks=3, ring=2, bounded=True)),
     Case("any fault, an owner", Instance(ALL | HEADERS, chunks=2, ring=2, owned=True)),
+    Case("any fault, a chunk on two switches", Instance(ALL | POOL, divided=0b10)),
 )
 
 LARGE = (
@@ -151,4 +159,14 @@ LARGE = (
         "any fault, bounded loss, three ranks",
         Instance(ALL, ranks=3, chunks=3, ring=2, bounded=True),
     ),
+    Case("any two faults, two switches", Instance(ALL | POOL, budget=2)),
+    Case("any two faults, a chunk on two switches", Instance(ALL | POOL, budget=2, divided=0b10)),
+    Case("any fault, three ranks on two switches", Instance(ALL | POOL, ranks=3, divided=0b100)),
+    Case("two switches, the ring reused", Instance(POOL | LINKS, budget=2, chunks=2)),
+    Case("two switches, an owner", Instance(POOL | Fault.LOSS, budget=2, chunks=2, owned=True)),
+    Case(
+        "two switches, bounded loss",
+        Instance(POOL | Fault.LOSS, budget=2, chunks=2, ring=2, bounded=True),
+    ),
+    Case("two switches, three ranks", Instance(POOL | Fault.LOSS, budget=2, ranks=3)),
 )

@@ -1,9 +1,10 @@
-/* One group sums a run of chunks through one switch, under faults. `python -m model` checks it.
+/* One group sums a run of chunks through one switch or two, under faults. `python -m model` checks it.
  *
  * Faults are finite, and a timer that is not itself a fault waits until no packet is in flight. So
  * progress means that no run is endless: the main loop is an acceptance state, and any cycle through
  * it is a hang. verifier.py defines each FAULT_ and REMEDY_ bit. */
 
+#include "pool.pml"
 #include "network.pml"
 
 byte furthest;          /* the highest next of any rank */
@@ -14,10 +15,11 @@ byte furthest;          /* the highest next of any rank */
 byte spent;             /* faults so far */
 byte turn;              /* whose timer is next, as rank * RING + ring position */
 byte pick;              /* a step's choices. Between steps they are 0 */
-short fault;
+int fault;
 
 #define MAY(kind) (FAULTS & FAULT_##kind && spent < BUDGET)
 #define CHOOSE(kind) MAY(kind) -> fault = FAULT_##kind
+#define QUIET (!len(net) && !LEAVERS)
 #define IS(kind) (fault == FAULT_##kind)
 
 /* No packet lives while half of the seqs go by. */
@@ -41,15 +43,17 @@ inline deliver() {
     take(pick);
     printm(p.kind);
     printf(" to %d: chunk %d, bitmap %d, fault %d\n", p.to, p.chunk, p.bitmap, fault);
+    way = p.flags / BY_SECOND; muted = false;
+    p.flags = p.flags % BY_SECOND;
     if
-    :: IS(DUPLICATE) -> require(room, len(net) < MOST_PACKETS); net !! p
+    :: IS(DUPLICATE) -> send(p.to, p.kind, p.source, p.chunk, p.bitmap, p.words, p.flags)
     :: IS(FLIP) && p.words -> p.words = JUNK
     :: IS(RENUMBER) && p.kind == CONTRIBUTION && p.chunk + 1 < CHUNKS -> p.chunk++; p.flags = BAD_HEADER
     :: IS(FLIP_OP) && p.kind == CONTRIBUTION -> p.flags = OTHER_OP
     :: else
     fi;
     if
-    :: IS(LOSS) || EXPIRED(p.chunk)
+    :: IS(LOSS) || EXPIRED(p.chunk) || p.to != SWITCH && IS_CUT(p.to)
     :: else ->
         if
         :: p.to == SWITCH -> switch_receive()
@@ -61,6 +65,7 @@ inline deliver() {
 /* Finds the chunk that a timer stands for. */
 inline whose(timer) {
     r = timer / RING;
+    act_as(r);
     c = me.base + (timer + RING - me.base % RING) % RING
 }
 
@@ -90,7 +95,10 @@ inline intrude(Chunk, Priority) {
 
 inline disturb() {
     printf("fault %d, choice %d\n", fault, pick);
+    way = 0; muted = false;
     if
+    :: IS(MOVE) -> r = pick; change_switch()
+    :: IS(CUT) -> cut = pick + 1
     :: IS(FORGET) || IS(RESTART) ->
         EACH(m, MOST_RING) { tracker[m].seq = 0; tracker[m].seen = 0 }
         EACH(at, (IS(RESTART) -> MOST_SLOTS : 0)) { clear_slot() }
@@ -105,7 +113,8 @@ inline disturb() {
 }
 
 /* Whatever the group left in a slot, a job of the lowest priority must soon get it. */
-inline reclaim_slots() {
+inline reclaim_slots(Way) {
+    way = Way;
     EACH(at, MOST_SLOTS) {
         if
         :: HAS(SWEEP) -> evict()
@@ -124,9 +133,10 @@ active proctype netsum() {
         REDUCERS = atoi(getenv("REDUCERS")); BOUNDED = atoi(getenv("BOUNDED"));
         FAULTS = atoi(getenv("FAULTS")); BUDGET = atoi(getenv("BUDGET"));
         OWNED = atoi(getenv("OWNED")); REMOVED = atoi(getenv("REMOVED"));
+        DIVIDED = atoi(getenv("DIVIDED"));
         SPARED = OWNED ? (1 << (RANKS - 1)) - 1 : 0;
     };
-    d_step { EACH(r, RANKS) { advance() }; skip }
+    d_step { second = DIVIDED; EACH(r, RANKS) { act_as(r); advance() }; skip }
 accept_endless:
     do
     :: atomic {
@@ -142,15 +152,26 @@ accept_endless:
         d_step { deliver(); end_step() }
     }
     :: atomic {
-        !FINISHED && (!len(net) || MAY(EARLY)) ->
+        !FINISHED && (QUIET || MAY(EARLY)) ->
         if
-        :: !len(net)
+        :: QUIET
         :: CHOOSE(EARLY); choose(2 * RANKS * RING)
         fi;
         d_step { fire_timer(); end_step() }
     }
     :: atomic {
+        LEAVERS ->
         if
+        :: LEAVERS & BIT(0)
+        :: LEAVERS & BIT(1) -> pick = 1
+        :: LEAVERS & BIT(2) -> pick = 2
+        fi;
+        d_step { r = pick; change_switch(); end_step() }
+    }
+    :: atomic {
+        if
+        :: CHOOSE(MOVE); choose(RANKS)
+        :: CHOOSE(CUT); choose(FULL)
         :: CHOOSE(FORGET)
         :: CHOOSE(RESTART)
         :: CHOOSE(REMAP); choose(UNMAPPED + 1)
@@ -162,6 +183,6 @@ accept_endless:
         fi;
         d_step { disturb(); end_step() }
     }
-    :: d_step { FINISHED && !len(net) -> reclaim_slots(); skip }; break
+    :: d_step { FINISHED && !len(net) -> reclaim_slots(0); reclaim_slots(1); skip }; break
     od
 }

@@ -6,6 +6,7 @@ hidden int REDUCERS;    /* fewer than RANKS stands for a group with more ranks t
 hidden int BOUNDED;     /* the run has a loss bound */
 hidden int OWNED;       /* the last rank owns every chunk. There are then at most 4 */
 hidden int SPARED;      /* the ranks that get receipts */
+hidden int DIVIDED;     /* the ranks that begin on a second switch */
 hidden int FAULTS;      /* the kinds of fault that may happen */
 hidden int BUDGET;      /* how many may happen in one run */
 hidden int REMOVED;     /* the remedies that are taken out */
@@ -58,9 +59,12 @@ hidden int each, turns;
 
 inline send(To, Kind, Source, Chunk, Bitmap, Words, Flags) {
     out.to = To; out.kind = Kind; out.source = Source; out.chunk = Chunk;
-    out.bitmap = Bitmap; out.words = Words; out.flags = Flags;
+    out.bitmap = Bitmap; out.words = Words; out.flags = (Flags) | way * BY_SECOND;
     require(room, len(net) < MOST_PACKETS);
-    net !! out
+    if
+    :: !muted -> net !! out
+    :: else
+    fi
 }
 
 inline send_each(Ranks, Kind, Source, Chunk, Bitmap, Words, Flags) {

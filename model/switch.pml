@@ -10,12 +10,12 @@
 typedef Entry { byte seq, seen };
 typedef Slot { byte chunk, strength, bitmap, owner, words, flags };
 
-Entry tracker[MOST_RING];
-Slot slots[MOST_SLOTS];
+Entry tracker[2 * MOST_RING];   /* the first switch's, and then the second's */
+Slot slots[2 * MOST_SLOTS];
 byte page;                  /* the group's first slot, or UNMAPPED */
 
-#define entry tracker[p.chunk % RING]
-#define slot slots[at]
+#define entry tracker[way * MOST_RING + p.chunk % RING]
+#define slot slots[way * MOST_SLOTS + at]
 #define SLOT_OF(chunk) ((page + (chunk) % SLOTS) % MOST_SLOTS)
 #define SAME_SEQ (slot.strength && SEQ(slot.chunk) == SEQ(p.chunk))
 

@@ -40,6 +40,10 @@ class Fault(IntFlag):
     """A contribution's seq is damaged, and becomes the next chunk's."""
     FLIP_OP = auto()
     """A contribution's op is damaged: a sum becomes a maximum, or the reverse."""
+    MOVE = auto()
+    """One rank takes the pool's other switch, as when an AVOID reaches it alone, or runs out."""
+    CUT = auto()
+    """The first switch dies, or some ranks can no longer reach it."""
 
 
 class Remedy(IntFlag):
@@ -66,6 +70,7 @@ class Remedy(IntFlag):
     KEEP_WORDS = auto()
     HEADER_CHECK = auto()
     SPOIL_OP = auto()
+    AVOID = auto()
 
 
 @dataclass(frozen=True)
@@ -102,6 +107,7 @@ class Instance(Parameters):
     """0 for every rank."""
     bounded: bool = False
     owned: bool = False
+    divided: int = 0
     removed: Remedy = Remedy(0)  # noqa: RUF009
 
     def environment(self) -> dict[str, str]:
