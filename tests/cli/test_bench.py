@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 import pytest
-from support.needs import require
 
 from netsum_cli.bench.backend import Backend
 from netsum_cli.bench.fabrics import where_mpi_is_faster
@@ -17,7 +16,6 @@ from netsum_cli.bench.turns import best_setting
 from netsum_cli.bench.workload import Run, Workload
 from netsum_cli.commands.bench import missing_for
 from netsum_cli.errors import CommandError
-from netsum_testbed import requirements
 
 
 @pytest.fixture
@@ -164,14 +162,6 @@ def test_open_mpi_on_loopback_and_on_links(cli, link, request):
         ("netsum", "half", "flat", link),
         ("mpi", "float32", "tcp", link),
     ]
-
-
-def test_a_lone_switch_behind_a_lossy_link(cli):
-    require(*requirements.lan_programs(), *requirements.kernel())
-    line = "bench --link 1gbit --switch host --loss 5% -n 2 --size 256kB --runs 1 --json"
-    (row,) = json.loads(cli(*line.split()).stdout)
-    assert (row["hosts"], row["spares"]) == (2, None)
-    assert row["retransmits"] and row["switch_cpu_seconds"] and row["sent"] > 256_000
 
 
 @pytest.mark.parametrize(

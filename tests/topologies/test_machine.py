@@ -90,8 +90,27 @@ def test_without_root_it_runs_in_a_user_namespace(user, user_namespaces):
     assert os.readlink("/proc/self/ns/user") not in done.stdout
 
 
+def test_without_root_a_lone_switch_is_timed_behind_a_lossy_link(user, user_namespaces):
+    line = "bench --link 1gbit --switch host --loss 5% -n 2 --size 256kB --runs 1 --json"
+    done = user(*line.split(), prefix=WITHOUT_ADMIN if os.geteuid() == 0 else ())
+    (row,) = json.loads(done.stdout)
+    assert (row["hosts"], row["spares"]) == (2, None)
+    assert row["retransmits"] and row["switch_cpu_seconds"] and row["sent"] > 256_000
+
+
+def test_a_killed_benchmark_leaves_no_host_and_no_switch(user, mininet):
+    victim = user.start("bench", "--link=1mbit", "--switch=hosts", "--workers=1")
+    assert any("timing" in line for line in victim.stderr)
+    processes = family(victim.pid)
+    assert len(processes) > 4
+    victim.kill()
+    until(lambda: not any(map(alive, processes)))
+
+
 def test_without_rights_it_says_what_to_do(user, user_namespaces):
     assert "use sudo" in user("testbed", prefix=WITHOUT_RIGHTS, status=2).stderr
+    on_hosts = "bench", "--link=1gbit", "--switch=hosts"
+    assert "use sudo" in user(*on_hosts, prefix=WITHOUT_RIGHTS, status=2).stderr
     assert "use sudo" in user("doctor", prefix=WITHOUT_RIGHTS, status=1).stdout
 
 
