@@ -26,6 +26,7 @@ def allocated(result: Any) -> Any:
 
 def calls() -> Any:
     switch = {f"switch_{name}": at for name, at in entry_points()._asdict().items()}
-    names = ("submit", "receive", "poll", "wakeup")
-    hosts = {f"engine_{name}": address(getattr(engine.lib, f"ns_engine_{name}")) for name in names}
+    engines = ("submit", "receive", "poll", "wakeup", "destination", "pool_version")
+    names = (*(f"engine_{name}" for name in engines), "queue_advance", "queue_offer")
+    hosts = {name: address(getattr(engine.lib, f"ns_{name}")) for name in names}
     return ffi.new("struct sim_calls *", switch | hosts)

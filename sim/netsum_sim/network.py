@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from ipaddress import IPv4Address
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 import simpy
 
-from netsum_controller import Pipeline, Port, SwitchError, Topology
+from netsum_controller import Pipeline, SwitchError, Topology
 from netsum_p4runtime import p4runtime
 from netsum_pipelines import P4INFO, PROGRAM, shipped
 from netsum_protocol import wire
@@ -25,6 +25,15 @@ _MICROSECOND_RATE = 1e9
 @cache
 def pipeline(words: int) -> Pipeline:
     return Pipeline.load(shipped(words) / P4INFO)
+
+
+class Host(NamedTuple):
+    """A host, and its node in the packet loop."""
+
+    name: str
+    ip: str
+    mac: str
+    node: Any
 
 
 class Switch:
@@ -94,27 +103,26 @@ class Network:
     SimPy orders the jobs' and the controller's events. Between two, the C loop runs packets.
     """
 
-    def __init__(self, scenario: Scenario, topology: Topology, seed: int) -> None:
+    topology: Topology
+    """As the controller is told of it."""
+
+    def __init__(self, scenario: Scenario, seed: int) -> None:
         self.clock = simpy.Environment()
         """In nanoseconds."""
         self.c = allocated(lib.sim_network_new(calls(), scenario.words))
-        self.switches = {wiring.name: Switch(self, scenario) for wiring in topology.switches}
-        self.hosts: list[tuple[Port, Any]] = []
+        self.switches: dict[str, Switch] = {}
+        """Those of the topology."""
+        self.hosts: list[Host] = []
         """In order of address."""
         self.links: dict[tuple[str, str], Any] = {}
-        """By the names of their ends, from and to. A host's name is its address."""
+        """By the names of their ends, from and to."""
         self.listeners: dict[int, Callable[[], None]] = {}
         """What to call when a rank has finished tensors, by the rank's address."""
         self._scenario, self._random = scenario, Random(seed)
-        self._nodes = {name: switch.node for name, switch in self.switches.items()}
-        for leaf in topology.leaves:
-            for port in leaf.ports:
-                host = self._nodes[str(port.ip)] = lib.sim_host_new(self.c, scenario.queue)
-                self.hosts.append((port, allocated(host)))
-                self._cable((str(port.ip), 0), (leaf.name, port.number))
-        self.hosts.sort(key=lambda host: IPv4Address(str(host[0].ip)))
-        for trunk in topology.links:
-            self._cable((trunk.leaf, trunk.leaf_port), (trunk.spine, trunk.spine_port))
+        self._nodes: dict[str, Any] = {}
+
+    def all_switches(self) -> list[Switch]:
+        return [*self.switches.values()]
 
     def run(self, until: simpy.Event) -> None:
         while not until.processed:
@@ -139,14 +147,14 @@ class Network:
     def close(self) -> None:
         lib.sim_network_free(self.c)
 
-    def _cable(self, one: tuple[str, int], other: tuple[str, int]) -> None:
-        scenario = self._scenario
+    def _cable(self, one: tuple[str, int], other: tuple[str, int], **own: float) -> None:
+        scenario, hosts = self._scenario, {host.name for host in self.hosts}
         for (source, out), (target, into) in ((one, other), (other, one)):
             cable = {
                 "rate": scenario.rate,
                 "loss": scenario.link.loss,
                 "delay": round(scenario.link.delay * SECOND),
-                "lag": 0 if target in self.switches else round(scenario.lag * SECOND),
+                "lag": round(scenario.lag * SECOND) if target in hosts else 0,
                 "seed": self._random.getrandbits(64),
             }
             self.links[source, target] = allocated(
@@ -155,8 +163,28 @@ class Network:
                     out,
                     self._nodes[target],
                     into,
-                    ffi.new("struct sim_cable *", cable),
+                    ffi.new("struct sim_cable *", cable | own),
                 )
             )
             if source in self.switches:
                 self.switches[source].plug(out)
+
+
+class CabledNetwork(Network):
+    """Hosts on the ports of a star, or of leaves and spines. A host's name is its address."""
+
+    def __init__(self, scenario: Scenario, topology: Topology, seed: int) -> None:
+        super().__init__(scenario, seed)
+        self.topology = topology
+        self.switches = {wiring.name: Switch(self, scenario) for wiring in topology.switches}
+        self._nodes = {name: switch.node for name, switch in self.switches.items()}
+        for leaf in topology.leaves:
+            for port in leaf.ports:
+                ip = str(port.ip)
+                node = lib.sim_host_new(self.c, int(IPv4Address(ip)), scenario.queue)
+                self._nodes[ip] = allocated(node)
+                self.hosts.append(Host(ip, ip, str(port.mac), node))
+                self._cable((ip, 0), (leaf.name, port.number))
+        self.hosts.sort(key=lambda host: IPv4Address(host.ip))
+        for trunk in topology.links:
+            self._cable((trunk.leaf, trunk.leaf_port), (trunk.spine, trunk.spine_port))

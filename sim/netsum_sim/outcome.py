@@ -1,7 +1,7 @@
 """The measurements of one run."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 
 
@@ -23,6 +23,10 @@ class JobOutcome:
     retransmits: int
     verified: int
     """Bytes of results, over all workers, each compared with the true sum."""
+    calls: tuple[float, ...] = ()
+    """On a pool: each call's seconds, from its start or the end of the one before, at most."""
+    shares: dict[str, float] = field(default_factory=dict)
+    """On a pool: each host's part of the first worker's chunks, as last set."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +44,26 @@ class RackLoads:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PoolLoads:
+    """The speed of the jobs on a pool, on average, and the traffic on the hosts' links."""
+
+    speed: float
+    """The time that a ring would take for a job's calls, over the time that they took."""
+    last_speed: float
+    """The same for its last call."""
+    formula: float
+    """The most that speed can be, for a job that is alone on equal links with all the spares."""
+    sent: dict[str, int]
+    received: dict[str, int]
+    """Bytes, by host."""
+    to_spares: float
+    """The bytes that spares received, over those of the workers' contributions."""
+    overflowed: int
+    """The frames that found a queue full."""
+    preemptions: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Outcome:
     """The measurements of all jobs, and the metrics that follow from them."""
 
@@ -53,6 +77,7 @@ class Outcome:
     """Those that crossed a link."""
     racks: RackLoads | None = None
     """None on a star."""
+    pool: PoolLoads | None = None
 
     @property
     def mean(self) -> float:

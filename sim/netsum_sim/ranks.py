@@ -2,7 +2,7 @@
 
 import struct
 from collections import deque
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from ipaddress import IPv4Address
 from typing import Any
 
@@ -12,11 +12,11 @@ import simpy
 from netsum import native as engine
 from netsum.collectives.calls import layer_term
 from netsum.collectives.plans import ROW_BYTES
-from netsum_controller import Port
 from netsum_protocol import wire
+from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_sim.native import address, allocated, ffi, lib
-from netsum_sim.network import SECOND, Network
-from netsum_sim.timeline import Compute, Send, Step
+from netsum_sim.network import SECOND, Host, Network
+from netsum_sim.timeline import Compute, Send, Step, Wait
 from netsum_sim.wiring import SWITCH_IP
 
 Process = Generator[simpy.Event, Any, None]
@@ -45,9 +45,9 @@ class Pattern:
         return ffi.new("struct sim_pattern *", [*pointers, _PERIOD, self._piece])
 
 
-def _framing(port: Port, udp_port: int) -> bytes:
-    macs = [bytes.fromhex(str(mac).replace(":", "")) for mac in (wire.SWITCH_MAC, port.mac)]
-    ips = [IPv4Address(ip).packed for ip in (port.ip, SWITCH_IP)]
+def _framing(host: Host, udp_port: int) -> bytes:
+    macs = [bytes.fromhex(mac.replace(":", "")) for mac in (wire.SWITCH_MAC, host.mac)]
+    ips = [IPv4Address(ip).packed for ip in (host.ip, SWITCH_IP)]
     return _FRAMING.pack(*macs, 0x0800, 0x45, 64, 17, *ips, udp_port, wire.UDP_PORT)
 
 
@@ -61,7 +61,7 @@ class Rank:
         host: int,
         udp_port: int,
         config: Mapping[str, Any],
-        words: Pattern,
+        words: Pattern | None,
     ) -> None:
         self._network, self._clock, self._pattern = network, network.clock, words
         self._ranks: int = config["ranks"]
@@ -69,19 +69,21 @@ class Rank:
         self._sent = 0
         self.busy = 0.0
         """Nanoseconds with a tensor under way, up to the last that finished."""
+        self.calls: list[float] = []
+        """The part of that for each tensor: from its start, or the end of the one before."""
         self._busy_since = 0.0
         made = engine.lib.ns_engine_new(engine.ffi.new("ns_config *", config), self._clock.now)
         self._engine = engine.ffi.gc(allocated(made), engine.lib.ns_engine_free)
-        port, node = network.hosts[host]
-        framing, pattern = _framing(port, udp_port), words.of(config["rank"])
+        framing, node = _framing(network.hosts[host], udp_port), network.hosts[host].node
+        pattern = words.of(config["rank"]) if words else ffi.NULL
         self._c = allocated(
             lib.sim_rank_new(node, address(self._engine), framing, pattern, self._clock.now)
         )
         network.listeners[address(self._c)] = self._on_finished
 
-    def work(self, steps: Iterable[Step], layers: int, openings: bool) -> Process:
+    def work(self, steps: Sequence[Step], layers: int, openings: bool) -> Process:
         sums: list[simpy.Event] = []
-        for step in steps:
+        for at, step in enumerate(steps):
             if isinstance(step, Compute):
                 yield self._clock.timeout(round(step.seconds * SECOND))
             elif isinstance(step, Send):
@@ -89,14 +91,21 @@ class Rank:
                 sums.append(
                     self._clock.process(self._collective(sums[-1:], step.words, term))
                     if openings
-                    else self._send(step.words, term)
+                    else self._send(step.words, term, isinstance(steps[at + 1], Wait))
                 )
             else:
                 yield sums[step.number]
 
-    def set_window(self, window: int) -> None:
-        engine.lib.ns_engine_set_window(self._engine, window)
+    def follow(self, limits: pb.RenewResponse) -> None:
+        engine.lib.ns_engine_set_window(self._engine, limits.window or 1)
         lib.sim_rank_wake(self._c, self._clock.now)
+
+    def report(self) -> pb.Report:
+        return pb.Report(busy_seconds=self.busy / SECOND)
+
+    def checked(self) -> tuple[int, int]:
+        """The bytes of its results that were right, and of those that were not."""
+        return self.counts().verified, self.counts().wrong
 
     def counts(self) -> Any:
         return lib.sim_rank_counts(self._c)
@@ -118,8 +127,12 @@ class Rank:
         yield self._send(self._ranks * ROW_BYTES // wire.WORD_BYTES, term)
         yield self._send(words, term)
 
-    def _send(self, words: int, term: int) -> simpy.Event:
+    def _submit(self, words: int, term: int, blocking: bool) -> None:
         allocated(lib.sim_rank_send(self._c, words, term, self._clock.now))
+
+    def _send(self, words: int, term: int, blocking: bool = False) -> simpy.Event:
+        """blocking says that the worker will now wait."""
+        self._submit(words, term, blocking)
         self._busy_since = self._busy_since if self._pending else self._clock.now
         self._sent += 1
         self._pending.append(self._clock.event())
@@ -131,7 +144,8 @@ class Rank:
         wait.callbacks.append(self._finish)
 
     def _finish(self, tensors: simpy.Event) -> None:
-        self.busy += self._clock.now - self._busy_since
-        self._busy_since = self._clock.now
         while self._sent - len(self._pending) < (tensors.value or 0):
+            self.calls.append(self._clock.now - self._busy_since)
+            self.busy += self.calls[-1]
+            self._busy_since = self._clock.now
             self._pending.popleft().succeed()

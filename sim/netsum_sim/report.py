@@ -29,6 +29,14 @@ RACK_COLUMNS = {
     "spine preemptions": ("spine_preemptions", 1, 0),
 }
 """Records have these only over several racks."""
+POOL_COLUMNS = {
+    "x ring": ("speed", 1, 3),
+    "last call": ("last_speed", 1, 3),
+    "formula": ("formula", 1, 3),
+    "to spares %": ("to_spares", 100, 1),
+    "overflowed": ("overflowed", 1, 0),
+}
+"""Records have these only on a pool."""
 
 
 def records(rows: Sequence[Row]) -> list[Record]:
@@ -46,9 +54,10 @@ def records(rows: Sequence[Row]) -> list[Record]:
             "tuned": row.tuned,
         }
         estimates = {name: row.metric(name) for name in METRICS} | {"ratio": row.over(reference)}
-        if loads := [outcome.racks for outcome in row.outcomes if outcome.racks]:
-            for name, *_ in RACK_COLUMNS.values():
-                estimates[name] = estimate([getattr(each, name) for each in loads])
+        for part, columns in (("racks", RACK_COLUMNS), ("pool", POOL_COLUMNS)):
+            if all(loads := [getattr(outcome, part) for outcome in row.outcomes]):
+                for name, *_ in columns.values():
+                    estimates[name] = estimate([getattr(each, name) for each in loads])
         for name, (value, interval) in estimates.items():
             record |= {name: value, f"{name}_interval": interval}
         found.append(record | {"runs": [asdict(outcome) for outcome in row.outcomes]})

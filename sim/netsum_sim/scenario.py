@@ -11,12 +11,13 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from netsum_pipelines import SHIPPED_WORDS
 from netsum_protocol import wire, yaml_files
-from netsum_protocol.units import match_name, parse_probability, parse_rate, parse_size, parse_time
+from netsum_protocol.units import match_name, parse_probability, parse_size, parse_time
 from netsum_protocol.wire import FRAMING_BYTES, WORD_BYTES
 from netsum_protocol.yaml_files import ErrorAt, FileModel, quantity
 from netsum_sim import models
 from netsum_sim.contenders import COMPARED, Contender, find
 from netsum_sim.errors import ScenarioError
+from netsum_sim.pool.spec import PoolSpec, Rate, Time
 
 FOLDER = Path(__file__).parent / "scenarios"
 MAX_RANKS = 4096
@@ -28,7 +29,6 @@ def _listed(value: Any) -> Any:
     return yaml_files.listed(value.replace("+", ",")) if isinstance(value, str) else value
 
 
-_Time = Annotated[float, quantity(parse_time, "0", "3600s")]
 _Size = Annotated[int, quantity(parse_size, "4", "100GB")]
 _Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 _Model = Annotated[str, AfterValidator(lambda text: match_name(text, models.names()))]
@@ -39,7 +39,7 @@ _Iterations = Annotated[int, Field(ge=1, le=10_000)]
 class LinkSpec(FileModel):
     """The settings of every link. Each applies to both directions separately."""
 
-    rate: Annotated[float, quantity(parse_rate, "100kbit", "1000Gbit")] = 100e9
+    rate: Rate = 100e9
     """Bits a second, of whole Ethernet frames."""
     delay: Annotated[float, quantity(parse_time, "0", "1s")] = 2.5e-6
     queue: Annotated[int, quantity(parse_size, "16kB", "1GB")] = 4_000_000
@@ -68,8 +68,8 @@ class Failure(FileModel):
 
     spine: str
     leaf: str | None = None
-    at: _Time
-    until: _Time | None = None
+    at: Time
+    until: Time | None = None
 
     @model_validator(mode="after")
     def _ends_later(self) -> "Failure":
@@ -83,8 +83,8 @@ class Layer(FileModel):
 
     size: _Size
     """The bytes of its gradient."""
-    forward: _Time = 0.0
-    backward: _Time = 0.0
+    forward: Time = 0.0
+    backward: Time = 0.0
     partitions: int = Field(default=1, ge=1, le=1000)
     """The equal parts in which its gradient is sent."""
 
@@ -98,16 +98,16 @@ class Kind(FileModel):
     """The layer of each partition, as sent after the backward pass. Layers count from 1."""
     model: _Model | None = None
     """resnet-50, vgg-16 or gpt-2, in float32. Its layers share compute by their operations."""
-    compute: _Time | None = None
+    compute: Time | None = None
     """One iteration's: a third of it is the forward pass."""
     bucket: _Size = 25 << 20
     """The bytes of a model's gradient that are sent together."""
     workers: _Workers | None = None
     """This and iterations replace the scenario's."""
     iterations: _Iterations | None = None
-    arrival: _Time = 0.0
+    arrival: Time = 0.0
     """When its jobs come."""
-    straggler: _Time = 0.0
+    straggler: Time = 0.0
     """How late the last rank is, in each iteration."""
 
     @model_validator(mode="after")
@@ -140,13 +140,14 @@ class Scenario(FileModel):
     jobs: int = Field(default=1, ge=1, le=256)
     workers: _Workers = 4
     iterations: _Iterations = 1
-    spread: _Time = 0.0
+    spread: Time = 0.0
     """A job comes up to this long after its kind's arrival."""
-    jitter: _Time = 0.0
+    jitter: Time = 0.0
     """A worker starts each iteration up to this late."""
     openings: bool = True
     """Collectives go one at a time, and each begins with an exchange, as the library's do.
-    netsum, and a policy given by name, always have them."""
+    netsum, and a policy given by name, always have them. On a pool, the library's own queue of
+    calls opens and overlaps them, whatever this says."""
     hints: bool = True
     """Jobs give the policy their remaining time, layers and communication ratio."""
     lag: Annotated[float, quantity(parse_time, "0", "1s")] = 0.0
@@ -159,6 +160,8 @@ class Scenario(FileModel):
     """Workers take these in turn. By default each has its own."""
     racks: Racks = Racks()
     failures: tuple[Failure, ...] = ()
+    pool: PoolSpec | None = None
+    """Puts the hosts on an ordinary bridge, and a switch on each host."""
     words: int = 64
     """Words in a packet, which choose the build."""
     memory: Annotated[int, quantity(parse_size, "0", "1GB")] = 1_000_000
@@ -206,6 +209,16 @@ class Scenario(FileModel):
             if failure.leaf not in (None, *self.used_leaves):
                 cause = f"choose from l1 to {self.used_leaves[-1]}, which have workers"
                 raise ErrorAt(("failures", number, "leaf"), cause)
+        return self
+
+    @model_validator(mode="after")
+    def _fits_its_pool(self) -> "Scenario":
+        if self.pool:
+            if self.racks.leaves > 1:
+                raise ErrorAt(("racks",), "a pool's hosts are all on one bridge")
+            if min(self.world_sizes) < 2:
+                raise ErrorAt(("workers",), "a job on a pool has at least 2")
+            self.pool.check(self.worker_hosts)
         return self
 
     def has_openings(self, contender: Contender) -> bool:

@@ -1,6 +1,8 @@
 """One run: a scenario's jobs come to the real controller, sum their tensors, and leave."""
 
-from contextlib import closing
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from itertools import count
 from statistics import fmean
 from typing import Any, cast
 
@@ -13,7 +15,7 @@ from netsum_protocol.wire import MAX_RANKS, WORD_BYTES, State
 from netsum_sim import failures, loads, timeline, wiring
 from netsum_sim.contenders import Contender
 from netsum_sim.errors import ScenarioError, SimulationError, UnfinishedError
-from netsum_sim.network import SECOND, Network, pipeline
+from netsum_sim.network import SECOND, CabledNetwork, Network, Switch, pipeline
 from netsum_sim.outcome import JobOutcome, Outcome
 from netsum_sim.ranks import Pattern, Process, Rank
 from netsum_sim.scenario import Scenario
@@ -26,6 +28,11 @@ _SAMPLES = 100
 """Of the slots in use, in the time that the jobs would take alone."""
 _TIMEOUT_FACTOR = 1000
 """A run is given up after this many times that time, and at least a minute."""
+_MOST_RESULTS = 8 << 30
+_NO_SERVERS = (
+    "dedicated reducers serve only a star, so choose contenders without them, "
+    "such as --policy static,none,netsum"
+)
 
 
 def check(scenario: Scenario, contender: Contender) -> None:
@@ -36,12 +43,17 @@ def check(scenario: Scenario, contender: Contender) -> None:
             f"memory: the build with {scenario.words} words has {most:,} slots, or "
             f"{format_size(WORD_BYTES * most * scenario.words)}, and this is {scenario.slots:,}"
         )
-    if scenario.racks.leaves > 1:
+    if scenario.pool:
         if contender.servers:
+            raise ScenarioError(f"pool: {_NO_SERVERS}")
+        if (held := timeline.gradient_bytes(scenario)) > _MOST_RESULTS:
             raise ScenarioError(
-                "racks: dedicated reducers serve only a star, so choose contenders without them, "
-                "such as --policy static,none,netsum"
+                f"pool: the workers' results take {format_size(held)}, and may take "
+                f"{format_size(_MOST_RESULTS)}; `scale` shrinks them"
             )
+    elif scenario.racks.leaves > 1:
+        if contender.servers:
+            raise ScenarioError(f"racks: {_NO_SERVERS}")
     elif (members := max(scenario.world_sizes) + contender.servers) > MAX_RANKS:
         raise ScenarioError(
             f"workers: a job on one switch has at most {MAX_RANKS}, dedicated reducers "
@@ -52,6 +64,9 @@ def check(scenario: Scenario, contender: Contender) -> None:
 class Simulation:
     """One run of a contender on a scenario. The controller takes no simulated time."""
 
+    _tick_seconds = TICK_SECONDS
+    _ticks_a_report = 1
+
     def __init__(self, scenario: Scenario, contender: Contender, seed: int) -> None:
         self._scenario, self._contender, self._seed = scenario, contender, seed
         self._jobs = timeline.plan(scenario, seed)
@@ -59,13 +74,12 @@ class Simulation:
         self._slots = scenario.slots if contender.slots else 0
         check(scenario, contender)
         policy, build = contender.create(scenario.round_trip), pipeline(scenario.words)
-        topology = wiring.topology(scenario, contender.servers)
-        self.network = Network(scenario, topology, seed)
+        self.network = self._connect()
         self._clock = self.network.clock
         try:
             self.core = Core(
                 build,
-                topology,
+                self.network.topology,
                 self.network.switches,
                 policy=policy,
                 slots=self._slots,
@@ -75,9 +89,8 @@ class Simulation:
         except RefusedError as error:
             self.close()
             raise ScenarioError(str(error)) from None
-        self._counters = [
-            (switch, Counters(build, switch)) for switch in self.network.switches.values()
-        ]
+        self._counters = cache(partial(Counters, build))
+        self._troubled = bool(scenario.failures)
         self._in_use: list[float] = []
         self._running: dict[str, tuple[JobPlan, Rank]] = {}
         """By lease."""
@@ -121,32 +134,43 @@ class Simulation:
             _FIRST_UDP_PORT + sum(scenario.world_sizes[:number]) + number * len(hosts[size:])
         )
         memberships = self._join(job, hosts, first_port)
-        pattern, ranks = Pattern(size, scenario.words, self._seed << 16 | number), []
-        for rank, (host, granted) in enumerate(zip(hosts, memberships, strict=True)):
-            config = self._config(granted) | {"ranks": size, "rank": rank}
-            ranks.append(
-                Rank(
-                    self.network,
-                    host=host,
-                    udp_port=first_port + rank,
-                    config=config,
-                    words=pattern,
-                )
-            )
-            self._running[granted.lease] = job, ranks[-1]
+        configs = [
+            self._config(granted) | {"ranks": size, "rank": rank}
+            for rank, granted in enumerate(memberships)
+        ]
+        make = self._rank_maker(job, self._seed << 16 | number)
+        ranks = [
+            make(self.network, host=host, udp_port=first_port + config["rank"], config=config)
+            for host, config in zip(hosts, configs, strict=True)
+        ]
+        for granted, rank in zip(memberships, ranks, strict=True):
+            self._running[granted.lease] = job, rank
         self._settle()
 
-        openings = scenario.has_openings(contender)
+        openings = scenario.has_openings(contender) and not scenario.pool
         yield self._clock.all_of(
             self._clock.process(rank.work(steps, job.layers, openings))
             for rank, steps in zip(ranks, job.steps, strict=False)
         )
-        outcome = _outcome(job, ranks, self._now - began)
+        outcome = self._outcome(job, ranks, self._now - began)
         for granted in memberships:
             self._running.pop(granted.lease)[1].close()
             self.core.leave(pb.LeaveRequest(lease=granted.lease), self._now)
         self._settle()
         return outcome
+
+    def _connect(self) -> Network:
+        topology = wiring.topology(self._scenario, self._contender.servers)
+        return CabledNetwork(self._scenario, topology, self._seed)
+
+    def _rank_maker(self, job: JobPlan, seed: int) -> Callable[..., Rank]:
+        return partial(Rank, words=Pattern(len(job.hosts), self._scenario.words, seed))
+
+    def _outcome(self, job: JobPlan, ranks: Sequence[Any], seconds: float) -> JobOutcome:
+        return _outcome(job, ranks, seconds)
+
+    def _complete(self, request: pb.JoinRequest, host: int) -> pb.JoinRequest:
+        return request
 
     def _join(self, job: JobPlan, hosts: list[int], first_port: int) -> list[pb.Membership]:
         window = (self._contender.window or 0) * self._scenario.path_chunks
@@ -156,7 +180,7 @@ class Simulation:
                 rank=rank,
                 world_size=len(job.hosts),
                 servers=self._contender.servers,
-                host=str(self.network.hosts[host][0].ip),
+                host=self.network.hosts[host].ip,
                 udp_port=first_port + rank,
                 max_window=max(1, round(window)) if window else 0,
                 hints=pb.Hints(**timeline.hints(self._scenario, job)),
@@ -164,7 +188,10 @@ class Simulation:
             for rank, host in enumerate(hosts)
         ]
         try:
-            tickets = [self.core.join(request, self._now) for request in requests]
+            tickets = [
+                self.core.join(self._complete(request, host), self._now)
+                for request, host in zip(requests, hosts, strict=True)
+            ]
         except RefusedError as error:
             raise ScenarioError(f"job {job.name} is refused: {error}") from None
         if error_ := tickets[0].error:
@@ -172,7 +199,7 @@ class Simulation:
         return [ticket.membership for ticket in tickets if ticket.membership]
 
     def _config(self, granted: pb.Membership) -> dict[str, Any]:
-        names = ("group", "epoch", "first_seq", "ring", "window", "servers")
+        names = ("group", "epoch", "first_seq", "ring", "window", "servers", "key")
         return {name: getattr(granted, name) for name in names} | {
             "racks": list(granted.racks),
             "words": self._scenario.words,
@@ -187,42 +214,45 @@ class Simulation:
         self.core.tick(self._now)
         while self.core.sweeps_pending:
             self.core.sweep()
-        expected = "switch" if self._scenario.failures else None
+        expected = "switch" if self._troubled else None
         events = (event for event in self.core.state.events if event.subject != expected)
         if failure := next((event for event in events if event.failure), None):
             raise SimulationError(failure.text)
         for lease, (_, rank) in self._running.items():
-            rank.set_window(self.core.window_of_lease(lease) or 1)
+            rank.follow(self.core.limits_of_lease(lease) or pb.RenewResponse())
 
     def _tick(self) -> Process:
-        while True:
-            yield self._clock.timeout(round(TICK_SECONDS * SECOND))
-            for lease, (job, rank) in self._running.items():
+        for tick in count(1):
+            yield self._clock.timeout(round(self._tick_seconds * SECOND))
+            for lease, (job, rank) in () if tick % self._ticks_a_report else self._running.items():
                 state = State(rank.inspect()[1].state)
                 if state != State.RUNNING:
                     raise SimulationError(f"job {job.name} failed: {state.name.lower()}")
                 hints = pb.Hints(**timeline.hints(self._scenario, job))
                 if hints.remaining_time:
                     hints.remaining_time = abs(job.arrival + job.alone - self._now)
-                report = pb.Report(busy_seconds=rank.busy / SECOND)
+                report = rank.report()
                 self.core.renew(pb.RenewRequest(lease=lease, hints=hints, report=report), self._now)
             self._settle()
 
     def _sample(self) -> Process:
-        while True:
+        for turn in count():
             # A failure holds jobs up for far longer than they would take.
-            span = max(self._shortest, self._now if self._scenario.failures else 0)
+            span = max(self._shortest, self._now if self._troubled else 0)
             yield self._clock.timeout(max(1, round(span * SECOND / _SAMPLES)))
-            self._in_use.append(fmean(c.in_use() for switch, c in self._counters if switch.running))
+            self._in_use.append(fmean(self._counters(s).in_use() for s in self._sampled(turn)))
+
+    def _sampled(self, turn: int) -> list[Switch]:
+        return [switch for switch in self.network.all_switches() if switch.running]
 
     def _give_up(self, limit: float) -> Process:
         yield self._clock.timeout(round(limit * SECOND))
         raise UnfinishedError(f"the jobs had not ended after {limit:g} simulated seconds")
 
 
-def _outcome(job: JobPlan, ranks: list[Rank], seconds: float) -> JobOutcome:
-    counts, engines = [rank.counts() for rank in ranks], [rank.inspect()[0] for rank in ranks]
-    if wrong := sum(count.wrong for count in counts):
+def _outcome(job: JobPlan, ranks: Sequence[Rank], seconds: float) -> JobOutcome:
+    engines = [rank.inspect()[0] for rank in ranks]
+    if wrong := sum(rank.checked()[1] for rank in ranks):
         raise SimulationError(f"job {job.name} got wrong sums, in pieces of {wrong:,} bytes in all")
     workers = len(job.hosts)
     return JobOutcome(
@@ -233,15 +263,7 @@ def _outcome(job: JobPlan, ranks: list[Rank], seconds: float) -> JobOutcome:
         busy=fmean(rank.busy for rank in ranks[:workers]) / SECOND,
         chunks=engines[0].chunks,
         reducer_chunks=engines[0].reducer_chunks,
-        partials=sum(count.partials for count in counts),
+        partials=sum(rank.counts().partials for rank in ranks),
         retransmits=sum(engine.retransmits for engine in engines),
-        verified=sum(count.verified for count in counts),
+        verified=sum(rank.checked()[0] for rank in ranks),
     )
-
-
-def simulate(
-    scenario: Scenario, contender: Contender, seed: int = 0, limit: float | None = None
-) -> Outcome:
-    """The same arguments give the same outcome. Raises ScenarioError or SimulationError."""
-    with closing(Simulation(scenario, contender, seed)) as simulation:
-        return simulation.run(limit)

@@ -16,8 +16,9 @@ from netsum_sim import contenders, tuning
 from netsum_sim.contenders import Contender
 from netsum_sim.errors import ScenarioError
 from netsum_sim.outcome import Outcome
+from netsum_sim.runs import simulate
 from netsum_sim.scenario import Scenario, changed
-from netsum_sim.simulation import check, simulate
+from netsum_sim.simulation import check
 
 MAX_RUNS = 100_000
 T = TypeVar("T")

@@ -46,6 +46,11 @@ class JobPlan:
     """Its seconds with the links to itself, and every sum in the switch: a lower bound."""
     comm_ratio: float
 
+    @property
+    def tensors(self) -> list[int]:
+        """The words of each, in order."""
+        return [step.words for step in self.steps[0] if isinstance(step, Send)]
+
 
 def _layers(kind: Kind) -> tuple[Layer, ...]:
     if kind.model is None or kind.compute is None:
@@ -129,6 +134,13 @@ def plan(scenario: Scenario, seed: int) -> list[JobPlan]:
         _job(scenario, number, sum(sizes[:number]), Random(f"{seed} {number}"))
         for number in range(scenario.jobs)
     ]
+
+
+def gradient_bytes(scenario: Scenario) -> int:
+    """Of all workers together, in one iteration."""
+    sizes = [sum(layer.size for layer in _layers(scenario.kinds[k])) for k in scenario.job_kinds]
+    pairs = zip(sizes, scenario.world_sizes, strict=True)
+    return round(scenario.scale * sum(size * workers for size, workers in pairs))
 
 
 def hints(scenario: Scenario, job: JobPlan) -> dict[str, Any]:

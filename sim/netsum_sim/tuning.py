@@ -12,8 +12,8 @@ from netsum_os.files import write_whole
 from netsum_sim import contenders
 from netsum_sim.contenders import Contender
 from netsum_sim.errors import ScenarioError, UnfinishedError
+from netsum_sim.runs import simulate
 from netsum_sim.scenario import Scenario
-from netsum_sim.simulation import simulate
 
 SHIPPED = Path(__file__).parent / "tuned.json"
 SEEDS = (1_000_000,)

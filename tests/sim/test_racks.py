@@ -5,8 +5,8 @@ import pytest
 from netsum_cli.display.comparison import comparison_table
 from netsum_sim import contenders, report, scenario, study
 from netsum_sim.errors import ScenarioError
+from netsum_sim.runs import simulate
 from netsum_sim.scenario import Scenario
-from netsum_sim.simulation import simulate
 
 NETSUM = contenders.BUILT_IN["netsum"]
 SIZE = 1 << 17

@@ -5,8 +5,8 @@ import pytest
 from netsum_sim import contenders, ranks, scenario, timeline
 from netsum_sim.contenders import Contender
 from netsum_sim.errors import ScenarioError, SimulationError, UnfinishedError
+from netsum_sim.runs import simulate
 from netsum_sim.scenario import Scenario
-from netsum_sim.simulation import simulate
 
 NETSUM = contenders.BUILT_IN["netsum"]
 SIZE = 200_000

@@ -33,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "scenario",
         metavar="SCENARIO",
-        help="a YAML file, or smoke, dsa, models, shared, testbed, racks, racks-shared",
+        help="a YAML file, or smoke, dsa, models, shared, testbed, racks, racks-shared, pool",
     )
     add(
         "--policy",

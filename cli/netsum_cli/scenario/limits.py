@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from netsum_cli.errors import UsageError
 from netsum_controller.jobs.groups import default_ring
 from netsum_protocol.units import format_size
-from netsum_protocol.wire import WORD_BYTES
 from netsum_sim import contenders, timeline
 from netsum_sim.scenario import Scenario
 from netsum_testbed.topology import MAX_HOSTS
@@ -17,11 +16,6 @@ MAX_BYTES = 2 * 10**9
 """Of one iteration's gradients, over all workers."""
 _GRAIN = 1e-3
 _MAX_ROUND_TRIP = 1
-
-
-def _gradient_bytes(job: timeline.JobPlan, iterations: int) -> int:
-    words = sum(step.words for step in job.steps[0] if isinstance(step, timeline.Send))
-    return WORD_BYTES * words // iterations * len(job.hosts)
 
 
 def _of_network(scenario: Scenario) -> Iterator[str]:
@@ -42,6 +36,8 @@ def _of_network(scenario: Scenario) -> Iterator[str]:
         yield f"ring: a testbed's is {ring} at {scenario.words} words"
     if scenario.racks.leaves > 1:
         yield "racks: a scenario's testbed is a star"
+    if scenario.pool:
+        yield "pool: a scenario's testbed has one switch, with a port for each host"
     if scenario.grain != _GRAIN:
         yield "grain: a real host's is 1ms"
 
@@ -55,8 +51,7 @@ def _of_contender(scenario: Scenario, name: str) -> Iterator[str]:
 
 
 def _of_memory(scenario: Scenario) -> Iterator[str]:
-    counts = [scenario.kinds[name].iterations or scenario.iterations for name in scenario.job_kinds]
-    if (size := sum(map(_gradient_bytes, timeline.plan(scenario, 0), counts))) > MAX_BYTES:
+    if (size := timeline.gradient_bytes(scenario)) > MAX_BYTES:
         yield f"kinds: the gradients take {format_size(size)}, over {format_size(MAX_BYTES)}"
 
 

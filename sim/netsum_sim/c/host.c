@@ -1,18 +1,10 @@
-/* A host: real engines that share one link, and take no time to compute. */
+/* A host: real engines and switches that share one link, and take no time to compute. */
 #include "network.h"
 
 #include <stdlib.h>
 
-enum { IP_LENGTH = 16, SOURCE_PORT = 34, TARGET_PORT = 36, UDP_LENGTH = 38, ETHERNET_BYTES = 14 };
+enum { LINK, LOOPBACK, PORTS };
 enum { KIND = FRAMING_BYTES + 1, KIND_PARTIAL = 2 };
-
-struct sim_node *sim_host_new(struct sim_network *network, u64 queue)
-{
-    struct sim_node *host = node_new(network, 1);
-    if (host)
-        host->queue = queue;
-    return host;
-}
 
 struct sim_rank *sim_rank_new(struct sim_node *host, uintptr_t engine, const u8 *framing,
                               const struct sim_pattern *pattern, u64 now)
@@ -21,7 +13,7 @@ struct sim_rank *sim_rank_new(struct sim_node *host, uintptr_t engine, const u8 
     if (!rank)
         return NULL;
     *rank = (struct sim_rank){.host = host, .next = host->ranks, .engine = (ns_engine *)engine,
-                              .pattern = *pattern};
+                              .pattern = pattern ? *pattern : (struct sim_pattern){0}};
     memcpy(rank->framing, framing, FRAMING_BYTES);
     sim_rank_wake(rank, now);
     return host->ranks = rank;
@@ -45,10 +37,25 @@ void sim_rank_wake(struct sim_rank *rank, u64 now)
 
 struct sim_rank_counts sim_rank_counts(const struct sim_rank *rank) { return rank->counts; }
 
-static void put16(u8 *at, size_t value)
+void host_send(struct sim_node *host, struct frame *frame, u64 now)
 {
-    at[0] = (u8)(value >> 8);
-    at[1] = (u8)value;
+    if (get(frame, TARGET_IP, 4) == host->ip)
+        link_carry(host->network, host->out[LOOPBACK], frame, now);
+    else
+        link_send(host->network, host->out[LINK], frame, now);
+}
+
+static void frame_packet(const struct sim_rank *rank, struct frame *frame, size_t size)
+{
+    frame->length = FRAMING_BYTES + size;
+    memcpy(frame->bytes, rank->framing, FRAMING_BYTES);
+    put(frame, IP_LENGTH, 2, frame->length - ETHERNET_BYTES);
+    put(frame, UDP_LENGTH, 2, size + 8);
+    if (rank->queue) {
+        const ns_switch *to = rank->host->network->engine_destination(rank->engine);
+        put(frame, TARGET_IP, 4, to->ip);
+        put(frame, TARGET_PORT, 2, to->udp_port);
+    }
 }
 
 /* Sends what the engine has, as a blocking socket would take it. */
@@ -56,32 +63,32 @@ static void serve(struct sim_rank *rank)
 {
     struct sim_node *host = rank->host;
     struct sim_network *network = host->network;
-    struct sim_link *link = host->out[0];
+    struct sim_link *link = host->out[LINK];
     double now = (double)host->now, longest_wait = (double)host->queue * link->byte_time;
-    for (struct frame *frame; host->free_at - now < longest_wait && (frame = frame_take(network));) {
-        tensors_feed(rank);
+    if (rank->queue)
+        calls_feed(rank);
+    for (struct frame *frame; link->free_at - now < longest_wait && (frame = frame_take(network));) {
+        if (!rank->queue)
+            tensors_feed(rank);
         size_t size = network->engine_poll(rank->engine, frame->bytes + FRAMING_BYTES, host->now);
         if (!size) {
             frame_give(network, frame);
             rank->wakeup = MAX(network->engine_wakeup(rank->engine), host->now + 1);
             return;
         }
-        frame->length = FRAMING_BYTES + size;
-        memcpy(frame->bytes, rank->framing, FRAMING_BYTES);
-        put16(frame->bytes + IP_LENGTH, frame->length - ETHERNET_BYTES);
-        put16(frame->bytes + UDP_LENGTH, size + 8);
-        host->free_at = MAX(host->free_at, now) + (double)frame->length * link->byte_time;
-        link_carry(network, link, frame, (u64)host->free_at);
+        frame_packet(rank, frame, size);
+        host_send(host, frame, host->now);
     }
-    rank->wakeup = (u64)MAX(host->free_at - longest_wait / 2, now) + 1;
+    rank->wakeup = (u64)MAX(link->free_at - longest_wait / 2, now) + 1;
 }
 
-static void receive(struct sim_node *host)
+static void receive(struct sim_node *host, struct sim_link *link)
 {
-    struct frame *frame = host->in->oldest;
-    if ((host->in->oldest = frame->next))
+    struct frame *frame = link->oldest;
+    if ((link->oldest = frame->next))
         frame_prefetch(frame->next);
-    struct sim_rank *rank = frame->length >= FRAMING_BYTES + HEADER_BYTES ? host->ranks : NULL;
+    bool for_ranks = frame->length >= FRAMING_BYTES + HEADER_BYTES && !sockets_receive(host, frame);
+    struct sim_rank *rank = for_ranks ? host->ranks : NULL;
     while (rank && memcmp(rank->framing + SOURCE_PORT, frame->bytes + TARGET_PORT, 2))
         rank = rank->next;
     if (rank) {
@@ -93,23 +100,31 @@ static void receive(struct sim_node *host)
     frame_give(host->network, frame);
 }
 
-void host_run(struct sim_node *host, u64 horizon)
+static u64 next_arrival(const struct sim_link *link)
+{
+    return link && link->oldest ? link->oldest->arrives : NEVER;
+}
+
+static void run(struct sim_node *host, u64 horizon)
 {
     struct sim_network *network = host->network;
     while (!network->exhausted) {
-        u64 arrival = host->in->oldest ? host->in->oldest->arrives : NEVER;
+        struct sim_link *link = host->in;
+        if (next_arrival(link->next_in) < next_arrival(link))
+            link = link->next_in;
+        u64 arrival = next_arrival(link);
         if (MIN(arrival, host->wakeup) >= horizon)
             return;
         host->now = MAX(host->now, MIN(arrival, host->wakeup));
         if (arrival <= host->now)
-            receive(host);
+            receive(host, link);
 
         bool finished = false;
         host->wakeup = NEVER;
         for (struct sim_rank *rank = host->ranks; rank; rank = rank->next) {
             if (rank->wakeup <= host->now) {
                 serve(rank);
-                if (tensors_collect(rank)) {
+                if (rank->queue ? calls_collect(rank) : tensors_collect(rank)) {
                     finished = true;
                     rank->counts.finished_at = host->now;
                     rank->next_finished = network->finished;
@@ -122,4 +137,14 @@ void host_run(struct sim_node *host, u64 horizon)
         if (finished)
             return;
     }
+}
+
+struct sim_node *sim_host_new(struct sim_network *network, u32 ip, u64 queue)
+{
+    struct sim_node *host = node_new(network, PORTS, run);
+    if (host) {
+        host->ip = ip;
+        host->queue = queue;
+    }
+    return host;
 }

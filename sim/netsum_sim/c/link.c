@@ -1,4 +1,5 @@
-/* A link, which keeps order, takes a fixed time, and may lose frames. The queues are the nodes'. */
+/* A link, which keeps order, takes a fixed time, and may lose frames. A switch on cables keeps its
+ * own queues. */
 #include "network.h"
 
 #include <stdlib.h>
@@ -29,14 +30,21 @@ struct sim_link *sim_link_new(struct sim_node *from, u32 from_port, struct sim_n
     struct sim_link *link = malloc(sizeof *link);
     if (!link)
         return NULL;
-    *link = (struct sim_link){.byte_time = 8e9 / cable->rate, .delay = MAX(cable->delay, 1),
-                              .lag = cable->lag, .random = cable->seed, .to_port = to_port,
+    *link = (struct sim_link){.delay = MAX(cable->delay, 1), .lag = cable->lag,
+                              .random = cable->seed, .to_port = to_port, .queue = cable->queue,
                               .next_in = to->in};
     sim_link_set_loss(link, cable->loss);
     to->in_count++;
-    u64 quickest = link->delay + (u64)(FRAMING_BYTES * link->byte_time);
-    from->network->lookahead = MIN(from->network->lookahead, quickest);
+    if (from != to)
+        sim_link_set_rate(from->network, link, cable->rate);
     return from->out[from_port] = to->in = link;
+}
+
+void sim_link_set_rate(struct sim_network *network, struct sim_link *link, double rate)
+{
+    link->byte_time = 8e9 / rate;
+    u64 quickest = link->delay + (u64)(FRAMING_BYTES * link->byte_time);
+    network->lookahead = MIN(network->lookahead, quickest);
 }
 
 void sim_link_set_loss(struct sim_link *link, double loss) { link->loss = (u64)(loss * 0x1p53); }
@@ -70,4 +78,16 @@ void link_carry(struct sim_network *network, struct sim_link *link, struct frame
     }
     *(link->oldest ? &link->newest->next : &link->oldest) = frame;
     link->newest = frame;
+}
+
+void link_send(struct sim_network *network, struct sim_link *link, struct frame *frame, u64 now)
+{
+    double begins = MAX(link->free_at, (double)now);
+    if (link->queue && begins - (double)now > (double)link->queue * link->byte_time) {
+        link->counts.overflowed++;
+        frame_give(network, frame);
+        return;
+    }
+    link->free_at = begins + (double)frame->length * link->byte_time;
+    link_carry(network, link, frame, (u64)link->free_at);
 }

@@ -14,12 +14,13 @@ struct sim_network *sim_network_new(const struct sim_calls *calls, u32 words)
 #define BIND(name) network->name = (__typeof__(network->name))calls->name;
     BIND(switch_process) BIND(switch_release) BIND(switch_wakeup)
     BIND(engine_submit) BIND(engine_receive) BIND(engine_poll) BIND(engine_wakeup)
+    BIND(engine_destination) BIND(engine_pool_version) BIND(queue_advance) BIND(queue_offer)
     network->lookahead = NEVER;
     network->frame_room = frame_room(words);
     return network;
 }
 
-struct sim_node *node_new(struct sim_network *network, size_t ports)
+struct sim_node *node_new(struct sim_network *network, size_t ports, run_fn *run)
 {
     struct sim_node *node = calloc(1, sizeof *node);
     if (!node || !(node->out = calloc(ports, sizeof *node->out))) {
@@ -27,6 +28,7 @@ struct sim_node *node_new(struct sim_network *network, size_t ports)
         return NULL;
     }
     node->network = network;
+    node->run = run;
     node->wakeup = NEVER;
     node->next = network->nodes;
     return network->nodes = node;
@@ -78,7 +80,7 @@ int sim_advance(struct sim_network *network, u64 until)
             break;
         u64 horizon = earliest + MIN(network->lookahead, until - earliest);
         for (struct sim_node *node = network->nodes; node; node = node->next)
-            (node->core ? switch_run : host_run)(node, horizon);
+            node->run(node, horizon);
     }
     return network->exhausted ? -1 : network->finished_count;
 }

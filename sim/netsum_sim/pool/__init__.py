@@ -1,0 +1,1 @@
+"""A pool of switches on ordinary hosts, which share one bridge."""

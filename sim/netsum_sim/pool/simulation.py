@@ -1,0 +1,75 @@
+"""One run on a pool: hosts lend switches, and ranks follow the controller's shares."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from netsum_protocol.v1 import controller_pb2 as pb
+from netsum_protocol.wire import MAX_RANKS
+from netsum_sim.contenders import Contender
+from netsum_sim.network import SECOND, Switch
+from netsum_sim.outcome import JobOutcome, Outcome
+from netsum_sim.pool import loads
+from netsum_sim.pool.bridge import BridgedNetwork
+from netsum_sim.pool.callers import Caller, Tensors
+from netsum_sim.pool.lenders import Lenders
+from netsum_sim.pool.spec import PoolSpec
+from netsum_sim.ranks import Rank
+from netsum_sim.scenario import Scenario
+from netsum_sim.simulation import Simulation
+from netsum_sim.timeline import JobPlan
+
+
+class PoolSimulation(Simulation):
+    """Orders to lent switches, reports and pools cross no link and take no time."""
+
+    network: BridgedNetwork
+    _ticks_a_report = 2
+
+    def __init__(self, scenario: Scenario, pool: PoolSpec, contender: Contender, seed: int) -> None:
+        self._pool = pool
+        super().__init__(scenario, contender, seed)
+        self._tick_seconds = pool.reports / self._ticks_a_report
+        self._troubled = bool(pool.changes)
+        wide = max(scenario.world_sizes) > MAX_RANKS
+        self._lenders = Lenders(pool, self.network, self.core, wide)
+
+    def run(self, limit: float | None = None) -> Outcome:
+        self._clock.process(self._lenders.changes(self._settle))
+        outcome = super().run(limit)
+        found = loads.measure(self._scenario, self._pool, self.network, self._jobs, outcome.jobs)
+        return replace(outcome, pool=found)
+
+    def _connect(self) -> BridgedNetwork:
+        return BridgedNetwork(self._scenario, self._pool, self._seed)
+
+    def _job(self, number: int) -> Any:
+        outcome = yield from super()._job(number)
+        self._lenders.end(self._jobs[number].name)
+        return outcome
+
+    def _join(self, job: JobPlan, hosts: list[int], first_port: int) -> list[pb.Membership]:
+        self._lenders.start(job.name, hosts, wide=len(hosts) > MAX_RANKS)
+        return super()._join(job, hosts, first_port)
+
+    def _complete(self, request: pb.JoinRequest, host: int) -> pb.JoinRequest:
+        request.path.CopyFrom(self.core.get_path())
+        request.ticket = self._lenders.ticket(request.job, host)
+        return request
+
+    def _rank_maker(self, job: JobPlan, seed: int) -> Callable[..., Rank]:
+        return partial(Caller, words=Tensors(len(job.hosts), max(job.tensors), seed))
+
+    def _outcome(self, job: JobPlan, ranks: Sequence[Any], seconds: float) -> JobOutcome:
+        calls = zip(*(rank.calls for rank in ranks), strict=True)
+        return replace(
+            super()._outcome(job, ranks, seconds),
+            calls=tuple(max(each) / SECOND for each in calls),
+            shares=ranks[0].shares(),
+        )
+
+    def _sampled(self, turn: int) -> list[Switch]:
+        """One at a time, since there may be hundreds."""
+        running = [switch for switch in self.network.all_switches() if switch.running]
+        return [running[turn % len(running)]]

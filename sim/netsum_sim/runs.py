@@ -1,0 +1,22 @@
+"""One run of any scenario, from start to end."""
+
+from contextlib import closing
+
+from netsum_sim.contenders import Contender
+from netsum_sim.outcome import Outcome
+from netsum_sim.pool.simulation import PoolSimulation
+from netsum_sim.scenario import Scenario
+from netsum_sim.simulation import Simulation
+
+
+def simulate(
+    scenario: Scenario, contender: Contender, seed: int = 0, limit: float | None = None
+) -> Outcome:
+    """The same arguments give the same outcome. Raises ScenarioError or SimulationError."""
+    simulation = (
+        PoolSimulation(scenario, scenario.pool, contender, seed)
+        if scenario.pool
+        else Simulation(scenario, contender, seed)
+    )
+    with closing(simulation):
+        return simulation.run(limit)
