@@ -356,7 +356,7 @@ class Core:
     def status(self, now: float) -> pb.Status:
         if self._allocator.stale:
             self.sweep()
-        self._jobs.collect(now)
+        self._collect(now)
         slots = pb.Slots(total=self._allocator.slots, allocated=self._allocator.allocated())
         switches = switch_status.switches(self._network, self._words, now)
         slots.in_use = max(switch.slots_in_use for switch in switches)
@@ -381,7 +381,7 @@ class Core:
 
     def job_detail(self, name: str, now: float) -> pb.JobDetail:
         job = self._jobs.find(name)
-        self._jobs.collect(now)
+        self._collect(now)
         detail = status.job_detail(job, self.state.events, now)
         detail.switches.extend(switch_status.of_job(self._network, job, self._words, now))
         return detail
@@ -401,6 +401,10 @@ class Core:
     ) -> pb.JobChange:
         with self._request(now):
             return self._operator_changes.evict(self._jobs.running(name), not restore, now, dry_run)
+
+    def _collect(self, now: float) -> None:
+        self._jobs.collect(now)
+        self._pool.flush(now)
 
     def _expiry(self, group: Group, member: Member) -> float:
         more = self._jobs.liveness[group.id].leases(member.rank) - 1

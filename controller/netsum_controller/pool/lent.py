@@ -127,7 +127,7 @@ class LentSwitch:
         if not self.installer.in_sync:
             self._sent = _Asked(now, tables=True)
             order = Order(reads=[self._pipeline.wildcards()])
-        elif self.installer.behind or self._next.counted or self._frames or self.sweeper.pending:
+        elif self.problem or self.installer.behind or self._next.counted or self._sweeping:
             self._sent, self._next = self._next, _Asked()
             self._sent.at = now
             cells = {c for seat in self._sent.counted for c in self._cells(seat).values()}
@@ -145,7 +145,7 @@ class LentSwitch:
     def take(self, answer: Answer, now: float) -> list[Seat]:
         """Takes the answer to its order, and returns the seats that are now ready or gone.
 
-        Raises LookupError or ValueError if the answer makes no sense.
+        The answer is the lender's word, and one that makes no sense may raise anything.
         """
         sent, self._sent = self._sent, None
         if not sent:
@@ -173,6 +173,10 @@ class LentSwitch:
                 self.sweeper.suspect_all()
             self.sweeper.sweep(self.in_use)
         return [s for s in sent.counted if s in sent.written or not self._has(s)]
+
+    @property
+    def _sweeping(self) -> bool:
+        return bool(self._frames) or self.sweeper.pending
 
     def _has(self, seat: Seat) -> bool:
         return self.seats.get(seat.group.id) is seat

@@ -22,9 +22,13 @@ from netsum_protocol.v1 import controller_pb2 as pb
 
 MAX_PLANES = 64
 """Of one group, with the home switch."""
+_FEW_PLANES, _PLANES_A_MEMBER = 16, 3
+"""A group gains nothing from more spares than members, unless some are slow or shared."""
 START_SECONDS = 0.5
 """How long a new group waits for its lent switches to be programmed."""
 LEFTOVER_SECONDS = 60.0
+_FRESH_SECONDS = 0.25
+"""Counts that were all read for a status are not asked for again so soon."""
 
 
 class Pool:
@@ -53,6 +57,7 @@ class Pool:
         self._leftovers: dict[LentSwitch, float] = {}
         """When each switch's leftovers are given up."""
         self._readers: list[tuple[dict[LentSwitch, int], Callable[[], object]]] = []
+        self._fresh_until = -math.inf
         for wiring in topology.switches:
             self.roster.reserve_name(wiring.name)
 
@@ -92,8 +97,8 @@ class Pool:
         problem = switch.problem
         try:
             seats = switch.take(answer, now)
-        except (LookupError, ValueError) as error:
-            self.lose_switch(switch, f"its answer makes no sense ({error!r:.200})", now)
+        except Exception as error:
+            self._distrust(switch, error, now)
             return
         self._touched[switch] = None
         self._note_health(switch, problem, now)
@@ -148,6 +153,8 @@ class Pool:
 
     def count(self, groups: Iterable[Group], now: float) -> None:
         """Asks for these groups' counters. Their jobs are credited when the switches answer."""
+        if now < self._fresh_until:
+            return
         for group in groups:
             for switch in self._switches_of(group):
                 switch.count(switch.seats[group.id])
@@ -159,7 +166,9 @@ class Pool:
         owed = {s: s.answers + 1 for s in self.roster if s.waiting_since < math.inf}
         owed |= {s: s.orders + 1 for s in self.roster if s.seats}
         self._readers.append((owed, done))
+        self._fresh_until = -math.inf
         self.count([striping.group for striping in self.stripings.values()], now)
+        self._fresh_until = now + _FRESH_SECONDS
 
     def heartbeats(self, group: Group) -> int:
         """The group's heartbeats on its lent switches, as of their last answers."""
@@ -173,8 +182,9 @@ class Pool:
             for switch in place.plane.entries:
                 switch.sweeper.suspect(self._pages[group.id][1])
                 self._touched[switch] = None
-            names = ", ".join(switch.name for switch in place.plane.entries) or "the home switch"
-            text = f"{names:.200} does not answer rank {rank}, and is out of use"
+            host = place.plane.addresses[rank][0]
+            name = f"the switch at {host}" if place.plane.entries else "the home switch"
+            text = f"{name} does not answer rank {rank}, and is out of use"
             self._recorder.log(now, "switch", f"{text} for {place.back_off:g} s", group.job, True)
         if silent:
             self._publish(striping, now)
@@ -228,7 +238,7 @@ class Pool:
             drained = any(p.leaving_since + 2 * DRAIN_SECONDS <= now for p in striping.places)
             if spare or drained or striping.group.job in owners:
                 self._unarranged[striping] = None
-            elif striping.due <= now:
+            else:
                 self._publish(striping, now)
         self.flush(now)
 
@@ -252,6 +262,7 @@ class Pool:
             if place.leaving_since == math.inf and all(s.usable for s in place.plane.entries)
         ]
         room = MAX_PLANES - bool(striping.home) - (len(places) - len(staying))
+        room = min(room, max(_FEW_PLANES, _PLANES_A_MEMBER * len(group.members)))
         wanted = []
         if self._may_leave_home(group):
             draining = {s for p in places if p.plane not in staying for s in p.plane.entries}
@@ -261,8 +272,8 @@ class Pool:
                 switches.sort(key=lambda switch: not striping.awaits(switch.offer))
             wanted = planes.lay_out(group, switches, staying, room)
         for place in places:
-            if place.plane not in wanted:
-                place.leaving_since = min(place.leaving_since, now)
+            if place.plane not in wanted and place.leaving_since == math.inf:
+                place.leaving_since = striping.due = now
         fresh = [Place(plane) for plane in wanted if plane not in staying]
         self._move(striping, [*places, *fresh])
         self._publish(striping, now)
@@ -276,6 +287,8 @@ class Pool:
         group, kept = striping.group, set(places) & set(striping.places)
         changed = [place for place in (*striping.places, *places) if place not in kept]
         striping.places = places
+        if changed:
+            striping.due = -math.inf
         concerned: dict[LentSwitch, list[Plane]] = {
             switch: [] for place in changed for switch in place.plane.entries
         }
@@ -301,7 +314,7 @@ class Pool:
 
     def _publish(self, striping: Striping, now: float) -> None:
         before = striping.group.switches
-        if striping.publish(now):
+        if striping.due <= now and striping.publish(now):
             self.changes += 1
             if striping.group.switches != before:
                 self._recorder.changes.jobs.add(striping.group.job)
@@ -311,7 +324,12 @@ class Pool:
             switch, _ = self._touched.popitem()
             if switch not in self.roster:
                 continue
-            if order := switch.next_order(now):
+            try:
+                order = switch.next_order(now)
+            except Exception as error:
+                self._distrust(switch, error, now)
+                continue
+            if order:
                 if answer := switch.link.send(order):
                     self.take(switch, answer, now)
             elif switch.has_left:
@@ -321,6 +339,10 @@ class Pool:
             if all(s.answers >= n or s.problem or s not in self.roster for s, n in owed.items()):
                 self._readers.remove(reader)
                 done()
+
+    def _distrust(self, switch: LentSwitch, error: Exception, now: float) -> None:
+        """An order is built from the tables that the lender gave, so that can fail as well."""
+        self.lose_switch(switch, f"its answer makes no sense ({error!r:.200})", now)
 
     def _note_health(self, switch: LentSwitch, before: str, now: float) -> None:
         if switch.problem and not before:
@@ -351,8 +373,9 @@ class Pool:
         return Plane({}, tuple((host, sockets.get(m.port, wire.UDP_PORT)) for m in group.members))
 
     def _log(self, switch: LentSwitch, text: str, now: float, failure: bool = False) -> None:
-        """A job's own switch is worth an entry only while it has a job."""
-        job, kind = self.roster.owner(switch), "switch" if switch.offer.ticket else "spare"
-        if job or not switch.offer.ticket:
-            text = f"{kind} {switch.name} at {switch.offer.host} {text}"
+        """A job's own switch is worth an entry only while the rank that named it is there."""
+        job, ticket = self.roster.owner(switch), switch.offer.ticket
+        groups = (s.group for s in self.stripings.values() if s.group.job == job)
+        if not ticket or any(m.ticket == ticket and not m.left for g in groups for m in g.members):
+            text = f"{'switch' if ticket else 'spare'} {switch.name} at {switch.offer.host} {text}"
             self._recorder.log(now, "switch", text, job, failure)

@@ -13,6 +13,8 @@ from netsum_protocol import wire
 from netsum_protocol.launches import MAX_NAME
 
 MAX_LENT = 4096
+KEPT_FOR_SPARES = 1024
+"""Jobs cannot crowd out the operator's switches."""
 
 
 class Roster:
@@ -48,6 +50,9 @@ class Roster:
             raise ConflictError(f"another switch is lent with these ports of {offer.host}")
         if not earlier and len(self._by_address) >= MAX_LENT:
             raise FullError(f"no room for another switch: {MAX_LENT} are lent already")
+        own = len(self._by_address) - len(self._by_ticket.get("", ()))
+        if not earlier and offer.ticket and own >= MAX_LENT - KEPT_FOR_SPARES:
+            raise FullError(f"no room for another switch: jobs have lent {own} already")
         return earlier
 
     def free_name(self, asked: str) -> str:

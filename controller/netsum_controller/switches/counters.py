@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from netsum_controller.errors import SwitchError
@@ -42,10 +43,12 @@ def group_cells(pipeline: Pipeline, group_id: int) -> dict[str, Cell]:
 
 def requests(cells: Iterable[Cell]) -> list[Any]:
     """The entities that read these cells."""
-    return [
-        p4runtime.Entity(counter_entry={"counter_id": counter, "index": {"index": index}})
-        for counter, index in cells
-    ]
+    return list(map(_request, cells))
+
+
+@lru_cache(1 << 13)
+def _request(cell: Cell) -> Any:
+    return p4runtime.Entity(counter_entry={"counter_id": cell[0], "index": {"index": cell[1]}})
 
 
 def values(entities: Iterable[Any]) -> dict[Cell, int]:

@@ -1,12 +1,15 @@
 """Lent switches: whom they serve, and that they are arbitrated and counted like the home switch."""
 
+from collections import Counter
+
 import pytest
 from controller.core.lending import HOME, Lender, PoolRig, groups_on, host_of, tables, taken
-from controller.core.rig import WIRING, Rig
+from controller.core.rig import WIRING, Rig, pipeline
 
 from netsum_controller import RefusedError
 from netsum_controller.pool import roster
 from netsum_controller.pool.links import Answer, Offer
+from netsum_p4runtime import p4runtime
 from netsum_protocol import wire
 from netsum_protocol.v1 import controller_pb2 as pb
 
@@ -173,14 +176,34 @@ def test_a_reader_hears_when_every_switch_has_given_its_counts_or_is_lost(rig):
 
 
 def test_a_group_has_at_most_64_switches_and_its_hosts_own_come_first(rig):
+    ports = tuple(range(2000, 2032))
     for n in range(2048):
-        rig.core.add_switch(Offer(f"s{n}", "10.0.3.1", (2 * n + 1, 2 * n + 2), 64), Mute(), 0.0)
-    own = rig.lend("own", host_of(0), "t0")
-    rig.gather("a", tickets="t")
+        offer = Offer(f"s{n}", f"10.1.{n // 64}.{n % 64 + 1}", ports, 64)
+        rig.core.add_switch(offer, Mute(), rig.now)
+    own = rig.lend("own", host_of(0), "t0", udp_ports=ports)
+    rig.gather("large", 32, tickets="t")
+    rig.gather("small", 2)
     rig.deliver()
-    assert groups_on(own)
-    assert sum(bool(switch.seats) for switch in rig.core._pool.roster) == 63
-    assert len(rig.status().switches) == 2050
+    assert groups_on(own) == {1}
+    seats = Counter(tuple(switch.seats) for switch in rig.core._pool.roster)
+    assert seats == {(1,): 63, (2,): 16, (): 1970}
+
+
+def test_jobs_leave_room_for_spares(rig, monkeypatch):
+    monkeypatch.setattr(roster, "MAX_LENT", roster.KEPT_FOR_SPARES + 1)
+    rig.lend("first", ticket="t0")
+    with pytest.raises(RefusedError, match="jobs have lent 1 already"):
+        rig.lend("second", ticket="t1")
+    assert rig.lend("spare").closed is None
+
+
+def test_the_log_has_the_loss_of_a_hosts_switch_only_while_its_rank_is_there(rig):
+    lenders = [rig.lend(f"w{rank}", host_of(rank), f"t{rank}") for rank in range(2)]
+    rig.leave(rig.start("a", tickets="t")[:1])
+    for lender in lenders:
+        rig.lose(lender)
+    (entry,) = (event for event in rig.core.state.events if event.subject == "switch")
+    assert (entry.job, entry.failure) == ("a", True) and "w1 at 10.0.0.2 is lost" in entry.text
 
 
 @pytest.mark.parametrize(
@@ -216,3 +239,19 @@ def test_a_switch_whose_answer_makes_no_sense_is_dropped(rig):
     spare.orders.clear()
     rig.core.switch_answered(spare.handle, Answer(), rig.now)
     assert "makes no sense" in spare.closed and rig.hosts(ranks[0]) == {HOME}
+
+
+@pytest.mark.parametrize("kind", ["tables", "actions"])
+def test_a_switch_that_reports_impossible_tables_is_dropped(rig, kind):
+    lender, info = Lender("odd", "10.0.2.1"), pipeline().info
+    lender.dial(rig.core, rig.now)
+    lender.orders.clear()
+    call = {"action": {"action_id": info.actions[0].preamble.id}}
+    entities = [
+        p4runtime.Entity(table_entry={"table_id": item.preamble.id, "action": call, "match": match})
+        for item in getattr(info, kind)
+        for match in ([{"field_id": 1, "exact": {}}], [{"field_id": 1, "range": {"high": b"1"}}])
+    ]
+    rig.core.switch_answered(lender.handle, Answer(entities), rig.now)
+    assert "makes no sense" in lender.closed
+    assert rig.hosts(rig.start("a")[0]) == {HOME}
