@@ -11,6 +11,7 @@ import grpc
 
 from netsum_os import keepalive
 from netsum_os.addresses import split_address
+from netsum_protocol import pins
 
 _OPTIONS = (
     # The controller is on the cluster's own network, whatever http_proxy says.
@@ -37,7 +38,7 @@ class Credentials:
 
     token: str = field(default="", repr=False)
     authority: bytes | None = None
-    """The certificates to trust, as PEM. None means the public authorities."""
+    """The certificates to trust, as PEM. None means the token's pin, or the public authorities."""
 
     @classmethod
     def from_environment(cls) -> "Credentials":
@@ -46,6 +47,10 @@ class Credentials:
             raise CredentialsError(
                 "NETSUM_TOKEN must be the word that `netsum token create` prints"
             )
+        try:
+            pins.authority_in(token)
+        except ValueError:
+            raise CredentialsError("NETSUM_TOKEN is cut short or damaged") from None
         path = os.environ.get("NETSUM_CA", "").strip()
         return cls(token, _authority(path) if path else None)
 
@@ -90,7 +95,8 @@ def connect(address: str, credentials: Credentials | None = None) -> grpc.Channe
     options = (*_OPTIONS, *keepalive.TO_CONTROLLER)
     if not credentials.use_tls(address):
         return grpc.insecure_channel(address, options=options)
-    secure = grpc.ssl_channel_credentials(credentials.authority)
+    authority = credentials.authority or pins.authority_in(credentials.token)
+    secure = grpc.ssl_channel_credentials(authority)
     if credentials.token:
         bearer = grpc.access_token_call_credentials(credentials.token)
         secure = grpc.composite_channel_credentials(secure, bearer)

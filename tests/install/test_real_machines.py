@@ -1,13 +1,16 @@
 """The set-up in docs/cluster.md, with a network namespace for each host."""
 
 import contextlib
+import re
 from importlib.util import find_spec
 
 import pytest
-from support.namespaces import star
+from support.lan import inside, lan
 from tools.conftest import Terminals
 
-SWITCH, CONTROLLER, TOKEN = Terminals.examples("cluster.md", "Start the switch and the controller")
+UP, TOKEN = Terminals.examples("cluster.md", "Start the controller")
+(LEND,) = Terminals.examples("cluster.md", "Lend a host")
+SWITCH, CONTROLLER = Terminals.examples("cluster.md", "Run the home switch apart")
 EXPORTS, TORCHRUN, TASK, _ = Terminals.examples("cluster.md", "Start the workers")
 
 JOIN = """
@@ -17,6 +20,7 @@ import netsum
 with netsum.join() as group:
     total = group.all_reduce(np.arange(50_000) + group.rank)
     assert (total == 2 * np.arange(50_000) + 1).all() and group.stats().switch_chunks
+    assert any(address.startswith("10.0.0.5:") for address in group.stats().chunks_by_switch)
     print("summed as", group.rank)
 """
 
@@ -34,27 +38,28 @@ dist.destroy_process_group()
 """
 
 
-@pytest.fixture(scope="module")
-def launch(tmp_path_factory):
-    """Starts the fabric. Gives a function that runs a script, with a command for each worker."""
-    terminals = Terminals(tmp_path_factory.mktemp("machines"))
-    with star(4, addressed=False) as (centre, hosts), contextlib.ExitStack() as stack:
+@contextlib.contextmanager
+def cluster(folder, *servers):
+    """Runs the servers' commands and a spare. Gives a function that runs a script, with a command
+    for each worker."""
+    terminals = Terminals(folder)
+    with lan(5) as net, contextlib.ExitStack() as stack:
         stack.callback(terminals.stop)
-        centre.ip("link add lan type bridge", "link set lan up")
-        for n, host in hosts.items():
-            centre.ip(f"link set p{n} master lan")
-            host.ip("link set eth0 arp on", "link set lo up", f"addr add 10.0.0.{n}/24 dev eth0")
-        for n, command in enumerate((SWITCH, CONTROLLER), 1):
-            with hosts[n].entered():
+        for host, command in servers:
+            with inside(net.hosts[host - 1]):
                 terminals.expect(terminals.start(command), "Ctrl-C stops")
         terminals.run(TOKEN)
+        pasted = (folder / "tls/lend").read_text()
+        assert re.sub(r"netsum_\S+", "netsum_...", pasted) == LEND
+        with inside(net.hosts[4]):
+            terminals.expect(terminals.start(f"env {pasted}"), "lent 10.0.0.5")
 
         def run(script, commands):
             (terminals.folder / "train.py").write_text(script)
             workers = []
             for rank, command in enumerate(commands):
                 (terminals.folder / f"host{rank}.sh").write_text(EXPORTS + command)
-                with hosts[3 + rank].entered():
+                with inside(net.hosts[2 + rank]):
                     workers.append(terminals.start(f"sh -e host{rank}.sh"))
             for rank, worker in enumerate(workers):
                 terminals.expect(worker, f"summed as {rank}")
@@ -63,11 +68,13 @@ def launch(tmp_path_factory):
         yield run
 
 
-def test_a_job_with_the_variables_of_slurm(launch):
+def test_a_job_with_the_variables_of_slurm(tmp_path):
     slurm = "SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_NTASKS=2 SLURM_LOCALID=0"
-    launch(JOIN, [f"{slurm} SLURM_PROCID={rank}\n{TASK}" for rank in range(2)])
+    with cluster(tmp_path, (2, SWITCH), (1, CONTROLLER)) as launch:
+        launch(JOIN, [f"{slurm} SLURM_PROCID={rank}\n{TASK}" for rank in range(2)])
 
 
 @pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is not installed")
-def test_a_job_under_torchrun(launch):
-    launch(TORCH, [f"NODE={node}\n{TORCHRUN}" for node in range(2)])
+def test_a_job_under_torchrun(tmp_path):
+    with cluster(tmp_path, (1, UP)) as launch:
+        launch(TORCH, [f"NODE={node}\n{TORCHRUN}" for node in range(2)])

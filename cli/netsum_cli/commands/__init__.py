@@ -7,7 +7,7 @@ until it executes, so that help and usage errors are instant.
 COMMANDS = {
     "run": "run a command as N workers of one job on this machine",
     "up": "run the embedded switch and the controller in the foreground",
-    "switch": "run the embedded switch alone",
+    "switch": "lend this host to a controller's pool, or run the embedded switch alone",
     "controller": "run the controller alone, for a switch that is already running",
     "token": "make, list or revoke the tokens of a controller with TLS",
     "allreduce": "sum or average tensor files, one worker for each",

@@ -1,27 +1,41 @@
-"""Runs the embedded switch alone, and writes the file that `netsum controller --fabric` reads.
-If that file is there from an earlier run, the switch takes the same ports again."""
+"""With --controller, lends this host's embedded switch to that controller's pool, until it is
+stopped. With --write-fabric, runs it as the switch of a new fabric, and writes the file that
+`netsum controller --fabric` reads; if that is there already, it takes the same ports again."""
 
 import argparse
 import contextlib
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from netsum_cli import arguments
-from netsum_cli.errors import Interrupted, UsageError
+from netsum_cli.errors import CommandError, Interrupted, UsageError, say
 from netsum_cli.fabric.options import FabricOptions, add_fabric_options
 from netsum_cli.fabric.serving import host, wait_for_signal
-from netsum_os.addresses import join_address
+from netsum_os.addresses import join_address, split_address
 
 if TYPE_CHECKING:
     from netsum_controller import SwitchConfig
 
 
+@arguments.checked
+def _address(text: str) -> str:
+    split_address(text.strip())
+    return text.strip()
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+    purpose = parser.add_mutually_exclusive_group(required=True)
+    purpose.add_argument(
+        "--controller",
+        type=_address,
+        metavar="HOST:PORT",
+        help="join its pool as a spare, with the token in NETSUM_TOKEN if it has TLS",
+    )
+    purpose.add_argument(
         "--write-fabric",
         type=arguments.path,
-        required=True,
         metavar="FILE",
         help="written, whole, once the switch is ready",
     )
@@ -32,7 +46,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--advertise",
         type=host,
         metavar="HOST",
-        help="the address that workers send to (default: P4Runtime's)",
+        help="the address that workers send to (default: the one that leads to the controller, "
+        "or P4Runtime's)",
     )
     parser.add_argument(
         "--insecure",
@@ -95,7 +110,37 @@ def _start(
     return switch
 
 
+def _lend(args: argparse.Namespace) -> int:
+    from netsum_cc import BuildError
+    from netsum_cli.fabric.lender import Lender, Loan
+    from netsum_protocol import pins
+    from netsum_protocol.channel import Credentials
+
+    for flag in ("listen", "insecure", "slots", "policy", "words"):
+        if getattr(args, flag) is not None and getattr(args, flag) is not False:
+            raise UsageError(f"--{flag} goes with --write-fabric, and not with --controller")
+    with contextlib.ExitStack() as stack:
+        try:
+            given = Credentials.from_environment()
+            # The printed command must work on the controller's own machine too.
+            trusting = replace(given, authority=given.authority or pins.authority_in(given.token))
+            options = FabricOptions.from_args(args)
+            loan = Loan(args.controller, trusting, args.advertise, spine=True, options=options)
+            lender = stack.enter_context(Lender(loan, say))
+        except (UsageError, BuildError, OSError, ValueError) as error:
+            raise UsageError(f"cannot lend this host: {error}") from None
+        with contextlib.suppress(Interrupted):
+            print(f"lent {lender.host}", flush=True)
+            say(f"in the pool of {args.controller}. Ctrl-C takes the switch out again")
+            raise CommandError(f"out of the pool: {lender.wait_for_refusal()}")
+    return 0
+
+
 def execute(args: argparse.Namespace) -> int:
+    return _lend(args) if args.controller else _write_fabric(args)
+
+
+def _write_fabric(args: argparse.Namespace) -> int:
     from netsum_cli.fabric import fabric_file
     from netsum_cli.fabric.controllers import starting
 

@@ -18,6 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     role = creating.add_mutually_exclusive_group()
     role.add_argument("--job", metavar="NAME", help="one that only runs and sees this job")
     role.add_argument("--viewer", action="store_true", help="one that sees all and changes nothing")
+    role.add_argument("--lender", action="store_true", help="one that only lends a spare switch")
     listing = actions.add_parser("list", help="the tokens' ids, and what each allows")
     revoking = actions.add_parser("revoke", help="end a token")
     revoking.add_argument("id", metavar="ID", help="as `netsum token list` shows it")
@@ -33,7 +34,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _create(tokens: "Tokens", args: argparse.Namespace) -> None:
-    role: Role = "job" if args.job is not None else "viewer" if args.viewer else "operator"
+    role: Role = "viewer" if args.viewer else "lender" if args.lender else "operator"
+    role = role if args.job is None else "job"
     token, grant = tokens.create(role, args.job or "")
     print(token)
     say(

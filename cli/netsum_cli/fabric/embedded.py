@@ -6,42 +6,21 @@ import socket
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from ipaddress import ip_address
-from pathlib import Path
 
 from netsum_cli.errors import UsageError, say
 from netsum_cli.fabric import registry
+from netsum_cli.fabric.builds import pipeline_files
 from netsum_cli.fabric.controllers import open_store, start_controller, starting
 from netsum_cli.fabric.links import words_for
 from netsum_cli.fabric.options import FabricOptions
 from netsum_cli.fabric.serving import NO_WEB, ServingOptions
 from netsum_controller import Controller, Fabric, Pipeline, Port, SwitchConfig
 from netsum_controller.server.access import addresses
-from netsum_pipelines import DEFAULT_WORDS, P4INFO, PROGRAM, SHIPPED_WORDS, shipped
+from netsum_pipelines import SHIPPED_WORDS
 from netsum_protocol import wire
-from netsum_softswitch import Faults, SoftSwitch, UdpPorts
+from netsum_softswitch import SoftSwitch, UdpPorts
 
 HOST = "127.0.0.1"
-
-
-def _find(folder: Path, usual: str, what: str, *patterns: str) -> Path:
-    """The file with the usual name, or else the only one of its kind."""
-    if (folder / usual).is_file():
-        return folder / usual
-    found = sorted({path for pattern in patterns for path in folder.glob(pattern)})
-    if len(found) != 1:
-        raise UsageError(f"{folder} must hold one {what}, such as {usual}; it has {len(found)}")
-    return found[0]
-
-
-def pipeline_files(options: FabricOptions) -> tuple[Path, Path]:
-    """p4c's program and its P4Info."""
-    folder = options.pipeline or shipped(options.words or DEFAULT_WORDS)
-    if not folder.is_dir():
-        raise UsageError(f"{folder}: not a folder of p4c's output")
-    return (
-        _find(folder, PROGRAM, "BMv2 JSON file", "*.json"),
-        _find(folder, P4INFO, "text P4Info", "*.txtpb", "*p4info*.txt"),
-    )
 
 
 @dataclass(frozen=True)
@@ -93,14 +72,7 @@ def embedded_switch(
             ports = _KeptPorts(
                 wire.MAX_RANKS, host, wire.SWITCH_MAC, wire.UDP_PORT, earlier=earlier_ports or {}
             )
-            faults = Faults(
-                loss=options.loss or 0.0,
-                duplicate=options.duplicate or 0.0,
-                reorder=options.reorder or 0.0,
-                corrupt=options.corrupt or 0.0,
-                seed=options.seed or 0,
-            )
-            threads = options.switch_threads or 1
+            faults, threads = options.faults, options.switch_threads or 1
             switch = SoftSwitch(ports, listen, faults=faults, insecure=insecure, threads=threads)
             stack.enter_context(switch)
         yield SwitchConfig(

@@ -7,6 +7,7 @@ from pathlib import Path
 from netsum_cli.arguments import checked, path, whole_number
 from netsum_pipelines import DEFAULT_WORDS, SHIPPED_WORDS
 from netsum_protocol.units import parse_probability
+from netsum_softswitch.faults import Faults
 
 DEFAULT_POLICY = "preempt"
 
@@ -36,6 +37,11 @@ class FabricOptions:
     @classmethod
     def from_args(cls, args: argparse.Namespace) -> "FabricOptions":
         return cls(**{field.name: getattr(args, field.name) for field in fields(cls)})
+
+    @property
+    def faults(self) -> Faults:
+        chances = {name: getattr(self, name) or 0.0 for name in _FAULTS}
+        return Faults(**chances, seed=self.seed or 0)
 
     def flags_given(self) -> list[str]:
         given = (name for name, value in vars(self).items() if value is not None)

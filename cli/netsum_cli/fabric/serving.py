@@ -1,8 +1,10 @@
 """What `up` and `controller` share: the flags that say how a controller is served."""
 
 import argparse
+import contextlib
 import os
 import shlex
+import sys
 import time
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -10,12 +12,15 @@ from typing import TYPE_CHECKING, NoReturn
 
 from netsum_cli.arguments import checked, path
 from netsum_cli.errors import say
+from netsum_os.files import PRIVATE, write_whole
 from netsum_protocol.units import parse_seconds
 
 if TYPE_CHECKING:
     from netsum_controller import Controller
 
 NO_WEB = "off"
+LEND_COMMAND = "lend"
+"""The file in the TLS folder that holds the command for lending a host."""
 folder = path
 
 
@@ -109,9 +114,36 @@ def announce(controller: "Controller", options: ServingOptions) -> None:
         command = f"netsum token create --tls {shlex.quote(str(options.tls))}"
         say(f"clients also need NETSUM_TOKEN, from `{command}`")
     if options.insecure:
-        say("warning: anyone who reaches this controller can change its policy and its jobs")
+        say(
+            "warning: anyone who reaches this controller can change its jobs, and see their sums"
+        )
+    _invite_lenders(controller.address, options.tls)
     if controller.web_url:
         say(f"live page: {controller.web_url}")
+
+
+def _invite_lenders(address: str, tls: Path | None) -> None:
+    """The command's token lets its holder see gradients, so it goes to a terminal and to no log."""
+    from netsum_controller import InvalidError
+    from netsum_controller.server.access.tokens import Tokens
+
+    command = f"netsum switch --controller {shlex.quote(address)}"
+    if tls:
+        kept, tokens, token = tls / LEND_COMMAND, Tokens(tls), ""
+        with contextlib.suppress(OSError, ValueError):
+            token = kept.read_text().removeprefix("NETSUM_TOKEN=").partition(" ")[0]
+        try:
+            if not tokens.is_current(token, "lender"):
+                token, _ = tokens.create("lender")
+            command = f"NETSUM_TOKEN={token} {command}"
+            write_whole(kept, f"{command}\n".encode(), PRIVATE)
+        except (InvalidError, OSError) as error:
+            say(f"warning: there is no command for lending a host: {error}")
+            return
+        if not sys.stderr.isatty():
+            say(f"to lend a host to the pool, run there the command that is in {kept.absolute()}")
+            return
+    say(f"to lend a host to the pool, run there: {command}")
 
 
 def wait_for_signal(message: str) -> NoReturn:

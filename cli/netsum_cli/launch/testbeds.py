@@ -9,7 +9,7 @@ from pathlib import Path
 
 from netsum_cli.errors import CommandError, Interrupted, UsageError, say
 from netsum_cli.fabric import registry
-from netsum_cli.fabric.embedded import pipeline_files
+from netsum_cli.fabric.builds import pipeline_files
 from netsum_cli.fabric.options import DEFAULT_POLICY, FabricOptions
 from netsum_cli.launch.job import run_job
 from netsum_cli.launch.workers import Workers, runnable

@@ -23,6 +23,7 @@ from netsum_controller.server.access.private import PrivateAccess
 from netsum_controller.server.access.users import checked_guests
 from netsum_controller.server.connections import Connections, common_pipeline
 from netsum_controller.server.listeners import Listeners
+from netsum_controller.server.offers import Terms
 from netsum_controller.server.service import Service
 from netsum_controller.server.web import WebServer
 from netsum_controller.slots.policy_timeout import POLICY_SECONDS
@@ -104,6 +105,8 @@ class Controller:
         self._thread: threading.Thread | None = None
         started: Future[None] = Future()
         try:
+            loopback = addresses.is_loopback(self._listeners.host)
+            self._terms = Terms.of(fabric.switches[0], pipeline, loopback)
             self._listeners.open(self._launch.allow_jobs, self._launch.allow_viewers)
             core = Core(
                 pipeline,
@@ -115,6 +118,7 @@ class Controller:
                 state=state,
                 on_change=store.save if store else None,
                 policy_seconds=POLICY_SECONDS,
+                keyed=tls is not None,
             )
             self._thread = threading.Thread(
                 target=lambda: asyncio.run(self._run(core, started)),
@@ -146,7 +150,7 @@ class Controller:
         server = self._listeners.api_server(core.job_of_lease)
         core.set_credential_check(self._listeners.accepts)
         core.limit_guests(self._listeners.guest_of)
-        service = Service(core, self._choice.loaded)
+        service = Service(core, self._terms, self._choice.loaded)
         checks = health.aio.HealthServicer()
         page: WebServer | None = None
 
@@ -187,6 +191,7 @@ class Controller:
         finally:
             if page:
                 await page.close()
+            service.lenders.stop()
             await server.stop(None)
             # gRPC's own tasks end by themselves, and log an error if the loop's end cancels them.
             if ending := asyncio.all_tasks() - {asyncio.current_task()}:

@@ -6,6 +6,7 @@ import math
 from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 import grpc
@@ -14,11 +15,13 @@ from netsum_controller import errors
 from netsum_controller.core import Core
 from netsum_controller.jobs import status
 from netsum_controller.jobs.admission import Waiter
-from netsum_controller.policies import BUILT_IN, Policy, create
+from netsum_controller.policies import Policy, create
 from netsum_controller.routing.locating import caller_ip
 from netsum_controller.routing.probes import PROBE_SECONDS
 from netsum_controller.server import open_files
 from netsum_controller.server.clock import Clock
+from netsum_controller.server.lenders import Lenders
+from netsum_controller.server.offers import Terms
 from netsum_controller.server.streams import LeaseStreams
 from netsum_protocol.bindings import NEEDS_PROOF
 from netsum_protocol.units import name_ranks
@@ -31,6 +34,7 @@ _SWEEP_SECONDS = 0.02
 """The pause between batches of sweeps."""
 _CUT_SECONDS = 0.25
 """A controller that stops cuts off every stream. It is gone before it would tell anyone of that."""
+_COUNTERS_SECONDS = 0.2
 _DEFAULT_WAIT_SECONDS = 60.0
 _WATCH_SECONDS = (0.05, 3600)
 _CODES = {
@@ -55,7 +59,7 @@ class Service(ControllerServicer):
     The core runs on one thread of its own. A waiting Join holds no thread, only an event.
     """
 
-    def __init__(self, core: Core, policies: Mapping[str, type[Policy]] = BUILT_IN) -> None:
+    def __init__(self, core: Core, terms: Terms, policies: Mapping[str, type[Policy]]) -> None:
         open_files.raise_limit()
         self._core = core
         self._policies = {**policies, core.policy.name: type(core.policy)}
@@ -66,6 +70,7 @@ class Service(ControllerServicer):
         self._held: dict[asyncio.Event, pb.RenewRequest] = {}
         """Renewals whose answers wait for a change of window."""
         self._streams = LeaseStreams(self._now, self._answer)
+        self.lenders = Lenders(core, terms, self._request)
         self._resizes = core.resizes
         # So the first tick gives stored jobs a fresh lease.
         self._last_tick = self._next_tick = -math.inf
@@ -73,10 +78,12 @@ class Service(ControllerServicer):
         """Ticks are put off until then, or until a request comes."""
 
     async def status_update(self, after_event: int = 0) -> pb.Update:
+        await self._read_counters()
         return await self._run(lambda now: self._core.update(after_event, now))
 
     async def job_detail(self, name: str) -> pb.JobDetail:
         """A running or recent job. Raises NotFoundError if none has the name."""
+        await self._read_counters()
         return await self._run(lambda now: self._core.job_detail(name, now))
 
     async def log(self, subject: str, text: str, failure: bool = False) -> None:
@@ -161,7 +168,16 @@ class Service(ControllerServicer):
         finally:
             self._loop.call_later(_CUT_SECONDS, release)
 
+    async def Lend(  # type: ignore[override]
+        self, requests: AsyncIterator[pb.LendRequest], context: _Context
+    ) -> None:
+        try:
+            await self.lenders.serve(requests, context)
+        except errors.RefusedError as error:
+            await _refuse(context, error)
+
     async def GetStatus(self, request: pb.GetStatusRequest, context: _Context) -> pb.Status:
+        await self._read_counters()
         return await self._answer(context, self._core.status)
 
     async def ListPolicies(
@@ -183,6 +199,7 @@ class Service(ControllerServicer):
         return await self._answer(context, change)
 
     async def GetJob(self, request: pb.GetJobRequest, context: _Context) -> pb.JobDetail:
+        await self._read_counters()
         return await self._answer(context, lambda now: self._core.job_detail(request.name, now))
 
     async def UpdateJob(self, request: pb.UpdateJobRequest, context: _Context) -> pb.JobChange:
@@ -245,11 +262,24 @@ class Service(ControllerServicer):
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
 
+    async def _read_counters(self) -> None:
+        """Gives the lent switches a moment to send fresh counts."""
+        if self.lenders.any:
+            read = asyncio.Event()
+            done = partial(self._loop.call_soon_threadsafe, read.set)
+            await self._run(lambda now: self._core.read_counters(now, done))
+            await _wait(read, _COUNTERS_SECONDS)
+
     async def _answer(self, context: _Context, work: Callable[[float], _T]) -> _T:
         try:
-            return await self._run(work)
+            return await self._request(work)
         except errors.RefusedError as error:
             await _refuse(context, error)
+
+    async def _request(self, work: Callable[[float], _T]) -> _T:
+        """Runs work that may give the next tick something to do."""
+        try:
+            return await self._run(work)
         finally:
             if self._idle_until > self._now():
                 self._idle_until = -math.inf

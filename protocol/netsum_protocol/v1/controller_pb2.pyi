@@ -789,6 +789,173 @@ class LeaveResponse(google.protobuf.message.Message):
 global___LeaveResponse = LeaveResponse
 
 @typing.final
+class LendRequest(google.protobuf.message.Message):
+    """An empty one is a heartbeat."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    OFFER_FIELD_NUMBER: builtins.int
+    PROOF_FIELD_NUMBER: builtins.int
+    ANSWER_FIELD_NUMBER: builtins.int
+    LEAVE_FIELD_NUMBER: builtins.int
+    proof: builtins.bytes
+    """The datagram that reached the offer's proof_port."""
+    leave: builtins.bool
+    """Asks that ranks stop using the switch."""
+    @property
+    def offer(self) -> global___Offer: ...
+    @property
+    def answer(self) -> global___Answer: ...
+    def __init__(
+        self,
+        *,
+        offer: global___Offer | None = ...,
+        proof: builtins.bytes = ...,
+        answer: global___Answer | None = ...,
+        leave: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["answer", b"answer", "content", b"content", "leave", b"leave", "offer", b"offer", "proof", b"proof"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["answer", b"answer", "content", b"content", "leave", b"leave", "offer", b"offer", "proof", b"proof"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["content", b"content"]) -> typing.Literal["offer", "proof", "answer", "leave"] | None: ...
+
+global___LendRequest = LendRequest
+
+@typing.final
+class Offer(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    VERSION_FIELD_NUMBER: builtins.int
+    DIGEST_FIELD_NUMBER: builtins.int
+    INSTANCE_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    HOST_FIELD_NUMBER: builtins.int
+    UDP_PORTS_FIELD_NUMBER: builtins.int
+    PROOF_PORT_FIELD_NUMBER: builtins.int
+    WINDOW_FIELD_NUMBER: builtins.int
+    JOB_FIELD_NUMBER: builtins.int
+    TICKET_FIELD_NUMBER: builtins.int
+    SPINE_FIELD_NUMBER: builtins.int
+    version: builtins.int
+    """Of this call's protocol."""
+    digest: builtins.bytes
+    """The SHA-256 digest of the P4 program that the switch runs."""
+    instance: builtins.bytes
+    """A secret that stays the same when a lender calls again."""
+    name: builtins.str
+    """What the status calls the switch."""
+    host: builtins.str
+    """Its IPv4 address, and the UDP ports of its ports 1, 2 and so on."""
+    proof_port: builtins.int
+    """Another UDP port there. If the call comes from another address, the lender must prove this one."""
+    window: builtins.int
+    """The most chunks that one port can buffer."""
+    job: builtins.str
+    """As in the JoinRequests of the job that it is lent to. A spare has neither."""
+    ticket: builtins.str
+    spine: builtins.bool
+    """It only sums the sums of other lent switches."""
+    @property
+    def udp_ports(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        version: builtins.int = ...,
+        digest: builtins.bytes = ...,
+        instance: builtins.bytes = ...,
+        name: builtins.str = ...,
+        host: builtins.str = ...,
+        udp_ports: collections.abc.Iterable[builtins.int] | None = ...,
+        proof_port: builtins.int = ...,
+        window: builtins.int = ...,
+        job: builtins.str = ...,
+        ticket: builtins.str = ...,
+        spine: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["digest", b"digest", "host", b"host", "instance", b"instance", "job", b"job", "name", b"name", "proof_port", b"proof_port", "spine", b"spine", "ticket", b"ticket", "udp_ports", b"udp_ports", "version", b"version", "window", b"window"]) -> None: ...
+
+global___Offer = Offer
+
+@typing.final
+class LendResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PROVE_FIELD_NUMBER: builtins.int
+    ACCEPTED_FIELD_NUMBER: builtins.int
+    ORDER_FIELD_NUMBER: builtins.int
+    prove: builtins.bool
+    """A datagram is on its way to the offer's proof_port."""
+    accepted: builtins.bool
+    """The switch is in the pool."""
+    @property
+    def order(self) -> global___Order:
+        """The next comes only after its answer."""
+
+    def __init__(
+        self,
+        *,
+        prove: builtins.bool = ...,
+        accepted: builtins.bool = ...,
+        order: global___Order | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["accepted", b"accepted", "content", b"content", "order", b"order", "prove", b"prove"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["accepted", b"accepted", "content", b"content", "order", b"order", "prove", b"prove"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["content", b"content"]) -> typing.Literal["prove", "accepted", "order"] | None: ...
+
+global___LendResponse = LendResponse
+
+@typing.final
+class Order(google.protobuf.message.Message):
+    """Work for a lent switch, done in the order of these fields."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    WRITES_FIELD_NUMBER: builtins.int
+    FRAMES_FIELD_NUMBER: builtins.int
+    READS_FIELD_NUMBER: builtins.int
+    @property
+    def writes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
+        """Each is a p4.v1.WriteRequest, of which only the updates count."""
+
+    @property
+    def frames(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
+        """Ethernet frames for the CPU port."""
+
+    @property
+    def reads(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
+        """Each is a p4.v1.ReadRequest."""
+
+    def __init__(
+        self,
+        *,
+        writes: collections.abc.Iterable[builtins.bytes] | None = ...,
+        frames: collections.abc.Iterable[builtins.bytes] | None = ...,
+        reads: collections.abc.Iterable[builtins.bytes] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["frames", b"frames", "reads", b"reads", "writes", b"writes"]) -> None: ...
+
+global___Order = Order
+
+@typing.final
+class Answer(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    FOUND_FIELD_NUMBER: builtins.int
+    ERROR_FIELD_NUMBER: builtins.int
+    found: builtins.bytes
+    """One p4.v1.ReadResponse for all the reads."""
+    error: builtins.str
+    """Why the order was not done whole."""
+    def __init__(
+        self,
+        *,
+        found: builtins.bytes = ...,
+        error: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["error", b"error", "found", b"found"]) -> None: ...
+
+global___Answer = Answer
+
+@typing.final
 class GetStatusRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

@@ -76,6 +76,11 @@ class ControllerStub(object):
                 request_serializer=netsum__protocol_dot_v1_dot_controller__pb2.KeepRequest.SerializeToString,
                 response_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.KeepResponse.FromString,
                 _registered_method=True)
+        self.Lend = channel.stream_stream(
+                '/netsum.v1.Controller/Lend',
+                request_serializer=netsum__protocol_dot_v1_dot_controller__pb2.LendRequest.SerializeToString,
+                response_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.LendResponse.FromString,
+                _registered_method=True)
         self.GetStatus = channel.unary_unary(
                 '/netsum.v1.Controller/GetStatus',
                 request_serializer=netsum__protocol_dot_v1_dot_controller__pb2.GetStatusRequest.SerializeToString,
@@ -178,6 +183,16 @@ class ControllerServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Lend(self, request_iterator, context):
+        """Lenders.
+
+        Lends the pool an embedded switch, for as long as the stream lasts. The lender begins with an
+        offer, and then sends something at least every second. The call ends well once it may leave.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetStatus(self, request, context):
         """Operators.
 
@@ -266,6 +281,11 @@ def add_ControllerServicer_to_server(servicer, server):
                     servicer.Keep,
                     request_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.KeepRequest.FromString,
                     response_serializer=netsum__protocol_dot_v1_dot_controller__pb2.KeepResponse.SerializeToString,
+            ),
+            'Lend': grpc.stream_stream_rpc_method_handler(
+                    servicer.Lend,
+                    request_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.LendRequest.FromString,
+                    response_serializer=netsum__protocol_dot_v1_dot_controller__pb2.LendResponse.SerializeToString,
             ),
             'GetStatus': grpc.unary_unary_rpc_method_handler(
                     servicer.GetStatus,
@@ -482,6 +502,33 @@ class Controller(object):
             '/netsum.v1.Controller/Keep',
             netsum__protocol_dot_v1_dot_controller__pb2.KeepRequest.SerializeToString,
             netsum__protocol_dot_v1_dot_controller__pb2.KeepResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Lend(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/netsum.v1.Controller/Lend',
+            netsum__protocol_dot_v1_dot_controller__pb2.LendRequest.SerializeToString,
+            netsum__protocol_dot_v1_dot_controller__pb2.LendResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -75,6 +75,16 @@ class ControllerStub:
     of a process that ends, and not of one that is paused, so this call also tells the two apart.
     """
 
+    Lend: grpc.StreamStreamMultiCallable[
+        netsum_protocol.v1.controller_pb2.LendRequest,
+        netsum_protocol.v1.controller_pb2.LendResponse,
+    ]
+    """Lenders.
+
+    Lends the pool an embedded switch, for as long as the stream lasts. The lender begins with an
+    offer, and then sends something at least every second. The call ends well once it may leave.
+    """
+
     GetStatus: grpc.UnaryUnaryMultiCallable[
         netsum_protocol.v1.controller_pb2.GetStatusRequest,
         netsum_protocol.v1.controller_pb2.Status,
@@ -179,6 +189,16 @@ class ControllerAsyncStub:
     """Renews all the leases of a process. Each request renews every lease that the stream has named,
     and gets one answer. A change of window is also sent unasked. The kernel closes the connection
     of a process that ends, and not of one that is paused, so this call also tells the two apart.
+    """
+
+    Lend: grpc.aio.StreamStreamMultiCallable[
+        netsum_protocol.v1.controller_pb2.LendRequest,
+        netsum_protocol.v1.controller_pb2.LendResponse,
+    ]
+    """Lenders.
+
+    Lends the pool an embedded switch, for as long as the stream lasts. The lender begins with an
+    offer, and then sends something at least every second. The call ends well once it may leave.
     """
 
     GetStatus: grpc.aio.UnaryUnaryMultiCallable[
@@ -297,6 +317,18 @@ class ControllerServicer(metaclass=abc.ABCMeta):
         """Renews all the leases of a process. Each request renews every lease that the stream has named,
         and gets one answer. A change of window is also sent unasked. The kernel closes the connection
         of a process that ends, and not of one that is paused, so this call also tells the two apart.
+        """
+
+    @abc.abstractmethod
+    def Lend(
+        self,
+        request_iterator: _MaybeAsyncIterator[netsum_protocol.v1.controller_pb2.LendRequest],
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[netsum_protocol.v1.controller_pb2.LendResponse], collections.abc.AsyncIterator[netsum_protocol.v1.controller_pb2.LendResponse]]:
+        """Lenders.
+
+        Lends the pool an embedded switch, for as long as the stream lasts. The lender begins with an
+        offer, and then sends something at least every second. The call ends well once it may leave.
         """
 
     @abc.abstractmethod

@@ -28,7 +28,7 @@ def kill(process):
 
 
 def code(call, request):
-    if isinstance(request, pb.KeepRequest):
+    if isinstance(request, (pb.KeepRequest, pb.LendRequest)):
         request = iter([request])
     try:
         reply = call(request, timeout=20)

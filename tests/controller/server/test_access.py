@@ -73,6 +73,11 @@ def test_an_operator_may_call_everything_and_a_viewer_only_looks(site):
     assert allowed == {"GetStatus", "GetJob", "Watch", "ListPolicies", "GetPolicy"}
 
 
+def test_a_lenders_token_only_lends(site):
+    allowed = {n for n, c in codes(site.api("lender")).items() if c != Code.PERMISSION_DENIED}
+    assert allowed == {"GetPath", "Lend"}
+
+
 def test_a_jobs_token_changes_no_policy_and_touches_no_other_job(site):
     mine, operator, theirs = site.api("job", "mine"), site.api(), site.leases["theirs"]
     for call, request in [
@@ -212,7 +217,8 @@ def test_the_commands_make_list_and_revoke_a_token(cli, inline, monkeypatch):
     with pytest.raises(netsum.AdmissionError, match="may only run and see the job 'équipe 1'"):
         netsum.join("another", 0, 1, address)
 
-    row = inline("token", "list").stdout.splitlines()[1]
+    _, printed, row = inline("token", "list").stdout.splitlines()
+    assert "lender" in printed
     assert "équipe 1" in row
     inline("token", "revoke", row.split()[0])
     with pytest.raises(netsum.ControllerError, match="does not know this token"):

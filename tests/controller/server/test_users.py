@@ -132,7 +132,7 @@ def test_guests_get_no_controls(live, reach, api):
     looking = {"GetStatus", "GetJob", "ListPolicies", "GetPolicy"}
     assert allowed(VIEWER) == looking | {"Watch"}
     # A Join that names no job is nobody's.
-    assert allowed(ALICE) == looking | {"GetPath", "Locate", "Renew", "Keep", "Leave"}
+    assert allowed(ALICE) == looking | {"GetPath", "Locate", "Renew", "Keep", "Leave", "Lend"}
     assert allowed(STRANGER) == set()
     page = urlsplit(live.controller.web_url).netloc
     assert [http_status(reach(page, user), "metrics") for user in (VIEWER, ALICE)] == [200, 403]

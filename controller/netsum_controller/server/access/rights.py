@@ -12,6 +12,7 @@ _CATALOGUE = (pb.ListPoliciesRequest, pb.GetPolicyRequest)
 _VIEWS = (*_CATALOGUE, pb.GetStatusRequest, pb.GetJobRequest, pb.WatchRequest)
 _FOR_ANY_JOB = (*_CATALOGUE, pb.GetPathRequest, pb.LocateRequest, pb.GetStatusRequest)
 _FOR_LEASES = (pb.RenewRequest, pb.KeepRequest, pb.LeaveRequest)
+_FOR_LENDERS = (pb.GetPathRequest, pb.LendRequest)
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,15 @@ class Rights:
     """The one job that it may run."""
     prefix: str = ""
     """It may run any job, whose name then begins with this. So no two users' names ever meet."""
+    lender: bool = False
+    """It may lend a spare, and so see the gradients of every job."""
 
     @classmethod
     def of_token(cls, grant: Grant) -> "Rights":
-        return cls("this token", grant.role == "operator", grant.role == "viewer", grant.job)
+        role = grant.role
+        return cls(
+            "this token", role == "operator", role == "viewer", grant.job, lender=role == "lender"
+        )
 
     @property
     def sees_all(self) -> bool:
@@ -40,6 +46,7 @@ class Rights:
         may = ["look"] if self.viewer else []
         may += [f"run and see the job {self.job!r}"] if self.job else []
         may += ["run and see their own jobs"] if self.prefix else []
+        may += ["lend a spare switch"] if self.lender else []
         return f"{self.holder} may only {', and '.join(may)}"
 
     def owns(self, job: str) -> bool:
@@ -55,6 +62,8 @@ class Rights:
         match request:
             case pb.JoinRequest(job=job) if job and not job.startswith(self.prefix):
                 request.job = self.prefix + job
+            case pb.LendRequest(offer=offer) if offer.job and not offer.job.startswith(self.prefix):
+                offer.job = self.prefix + offer.job
             case pb.GetJobRequest(name=job) if not (self.viewer or job.startswith(self.prefix)):
                 request.name = self.prefix + job
             case pb.RenewRequest() | pb.LeaveRequest() if self.prefix:
@@ -70,12 +79,16 @@ class Rights:
         """
         if self.operator or (self.viewer and isinstance(request, _VIEWS)):
             return True
+        if isinstance(request, pb.LendRequest) and request.HasField("offer"):
+            return self.owns(request.offer.job) if request.offer.ticket else self.lender
+        if self.lender:
+            return isinstance(request, _FOR_LENDERS)
         if not (self.job or self.prefix) or not all(map(self.owns, filter(None, leased_jobs))):
             return False
         match request:
             case pb.JoinRequest(job=job) | pb.GetJobRequest(name=job):
                 return self.owns(job)
-        return isinstance(request, (*_FOR_ANY_JOB, *_FOR_LEASES))
+        return isinstance(request, (*_FOR_ANY_JOB, *_FOR_LEASES, *_FOR_LENDERS))
 
     def narrowed(self, status: pb.Status) -> pb.Status:
         if self.sees_all:

@@ -16,6 +16,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from netsum_controller.errors import InvalidError
 from netsum_os.files import PRIVATE, PUBLIC, make_private_folder, write_whole
+from netsum_protocol.pins import AUTHORITY_NAME, pin_of
 
 AUTHORITY, AUTHORITY_KEY, CERTIFICATE, KEY = "ca.pem", "ca-key.pem", "cert.pem", "key.pem"
 _AUTHORITY_DAYS, _CERTIFICATE_DAYS = 3650, 820
@@ -70,6 +71,14 @@ def fresh_identity(hosts: Iterable[str]) -> tuple[Identity, bytes]:
     authority = _self_signed(signer)
     pair = _key_pem(key), _signed(key, hosts, authority, signer).public_bytes(_PEM)
     return Identity(grpc.ssl_server_credentials([pair]), None), authority.public_bytes(_PEM)
+
+
+def own_pin(folder: Path) -> str:
+    """The pin of the authority that netsum has made in the folder, if there is one."""
+    with suppress(OSError, ValueError):
+        if (folder / AUTHORITY_KEY).exists():
+            return pin_of((folder / AUTHORITY).read_bytes())
+    return ""
 
 
 def _check_replaceable(certificate: Path) -> None:
@@ -133,7 +142,7 @@ def _found_authority(folder: Path) -> None:
 
 def _self_signed(key: ec.EllipticCurvePrivateKey) -> x509.Certificate:
     signs_certificates = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
-    draft = _draft("netsum authority", None, key, _AUTHORITY_DAYS)
+    draft = _draft(AUTHORITY_NAME, None, key, _AUTHORITY_DAYS)
     return draft.add_extension(signs_certificates, critical=True).sign(key, hashes.SHA256())
 
 

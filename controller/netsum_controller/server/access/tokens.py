@@ -9,10 +9,11 @@ from pydantic import BaseModel, ValidationError
 
 from netsum_controller.errors import InvalidError
 from netsum_os.files import PRIVATE, make_private_folder, write_whole
+from netsum_protocol import pins
 from netsum_protocol.channel import token_digest
 from netsum_protocol.launches import MAX_NAME
 
-Role = Literal["operator", "viewer", "job"]
+Role = Literal["operator", "viewer", "job", "lender"]
 _ID_LETTERS = 12
 
 
@@ -39,11 +40,12 @@ class Tokens:
         self._folder = tls / "tokens"
 
     def create(self, role: Role = "operator", job: str = "") -> tuple[str, Grant]:
+        """A new token. It pins the folder's authority, if netsum has made one there."""
         if (role == "job") != bool(job.strip()) or len(job) > MAX_NAME or not job.isprintable():
             raise InvalidError(
                 f"a job's token needs a name of 1 to {MAX_NAME} printable characters"
             )
-        token = f"netsum_{secrets.token_urlsafe(32)}"
+        token = f"netsum_{secrets.token_urlsafe(32)}{self._pin()}"
         digest, now = token_digest(token), datetime.now(timezone.utc)
         grant = Grant(id=digest[:_ID_LETTERS], role=role, job=job, created=now)
         try:
@@ -58,10 +60,15 @@ class Tokens:
     def grant(self, token: str | None) -> Grant | None:
         return _read(self._folder / f"{token_digest(token)}.json") if token else None
 
+    def is_current(self, token: str, role: Role) -> bool:
+        """Whether the token has this role, and pins the folder's present authority, or none."""
+        grant = self.grant(token)
+        return grant is not None and grant.role == role and pins.pin_in(token) == self._pin()
+
     def may_view(self, token: str | None) -> bool:
         """Whether the token may see every job, as the live page and the metrics show them."""
         grant = self.grant(token)
-        return grant is not None and grant.role != "job"
+        return grant is not None and grant.role in ("operator", "viewer")
 
     def grants(self) -> list[Grant]:
         return sorted(self._files().values(), key=lambda grant: grant.created)
@@ -74,6 +81,11 @@ class Tokens:
             paths[0].unlink()
         except OSError as error:
             raise InvalidError(f"cannot remove {paths[0]}: {error.strerror}") from None
+
+    def _pin(self) -> str:
+        from netsum_controller.server.access.tls import own_pin  # Only TLS pays for the import.
+
+        return own_pin(self._folder.parent)
 
     def _files(self) -> dict[Path, Grant]:
         return {path: grant for path in self._folder.glob("*.json") if (grant := _read(path))}
