@@ -10,8 +10,8 @@ BUILD_WORDS = (32, 64, 304, 344, 360, 2048)
 ETHERNET_MTU = 1500
 TUNNEL_MTU = 1280
 """What every link that can carry IPv6 has."""
-_IP_MTU = 14
-"""From Linux's headers. Python's socket module lacks it."""
+_IP_MTU, _IP_MTU_DISCOVER, _IP_PMTUDISC_DONT, _IP_PMTUDISC_DO = 14, 10, 0, 2
+"""From Linux's headers. Python's socket module lacks them."""
 
 
 def needed(words: int) -> int:
@@ -29,3 +29,9 @@ def fitting(mtu: int, builds: Iterable[int]) -> int:
 def of_socket(sock: socket.socket) -> int:
     """What the kernel knows of a connected socket's path."""
     return sock.getsockopt(socket.IPPROTO_IP, _IP_MTU)
+
+
+def allow_fragments(sock: socket.socket, allowed: bool) -> None:
+    """Says whether IP may cut the socket's packets to fit a link."""
+    discovery = _IP_PMTUDISC_DONT if allowed else _IP_PMTUDISC_DO
+    sock.setsockopt(socket.IPPROTO_IP, _IP_MTU_DISCOVER, discovery)

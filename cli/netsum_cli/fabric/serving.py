@@ -114,9 +114,7 @@ def announce(controller: "Controller", options: ServingOptions) -> None:
         command = f"netsum token create --tls {shlex.quote(str(options.tls))}"
         say(f"clients also need NETSUM_TOKEN, from `{command}`")
     if options.insecure:
-        say(
-            "warning: anyone who reaches this controller can change its jobs, and see their sums"
-        )
+        say("warning: anyone who reaches this controller can change its jobs, and see their sums")
     _invite_lenders(controller.address, options.tls)
     if controller.web_url:
         say(f"live page: {controller.web_url}")

@@ -1,49 +1,65 @@
 """The fabric that the PyTorch backend starts for a job with no controller.
 
-Its arguments are the ranks' process ids. It prints the controller's address, or why there is none.
-It ends with the last of those processes, or once it has read a line and its job has left.
+It reads its order as a line of JSON, and answers with one, or with the reason why it cannot serve.
+A second line releases it, and so does the end of its owner. It then ends once its job has.
 """
 
+import contextlib
+import json
 import os
+import secrets
 import select
-import sys
 import time
-from pathlib import Path
+from typing import Any
 
+import netsum_controller.server.access.tls  # noqa: F401  # It loads before the order comes.
 from netsum_cli.errors import UsageError
-from netsum_cli.fabric.embedded import embedded_fabric
+from netsum_cli.fabric.controllers import starting
+from netsum_cli.fabric.embedded import embedded_switch
 from netsum_cli.fabric.options import FabricOptions
-from netsum_cli.operator.connection import connect
+from netsum_controller import Controller, Fabric
+from netsum_controller.server.access.private import PrivateAccess
+from netsum_os.addresses import join_address
+from netsum_protocol.channel import Credentials, token_digest
 
 _POLL_SECONDS = 0.2
 
 
-def _started(pid: str) -> str | None:
-    """When a live process started, which tells it from a later one with its id."""
-    try:
-        state, *rest = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
-    except (OSError, ValueError):
-        return None
-    return None if state in "ZX" else rest[18]
+def _read_line() -> bytes:
+    """It reads no further, so that select sees the next line."""
+    with open(0, "rb", buffering=0, closefd=False) as pipe:
+        return pipe.readline()
 
 
-def _serve(address: str, ranks: dict[str, str | None]) -> None:
-    heard = released = False
-    with connect(address) as client:
-        while any(start and _started(pid) == start for pid, start in ranks.items()):
-            if not heard and select.select([0], [], [], 0)[0]:
-                heard, released = True, bool(os.read(0, 1))
-            if released and not client.status().jobs:
-                return
+def _outlast_job(address: str, credentials: Credentials) -> None:
+    """The ranks may be on any machine, so only their leases tell that they live."""
+    from netsum.control.client import Client
+
+    with Client(address, credentials) as client:
+        while client.status().jobs:
             time.sleep(_POLL_SECONDS)
 
 
+def _serve(order: Any) -> None:
+    host, token = order["host"], secrets.token_urlsafe(32)
+    access = PrivateAccess(host, order["job"], [*order["digests"], token_digest(token)])
+    with contextlib.ExitStack() as stack:
+        with starting("fabric"):
+            switch = stack.enter_context(embedded_switch(FabricOptions(words=order["words"]), host))
+            controller = stack.enter_context(
+                Controller(Fabric(switches=(switch,)), listen=join_address(host, 0), tls=access)
+            )
+        answer = {"address": controller.address, "authority": access.authority.decode()}
+        os.write(1, json.dumps(answer).encode() + b"\n")
+        while os.getppid() == order["owner"] and not select.select([0], [], [], _POLL_SECONDS)[0]:
+            pass
+        _outlast_job(controller.address, Credentials(token, access.authority))
+
+
 def main() -> int:
-    ranks = {pid: _started(pid) for pid in sys.argv[1:]}
     try:
-        with embedded_fabric(FabricOptions(), listed_as="torch") as address:
-            print(f"NETSUM_CONTROLLER={address}", flush=True)
-            _serve(address, ranks)
+        if order := _read_line().strip():
+            _serve(json.loads(order))
     except UsageError as error:
         print(error, flush=True)
         return 2

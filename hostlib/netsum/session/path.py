@@ -15,9 +15,6 @@ _BUFFER_BYTES = 4 << 20
 _TEST_SECONDS = 5.0
 _RETRY_SECONDS = 0.02
 
-# From Linux's headers. Python's socket module lacks them.
-_IP_MTU_DISCOVER, _IP_PMTUDISC_DONT, _IP_PMTUDISC_DO = 10, 0, 2
-
 _log = logging.getLogger("netsum")
 
 
@@ -46,8 +43,7 @@ def _new_socket(may_fragment: bool) -> socket.socket:
     sock = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
-    discovery = _IP_PMTUDISC_DONT if may_fragment else _IP_PMTUDISC_DO
-    sock.setsockopt(socket.IPPROTO_IP, _IP_MTU_DISCOVER, discovery)
+    mtu.allow_fragments(sock, may_fragment)
     return sock
 
 

@@ -42,7 +42,7 @@ class ProcessGroupNetsum(BackendlessGroup):
     """The process group of the "netsum" backend. Every call sees the results of those before it.
 
     On one host, shared memory carries every call on dense tensors. Otherwise the switch carries
-    those that gain from one. Gloo has the rest.
+    those that gain from one. Gloo has the rest, and everything where no switch can be had.
     """
 
     def __init__(self, options: Any) -> None:
@@ -50,11 +50,11 @@ class ProcessGroupNetsum(BackendlessGroup):
         self._member = member = Membership(options)
         weakref.finalize(self, member.close).atexit = False
         self.counters, self._shared, self._gloo = member.counters, member.shared, member.gloo
-        self._carrier = "shared_memory" if member.shared else "switch"
+        self._carrier = member.carrier
 
         def on_depth(layers: int) -> None:
             member.counters.layers = layers
-            if not member.shared:
+            if member.carrier == "switch":
                 member.group.hint(layers=layers)
 
         self._layers = LayerOrder(on_depth)

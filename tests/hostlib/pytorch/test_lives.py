@@ -54,13 +54,6 @@ def test_ranks_that_share_no_memory_get_a_private_fabric_until_each_destroy(scen
     assert len(scenes["twice"][0]["fabrics"]) == 2 and not scenes["twice"][0]["left"]
 
 
-def test_several_machines_with_no_controller_are_told_what_to_run(scenes):
-    if not scenes["apart"][1]["isolated"]:
-        pytest.skip("needs user namespaces")
-    for rank in (0, 1):
-        assert "netsum up --listen" in scenes["apart"][rank]["error"]
-
-
 def test_a_restart_under_torchrun_takes_over_the_jobs_name(python):
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--max-restarts=1"]
     torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]

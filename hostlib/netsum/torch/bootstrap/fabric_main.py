@@ -1,7 +1,6 @@
 """The program of a private fabric: it runs the entry point `private` of the group `netsum.fabrics`.
 
-That function takes the ranks' process ids from the arguments, and prints one line: either
-NETSUM_CONTROLLER=ADDRESS, or why there is no fabric. A line on its standard input releases it.
+That function takes its order from the standard input, and answers on the standard output.
 
 This file runs as a script, so PyTorch is not loaded, and no file in the working directory can
 shadow a module.

@@ -3,20 +3,20 @@
 import atexit
 import os
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch.distributed as dist
 
-from netsum import errors
+from netsum import errors, settings
 from netsum.group import Group
-from netsum.joining import join
+from netsum.local.library import MOST_RANKS
 from netsum.settings import Identity
 from netsum.torch.bootstrap import store_server
-from netsum.torch.bootstrap.private_fabric import PrivateFabric
-from netsum.torch.bootstrap.rendezvous import JobConfig, Rendezvous, call_seconds
-from netsum.torch.carriers.gloo import Gloo, Network
+from netsum.torch.bootstrap.job import Job
+from netsum.torch.bootstrap.rendezvous import call_seconds
+from netsum.torch.carriers.gloo import Gloo
+from netsum.torch.carriers.gloo_session import GlooSession
 from netsum.torch.carriers.shared_memory import SharedMemory
 from netsum.torch.errors import translated
 from netsum.torch.interrupts import ctrl_c
@@ -24,7 +24,7 @@ from netsum.torch.statistics import GroupCounters
 
 
 class Membership:
-    """A process group's netsum group, with the job and the private fabric behind it.
+    """A process group's netsum group, with the job behind it.
 
     The default group holds the rendezvous and names the job. Its sub-groups join the same job.
     """
@@ -35,34 +35,34 @@ class Membership:
         self.global_ranks: list[int] = list(options.global_ranks_in_group)
         self.whole = not dist.is_initialized()
         self._process = os.getpid()
-        self._fabric: PrivateFabric | None = None
+        self._own_job: Job | None = None
         if self.whole:
             # Before 2.7, PyTorch does not tell a group that it is destroyed.
             self.close_all()
         self._made: Counter[str] = Counter()
         """How many sub-groups have had each name. PyTorch gives a destroyed group's out again."""
         world = next((each for each in self._open if each.whole), None)
+        self.shared: SharedMemory | None = None
         try:
-            self.job: JobConfig = (
-                world._job_of(options.group_id) if world else self._rendezvous(options)
-            )
-            self._network: Network = (
-                world._network
-                if world
-                else Network(self.job.controller, one_machine=self.job.one_machine)
-            )
+            if world:
+                self._job: Job = world._job
+                # It keeps the group's keys apart from an earlier namesake's.
+                token = f"{self._job.config.token}/{world._made[options.group_id]}"
+            else:
+                self._job = self._own_job = Job(options, whole=self.whole)
+                token = self._job.config.token
             self.who = Identity(
-                job=self.job.name,
-                launch=self.job.launch,
+                job=self._job.config.name,
+                launch=self._job.config.launch,
                 group="" if self.whole else f"{options.group_id}@{self.global_ranks[0]}",
                 rank=options.group_rank,
                 world_size=options.group_size,
             )
-            ranks = self.global_ranks if world else range(options.group_size)
-            self.group, self.shared = self._join(ranks, call_seconds(options.timeout))
+            self.gloo = Gloo(self._job.network, token, options)
+            self.group, self.carrier = self._join(options, token)
         except BaseException as error:
-            if self._fabric:
-                self._fabric.release()
+            if self._own_job:
+                self._own_job.release()
             if isinstance(error, errors.Error):
                 raise translated(error, self.global_ranks) from None
             raise
@@ -78,7 +78,6 @@ class Membership:
         self._open.append(self)
         atexit.register(self.close)
         ctrl_c.listen()
-        self.gloo = Gloo(self._network, self.job.token, options)
         if not self.shared:
             try:
                 self.gloo.connect_transfers()
@@ -86,25 +85,19 @@ class Membership:
                 self.close()
                 raise
 
-    def _join(self, ranks: Sequence[int], timeout: float) -> tuple[Group, SharedMemory | None]:
-        who = self.who
-        if self.job.needs_switch(ranks):
-            how: Any = {"timeout": timeout, "group": who.group, "launch": who.launch}
-            return join(who.job, who.rank, who.world_size, self.job.controller, **how), None
-        shared = SharedMemory(replace(who, launch=self.job.token), timeout)
-        return shared.group, shared
-
-    def _job_of(self, group: str) -> JobConfig:
-        """For a sub-group, with a token that keeps its keys apart from an earlier namesake's."""
-        return replace(self.job, token=f"{self.job.token}/{self._made[group]}")
-
-    def _rendezvous(self, options: Any) -> JobConfig:
-        rendezvous = Rendezvous(
-            options.store, options.group_rank, options.group_size, options.timeout
-        )
-        job = rendezvous.run(None if self.whole else dist.distributed_c10d._get_default_store())
-        self._fabric = rendezvous.fabric
-        return job
+    def _join(self, options: Any, token: str) -> tuple[Group, str]:
+        """The group, and the name by which the statistics know what carries it."""
+        who, job, timeout = self.who, self._job, call_seconds(options.timeout)
+        if job.config.needs_switch(range(who.world_size) if self._own_job else self.global_ranks):
+            first = self._own_job
+            group = job.join_first(who, options) if first else job.join_later(who, options, token)
+            if group:
+                return group, "switch"
+        elif who.world_size <= MOST_RANKS:
+            self.shared = SharedMemory(replace(who, launch=token), timeout)
+            return self.shared.group, "shared_memory"
+        session = GlooSession(who, self.gloo, timeout)
+        return Group(session, precision=settings.precision(None), layers=0, loss_bound=0.0), "gloo"
 
     def close(self) -> None:
         """Finishes the calls in progress, and leaves."""
@@ -119,8 +112,8 @@ class Membership:
             self.group.close(warn=False)
             self.counters.close()
         finally:
-            if self._fabric:
-                self._fabric.release()
+            if self._own_job:
+                self._own_job.release()
             if store := self._hosted:
                 self._hosted = None
                 store_server.linger(store)

@@ -2,11 +2,9 @@
 
 import contextlib
 import copy
-import socket
 from collections.abc import Callable
 from datetime import timedelta
 from functools import cached_property
-from ipaddress import ip_address
 from typing import Any
 
 import torch
@@ -16,7 +14,6 @@ from torch._C._distributed_c10d import PrefixStore, TCPStore
 
 from netsum.settings import variable
 from netsum.torch.calls.staging import Staging, is_dense
-from netsum_os.addresses import split_address
 
 _SLICE = timedelta(milliseconds=100)
 """The longest that a collective goes on being waited for after its group has ended."""
@@ -26,24 +23,17 @@ _Gloo: Any = dist.ProcessGroupGloo
 class Network:
     """Gloo's devices, each a thread and a listening socket, which all of a job's groups share."""
 
-    def __init__(self, controller: str, *, one_machine: bool) -> None:
-        self._controller, self._one_machine = controller, one_machine
+    def __init__(self, address: str | None) -> None:
+        """Without an address Gloo goes by the host's name, which is often wrong."""
+        self._address = address
 
     @cached_property
     def devices(self) -> list[Any]:
         if names := variable("GLOO_SOCKET_IFNAME"):
             return [_Gloo.create_device(interface=name) for name in names.split(",")]
-        address = "127.0.0.1" if self._one_machine else self._own_address()
-        return [_Gloo.create_device(hostname=address) if address else _Gloo.create_default_device()]
-
-    def _own_address(self) -> str | None:
-        """Gloo would go by the host's name, which is wrong inside a network namespace."""
-        for peer in filter(None, (variable("MASTER_ADDR"), split_address(self._controller)[0])):
-            with contextlib.suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
-                probe.connect((peer, 1))  # Only looks up the route.
-                if not ip_address(address := probe.getsockname()[0]).is_loopback:
-                    return str(address)
-        return None
+        if self._address:
+            return [_Gloo.create_device(hostname=self._address)]
+        return [_Gloo.create_default_device()]
 
 
 def leaves(value: object) -> list[Tensor]:
@@ -101,6 +91,9 @@ class Gloo:
 
     def connect_transfers(self) -> None:
         self._connect("transfers", self._store, threads=0)
+
+    def connect_collectives(self) -> dist.ProcessGroup:
+        return self._collectives
 
     def set_timeout(self, timeout: timedelta) -> None:
         self._timeout = timeout

@@ -3,7 +3,6 @@
 The ranks are forked, so that torch is imported once.
 """
 
-import ctypes
 import gc
 import json
 import multiprocessing
@@ -19,7 +18,6 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-CLONE_NEWUSER, CLONE_NEWNET = 0x10000000, 0x40000000
 FOLDER = Path(sys.argv[1])
 
 
@@ -82,17 +80,6 @@ def twice(rank):
     say("twice", rank, sums=sums, fabrics=fabrics, left=children())
 
 
-def apart(rank):
-    isolated = rank == 0 or ctypes.CDLL(None).unshare(CLONE_NEWUSER | CLONE_NEWNET) == 0
-    try:
-        start("apart", rank, 2)
-    except RuntimeError as error:
-        say("apart", rank, isolated=isolated, error=str(error))
-    else:
-        say("apart", rank, isolated=isolated, error="")
-        dist.destroy_process_group()
-
-
 def one_host(rank):
     """Its last call is left for the exit to finish."""
     start("one host", rank, 2)
@@ -152,6 +139,6 @@ gc.freeze()  # Or each rank's collector would walk, and so copy, all that was im
 gc.enable()
 deaths = ("killed in shared memory", "killed on a private fabric")
 together([(killed, rank, scene) for scene in deaths for rank in range(3)])
-scenes = {twice: 2, apart: 2, hosts: 3}
+scenes = {twice: 2, hosts: 3}
 together([(scene, rank) for scene, size in scenes.items() for rank in range(size)])
 together([(interrupted.run, *scene, rank) for scene in interrupted.SCENES for rank in (0, 1)])

@@ -1,0 +1,189 @@
+"""A rank on one of apart.py's hosts, with nothing of netsum's set. It prints facts as JSON."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import warnings
+from datetime import timedelta
+from pathlib import Path
+from unittest import mock
+
+import checks
+import grpc
+import matrix
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+import netsum
+import netsum.torch
+from netsum.torch.bootstrap import private_fabric
+from netsum_protocol import wire
+from netsum_protocol.channel import Credentials, connect, token_digest
+from netsum_protocol.v1 import controller_pb2 as pb
+
+TIMEOUT = timedelta(seconds=60)
+NOT_OVER_GLOO = {
+    # They count chunks or shared memory.
+    "sub_groups_have_their_own_sums_in_one_job",
+    "functional_collectives_on_a_mesh",
+    "ddp_gives_gloos_gradients_and_orders_its_buckets",
+    "a_group_costs_fewer_threads_and_descriptors_than_gloos",
+    # Gloo neither compares the ranks' calls nor tells of an abort.
+    "a_mismatch_fails_the_work_and_its_future",
+    "calls_free_their_tensors_by_reference_count",
+    "ctrl_c_as_a_call_is_queued_leaves_no_warning",
+    "an_aborted_group_fails_its_calls",
+}
+
+
+def say(**facts):
+    facts |= {"scene": sys.argv[1], "rank": int(os.environ["RANK"])}
+    os.write(1, (json.dumps(facts) + "\n").encode())
+
+
+def carrier(group=None):
+    """What carried a sum that came out right."""
+    ranks = dist.get_process_group_ranks(group := group or dist.group.WORLD)
+    dist.all_reduce(tensor := matrix.ramp(dist.get_rank(), 99999), group=group)
+    assert tensor.equal(matrix.ramp_sum(99999, ranks=ranks))
+    counts = netsum.torch.stats(group)
+    (name,) = (n for n in ("switch", "shared_memory", "gloo") if vars(counts)[f"{n}_calls"])
+    return name
+
+
+def pairs():
+    groups = {str(ranks): dist.new_group(ranks) for ranks in ([0, 1], [1, 2])}
+    return {name: carrier(group) for name, group in groups.items() if dist.get_rank(group) >= 0}
+
+
+def listening():
+    lines = subprocess.check_output(["ss", "-Hlntu"], text=True).splitlines()
+    return {line.split()[4] for line in lines}
+
+
+def stranger(access):
+    """The status of every call for one who has read the store, and tries a digest from it."""
+    store = dist.distributed_c10d._get_default_store()._underlying_non_prefix_store
+    public = " ".join(store.get(key).decode(errors="ignore") for key in store.list_keys())
+    assert access.controller in public and access.credentials.token not in public
+    codes = set()
+    for token in ("", token_digest(access.credentials.token)):
+        with connect(
+            access.controller, Credentials(token, access.credentials.authority)
+        ) as channel:
+            for method in pb.DESCRIPTOR.services_by_name["Controller"].methods:
+                call = channel.stream_stream(f"/netsum.v1.Controller/{method.name}")
+                try:
+                    next(call(iter([b""]), timeout=30))
+                    codes.add("OK")
+                except grpc.RpcError as error:
+                    codes.add(error.code().name)
+    return sorted(codes)
+
+
+def plain():
+    """Rank 0 is killed in the first attempt."""
+    before, mark = listening(), Path(os.environ["TMPDIR"]).with_name("restarted")
+    first = not mark.exists()  # Each host counts restarts in its own way.
+    dist.init_process_group("netsum", timeout=TIMEOUT)
+    access = dist.group.WORLD._member._job._access
+    if first:
+        say(first=carrier())
+        mark.touch()
+        dist.barrier()
+        if dist.get_rank() == 0:
+            os.kill(os.getpid(), signal.SIGKILL)
+        dist.barrier()
+    with netsum.Client(access.controller, access.credentials) as client:
+        say(words=client.status().words, controller=access.controller, name=socket.gethostname())
+        try:
+            client.set_policy("fair")
+        except netsum.ControllerError as error:
+            say(control=str(error))
+    say(carrier=carrier(), pairs=pairs(), listening=sorted(listening() - before))
+    if dist.get_rank() == 3:
+        say(stranger=stranger(access))
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+def killed():
+    """With no launcher to end them, the others learn it from netsum, a while after the event."""
+    dist.init_process_group("netsum", timeout=TIMEOUT)
+    say(carrier=carrier(), controller=dist.group.WORLD._member._job._access.controller)
+    dist.barrier()
+    if dist.get_rank() == 0:
+        os.kill(os.getpid(), signal.SIGKILL)
+    time.sleep(7)  # Longer than a lease.
+    try:
+        carrier()
+    except netsum.PeerLostError as error:
+        say(lost=error.ranks)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def under_gloo():
+    dist.init_process_group("gloo", timeout=TIMEOUT)
+    say(carrier=carrier(dist.new_group(backend="netsum", timeout=TIMEOUT)))
+    dist.destroy_process_group()
+
+
+def numbers():
+    """What Gloo does not give by itself."""
+    rank, found = dist.get_rank(), []
+    for dtype in (torch.float16, torch.bfloat16, torch.float64):
+        for op in (dist.ReduceOp.MAX, dist.ReduceOp.MIN):
+            tensor = torch.tensor([float("nan") if rank == 1 else 1, rank - 2], dtype=dtype)
+            dist.all_reduce(tensor, op)
+            found.append(str(tensor.tolist()))
+    dist.all_reduce(large := torch.tensor(60000.0, dtype=torch.float16), dist.ReduceOp.AVG)
+    wide = torch.tensor([2**63 + 5 if rank else 1], dtype=torch.uint64)
+    dist.all_reduce(wide, dist.ReduceOp.MAX)
+    return [*found, large.item(), wide.item()]
+
+
+def everything():
+    dist.init_process_group("netsum", timeout=TIMEOUT)
+    say(carrier=carrier(), pairs=pairs(), numbers=numbers())
+    checks.GLOO = gloo = dist.new_group(backend="gloo", timeout=TIMEOUT)
+    skipped = ("shared", "switch", *NOT_OVER_GLOO)
+    for check in (each for each in checks.CHECKS if not each.__name__.startswith(skipped)):
+        say(**{f"check {check.__name__}": checks.outcome(check)[-2000:]})
+    rows = [row for row in matrix.run(gloo) if not row["gloo_refusal"]]
+    say(cases=len(rows), wrong=[row["case"] for row in rows if not row["agrees"]][:20])
+    model = DistributedDataParallel(torch.nn.Linear(1, 1, bias=False))
+    model(torch.tensor([3.0 * dist.get_rank()])).backward()
+    say(gradient=model.module.weight.grad.item())
+    dist.destroy_process_group()
+
+
+def twice():
+    for _ in range(2):
+        brief()
+
+
+def brief():
+    began = time.monotonic()
+    dist.init_process_group("netsum", timeout=TIMEOUT)
+    say(seconds=time.monotonic() - began, carrier=carrier())
+    dist.destroy_process_group()
+
+
+def broken():
+    with mock.patch.object(private_fabric, "_PROGRAM", os.devnull):
+        twice()
+
+
+def too_many():
+    with mock.patch.object(wire, "MAX_WORLD_SIZE", 1):
+        brief()
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", FutureWarning)
+    globals().get(sys.argv[1], brief)()
