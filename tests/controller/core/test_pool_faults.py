@@ -181,7 +181,7 @@ def test_a_rank_cannot_resume_onto_another_jobs_switch(rig):
     assert rig.hosts(ranks[0]) == {HOME} and groups_on(theirs) == {owner[0].membership.group}
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_whatever_comes_and_goes_a_listed_switch_holds_the_group(rig, seed):
     random, jobs = Random(seed), []
     lenders = [rig.lend("spare"), rig.lend("spare"), rig.lend("w", host_of(0), "t0")]

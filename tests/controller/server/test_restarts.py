@@ -17,12 +17,13 @@ import netsum
 from netsum_cli.errors import UsageError
 from netsum_cli.fabric import fabric_file
 from netsum_cli.fabric.embedded import embedded_switch, served_fabric
+from netsum_cli.fabric.lender import Lender, Loan
 from netsum_cli.fabric.options import FabricOptions
 from netsum_cli.fabric.serving import ServingOptions
 from netsum_controller import Pipeline, Store, SwitchError
 from netsum_controller.switches.p4client import P4RuntimeSwitch
 from netsum_p4runtime import p4runtime
-from netsum_protocol.channel import connect
+from netsum_protocol.channel import Credentials, connect
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.v1.controller_pb2_grpc import ControllerStub
 from netsum_softswitch.server.service import Service
@@ -115,6 +116,41 @@ def test_the_controller_comes_back_and_writes_only_the_difference(cli, switch):
         assert ready(cli.start(*CONTROLLER)) == address
         assert written == [members[0]]
         goes_on()
+
+
+@pytest.mark.parametrize("stored", [True, False])
+def test_a_job_keeps_its_spare_through_a_restart(cli, switch, stored):
+    command = CONTROLLER if stored else CONTROLLER[:-2]
+    first = cli.start(*command)
+    address = ready(first)
+
+    def counts():
+        """A switch's count begins again if it has left the pool meanwhile."""
+        return job.groups[0].stats().chunks_by_switch
+
+    def listed_again():
+        with netsum.Client(address) as client:
+            return any(s.role == "spare" and s.groups for s in client.status().switches)
+
+    with (
+        Lender(Loan(address, Credentials())),
+        ThreadedJob(address, 2, "kept") as job,
+        summing(job) as goes_on,
+    ):
+        seen = counts()
+        assert len(seen) == 2
+
+        def keeps_both():
+            goes_on()
+            assert counts().keys() == seen.keys() and all(counts()[n] > seen[n] for n in seen)
+            seen.update(counts())
+            return True
+
+        kill(first)
+        keeps_both()
+        assert ready(cli.start(*command, "--listen", address)) == address
+        until(lambda: keeps_both() and listed_again())
+        keeps_both()
 
 
 def write_as_controller(config, update):
