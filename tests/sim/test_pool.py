@@ -13,7 +13,7 @@ NETSUM = contenders.BUILT_IN["netsum"]
 SIZE = 1 << 20
 SMALL = Scenario.model_validate(
     {
-        "link": {"rate": "50Mbit", "delay": "50us", "queue": "1MB"},
+        "link": {"rate": "50Mbit", "delay": "50us", "queue": "4MB"},
         "pool": {"spares": 2},
         "words": 360,
         "memory": "4MB",
