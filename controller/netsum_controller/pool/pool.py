@@ -74,7 +74,13 @@ class Pool:
         self._touched[switch] = None
         self._leftovers[switch] = now + LEFTOVER_SECONDS
         self._unarranged |= dict.fromkeys(s for s in self.stripings.values() if s.awaited)
-        self._log(switch, "joined the pool", now)
+        text = "joined the pool"
+        if offer.window < self._topology.window and not offer.spine:
+            text += (
+                f". Its ports buffer {offer.window} chunks, and the fabric's "
+                f"{self._topology.window}: raise net.core.rmem_max there"
+            )
+        self._log(switch, text, now)
         return switch
 
     def withdraw_switch(self, switch: LentSwitch, now: float) -> None:

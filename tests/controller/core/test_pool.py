@@ -189,6 +189,11 @@ def test_a_group_has_at_most_64_switches_and_its_hosts_own_come_first(rig):
     assert seats == {(1,): 63, (2,): 16, (): 1970}
 
 
+def test_the_log_says_that_a_spares_buffers_are_small(rig):
+    rig.lend("small", window=20)
+    assert "buffer 20 chunks, and the fabric's 128" in rig.core.state.events[-1].text
+
+
 def test_jobs_leave_room_for_spares(rig, monkeypatch):
     monkeypatch.setattr(roster, "MAX_LENT", roster.KEPT_FOR_SPARES + 1)
     rig.lend("first", ticket="t0")
