@@ -149,9 +149,9 @@ class Runner:
         if ranks:
             return f"waiting for {name_ranks(ranks)}"
         if health.switch_silence > _SILENT_SWITCH_SECONDS:
-            count = len(self._engine.switches())
-            source = f"any of its {count} switches" if count > 1 else "the switch"
-            silence = f"with nothing from {source} for {health.switch_silence:.0f} s"
+            silence = f"with nothing from the switch for {health.switch_silence:.0f} s"
+            if len(self._engine.switches()) > 1:
+                silence = f"with nothing from any of its switches for {health.switch_silence:.0f} s"
             return f"{silence}, and {trouble}" if (trouble := self._lease.trouble) else silence
         return "with no rank behind: the path is too slow or too lossy for this timeout"
 

@@ -55,7 +55,7 @@ class Loan:
     ) -> "Loan":
         """Returns without waiting for the switch. launch has the job's name, size and origin."""
         marks = os.geteuid(), controller, host, launch.job, launch.launch, launch.rendezvous
-        digest = hashlib.sha256(repr((*marks, launch.spawner, credentials.token)).encode())
+        digest = hashlib.sha256(repr((*marks, launch.spawner)).encode())
         name = f"netsum-lender-{digest.hexdigest()[:32]}"
         with _HELD.lock:
             loan = _HELD.loans.get(name) or cls(name, controller, credentials, host, launch)
