@@ -25,10 +25,10 @@ class Host:
         self.port = cable(number, len(leaf.outputs))
         self.rank = None
         self.uplink = link(partial(at_switch, self))
-        self.downlink = link(self._receive)
+        self.downlink = link(self.receive)
         leaf.outputs[self.port.number] = lambda frame: self.downlink.send(frame[FRAMING_BYTES:])
 
-    def _receive(self, datagram):
+    def receive(self, datagram):
         if self.rank:
             self.rank.receive(datagram)
 
@@ -90,16 +90,16 @@ class Cluster:
         ]
         tickets = [self.core.join(request, self.clock.seconds) for request in requests]
         for host, request, ticket in zip(hosts, requests, tickets, strict=True):
-            granted = ("group", "epoch", "first_seq", "ring", "window", "servers")
+            granted = ("group", "epoch", "first_seq", "ring", "window", "servers", "key")
             config = {name: getattr(ticket.membership, name) for name in granted}
             config.update(words=self._words, ranks=ranks, rank=request.rank, **tuning)
             config.update(reminder=round(ticket.membership.reminder_seconds * SECOND))
             config.update(racks=list(ticket.membership.racks))
             renewal = pb.RenewRequest(lease=ticket.membership.lease, hints=request.hints)
-            self._leases[self.start(host, config, program)] = renewal
+            self._leases[self.start(host, config, program, ticket.membership)] = renewal
         return [host.rank for host in hosts]
 
-    def start(self, host, config, program) -> Rank:
+    def start(self, host, config, program, membership=None) -> Rank:
         """Starts an engine, whether or not the controller knows of it."""
         host.rank = Rank(
             self._lib,
@@ -161,10 +161,13 @@ class Cluster:
         ports = [host.port for host in self.hosts if host.leaf is switch]
         return Wiring(name=name, host=SWITCH_IP, window=window, ports=ports, trunks=trunks)
 
-    def _at_switch(self, host, datagram):
+    def count_packet(self):
         self.packets += 1
         if action := self.triggers.pop(self.packets, None):
             action()
+
+    def _at_switch(self, host, datagram):
+        self.count_packet()
         port = host.port
         host.leaf.receive(port.number, framing(port.mac, port.ip, len(datagram)) + datagram)
 

@@ -4,6 +4,7 @@ from random import Random
 from typing import ClassVar
 
 from pydantic import PrivateAttr
+from support.simulated.network import MS
 
 from netsum_controller.policies import Policy, Range, Share
 
@@ -62,4 +63,21 @@ def resize_window(cluster):
     cluster.random.choice(cluster.hosts).rank.set_window(cluster.random.choice((1, 3, 1 << 16)))
 
 
+def reshare(cluster):
+    cluster.reshare(lag=cluster.random.choice((0, MS, 100 * MS)))
+
+
+def unlist_switches(cluster):
+    cluster.reshare(unlist=cluster.random.randint(1, 2), lag=cluster.random.choice((0, 100 * MS)))
+
+
+def cut_spare_off(cluster):
+    """From every host or from one, for less or more time than it takes to give a switch up."""
+    random = cluster.random
+    hosts = random.choice((None, [random.choice(cluster.hosts)]))
+    cluster.sever(random.choice(list(cluster.spares)), hosts)
+    cluster.clock.after(random.choice((300 * MS, 1200 * MS, 20_000 * MS)), cluster.mend)
+
+
+OF_A_POOL = (reshare, unlist_switches, cut_spare_off)
 ALL = (reallocate, tick, clear_tracker, scramble_tracker, restart_switch, resize_window)

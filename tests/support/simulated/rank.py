@@ -1,5 +1,7 @@
 """One rank: an engine, and the program that gives it work."""
 
+from types import SimpleNamespace
+
 from netsum.codec.runs import Run
 from netsum.engines.racks import in_rack
 from netsum.native import ffi
@@ -28,6 +30,8 @@ class Rank:
         self.alive = True
         self.most_open = 0
         """The most chunks of the awaited run that were ever sent and had no result."""
+        self.send_to = None
+        """In a pool it takes the place of send, and is also given the switch's address and port."""
         self._lib = lib
         self._clock = clock
         self._send = send
@@ -74,6 +78,17 @@ class Rank:
         self._lib.ns_engine_set_window(self._engine, window)
         self._serve()
 
+    def set_pool(self, pool):
+        assert native.ns_engine_set_pool(self._engine, ffi.new("ns_pool *", pool), self._clock.now)
+        self._clock.after(0, self._serve)
+
+    @property
+    def switches(self):
+        """The counters of its switches, by id."""
+        out = ffi.new("ns_switch_counters[]", native.NS_MAX_SWITCHES)
+        count = native.ns_engine_switches(self._engine, out)
+        return {c.id: SimpleNamespace(chunks=c.chunks, silent=c.silent) for c in out[0:count]}
+
     def mark_ended(self, ranks):
         """The controller's word that these ranks have left, for when their farewells were lost."""
         racks = self.config.get("racks")
@@ -114,6 +129,8 @@ class Rank:
         self._serve()
 
     def _advance(self):
+        if self._queue and self.send_to:
+            native.ns_queue_offer(self._queue.c, native.ns_engine_pool_version(self._engine))
         while self._queue and (run := native.ns_queue_advance(self._queue.c, self._clock.now)):
             self._lib.ns_engine_submit(self._engine, run)
         if self._queue and self.health.state:
@@ -173,4 +190,9 @@ class Rank:
 
     def _drain(self):
         while size := self._lib.ns_engine_poll(self._engine, self._packet, self._clock.now):
-            self._send(ffi.buffer(self._packet, size)[:])
+            datagram = ffi.buffer(self._packet, size)[:]
+            if self.send_to:
+                switch = native.ns_engine_destination(self._engine)
+                self.send_to(datagram, switch.ip, switch.udp_port)
+            else:
+                self._send(datagram)

@@ -8,6 +8,7 @@ from support.simulated import disturbances
 from support.simulated.cluster import TICK, Cluster
 from support.simulated.network import MS, NO_FAULTS, SECOND, US, Faults
 from support.simulated.pipelined import Pipelined
+from support.simulated.pool import PooledCluster
 from support.simulated.switch import shipped_build
 from support.simulated.workloads import Training, Words
 
@@ -44,6 +45,7 @@ class Scenario:
     leaves: tuple[int, ...] = (0,)
     """Each host's leaf. The pattern repeats."""
     spines: int = 0
+    spares: int = 0
 
     @classmethod
     def at_random(cls, seed):
@@ -80,13 +82,19 @@ class Scenario:
         faults = replace(self.faults, loss=self.faults.loss / 2)
         return replace(self, leaves=leaves, spines=random.randint(1, 3), faults=faults)
 
+    def over_a_random_pool(self):
+        random = Random(f"pool {self.seed}")
+        more = random.choices(disturbances.OF_A_POOL, k=random.choice((1, 2, 3)))
+        return replace(self, spares=random.randint(1, 5), disturbances=(*self.disturbances, *more))
+
 
 class Trial:
     """A scenario with its jobs launched. build and lib stand in for the shipped P4 and engine."""
 
     def __init__(self, scenario: Scenario, build=None, lib=native.lib, spare_hosts=0):
         self.scenario = s = scenario
-        self.cluster = cluster = Cluster(
+        kind = partial(PooledCluster, spares=s.spares, keyed=True) if s.spares else Cluster
+        self.cluster = cluster = kind(
             build or shipped_build(s.words),
             sum(s.jobs) + len(s.jobs) * s.servers + spare_hosts,
             s.seed,

@@ -1,0 +1,137 @@
+"""Engines whose chunks are striped over several switches, each the compiled P4."""
+
+from dataclasses import replace
+from functools import partial
+
+import pytest
+from support.simulated.network import MS, SECOND, US, Faults
+from support.simulated.pipelined import Pipelined
+from support.simulated.scenario import Scenario, Trial
+from support.simulated.workloads import summing
+
+from netsum.native import ffi, lib
+from netsum_protocol import wire
+
+POOL = Scenario(jobs=(4,), spares=3, chunks=600)
+SPARE = "10.0.200.1"
+
+
+def dealt(shares):
+    switches = [{"id": n + 1, "share": share} for n, share in enumerate(shares)]
+    lanes = ffi.new("uint8_t[]", lib.NS_POOL_LANES)
+    lib.ns_deal_lanes(ffi.new("ns_pool *", {"count": len(shares), "switches": switches}), lanes)
+    return list(lanes)
+
+
+def slowest(trial):
+    return max(rank.finished_at for rank in trial.ranks)
+
+
+def test_a_random_scenario(sweep_seed):
+    Trial(Scenario.at_random(sweep_seed).over_a_random_pool()).verify()
+
+
+@pytest.mark.parametrize("shares", [(4,) * 8 + (14,) * 4, (0, 1, 65535), (0, 0, 0), (1,) * 64])
+def test_every_stretch_of_lanes_follows_the_shares(shares):
+    lanes, weights = dealt(shares), shares if any(shares) else (1,) * len(shares)
+    for stop in (50, 333, len(lanes)):
+        for index, weight in enumerate(weights):
+            assert abs(lanes[:stop].count(index) - stop * weight / sum(weights)) < 1.5
+
+
+def test_paths_of_unequal_length_cause_no_repair():
+    trial = Trial(POOL)
+    for (_, spare), links in trial.cluster.paths.items():
+        for link in links:
+            link.latency += 1500 * US * (spare == SPARE)
+    trial.verify()
+    assert not trial.total("probes") and not trial.total("reducer_chunks")
+    chunks = [switch.chunks for switch in trial.ranks[0].switches.values()]
+    assert len(chunks) == 4 and max(chunks) - min(chunks) <= 3
+
+
+def test_a_loss_is_repaired_without_a_stall():
+    trial = Trial(replace(POOL, faults=Faults(loss=0.005))).verify()
+    assert trial.total("retransmits") and slowest(trial) < 60 * MS
+
+
+def test_ranks_take_up_new_shares_together():
+    """They hear of each change at different times, and still never split a chunk."""
+    trial = Trial(replace(POOL, workload=partial(Pipelined, count=60), chunks=100))
+    cluster = trial.cluster
+    for packets in range(300, 3000, 900):
+        cluster.triggers[packets] = partial(cluster.reshare, lag=300 * US)
+    trial.verify()
+    assert not trial.total("probes") and not trial.total("reducer_chunks")
+    chunks = [switch.chunks for switch in trial.ranks[0].switches.values()]
+    assert max(chunks) > 1.2 * min(chunks)
+
+
+def test_an_unlisted_switch_is_left_at_once():
+    trial = Trial(POOL)
+    trial.cluster.triggers[500] = partial(trial.cluster.reshare, unlist=2, lag=0)
+    trial.verify()
+    assert len(trial.ranks[0].switches) == 2 and slowest(trial) < 100 * MS
+
+
+@pytest.mark.parametrize("hosts", [4, 1], ids=["from all", "from one rank"])
+def test_a_spare_that_is_cut_off_costs_a_short_pause_with_no_controller(hosts):
+    trial = Trial(POOL)
+    cluster = trial.cluster
+    cluster.triggers[500] = partial(cluster.sever, SPARE, cluster.hosts[:hosts])
+    trial.verify()
+    assert SECOND < slowest(trial) < 2 * SECOND
+    silent = [sum(s.silent for s in rank.switches.values()) for rank in trial.ranks]
+    assert silent[0] == 1 and sum(silent) <= hosts
+
+
+def test_a_path_that_passes_only_headers_is_left():
+    trial = Trial(POOL)
+    up, _ = trial.cluster.paths[trial.cluster.hosts[2].port.ip, SPARE]
+    send = up.send
+    up.send = lambda datagram: len(datagram) < 2 * wire.HEADER_BYTES and send(datagram)
+    trial.verify(limit=3 * SECOND)
+
+
+def test_ranks_return_to_a_spare_that_answers_again():
+    trial = Trial(replace(POOL, jobs=()), spare_hosts=3)
+    cluster, before = trial.cluster, {}
+
+    def program(rank):
+        first = yield from summing(100)(rank)
+        cluster.mend()
+        yield 2 * SECOND
+        before[rank] = {id_: switch.chunks for id_, switch in rank.switches.items()}
+        return first and (yield from summing(100)(rank))
+
+    cluster.sever(SPARE)
+    ranks = cluster.launch("job", cluster.hosts, program)
+    assert cluster.finish(ranks) and all(rank.result for rank in ranks)
+    assert min(before[ranks[0]].values()) == 0
+    assert all(s.chunks >= before[ranks[0]][id_] + 20 for id_, s in ranks[0].switches.items())
+
+
+def test_a_late_rank_gets_no_switch_avoided():
+    trial = Trial(replace(POOL, skew=3 * SECOND, chunks=100))
+    sent = []
+    for up, _ in trial.cluster.paths.values():
+        up.tap = sent
+    trial.verify()
+    assert sent and wire.Kind.AVOID not in {datagram[1] for datagram in sent}
+    assert not trial.total("retransmits")
+
+
+def test_a_packet_made_without_the_key_is_refused():
+    """The stranger knows everything else: it replays what a rank with another key would accept."""
+    config = {"words": 32, "ranks": 1, "group": 1, "ring": 1, "window": 1}
+    engines = [
+        ffi.gc(lib.ns_engine_new(ffi.new("ns_config *", config | {"key": key}), 0), lib.ns_engine_free)
+        for key in (0, 0, 77)
+    ]  # fmt: skip
+    packet, counters, refused = ffi.new("uint8_t[]", 256), ffi.new("ns_counters *"), []
+    size = lib.ns_engine_poll(engines[0], packet, 0)
+    for engine in engines[1:]:
+        lib.ns_engine_receive(engine, packet, size, 0)
+        lib.ns_engine_inspect(engine, 0, counters, ffi.new("ns_health *"))
+        refused.append(counters.corrupt)
+    assert refused == [0, 1]
