@@ -174,12 +174,14 @@ class Jobs:
     def collect(self, now: float) -> None:
         """Reads every group's counters."""
         jobs = self._state.jobs
+        self._network.pool.count(self._groups.by_id.values(), now)
         self._network.collect(((jobs[g.job], g) for g in self._groups.by_id.values()), now)
 
     def collect_busy(self, now: float) -> None:
         """Reads the counters of the groups that are not known to be idle."""
         jobs, groups = self._state.jobs, self._groups.by_id
-        busy = (groups[n] for n, liveness in self.liveness.items() if now < liveness.busy_until)
+        busy = [groups[n] for n, liveness in self.liveness.items() if now < liveness.busy_until]
+        self._network.pool.count_now_and_then(busy, now)
         self._network.collect(((jobs[group.job], group) for group in busy), now)
 
     def any_busy(self, now: float) -> bool:

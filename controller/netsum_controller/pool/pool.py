@@ -27,6 +27,8 @@ _FEW_PLANES, _PLANES_A_MEMBER = 16, 3
 START_SECONDS = 0.5
 """How long a new group waits for its lent switches to be programmed."""
 LEFTOVER_SECONDS = 60.0
+COUNT_SECONDS = 2.0
+"""Between reads of a busy group's counts. Each costs a message to every one of its switches."""
 _FRESH_SECONDS = 0.25
 """Counts that were all read for a status are not asked for again so soon."""
 
@@ -166,6 +168,13 @@ class Pool:
                 switch.count(switch.seats[group.id])
                 self._touched[switch] = None
         self._send_orders(now)
+
+    def count_now_and_then(self, groups: Iterable[Group], now: float) -> None:
+        stripings = (self.stripings[group.id] for group in groups)
+        due = [striping for striping in stripings if striping.counted + COUNT_SECONDS <= now]
+        for striping in due:
+            striping.counted = now
+        self.count((striping.group for striping in due), now)
 
     def count_all(self, now: float, done: Callable[[], object]) -> None:
         """Calls done once every switch has been read, or is down."""

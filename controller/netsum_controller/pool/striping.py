@@ -79,6 +79,7 @@ class Striping:
         self.awaited = {(each.host, each.udp_port): each.id for each in group.switches}
         self.due = -math.inf
         """When the listing is next to be thought over."""
+        self.counted = -math.inf
         self._cabled = cabled
         self._awaited_until: float | None = None
         if self.awaited:

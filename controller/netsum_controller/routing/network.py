@@ -116,10 +116,8 @@ class Network:
             raise errors[0]
 
     def collect(self, groups: Iterable[tuple[JobState, Group]], now: float) -> None:
-        """Reads these groups' counters. Over racks, a chunk is finished only at a spine."""
+        """Reads these groups' counters in the fabric. Over racks, only spines finish chunks."""
         wanted: dict[Node, list[tuple[JobState, Group, bool]]] = {}
-        groups = list(groups)
-        self.pool.count((group for _, group in groups), now)
         for job, group in groups:
             nodes = self.nodes_of(group)
             for node in nodes:

@@ -164,6 +164,15 @@ def test_heartbeats_through_a_lent_switch_keep_the_leases_of_a_group_that_is_cut
     assert not rig.status().jobs
 
 
+def test_a_busy_groups_counts_reach_its_job_with_no_status_and_few_orders(rig):
+    spare = rig.lend("spare")
+    ranks, orders = rig.start("a"), spare.handle.orders
+    rig.summed_at(spare.offer.host, ranks, [0])
+    rig.run(10, ranks)
+    assert rig.core.state.jobs["a"].usage.switch_chunks == 1
+    assert spare.handle.orders - orders == 5
+
+
 def test_a_reader_hears_when_every_switch_has_given_its_counts_or_is_lost(rig):
     _, stalled = rig.lend("good"), rig.lend("stalled")
     rig.start("a")

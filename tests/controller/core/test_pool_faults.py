@@ -69,7 +69,7 @@ def test_a_switch_that_fails_an_order_is_out_until_it_works(rig, fault):
     spare = rig.lend("spare")
     ranks = rig.start("a")
     spare.stalled, spare.switch.up = fault == "stalls", fault != "refuses"
-    rig.run(6, ranks)
+    rig.run(8, ranks)
     assert rig.hosts(ranks[0]) == {HOME} and not rig.status().switches[1].up
     spare.stalled, spare.switch.up = False, True
     rig.run(6, ranks)
