@@ -31,7 +31,8 @@ def duration(seconds: float) -> str:
 
 def timed(row: Row) -> str:
     dtype = " in float16" if row.precision == "float16" else ""
-    return f"{NAMES[row.backend]}{dtype} {duration(row.seconds)}"
+    carrier = " through Gloo" if row.gloo_calls else ""
+    return f"{NAMES[row.backend]}{dtype}{carrier} {duration(row.seconds)}"
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor
 from torch.nn.parallel import DistributedDataParallel
 
+import netsum.torch
 from netsum_cli.bench.meters import link_bytes
 
 VOCABULARY, BATCH, LENGTH, HEADS = 512, 2, 32, 4
@@ -139,5 +140,7 @@ def main() -> None:
         os.environ["GLOO_SOCKET_IFNAME"] = ",".join([job["interfaces"][dist.get_rank()]] * devices)
         gloos.append(dist.new_group(backend="gloo"))
     samples = {k: v for kind in job["kinds"] for k, v in _compare(kind, gloos, job).items()}
+    if handed := netsum.torch.stats().gloo_calls:
+        raise SystemExit(f"netsum handed calls to Gloo: {handed}")
     print(json.dumps(samples), flush=True)
     dist.destroy_process_group()

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from support.needs import require
 
 from netsum_cli.bench.backend import Backend
 from netsum_cli.bench.fabrics import where_mpi_is_faster
@@ -16,6 +17,7 @@ from netsum_cli.bench.turns import best_setting
 from netsum_cli.bench.workload import Run, Workload
 from netsum_cli.commands.bench import missing_for
 from netsum_cli.errors import CommandError
+from netsum_testbed import requirements
 
 
 @pytest.fixture
@@ -161,6 +163,16 @@ def test_open_mpi_on_loopback_and_on_links(cli, link, request):
         ("netsum", "single", "flat", link),
         ("netsum", "half", "flat", link),
         ("mpi", "float32", "tcp", link),
+    ]
+
+
+def test_a_pool_takes_turns_with_its_twin_that_has_a_slow_spare(cli):
+    require(*requirements.lan_programs(), *requirements.kernel())
+    line = "bench --link 1gbit --switch hosts --slow-spare 250mbit -n 4 --ranks-per-host 2"
+    rows = json.loads(cli(*line.split(), "--size=64kB", "--runs=1", "--json").stdout)
+    assert [(row["hosts"], row["spares"], row["slow_spare"], row["path"]) for row in rows] == [
+        (2, 0, None, "hierarchy"),
+        (2, 0, 250e6, "hierarchy"),
     ]
 
 

@@ -104,6 +104,8 @@ def _backend(api: str, engine: str, precision: str, pool: Pool, opened: _Opened)
     def counts() -> dict[str, float]:
         now = stats()
         same = {name: getattr(now, name) for name in ("chunks", "reducer_chunks", "retransmits")}
+        if api == "torch":
+            same["gloo_calls"] = sum(vars(now)["gloo_calls"].values())
         return {"sent": now.bytes_sent, "received": now.bytes_received, **same}
 
     setting = f"engine={engine}" if api == "join" else f"engine={engine} api={api}"

@@ -84,12 +84,14 @@ class Costs:
     received: float | None = None
     """The busiest rank's bytes: the frames on its link to a bridge, or netsum's UDP payload."""
     cpu_seconds: float | None = None
-    """Of all a rank's threads. This and the three counts are means over the ranks."""
+    """Of all a rank's threads. This and the four counts are means over the ranks."""
     switch_cpu_seconds: float | None = None
     """Of all the switches, with their controller."""
     chunks: float | None = None
     reducer_chunks: float | None = None
     retransmits: float | None = None
+    gloo_calls: float | None = None
+    """Those that netsum's backend for PyTorch handed to Gloo."""
 
 
 @dataclass(frozen=True, kw_only=True)

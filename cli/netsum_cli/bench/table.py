@@ -26,7 +26,7 @@ def rows_table(rows: Sequence[Row]) -> str:
         ">size": lambda row: format_size(row.bytes),
         ">zeros": lambda row: f"{row.zeros * 100:g}%",
         "<precision": lambda row: row.precision,
-        "<path": lambda row: row.path,
+        "<path": lambda row: "gloo" if row.gloo_calls else row.path,
         ">median ms": lambda row: _ms(row.seconds),
         ">range ms": lambda row: f"{_ms(min(row.runs))} to {_ms(max(row.runs))}",
         ">MB/s": lambda row: f"{row.bytes / row.seconds / 1e6:,.2f}",

@@ -16,8 +16,8 @@ speed column is relative to the last row with the same work. Each row of --json 
 setting, api, collective, calls, workers, bytes (as float32), zeros, precision, path, link (bits a
 second), hosts, spares, slow_spare, seconds (the median) and runs. For one collective it also has
 the bytes that the busiest rank sent and received (on ordinary hosts, its whole host), a rank's
-cpu_seconds, chunks, reducer_chunks and retransmits, and switch_cpu_seconds for all the switches.
-What does not apply is null.
+cpu_seconds, chunks, reducer_chunks, retransmits and gloo_calls, and switch_cpu_seconds for all the
+switches. What does not apply is null.
 """
 
 import argparse
