@@ -96,16 +96,11 @@ def _table(
             re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), each.name),
         ),
     )
-    rows = [
-        (
-            shortened(switch.name, _NAME_WIDTH),
-            *(cell(switch) for cell in columns.values()),
-            f"{switch.share:.1%}",
-            byte_rate(switch.bytes_per_second),
-            state(switch),
-        )
-        for switch in ordered[:most]
-    ]
+    rows = []
+    for switch in ordered[:most]:
+        cells = [cell(switch) for cell in columns.values()]
+        name, load = shortened(switch.name, _NAME_WIDTH), byte_rate(switch.bytes_per_second)
+        rows.append((name, *cells, f"{switch.share:.1%}", load, state(switch)))
     header = ("switch", *columns, "share", "load", "state")
     table = format_table(header, rows, f"<{'<' * len(columns)}>><")
     if not (rest := ordered[len(rows) :]):

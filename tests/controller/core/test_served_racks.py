@@ -93,7 +93,8 @@ def served():
 def test_probes_find_a_cut_trunk_and_the_status_shows_it(served, capsys):
     served.ends["s0"][0].shutdown(socket.SHUT_RD)
     until(lambda: served.lanes() == [0, 64])
-    assert status.execute(Namespace(controller=served.address, json=False)) == 0
+    flags = Namespace(controller=served.address, json=False, most_switches=None)
+    assert status.execute(flags) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert "l0 leaf up 0 - 1 of 2 up, down to s0" in lines
     assert "s1 spine up 0 64 2 of 2 up" in lines
