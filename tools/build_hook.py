@@ -29,7 +29,7 @@ def _prebuild(root: Path, packages: list[str]) -> list[Path]:
         local["prebuild"](),
         simulator.library(engine["FOLDER"]).build(simulator.FOLDER),
         switch.runtime_library().build(switch.PREBUILT),
-        *(switch.prebuild((build / PROGRAM).read_bytes()) for build in builds),
+        *(file for build in builds for file in switch.prebuild((build / PROGRAM).read_bytes())),
     ]
 
 

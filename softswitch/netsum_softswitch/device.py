@@ -19,8 +19,8 @@ from netsum_softswitch.entities.values import (
 )
 from netsum_softswitch.errors import RequestError, WriteError
 from netsum_softswitch.native import Core
+from netsum_softswitch.prebuild import translated
 from netsum_softswitch.shaping import PRIORITIES, QueueCounts, Shaping
-from netsum_softswitch.translator import translate
 from netsum_softswitch.translator.document import ones
 from netsum_softswitch.translator.memory import Register
 
@@ -39,7 +39,7 @@ class Device:
     def __init__(self, p4info: Message, program: bytes, tick_ns: int = 1000) -> None:
         if tick_ns < 1:
             raise ValueError(f"a tick is at least 1 ns, not {tick_ns}")
-        translation = translate(program)
+        translation = translated(program)
         self.core = Core(program, tick_ns)
         self._lock = threading.Lock()
         self._memory = translation.memory

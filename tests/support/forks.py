@@ -85,9 +85,9 @@ def _serve():
     import netsum_cli.fabric.embedded
     import netsum_cli.launch.tensor_files  # noqa: F401
     from netsum_pipelines import PROGRAM, shipped
-    from netsum_softswitch.translator import translate
+    from netsum_softswitch.prebuild import translated
 
-    translate((shipped() / PROGRAM).read_bytes())
+    translated((shipped() / PROGRAM).read_bytes())
     gc.freeze()
     for line in sys.stdin:
         if not (pid := os.fork()):

@@ -1,7 +1,6 @@
 """Translates p4c's BMv2 JSON for v1model into C. Only the standard library is used."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 
 from netsum_softswitch.errors import ProgramError
 from netsum_softswitch.translator.document import load
@@ -20,7 +19,6 @@ class Translation:
     tables: dict[str, Table]
 
 
-@lru_cache(maxsize=8)
 def translate(program: bytes) -> Translation:
     """Raises UnsupportedError for a construct it does not implement, ProgramError for bad JSON."""
     try:
@@ -41,4 +39,8 @@ def _translate(program: bytes) -> Translation:
     tables = {s["name"]: Table(s, at, actions, headers, memory) for at, s in enumerate(specs)}
     if len(tables) < len(specs):
         raise ProgramError("two of the program's tables have one name")
-    return Translation(V1Model(document, headers, memory, tables).source(), memory, tables)
+    source = V1Model(document, headers, memory, tables).source()
+    # The tables' actions hold these. They are most of the program, and only the C needed them.
+    for spec in actions.values():
+        spec["primitives"].clear()
+    return Translation(source, memory, tables)
