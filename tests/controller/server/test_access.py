@@ -100,7 +100,8 @@ def test_a_jobs_token_changes_no_policy_and_touches_no_other_job(site):
 
     assert code(mine.Renew, pb.RenewRequest(lease=site.leases["mine"])) == Code.OK
     assert code(mine.Renew, pb.RenewRequest(lease="ended")) == Code.NOT_FOUND
-    assert code(mine.GetJob, pb.GetJobRequest(name="mine")) == Code.OK
+    own, whole = (api.GetJob(pb.GetJobRequest(name="mine")) for api in (mine, operator))
+    assert own.ranks and whole.switches and not own.switches
     assert [job.name for job in mine.GetStatus(pb.GetStatusRequest()).jobs] == ["mine"]
 
 

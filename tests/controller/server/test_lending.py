@@ -202,10 +202,9 @@ def _found(entities):
         (lambda: [_found([{}] * 200_000)], "longer than the switch's tables"),
         (lambda: [{"offer": offer()}], "offer came out of turn"),
         (lambda: [{}] * 5000, "flood"),
-        (lambda: [], "silent for 2.5 s"),
     ],
 )
-def test_a_lender_that_talks_nonsense_or_not_at_all_is_put_out(site, messages, cause):
+def test_a_lender_that_talks_nonsense_is_put_out(site, messages, cause):
     with Bare(site.operator, offer()) as call:
         assert call.until("order").order.reads
         for message in messages():
@@ -216,7 +215,18 @@ def test_a_lender_that_talks_nonsense_or_not_at_all_is_put_out(site, messages, c
         until(lambda: not site.lent())
 
 
-def test_revoking_a_token_takes_its_switches_out(site):
+def test_a_silent_lender_is_put_out_and_one_with_heartbeats_stays(site, monkeypatch):
+    monkeypatch.setattr(lending, "HEARTBEAT_SECONDS", 0.05)
+    with Lender(Loan(site.address, site.credentials("lender")), (news := []).append):
+        monkeypatch.setattr(lending, "SILENCE_SECONDS", 1)
+        with Bare(site.operator, offer()) as call:
+            assert "silent for 1 s" in call.until().details()
+        until(lambda: [each.name for each in site.lent()] == [socket.gethostname()])
+        assert not news
+
+
+def test_revoking_a_token_takes_its_switches_out(site, monkeypatch):
+    monkeypatch.setattr(lending, "HEARTBEAT_SECONDS", 0.05)
     credentials = site.credentials("lender")
     with Lender(Loan(site.address, credentials)) as lender:
         assert [(each.role, each.host) for each in site.lent()] == [("spare", "127.0.0.1")]

@@ -50,6 +50,8 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
         async def unary(request: Any, context: _Context) -> Any:
             rights = await self._admit(method, request, context)
             reply = await handler.unary_unary(request, context)
+            if isinstance(reply, pb.JobDetail) and not rights.sees_all:
+                reply.ClearField("switches")  # A spare's name and load are the operator's to see.
             return rights.narrowed(reply) if isinstance(reply, pb.Status) else reply
 
         async def admitted(requests: AsyncIterator[Any], context: _Context) -> AsyncIterator[Any]:
