@@ -40,6 +40,8 @@ class Report:
     rank: int
     sums: int = 0
     wrong: int = 0
+    striped: int = 0
+    """The sums whose chunks went to several switches."""
     chunks: int = 0
     corrupt: int = 0
     retransmits: int = 0
@@ -59,9 +61,11 @@ def _sum_until_due(order: Order, group: netsum.Group, report: Report) -> None:
         dtype = (np.int32, np.float32)[random.integers(2)]
         shape = (order.ranks, int(_LARGEST ** random.random()))
         inputs = random.integers(-1000, 1000, shape).astype(dtype)
+        before = group.stats().chunks_by_switch
         total = group.all_reduce(inputs[group.rank].copy(), layer=int(random.integers(1, 9)))
         stats = group.stats()
         report.sums += 1
+        report.striped += sum(n > before.get(at, 0) for at, n in stats.chunks_by_switch.items()) > 1
         report.wrong += not np.array_equal(total, inputs.sum(0))
         report.chunks, report.corrupt = stats.chunks, stats.corrupt
         report.retransmits = stats.retransmits

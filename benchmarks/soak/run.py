@@ -17,6 +17,7 @@ from benchmarks.soak.stage import RunningJob, Stage, kill, resident_bytes
 from netsum_cli.errors import say
 
 _ARRIVAL_SECONDS, _POLICY_SECONDS, _RESTART_SECONDS = 4, 7, 30
+_SPARE_SECONDS, _MOST_SPARES = 5, 3
 _POLICIES = ("preempt", "static", "fair", "fcfs")
 _MOST_JOBS = 6
 _CALM_SECONDS = 8
@@ -67,6 +68,7 @@ class Soak:
         for start, end, mean_gap, action in (
             (0, self._seconds, _ARRIVAL_SECONDS, self._arrive),
             (0, self._seconds, _POLICY_SECONDS, self._change_policy),
+            (0, self._seconds, _SPARE_SECONDS, self._change_spares),
             (half / 5, half, _RESTART_SECONDS, partial(self._restart, "switch")),
             (half, self._seconds, _RESTART_SECONDS, partial(self._restart, "controller")),
         ):
@@ -100,6 +102,18 @@ class Soak:
             client.set_policy(self._random.choice(_POLICIES))
         self.tally["Policy changes"] += 1
 
+    def _change_spares(self) -> None:
+        spares = self._stage.spares
+        if self._random.randrange(_MOST_SPARES) >= len(spares):
+            self._stage.add_spare()
+            self.tally["Spares lent"] += 1
+            return
+        fate, number = self._random.choice(
+            [("Spares that left", signal.SIGTERM), ("Spares killed", signal.SIGKILL)]
+        )
+        self._stage.end_spare(self._random.choice(spares), number)
+        self.tally[fate] += 1
+
     def _restart(self, *names: str) -> None:
         while self.outages and time.monotonic() < self.outages[-1][1] + _CALM_SECONDS:
             self._wait_a_second()
@@ -122,6 +136,9 @@ class Soak:
             if server.poll() is not None:
                 self._fail(f"crash: the {name} ended with status {server.returncode}")
                 self._stage.restart(name)
+        for spare in [each for each in self._stage.spares if each.poll() is not None]:
+            self._fail(f"crash: a spare ended with status {spare.returncode}")
+            self._stage.end_spare(spare, signal.SIGKILL)
 
     def _judge(self, job: RunningJob) -> None:
         reports = job.reports()
@@ -136,6 +153,7 @@ class Soak:
             say(f"restarts in its life: {', '.join(met) or 'none'}")
         for report in reports:
             self.tally["Sums checked"] += report.sums
+            self.tally["Sums checked with several switches in use"] += report.striped
             self.tally["Chunks received"] += report.chunks
             self.tally["Packets that failed their check"] += report.corrupt
             self.tally["Retransmissions"] += report.retransmits

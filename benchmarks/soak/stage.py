@@ -1,4 +1,4 @@
-"""The soak's processes: a switch and a controller, as their commands start them, and jobs."""
+"""The soak's processes: the switch, controller and spares, started by their commands, and jobs."""
 
 import contextlib
 import json
@@ -55,6 +55,8 @@ class Stage:
     def __init__(self, folder: Path, link_faults: list[str]) -> None:
         self.address = ""
         self.servers: dict[str, subprocess.Popen[str]] = {}
+        self.spares: list[subprocess.Popen[str]] = []
+        self._link_faults = link_faults
         self.jobs: list[RunningJob] = []
         self._log = folder / "log"
         fabric, state = str(folder / "fabric.yaml"), str(folder / "state")
@@ -73,7 +75,11 @@ class Stage:
             self.restart("switch", "controller")
             yield
         finally:
-            for process in (*(job.process for job in self.jobs), *self.servers.values()):
+            for process in (
+                *(job.process for job in self.jobs),
+                *self.spares,
+                *self.servers.values(),
+            ):
                 kill(process)
 
     def restart(self, *names: str) -> None:
@@ -95,6 +101,23 @@ class Stage:
                 raise CommandError(f"hang: the switch was not restored:\n{self.log()}")
             time.sleep(0.2)
 
+    def add_spare(self) -> None:
+        """On the ranks' own host, it takes as many chunks as the fabric's switch."""
+        arguments = "switch", "--controller", self.address, *self._link_faults
+        self.spares.append(spare := self._start("netsum_cli", *arguments))
+        assert spare.stdout
+        if not spare.stdout.readline():
+            raise CommandError(f"a spare did not start:\n{self.log()}")
+
+    def end_spare(self, spare: "subprocess.Popen[str]", number: int) -> None:
+        spare.send_signal(number)
+        try:
+            spare.wait(TIMEOUT)
+        except subprocess.TimeoutExpired:
+            raise CommandError(f"hang: a spare did not leave:\n{self.log()}") from None
+        kill(spare)
+        self.spares.remove(spare)
+
     def client(self) -> Client:
         return Client(self.address, timeout=TIMEOUT)
 
@@ -107,7 +130,7 @@ class Stage:
 
     def _controlled(self) -> bool:
         with self.client() as client:
-            return all(switch.up for switch in client.status().switches)
+            return all(each.up for each in client.status().switches if each.role != "spare")
 
     def launch(self, order: Order) -> RunningJob:
         process = self._start("benchmarks.soak.job", json.dumps(asdict(order)))
