@@ -3,8 +3,6 @@
 from ipaddress import IPv4Address
 from typing import Any, NamedTuple
 
-from netsum.native import ffi
-
 Address = tuple[str, int]
 """An IPv4 address and a UDP port."""
 
@@ -27,6 +25,8 @@ class Pool(NamedTuple):
         return [switch.address for switch in self.switches]
 
     def to_c(self) -> Any:
+        from netsum.native import ffi  # A group on one host has no use for it.
+
         rows = [(id_, int(IPv4Address(ip)), port, n) for id_, (ip, port), n in self.switches]
         return ffi.new("ns_pool *", (self.version, self.stripe, len(rows), rows))
 

@@ -69,9 +69,10 @@ class Paths:
         return self._lanes[(stripe + self._over_racks * stripe // LANES) % len(self._lanes)]
 
     def in_turn(self, series: Hashable) -> int:
-        """Each usable switch in turn, for the next of a series of packets."""
+        """Each usable switch that answers, in turn, for the next of a series of packets."""
         self._turns[series] += 1
-        switches = self._usable or list(self.addresses)
+        answering = [switch for switch in self._usable if self.unanswered.get(switch, 0) < 2]
+        switches = answering or self._usable or list(self.addresses)
         return switches[self._turns[series] % len(switches)]
 
     def doubt(self, switch: int) -> None:
