@@ -56,6 +56,10 @@ control NetsumEgress(inout headers_t hdr, inout metadata_t meta,
         bool discard;
         if (hdr.netsum.isValid()) {
             addresses.apply(hdr, standard.egress_port, standard.egress_rid, discard);
+            if (meta.climbs == 1 && meta.spine_udp_port != 0) {
+                hdr.ipv4.dst = meta.spine_ip;
+                hdr.udp.dst = meta.spine_udp_port;
+            }
             if (standard.deq_timedelta >= CONGESTED_WAIT) { MARK_CONGESTED(hdr); }
         } else {
             discard = standard.egress_port == standard.ingress_port;

@@ -10,6 +10,13 @@ control Addresses(inout headers_t hdr, in port_t port, in bit<16> instance, out 
         hdr.ipv4.dst = ip;
         hdr.udp.dst = udp_port;
     }
+#ifndef TNA
+    // At a plane's spine. The level is as on a trunk.
+    @name(".leaf_address") action leaf_address(bit<48> mac, bit<32> ip, bit<16> udp_port) {
+        address(mac, ip, udp_port);
+        hdr.netsum.level = 1;
+    }
+#endif
     @name(".no_address") action no_address() { unknown = true; }
 
     @name(".addresses") table addresses {
@@ -17,7 +24,7 @@ control Addresses(inout headers_t hdr, in port_t port, in bit<16> instance, out 
             GROUP(hdr.netsum.owner): exact @name("group");
             TARGET(hdr.netsum.owner): exact @name("rank");
         }
-        actions = { address; @defaultonly no_address; }
+        actions = { address; IN_PLANES(leaf_address) @defaultonly no_address; }
         const default_action = no_address;
         size = MEMBERS;
     }
@@ -64,7 +71,7 @@ control Addresses(inout headers_t hdr, in port_t port, in bit<16> instance, out 
             echo_ip = hdr.ipv4.src;
             address(hdr.ethernet.src, echo_ip, hdr.udp.src);
         } else if (RACKS && SWITCH_NUMBER(hdr.ethernet.dst) != SWITCH_NUMBER(SWITCH_MAC)) {
-            // It climbs, and every switch has the same IP address.
+            // It climbs, and all switches that cables join have the same IP address.
             hdr.ipv4.src = hdr.ipv4.dst;
         } else {
             if (instance != 0) { TARGET(hdr.netsum.owner) = instance[7:0]; }

@@ -37,8 +37,13 @@ control Stages(inout headers_t hdr, inout metadata_t meta) {
         } else if (meta.well_formed == 0 || !IS_KIND(hdr.netsum.kind)) {
             meta.drop = DROP_MALFORMED;
         } else if (hdr.netsum.kind == KIND_ECHO) {
-            // Two switches would return it to each other for ever.
-            if (RACKS && meta.link_level == 1) { meta.drop = DROP_FOREIGN; }
+            // Two switches would return it to each other for ever. Over UDP only a mark shows that.
+            if (RACKS) {
+                if (meta.link_level == 1 || TARGET(hdr.netsum.owner) == TARGET_ALL) {
+                    meta.drop = DROP_FOREIGN;
+                }
+                TARGET(hdr.netsum.owner) = TARGET_ALL;
+            }
             meta.egress_port = meta.ingress_port;
         } else {
             // A switch that takes no maxima leaves this kind alone, and so gives it to the reducer.

@@ -9,6 +9,14 @@ control Members(in headers_t hdr, inout metadata_t meta) {
         meta.sender = GROUP_INDEX(hdr.netsum.owner);
     }
 
+#ifndef TNA
+    // At a plane's spine, whose members are leaves.
+    @name(".admit_leaf") action admit_leaf(bit<32> rank_bit, bit<32> full) {
+        admit(rank_bit, full);
+        meta.link_level = 1;
+    }
+#endif
+
     @name(".members") table members {
         key = {
             GROUP(hdr.netsum.owner): exact @name("group");
@@ -18,7 +26,7 @@ control Members(in headers_t hdr, inout metadata_t meta) {
             hdr.ipv4.src: exact @name("ip");
             hdr.udp.src: exact @name("udp_port");
         }
-        actions = { admit; @defaultonly NoAction; }
+        actions = { admit; IN_PLANES(admit_leaf) @defaultonly NoAction; }
         const default_action = NoAction;
         size = MEMBERS;
     }

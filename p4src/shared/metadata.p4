@@ -68,7 +68,7 @@ struct metadata_t {
     port_t ingress_port;
     bit<1> from_controller;
     bit<1> for_switch;          // addressed to SWITCH_MAC, or to a switch's own address
-    bit<8> link_level;          // 1 for the latter
+    bit<8> link_level;          // 1 for the latter, and at a plane's spine
     bit<1> well_formed;
     bit<1> has_words;           // the packet leaves with a payload
 
@@ -92,6 +92,8 @@ struct metadata_t {
     bit<1> has_lane;
     port_t spine_port;
     bit<16> spine;
+    bit<32> spine_ip;
+    bit<16> spine_udp_port;     // 0 if a cable leads there
     bit<8> rack;
     bit<8> delegate;            // the rank that speaks for the rack on this lane
     bit<1> from_parent;

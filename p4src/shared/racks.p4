@@ -3,6 +3,9 @@
 // Hosts send to SWITCH_MAC and switches to each other's own addresses, so a frame's destination
 // says which level its link serves. A packet of that level is for this switch's slots. At a leaf,
 // any other is relayed.
+//
+// In a plane, switches reach each other over UDP as ranks do, and a frame's destination says nothing.
+// A leaf then knows its spine by the sender's address, and a spine its leaves (see members.p4).
 
 control Racks(in headers_t hdr, inout metadata_t meta) {
     // Every leaf gives a lane the same spine, so a chunk's pieces meet there. The spine's address
@@ -15,13 +18,20 @@ control Racks(in headers_t hdr, inout metadata_t meta) {
         meta.delegate = delegate;
     }
 
+    @name(".udp_lane") action udp_lane(port_t port, bit<32> ip, bit<16> udp_port, bit<8> rack,
+                                       bit<8> delegate) {
+        lane(port, SWITCH_MAC + 1, rack, delegate);
+        meta.spine_ip = ip;
+        meta.spine_udp_port = udp_port;
+    }
+
     // Only a group over several racks has lanes.
     @name(".lanes") table lanes {
         key = {
             GROUP(hdr.netsum.owner): exact @name("group");
             hdr.netsum.seq[LANE_BITS - 1:0]: exact @name("lane");
         }
-        actions = { lane; @defaultonly NoAction; }
+        actions = { lane; udp_lane; @defaultonly NoAction; }
         const default_action = NoAction;
         size = LANES;
     }
@@ -37,7 +47,13 @@ control Racks(in headers_t hdr, inout metadata_t meta) {
 
     apply {
         lanes.apply();
-        if (meta.link_level == 1) { parents.apply(); }
+        if (meta.spine_udp_port != 0) {
+            if (hdr.ipv4.src == meta.spine_ip && hdr.udp.src == meta.spine_udp_port) {
+                meta.from_parent = 1;
+            }
+        } else if (meta.link_level == 1) {
+            parents.apply();
+        }
     }
 }
 

@@ -31,10 +31,12 @@
 #define RACKS false
 #define ROOTS false
 #define MAXIMA false
+#define IN_PLANES(name)
 #else
 #define RACKS true
 #define ROOTS true
 #define MAXIMA true
+#define IN_PLANES(name) name;
 #endif
 
 #define PAGE_BITS 5         // a page is 32 consecutive seqs

@@ -59,6 +59,8 @@ static int verdict(u32 port, const u8 *frame, size_t length)
     if (frame[NETSUM] != 1 || kind < 1 || kind > 15 || (words_bytes && words_bytes != 4 * WORDS) ||
         length < PAYLOAD + words_bytes)
         return MALFORMED;
+    if (kind == ECHO && frame[NETSUM + 7] == 255)
+        return FOREIGN;
     if (kind == ECHO || port >= HOST_PORTS)
         return ACCEPTABLE;
     u32 group = field(frame, NETSUM + 4, 2);

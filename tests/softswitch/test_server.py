@@ -47,10 +47,10 @@ def test_a_shipped_pipeline_echoes_and_counts(words):
     config = {"p4info": info, "p4_device_config": (shipped(words) / PROGRAM).read_bytes()}
     ids = {counter.preamble.alias: counter.preamble.id for counter in info.counters}
     with running(config) as (switch, _, client), plugged(switch, 2) as host:
-        echo = wire.Header(kind=wire.Kind.ECHO).pack() + struct.pack(f"!{words}I", *range(words))
-        for packet in (b"malformed", b"", echo):
+        echo, payload = wire.Header(kind=wire.Kind.ECHO), struct.pack(f"!{words}I", *range(words))
+        for packet in (b"malformed", b"", echo.pack() + payload):
             host.send(packet)
-        assert host.recv(len(echo) + 1) == echo
+        assert host.recv(1 << 16) == echo._replace(target=wire.TARGET_ALL).pack() + payload
         drops = client.read(counter_entry={"counter_id": ids["drops"]})
         assert [each.data.packet_count for each in drops] == [0, 2, 0, 0, 0, 0, 0, 0]
         events = client.read(counter_entry={"counter_id": ids["events"]})

@@ -18,6 +18,10 @@ UPLINKS = (9, 10)
 """A leaf's ports to its two spines. Even lanes take the first."""
 DOWNLINKS = (11, 12)
 """A spine's ports to racks 0 and 1."""
+UDP_SPINES = (5, 6)
+"""In a plane, the hosts of a leaf's two spines. Even lanes take the first."""
+UDP_UPLINK = 0
+"""The port by which that leaf reaches both. A rank uses it too."""
 OWN_MAC = wire.switch_mac(2)
 NEIGHBOURS = {port: wire.switch_mac(port) for port in (*UPLINKS, *DOWNLINKS)}
 
@@ -67,9 +71,9 @@ class Sent(NamedTuple):
         )
 
 
-def frame(port, header, words=(), to=None):
-    """As the peer at that port would send it."""
-    peer = Peer.at(port if port != wire.CPU_PORT else 0)
+def frame(port, header, words=(), to=None, peer=None):
+    """As the peer at that port would send it, or this one."""
+    peer = peer or Peer.at(port if port != wire.CPU_PORT else 0)
     to = to or (OWN_MAC if port in NEIGHBOURS else wire.SWITCH_MAC)
     datagram = header.pack() + struct.pack(f"!{len(words)}I", *words)
     macs = [bytes.fromhex(mac.replace(":", "")) for mac in (to, peer.mac)]
@@ -86,7 +90,7 @@ class Rig:
         build = shipped_build(words)
         self.words, self.pipeline = words, build.pipeline
         self.device = device_type(build.pipeline.info, build.program)
-        self.ports = {}
+        self.ports, self.levels = {}, {}
         own = action("trunk", mac=mac_number(OWN_MAC))
         self.write({key("trunks", port=port): own for port in NEIGHBOURS})
         self.write({key("parents", port=port): action("from_parent") for port in UPLINKS})
@@ -95,9 +99,16 @@ class Rig:
         insert = p4runtime.Update.INSERT
         self.device.write([self.pipeline.update(insert, *entry) for entry in entries.items()])
 
-    def group(self, group, ports, priority=10, mode=MODE_PREEMPT, rack=None, baseline=None):
-        """With a rack, the switch is that rack's leaf. On DOWNLINKS, it is the group's spine."""
+    def group(
+        self, group, ports, priority=10, mode=MODE_PREEMPT, rack=None, baseline=None, plane=False
+    ):
+        """With a rack, the switch is that rack's leaf. On DOWNLINKS, it is the group's spine.
+
+        In a plane it is a leaf of UDP_SPINES, or with no rack the spine of the hosts on its ports.
+        """
         self.ports[group] = ports
+        over_leaves = plane and rack is None
+        self.levels[group] = int(over_leaves or ports[0] in DOWNLINKS)
         name, full = {"group": group, "epoch": EPOCH}, (1 << len(ports)) - 1
         page = {"tracker_page": group, "first_slot": 0, "slot_mask": 0, "layer_cap": 0}
         entries = {
@@ -107,19 +118,21 @@ class Rig:
         }
         for rank, (port, mac, ip, udp_port) in enumerate(map(Peer.at, ports)):
             socket = {"ip": int(IPv4Address(ip)), "udp_port": udp_port}
-            admit = action("admit", rank_bit=1 << rank, full=full)
-            address = action("address", mac=mac_number(mac), **socket)
+            admit = action("admit_leaf" if over_leaves else "admit", rank_bit=1 << rank, full=full)
+            address = action(
+                "leaf_address" if over_leaves else "address", mac=mac_number(mac), **socket
+            )
             entries[key("members", **name, **socket, rank=rank, port=port)] = admit
             entries[key("routes", **name, target=rank)] = action("to_rank", port=port)
             entries[key("addresses", group=group, rank=rank)] = address
         for lane in range(wire.LANES if rack is not None else 0):
-            spine = Peer.at(UPLINKS[lane % 2])
-            entries[key("lanes", group=group, lane=lane)] = action(
-                "lane",
-                port=spine.port,
-                mac=mac_number(spine.mac),
-                rack=rack,
-                delegate=lane % len(ports),
+            spine = Peer.at((UDP_SPINES if plane else UPLINKS)[lane % 2])
+            place = {"rack": rack, "delegate": lane % len(ports)}
+            socket = {"ip": int(IPv4Address(spine.ip)), "udp_port": spine.udp_port}
+            entries[key("lanes", group=group, lane=lane)] = (
+                action("udp_lane", port=UDP_UPLINK, **socket, **place)
+                if plane
+                else action("lane", port=spine.port, mac=mac_number(spine.mac), **place)
             )
         if baseline is not None:
             modes = {"untracked": 0, "through_reducer": 0, "contest": 0} | baseline
@@ -145,14 +158,14 @@ class Rig:
         """The sum of those ranks' words."""
         return [sum((r + 1) * 0x4000_0001 + i for r in ranks) % 2**32 for i in range(self.words)]
 
-    def inject(self, port, words=(), to=None, **fields):
+    def inject(self, port, words=(), to=None, peer=None, **fields):
         header = Header(**{"epoch": EPOCH} | fields)
-        sent = self.device.process(port, frame(port, header, words, to))
+        sent = self.device.process(port, frame(port, header, words, to, peer))
         return [Sent.parse(*each) for each in sent]
 
     def send(self, group, rank, kind, words=(), **fields):
         port = self.ports[group][rank]
-        fields = {"level": int(port in DOWNLINKS)} | fields
+        fields = {"level": self.levels[group]} | fields
         return self.inject(port, words, kind=kind, group=group, source=rank, **fields)
 
     def contribute(self, group, rank, seq, **fields):

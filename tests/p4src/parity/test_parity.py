@@ -36,7 +36,10 @@ def assert_embedded_agrees(words, steps, reference):
 def assert_reaches_everything(words, steps, counters):
     pipeline = shipped_build(words).pipeline
     updates = [bytes.fromhex(update) for step in steps for update in step.get("write", ())]
-    written = {p4runtime.Update.FromString(u).entity.table_entry.table_id for u in updates}
+    entries = [p4runtime.Update.FromString(update).entity.table_entry for update in updates]
+    written, used = {e.table_id for e in entries}, {e.action.action.action_id for e in entries}
+    for table in pipeline.info.tables:
+        assert {a.id for a in table.action_refs if a.scope != a.DEFAULT_ONLY} <= used
     assert not [t.preamble.alias for t in pipeline.info.tables if t.preamble.id not in written]
 
     totals, events = Counter(), pipeline.events_per_group

@@ -1,13 +1,13 @@
-"""Traffic for what a star of plain jobs never meets: racks, baselines, queues and shedding."""
+"""Traffic for what a star of plain jobs never meets: racks, planes, baselines and queues."""
 
 from itertools import cycle, islice
 
-from p4src.dataplane.rig import DOWNLINKS, UPLINKS, Rig
+from p4src.dataplane.rig import DOWNLINKS, UDP_SPINES, UDP_UPLINK, UPLINKS, Peer, Rig
 
 from netsum_controller.switches.entries import MODE_HOLD
 from netsum_protocol.wire import TARGET_ALL, Contest, Flag, Kind, TrafficClass
 
-LEAF = 900
+LEAF, PLANE_LEAF = 900, 906
 GROUPS = {
     LEAF: {"ports": (0, 1, 2), "rack": 1},
     901: {"ports": DOWNLINKS, "priority": 12},
@@ -15,6 +15,8 @@ GROUPS = {
     903: {"ports": (3, 4, 5), "baseline": {"untracked": 1, "contest": Contest.HALVING}},
     904: {"ports": (6, 7), "baseline": {"contest": Contest.ALWAYS}},
     905: {"ports": (7, 8), "baseline": {"contest": Contest.HALF}},
+    PLANE_LEAF: {"ports": (0, 1, 2), "rack": 1, "plane": True},
+    907: {"ports": (3, 4), "plane": True},
 }
 FLAGS = (0, 0, Flag.DROPPABLE, Flag.DROPPABLE | Flag.SMALL)
 RELAYED = [
@@ -48,3 +50,7 @@ def run(words, device_type, random, rounds):
         relayed = {"seq": seq, "level": 1, "flags": flags, "target": 1, "rack_aux": 2}
         rig.send(LEAF, seq % 3, kind, **relayed)
         rig.inject(UPLINKS[seq % 2], kind=kind, group=LEAF, **relayed)
+        rig.send(PLANE_LEAF, seq % 3, kind, **relayed)
+        for spine in map(Peer.at, UDP_SPINES):
+            rig.inject(UDP_UPLINK, peer=spine, kind=kind, group=PLANE_LEAF, **relayed)
+        rig.inject(seq % 3, kind=Kind.ECHO, target=seq % 2 * TARGET_ALL)
