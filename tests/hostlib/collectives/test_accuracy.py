@@ -10,7 +10,9 @@ from support.simulated.cluster import Cluster
 from support.simulated.collectives import Collectives
 from support.simulated.switch import shipped_build
 
+from netsum.codec.runs import Run, address
 from netsum.collectives.plans import SHORT_BYTES
+from netsum.native import ffi, lib
 
 
 def heavy_tailed(random, shape, info):
@@ -117,6 +119,21 @@ def test_the_bounds_hold_and_no_word_wraps_at_any_world_size(ranks, kinds):
     tensors = [make(kind, ranks, *shape) for kind in kinds for shape in shapes]
     for result, tensor in zip(simulated(tensors), tensors, strict=True):
         assert_accurate(result, tensor)
+
+
+@pytest.mark.parametrize("ranks", [32, 64, 257, 513, 1024])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_float64s_that_round_up_to_a_power_of_two_keep_their_bound(ranks, sign):
+    """All ranks hold the same, so one rank's words give the sum. No refinement would follow."""
+    mine, total = np.full(1, sign * (1 - 2.0**-53)), np.zeros(1)
+    codes, words = np.zeros(1, np.uint16), np.zeros(2, np.int32)
+    lib.ns_block_codes(lib.NS_FLOAT64, address(mine), 1, ffi.from_buffer("uint16_t[]", codes))
+    buffers = {"input": mine, "output": total, "codes": codes, "blocks": np.zeros(1, np.uint32)}
+    run = Run(buffers, format=lib.NS_DOUBLE, dtype=lib.NS_FLOAT64, length=1, ranks=ranks, divisor=1)
+    lib.ns_encode(run.c, 0, 2, ffi.from_buffer("uint32_t[]", words))
+    sums = np.array([ranks * word for word in words.tolist()], np.int32)
+    lib.ns_decode(run.c, 0, 2, ffi.from_buffer("uint32_t[]", sums))
+    assert_accurate(total, np.tile(mine, (ranks, 1)))
 
 
 @pytest.mark.parametrize("length", [100, 4096, 100_000])

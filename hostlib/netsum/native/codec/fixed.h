@@ -33,10 +33,13 @@ static inline double scale(double x, int shift)
     return x * power_of_two(shift / 2) * power_of_two(shift - shift / 2);
 }
 
-/* The ranks' integers average below 2^bits, so no sum of words wraps: the check needs that. */
+/* The ranks' integers average below 2^bits, so no sum of words wraps: the check needs that. Among
+ * many ranks a float64 can round up to 2^bits, and a clamp would break its bound, so it leaves room. */
 INLINE int fixed_bits(const ns_run *run)
 {
-    return run->format == NS_DOUBLE ? 63 - 2 * headroom(run->ranks) : 31 - headroom(run->ranks);
+    if (run->format != NS_DOUBLE)
+        return 31 - headroom(run->ranks);
+    return 63 - 2 * headroom(run->ranks) - (run->dtype == NS_FLOAT64 && run->ranks > NS_MAX_RANKS);
 }
 
 /* At this shift every value of the dtype is an integer. A finer one would round the result twice. */
@@ -64,12 +67,13 @@ static inline float finite_or_zero(float x)
     return bits_float(bits & -(uint32_t)((bits & 0x7f800000) != 0x7f800000));
 }
 
-/* The largest integer that a rank sends. With many ranks a value can round up to 2^bits itself.
+/* The largest integer that a rank sends. With many ranks a single word can round up to 2^bits itself.
  * With few it cannot, and the agreed code may let one rank use the room that others leave. */
 INLINE int64_t fixed_limit(const ns_run *run)
 {
-    bool shared = run->format == NS_SINGLE && run->ranks <= NS_MAX_RANKS;
-    return shared ? INT32_MAX : INT64_MAX >> (63 - fixed_bits(run));
+    if (run->format == NS_DOUBLE)
+        return INT64_MAX;
+    return run->ranks <= NS_MAX_RANKS ? INT32_MAX : INT64_MAX >> (63 - fixed_bits(run));
 }
 
 INLINE int64_t round_within(double x, int64_t limit)
@@ -142,7 +146,7 @@ INLINE void split_doubles(const ns_run *run, int shift, const double *x, size_t 
 {
     for (size_t i = 0; i < count; i++) {
         double finite = fabs(x[i]) < INFINITY ? x[i] : 0;
-        split_words(run, round_within(scale(finite, shift), fixed_limit(run)), out + 2 * i);
+        split_words(run, llrint(scale(finite, shift)), out + 2 * i);
     }
 }
 
