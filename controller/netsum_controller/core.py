@@ -255,6 +255,7 @@ class Core:
         """Ends leases that ran out, gives the policy fresh counts, and sweeps."""
         with self._request(now):
             self._heartbeats.listen(self._groups.by_id.values(), now)
+            self._starter.extend_leases(now + self.lease_seconds)
             for held in [p for p in self._jobs.leases.values() if self._expiry(*p) <= now]:
                 self._jobs.expire(*held, now)
             self._adoption.expire(now)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from netsum_controller.policies import Hints, Range, Settings, Share, Usage
+from netsum_protocol.wire import MAX_RANKS
 
 
 @dataclass
@@ -104,6 +105,21 @@ class Group:
     def leaves(self) -> list[str]:
         """The leaf of each of its racks."""
         return leaves_of(self.members)
+
+    @property
+    def wide(self) -> bool:
+        """Whether it has too many ranks for its star, so that only lent switches can sum it."""
+        return len(self.members) > MAX_RANKS and not self.members[0].switch
+
+    @property
+    def racks(self) -> list[int]:
+        """Each rank's rack, or nothing within one. A wide group is cut evenly into the fewest."""
+        if self.wide:
+            size = len(self.members)
+            count = -(-size // MAX_RANKS)
+            return [rank * count // size for rank in range(size)]
+        rack_of = {leaf: rack for rack, leaf in enumerate(self.leaves)}
+        return [rack_of[member.switch] for member in self.members] if len(rack_of) > 1 else []
 
 
 @dataclass

@@ -93,8 +93,11 @@ def check_size(who: Identity, precision: str) -> None:
 
 
 def check_flat_size(who: Identity, racks: int) -> None:
-    """Raises AdmissionError for more ranks than this many racks take without hierarchy."""
-    if who.world_size > (most := wire.MAX_RANKS * max(1, racks)):
+    """Raises AdmissionError for more ranks than this many racks take without hierarchy.
+
+    On a star, lent switches make up the racks.
+    """
+    if racks > 1 and who.world_size > (most := wire.MAX_RANKS * racks):
         raise AdmissionError(
             f"{who}: a group on this fabric has at most {most} ranks without hierarchy, or with a "
             f"loss bound, not {who.world_size}"

@@ -16,9 +16,9 @@ SWITCH_MAC = "02:4e:53:00:00:01"
 CPU_PORT = 510
 TARGET_ALL = 255
 MAX_RANKS = 32
-MAX_WORLD_SIZE = 256
-"""With hierarchy. Past it, two words an element no longer keep float64's bound."""
 MAX_RACKS = 32
+MAX_WORLD_SIZE = MAX_RANKS * MAX_RACKS
+"""Two levels of bitmaps. The formats' bounds are shown up to it, so it holds with hierarchy too."""
 LANES = 64
 """A chunk's lane is seq modulo this. The lane chooses its spine, and each rack's delegate."""
 HEARTBEAT_LAYER = 255

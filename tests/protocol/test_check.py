@@ -25,9 +25,12 @@ def packet(bitmap, words, **fields):
     return Netsum(seq=5, bitmap=bitmap, **fields) / Words(words=words.tolist())
 
 
-def test_the_modulus_is_a_prime_over_ten_million_whose_residues_never_wrap():
+def test_the_modulus_is_a_prime_over_ten_million_whose_residues_do_not_wrap():
+    """256 never do. Salts make them uniform, so a sum of more has at most a normal's tails."""
     assert all(CHECK_PRIME % divisor for divisor in range(2, 4097))
-    assert CHECK_PRIME > 10**7 and MAX_WORLD_SIZE * (CHECK_PRIME // 2) < 2**31
+    assert CHECK_PRIME > 10**7 and 256 * (CHECK_PRIME // 2) < 2**31
+    variance = MAX_WORLD_SIZE * CHECK_PRIME**2 / 12
+    assert 2 * np.exp(-(2.0**62) / (2 * variance)) < 1e-41
 
 
 def test_no_one_or_two_flips_in_a_word_go_unseen():

@@ -14,19 +14,20 @@ from netsum_cli.fabric.options import FabricOptions, add_fabric_options
 from netsum_cli.launch.job import controller_for, run_job
 from netsum_cli.launch.workers import Workers, default_name, runnable
 from netsum_protocol.launches import MAX_NAME
-from netsum_protocol.wire import MAX_RANKS, MAX_WORLD_SIZE
+from netsum_protocol.wire import MAX_RANKS
 
 
 def _world_size(text: str) -> int:
     if text.strip().isdecimal() and int(text) > MAX_RANKS:
         from netsum import settings  # loads NumPy, which few launches need
+        from netsum.local.library import MOST_RANKS
 
         if checked(lambda _: settings.hierarchy())(text) != "on":
             raise argparse.ArgumentTypeError(
                 f"{text!r} is not a whole number from 1 to {MAX_RANKS}: set NETSUM_HIERARCHY=1 for "
-                f"up to {MAX_WORLD_SIZE} workers"
+                f"up to {MOST_RANKS} workers"
             )
-        return whole_number(1, MAX_WORLD_SIZE)(text)
+        return whole_number(1, MOST_RANKS)(text)
     return worker_count(text)
 
 

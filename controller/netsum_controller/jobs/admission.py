@@ -75,6 +75,13 @@ class PendingGroup:
         return self.world_size + self.servers
 
     @property
+    def wide(self) -> bool:
+        """As for a Group."""
+        return self.size > wire.MAX_RANKS and not any(
+            waiter.member.switch for waiter in self.waiters.values()
+        )
+
+    @property
     def members(self) -> list[Member]:
         return [waiter.member for _, waiter in sorted(self.waiters.items())]
 
@@ -154,7 +161,7 @@ class Admission:
         name = self._names.choose(request, owners)
         self._check_address(request, name)
         pending = self._pending.get(name, {}).get(request.group) or PendingGroup.of(
-            request, name, by_hosts=self._by_hosts(request)
+            request, name, by_hosts=_may_go_by_hosts(request)
         )
         waiter = Waiter(pending, member, request.place)
         if request.rank in pending.waiters and not (request.launch or request.restarts):
@@ -167,7 +174,7 @@ class Admission:
         pending.waiters[request.rank] = waiter
         pending.came.add(request.rank)
         if not pending.missing:
-            pending.by_hosts |= _shares_memory(pending, self._jobs.get(name))
+            pending.by_hosts = _shares_memory(pending, self._jobs.get(name))
         self._pending.setdefault(name, {})[request.group] = pending
         self._names.record(request, name, owners)
         return waiter
@@ -219,7 +226,7 @@ class Admission:
         if request.stands_for > wire.MAX_WORLD_SIZE:
             raise InvalidError(f"a group of hosts holds at most {wire.MAX_WORLD_SIZE} ranks")
         most = wire.MAX_RANKS * min(self._racks, wire.MAX_RACKS)
-        if self._by_hosts(request):
+        if self._racks == 1 or _may_go_by_hosts(request):
             most = wire.MAX_WORLD_SIZE
         if not 1 <= request.world_size <= most:
             raise InvalidError(f"world size {request.world_size}: a group has 1 to {most} ranks")
@@ -251,12 +258,6 @@ class Admission:
             nat=request.behind_nat,
         )
 
-    def _by_hosts(self, request: pb.JoinRequest) -> bool:
-        """Whether the ranks are too many to enter the switch, unless by their hosts."""
-        if request.world_size <= wire.MAX_RANKS or not request.place.host:
-            return False
-        return self._racks == 1 or request.place.hierarchy != "off"
-
     def _port(self, request: pb.JoinRequest) -> tuple[str, Port]:
         """The rank's leaf, and its port there."""
         checked_address(request.host, request.udp_port)
@@ -269,17 +270,25 @@ class Admission:
         return "", self._by_udp_port[request.path.udp_port]
 
 
+def _may_go_by_hosts(request: pb.JoinRequest) -> bool:
+    """Whether the ranks are many, and so are taken to share hosts until all have come."""
+    place = request.place
+    return request.world_size > wire.MAX_RANKS and bool(place.host) and place.hierarchy != "off"
+
+
 def _shares_memory(pending: PendingGroup, running: JobState | None) -> bool:
     """Whether the ranks of a whole group are to meet in shared memory, host by host.
 
-    Unless it asks to, a job that lies wholly on one host does not: it has named a switch.
+    Unless it asks to or is too large for one, a job that lies wholly on one host does not: it has
+    named a switch.
     """
     places = [waiter.place for waiter in pending.waiters.values()]
     wishes, hosts = {place.hierarchy or "off" for place in places}, {p.host for p in places}
     if "off" in wishes or len(hosts) == len(places):
         return False
     groups = running.groups.values() if running else ()
-    return "on" in wishes or len(hosts) > 1 or len({m.host for g in groups for m in g.members}) > 1
+    spread = len(hosts) > 1 or len({m.host for g in groups for m in g.members}) > 1
+    return "on" in wishes or spread or len(places) > wire.MAX_RANKS
 
 
 def _check_fits(request: pb.JoinRequest, pending: PendingGroup, running: JobState | None) -> None:

@@ -11,7 +11,7 @@ from netsum_controller.policies.base import PAGE
 from netsum_controller.state import Group, Listed, State, leaves_of
 from netsum_controller.switches.pipeline import Pipeline
 from netsum_protocol.v1 import controller_pb2 as pb
-from netsum_protocol.wire import LANES, WORD_BYTES
+from netsum_protocol.wire import LANES, MAX_RANKS, WORD_BYTES
 
 GuestOf = Callable[[str], str]
 """The guest who runs the job of this name, or "" if it is no guest's."""
@@ -35,6 +35,13 @@ def check_ring(ring: int) -> None:
         raise InvalidError(f"a ring is a power of two up to {MAX_RING}, not {ring}")
 
 
+def _entries(group: Group | PendingGroup) -> int:
+    """The ranks that it may put in one switch's tables. No switch has all of a wide group."""
+    if group.wide:
+        return MAX_RANKS
+    return len(group.members) if isinstance(group, Group) else group.size
+
+
 class Groups:
     """The running groups, by id, and what is left for more."""
 
@@ -54,7 +61,7 @@ class Groups:
         """The job that had each id last."""
         self.reserved: dict[int, int] = {}
         """The ids of an earlier controller's groups, and the ranks of each."""
-        self._ranks = sum(len(group.members) for group in self.by_id.values())
+        self._ranks = sum(map(_entries, self.by_id.values()))
         # Each tracker page takes one entry of the page table.
         self._pages = min(pipeline.tracker_pages, pipeline.sizes["pages"])
         taken = {page for group in self.by_id.values() for page in group.tracker_pages}
@@ -62,7 +69,7 @@ class Groups:
 
     def could_fit(self, pending: PendingGroup, beside: Collection[Group] = ()) -> bool:
         """Whether a switch that held only these groups would have room."""
-        ranks = pending.size + sum(len(group.members) for group in beside)
+        ranks = sum(map(_entries, (pending, *beside)))
         fits = len(beside) < self._pipeline.groups and ranks <= self._rank_limit(len(beside))
         return fits and not self._lacks_lanes(pending, beside)
 
@@ -85,7 +92,7 @@ class Groups:
         if groups >= self._pipeline.groups:
             raise FullError(f"no room for {pending}: all {groups} groups are in use")
         room = self._rank_limit(groups) - ranks
-        if pending.size > room:
+        if _entries(pending) > room:
             raise FullError(
                 f"no room for the {pending.size} ranks of {pending}: "
                 f"the switch's tables hold {ranks} and can take {max(room, 0)} more"
@@ -115,7 +122,7 @@ class Groups:
             ring = min(self._ring, count * PAGE) or self._ring
         pages = [self._free_pages.popleft() for _ in range(count)]
         window = min(ring, self._window, *(member.max_window for member in members))
-        self._ranks += len(members)
+        self._ranks += _entries(pending)
         self.owners[group_id] = pending.job
         group = self.by_id[group_id] = Group(
             id=group_id,
@@ -140,22 +147,22 @@ class Groups:
 
     def release(self, group: Group) -> None:
         del self.by_id[group.id]
-        self._ranks -= len(group.members)
+        self._ranks -= _entries(group)
         self._free_pages.extend(group.tracker_pages)
 
     def _lacks_lanes(self, pending: PendingGroup, beside: Collection[Group]) -> bool:
-        if pending.missing or len(leaves_of(pending.members)) == 1:
+        if pending.missing or not (pending.wide or len(leaves_of(pending.members)) > 1):
             return False
-        spanning = sum(len(group.leaves) > 1 for group in beside)
+        spanning = sum(group.wide or len(group.leaves) > 1 for group in beside)
         return spanning >= self._pipeline.sizes["lanes"] // LANES
 
     def _check_quota(self, pending: PendingGroup) -> None:
         """A guest's first group may have any size. With more, the guest keeps to half a table."""
         if not (guest := self.guest_of(pending.job)):
             return
-        held = [len(g.members) for g in self.by_id.values() if self.guest_of(g.job) == guest]
+        held = [_entries(g) for g in self.by_id.values() if self.guest_of(g.job) == guest]
         groups, ranks = self._pipeline.groups // 2, self._rank_limit(0) // 2
-        if held and (len(held) >= groups or sum(held) + pending.size > ranks):
+        if held and (len(held) >= groups or sum(held) + _entries(pending) > ranks):
             raise FullError(
                 f"no room for {pending}: a guest may hold {groups} groups and {ranks} ranks, "
                 f"and {guest} has {len(held)} and {sum(held)}"

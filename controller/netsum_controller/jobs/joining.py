@@ -84,6 +84,12 @@ class GroupStarter:
             else:
                 self._try_start(pending, now)
 
+    def extend_leases(self, until: float) -> None:
+        """Ranks cannot renew while their group's switches are being programmed."""
+        for _, group, _ in self.starting:
+            for member in group.members if self._network.pool.has_planes(group) else ():
+                member.expires = until
+
     def finish_starting(self, now: float) -> None:
         for each in list(self.starting):
             pending, group, since = each
@@ -122,7 +128,8 @@ class GroupStarter:
             self._settle(pending, error)
         except SwitchError as error:
             pending.stalled = now if pending.stalled is None else pending.stalled
-            if self._network.star or now - pending.stalled >= _STALL_SECONDS:
+            # Lenders may still be on their way to a group that is too large for a star.
+            if (self._network.star and not pending.wide) or now - pending.stalled >= _STALL_SECONDS:
                 self._settle(pending, error)
             elif pending not in self._admission.queue:
                 self._enqueue(pending, error, now)

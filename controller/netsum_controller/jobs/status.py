@@ -17,8 +17,7 @@ def memberships(
     state: JobState, group: Group, listing: Listing | None, lease_seconds: float
 ) -> list[pb.Membership]:
     """The answer to each rank's join, by rank."""
-    rack_of = {leaf: rack for rack, leaf in enumerate(group.leaves)}
-    racks = [rack_of[member.switch] for member in group.members] if len(rack_of) > 1 else []
+    racks = group.racks
     endpoints = [
         pb.Endpoint(
             host=m.host, udp_port=m.udp_port, switch=m.switch, port=m.port, max_window=m.max_window

@@ -5,6 +5,7 @@ from collections.abc import Callable, Container, Iterable
 from ipaddress import IPv4Address
 from random import Random
 
+from netsum_controller.errors import SwitchError
 from netsum_controller.pool import planes
 from netsum_controller.pool.balancer import Balancer, Hosts
 from netsum_controller.pool.lent import ANSWER_SECONDS, LentSwitch
@@ -26,6 +27,7 @@ _FEW_PLANES, _PLANES_A_MEMBER = 16, 3
 """A group gains nothing from more spares than members, unless some are slow or shared."""
 START_SECONDS = 0.5
 """How long a new group waits for its lent switches to be programmed."""
+_RANKS_A_START = 64
 LEFTOVER_SECONDS = 60.0
 COUNT_SECONDS = 2.0
 """Between reads of a busy group's counts. Each costs a message to every one of its switches."""
@@ -211,14 +213,29 @@ class Pool:
         return striping.listing if striping and striping.group is group else None
 
     def settle(self, group: Group, since: float, now: float) -> bool:
-        """Whether a group that began then may tell its ranks: its switches are ready, or late."""
-        if now < since + START_SECONDS and any(
+        """Whether a group that began then may tell its ranks: its switches are ready, or late.
+
+        A wide group has more switches to wait for, and cannot begin without a plane.
+        """
+        striping = self.stripings[group.id]
+        seconds = START_SECONDS * max(1, len(group.members) / _RANKS_A_START)
+        if now < since + seconds and any(
             not switch.seats[group.id].ready and switch.waiting_since > since - START_SECONDS
-            for switch in self._switches_of(group)
+            for place in striping.places
+            for switch in place.plane.entries
         ):
             return False
-        self._publish(self.stripings[group.id], now)
-        return True
+        self._publish(striping, now)
+        return bool(striping.listing) or not group.wide
+
+    def has_planes(self, group: Group) -> bool:
+        """Whether it is laid over any lent switch, ready or not."""
+        return bool(self.stripings[group.id].places)
+
+    def require(self, group: Group) -> None:
+        """Raises SwitchError if a wide group has no plane, and none is on its way back."""
+        if not (self.has_planes(group) or self.stripings[group.id].awaited):
+            raise SwitchError(planes.shortage(group, self.roster.serving(group)))
 
     # Time.
 
@@ -279,9 +296,14 @@ class Pool:
         room = MAX_PLANES - bool(striping.home) - (len(places) - len(staying))
         room = min(room, max(_FEW_PLANES, _PLANES_A_MEMBER * len(group.members)))
         wanted = []
-        if self._may_leave_home(group):
+        # Planes of the first switches to come back would overwrite those that are running.
+        if self._may_leave_home(group) and not (group.wide and striping.awaited):
             draining = {s for p in places if p.plane not in staying for s in p.plane.entries}
-            switches = [s for s in self.roster.serving(group) if s not in draining]
+            # What is left of a broken plane is swept first, since it may next serve other racks.
+            broken = (p for p in striping.places if p not in places and len(p.plane.entries) > 1)
+            freed = {s for p in broken for s in p.plane.entries if s in self.roster}
+            self._newcomers |= freed
+            switches = [s for s in self.roster.serving(group) if not (s in draining or s in freed)]
             # The switches that its ranks are using come first.
             if striping.awaited:
                 switches.sort(key=lambda switch: not striping.awaits(switch.offer))
@@ -328,11 +350,13 @@ class Pool:
         self._touched[switch] = None
 
     def _publish(self, striping: Striping, now: float) -> None:
-        before = striping.group.switches
+        before, waited = striping.group.switches, bool(striping.awaited)
         if striping.due <= now and striping.publish(now):
             self.changes += 1
             if striping.group.switches != before:
                 self._recorder.changes.jobs.add(striping.group.job)
+        if waited and not striping.awaited and striping.group.wide:
+            self._unarranged[striping] = None
 
     def _send_orders(self, now: float) -> None:
         while self._touched:

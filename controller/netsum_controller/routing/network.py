@@ -46,7 +46,7 @@ class Network:
         self.locator.hear(frame)
 
     def nodes_of(self, group: Group) -> list[Node]:
-        leaves = group.leaves
+        leaves = [] if group.wide else group.leaves
         return [self.nodes[name] for name in (*leaves, *self.routing.racks.spines(leaves))]
 
     def check_stored(self, group: Group) -> None:
@@ -98,6 +98,9 @@ class Network:
 
     def require(self, group: Group) -> None:
         """Raises SwitchError unless the last flush left the group with all that it needs."""
+        if group.wide:
+            self.pool.require(group)
+            return
         leaves = group.leaves
         for leaf in leaves:
             if error := self.nodes[leaf].error:

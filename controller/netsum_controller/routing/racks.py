@@ -37,10 +37,10 @@ class Racks:
     def check(self, what: object, members: Sequence[Member], servers: int) -> None:
         sizes = Counter(member.switch for member in members)
         leaf, most = sizes.most_common(1)[0]
-        if most > wire.MAX_RANKS:
-            raise InvalidError(
-                f"{what} has {most} ranks on {leaf}, and a rack may have {wire.MAX_RANKS}"
-            )
+        # On a star, whose switch has no name, lent switches take the racks.
+        if most > wire.MAX_RANKS and (leaf or servers or most > wire.MAX_WORLD_SIZE):
+            where = f"{most} ranks on {leaf or 'a star'}"
+            raise InvalidError(f"{what} has {where}, and a rack may have {wire.MAX_RANKS}")
         if len(sizes) > wire.MAX_RACKS:
             raise InvalidError(f"{what} is in {len(sizes)} racks, and may be in {wire.MAX_RACKS}")
         if len(sizes) > 1 and servers:
@@ -54,7 +54,7 @@ class Racks:
         Every spine that could serve the group has them, so a reroute is quick.
         """
         children: dict[str, list[Child]] = {}
-        for m in group.members:
+        for m in () if group.wide else group.members:
             children.setdefault(m.switch, []).append(Child(m.port, m.mac, m.host, m.udp_port))
         leaves = list(children)
         for spine in self.spines(leaves):

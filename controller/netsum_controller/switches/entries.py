@@ -41,8 +41,12 @@ def mac_number(mac: str) -> int:
     return int(mac.replace(":", ""), 16)
 
 
-def member_entries(group: Group, children: Sequence[Child]) -> Entries:
-    """The entries that say who may send and where packets go, for the group's life."""
+def member_entries(group: Group, children: Sequence[Child], leaves: bool = False) -> Entries:
+    """The entries that say who may send and where packets go, for the group's life.
+
+    leaves says that the children are a plane's leaves, which no cable tells from ranks.
+    """
+    admits, addresses = ("admit_leaf", "leaf_address") if leaves else ("admit", "address")
     name = {"group": group.id, "epoch": group.epoch}
     # Servers get no results: those would double the load on their links.
     workers = children[: len(children) - group.servers]
@@ -54,8 +58,8 @@ def member_entries(group: Group, children: Sequence[Child]) -> Entries:
     }
     for rank, (port, mac, host, udp_port) in enumerate(children):
         socket = {"ip": int(IPv4Address(host)), "udp_port": udp_port}
-        admit = action("admit", rank_bit=full & 1 << rank, full=full)
-        address = action("address", mac=mac_number(mac), **socket)
+        admit = action(admits, rank_bit=full & 1 << rank, full=full)
+        address = action(addresses, mac=mac_number(mac), **socket)
         entries[key("members", **name, **socket, rank=rank, port=port)] = admit
         entries[key("routes", **name, target=rank)] = action("to_rank", port=port)
         entries[key("addresses", group=group.id, rank=rank)] = address
@@ -72,4 +76,20 @@ def lane_entries(group: Group, rack: int, size: int, ways: Sequence[tuple[int, s
             "lane", port=port, mac=mac_number(mac), rack=rack, delegate=lane % size
         )
         for lane, (port, mac) in enumerate(ways)
+    }
+
+
+def udp_lane_entries(
+    group: Group, rack: int, size: int, port: int, spines: Sequence[tuple[str, int]]
+) -> Entries:
+    """The same for a plane's leaf, whose lanes leave by one port and take the spines in turn.
+
+    spines has each one's host and UDP port.
+    """
+    ways = [{"ip": int(IPv4Address(host)), "udp_port": udp_port} for host, udp_port in spines]
+    return {
+        key("lanes", group=group.id, lane=lane): action(
+            "udp_lane", port=port, **ways[lane % len(ways)], rack=rack, delegate=lane % size
+        )
+        for lane in range(wire.LANES)
     }

@@ -12,13 +12,13 @@ from netsum.hierarchy.session import HierarchicalSession
 from netsum.hierarchy.stages import GRACE_SECONDS
 from netsum.hierarchy.uplink import Uplink
 from netsum.local import Listener, meet
+from netsum.local.library import MOST_RANKS
 from netsum.session.backend import Backend
 from netsum.session.endpoint import Endpoint
 from netsum.session.local import LocalSession
 from netsum.session.session import Session
 from netsum.session.transport import Transport
 from netsum.settings import Identity, JoinOptions
-from netsum_protocol import wire
 from netsum_protocol.units import name_ranks
 from netsum_protocol.v1 import controller_pb2 as pb
 
@@ -44,7 +44,7 @@ def join(
             lent.enter_context(own.loan.kept())
         undo.close()
         hosts = Hosts([place.host for place in own.places], who.rank)
-        _check_hosts(who, hosts, own.places)
+        _check_hosts(who, hosts)
         here = replace(who, rank=hosts.local.index(who.rank), world_size=len(hosts.local))
         leader = listener if hosts.leads else own.places[hosts.local[0]].socket_name
         local = meet(here, leader, own.seconds_left, names=hosts.local)
@@ -98,16 +98,9 @@ def _check_wishes(who: Identity, places: Sequence[pb.Place]) -> None:
         )
 
 
-def _check_hosts(who: Identity, hosts: Hosts, places: Sequence[pb.Place]) -> None:
-    """The controller lets any group of more ranks than a bitmap come this far."""
-    wishes = {place.hierarchy or "off" for place in places}
-    if "off" in wishes:
+def _check_hosts(who: Identity, hosts: Hosts) -> None:
+    """The other hosts would otherwise wait for one whose ranks cannot meet."""
+    if hosts.fullest > MOST_RANKS:
         raise AdmissionError(
-            f"{who}: a group has at most {wire.MAX_RANKS} ranks without hierarchy, not "
-            f"{who.world_size}: set NETSUM_HIERARCHY=1"
-        )
-    if hosts.count > wire.MAX_RANKS:
-        raise AdmissionError(
-            f"{who}: a group spans at most {wire.MAX_RANKS} hosts, not {hosts.count}, unless "
-            "they are in several racks and all set NETSUM_HIERARCHY=0"
+            f"{who}: a host has at most {MOST_RANKS} ranks of a group, not {hosts.fullest}"
         )

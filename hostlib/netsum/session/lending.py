@@ -17,17 +17,25 @@ def meets_by_hosts(who: Identity, place: pb.Place | None) -> bool:
     return shared and place is not None and place.hierarchy != "off"
 
 
+def _needs_planes(who: Identity, path: pb.Path, home: Address, place: pb.Place | None) -> bool:
+    """Whether the group is too large for the fabric, unless its ranks turn out to share hosts."""
+    if who.world_size <= wire.MAX_RANKS or path.racks > 1:
+        return False
+    shared = (launcher.local_size(who.world_size) or 1) > 1 or IPv4Address(home[0]).is_loopback
+    return place is None or place.hierarchy == "off" or not shared
+
+
 def begin(
     who: Identity, lease: Lease, path: pb.Path, home: Address, ip: str, place: pb.Place | None
 ) -> Loan | None:
     """Starts or finds the switch of the host at this IP address, if the group has a use for one."""
-    if not path.wants_switches or who.world_size == 1:
+    wide = _needs_planes(who, path, home, place)
+    if not (path.wants_switches or wide) or who.world_size == 1:
         return None
     # Only a host's leader will need it.
     if meets_by_hosts(who, place) and not launcher.is_first_here():
         return None
     # The home switch takes no part in a group that needs two levels.
-    wide = who.world_size > wire.MAX_RANKS and (place is None or place.hierarchy == "off")
     if (home[0] == ip or IPv4Address(home[0]).is_loopback) and not wide:
         return None
     launch = launcher.describe(who.launch, ip)

@@ -215,10 +215,9 @@ class JoinRequest(google.protobuf.message.Message):
     def hints(self) -> global___Hints: ...
     @property
     def place(self) -> global___Place:
-        """With a place, a group may have up to 256 ranks. If they are to share memory, or are over 32,
-        they only learn each other's places: they get no lease, and one rank of each host then joins a
-        group of hosts. On a fabric of several racks, ranks with no place, or with hierarchy "off",
-        form one group of up to 1,024.
+        """Ranks that are to share memory only learn each other's places: they get no lease, and one rank
+        of each host then joins a group of hosts. Any other group of over 32 needs racks, which on a
+        star are made of lent switches.
         """
 
     @property

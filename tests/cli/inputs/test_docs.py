@@ -21,7 +21,7 @@ def test_every_limit_is_the_codes():
     rows = re.findall(r"^\| (.+?) \| ([\d,]+) \|", LIMITS, re.MULTILINE)
     assert {what: int(most.replace(",", "")) for what, most in rows} == {
         "Ranks of a group, on one switch": wire.MAX_RANKS,
-        "Ranks of a group, with hierarchy or over racks": wire.MAX_WORLD_SIZE,
+        "Ranks of a group, over several switches or with hierarchy": wire.MAX_WORLD_SIZE,
         "Racks of a group": wire.MAX_RACKS,
         "Characters in a job's or a group's name": launches.MAX_NAME,
         "Switches of a fabric": fabric.MAX_SWITCHES,

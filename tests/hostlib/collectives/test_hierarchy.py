@@ -13,6 +13,8 @@ from ml_dtypes import bfloat16, finfo
 from support.ranks import ThreadedJob, fabric, placed
 
 import netsum
+from netsum_cli.fabric.lender import Lender, Loan
+from netsum_protocol.channel import Credentials
 
 LONG = 600_001
 
@@ -259,8 +261,7 @@ def test_a_straggler_is_named_at_the_deadline(controller, impatient, named):
 @pytest.mark.parametrize(
     ("size", "options", "message"),
     [
-        (257, {}, "at most 256 ranks"),
-        (33, {"hierarchy": False}, "at most 32 ranks without hierarchy"),
+        (1025, {}, "at most 1024 ranks"),
         (33, {"precision": "half"}, 'at most 32 ranks with precision="half"'),
     ],
 )
@@ -269,9 +270,18 @@ def test_limits_are_refused_at_once(controller, size, options, message):
         netsum.join("large", 0, size, controller, **options)
 
 
-def test_too_many_hosts_are_refused(controller):
-    with placed(range(33)), pytest.raises(netsum.AdmissionError, match="at most 32 hosts, not 33"):
-        ThreadedJob(controller, 33)
+def test_more_hosts_than_a_switch_takes_are_summed_by_a_spare_and_their_own_switch():
+    tensors = floats(35, 10_000, np.float32)
+    with (
+        fabric() as controller,
+        Lender(Loan(controller, Credentials(), spine=True)),
+        placed([*range(34), 33]),
+        ThreadedJob(controller, 35) as job,
+    ):
+        assert_within(reduced(job, tensors), tensors, 30)
+        assert np.array_equal(job(lambda group: group.all_gather(group.rank)), [range(35)] * 35)
+        errors = job.errors(lambda g: g.close() if g.rank == 34 else g.barrier())
+    assert [error and error.ranks for error in errors] == [(34,)] * 34 + [None]
 
 
 def test_ranks_that_disagree_are_refused(controller):

@@ -23,6 +23,7 @@ from pathlib import Path
 from netsum.local import sockets
 from netsum_protocol.channel import Credentials
 from netsum_protocol.v1 import controller_pb2 as pb
+from netsum_protocol.wire import MAX_RANKS
 
 _PROGRAM = Path(__file__).with_name("process.py")
 _ATTEMPTS, _RETRY_SECONDS = 50, 0.01
@@ -55,7 +56,9 @@ class Loan:
     ) -> "Loan":
         """Returns without waiting for the switch. launch has the job's name, size and origin."""
         marks = os.geteuid(), controller, host, launch.job, launch.launch, launch.rendezvous
-        digest = hashlib.sha256(repr((*marks, launch.spawner)).encode())
+        # Only a lender that is started for so many ranks lends a spine too.
+        wide = launch.world_size > MAX_RANKS
+        digest = hashlib.sha256(repr((*marks, launch.spawner, wide)).encode())
         name = f"netsum-lender-{digest.hexdigest()[:32]}"
         with _HELD.lock:
             loan = _HELD.loans.get(name) or cls(name, controller, credentials, host, launch)
