@@ -57,6 +57,8 @@ class Sampler:
 
     def record(self, rank: int, report: pb.Report, now: float) -> None:
         """A rank's first report only marks the start, as its totals may be of any age."""
+        if not report.switches:  # An idle rank leaves them out.
+            return
         known = self._ranks.setdefault(rank, _Rank(report, report, report, now))
         known.latest = report
         if (gap := now - known.rated_at) >= _LEAST_GAP:

@@ -175,6 +175,16 @@ def test_rates_are_of_late():
     assert job.balancer.rates(job.now + 5)[1] == 0
 
 
+def test_an_idle_ranks_report_is_no_new_start():
+    job = Job(WORKERS, noise=0)
+    job.run(5)
+    job.now += 1
+    for rank, total in enumerate(job.totals):
+        job.balancer.record(rank, pb.Report(busy_seconds=total.busy_seconds), job.now)
+    job.run(1)
+    assert job.balancer.rates(job.now)[1] == pytest.approx(LINK / 1.75 / 2, rel=0.01)
+
+
 def test_any_reports_leave_valid_shares():
     job, rng = Job(WORKERS + SPARES), random.Random(0)
     seconds, counts = [0, -1, 1e-300, 0.01, 5, 1e308, math.inf, math.nan], [0, 1, 1000, 2**64 - 1]
