@@ -12,7 +12,7 @@ from dataclasses import dataclass
 WHOLE = 65535
 """The share of a switch that takes every chunk."""
 _LONGEST_STRIPE = 16
-_INCAST = 128
+_INCAST = 64
 """The most packets that all ranks together should send to one switch in a row."""
 _TURNS = 2
 """How often a window should go round the switches."""

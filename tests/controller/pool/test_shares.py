@@ -104,7 +104,7 @@ def test_planes_that_overlap_are_nearly_optimal(capacities):
 
 @pytest.mark.parametrize(
     ("n", "switches", "window", "stripe"),
-    [(2, 2, 512, 16), (8, 8, 512, 16), (8, 8, 64, 4), (32, 32, 1024, 4), (128, 32, 1024, 1)],
+    [(2, 2, 512, 16), (8, 8, 512, 8), (8, 8, 64, 4), (32, 32, 1024, 2), (128, 32, 1024, 1)],
 )
 def test_the_stripe_suits_incast_and_the_window(n, switches, window, stripe):
     ranks = hosts("w", n)

@@ -52,6 +52,26 @@ def test_calls_of_several_segments_overlap_and_change_no_byte():
     assert outputs(scenario, **large) == outputs(scenario, serial=True, **large)
 
 
+def test_a_long_call_finds_its_codes_in_the_switch_and_gives_the_bytes_of_short_ones():
+    rows = awkward_floats(np.random.default_rng(5), 24, 430_080)
+    rows *= 4.0 ** np.random.default_rng(6).integers(-3, 4, (24, 1680)).repeat(256, axis=1)
+
+    def summed(parts):
+        def program(rank):
+            group, tensor = Collectives(rank), rows[rank.rank].copy()
+            for part in np.split(tensor, parts):
+                yield from group.all_reduce(part)
+            return tensor.tobytes()
+
+        cluster = Cluster(shipped_build(2048), len(rows), seed=0)
+        job = cluster.launch("job", cluster.hosts, program)
+        assert cluster.finish(job)
+        return job[0].result, job[0].counters.bytes_sent
+
+    (whole, sent), (pieces, sent_in_pieces) = summed(1), summed(2)
+    assert whole == pieces and sent < sent_in_pieces - 30_000
+
+
 def test_more_calls_than_an_opening_holds():
     outputs(Scenario(jobs=(2,), words=360, skew=0), count=600)
 

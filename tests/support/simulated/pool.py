@@ -78,8 +78,12 @@ class PooledCluster(Cluster):
         if version < self._given.get(rank, 0):
             return  # a stream keeps its order
         self._given[rank] = version
-        listed = [s | {"share": share_of(s["id"])} for s in switches if share_of(s["id"]) is not None]
-        rank.set_pool({"version": version, "stripe": stripe, "count": len(listed), "switches": listed})
+        listed = [
+            s | {"share": share_of(s["id"])} for s in switches if share_of(s["id"]) is not None
+        ]
+        rank.set_pool(
+            {"version": version, "stripe": stripe, "count": len(listed), "switches": listed}
+        )
 
     def _send(self, host, datagram, ip, udp_port):
         if (ip := str(IPv4Address(ip))) == SWITCH_IP:

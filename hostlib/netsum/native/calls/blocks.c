@@ -17,6 +17,10 @@ enum { EXPONENT = NS_NON_FINITE - 1, FIRST_SEGMENT = NS_FIRST_BLOCKS * NS_BLOCK 
 enum { MANY_RANKS = 8 };
 /* A run with a loss bound ends with a wait for its stragglers, so it is longer. */
 enum { BOUNDED_ROUNDS = 4 };
+/* Bytes: about what 10 Gbit/s carry in a round trip. */
+enum { WORTH_A_ROUND_TRIP = 64 << 10 };
+/* It is above any sum of magnitudes, and NS_MAX_RANKS of it do not wrap. */
+#define NON_FINITE_RANK (1u << 26)
 
 static uint64_t blocks_in(uint64_t elements)
 {
@@ -40,34 +44,43 @@ static uint16_t code_at(const char *rows, size_t stride, uint32_t rank, uint64_t
     return ((const uint16_t *)(rows + rank * stride))[block];
 }
 
-/* A code that bounds the mean of the ranks' magnitudes, which is enough to keep a sum in range.
- *
- * One rank often dwarfs the others in a block, and their unused headroom then gives a finer step.
- * No rank counts as more than 2^20 times smaller, which leaves room for its rounding. */
-static int mean_code(const char *rows, size_t stride, uint32_t ranks, uint64_t block, int largest)
-{
-    uint32_t total = 0;
-    for (uint32_t rank = 0; rank < ranks; rank++)
-        total += (1u << 20) >> MIN(largest - (code_at(rows, stride, rank, block) & EXPONENT), 20);
-    int spare = 20 + headroom((int)ranks) - (32 - __builtin_clz(total));
-    return largest - MAX(spare, 0);
-}
-
-/* rows has count rows, whose largest codes are the group's. */
-static void agree(const ns_queue *q, const ns_call *call, const char *rows, size_t stride,
-                  uint32_t count, uint64_t blocks, uint16_t *codes)
+static bool is_by_mean(const ns_queue *q, const ns_call *call)
 {
     uint32_t ranks = q->config.ranks;
-    bool by_mean = format_of(call) == NS_SINGLE && MANY_RANKS <= ranks && ranks <= NS_MAX_RANKS;
+    return format_of(call) == NS_SINGLE && MANY_RANKS <= ranks && ranks <= NS_MAX_RANKS;
+}
+
+/* A rank's magnitude beside the largest. None counts as more than 2^20 times smaller, which leaves
+ * room for its rounding. */
+static uint32_t magnitude(uint16_t code, int largest)
+{
+    return (1u << 20) >> MIN(largest - (code & EXPONENT), 20);
+}
+
+/* A code that bounds the mean of the ranks' magnitudes, which is enough to keep a sum in range.
+ * One rank often dwarfs the others in a block, and their unused headroom then gives a finer step. */
+static int mean_code(uint32_t magnitudes, uint32_t ranks, int largest)
+{
+    int spare = 20 + headroom((int)ranks) - (32 - __builtin_clz(magnitudes));
+    return largest ? largest - MAX(spare, 0) : 0;
+}
+
+/* rows has each rank's codes. */
+static void agree(const ns_queue *q, const ns_call *call, const char *rows, size_t stride,
+                  uint64_t blocks, uint16_t *codes)
+{
+    uint32_t ranks = q->config.ranks;
+    bool by_mean = is_by_mean(q, call);
     for (uint64_t block = 0; block < blocks; block++) {
         int largest = 0, flag = 0;
-        for (uint32_t row = 0; row < count; row++) {
+        for (uint32_t row = 0; row < ranks; row++) {
             largest = MAX(largest, code_at(rows, stride, row, block) & EXPONENT);
             flag |= code_at(rows, stride, row, block) & NS_NON_FINITE;
         }
-        if (by_mean && largest)
-            largest = mean_code(rows, stride, ranks, block, largest);
-        codes[block] = (uint16_t)(flag | largest);
+        uint32_t magnitudes = 0;
+        for (uint32_t row = 0; by_mean && row < ranks; row++)
+            magnitudes += magnitude(code_at(rows, stride, row, block), largest);
+        codes[block] = (uint16_t)(flag | (by_mean ? mean_code(magnitudes, ranks, largest) : largest));
     }
 }
 
@@ -85,7 +98,7 @@ static size_t write_codes(ns_queue *q, ns_call *call, void *out)
 static void read_codes(ns_queue *q, ns_call *call, const char *rows, size_t stride)
 {
     uint64_t blocks = write_codes(q, call, NULL) / 2;
-    agree(q, call, rows, stride, q->config.ranks, blocks, call->scales);
+    agree(q, call, rows, stride, blocks, call->scales);
 }
 
 /* ---- Inf and NaN ---- */
@@ -213,7 +226,7 @@ static void on_codes(ns_queue *q, segment *s, void *rows)
 {
     uint64_t blocks = blocks_in(s->count);
     s->codes = segment_allocate(q, s, 2 * blocks);
-    agree(q, s->call, rows, 2 * blocks, q->config.ranks, blocks, s->codes);
+    agree(q, s->call, rows, 2 * blocks, blocks, s->codes);
     send_blocks(q, s);
 }
 
@@ -222,16 +235,47 @@ static void on_largest_codes(ns_queue *q, segment *s, void *result)
     const uint32_t *words = result;
     uint64_t blocks = blocks_in(s->count);
     for (uint64_t i = 0; i < blocks; i++)
-        s->codes[i] = (uint16_t)((words[i] & NS_NON_FINITE) | words[blocks + i]);
+        s->codes[i] = (uint16_t)(words[i] | (words[blocks + i] & NS_NON_FINITE));
     send_blocks(q, s);
 }
 
-/* A few ranks gather each other's codes. For many, the switch finds the largest. */
+/* Each word is a sum of magnitudes, less NON_FINITE_RANK for each rank with an Inf or a NaN. */
+static void on_magnitudes(ns_queue *q, segment *s, void *result)
+{
+    const int32_t *words = result;
+    for (uint64_t i = 0; i < blocks_in(s->count); i++) {
+        uint32_t magnitudes = (uint32_t)words[i] % NON_FINITE_RANK;
+        int code = mean_code(magnitudes, q->config.ranks, s->codes[i]);
+        s->codes[i] = (uint16_t)(code | (words[i] < 0 ? NS_NON_FINITE : 0));
+    }
+    send_blocks(q, s);
+}
+
+static void exchange_magnitudes(ns_queue *q, segment *s, void *result)
+{
+    const uint32_t *largest = result;
+    uint64_t blocks = blocks_in(s->count);
+    uint32_t *words = rounds_exchange(q, s, 4 * blocks, on_magnitudes);
+    for (uint64_t i = 0; i < blocks; i++) {
+        uint16_t mine = s->codes[i];
+        s->codes[i] = (uint16_t)largest[i];
+        words[i] = magnitude(mine, s->codes[i]) - (mine & NS_NON_FINITE ? NON_FINITE_RANK : 0);
+    }
+}
+
+/* Gathering takes two bytes of each rank for a block. The switch finds the same code with eight in
+ * all, but in a run of its own, and for a mean in one more round. */
+static bool gathers_codes(const ns_queue *q, const ns_call *call)
+{
+    int64_t saved = (2 * (int64_t)q->config.ranks - 8) * (int64_t)blocks_in(call->plan->length);
+    return q->config.ranks <= NS_MAX_RANKS && saved < WORTH_A_ROUND_TRIP;
+}
+
 static void exchange_codes(ns_queue *q, segment *s, const void *values)
 {
     int dtype = s->call->plan->type.dtype;
     uint64_t blocks = blocks_in(s->count);
-    if (q->config.ranks <= NS_MAX_RANKS) {
+    if (gathers_codes(q, s->call)) {
         uint16_t *rows = rounds_exchange(q, s, 2 * blocks * q->config.ranks, on_codes);
         ns_block_codes(dtype, values, s->count, rows + q->config.rank * blocks);
         return;
@@ -240,12 +284,13 @@ static void exchange_codes(ns_queue *q, segment *s, const void *values)
     s->codes = segment_allocate(q, s, 2 * blocks);
     ns_block_codes(dtype, values, s->count, s->codes);
     for (uint64_t i = 0; i < blocks; i++) {
-        words[i] = s->codes[i];
-        words[blocks + i] = s->codes[i] & EXPONENT;
+        words[i] = s->codes[i] & EXPONENT;
+        words[blocks + i] = s->codes[i];
     }
-    ns_run run = rounds_raw(s->call, words, 8 * blocks);
+    bool by_mean = is_by_mean(q, s->call);
+    ns_run run = rounds_raw(s->call, words, (by_mean ? 4 : 8) * blocks);
     run.op = OP_MAX32;
-    rounds_add(q, &q->ahead, &run, s, on_largest_codes);
+    rounds_add(q, &q->ahead, &run, s, by_mean ? exchange_magnitudes : on_largest_codes);
 }
 
 /* ---- Refinement ---- */

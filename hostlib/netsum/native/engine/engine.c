@@ -132,7 +132,7 @@ size_t ns_engine_poll(ns_engine *e, uint8_t *packet, uint64_t now)
     if (now >= e->pool.watch_at)
         failover_tick(e, now);
     if (!size && failover_is_due(e))
-        size = failover_write(e, packet);
+        size = failover_write(e, packet, now);
     if (!size && e->outbox_count)
         size = transmit_next(e, packet);
     if (!size)

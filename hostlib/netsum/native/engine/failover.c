@@ -76,7 +76,7 @@ void failover_tick(ns_engine *e, uint64_t now)
     judge_paths(e, now);
 }
 
-size_t failover_write(ns_engine *e, uint8_t *packet)
+size_t failover_write(ns_engine *e, uint8_t *packet, uint64_t now)
 {
     pool *p = &e->pool;
     while (failover_is_due(e)) {
@@ -85,7 +85,7 @@ size_t failover_write(ns_engine *e, uint8_t *packet)
         uint8_t index = take_path(notice ? &p->notices_due[level] : &p->hails_due);
         if (p->paths[index].to.id)
             return notice ? heartbeats_write_avoid(e, level, p->paths[index].to.id, packet)
-                          : heartbeats_write_hail(e, index, packet);
+                          : heartbeats_write_hail(e, index, packet, now);
     }
     return 0;
 }

@@ -12,7 +12,7 @@ static inline bool failover_is_due(const ns_engine *e)
 /* Due at the pool's watch_at. */
 void failover_tick(ns_engine *e, uint64_t now);
 /* Writes a hail or an AVOID, and returns its size, or 0 if none is due. */
-size_t failover_write(ns_engine *e, uint8_t *packet);
+size_t failover_write(ns_engine *e, uint8_t *packet, uint64_t now);
 void failover_on_avoid(ns_engine *e, const header *h, uint64_t now);
 /* Sends again each open chunk whose switch has gone, or is avoided. */
 void failover_reroute(ns_engine *e, uint64_t now);

@@ -19,6 +19,8 @@ enum { PROGRESS_DELAY = 200 };
 /* A seq this far ahead stands for no position at all. */
 enum { FAR = 1 << 30 };
 enum { LANE_STRIDE = 37 };
+/* In seq_offset, it tells a hail from a ping. */
+enum { HAIL = 1 };
 /* In a running rack's heartbeat, rack_aux says what the ranks in the bitmap are. */
 enum { SLOWEST, DEAD, SILENT };
 
@@ -167,11 +169,12 @@ size_t heartbeats_write_ping(ns_engine *e, uint8_t layer, uint8_t *packet, uint6
 }
 
 /* It is as long as a chunk, so a path that only passes headers is silent too. */
-size_t heartbeats_write_hail(ns_engine *e, uint8_t index, uint8_t *packet)
+size_t heartbeats_write_hail(ns_engine *e, uint8_t index, uint8_t *packet, uint64_t now)
 {
     header h = to_self(e, index);
     size_t padding = 4 * (size_t)e->config.words;
-    h.aux = seq_of(e, e->next + FAR);
+    h.aux = (uint32_t)(e->pool.paths[index].hailed_at = now);
+    h.seq_offset = HAIL;
     h.layer = UINT8_MAX;
     memset(packet + HEADER_BYTES, 0, padding);
     return write_checked(e, h, packet) + padding;
@@ -198,14 +201,16 @@ static void on_ping(ns_engine *e, const header *h, uint64_t now)
     path *taken = &e->pool.paths[pool_find(e, h->bitmap)];
     ping *p = &taken->ping;
     hear_path(taken);
-    if (!p->outstanding || h->aux != seq_of(e, p->position))
+    if (h->seq_offset == HAIL && h->aux == (uint32_t)taken->hailed_at)
+        taken->least_ping = MIN(taken->least_ping, now - taken->hailed_at);
+    if (h->seq_offset == HAIL || !p->outstanding || h->aux != seq_of(e, p->position))
         return;
     p->outstanding = false;
     uint64_t rtt = MAX(1, now - p->sent_at);
     time_path(e, taken, rtt);
     taken->pings++;
     taken->ping_time += rtt;
-    congestion_on_ping(&e->congestion, &e->rtt, MIN(taken->least_ping, BEAT),
+    congestion_on_ping(&e->congestion, &e->rtt, MIN(pool_idle_time(e, taken), BEAT),
                        e->counters.chunks - p->results, e->config.window);
 }
 

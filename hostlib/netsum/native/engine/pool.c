@@ -109,6 +109,8 @@ static void open_listed(ns_engine *e, const ns_pool *latest)
             for (index = 0; paths[index].to.id; index++)
                 ;
             paths[index].least_ping = NEVER;
+            /* It is timed before any chunk fills its queue. */
+            e->pool.hails_due |= (uint64_t)(latest->count > 1) << index;
         }
         paths[index].to = *s;
     }
@@ -119,8 +121,10 @@ bool pool_hold(ns_engine *e, const ns_pool *latest)
     pool *p = &e->pool;
     if (!is_valid(latest))
         return false;
-    if (!p->agreed.version)
+    if (!p->agreed.version) {
         p->agreed = *latest;
+        p->paths[0] = (path){0};
+    }
     if (latest->version != p->held[0].version)
         memmove(p->held + 1, p->held, sizeof p->held - sizeof *p->held);
     p->held[0] = *latest;
@@ -133,6 +137,8 @@ bool pool_hold(ns_engine *e, const ns_pool *latest)
 void pool_start(ns_engine *e)
 {
     pool_hold(e, &(ns_pool){.stripe = 1, .count = 1, .switches = {{.id = 1}}});
+    /* Ranks start at different switches, so together they soon visit all. */
+    e->pool.pings = e->pool.beats[0] = e->config.rank;
     e->pool.watch_at = NEVER;
     e->pool.beat_path = NO_PATH;
 }
@@ -157,12 +163,30 @@ uint8_t pool_path(const ns_engine *e, uint64_t position)
     return sent && is_usable(&e->pool.paths[taken]) ? taken : pool_lane(e, position);
 }
 
+/* A path may have been busy whenever it was timed, so another's time can stand for its own. The
+ * quickest cannot, since it may never leave this host. */
+uint64_t pool_idle_time(const ns_engine *e, const path *p)
+{
+    uint64_t first = NEVER, second = NEVER;
+    for (const path *each = e->pool.paths; each < e->pool.paths + NS_MAX_SWITCHES; each++) {
+        if (each->to.id) {
+            second = MIN(second, MAX(first, each->least_ping));
+            first = MIN(first, each->least_ping);
+        }
+    }
+    return MIN(p->least_ping, second);
+}
+
 uint8_t pool_rotate(const ns_engine *e, uint32_t *turn)
 {
     const ns_pool *latest = &e->pool.held[0];
     uint8_t index = NO_PATH;
-    for (uint32_t tries = 0; tries <= latest->count && !is_usable(&e->pool.paths[index]); tries++)
+    for (uint32_t tries = 0; tries <= 2 * latest->count; tries++) {
         index = pool_find(e, latest->switches[(*turn)++ % latest->count].id);
+        const path *p = &e->pool.paths[index];
+        if (is_usable(p) && (!p->unanswered || tries >= latest->count))
+            break;
+    }
     return index;
 }
 

@@ -48,7 +48,9 @@ void pool_deal(ns_engine *e);
 uint8_t pool_find(const ns_engine *e, uint32_t id);
 /* The path of any packet about this chunk, so that all of them keep their order. */
 uint8_t pool_path(const ns_engine *e, uint64_t position);
-/* Each usable path in turn. */
+/* A round trip with no queue, on a path that may be this one. */
+uint64_t pool_idle_time(const ns_engine *e, const path *p);
+/* Each usable path in turn, and one that is in doubt only if all are. */
 uint8_t pool_rotate(const ns_engine *e, uint32_t *turn);
 
 #endif

@@ -108,6 +108,7 @@ typedef struct {
     uint32_t in_flight, lanes;
     ping ping;
     uint64_t chunks, pings, ping_time, least_ping;
+    uint64_t hailed_at;
     uint64_t avoid_until;       /* by the last AVOID */
     uint32_t unanswered;        /* hails, since it was last heard */
     bool heard;                 /* since the last hail was due */

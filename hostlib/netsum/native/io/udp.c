@@ -10,16 +10,29 @@
 
 /* The kernel's limits on one segmented datagram. */
 enum { DATAGRAM_BYTES = 65507, SEGMENTS = 64 };
-enum { READS = 8, READ_BYTES = 65536 };
+enum { READS = 8, READ_BYTES = 65536, TRAINS = 4 };
+
+typedef struct {
+    uint8_t *bytes;
+    size_t size;                /* 0 once it is sent */
+    ns_switch to;
+} packet;
+
+/* Packets of one size for one switch, which cross the kernel as one datagram. */
+typedef struct {
+    size_t count, pieces;
+    packet *packets[SEGMENTS];
+    struct iovec data[SEGMENTS];
+} train;
 
 struct udp {
     int socket;
     size_t packet_bytes;
     bool segmenting;
-    /* The batch being sent: packets from first to count, which start at byte offset. */
-    size_t sizes[SEGMENTS], first, count, offset;
-    ns_switch to[SEGMENTS];
-    _Alignas(64) uint8_t out[READ_BYTES];
+    /* The batch being sent. No packet before first is left. */
+    size_t first, count;
+    packet batch[TRAINS * SEGMENTS];
+    _Alignas(64) uint8_t out[TRAINS * READ_BYTES];
     _Alignas(64) uint8_t in[READS][READ_BYTES];
 };
 
@@ -31,7 +44,7 @@ udp *udp_new(int socket, size_t packet_bytes)
     int on = 1, off = 0;
     u->socket = socket;
     u->packet_bytes = packet_bytes;
-    u->first = u->count = u->offset = 0;
+    u->first = u->count = 0;
     u->segmenting = !setsockopt(socket, SOL_UDP, UDP_SEGMENT, &off, sizeof off);
     /* Without receive offload, each read is simply one packet. */
     (void)setsockopt(socket, SOL_UDP, UDP_GRO, &on, sizeof on);
@@ -43,45 +56,57 @@ void udp_free(udp *u)
     free(u);
 }
 
+/* A pool's batch is longer, so that each switch still gets a long train from a busy sender. */
 static void fill_batch(udp *u, ns_engine *engine, uint64_t now)
 {
-    u->first = u->count = u->offset = 0;
-    for (size_t used = 0; u->count < SEGMENTS && used + u->packet_bytes <= DATAGRAM_BYTES;) {
+    u->first = u->count = 0;
+    uint32_t trains = 1;
+    for (size_t used = 0;
+         u->count < trains * SEGMENTS && used + u->packet_bytes <= trains * DATAGRAM_BYTES;) {
         size_t size = ns_engine_poll(engine, u->out + used, now);
         if (!size)
             break;
-        u->to[u->count] = *ns_engine_destination(engine);
-        u->sizes[u->count++] = size;
+        u->batch[u->count] = (packet){u->out + used, size, *ns_engine_destination(engine)};
+        trains = u->batch[u->count++].to.id == u->batch[0].to.id ? trains : TRAINS;
         used += size;
     }
 }
 
-static bool joins_train(const udp *u, size_t index)
+/* The batch's first packet, and those of its size that follow it to the same switch. */
+static void couple(udp *u, train *t)
 {
-    return u->segmenting && index < u->count && u->sizes[index] == u->sizes[u->first] &&
-           u->to[index].id == u->to[u->first].id;
+    const packet *first = &u->batch[u->first];
+    size_t most = u->segmenting ? MIN(SEGMENTS, DATAGRAM_BYTES / first->size) : 1;
+    t->count = t->pieces = 0;
+    for (packet *p = u->batch + u->first; p < u->batch + u->count && t->count < most; p++) {
+        if (!p->size || p->to.id != first->to.id)
+            continue;
+        if (p->size != first->size)
+            break;
+        if (t->count && p == t->packets[t->count - 1] + 1)
+            t->data[t->pieces - 1].iov_len += p->size;
+        else
+            t->data[t->pieces++] = (struct iovec){p->bytes, p->size};
+        t->packets[t->count++] = p;
+    }
 }
 
-/* Sends the next packets of one size, for one switch, as one datagram. Returns false if the socket
- * is full. */
+/* Sends the next train as one datagram. Returns false if the socket is full. */
 static bool send_some(udp *u)
 {
-    size_t size = u->sizes[u->first], packets = 1;
-    while (joins_train(u, u->first + packets))
-        packets++;
-
-    struct iovec data = {u->out + u->offset, packets * size};
-    struct msghdr message = {.msg_iov = &data, .msg_iovlen = 1};
-    const ns_switch *to = &u->to[u->first];
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons((uint16_t)to->udp_port),
-                                  .sin_addr.s_addr = htonl(to->ip)};
-    if (to->udp_port) {
-        message.msg_name = &address;
-        message.msg_namelen = sizeof address;
+    train t;
+    couple(u, &t);
+    const packet *first = &u->batch[u->first];
+    struct msghdr message = {.msg_iov = t.data, .msg_iovlen = t.pieces};
+    struct sockaddr_in to = {.sin_family = AF_INET, .sin_port = htons((uint16_t)first->to.udp_port),
+                             .sin_addr.s_addr = htonl(first->to.ip)};
+    if (to.sin_port) {
+        message.msg_name = &to;
+        message.msg_namelen = sizeof to;
     }
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(uint16_t))] = {0};
-    if (packets > 1) {
-        uint16_t segment = (uint16_t)size;
+    if (t.count > 1) {
+        uint16_t segment = (uint16_t)first->size;
         message.msg_control = control;
         message.msg_controllen = sizeof control;
         struct cmsghdr *c = CMSG_FIRSTHDR(&message);
@@ -95,13 +120,15 @@ static bool send_some(udp *u)
             return false;
         /* A device with no checksum offload refuses segmentation, and so does a path on which
          * each packet is fragmented. Any other error is a loss. */
-        if (packets > 1 && (errno == EIO || errno == EINVAL || errno == EMSGSIZE)) {
+        if (t.count > 1 && (errno == EIO || errno == EINVAL || errno == EMSGSIZE)) {
             u->segmenting = false;
             return true;
         }
     }
-    u->first += packets;
-    u->offset += packets * size;
+    for (size_t i = 0; i < t.count; i++)
+        t.packets[i]->size = 0;
+    while (u->first < u->count && !u->batch[u->first].size)
+        u->first++;
     return true;
 }
 
