@@ -37,6 +37,11 @@ def _even(parts: Sequence[Tensor]) -> bool:
     return len({part.numel() for part in parts}) == 1
 
 
+def _bytes_of(tensor: Tensor) -> int:
+    """Unlike nbytes, it leaves a sparse tensor for the call to refuse."""
+    return tensor.numel() * tensor.element_size()
+
+
 @untraced
 class ProcessGroupNetsum(BackendlessGroup):
     """The process group of the "netsum" backend. Every call sees the results of those before it.
@@ -50,7 +55,7 @@ class ProcessGroupNetsum(BackendlessGroup):
         self._member = member = Membership(options)
         weakref.finalize(self, member.close).atexit = False
         self.counters, self._shared, self._gloo = member.counters, member.shared, member.gloo
-        self._carrier = member.carrier
+        self._carrier, self._handover = member.carrier, member.handover
 
         def on_depth(layers: int) -> None:
             member.counters.layers = layers
@@ -89,12 +94,22 @@ class ProcessGroupNetsum(BackendlessGroup):
     def broadcast(self, tensors: Any, opts: Any = None, *, root: int = 0) -> dist.Work:
         root = rooted(dist.BroadcastOptions, opts, root).rootRank
         staging, mine = Staging(), root == self.rank()
-        array = staging.array(only(tensors), read=mine, write=not mine)
-        call = partial(self._group.broadcast, array, root, async_op=True)
-        return self._queue("broadcast", [call], staging, tensors, opts)
+        if _bytes_of(tensor := only(tensors)) >= self._handover.broadcast:
+            data = staging.raw(tensor, read=mine, write=not mine)
+            call = Collective("broadcast", staging, [tensor], opts)
+            return self._launch(
+                call, "broadcast", [data], rooted(dist.BroadcastOptions, None, root)
+            )
+        array = staging.array(tensor, read=mine, write=not mine)
+        start = partial(self._group.broadcast, array, root, async_op=True)
+        return self._queue("broadcast", [start], staging, tensors, opts)
 
     def allgather(self, outputs: Any, inputs: Any, opts: Any = None) -> dist.Work:
         parts = outputs if isinstance(inputs, Tensor) else only(outputs)
+        if len(parts) == self.size() and self._gathers_on_gloo(parts, tensor := only(inputs)):
+            call = Collective("all_gather", staging := Staging(), list(parts), opts)
+            into = [staging.raw(part, read=False, write=True) for part in parts]
+            return self._launch(call, "allgather", [into], [staging.raw(tensor)])
         return self.allgather_coalesced([[part] for part in parts], [only(inputs)], opts)
 
     def allgather_coalesced(self, outputs: Any, inputs: Any, opts: Any = None) -> dist.Work:
@@ -109,6 +124,10 @@ class ProcessGroupNetsum(BackendlessGroup):
         staging, calls, gather = Staging(), [], self._group.all_gather
         for output, tensor in zip(outputs, inputs, strict=True):
             check_parts(output, tensor, self.size(), "the output", "the input")
+            if len(inputs) == 1 and self._gathers_on_gloo([output], tensor):
+                call = Collective("all_gather", staging, [output], opts)
+                parts = staging.raw(output, read=False, write=True).chunk(self.size())
+                return self._launch(call, "allgather", [list(parts)], [staging.raw(tensor)])
             into = staging.array(output, read=False, write=True, flat=True)
             calls.append(partial(gather, staging.array(tensor), into, async_op=True))
         return self._queue("all_gather", calls, staging, outputs, opts)
@@ -248,6 +267,11 @@ class ProcessGroupNetsum(BackendlessGroup):
     def _reducer(self, op: str | None) -> Any:
         """What has methods for the reductions with this op, or None if they are Gloo's to do."""
         return self._group if op in _GROUP_OPS else op and self._shared
+
+    def _gathers_on_gloo(self, outputs: Sequence[Tensor], tensor: Tensor) -> bool:
+        """Tensors of unlike types stay with the group, which says what is wrong."""
+        long = _bytes_of(tensor) * self.size() >= self._handover.all_gather
+        return long and all(output.dtype == tensor.dtype for output in outputs)
 
     def _reduction(self, tensor: Tensor) -> dict[str, Any]:
         """The keywords of the call that reduces it."""

@@ -177,6 +177,11 @@ def test_a_group_under_another_backend_gets_a_fabric(run):
     assert run.each("under_gloo", "carrier") == ["switch"] * 2
 
 
+def test_long_calls_that_sum_nothing_go_to_gloo(run):
+    moves = {"broadcast": 1, "all_gather": 2}
+    assert run.each("under_gloo", "moves") == [[moves | {"all_reduce": 1}, moves]] * 2
+
+
 def test_no_process_and_no_file_is_left(run):
     until(lambda: not guests(run.hosts), timeout=30)
     assert [p for p in (run.folder / "tmp").iterdir() if "torch" not in p.name] == []

@@ -13,6 +13,7 @@ from netsum.group import Group
 from netsum.local.library import MOST_RANKS
 from netsum.settings import Identity
 from netsum.torch.bootstrap import store_server
+from netsum.torch.bootstrap.handover import Handover
 from netsum.torch.bootstrap.job import Job
 from netsum.torch.bootstrap.rendezvous import call_seconds
 from netsum.torch.carriers.gloo import Gloo
@@ -43,6 +44,7 @@ class Membership:
         """How many sub-groups have had each name. PyTorch gives a destroyed group's out again."""
         world = next((each for each in self._open if each.whole), None)
         self.shared: SharedMemory | None = None
+        self.handover = Handover()
         try:
             if world:
                 self._job: Job = world._job
@@ -88,10 +90,12 @@ class Membership:
     def _join(self, options: Any, token: str) -> tuple[Group, str]:
         """The group, and the name by which the statistics know what carries it."""
         who, job, timeout = self.who, self._job, call_seconds(options.timeout)
-        if job.config.needs_switch(range(who.world_size) if self._own_job else self.global_ranks):
+        ranks = range(who.world_size) if self._own_job else self.global_ranks
+        if job.config.needs_switch(ranks):
             first = self._own_job
             group = job.join_first(who, options) if first else job.join_later(who, options, token)
             if group:
+                self.handover = Handover.of(job.config, ranks)
                 return group, "switch"
         elif who.world_size <= MOST_RANKS:
             self.shared = SharedMemory(replace(who, launch=token), timeout)

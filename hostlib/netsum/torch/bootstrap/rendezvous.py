@@ -40,6 +40,8 @@ class JobConfig:
     """New at every rendezvous. It keeps the store's keys apart from an earlier attempt's."""
     hosts: list[int]
     """A number for each rank, the same for those that may share memory."""
+    wants_switch: bool
+    """Whether a rank's settings ask for one. Each rank then counts as a host."""
     address: str | None
     """This host's, on the network that the job uses."""
 
@@ -90,7 +92,7 @@ def _decide(agreement: Agreement, world: Store | None, ranks: list[Any]) -> dict
     sightings = [routes.Sighting(*rank["sighting"]) for rank in ranks if rank["sighting"]]
     # Cloned machines look like one, but only one of them has the store.
     alike = len({(rank["machine"], str(rank["sighting"])) for rank in ranks}) == 1
-    if any(rank["wants_switch"] for rank in ranks):
+    if wants_switch := any(rank["wants_switch"] for rank in ranks):
         hosts = list(range(len(ranks)))
     controller = next((rank["controller"] for rank in ranks if rank["controller"]), "")
     name = variable("NETSUM_JOB")
@@ -103,6 +105,7 @@ def _decide(agreement: Agreement, world: Store | None, ranks: list[Any]) -> dict
         controller=controller,
         token=token,
         hosts=hosts,
+        wants_switch=wants_switch,
         address=routes.LOOPBACK if len(numbers) == 1 or alike else routes.landmark(sightings),
     )
     return asdict(job)

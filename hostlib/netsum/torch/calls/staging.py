@@ -140,6 +140,11 @@ class Staging:
         array = as_array(self.tensor(tensor, read=read, write=write, contiguous=flat))
         return array.reshape(-1) if flat else array
 
+    def raw(self, tensor: Tensor, *, read: bool = True, write: bool = False) -> Tensor:
+        """Returns the row of bytes that the call uses in this tensor's place."""
+        row = self.array(tensor, read=read, write=write, flat=True)
+        return torch.from_numpy(row.view(np.uint8))
+
     def joined(self, inputs: Sequence[Tensor], output: Tensor, start: int) -> Tensor:
         """A row with copies of the inputs, whose elements from start on end up in output."""
         sizes = [each.numel() for each in inputs]

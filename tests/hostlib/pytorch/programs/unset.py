@@ -129,7 +129,18 @@ def killed():
 
 def under_gloo():
     dist.init_process_group("gloo", timeout=TIMEOUT)
-    say(carrier=carrier(dist.new_group(backend="netsum", timeout=TIMEOUT)))
+    say(carrier=carrier(group := dist.new_group(backend="netsum", timeout=TIMEOUT)))
+    for length in (9, 300_000):
+
+        def make(salt=0, length=length):
+            return matrix.data(torch.int16, (length, 2), salt).t()
+
+        for move in (matrix.broadcast, matrix.all_gather, matrix.all_gather_into_tensor):
+            ours = move(make, group=group)
+            theirs = move(lambda salt=0, make=make: make(salt).int().contiguous())
+            assert all(a.int().equal(b) for a, b in zip(ours, theirs, strict=True))
+    counts = netsum.torch.stats(group)
+    say(moves=[counts.switch_calls, counts.gloo_calls])
     dist.destroy_process_group()
 
 
