@@ -1,7 +1,7 @@
 """The fabric that the PyTorch backend starts for a job with no controller.
 
 It reads its order as a line of JSON, and answers with one, or with the reason why it cannot serve.
-A second line releases it, and so does the end of its owner. It then ends once its job has.
+A second line releases it, and so does the end of its parent. It then ends once its job has.
 """
 
 import contextlib
@@ -40,7 +40,7 @@ def _outlast_job(address: str, credentials: Credentials) -> None:
             time.sleep(_POLL_SECONDS)
 
 
-def _serve(order: Any) -> None:
+def _serve(order: Any, parent: int) -> None:
     host, token = order["host"], secrets.token_urlsafe(32)
     access = PrivateAccess(host, order["job"], [*order["digests"], token_digest(token)])
     with contextlib.ExitStack() as stack:
@@ -51,15 +51,16 @@ def _serve(order: Any) -> None:
             )
         answer = {"address": controller.address, "authority": access.authority.decode()}
         os.write(1, json.dumps(answer).encode() + b"\n")
-        while os.getppid() == order["owner"] and not select.select([0], [], [], _POLL_SECONDS)[0]:
+        while os.getppid() == parent and not select.select([0], [], [], _POLL_SECONDS)[0]:
             pass
         _outlast_job(controller.address, Credentials(token, access.authority))
 
 
 def main() -> int:
+    parent = os.getppid()
     try:
         if order := _read_line().strip():
-            _serve(json.loads(order))
+            _serve(json.loads(order), parent)
     except UsageError as error:
         print(error, flush=True)
         return 2

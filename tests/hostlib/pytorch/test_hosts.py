@@ -145,6 +145,7 @@ def test_torchrun_needs_only_the_word_and_so_does_its_restart(run):
     assert run.each("plain", "first") == run.each("plain", "carrier") == ["switch"] * 4
     assert run.each("plain", "pairs")[1] == {"[0, 1]": "shared_memory", "[1, 2]": "switch"}
     assert run.each("plain", "name")[0] != "h3", "the rendezvous was to be on another host"
+    assert run.each("plain", "switches")[3] == 3
     assert "Gloo" not in run.log("plain")
 
 
@@ -169,7 +170,8 @@ def test_a_reader_of_the_store_may_call_nothing_and_a_rank_may_control_nothing(r
     assert all("SetPolicy is refused" in error for error in run.each("plain", "control"))
 
 
-def test_the_others_learn_that_rank_0_was_killed(run):
+def test_the_fabric_outlives_rank_0_and_the_others_learn_that_it_was_killed(run):
+    assert run.each("killed", "served") == [None, True, True]
     assert run.each("killed", "lost") == [None, [0], [0]]
 
 

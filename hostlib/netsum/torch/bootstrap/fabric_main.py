@@ -6,10 +6,14 @@ This file runs as a script, so PyTorch is not loaded, and no file in the working
 shadow a module.
 """
 
+import signal
 import sys
 from importlib.metadata import entry_points
 
 if __name__ == "__main__":
+    # A scheduler may signal every process of a job, whose ranks may yet gather a checkpoint.
+    for name in ("SIGHUP", "SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2"):
+        signal.signal(getattr(signal, name), signal.SIG_IGN)
     for fabric in entry_points(group="netsum.fabrics", name="private"):
         sys.exit(fabric.load()())
     print("the entry point netsum.fabrics is missing, so netsum must be installed again")

@@ -45,7 +45,7 @@ class PrivateFabric:
         if not (process := self._process):
             raise ControllerError(self._trouble)
         assert process.stdin and process.stdout
-        order = {"host": host, "words": words, "job": job, "digests": digests, "owner": self._owner}
+        order = {"host": host, "words": words, "job": job, "digests": digests}
         with contextlib.suppress(OSError):  # Its answer says why it has ended.
             process.stdin.write(json.dumps(order).encode() + b"\n")
             process.stdin.flush()

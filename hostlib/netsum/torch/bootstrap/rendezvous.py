@@ -71,8 +71,8 @@ def rendezvous(agreement: Agreement, store: Store, world: Store | None) -> JobCo
         its_host = split_address(controller)[0]
     sighting = routes.sighting(store, its_host)
     me = {
-        "machine": launcher.machine(),
         # Virtual machines that were cloned while running differ only in their names.
+        "machine": f"{launcher.machine()} {socket.gethostname()}",
         "host": f"{local.host()} {socket.gethostname()}",
         "wants_switch": settings.wants_switch(controller=""),
         "controller": controller,
@@ -90,8 +90,7 @@ def _decide(agreement: Agreement, world: Store | None, ranks: list[Any]) -> dict
     token, numbers = agreement.token, dict[str, int]()
     hosts = [numbers.setdefault(rank["host"], len(numbers)) for rank in ranks]
     sightings = [routes.Sighting(*rank["sighting"]) for rank in ranks if rank["sighting"]]
-    # Cloned machines look like one, but only one of them has the store.
-    alike = len({(rank["machine"], str(rank["sighting"])) for rank in ranks}) == 1
+    together = len(numbers) == 1 or len({rank["machine"] for rank in ranks}) == 1
     if wants_switch := any(rank["wants_switch"] for rank in ranks):
         hosts = list(range(len(ranks)))
     controller = next((rank["controller"] for rank in ranks if rank["controller"]), "")
@@ -106,7 +105,7 @@ def _decide(agreement: Agreement, world: Store | None, ranks: list[Any]) -> dict
         token=token,
         hosts=hosts,
         wants_switch=wants_switch,
-        address=routes.LOOPBACK if len(numbers) == 1 or alike else routes.landmark(sightings),
+        address=routes.LOOPBACK if together else routes.landmark(sightings),
     )
     return asdict(job)
 

@@ -105,7 +105,8 @@ def plain():
             client.set_policy("fair")
         except netsum.ControllerError as error:
             say(control=str(error))
-    say(carrier=carrier(), pairs=pairs(), listening=sorted(listening() - before))
+    say(carrier=carrier(), pairs=pairs(), switches=len(netsum.torch.stats().chunks_by_switch))
+    say(listening=sorted(listening() - before))
     if dist.get_rank() == 3:
         say(stranger=stranger(access))
     dist.barrier()
@@ -115,11 +116,16 @@ def plain():
 def killed():
     """With no launcher to end them, the others learn it from netsum, a while after the event."""
     dist.init_process_group("netsum", timeout=TIMEOUT)
-    say(carrier=carrier(), controller=dist.group.WORLD._member._job._access.controller)
+    job = dist.group.WORLD._member._job
+    if dist.get_rank() == 0:
+        job._fabric._process.terminate()  # As a scheduler does, to ask for a checkpoint.
+    say(carrier=carrier(), controller=job._access.controller)
     dist.barrier()
     if dist.get_rank() == 0:
         os.kill(os.getpid(), signal.SIGKILL)
-    time.sleep(7)  # Longer than a lease.
+    time.sleep(6)  # Longer than a lease.
+    with netsum.Client(job._access.controller, job._access.credentials) as client:
+        say(served=bool(client.status().jobs))
     try:
         carrier()
     except netsum.PeerLostError as error:
@@ -179,9 +185,8 @@ def twice():
 
 
 def brief():
-    began = time.monotonic()
     dist.init_process_group("netsum", timeout=TIMEOUT)
-    say(seconds=time.monotonic() - began, carrier=carrier())
+    say(carrier=carrier())
     dist.destroy_process_group()
 
 
