@@ -68,7 +68,7 @@ def embedded_switch(
     program, p4info = pipeline_files(replace(options, words=options.words or words_for(host)))
     with contextlib.ExitStack() as stack:
         with starting("fabric"):
-            words = Pipeline.load(p4info).words
+            words = options.words or Pipeline.load(p4info).words
             ports = _KeptPorts(
                 wire.MAX_RANKS, host, wire.SWITCH_MAC, wire.UDP_PORT, earlier=earlier_ports or {}
             )

@@ -6,6 +6,7 @@ This file runs as a script, so PyTorch is not loaded, and no file in the working
 shadow a module.
 """
 
+import gc
 import signal
 import sys
 from importlib.metadata import entry_points
@@ -15,6 +16,10 @@ if __name__ == "__main__":
     for name in ("SIGHUP", "SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2"):
         signal.signal(getattr(signal, name), signal.SIG_IGN)
     for fabric in entry_points(group="netsum.fabrics", name="private"):
-        sys.exit(fabric.load()())
+        gc.disable()  # The ranks are waiting, and imports leave nothing to collect.
+        serve = fabric.load()
+        gc.freeze()
+        gc.enable()
+        sys.exit(serve())
     print("the entry point netsum.fabrics is missing, so netsum must be installed again")
     sys.exit(1)
