@@ -6,6 +6,8 @@ VERSION = 1
 HEARTBEAT_SECONDS = 1.0
 SILENCE_SECONDS = 2.5
 """A lender that sends nothing for this long is lost."""
+SPINE_FACTOR = 10
+"""Both times are this much longer for a spine, which is lost along with its lender's switch."""
 INSTANCE_BYTES = PROOF_BYTES = 16
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,6 +12,8 @@ from netsum_cli.fabric.serving import NO_WEB, ServingOptions
 from netsum_controller import Controller, Fabric, InvalidError, RefusedError, Store
 from netsum_controller.server.access import addresses
 from netsum_os.addresses import join_address
+
+_GIL_SECONDS = 0.0005
 
 
 @contextlib.contextmanager
@@ -60,6 +63,8 @@ def start_controller(
     serving: ServingOptions,
     store: Store | None,
 ) -> Controller:
+    # The server's thread waits this long after each system call, while the core's is computing.
+    sys.setswitchinterval(_GIL_SECONDS)
     return Controller(
         fabric,
         policy=policy,

@@ -16,6 +16,7 @@ class LendCall:
 
     def __init__(self, api: ControllerStub, switch: LentSwitch, offer: pb.Offer) -> None:
         self._switch = switch
+        self._pause = lending.HEARTBEAT_SECONDS * (lending.SPINE_FACTOR if offer.spine else 1)
         self._proofs = socket.socket(type=socket.SOCK_DGRAM)
         self._proofs.bind((switch.host, 0))
         self._proofs.settimeout(lending.SILENCE_SECONDS)
@@ -56,7 +57,7 @@ class LendCall:
     def _requests(self) -> Iterator[pb.LendRequest]:
         while True:
             try:
-                request = self._outgoing.get(timeout=lending.HEARTBEAT_SECONDS)
+                request = self._outgoing.get(timeout=self._pause)
             except queue.Empty:
                 request = pb.LendRequest()
             if request is None:

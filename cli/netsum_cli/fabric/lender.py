@@ -80,6 +80,7 @@ class Lender:
     def __init__(self, loan: Loan, on_news: Callable[[str], None] = lambda _: None) -> None:
         self._loan, self._on_news = loan, on_news
         self._build = cache(self._read_build)
+        self._instance = secrets.token_bytes(lending.INSTANCE_BYTES)
         self._changed = threading.Condition()
         self._calls: set[LendCall] = set()
         self._accepted: set[LentSwitch] = set()
@@ -134,7 +135,7 @@ class Lender:
     def _lend(self, switch: LentSwitch, spine: bool, words: int) -> None:
         offer = pb.Offer(
             version=lending.VERSION,
-            instance=secrets.token_bytes(lending.INSTANCE_BYTES),
+            instance=self._instance,
             name=socket.gethostname(),
             host=switch.host,
             udp_ports=switch.udp_ports,
@@ -144,6 +145,7 @@ class Lender:
         )
         again = False
         while True:
+            full = False
             try:
                 if again:  # A controller that has restarted may run another build.
                     words = self._api.GetPath(pb.GetPathRequest(), timeout=_CALL_SECONDS).words
@@ -154,16 +156,17 @@ class Lender:
                 why, final = "the controller let it go", False
             except grpc.RpcError as error:
                 why, final = self._loan.explain(error), error.code() in _FINAL
+                full = error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
             except Exception as error:
                 why, final = str(error), True
             with self._changed:
                 if self._leaving:
                     return
-                if final or not self._started:
+                if final or (full and not self._started):
                     self.refusal = self.refusal or why
                     self._changed.notify_all()
                     return
-                if switch in self._accepted and not spine:
+                if switch in self._accepted and self._started and not spine:
                     self._on_news(f"the switch goes on summing, and calls again after this: {why}")
                 self._accepted.discard(switch)
                 pause = random.uniform(0.5, 1.5) * _REDIAL_SECONDS

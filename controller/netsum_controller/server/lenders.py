@@ -71,8 +71,9 @@ class _Stream:
         self.silent_rounds += bool(self.lent or not self.offer.udp_ports)
         self.late_rounds += self.asked is not None
         self.heartbeats = 0
-        if self.silent_rounds * _ROUND_SECONDS > lending.SILENCE_SECONDS:
-            self.end(errors.SwitchError(f"it was silent for {lending.SILENCE_SECONDS:g} s"))
+        limit = lending.SILENCE_SECONDS * (lending.SPINE_FACTOR if self.offer.spine else 1)
+        if self.silent_rounds * _ROUND_SECONDS > limit:
+            self.end(errors.SwitchError(f"it was silent for {limit:g} s"))
         elif self.late_rounds * _ROUND_SECONDS > _ANSWER_SECONDS:
             self.end(errors.SwitchError(f"it did not answer in {_ANSWER_SECONDS:g} s"))
 
@@ -88,6 +89,8 @@ class Lenders:
         self._core, self._terms, self._on_core = core, terms, on_core
         self._streams: set[_Stream] = set()
         self._ports: dict[tuple[str, int], _Stream] = {}
+        self._spines: dict[bytes, _Stream] = {}
+        """By instance, which a lender's switch and its spine share."""
         self._round: asyncio.TimerHandle | None = None
         self._told: set[asyncio.Future[None]] = set()
         self._stopping = False
@@ -116,6 +119,9 @@ class Lenders:
         finally:
             for task in tasks:
                 task.cancel()
+            spine = self._spines.get(stream.offer.instance)
+            if why and spine and stream in self._streams:
+                spine.end(errors.SwitchError(_words(why)))
             self._forget(stream, _words(why))
 
     async def _listen(
@@ -147,6 +153,8 @@ class Lenders:
             if sum(each.owner == stream.owner for each in self._streams) > MAX_LOANS:
                 raise errors.FullError(f"one host lends a job at most {MAX_LOANS} switches")
         stream.offer = offer
+        if offer.spine:
+            self._spines[offer.instance] = stream
         self._ports.update(dict.fromkeys(ports, stream))
 
         def add(now: float) -> None:
@@ -183,6 +191,8 @@ class Lenders:
         if stream not in self._streams:
             return
         self._streams.remove(stream)
+        if self._spines.get(stream.offer.instance) is stream:
+            del self._spines[stream.offer.instance]
         for port in stream.offer.udp_ports:
             del self._ports[stream.offer.host, port]
 

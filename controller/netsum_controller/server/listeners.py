@@ -19,6 +19,11 @@ from netsum_os import keepalive
 from netsum_os.addresses import join_address
 from netsum_os.users import Endpoint, loopback_addresses
 
+_BACKLOG = (
+    ("grpc.server.max_pending_requests", 1 << 14),
+    ("grpc.server.max_pending_requests_hard_limit", 1 << 15),
+)
+"""After a restart, every process and lender calls at once. gRPC would cancel those past 1,000."""
 _log = logging.getLogger(__name__)
 
 
@@ -87,7 +92,7 @@ class Listeners:
         return grpc.aio.server(
             interceptors=[self._interceptor] if self._interceptor else None,
             # Without this, two controllers could both listen on one port and split its calls.
-            options=[("grpc.so_reuseport", 0), *keepalive.AT_CONTROLLER],
+            options=[("grpc.so_reuseport", 0), *keepalive.AT_CONTROLLER, *_BACKLOG],
         )
 
     def bind(self, server: grpc.aio.Server) -> int:

@@ -852,7 +852,9 @@ class Offer(google.protobuf.message.Message):
     """As in the JoinRequests of the job that it is lent to. A spare has neither."""
     ticket: builtins.str
     spine: builtins.bool
-    """It only sums the sums of other lent switches."""
+    """It only sums the sums of other lent switches. It is lost along with the switch of the same
+    instance, and so needs a heartbeat only every 10 seconds.
+    """
     @property
     def udp_ports(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
     def __init__(

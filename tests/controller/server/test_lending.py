@@ -219,8 +219,11 @@ def test_a_silent_lender_is_put_out_and_one_with_heartbeats_stays(site, monkeypa
     monkeypatch.setattr(lending, "HEARTBEAT_SECONDS", 0.05)
     with Lender(Loan(site.address, site.credentials("lender")), (news := []).append):
         monkeypatch.setattr(lending, "SILENCE_SECONDS", 1)
-        with Bare(site.operator, offer()) as call:
-            assert "silent for 1 s" in call.until().details()
+        first = offer()
+        spine = offer(instance=first.instance, spine=True, udp_ports=[1999])
+        with Bare(site.operator, first) as call, Bare(site.operator, spine) as twin:
+            assert twin.until("accepted").accepted
+            assert all("silent for 1 s" in each.until().details() for each in (call, twin))
         until(lambda: [each.name for each in site.lent()] == [socket.gethostname()])
         assert not news
 

@@ -1,5 +1,6 @@
 """Checks each call before the service sees it. What is not allowed here is refused."""
 
+import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from typing import Any
@@ -12,6 +13,8 @@ from netsum_controller.server.access.tokens import Tokens
 from netsum_controller.server.access.users import Users
 from netsum_os.users import grpc_peer
 from netsum_protocol.v1 import controller_pb2 as pb
+
+_RECHECK_SECONDS = 0.25
 
 _Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -36,6 +39,8 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
         self._callers = callers
         self._hosts = hosts
         self._job_of_lease = job_of_lease
+        self._lending: set[str] = set()
+        """The tokens that were just found good. One serves the heartbeats of a thousand lenders."""
 
     async def intercept_service(
         self,
@@ -55,8 +60,15 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
             return rights.narrowed(reply) if isinstance(reply, pb.Status) else reply
 
         async def admitted(requests: AsyncIterator[Any], context: _Context) -> AsyncIterator[Any]:
+            header = _header(context)
             async for request in requests:
-                await self._admit(method, request, context)
+                if not isinstance(request, pb.LendRequest) or request.HasField("offer"):
+                    await self._admit(method, request, context)
+                elif header not in self._lending:
+                    await self._admit(method, request, context)
+                    self._lending.add(header)
+                    loop = asyncio.get_running_loop()
+                    loop.call_later(_RECHECK_SECONDS, self._lending.discard, header)
                 yield request
 
         async def stream(given: Any, context: _Context) -> AsyncIterator[Any]:
@@ -101,8 +113,8 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
                 return self._callers.rights(grpc_peer(context.peer()), self._hosts, self.port)
             except PermissionError as error:
                 await context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
-        header = dict(tuple(context.invocation_metadata() or ())).get("authorization", "")
-        scheme, _, token = str(header).partition(" ")
+        header = _header(context)
+        scheme, _, token = header.partition(" ")
         grant = self._callers.grant(token.strip()) if scheme.lower() == "bearer" else None
         if grant is None:
             problem = "does not know this token" if header else "needs a token"
@@ -111,6 +123,10 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
                 f"the controller {problem}: set NETSUM_TOKEN to one from `netsum token create`",
             )
         return Rights.of_token(grant)
+
+
+def _header(context: _Context) -> str:
+    return str(dict(tuple(context.invocation_metadata() or ())).get("authorization", ""))
 
 
 def _leases(request: Any) -> list[str]:

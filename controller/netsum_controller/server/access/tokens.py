@@ -1,7 +1,9 @@
 """Bearer tokens. Each is a file named by the token's digest, so the token itself is never kept."""
 
+import os
 import secrets
 from datetime import datetime, timezone
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -33,8 +35,13 @@ def _read(path: Path) -> Grant | None:
         return None
 
 
+@lru_cache(4096)
+def _read_once(path: str, *_version: int) -> Grant:
+    return Grant.model_validate_json(Path(path).read_bytes())
+
+
 class Tokens:
-    """The tokens of a TLS folder. Nothing is cached, so changes apply to a running controller."""
+    """The tokens of a TLS folder. Changes apply to a running controller at once."""
 
     def __init__(self, tls: Path) -> None:
         self._folder = tls / "tokens"
@@ -58,7 +65,13 @@ class Tokens:
         return token, grant
 
     def grant(self, token: str | None) -> Grant | None:
-        return _read(self._folder / f"{token_digest(token)}.json") if token else None
+        """Every message of every stream asks, so a file is read only when it has changed."""
+        path = f"{self._folder}/{token_digest(token or '')}.json"
+        try:
+            found = os.stat(path)
+            return _read_once(path, found.st_ctime_ns, found.st_size)
+        except (OSError, ValidationError):
+            return None
 
     def is_current(self, token: str, role: Role) -> bool:
         """Whether the token has this role, and pins the folder's present authority, or none."""
