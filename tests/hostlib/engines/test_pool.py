@@ -122,12 +122,10 @@ def test_a_late_rank_gets_no_switch_avoided():
 
 
 def test_a_packet_made_without_the_key_is_refused():
-    """The stranger knows everything else: it replays what a rank with another key would accept."""
+    """The forger knows everything else, so a rank with no key accepts its packet."""
     config = {"words": 32, "ranks": 1, "group": 1, "ring": 1, "window": 1}
-    engines = [
-        ffi.gc(lib.ns_engine_new(ffi.new("ns_config *", config | {"key": key}), 0), lib.ns_engine_free)
-        for key in (0, 0, 77)
-    ]  # fmt: skip
+    configs = [ffi.new("ns_config *", config | {"key": key}) for key in (0, 0, 77)]
+    engines = [ffi.gc(lib.ns_engine_new(each, 0), lib.ns_engine_free) for each in configs]
     packet, counters, refused = ffi.new("uint8_t[]", 256), ffi.new("ns_counters *"), []
     size = lib.ns_engine_poll(engines[0], packet, 0)
     for engine in engines[1:]:
