@@ -197,7 +197,9 @@ class Balancer:
         self._streaks += Counter({host: 1 if host in saturated else -2 for host in pinged})
         for host in self._streaks.keys() & self._slow.keys():
             self._streaks[host] = min(self._streaks[host], 2 * _CONFIRMED)
-        loaded = {host for host in saturated & in_force if planned[host]}
+        # Losses at a slow host hold its chunks back, so a new suspect may carry any part.
+        judged = in_force | (planned.keys() - self._slow.keys())
+        loaded = {host for host in saturated & judged if planned[host] and carried[host]}
         if self._on_trial:
             if self._on_trial.keys() <= in_force:
                 self._judge(rates, loaded, now)
