@@ -1,8 +1,9 @@
 """Lays a group over lent switches: each as a star, or several as leaves and spines."""
 
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from netsum_controller.switches.pipeline import Entries
 from netsum_protocol import wire
 
 _Racks = Sequence[Sequence[Member]]
+_RackEntries = Callable[[int, tuple[int, ...]], Entries]
+"""The entries of a rack's ranks, on these ports. Most switches have the same, and share them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +45,13 @@ def lay_out(
     """The planes to have, at most room of them, given the switches in order of preference."""
     taken = {switch for plane in current for switch in plane.entries}
     free = [switch for switch in switches if switch not in taken]
+    racks = _racks(group)
+    of_rack, fullest = cache(partial(_rack_entries, group, racks)), max(map(len, racks))
     if group.wide:
-        racks = _racks(group)
-        teams = _teams(racks, _pairs(free, max(map(len, racks))))
-        fresh = (_two_levels(group, racks, team) for team in teams)
+        teams = _teams(racks, _pairs(free, fullest))
+        fresh = (_two_levels(group, racks, team, of_rack) for team in teams)
     else:
-        fresh = (_star(group, switch) for switch in free if _takes(switch, len(group.members)))
+        fresh = (_star(group, switch, of_rack) for switch in free if _takes(switch, fullest))
     return [*current, *islice(fresh, max(0, room - len(current)))]
 
 
@@ -65,7 +69,7 @@ def shortage(group: Group, switches: Sequence[LentSwitch]) -> str:
 
 
 def _racks(group: Group) -> _Racks:
-    numbers = group.racks
+    numbers = group.racks or [0] * len(group.members)
     racks: list[list[Member]] = [[] for _ in range(numbers[-1] + 1)]
     for number, member in zip(numbers, group.members, strict=True):
         racks[number].append(member)
@@ -107,13 +111,13 @@ def _teams(racks: _Racks, pairs: Iterable[_Pair]) -> Iterator[list[_Pair]]:
         yield [pair or (spares or max(own, key=len)).popleft() for pair in near]
 
 
-def _star(group: Group, switch: LentSwitch) -> Plane:
+def _star(group: Group, switch: LentSwitch, of_rack: _RackEntries) -> Plane:
     ports = _ports(group, switch, len(group.members))
     addresses = tuple(_socket(switch, port) for port in ports)
-    return Plane({switch: _rank_entries(group, group.members, ports)}, addresses, (switch,))
+    return Plane({switch: of_rack(0, ports)}, addresses, (switch,))
 
 
-def _two_levels(group: Group, racks: _Racks, team: Sequence[_Pair]) -> Plane:
+def _two_levels(group: Group, racks: _Racks, team: Sequence[_Pair], of_rack: _RackEntries) -> Plane:
     """The lanes take every spine in turn, so that the plane's hosts all carry the same.
 
     A leaf reaches the spines by its first rank's port. A chunk waits there as that rank's words or
@@ -125,12 +129,14 @@ def _two_levels(group: Group, racks: _Racks, team: Sequence[_Pair]) -> Plane:
     for number, (rack, (leaf, _)) in enumerate(zip(racks, team, strict=True)):
         ports = _ports(group, leaf, len(rack))
         lanes = udp_lane_entries(group, number, len(rack), ports[0], ways_up)
-        entries[leaf] = _rank_entries(group, rack, ports) | lanes
+        entries[leaf] = of_rack(number, ports) | lanes
         addresses += [_socket(leaf, port) for port in ports]
         ways_down.append(_socket(leaf, ports[0]))
-    for spine, port in spines.items():
-        leaves = [Child(port, ANY_MAC, *way) for way in ways_down]
-        entries[spine] = member_entries(group, leaves, leaves=True)
+    by_port = {
+        port: member_entries(group, [Child(port, ANY_MAC, *way) for way in ways_down], leaves=True)
+        for port in set(spines.values())
+    }
+    entries |= {spine: by_port[port] for spine, port in spines.items()}
     lanes_on = Counter(lane % len(spines) for lane in range(wire.LANES))
     links = [(m.host, host, 1.0) for m, (host, _) in zip(group.members, addresses, strict=True)]
     links += [
@@ -141,15 +147,15 @@ def _two_levels(group: Group, racks: _Racks, team: Sequence[_Pair]) -> Plane:
     return Plane(entries, tuple(addresses), tuple(spines), tuple(links))
 
 
-def _ports(group: Group, switch: LentSwitch, count: int) -> list[int]:
+def _ports(group: Group, switch: LentSwitch, count: int) -> tuple[int, ...]:
     """Groups begin at different ports, so that they seldom share a socket's buffer."""
-    return [(group.id * count + n) % len(switch.offer.udp_ports) + 1 for n in range(count)]
+    return tuple((group.id * count + n) % len(switch.offer.udp_ports) + 1 for n in range(count))
 
 
 def _socket(switch: LentSwitch, port: int) -> tuple[str, int]:
     return switch.offer.host, switch.offer.udp_ports[port - 1]
 
 
-def _rank_entries(group: Group, members: Sequence[Member], ports: Sequence[int]) -> Entries:
-    pairs = zip(ports, members, strict=True)
+def _rack_entries(group: Group, racks: _Racks, rack: int, ports: tuple[int, ...]) -> Entries:
+    pairs = zip(ports, racks[rack], strict=True)
     return member_entries(group, [Child(port, ANY_MAC, m.host, m.udp_port) for port, m in pairs])
