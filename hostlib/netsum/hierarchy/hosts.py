@@ -26,10 +26,10 @@ class Hosts:
         """names has the id of each rank's host."""
         numbers = {name: host for host, name in enumerate(dict.fromkeys(names))}
         self.host_of = tuple(numbers[name] for name in names)
-        self.ranks = tuple(
-            tuple(rank for rank, its in enumerate(self.host_of) if its == host)
-            for host in range(len(numbers))
-        )
+        by_host: list[list[int]] = [[] for _ in numbers]
+        for each, host in enumerate(self.host_of):
+            by_host[host].append(each)
+        self.ranks = tuple(map(tuple, by_host))
         self.count, self.world_size = len(numbers), len(names)
         self.fullest = max(map(len, self.ranks))
         """The most ranks that any host has."""

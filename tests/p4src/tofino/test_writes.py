@@ -74,6 +74,9 @@ class Referee:
             )
         return cells
 
+    def packet_out(self, frame):
+        """It holds no sums to sweep."""
+
 
 def exercise(build, referee):
     """More jobs than the tracker has full rings for, under every policy."""
