@@ -3,12 +3,14 @@
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pytest
 from support.simulated.network import MS, SECOND, US, Faults
 from support.simulated.pipelined import Pipelined
 from support.simulated.scenario import Scenario, Trial
 from support.simulated.workloads import summing
 
+from netsum.codec.runs import raw_run
 from netsum.native import ffi, lib
 from netsum_protocol import wire
 
@@ -21,6 +23,21 @@ def dealt(shares):
     lanes = ffi.new("uint8_t[]", lib.NS_POOL_LANES)
     lib.ns_deal_lanes(ffi.new("ns_pool *", {"count": len(shares), "switches": switches}), lanes)
     return list(lanes)
+
+
+def in_batches(clock, receive):
+    held = []
+
+    def release():
+        receive(*held)
+        held.clear()
+
+    def hold(datagram):
+        if not held:
+            clock.after(100 * US, release)
+        held.append(datagram)
+
+    return hold
 
 
 def slowest(trial):
@@ -65,6 +82,26 @@ def test_ranks_take_up_new_shares_together():
     assert not trial.total("probes") and not trial.total("reducer_chunks")
     chunks = [switch.chunks for switch in trial.ranks[0].switches.values()]
     assert max(chunks) > 1.2 * min(chunks)
+
+
+def test_a_window_of_just_over_two_stripes_grows_again():
+    """Results come a stripe at a time, so under half of it is in flight when a ping could go."""
+
+    def program(rank):
+        data = np.zeros(3000 * rank.words, np.uint32)
+        for window in (20, 256):
+            rank.set_window(window)
+            run = raw_run(data, data, data.nbytes)
+            run.c.pool = 2
+            rank.submit(run)
+            yield run
+
+    cluster = Trial(replace(POOL, jobs=()), spare_hosts=2).cluster
+    ranks = cluster.launch("job", cluster.hosts, program)
+    cluster.set_stripe(8)
+    for rank in ranks:
+        rank.receive = in_batches(cluster.clock, rank.receive)
+    assert cluster.finish(ranks) and min(rank.most_open for rank in ranks) > 100
 
 
 def test_an_unlisted_switch_is_left_at_once():

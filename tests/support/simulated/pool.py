@@ -64,6 +64,12 @@ class PooledCluster(Cluster):
                 give = partial(self._give, rank, switches, self._version, stripe, shares.get)
                 self.clock.after(self.random.randrange(lag + 1), give)
 
+    def set_stripe(self, stripe):
+        """Before any chunk is sent."""
+        for ranks in self._pools.values():
+            for rank, switches in ranks.items():
+                self._give(rank, switches, 2, stripe, lambda _: 1)
+
     def sever(self, spare, hosts=None):
         """No packet passes between the spare and these hosts, or any."""
         for host in hosts or self.hosts:

@@ -79,9 +79,10 @@ static bool ping_is_due(const ns_engine *e)
     /* Over racks, results on a faster lane say nothing of it. */
     if (!is_striped(e) && only->ping.outstanding)
         return (e->top ? e->base : only->overtaken) > e->pinged + PING_OVERTAKERS;
-    uint32_t cwnd = e->congestion.cwnd;
-    bool in_stripe = is_striped(e) && e->next % e->pool.agreed.stripe;
-    return 2 * e->in_flight >= cwnd && e->next - e->pinged >= cwnd / 2 && !in_stripe;
+    /* It goes between stripes, where the next one counts as in flight. */
+    uint32_t cwnd = e->congestion.cwnd, stripe = is_striped(e) ? e->pool.agreed.stripe : 0;
+    return 2 * (e->in_flight + stripe) >= cwnd && e->next - e->pinged >= cwnd / 2 &&
+           !(stripe && e->next % stripe);
 }
 
 static void step(ns_engine *e)
