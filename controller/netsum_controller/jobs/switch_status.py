@@ -27,7 +27,7 @@ def switches(network: Network, words: int, now: float) -> list[pb.SwitchState]:
         )
         for node in sorted(in_use, key=lambda node: not node.wiring.ports)
     ]
-    states += [_lent(pool, switch) for switch in pool.roster]
+    states += [_lent(pool, switch) for switch in pool.roster if not switch.in_reserve]
     by_name = {state.name: state for state in states}
     for striping in pool.stripings.values():
         parts = [p for p in _parts(network, striping, words, now) if not p.silent]

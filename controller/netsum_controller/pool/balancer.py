@@ -45,8 +45,9 @@ _RESIDENT = 8.0
 class Hosts:
     """What the groups of one controller know together."""
 
-    speeds: dict[str, tuple[float, float]] = field(default_factory=dict)
-    """Each slow spare's speed, and when it was measured."""
+    speeds: dict[tuple[str, str], tuple[float, float]] = field(default_factory=dict)
+    """By job and host: a slow spare's speed, and when it was measured. That is the word of the
+    job's ranks, so it holds for no other job."""
     uses: dict[object, tuple[Mapping[str, float], float]] = field(default_factory=dict)
     """For each busy group: its weighted use of each link, and when that was."""
 
@@ -80,8 +81,8 @@ class _Plan:
 class Balancer:
     """One group's shares."""
 
-    def __init__(self, hosts: Hosts) -> None:
-        self._hosts = hosts
+    def __init__(self, hosts: Hosts, job: str) -> None:
+        self._hosts, self._job = hosts, job
         self._sampler = Sampler()
         self._ranks: Sequence[str] = ()
         self._candidates: Sequence[Candidate] = ()
@@ -144,8 +145,9 @@ class Balancer:
             each.id: {each.host, *(host for _, host, _ in each.links)} for each in candidates
         }
         hosts = set(ranks).union(*self._touched.values())
-        for host in (hosts - self._weights.keys()) & self._hosts.speeds.keys():
-            self._slow[host] = _Slow(self._hosts.speeds[host][0])
+        for host in hosts - self._weights.keys():
+            if known := self._hosts.speeds.get((self._job, host)):
+                self._slow[host] = _Slow(known[0])
         self._weights = dict.fromkeys(hosts, 1.0) | dict.fromkeys(ranks, _RESIDENT)
         self._slow = {host: slow for host, slow in self._slow.items() if host in hosts}
         self._on_trial = {}
@@ -276,7 +278,7 @@ class Balancer:
             hold = min(2 * last.hold, _LONGEST_HOLD) if last and last.probing else _FIRST_HOLD
             self._slow[host] = _Slow(max(_MARGIN * speed, _LEAST_SPEED), rate, hold)
             if host not in self._ranks:
-                self._hosts.speeds[host] = self._slow[host].speed, now
+                self._hosts.speeds[self._job, host] = self._slow[host].speed, now
 
     def _probe(self, seconds: float, coping: set[str]) -> None:
         """After its hold, a slow host is given more for as long as it copes."""
@@ -289,7 +291,7 @@ class Balancer:
 
     def _clear(self, host: str) -> None:
         self._slow.pop(host, None)
-        self._hosts.speeds.pop(host, None)
+        self._hosts.speeds.pop((self._job, host), None)
 
 
 def _alike(one: float, other: float) -> bool:

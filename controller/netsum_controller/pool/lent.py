@@ -83,6 +83,11 @@ class LentSwitch:
         return not (self.problem or self.leaving)
 
     @property
+    def in_reserve(self) -> bool:
+        """A spine that no group uses. To an operator, its lender is one switch."""
+        return self.offer.spine and not self.seats
+
+    @property
     def has_left(self) -> bool:
         """It asked to leave, and holds no group any more."""
         return self.leaving and not self.seats and bool(self.problem or not self._sent)

@@ -71,7 +71,7 @@ class Pool:
         earlier = self.roster.check(offer)
         if earlier:
             self.lose_switch(earlier, "it has connected again", now)
-        name = self.roster.free_name(offer.name)
+        name = self.roster.free_name(f"{offer.name}.spine" if offer.spine else offer.name)
         switch = LentSwitch(self._pipeline, offer, name, link, self._fixed)
         self.roster.add(switch)
         self._newcomers.add(switch)
@@ -79,7 +79,7 @@ class Pool:
         self._leftovers[switch] = now + LEFTOVER_SECONDS
         self._unarranged |= dict.fromkeys(s for s in self.stripings.values() if s.awaited)
         text = "joined the pool"
-        if offer.window < self._topology.window and not offer.spine:
+        if offer.window < self._topology.window:
             text += (
                 f". Its ports buffer {offer.window} chunks, and the fabric's "
                 f"{self._topology.window}: raise net.core.rmem_max there"
@@ -132,7 +132,8 @@ class Pool:
     def add(self, job: JobState, group: Group, at_home: bool) -> None:
         home = self._home_plane(group) if at_home else None
         cabled = self._topology.leaves[0].cabled
-        striping = Striping(job, group, home, cabled, Balancer(self._hosts), self._random)
+        balancer = Balancer(self._hosts, job.name)
+        striping = Striping(job, group, home, cabled, balancer, self._random)
         self.stripings[group.id] = striping
         self.reconsider(group)
 
@@ -413,6 +414,8 @@ class Pool:
 
     def _log(self, switch: LentSwitch, text: str, now: float, failure: bool = False) -> None:
         """A job's own switch is worth an entry only while the rank that named it is there."""
+        if switch.in_reserve:
+            return
         job, ticket = self.roster.owner(switch), switch.offer.ticket
         groups = (s.group for s in self.stripings.values() if s.group.job == job)
         if not ticket or any(m.ticket == ticket and not m.left for g in groups for m in g.members):

@@ -203,6 +203,14 @@ def test_the_log_says_that_a_spares_buffers_are_small(rig):
     assert "buffer 20 chunks, and the fabric's 128" in rig.core.state.events[-1].text
 
 
+def test_an_operator_sees_one_switch_for_a_lender_whose_spine_is_unused(rig):
+    lenders = rig.lend("node", "10.0.2.1", spine=True), rig.lend("node", "10.0.2.1")
+    assert [state.name for state in rig.status().switches] == ["switch", "node"]
+    for lender in lenders:
+        rig.lose(lender)
+    assert [event.text.split()[1] for event in rig.core.state.events] == ["node", "node"]
+
+
 def test_jobs_leave_room_for_spares(rig, monkeypatch):
     monkeypatch.setattr(roster, "MAX_LENT", roster.KEPT_FOR_SPARES + 1)
     rig.lend("first", ticket="t0")

@@ -18,10 +18,12 @@ SPARES = [f"s{n}" for n in range(4)]
 class Job:
     """Each second its ranks report. The slowest links hold the queue, and shares come late."""
 
-    def __init__(self, switches, ranks=WORKERS, hosts=None, duty=1.0, noise=0.03, cabled=""):
+    def __init__(
+        self, switches, ranks=WORKERS, hosts=None, duty=1.0, noise=0.03, cabled="", name="a"
+    ):
         self.ranks, self.duty, self.noise = ranks, duty, noise
         self.candidates = [Candidate(n + 1, h, cabled=h == cabled) for n, h in enumerate(switches)]
-        self.balancer = Balancer(hosts or Hosts())
+        self.balancer = Balancer(hosts or Hosts(), name)
         self.speeds, self.extra_waits, self.now = {}, {}, 0.0
         self.rng = random.Random(1)
         self.totals = [
@@ -133,13 +135,14 @@ def test_a_slow_cabled_switch_gives_way():
     assert job.run(10) > 1.05
 
 
-def test_the_next_group_knows_a_slow_spare_for_a_while():
+def test_a_slow_spare_is_known_for_a_while_and_only_to_the_job_that_says_so():
     hosts = Hosts()
     first = Job([*WORKERS, "s0"], hosts=hosts)
     first.speeds["s0"] = 0.25
     first.run(10)
     hosts.forget(20)
     assert Job([*WORKERS, "s0"], hosts=hosts).share("s0") == 0
+    assert Job([*WORKERS, "s0"], hosts=hosts, name="b").share("s0") == pytest.approx(0.2, abs=1e-4)
     hosts.forget(1000)
     assert Job([*WORKERS, "s0"], hosts=hosts).share("s0") == pytest.approx(0.2, abs=1e-4)
 
