@@ -1,19 +1,19 @@
-"""The studies' full report, and the table and the figure of docs/simulator.md."""
+"""The studies' full report, and the tables and the figures of docs/simulator.md."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 from matplotlib.figure import Figure
 
 from benchmarks.performance.page import fill, markdown_table
-from benchmarks.simulator.studies import STUDIES
+from benchmarks.simulator import pools
+from benchmarks.simulator.pools import Results
+from benchmarks.simulator.studies import POOLS, STUDIES
 from netsum_sim.contenders import BUILT_IN
 from netsum_sim.plots import panel
 from netsum_sim.report import COLUMNS, Record, spell
 
-Results = Mapping[str, Mapping[str, Any]]
 _BASELINES = ("static", "fcfs", "dsa", "always")
 _SHOWN = {
     "paper": "`dsa`: 5 MB",
@@ -47,7 +47,7 @@ def _metrics(rows: Sequence[Record]) -> str:
 def _points(results: Results) -> dict[str, dict[str, Record]]:
     """The rows of each point by policy. A point is named by its swept values, or by its study."""
     points = {}
-    for name in (name for name in STUDIES if name in results):
+    for name in (name for name in STUDIES if name in results and name not in POOLS):
         swept = [key for key, values in STUDIES[name].sweep.items() if len(values) > 1]
         for point, rows in groupby(results[name]["rows"], lambda row: row["point"]):
             label = ", ".join(f"{key}={point[key]}" for key in swept) or name
@@ -99,9 +99,12 @@ def _draw(results: Results, path: Path) -> None:
 def report(results: Results) -> str:
     """Every metric of every stored point, and what the studies cost."""
     tables = [f"{name}\n\n{_metrics([*rows.values()])}" for name, rows in _points(results).items()]
-    return "\n\n".join([*tables, _cost(results)])
+    return "\n\n".join([*tables, pools.table(results), _cost(results)])
 
 
 def rewrite(page: Path, results: Results) -> None:
-    fill(page, {"ratios": f"{_ratios(results)}\n\n{_versions(results)}"})
+    policies = {name: result for name, result in results.items() if name not in POOLS}
+    ratios = f"{_ratios(results)}\n\n{_versions(policies)}"
+    fill(page, {"ratios": ratios, "pools": pools.table(results)})
     _draw(results, page.parent / "images/policies.png")
+    pools.draw(results, page.parent / "images/pool-spares.png")

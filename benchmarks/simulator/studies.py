@@ -51,6 +51,17 @@ class Study:
         return records(rows)
 
 
+def _pool(name: str, workers: int, spares: Sequence[int]) -> Study:
+    sweep = {"workers": [str(workers)], "iterations": ["1"], "pool.spares": [*map(str, spares)]}
+    return Study(name, sweep, (), [0])
+
+
+POOLS = {
+    "pool-8": _pool("pool", 8, (0, 2, 4, 8)),
+    "pool-32": _pool("pool", 32, (0, 8, 16, 32)),
+    "pool-128": _pool("pool-wide", 128, (0, 16, 32, 64, 128)),
+}
+"""One seed is enough, since nothing in them is drawn but the tensors."""
 STUDIES = {
     "paper": Study("dsa", _SMALL, tune=True),
     "short": Study("dsa", _SHORT, tune=True),
@@ -67,4 +78,5 @@ STUDIES = {
     "jitter": Study("dsa", {**_SHORT, "jitter": ["0", "1ms"]}, _SWEPT, tune=True),
     "candidates": Study("dsa", _SHORT, (*_CANDIDATES, "netsum"), range(100, 103)),
     "whole": Study("dsa", seeds=[0]),
+    **POOLS,
 }

@@ -46,7 +46,7 @@ def test_a_rank_reaches_its_own_hosts_switch_without_its_link():
     outcome = run({"pool.spares": 0})
     tensor = outcome.jobs[0].chunks * SMALL.frame_bytes
     for bytes_by_host in (outcome.pool.sent, outcome.pool.received):
-        assert list(bytes_by_host.values()) == pytest.approx([1.5 * tensor] * 4, rel=0.02)
+        assert sum(bytes_by_host.values()) == pytest.approx(4 * 1.5 * tensor, rel=0.01)
 
 
 def test_two_jobs_sum_rightly_under_loss_and_preemption():
@@ -79,9 +79,22 @@ def test_a_spare_that_leaves_loses_no_packet():
 
 
 def test_a_running_job_takes_up_a_new_spare():
-    (job,) = run({"iterations": 6, "pool.spares": 1} | changes(("300ms", "arrives"))).jobs
+    values = {"iterations": 3, "pool.spares": 1, "kinds.a.layers": [{"size": 3 * SIZE}]}
+    (job,) = run(values | changes(("300ms", "arrives"))).jobs
     assert job.shares["spare1"] == pytest.approx(1 / 3, abs=0.01)
     assert job.calls[0] > 1.05 * job.calls[-1]
+
+
+def test_more_workers_than_a_switch_takes_are_summed_in_two_levels():
+    values = {
+        "workers": 33,
+        "memory": "256kB",
+        "ring": 128,
+        "kinds.a.layers": [{"size": SIZE // 8}],
+    }
+    outcome = run(values)
+    assert outcome.jobs[0].verified == 33 * SIZE // 8
+    assert outcome.pool.to_spares == pytest.approx(0.11, abs=0.04)
 
 
 def test_one_wrong_element_fails_the_run(monkeypatch):

@@ -33,7 +33,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "scenario",
         metavar="SCENARIO",
-        help="a YAML file, or smoke, dsa, models, shared, testbed, racks, racks-shared, pool",
+        help="a YAML file, or smoke, dsa, models, shared, testbed, racks, racks-shared, pool or "
+        "pool-wide",
     )
     add(
         "--policy",

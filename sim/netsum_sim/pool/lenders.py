@@ -18,6 +18,7 @@ class Lender:
     def __init__(self, core: Core, switch: HostSwitch, offer: Offer, now: float) -> None:
         self._core, self._switch, self._offer = core, switch, offer
         self._cut = self._leaving = False
+        self._held: Order | None = None
         self._dial(now)
 
     def send(self, order: Order) -> Answer | None:
@@ -51,8 +52,7 @@ class Lender:
             self._core.switch_answered(self._lent, carry_out(order, self._switch), now)
 
     def _dial(self, now: float) -> None:
-        self._held: Order | None = None
-        self._closed = False
+        self._held, self._closed = None, False
         try:
             self._lent = self._core.add_switch(self._offer, self, now)
         except RefusedError as error:
