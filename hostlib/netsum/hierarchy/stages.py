@@ -165,5 +165,6 @@ class Stages:
     def _explain(self, error: Error) -> Error:
         assert self._uplink
         if isinstance(error, MismatchError):
-            return error
+            # Its work keeps it, and its frames would keep the work and the call's tensors.
+            return MismatchError(str(error.with_traceback(None)))
         return self._uplink.explain(error, self._local.timeout)

@@ -41,6 +41,8 @@ class Scene:
     """Where the other hosts' names lead. A host's own leads to 127.0.1.1."""
     commands: list = field(default_factory=list)
     env: dict = field(default_factory=dict)
+    one_network: bool = False
+    """Whether the hosts all have the first one's network namespace."""
     cause: str = ""
     """Why it runs over Gloo."""
 
@@ -51,6 +53,8 @@ SCENES = {
         (2, 1, 1), ELASTIC, "10.0.1.{}", [(1, "ip", "link", "set", "eth1", "mtu", "1400")]
     ),
     "killed": Scene((1, 1, 1), env={"GLOO_SOCKET_IFNAME": "eth1"}),
+    "fabric_killed": Scene(),
+    "one_machine": Scene(names="127.0.0.1", one_network=True),
     "under_gloo": Scene(env={"GLOO_SOCKET_IFNAME": "eth0"}),
     "everything": Scene(
         (2, 1),
@@ -70,7 +74,7 @@ SCENES = {
     "broken": Scene(cause="no private fabric could start"),
     "too_many": Scene(cause="at most 1 ranks"),
 }
-BATCHES = [["plain", "killed", "under_gloo"], [name for name in SCENES if SCENES[name].cause]]
+BATCHES = [[name for name in SCENES if bool(SCENES[name].cause) == gloo] for gloo in (False, True)]
 
 
 def parts(name, scene, hosts, folder):
@@ -88,7 +92,7 @@ def parts(name, scene, hosts, folder):
         yield {
             "scene": name,
             "name": host.name,
-            "namespace": host.namespace,
+            "namespace": (hosts[0] if scene.one_network else host).namespace,
             "hosts_file": str(hosts_file),
             "env": env | {"NETSUM_RUNTIME_DIR": str(folder / "tmp")},
             "torchrun": torchrun,
@@ -173,6 +177,23 @@ def test_a_reader_of_the_store_may_call_nothing_and_a_rank_may_control_nothing(r
 def test_the_fabric_outlives_rank_0_and_the_others_learn_that_it_was_killed(run):
     assert run.each("killed", "served") == [None, True, True]
     assert run.each("killed", "lost") == [None, [0], [0]]
+
+
+def test_a_group_without_rank_0_outlives_it_and_its_store(run):
+    assert run.each("killed", "gathered") == [None, 200_000, 200_000]
+
+
+def test_a_job_outlives_its_fabric_and_its_later_groups_take_gloo(run):
+    assert run.each("fabric_killed", "carriers") == [["switch", "gloo"]] * 2
+    assert run.log("fabric_killed").count("a group runs over Gloo") == 1
+
+
+def test_a_hosts_leader_lets_go_of_the_tensor_of_a_mismatched_call(run):
+    assert run.each("plain", "freed") == [True] * 4
+
+
+def test_on_one_machine_long_calls_that_differ_leave_the_group_usable(run):
+    assert run.each("one_machine", "carrier") == ["switch"] * 2
 
 
 def test_a_group_under_another_backend_gets_a_fabric(run):

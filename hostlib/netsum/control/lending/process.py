@@ -7,6 +7,7 @@ ends with the last of them. It runs as a script, without the package.
 """
 
 import contextlib
+import gc
 import marshal
 import os
 import selectors
@@ -53,10 +54,13 @@ def main() -> None:
         signal.signal(number, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     lend, cause = None, ""
+    gc.disable()  # The ranks are waiting, and imports leave nothing to collect.
     try:
         lend = entry_points(group="netsum.fabrics")["lender"].load()
     except Exception as error:
         cause = f"its program cannot be loaded ({error!r}). Install netsum again"
+    gc.freeze()
+    gc.enable()
     first = socket.socket(fileno=0)
     if not (descriptors := socket.recv_fds(first, 1, 1)[1]):
         return

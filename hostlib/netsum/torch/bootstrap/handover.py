@@ -23,6 +23,6 @@ class Handover(NamedTuple):
         Nor does its broadcast between two. With nothing to sum, switches could only add headers.
         """
         alone = len({job.hosts[rank] for rank in ranks}) == len(ranks)
-        if job.controller or job.wants_switch or not alone:
+        if job.controller or job.wants_switch or job.one_machine or not alone:
             return cls()
         return cls(_LONG_BYTES, _LONG_BYTES if len(ranks) == 2 else math.inf)

@@ -63,22 +63,19 @@ class Job:
         """Joins the fabric as the group that held the rendezvous. None means Gloo, on all ranks."""
         if not self._access:
             return self._join_named(who, options)
-        seconds = min(_JOIN_SECONDS, call_seconds(options.timeout))
         with self._prepared:
-            group, trouble = self._try(who, seconds, errors.Error, self._agreement)
-        if group:
-            group.timeout = call_seconds(options.timeout)
-        else:
+            group, trouble = self._try(who, options, self._agreement)
+        if not group:
             self._give_up(trouble)
         return group
 
     def join_later(self, who: Identity, options: Any, token: str) -> Group | None:
-        """The same for a sub-group, which goes to Gloo alone if the private fabric has no room."""
+        """The same for a sub-group, which goes to Gloo alone if the fabric is full or gone."""
         if not self._access:
             return self._join_named(who, options)
         agreement = Agreement(options.store, who.rank, who.world_size, options.timeout, token)
-        seconds = call_seconds(options.timeout)
-        group, trouble = self._try(who, seconds, errors.AdmissionError, agreement)
+        agreement.first_trouble("met", "")  # They may come far apart, and the join is brief.
+        group, trouble = self._try(who, options, agreement)
         if not group and who.rank == 0:
             self._warn("a group", trouble)
         return group
@@ -115,14 +112,16 @@ class Job:
             launch=who.launch,
         )
 
-    def _try(
-        self, who: Identity, seconds: float, excusable: type[errors.Error], agreement: Agreement
-    ) -> tuple[Group | None, str]:
+    def _try(self, who: Identity, options: Any, agreement: Agreement) -> tuple[Group | None, str]:
         """The group if every rank has joined it, and otherwise why one has not."""
-        group = None
+        group, timeout = None, call_seconds(options.timeout)
         try:
-            group, trouble = self._join(who, seconds), ""
-        except excusable as error:
+            # Half of the time is left for a rank that failed at once to hear from the others.
+            group, trouble = self._join(who, min(_JOIN_SECONDS, timeout / 2)), ""
+            group.timeout = timeout
+        except errors.ControllerError:  # Its advice is for a controller that someone runs.
+            trouble = f"{self.config.address} cannot reach the private fabric, which may have ended"
+        except errors.Error as error:
             trouble = str(error)
         try:
             trouble = agreement.first_trouble("joined", trouble)

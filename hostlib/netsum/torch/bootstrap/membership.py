@@ -83,6 +83,9 @@ class Membership:
         if not self.shared:
             try:
                 self.gloo.connect_transfers()
+                if world and 0 not in self.global_ranks and not self._job.config.one_machine:
+                    # Connecting takes the store, which may end with rank 0.
+                    self.gloo.connect_collectives()
             except BaseException:
                 self.close()
                 raise

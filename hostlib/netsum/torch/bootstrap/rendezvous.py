@@ -40,6 +40,8 @@ class JobConfig:
     """New at every rendezvous. It keeps the store's keys apart from an earlier attempt's."""
     hosts: list[int]
     """A number for each rank, the same for those that may share memory."""
+    one_machine: bool
+    """Whether the ranks share their network and their processes, whatever their hosts."""
     wants_switch: bool
     """Whether a rank's settings ask for one. Each rank then counts as a host."""
     address: str | None
@@ -71,8 +73,8 @@ def rendezvous(agreement: Agreement, store: Store, world: Store | None) -> JobCo
         its_host = split_address(controller)[0]
     sighting = routes.sighting(store, its_host)
     me = {
-        # Virtual machines that were cloned while running differ only in their names.
-        "machine": f"{launcher.machine()} {socket.gethostname()}",
+        "machine": launcher.machine(),
+        "name": socket.gethostname(),
         "host": f"{local.host()} {socket.gethostname()}",
         "wants_switch": settings.wants_switch(controller=""),
         "controller": controller,
@@ -90,7 +92,9 @@ def _decide(agreement: Agreement, world: Store | None, ranks: list[Any]) -> dict
     token, numbers = agreement.token, dict[str, int]()
     hosts = [numbers.setdefault(rank["host"], len(numbers)) for rank in ranks]
     sightings = [routes.Sighting(*rank["sighting"]) for rank in ranks if rank["sighting"]]
-    together = len(numbers) == 1 or len({rank["machine"] for rank in ranks}) == 1
+    one_machine = len({rank["machine"] for rank in ranks}) == 1
+    # Virtual machines that were cloned while running differ only in their names.
+    together = len(numbers) == 1 or (one_machine and len({rank["name"] for rank in ranks}) == 1)
     if wants_switch := any(rank["wants_switch"] for rank in ranks):
         hosts = list(range(len(ranks)))
     controller = next((rank["controller"] for rank in ranks if rank["controller"]), "")
@@ -104,6 +108,7 @@ def _decide(agreement: Agreement, world: Store | None, ranks: list[Any]) -> dict
         controller=controller,
         token=token,
         hosts=hosts,
+        one_machine=one_machine,
         wants_switch=wants_switch,
         address=routes.LOOPBACK if together else routes.landmark(sightings),
     )

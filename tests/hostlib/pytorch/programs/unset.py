@@ -1,5 +1,6 @@
 """A rank on one of apart.py's hosts, with nothing of netsum's set. It prints facts as JSON."""
 
+import gc
 import json
 import os
 import signal
@@ -15,8 +16,10 @@ from unittest import mock
 import checks
 import grpc
 import matrix
+import pytest
 import torch
 import torch.distributed as dist
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn.parallel import DistributedDataParallel
 
 import netsum
@@ -86,6 +89,19 @@ def stranger(access):
     return sorted(codes)
 
 
+def freed_after_a_mismatch():
+    gc.disable()
+    tensor = torch.ones(9 + dist.get_rank())
+    storage = StorageWeakRef(tensor.untyped_storage())
+    with pytest.raises(netsum.MismatchError):
+        dist.all_reduce(tensor)
+    del tensor
+    dist.barrier()
+    freed = storage.expired()
+    gc.enable()
+    return freed
+
+
 def plain():
     """Rank 0 is killed in the first attempt."""
     before, mark = listening(), Path(os.environ["TMPDIR"]).with_name("restarted")
@@ -106,7 +122,7 @@ def plain():
         except netsum.ControllerError as error:
             say(control=str(error))
     say(carrier=carrier(), pairs=pairs(), switches=len(netsum.torch.stats().chunks_by_switch))
-    say(listening=sorted(listening() - before))
+    say(listening=sorted(listening() - before), freed=freed_after_a_mismatch())
     if dist.get_rank() == 3:
         say(stranger=stranger(access))
     dist.barrier()
@@ -120,17 +136,39 @@ def killed():
     if dist.get_rank() == 0:
         job._fabric._process.terminate()  # As a scheduler does, to ask for a checkpoint.
     say(carrier=carrier(), controller=job._access.controller)
+    others = dist.new_group([1, 2], timeout=TIMEOUT)
     dist.barrier()
     if dist.get_rank() == 0:
         os.kill(os.getpid(), signal.SIGKILL)
     time.sleep(6)  # Longer than a lease.
     with netsum.Client(job._access.controller, job._access.credentials) as client:
         say(served=bool(client.status().jobs))
+    whole = torch.zeros(200_000)
+    dist.all_gather_into_tensor(whole, torch.ones(100_000), others)  # The store has gone.
+    say(gathered=whole.sum().item())
     try:
         carrier()
     except netsum.PeerLostError as error:
         say(lost=error.ranks)
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def fabric_killed():
+    dist.init_process_group("netsum", timeout=TIMEOUT)
+    dist.barrier()
+    if dist.get_rank() == 0:
+        dist.group.WORLD._member._job._fabric._process.kill()
+    say(carriers=[carrier(), carrier(dist.new_group(timeout=timedelta(seconds=8)))])
+    dist.destroy_process_group()
+
+
+def one_machine():
+    """Ranks that share a loopback, and would share memory but for their hosts' names."""
+    dist.init_process_group("netsum", timeout=TIMEOUT)
+    with pytest.raises(netsum.MismatchError):
+        dist.broadcast(torch.ones(100_000 + dist.get_rank()), 0)
+    say(carrier=carrier())
+    dist.destroy_process_group()
 
 
 def under_gloo():
