@@ -311,7 +311,7 @@ void ns_engine_receive(ns_engine *engine, const uint8_t *packet, size_t size, ui
 size_t ns_engine_poll(ns_engine *engine, uint8_t *packet, uint64_t now);
 /* Where that packet goes. Until the engine is given a pool, its one switch has the port 0. */
 const ns_switch *ns_engine_destination(const ns_engine *engine);
-/* Whether a packet from this address comes from one of its switches. */
+/* Whether a packet from this address comes from a switch of its latest pool or the agreed one. */
 int ns_engine_knows(const ns_engine *engine, uint32_t ip, uint32_t udp_port);
 /* The shares of the first pool apply at once, and later ones with the first run that names their
  * version. A switch that is no longer listed is left at once. Returns 0 if the pool is malformed. */

@@ -82,13 +82,14 @@ def test_ranks_follow_the_pool_and_keep_their_key_under_a_new_controller(site):
     until(lambda: site.stripes_over(3))
     assert [group.stats().corrupt for group in site.job.groups] == [0, 0]
 
-    # The Scapy engine too takes packets from its switches alone.
-    group, endpoint = site.job.groups[0], site.endpoints[0]
-    config, before = endpoint.config, group.stats().foreign
+    # Both engines take packets from their switches alone.
+    config = site.endpoints[0].config
     ask = Header(kind=Kind.ASK, group=config.group, epoch=config.epoch, seq=config.first_seq)
+    before = [group.stats().foreign for group in site.job.groups]
     with socket.socket(type=socket.SOCK_DGRAM) as stranger:
-        stranger.sendto(ask.pack(), endpoint.socket.getsockname())
-    until(lambda: group.stats().foreign > before)
+        for endpoint in site.endpoints:
+            stranger.sendto(ask.pack(), endpoint.socket.getsockname())
+    until(lambda: all(g.stats().foreign > n for g, n in zip(site.job.groups, before, strict=True)))
 
     # Switches are reported on only while the group is busy.
     transport = site.job.groups[1]._backend.transport
@@ -112,3 +113,13 @@ def test_a_rank_that_loses_a_switch_has_its_peer_avoid_it_with_no_controller(sit
         assert (silent[cut], silent[1 - cut]) == ([False, True], [False, False])
     engine.set_pool(pool)
     until(lambda: site.stripes_over(2))
+
+
+@pytest.mark.parametrize("told", range(2), ids=ENGINES)
+def test_a_job_outlives_a_controller_that_told_one_rank_alone_to_leave_a_switch(site, told):
+    until(lambda: site.stripes_over(2))
+    site.controller.close()
+    pool = site.endpoints[told].lease.pool
+    latest = pool._replace(version=pool.version + 1, switches=pool.switches[:1])
+    site.endpoints[told].engine.set_pool(latest)
+    assert all(reduced for _, reduced in site.sum())

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable
 
-from netsum.engines.pools import Pool, Switch, SwitchCounters
+from netsum.engines.pools import Address, Pool, Switch, SwitchCounters
 from netsum.native import ffi, lib
 from netsum_protocol.wire import LANES
 
@@ -45,6 +45,10 @@ class Paths:
             found = next((pool for pool in self._held if pool.version == version), self.latest)
             self._agreed = found._replace(version=version)
             self._deal()
+
+    def knows(self, sender: Address) -> bool:
+        """A peer that never gets the latest pool still answers by the agreed one's switches."""
+        return sender in self.latest.addresses or sender in self._agreed.addresses
 
     def avoid(self, switches: set[int]) -> None:
         if switches != self._avoided:

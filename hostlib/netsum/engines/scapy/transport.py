@@ -149,7 +149,7 @@ class Transport:
         with contextlib.suppress(OSError):
             for _ in range(INBOX - len(self._inbox)):
                 datagram, sender = self._socket.recvfrom(self._size + 1)
-                if self.paths and sender not in self.paths.addresses.values():
+                if self.paths and not self.paths.knows(sender):
                     self.counters.foreign += 1
                 else:
                     self._inbox[datagram] = None

@@ -200,13 +200,18 @@ const ns_switch *ns_engine_destination(const ns_engine *e)
     return &e->pool.paths[e->pool.destination].to;
 }
 
+static bool has_address(const ns_pool *p, uint32_t ip, uint32_t udp_port)
+{
+    for (const ns_switch *s = p->switches; s < p->switches + p->count; s++)
+        if (!s->udp_port || (s->ip == ip && s->udp_port == udp_port))
+            return true;
+    return false;
+}
+
+/* A peer that never gets the latest pool still answers by the switches of the agreed one. */
 int ns_engine_knows(const ns_engine *e, uint32_t ip, uint32_t udp_port)
 {
-    const ns_pool *latest = &e->pool.held[0];
-    for (const ns_switch *s = latest->switches; s < latest->switches + latest->count; s++)
-        if (!s->udp_port || (s->ip == ip && s->udp_port == udp_port))
-            return 1;
-    return 0;
+    return has_address(&e->pool.held[0], ip, udp_port) || has_address(&e->pool.agreed, ip, udp_port);
 }
 
 uint32_t ns_engine_switches(const ns_engine *e, ns_switch_counters *out)

@@ -171,11 +171,11 @@ bool udp_receive(udp *u, ns_engine *engine, uint64_t now)
     }
     int count = recvmmsg(u->socket, messages, READS, MSG_DONTWAIT, NULL);
     for (int i = 0; i < count; i++) {
-        if (!ns_engine_knows(engine, ntohl(from[i].sin_addr.s_addr), ntohs(from[i].sin_port)))
-            continue;
+        bool known = ns_engine_knows(engine, ntohl(from[i].sin_addr.s_addr), ntohs(from[i].sin_port));
         size_t size = messages[i].msg_len, segment = segment_size(&messages[i].msg_hdr, size);
+        /* The engine is shown no byte of a stranger's packet, and so counts it as foreign. */
         for (size_t at = 0; at < size; at += segment)
-            ns_engine_receive(engine, u->in[i] + at, MIN(segment, size - at), now);
+            ns_engine_receive(engine, u->in[i] + at, known ? MIN(segment, size - at) : 0, now);
     }
     return count == READS;
 }
