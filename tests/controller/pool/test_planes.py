@@ -111,6 +111,15 @@ def test_a_plane_that_loses_a_switch_costs_a_short_pause(noticed):
     assert not any(rank.counters.corrupt for rank in ranks)
 
 
+@pytest.mark.parametrize("source", [spare(0), worker(20)], ids=["a trunk", "one rank's path"])
+def test_every_rack_leaves_a_plane_that_is_cut_in_one_place(source):
+    net = lan(spares=4)
+    ranks = net.launch(33, summing(40))
+    net.sever(source, spare(1))
+    assert_sums(net, ranks)
+    assert SECOND < net.clock.now < 3 * SECOND
+
+
 def test_the_rest_of_a_broken_plane_makes_another():
     net = lan(spares=5)
     _, waiters = net.gather(33)

@@ -5,6 +5,8 @@ from functools import partial
 
 import numpy as np
 import pytest
+from support.simulated.disturbances import OF_A_POOL
+from support.simulated.gradients import Gradients
 from support.simulated.network import MS, SECOND, US, Faults
 from support.simulated.pipelined import Pipelined
 from support.simulated.scenario import Scenario, Trial
@@ -120,6 +122,31 @@ def test_a_spare_that_is_cut_off_costs_a_short_pause_with_no_controller(hosts):
     assert SECOND < slowest(trial) < 2 * SECOND
     silent = [sum(s.silent for s in rank.switches.values()) for rank in trial.ranks]
     assert silent[0] == 1 and sum(silent) <= hosts
+
+
+@pytest.mark.parametrize("down", [1150 * MS, 4 * SECOND])
+def test_a_rank_whose_own_link_returns_goes_on_soon(down):
+    """Meanwhile it finds every switch silent."""
+    trial = Trial(POOL)
+    cluster, host = trial.cluster, trial.cluster.hosts[1]
+    spares = (link for spare in cluster.spares for link in cluster.paths[host.port.ip, spare])
+    links = [host.uplink, host.downlink, *spares]
+
+    def lose(share):
+        for link in links:
+            link.faults = Faults(loss=share)
+
+    cluster.triggers[500] = partial(lose, 1)
+    cluster.clock.after(down, lose, 0)
+    trial.verify()
+    assert down < slowest(trial) < down + SECOND / 2
+
+
+@pytest.mark.parametrize("bound", [0.1, 0.9])
+def test_a_loss_bound_holds_while_switches_come_and_go(bound):
+    lossy = replace(POOL, workload=partial(Gradients, bound=bound), faults=Faults(loss=0.02))
+    trial = Trial(replace(lossy, chunks=300, disturbances=OF_A_POOL)).verify()
+    assert any(trial.ranks[0].counters.left_out[0:4])
 
 
 def test_a_path_that_passes_only_headers_is_left():

@@ -51,6 +51,7 @@ class Lan:
         """By host."""
         self._build, self._faults = build, faults
         self._sockets, self._links, self._leases = {}, {}, {}
+        self._severed = set()
         self._jobs = 0
         self.clock.after(TICK, self._tick)
 
@@ -74,6 +75,10 @@ class Lan:
             del self._sockets[int(IPv4Address(host)), socket]
         for handle in self.lenders.pop(host).handles if noticed else ():
             self.core.lose_switch(handle, "its connection ended", self.clock.seconds)
+
+    def sever(self, source, destination):
+        """From now on no packet passes from the one host to the other."""
+        self._severed.add((int(IPv4Address(source)), int(IPv4Address(destination))))
 
     def gather(self, size, job="job", **fields):
         """The requests of a rank on each of the first hosts, and their waiters."""
@@ -129,6 +134,8 @@ class Lan:
         self.clock.after(TICK, self._tick)
 
     def _send(self, ip, udp_port, datagram, to_ip, to_port):
+        if (ip, to_ip) in self._severed:
+            return
         if ip not in self._links:
             link = FaultyLink(self.clock, self.random, self._faults, self._arrive, _ENDS.size)
             self._links[ip] = link
