@@ -50,7 +50,7 @@ class Core:
 
     It takes one switch's wiring and that switch, or a topology and its switches by name.
     policy_seconds limits how long a user's policy may take, in real time. keyed gives each group a
-    secret key.
+    secret key. lent_pipeline is the lent switches' build, if it is not the fabric's.
     """
 
     def __init__(
@@ -69,6 +69,7 @@ class Core:
         on_change: OnChange | None = None,
         policy_seconds: float | None = None,
         keyed: bool = False,
+        lent_pipeline: Pipeline | None = None,
     ) -> None:
         slots = pipeline.slots if slots is None else slots
         if not 0 <= slots <= pipeline.slots:
@@ -88,11 +89,13 @@ class Core:
         self._recorder = recorder = Recorder(state, on_change)
         topology = wiring if isinstance(wiring, Topology) else Topology(switches=(wiring,))
         switches = switch if isinstance(switch, Mapping) else {topology.switches[0].name: switch}
-        self._pool = Pool(pipeline, topology, recorder, seed)
+        lent_pipeline = lent_pipeline or pipeline
+        self._pool = Pool(lent_pipeline, topology, recorder, seed)
         self._network = network = Network(pipeline, topology, switches, recorder, self._pool)
         self._admission = Admission(topology, pipeline.words, state.jobs, network.locator.proves)
         ring = default_ring(pipeline.words) if ring is None else ring
-        groups = Groups(pipeline, state, Random(seed), ring, topology.window, keyed)
+        lanes = lent_pipeline.sizes.get("lanes", 0)
+        groups = Groups(pipeline, state, Random(seed), ring, topology.window, keyed, lanes)
         for group in groups.by_id.values():
             network.check_stored(group)
         self._allocator = Allocator(

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from netsum_cli.errors import UsageError
 from netsum_cli.fabric.options import FabricOptions
-from netsum_pipelines import DEFAULT_WORDS, P4INFO, PROGRAM, shipped
+from netsum_pipelines import DEFAULT_WORDS, P4INFO, PROGRAM, SHIPPED_WORDS, shipped
 
 
 def _find(folder: Path, usual: str, what: str, *patterns: str) -> Path:
@@ -26,3 +26,8 @@ def pipeline_files(options: FabricOptions) -> tuple[Path, Path]:
         _find(folder, PROGRAM, "BMv2 JSON file", "*.json"),
         _find(folder, P4INFO, "text P4Info", "*.txtpb", "*p4info*.txt"),
     )
+
+
+def lent_build(words: int) -> tuple[Path, Path] | None:
+    """What a lender with no --pipeline runs."""
+    return pipeline_files(FabricOptions(words=words)) if words in SHIPPED_WORDS else None

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from netsum_cc import BuildError
 from netsum_cli.errors import UsageError
+from netsum_cli.fabric.builds import lent_build
 from netsum_cli.fabric.serving import NO_WEB, ServingOptions
 from netsum_controller import Controller, Fabric, InvalidError, RefusedError, Store
 from netsum_controller.server.access import addresses
@@ -78,4 +79,5 @@ def start_controller(
         web=None if serving.web == NO_WEB else serving.web or addresses.FREE_LOOPBACK_PORT,
         store=store,
         lease_seconds=serving.lease,
+        lent_build=lent_build,
     )

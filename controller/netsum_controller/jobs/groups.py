@@ -46,7 +46,14 @@ class Groups:
     """The running groups, by id, and what is left for more."""
 
     def __init__(
-        self, pipeline: Pipeline, state: State, random: Random, ring: int, window: int, keyed: bool
+        self,
+        pipeline: Pipeline,
+        state: State,
+        random: Random,
+        ring: int,
+        window: int,
+        keyed: bool,
+        lanes: int,
     ) -> None:
         check_ring(ring)
         self.guest_of: GuestOf = lambda _: ""
@@ -56,6 +63,8 @@ class Groups:
         self._ring = ring
         self._window = window
         self._keyed = keyed
+        self._most_spanning = lanes // LANES
+        """The groups that may be summed in two levels."""
         self.by_id = {g.id: g for job in state.jobs.values() for g in job.groups.values()}
         self.owners = {group.id: group.job for group in self.by_id.values()}
         """The job that had each id last."""
@@ -99,8 +108,8 @@ class Groups:
             )
         self._check_quota(pending)
         if self._lacks_lanes(pending, self.by_id.values()):
-            spanning = self._pipeline.sizes["lanes"] // LANES
-            raise FullError(f"no room for {pending}: {spanning} groups already span racks")
+            most = self._most_spanning
+            raise FullError(f"no room for {pending}: at most {most} groups may span racks")
 
     def create(
         self, pending: PendingGroup, first_seq: int | None, resumed: pb.Membership | None = None
@@ -154,7 +163,7 @@ class Groups:
         if pending.missing or not (pending.wide or len(leaves_of(pending.members)) > 1):
             return False
         spanning = sum(group.wide or len(group.leaves) > 1 for group in beside)
-        return spanning >= self._pipeline.sizes["lanes"] // LANES
+        return spanning >= self._most_spanning
 
     def _check_quota(self, pending: PendingGroup) -> None:
         """A guest's first group may have any size. With more, the guest keeps to half a table."""

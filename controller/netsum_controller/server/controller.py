@@ -23,7 +23,7 @@ from netsum_controller.server.access.private import PrivateAccess
 from netsum_controller.server.access.users import checked_guests
 from netsum_controller.server.connections import Connections, common_pipeline
 from netsum_controller.server.listeners import Listeners
-from netsum_controller.server.offers import Terms
+from netsum_controller.server.offers import LentBuild, Terms
 from netsum_controller.server.service import Service
 from netsum_controller.server.web import WebServer
 from netsum_controller.slots.policy_timeout import POLICY_SECONDS
@@ -49,6 +49,7 @@ class Controller:
 
     policy may be a name or FILE.py:Class. With a store, the controller resumes its jobs and policy,
     and a port of 0 means the one it had before. docs/cluster.md explains the other arguments.
+    Only a fabric of hardware needs lent_build, and takes no lent switch without it.
 
     Bad arguments raise InvalidError, a ValueError. If no leaf can be programmed, it raises
     SwitchError. Closing leaves the switches as they are, so running jobs go on.
@@ -72,6 +73,7 @@ class Controller:
         allow_viewers: Sequence[str] | None = None,
         store: Store | None = None,
         lease_seconds: float | None = None,
+        lent_build: LentBuild | None = None,
     ) -> None:
         state, earlier = (store.state, store.launch) if store else (State(), StartOptions())
         if (tls or insecure) and (allow_jobs or allow_viewers):
@@ -106,7 +108,7 @@ class Controller:
         started: Future[None] = Future()
         try:
             loopback = addresses.is_loopback(self._listeners.host)
-            self._terms = Terms.of(fabric.switches[0], pipeline, loopback)
+            self._terms = Terms.of(fabric.switches[0], pipeline, loopback, lent_build)
             self._listeners.open(self._launch.allow_jobs, self._launch.allow_viewers)
             core = Core(
                 pipeline,
@@ -119,6 +121,7 @@ class Controller:
                 on_change=store.save if store else None,
                 policy_seconds=POLICY_SECONDS,
                 keyed=tls is not None,
+                lent_pipeline=self._terms.pipeline,
             )
             self._thread = threading.Thread(
                 target=lambda: asyncio.run(self._run(core, started)),

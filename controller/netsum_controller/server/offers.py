@@ -1,9 +1,10 @@
 """Checks what a lender offers, before the core hears of it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address
+from pathlib import Path
 
 from netsum_controller.errors import InvalidError
 from netsum_controller.pool.links import Offer
@@ -17,26 +18,38 @@ _FIRST_PORT = 1024
 """A lender's ports are ones that its kernel picked. Those below belong to the host's services."""
 _LONGEST_NAME = 64
 
+LentBuild = Callable[[int], tuple[Path, Path] | None]
+"""The program and the P4Info that lenders run for so many words a packet, if they have one."""
+
 
 @dataclass(frozen=True)
 class Terms:
     """What a lent switch must match."""
 
-    digest: bytes
-    entries: int
-    """The most that its tables hold."""
+    pipeline: Pipeline
+    digest: bytes | None
+    """None if the fabric takes no lent switch."""
     loopback: bool
     """Whether every rank is on the controller's machine, and so can reach a loopback address."""
 
     @classmethod
-    def of(cls, home: SwitchConfig, pipeline: Pipeline, listening_on_loopback: bool) -> "Terms":
+    def of(
+        cls, home: SwitchConfig, pipeline: Pipeline, on_loopback: bool, lent_build: LentBuild | None
+    ) -> "Terms":
+        """Lenders run the home switch's build, or beside hardware one that holds as much."""
         host = IPv4Address(home.host)
-        return cls(
-            lending.digest(home.program.read_bytes()),
-            # A multicast group has a route of its own, or is the group's.
-            sum(pipeline.sizes.values()) + pipeline.sizes["routes"],
-            host.is_loopback or (host.is_unspecified and listening_on_loopback),
-        )
+        loopback = host.is_loopback or (host.is_unspecified and on_loopback)
+        if pipeline.info.pkg_info.arch in ("", "v1model"):
+            return cls(pipeline, lending.digest(home.program.read_bytes()), loopback)
+        files = lent_build(pipeline.words) if lent_build else None
+        if files and _holds(lent := Pipeline.load(files[1]), pipeline):
+            return cls(lent, lending.digest(files[0].read_bytes()), loopback)
+        return cls(pipeline, None, loopback)
+
+    @property
+    def entries(self) -> int:
+        """The most that its tables hold. A multicast group is a route's, or else a group's."""
+        return sum(self.pipeline.sizes.values()) + self.pipeline.sizes["routes"]
 
     def checked(self, offer: pb.Offer, caller: str) -> Offer:
         """The offer as the core takes it. caller is the IPv4 address that it came from, if any."""
@@ -44,6 +57,11 @@ class Terms:
             raise InvalidError(
                 f"the lender speaks version {offer.version} of the protocol, and the controller "
                 f"{lending.VERSION}: install the same netsum on both"
+            )
+        if self.digest is None:
+            raise InvalidError(
+                "this fabric takes no lent switch: no shipped build has its hardware's "
+                f"{self.pipeline.words} words a packet, with as many slots and table entries"
             )
         if offer.digest != self.digest:
             raise InvalidError(
@@ -68,6 +86,13 @@ class Terms:
                 f"workers on other machines cannot reach {host}: name another address of the "
                 "lender with --advertise"
             )
+
+
+def _holds(lent: Pipeline, home: Pipeline) -> bool:
+    """Whether all that is allocated within the one's sizes fits the other's."""
+    sizes = [(lent.sizes.get(table, 0), size) for table, size in home.sizes.items()]
+    sizes += [(lent.slots, home.slots), (lent.tracker_pages, home.tracker_pages)]
+    return lent.groups >= home.groups and all(has >= needed for has, needed in sizes)
 
 
 def _check_ports(host: str, ports: Sequence[int], spine: bool) -> None:
