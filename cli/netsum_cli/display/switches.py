@@ -98,7 +98,7 @@ def _table(
     )
     rows = []
     for switch in ordered[:most]:
-        cells = [cell(switch) for cell in columns.values()]
+        cells: list[str | int] = [cell(switch) for cell in columns.values()]
         name, load = shortened(switch.name, _NAME_WIDTH), byte_rate(switch.bytes_per_second)
         rows.append((name, *cells, f"{switch.share:.1%}", load, state(switch)))
     header = ("switch", *columns, "share", "load", "state")

@@ -78,7 +78,7 @@ class Groups:
 
     def could_fit(self, pending: PendingGroup, beside: Collection[Group] = ()) -> bool:
         """Whether a switch that held only these groups would have room."""
-        ranks = sum(map(_entries, (pending, *beside)))
+        ranks = _entries(pending) + sum(map(_entries, beside))
         fits = len(beside) < self._pipeline.groups and ranks <= self._rank_limit(len(beside))
         return fits and not self._lacks_lanes(pending, beside)
 
