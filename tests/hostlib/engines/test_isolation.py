@@ -42,7 +42,7 @@ def test_a_group_id_is_reused_while_the_old_packets_are_in_flight(seed, faults):
 
 
 @FAULTS
-def test_a_job_inherits_the_slots_and_the_id_of_one_that_died(faults):
+def test_a_job_inherits_the_slots_and_the_id_of_one_that_died(faults, monkeypatch):
     scenario = Scenario(jobs=(), slots=32, first_seq=7, faults=faults)
     trial = Trial(scenario, spare_hosts=4)
     cluster = trial.cluster
@@ -52,9 +52,9 @@ def test_a_job_inherits_the_slots_and_the_id_of_one_that_died(faults):
     for rank in old:
         rank.kill()
     # The leases end, and the new job starts before the sweep has come.
-    send, cluster.switch.packet_out = cluster.switch.packet_out, lambda frame: None
-    cluster.core.tick(60.0)
-    cluster.switch.packet_out = send
+    with monkeypatch.context() as patch:
+        patch.setattr(cluster.switch, "receive", lambda port, frame: None)
+        cluster.core.tick(60.0)
     assert cluster.switch.taken_slots()
 
     cluster.core.state.last_group = 0
