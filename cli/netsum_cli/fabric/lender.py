@@ -71,6 +71,8 @@ class Lender:
 
     It then goes on summing whatever becomes of the controller, and calls it again for ever. Leaving
     gives the ranks a few seconds to move to other switches.
+
+    A job's lender does not give up on a busy controller: entering returns, and it goes on calling.
     """
 
     host: str
@@ -94,13 +96,15 @@ class Lender:
             try:
                 path = self._api.GetPath(pb.GetPathRequest(), timeout=_CALL_SECONDS)
             except grpc.RpcError as error:
-                raise UsageError(loan.explain(error)) from None
+                if not loan.job or error.code() != grpc.StatusCode.DEADLINE_EXCEEDED:
+                    raise UsageError(loan.explain(error)) from None
+                path = pb.Path()
             self.host = address_to_lend(loan.host, loan.controller, path.host)
             switches = [
                 LentSwitch(stack, self.host, ports, options.faults, options.switch_threads or 1)
                 for ports in ((wire.MAX_RANKS, 1) if loan.spine else (wire.MAX_RANKS,))
             ]
-            for switch in switches:
+            for switch in switches if path.words else ():
                 switch.load(self._build(path.words))
             stack.callback(self._leave)
             for switch in switches:
@@ -109,10 +113,11 @@ class Lender:
                 thread.daemon = True
                 thread.start()
             with self._changed:
-                self._started = self._changed.wait_for(
+                answered = self._changed.wait_for(
                     lambda: bool(self.refusal) or len(self._accepted) == len(switches),
                     _CALL_SECONDS,
                 )
+                self._started = answered or bool(loan.job)
                 if self.refusal or not self._started:
                     raise UsageError(self.refusal or "the controller did not answer the offer")
             self._stack = stack.pop_all()
@@ -143,7 +148,7 @@ class Lender:
             ticket=self._loan.ticket,
             spine=spine,
         )
-        again = False
+        again = not words
         while True:
             full = False
             try:

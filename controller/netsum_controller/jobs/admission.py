@@ -50,6 +50,7 @@ class PendingGroup:
     """Its ranks only learn each other's places, and one of each host then joins for them."""
     stalled: float | None = None
     """When a switch first kept it from starting."""
+    retry_at: float = -math.inf
     no_room: RefusedError | None = None
     """Why it is queued, if it is."""
     waiters: dict[int, Waiter] = field(default_factory=dict)

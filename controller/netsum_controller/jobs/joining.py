@@ -76,7 +76,7 @@ class GroupStarter:
                 self._try_start(pending, now)
 
     def start_queued(self, now: float) -> None:
-        for pending in list(self._admission.queue):
+        for pending in [each for each in self._admission.queue if each.retry_at <= now]:
             try:
                 self._groups.check_room(pending)
             except FullError as error:
@@ -86,9 +86,10 @@ class GroupStarter:
 
     def extend_leases(self, until: float) -> None:
         """Ranks cannot renew while their group's switches are being programmed."""
-        for _, group, _ in self.starting:
-            for member in group.members if self._network.pool.has_planes(group) else ():
-                member.expires = until
+        for pending, group, _ in self.starting:
+            if self._network.pool.has_planes(group) or self._expects_lenders(pending):
+                for member in group.members:
+                    member.expires = until
 
     def finish_starting(self, now: float) -> None:
         for each in list(self.starting):
@@ -128,14 +129,22 @@ class GroupStarter:
             self._settle(pending, error)
         except SwitchError as error:
             pending.stalled = now if pending.stalled is None else pending.stalled
+            late = now - pending.stalled >= _STALL_SECONDS
             # Lenders may still be on their way to a group that is too large for a star.
-            if (self._network.star and not pending.wide) or now - pending.stalled >= _STALL_SECONDS:
+            may_wait = not late and (pending.wide or not self._network.star)
+            if not (may_wait or self._expects_lenders(pending)):
                 self._settle(pending, error)
             elif pending not in self._admission.queue:
                 self._enqueue(pending, error, now)
+            elif late:  # Each try moves other jobs' slots.
+                pending.no_room, pending.retry_at = error, now + _STALL_SECONDS
         else:
             self._admission.close(pending)
             self.starting.append((pending, group, now))
+
+    def _expects_lenders(self, pending: PendingGroup) -> bool:
+        """A wide group waits for its own hosts' lenders for as long as its ranks do."""
+        return pending.wide and self._network.pool.roster.expects(pending.members)
 
     def _settle(self, pending: PendingGroup, error: RefusedError | None) -> None:
         self._admission.close(pending)

@@ -58,7 +58,7 @@ def lay_out(
 def shortage(group: Group, switches: Sequence[LentSwitch]) -> str:
     """Why these switches give a wide group no plane."""
     size, racks = len(group.members), _racks(group)
-    what = f"a group of {size} is more than the {wire.MAX_RANKS} that one switch takes"
+    what = f"no plane: a group of {size} is more than the {wire.MAX_RANKS} that one switch takes"
     if behind := [member.rank for member in group.members if member.nat]:
         return f"{what}, and lent switches cannot reach rank {behind[0]}, which is behind NAT"
     lent = len(list(_pairs(switches, max(map(len, racks)))))

@@ -1,13 +1,13 @@
 """The switches that are lent, and whom each may serve."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from ipaddress import IPv4Address
 from itertools import count
 
 from netsum_controller.errors import ConflictError, FullError, InvalidError
 from netsum_controller.pool.lent import LentSwitch
 from netsum_controller.pool.links import Offer
-from netsum_controller.state import Group
+from netsum_controller.state import Group, Member
 from netsum_controller.switches.entries import checked_address
 from netsum_protocol import wire
 from netsum_protocol.launches import MAX_NAME
@@ -89,6 +89,12 @@ class Roster:
     def release(self, job: str) -> None:
         for ticket in self._tickets.pop(job, ()):
             del self._owners[ticket]
+
+    def expects(self, members: Sequence[Member]) -> bool:
+        """Whether a host of these ranks has a lender whose leaf or spine is not here yet."""
+        lent = (self._by_ticket.get(ticket, ()) for ticket in {m.ticket for m in members} - {""})
+        late = any(len({s.offer.spine for s in switches if s.usable}) < 2 for switches in lent)
+        return late and not any(member.nat for member in members)
 
     def serving(self, group: Group) -> list[LentSwitch]:
         """The switches that may serve the group: its hosts' own, then the least used spares."""

@@ -141,7 +141,10 @@ def test_a_join_waits_for_lenders_that_are_on_their_way():
 
 @pytest.mark.parametrize(
     ("spares", "fields", "why"),
-    [(1, {}, "needs 2 lent switches, and has 1"), (2, {"behind_nat": True}, "behind NAT")],
+    [
+        (1, {"ticket": ""}, "needs 2 lent switches, and has 1"),
+        (2, {"behind_nat": True}, "behind NAT"),
+    ],
 )
 def test_a_group_that_gets_no_plane_is_told_why(spares, fields, why):
     net = lan(spares=spares)
@@ -149,6 +152,32 @@ def test_a_group_that_gets_no_plane_is_told_why(spares, fields, why):
     net.clock.run(6 * SECOND)
     assert all(isinstance(w.error, SwitchError) and why in str(w.error) for w in waiters)
     assert not net.core.state.jobs
+
+
+def test_a_group_waits_for_its_hosts_slow_lenders_and_the_latest_make_planes_too():
+    net = lan()
+    _, waiters = net.gather(34)
+    net.clock.run(12 * SECOND)
+    assert not (waiters[0].membership or waiters[0].error)
+    for first in range(3):
+        for host in (worker(first), worker(17 + first)):
+            net.lend(host, ticket=host)
+        net.clock.run(200 * MS if first else 4 * SECOND)
+    own = {(worker(n), worker(17 + n)) for n in range(3)}
+    assert planes(net, waiters) == own
+    net.kill(worker(1))
+    net.clock.run(SECOND)
+    net.lend(worker(1), ticket=worker(1))
+    net.clock.run(200 * MS)
+    assert planes(net, waiters) == own
+
+
+def test_a_group_whose_lenders_have_all_come_and_are_too_few_is_refused():
+    net = lan()
+    net.lend(worker(0), ticket="one")
+    _, waiters = net.gather(33, ticket="one")
+    net.clock.run(6 * SECOND)
+    assert "needs 2 lent switches, and has 1" in str(waiters[0].error)
 
 
 def test_a_new_controller_leaves_running_planes_alone_while_lenders_come_back():

@@ -6,6 +6,7 @@ import secrets
 import socket
 import stat
 import sys
+import threading
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -20,6 +21,7 @@ from netsum_cli.fabric.embedded import served_fabric
 from netsum_cli.fabric.lender import Lender, Loan, lend_to_job
 from netsum_cli.fabric.options import FabricOptions
 from netsum_cli.fabric.serving import ServingOptions
+from netsum_controller import Core
 from netsum_controller.server import lenders
 from netsum_controller.server.access.tls import identity
 from netsum_controller.server.access.tokens import Tokens
@@ -258,6 +260,17 @@ def test_a_jobs_switch_is_listed_for_that_job_alone_and_its_group_has_a_key(site
         (my_key, mine), (their_key, theirs) = join("mine", "secret"), join("theirs", "")
     assert "127.0.0.2" in mine - theirs
     assert my_key and their_key and my_key != their_key
+
+
+@pytest.mark.parametrize("slow", ["get_path", "add_switch"])
+def test_a_jobs_lender_outlasts_a_controller_that_is_busy(site, monkeypatch, slow):
+    free, work = threading.Event(), getattr(Core, slow)
+    monkeypatch.setattr(Core, slow, lambda *given: free.wait(10) and work(*given))
+    monkeypatch.setattr("netsum_cli.fabric.lender._CALL_SECONDS", 0.3)
+    launch = pb.JoinRequest(job="mine", ticket="secret")
+    with lend_to_job(site.address, site.credentials("job", "mine"), "127.0.0.2", launch):
+        free.set()
+        until(lambda: [each.host for each in site.lent()] == ["127.0.0.2"])
 
 
 def test_a_token_trusts_only_the_authority_that_it_pins(site, tmp_path):

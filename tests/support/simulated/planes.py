@@ -91,8 +91,7 @@ class Lan:
                 host=worker(rank),
                 udp_port=WORKER_UDP_PORT + self._jobs,
                 path={"udp_port": HOME.ports[0].udp_port},
-                ticket=worker(rank),
-                **fields,
+                **{"ticket": worker(rank), **fields},
             )
             for rank in range(size)
         ]
