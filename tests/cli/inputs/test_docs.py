@@ -7,6 +7,7 @@ from support.paths import ROOT
 
 from netsum_cli.scenario import limits
 from netsum_controller import Pipeline
+from netsum_controller.pool import pool, roster
 from netsum_controller.switches import fabric
 from netsum_pipelines import DEFAULT_WORDS, P4INFO, shipped
 from netsum_protocol import launches, units, wire, yaml_files
@@ -25,6 +26,9 @@ def test_every_limit_is_the_codes():
         "Racks of a group": wire.MAX_RACKS,
         "Characters in a job's or a group's name": launches.MAX_NAME,
         "Switches of a fabric": fabric.MAX_SWITCHES,
+        "Switches or planes of a group's pool": pool.MAX_PLANES,
+        "Lent switches, of all lenders": roster.MAX_LENT,
+        "Lent switches, of jobs' hosts": roster.MAX_LENT - roster.KEPT_FOR_SPARES,
         "Slots": build.slots,
         "Groups, of all jobs": build.groups,
         "Groups over several racks": build.sizes["lanes"] // wire.LANES,
