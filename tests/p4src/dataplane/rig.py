@@ -1,6 +1,7 @@
 """One switch with entries written by hand, and packets sent to it one at a time."""
 
 import struct
+from copy import deepcopy
 from ipaddress import IPv4Address
 from typing import NamedTuple
 
@@ -148,7 +149,7 @@ class Rig:
     def shed(self, traffic_class, depth):
         """From that depth up."""
         row = key("shedding", **{"class": traffic_class})
-        update = self.pipeline.update(p4runtime.Update.INSERT, row, action("shed"))
+        update = deepcopy(self.pipeline.update(p4runtime.Update.INSERT, row, action("shed")))
         update.entity.table_entry.priority = 1
         depths = update.entity.table_entry.match.add(field_id=2).range
         depths.low, depths.high = depth.to_bytes(3, "big"), (2**19 - 2).to_bytes(3, "big")
