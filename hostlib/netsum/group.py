@@ -143,6 +143,9 @@ class Group:
         tensor: Tensors,
         op: Reduction = ...,
         *,
+        precision: str | None = ...,
+        feedback: Array | None = ...,
+        seed: int | None = ...,
         layer: int | None = ...,
         complete: bool = ...,
         async_op: Literal[False] = ...,
@@ -153,6 +156,9 @@ class Group:
         tensor: Tensors,
         op: Reduction = ...,
         *,
+        precision: str | None = ...,
+        feedback: Array | None = ...,
+        seed: int | None = ...,
         layer: int | None = ...,
         complete: bool = ...,
         async_op: Literal[True],
@@ -162,6 +168,9 @@ class Group:
         tensor: Any,
         op: str = "sum",
         *,
+        precision: str | None = None,
+        feedback: Array | None = None,
+        seed: int | None = None,
         layer: int | None = None,
         complete: bool = False,
         async_op: bool = False,
@@ -169,15 +178,23 @@ class Group:
         """Combines the ranks' tensors in place, and returns the tensor.
 
         A list or tuple of arrays makes one call, in which each is combined as if alone.
+        precision="quarter" sends a long sum of floats in 8 bits a value. feedback is a float32
+        array of the tensor's size, zeros at first: it is added to the tensor, and left with what
+        this rank did not send. seed, the same on every rank, fixes that call's rounding.
         """
-        plain = type(tensor) is np.ndarray and layer is None and not async_op
+        usual = precision is None and feedback is None and seed is None
+        plain = usual and type(tensor) is np.ndarray and layer is None and not async_op
         if plain and self._backend.all_reduce_again(tensor, op):
             return tensor
         if isinstance(tensor, list | tuple):
+            if not usual:
+                raise TypeError(
+                    "precision, feedback and seed are for one array, not a list of them"
+                )
             call = self._check.all_reduce_list(_members(tensor), op, layer, complete)
             return self._call(call, lambda: tensor, async_op)
         array, result = _in_place(tensor)
-        call = self._check.all_reduce(array, op, layer, complete)
+        call = self._check.all_reduce(array, op, layer, complete, precision, feedback, seed)
         return self._call(call, result, async_op)
 
     def reduce(
@@ -239,22 +256,29 @@ class Group:
         op: Reduction = "sum",
         out: Array | None = None,
         *,
+        precision: str | None = None,
+        feedback: Array | None = None,
+        seed: int | None = None,
         layer: int | None = None,
         complete: bool = False,
         async_op: bool = False,
     ) -> Any:
         """Returns this rank's part of all_reduce's result, split along the first axis.
 
-        The tensor is left as it is. out takes the result instead of a new array.
+        The tensor is left as it is. out takes the result instead of a new array. precision,
+        feedback and seed are as in all_reduce, so feedback has the size of the whole tensor.
         """
         array = _array(tensor)
         if out is None:
             rows = len(self._divisible(np.atleast_1d(array), "the tensor")) // self.world_size
             out = np.empty((rows, *array.shape[1:]) if array.ndim else (), array.dtype)
-        plain = type(out) is np.ndarray and layer is None and not async_op
+        usual = precision is None and feedback is None and seed is None
+        plain = usual and type(out) is np.ndarray and layer is None and not async_op
         if plain and self._short_cut("reduce_scatter", (array,), (out,), 0, op):
             return out
-        call = self._check.reduce_scatter(array, _out(out), op, layer, complete)
+        call = self._check.reduce_scatter(
+            array, _out(out), op, layer, complete, precision, feedback, seed
+        )
         return self._call(call, lambda: out, async_op)
 
     def barrier(self, *, async_op: bool = False) -> Any:

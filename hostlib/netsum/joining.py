@@ -77,7 +77,8 @@ def join(
         lend=settings.lend(),
     )
     hints = settings.hints(remaining_time, layers, comm_ratio)
-    backend = _through_switch(who, controller, credentials, hints, options, precision, bound)
+    plain = settings.plain_precision(precision)
+    backend = _through_switch(who, controller, credentials, hints, options, plain, bound)
     return Group(backend, precision=precision, layers=layers or 0, loss_bound=bound)
 
 

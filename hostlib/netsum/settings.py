@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from netsum_protocol.v1 import controller_pb2 as pb
 
 ENGINES = ("native", "scapy")
-PRECISIONS = ("single", "high", "half")
+PRECISIONS = ("single", "high", "half", "quarter")
 BOUND_STEPS = 1_000_000
 """The ranks compare a loss bound in millionths."""
 _SPELLINGS = {
@@ -159,7 +159,7 @@ def engine(given: str | None) -> str:
 def check_precision(precision: str) -> None:
     """Raises ValueError for a name that is no precision."""
     if precision not in PRECISIONS:
-        raise ValueError(f'precision is "single", "high" or "half", not {precision!r}')
+        raise ValueError(f'precision is "single", "high", "half" or "quarter", not {precision!r}')
 
 
 def precision(given: str | None) -> str:
@@ -167,6 +167,11 @@ def precision(given: str | None) -> str:
     name = given or variable("NETSUM_PRECISION").lower() or "single"
     check_precision(name)
     return name
+
+
+def plain_precision(precision: str) -> str:
+    """The precision of a group's calls that neither name one nor pass feedback."""
+    return "single" if precision == "quarter" else precision
 
 
 def timeout(seconds: float) -> float:

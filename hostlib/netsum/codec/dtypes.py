@@ -11,6 +11,10 @@ Array = NDArray[Any]
 DType = np.dtype[Any]
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
+NARROW_FLOATS = FLOATS[:3]
+"""Those that quarter precision takes."""
+SHORT_BYTES = 16 << 10
+"""A tensor up to this size takes two words an element, and is as accurate as float32 addition."""
 _EXACT = ("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 _COMPLEX = ("complex64", "complex128")
 _NUMBERED = (*_EXACT, *FLOATS, *_COMPLEX)

@@ -11,8 +11,14 @@ import numpy as np
 
 from netsum.codec import dtypes
 from netsum.codec.dtypes import Array
-from netsum.collectives.descriptors import Collective, descriptor, list_descriptor
-from netsum.settings import check_precision
+from netsum.collectives.descriptors import (
+    SEEDS,
+    Collective,
+    at_quarter_precision,
+    descriptor,
+    list_descriptor,
+)
+from netsum.settings import check_precision, plain_precision
 from netsum_protocol.wire import PRIORITY_STEPS_PER_DOUBLING
 
 if TYPE_CHECKING:
@@ -37,6 +43,12 @@ class Call:
     """Of a list."""
     narrow: bool = False
     """Its float64 elements are sums of narrower floats, and travel as a long tensor of those."""
+    quarter: bool = False
+    """It is a long sum of floats that travels at quarter precision wherever it crosses a link."""
+    feedback: Array | None = None
+    """Added to the input. It is left with what this rank did not send: zeros, if it sent all."""
+    seed: int | None = None
+    """Of a quarter call's rotation and dither. With None, the group counts such calls."""
 
 
 def _output(array: Array, dtype: dtypes.DType | None = None, size: int | None = None) -> Array:
@@ -49,16 +61,52 @@ def _output(array: Array, dtype: dtypes.DType | None = None, size: int | None = 
     return array
 
 
+def _is_expanded(array: Array) -> bool:
+    if 0 not in array.strides or not array.size:
+        return False
+    return any(n > 1 and not step for n, step in zip(array.shape, array.strides, strict=True))
+
+
 def _check_not_expanded(results: Sequence[Array]) -> None:
     """A reduction would read its own results back as inputs."""
     for array in results:
-        if 0 not in array.strides or not array.size:
-            continue
-        if any(n > 1 and not step for n, step in zip(array.shape, array.strides, strict=True)):
+        if _is_expanded(array):
             raise ValueError(
                 "the result goes into a tensor whose elements share memory, as after expand: "
                 "pass a copy"
             )
+
+
+def _feedback(feedback: object, call: Call) -> Array:
+    tensor, op = call.inputs[0], call.op
+    if not isinstance(feedback, np.ndarray) or feedback.dtype.name != "float32":
+        kind = feedback.dtype if isinstance(feedback, np.ndarray) else type(feedback).__name__
+        raise TypeError(f"feedback is a NumPy array of float32, not {kind}")
+    if tensor.dtype.name not in dtypes.NARROW_FLOATS:
+        raise TypeError(f"feedback is for float32, float16 and bfloat16, not {tensor.dtype}")
+    if op not in ("sum", "avg"):
+        raise ValueError(f'feedback is for op="sum" and op="avg", not {op!r}')
+    if feedback.size != tensor.size:
+        raise ValueError(
+            f"feedback must have the tensor's {tensor.size} elements, not {feedback.size}"
+        )
+    if not feedback.flags.writeable or _is_expanded(feedback):
+        raise ValueError("feedback is written to, so it cannot be read-only or expanded")
+    if any(np.shares_memory(feedback, array) for array in (tensor, *call.outputs)):
+        raise ValueError("feedback overlaps the tensor or out: give it an array of its own")
+    return np.asarray(feedback)
+
+
+def _seed(seed: object) -> int:
+    if not isinstance(seed, int | np.integer):
+        raise TypeError(f"seed is a whole number, not {seed!r}")
+    return int(seed) % SEEDS
+
+
+def _may_be_lossy(call: Call) -> bool:
+    tensor = call.inputs[0]
+    floats = call.op in ("sum", "avg") and tensor.dtype.name in dtypes.NARROW_FLOATS
+    return floats and tensor.nbytes > dtypes.SHORT_BYTES
 
 
 def layer_term(layer: int, layers: int) -> int:
@@ -79,7 +127,9 @@ class Checker:
         loss_bound: float = 0.0,
     ) -> None:
         check_precision(precision)
-        self.rank, self.world_size, self.precision = rank, world_size, precision
+        self.rank, self.world_size, self.precision = rank, world_size, plain_precision(precision)
+        self._with_feedback = precision
+        """The precision of a call that passes feedback, and names none."""
         self.layers = layers
         """The model's depth, or the deepest layer named so far if that is more."""
         self.loss_bound = loss_bound
@@ -94,12 +144,18 @@ class Checker:
         return Call(Collective.BARRIER, descriptor(Collective.BARRIER))
 
     def all_reduce(
-        self, tensor: Array, op: str = "sum", layer: int | None = None, complete: bool = False
+        self,
+        tensor: Array,
+        op: str = "sum",
+        layer: int | None = None,
+        complete: bool = False,
+        precision: str | None = None,
+        feedback: Array | None = None,
+        seed: int | None = None,
     ) -> Call:
-        kind = Collective.ALL_REDUCE
-        packed, tensors = self._reduction(kind, tensor, op, complete), (_output(tensor),)
-        _check_not_expanded(tensors)
-        return Call(kind, packed, tensors, tensors, op, 0, self._term(layer))
+        call = self._reduction(Collective.ALL_REDUCE, tensor, op, complete)
+        call.outputs = (_output(tensor),)
+        return self._finished(call, layer, precision, feedback, seed)
 
     def all_reduce_list(
         self,
@@ -128,11 +184,13 @@ class Checker:
         op: str = "sum",
         layer: int | None = None,
         complete: bool = False,
+        precision: str | None = None,
+        feedback: Array | None = None,
+        seed: int | None = None,
     ) -> Call:
-        packed = self._reduction(Collective.REDUCE, tensor, op, complete, self._root(root))
-        outputs = (_output(tensor),) if root == self.rank else ()
-        _check_not_expanded(outputs)
-        return Call(Collective.REDUCE, packed, (tensor,), outputs, op, root, self._term(layer))
+        call = self._reduction(Collective.REDUCE, tensor, op, complete, self._root(root))
+        call.outputs = (_output(tensor),) if root == self.rank else ()
+        return self._finished(call, layer, precision, feedback, seed)
 
     def reduce_scatter(
         self,
@@ -141,15 +199,17 @@ class Checker:
         op: str = "sum",
         layer: int | None = None,
         complete: bool = False,
+        precision: str | None = None,
+        feedback: Array | None = None,
+        seed: int | None = None,
     ) -> Call:
-        kind = Collective.REDUCE_SCATTER
-        packed = self._reduction(kind, tensor, op, complete)
+        call = self._reduction(Collective.REDUCE_SCATTER, tensor, op, complete)
         if tensor.size % self.world_size:
             raise ValueError(f"{tensor.size} elements do not divide among {self.world_size} ranks")
-        _check_not_expanded([_output(out, tensor.dtype, tensor.size // self.world_size)])
+        call.outputs = (_output(out, tensor.dtype, tensor.size // self.world_size),)
         if np.shares_memory(tensor, out):
             self._check_in_place(out, np.split(tensor.reshape(-1), self.world_size))
-        return Call(kind, packed, (tensor,), (out,), op, 0, self._term(layer))
+        return self._finished(call, layer, precision, feedback, seed)
 
     def broadcast(self, tensor: Array, root: int = 0, layer: int | None = None) -> Call:
         kind, dtype = Collective.BROADCAST, dtypes.number(tensor.dtype)
@@ -190,18 +250,43 @@ class Checker:
 
     def _reduction(
         self, collective: Collective, tensor: Array, op: str, complete: bool, root: int = 0
-    ) -> bytes:
+    ) -> Call:
         dtypes.check_reducible(tensor.dtype, op)
-        dtype = dtypes.number(tensor.dtype)
         rounded = tensor.dtype.kind not in "biu" and op in ("sum", "avg")
-        bound = self.loss_bound if rounded else 0.0
-        return descriptor(
+        packed = descriptor(
             collective,
-            dtype=dtype,
+            dtype=dtypes.number(tensor.dtype),
             length=tensor.size,
             op=op,
             precision=self.precision,
             root=root,
-            loss_bound=bound,
+            loss_bound=self.loss_bound if rounded else 0.0,
             complete=complete,
         )
+        return Call(collective, packed, (tensor,), (), op, root)
+
+    def _finished(
+        self,
+        call: Call,
+        layer: int | None,
+        precision: str | None,
+        feedback: Array | None,
+        seed: int | None,
+    ) -> Call:
+        """A reduction whose outputs are set, with the rest of its arguments."""
+        _check_not_expanded(call.outputs)
+        if feedback is not None:
+            call.feedback = _feedback(feedback, call)
+            precision = self._with_feedback if precision is None else precision
+        if precision not in (None, "quarter", self.precision):
+            raise ValueError(
+                f'a call\'s precision is "quarter" or its group\'s "{self.precision}", not '
+                f"{precision!r}: join chooses among the others"
+            )
+        if seed is not None:
+            seed = _seed(seed)
+        if precision == "quarter" and _may_be_lossy(call):
+            call.quarter, call.seed = True, seed
+            call.descriptor = at_quarter_precision(call.descriptor, seed)
+        call.layer = self._term(layer)
+        return call

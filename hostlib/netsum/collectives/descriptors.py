@@ -31,6 +31,8 @@ _OP, _PRECISION, _BOUND = 4, 8, 12
 _COMPLETE = 0x80
 """In the first byte: this rank wants nothing left out. Ranks need not agree on it."""
 _LENGTH_BYTES = 8
+SEEDS = (1 << 32 - _BOUND) - 1
+"""How many seeds a descriptor tells apart."""
 
 
 def descriptor(
@@ -49,6 +51,13 @@ def descriptor(
     if loss_bound:
         what |= round(loss_bound * settings.BOUND_STEPS) << _BOUND | (_COMPLETE if complete else 0)
     return _DESCRIPTOR.pack(what, dtype, root, length)
+
+
+def at_quarter_precision(packed: bytes, seed: int | None) -> bytes:
+    """Returns a sum's descriptor at that precision. Its seed replaces the loss bound."""
+    what, *rest = _DESCRIPTOR.unpack(packed)
+    what = what & (_COMPLETE - 1) | PRECISIONS.index("quarter") << _PRECISION
+    return _DESCRIPTOR.pack(what if seed is None else what | seed + 1 << _BOUND, *rest)
 
 
 def list_descriptor(
@@ -82,7 +91,9 @@ def _describe(packed: bytes) -> str:
         details.append(f"op={OPS[op]}")
     if precision > 1:
         details.append(f"precision={PRECISIONS[precision]}")
-    if bound:
+    if bound and PRECISIONS[precision] == "quarter":
+        details.append(f"seed={bound - 1}")
+    elif bound:
         details.append(f"loss_bound={bound / settings.BOUND_STEPS:g}")
     if kind in (Collective.BROADCAST, Collective.REDUCE):
         details.append(f"root={root}")

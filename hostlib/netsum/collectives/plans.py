@@ -3,7 +3,7 @@
 import functools
 from typing import Any, NamedTuple
 
-from netsum.codec.dtypes import DType, float_type
+from netsum.codec.dtypes import SHORT_BYTES, DType, float_type
 from netsum.native import ffi, lib
 
 BLOCK: int = lib.NS_BLOCK
@@ -11,8 +11,6 @@ INLINE_BYTES: int = lib.NS_INLINE_BYTES
 """A tensor up to this size travels in the opening. Floats are then summed in rank order."""
 ROW_BYTES: int = lib.NS_ROW_BYTES
 """One rank's part of the shortest opening."""
-SHORT_BYTES = 16 << 10
-"""A tensor up to this size takes two words an element, and is as accurate as float32 addition."""
 REFINED = True
 """Whether coarse sums are refined. benchmarks.refinement finds the cost by doing without."""
 
@@ -58,6 +56,14 @@ def way_of(dtype: DType, size: int, op: str, world_size: int, narrow: bool = Fal
     if size * dtype.itemsize <= INLINE_BYTES:
         return Way(lib.NS_RANK_ORDER, *element)
     return Way(lib.NS_BLOCKS, *element, short=size * dtype.itemsize <= SHORT_BYTES)
+
+
+def way_with_remainders(dtype: DType, size: int, world_size: int, quarter: bool) -> Way:
+    """The way of a sum that has feedback, or may travel at quarter precision."""
+    way = way_of(dtype, size, "sum", 2)
+    if world_size == 1:
+        return way._replace(method=lib.NS_RANK_ORDER)
+    return way._replace(method=lib.NS_QUARTER) if quarter else way
 
 
 def block_seed(sums: int, rank: int = 0) -> int:

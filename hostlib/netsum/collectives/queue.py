@@ -98,10 +98,15 @@ class CallQueue:
         ticket, kind, world_size = Ticket(1), call.collective, self._world_size
         part, held = ticket.last, ticket.held
         way, size, roots = plans.COPY, 0, range(0)
+        special = call.quarter or call.feedback is not None
+        if call.feedback is not None:
+            held.append(describe_array(part.feedback, call.feedback))
         if call.inputs:
             tensor = call.inputs[0]
             size = tensor.nbytes
-            if call.op:
+            if special:
+                way = plans.way_with_remainders(tensor.dtype, tensor.size, world_size, call.quarter)
+            elif call.op:
                 way = plans.way_of(tensor.dtype, tensor.size, call.op, world_size, call.narrow)
             if kind in (Collective.BROADCAST, Collective.REDUCE):
                 roots = range(call.root, call.root + 1)
@@ -120,7 +125,7 @@ class CallQueue:
         self._sums += in_blocks
         # Seeds change with each sum, and complete with each call.
         varies = (in_blocks and self._seeded) or (self._bounded and size > plans.INLINE_BYTES)
-        if blocking and kind == Collective.ALL_REDUCE and not (varies or call.narrow):
+        if blocking and kind == Collective.ALL_REDUCE and not (varies or call.narrow or special):
             self._remember(call, held[-1])
         return ticket
 
@@ -152,7 +157,9 @@ class CallQueue:
     def _fill(
         self, ticket: Ticket, part: Any, call: Call, way: plans.Way, size: int, roots: range
     ) -> None:
-        part.plan = plan = self._plan(
+        # A seed is in the descriptor, so its plan would only push others out of the cache.
+        new_plan = self._plan if call.seed is None else self._plan.__wrapped__
+        part.plan = plan = new_plan(
             descriptor=call.descriptor,
             way=way,
             size=size,
@@ -162,7 +169,9 @@ class CallQueue:
         )
         ticket.held.append(plan)
         part.layer = call.layer
-        if self._seeded:
+        if call.seed is not None:
+            part.seed, part.has_seed = call.seed, True
+        elif self._seeded:
             part.seed = plans.block_seed(self._sums, self._rank)
 
 

@@ -10,11 +10,11 @@ from functools import partial
 
 import numpy as np
 
-from netsum.codec.dtypes import Array, DType, float_type
+from netsum.codec.dtypes import SHORT_BYTES, Array, DType, float_type
 from netsum.codec.runs import address
 from netsum.collectives.calls import Call, Checker
 from netsum.collectives.descriptors import Collective
-from netsum.collectives.plans import BLOCK, INLINE_BYTES, SHORT_BYTES
+from netsum.collectives.plans import BLOCK, INLINE_BYTES
 from netsum.hierarchy.concatenation import Concatenation
 from netsum.hierarchy.flat import as_reals
 from netsum.hierarchy.hosts import Hosts

@@ -39,6 +39,7 @@ typedef struct ns_run {
 
     /* Raw: input holds the bytes from start to stop, and the rest are zeros. */
     uint64_t start, stop;
+    uint32_t block_bytes;       /* unless it is 0, each so many bytes stand for a listed block */
 
     /* Fixed point. */
     int32_t dtype, ranks, divisor;
@@ -49,8 +50,8 @@ typedef struct ns_run {
     ns_refinement *refinement;  /* NULL accepts every sum as it comes. Not for NS_HALF */
     uint64_t keep_from, keep_to;    /* unless keep_to is 0, output holds only these positions */
 
-    /* Alike on every rank. The root at a position of input and output, in bytes if raw, is
-     * root + (origin + position) / share, or root itself if share is 0. */
+    /* Alike on every rank. The root at a position of input and output, in bytes if it lists no
+     * blocks, is root + (origin + position) / share, or root itself if share is 0. */
     int32_t route, root;
     uint64_t origin, share;
 
@@ -86,6 +87,30 @@ enum { NS_SHRINK_BITS = 11 };
 void ns_round_sums(int dtype, const double *sums, const double *shrunk, uint64_t count, int divisor,
                    void *out);
 
+/* ---- Quarter precision: turns floats into lanes of words, whose sums a raw run finds. ---- */
+
+/* The lanes have 8 bits up to this many ranks, and 16 above. */
+enum { NS_QUARTER_RANKS = 42 };
+
+/* A stretch of a tensor. All but rank is alike on every rank. */
+typedef struct {
+    int32_t dtype, ranks, rank, divisor;
+    uint32_t seed;
+    uint64_t first, count;      /* elements. first begins a block */
+} ns_quarter;
+
+uint32_t ns_quarter_block_words(int ranks);
+/* Writes a code for each block. The ranks agree on the largest, and on NS_NON_FINITE if any has it.
+ * feedback may be NULL. */
+void ns_quarter_scales(const ns_quarter *c, const void *values, const float *feedback,
+                       uint16_t *codes);
+/* Writes the words of each block whose agreed scale is not 0, and leaves the rest in feedback. */
+void ns_quarter_encode(const ns_quarter *c, const uint16_t *codes, const void *values,
+                       float *feedback, uint32_t *words);
+/* From the sums of all ranks' words, writes the elements between from and to. */
+void ns_quarter_decode(const ns_quarter *c, const uint16_t *codes, const uint32_t *words,
+                       uint64_t from, uint64_t to, void *out);
+
 /* ---- Queue: one rank's collectives. Calls go in, and runs come out. ---- */
 
 /* In an opening, a call has a descriptor, and then a tensor of up to NS_INLINE_BYTES or the codes of
@@ -98,7 +123,8 @@ enum ns_method {
     NS_RANK_ORDER,  /* floats, gathered and then summed in float64 */
     NS_BLOCKS,      /* floats, summed in block fixed point */
     NS_LIMBS,       /* integers, summed exactly */
-    NS_KEYS         /* max and min */
+    NS_KEYS,        /* max and min */
+    NS_QUARTER      /* floats, summed at quarter precision */
 };
 enum ns_kind { NS_UNSIGNED, NS_SIGNED, NS_BOOL, NS_FLOAT };
 
@@ -161,10 +187,13 @@ enum ns_call_state { NS_PENDING, NS_DONE, NS_MISMATCHED, NS_FAILED };
 typedef struct ns_call {
     const ns_plan *plan;
     ns_tensor input, output;
+    ns_tensor feedback;         /* empty, or a float32 for each element of a sum of floats */
     int32_t layer;
     int32_t blocking;           /* no other call is likely to be posted before it ends */
-    /* NS_HALF rounds a block by seed, plus its array's entry in seeds, plus its place there. */
+    /* NS_HALF rounds a block by seed, plus its array's entry in seeds, plus its place there.
+     * NS_QUARTER's seed is alike on every rank, and the queue sets it unless the call has one. */
     uint32_t seed;
+    int32_t has_seed;
     const uint32_t *seeds;
     const ns_member *members;   /* of a list */
     uint64_t member_count;
@@ -179,7 +208,7 @@ typedef struct ns_call {
     uint64_t number, fences;    /* the calls and the fences before it */
     uint64_t after;             /* how many calls must have ended before it opens */
     uint64_t begun;             /* elements */
-    ns_extent reads, writes;
+    ns_extent reads, writes, feeds;
     uint32_t part, segments;
     uint8_t examined, refused, complete;
     uint16_t scales[NS_FIRST_BLOCKS];

@@ -10,8 +10,8 @@ from support.simulated.cluster import Cluster
 from support.simulated.collectives import Collectives
 from support.simulated.switch import shipped_build
 
+from netsum.codec.dtypes import SHORT_BYTES
 from netsum.codec.runs import Run, address
-from netsum.collectives.plans import SHORT_BYTES
 from netsum.native import ffi, lib
 
 

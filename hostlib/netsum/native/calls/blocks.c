@@ -3,16 +3,15 @@
  * A segment's life is its codes, its blocks, and the refinement of what came out coarse. Elements
  * that summed to 0 and left a remainder then live it again, alone, in blocks scaled to suit them.
  * Each pass's values are smaller than the last one's step, so a float's range bounds the passes. */
-#include <math.h>
-
 #include "../codec/wire.h"
+#include "codes.h"
 #include "methods.h"
+#include "non_finite.h"
 #include "owners.h"
 #include "rounds.h"
 #include "segment.h"
 #include "tensor.h"
 
-enum { EXPONENT = NS_NON_FINITE - 1, FIRST_SEGMENT = NS_FIRST_BLOCKS * NS_BLOCK };
 /* With fewer, refinement costs too little for mean_code to be worth its time. */
 enum { MANY_RANKS = 8 };
 /* A run with a loss bound ends with a wait for its stragglers, so it is longer. */
@@ -21,11 +20,6 @@ enum { BOUNDED_ROUNDS = 4 };
 enum { WORTH_A_ROUND_TRIP = 64 << 10 };
 /* It is above any sum of magnitudes, and NS_MAX_RANKS of it do not wrap. */
 #define NON_FINITE_RANK (1u << 26)
-
-static uint64_t blocks_in(uint64_t elements)
-{
-    return (elements + NS_BLOCK - 1) / NS_BLOCK;
-}
 
 static double bound_of(const ns_call *call)
 {
@@ -39,11 +33,6 @@ static int format_of(const ns_call *call)
 
 /* ---- Codes ---- */
 
-static uint16_t code_at(const char *rows, size_t stride, uint32_t rank, uint64_t block)
-{
-    return ((const uint16_t *)(rows + rank * stride))[block];
-}
-
 static bool is_by_mean(const ns_queue *q, const ns_call *call)
 {
     uint32_t ranks = q->config.ranks;
@@ -54,7 +43,7 @@ static bool is_by_mean(const ns_queue *q, const ns_call *call)
  * room for its rounding. */
 static uint32_t magnitude(uint16_t code, int largest)
 {
-    return (1u << 20) >> MIN(largest - (code & EXPONENT), 20);
+    return (1u << 20) >> MIN(largest - (code & MAGNITUDE), 20);
 }
 
 /* A code that bounds the mean of the ranks' magnitudes, which is enough to keep a sum in range.
@@ -72,11 +61,8 @@ static void agree(const ns_queue *q, const ns_call *call, const char *rows, size
     uint32_t ranks = q->config.ranks;
     bool by_mean = is_by_mean(q, call);
     for (uint64_t block = 0; block < blocks; block++) {
-        int largest = 0, flag = 0;
-        for (uint32_t row = 0; row < ranks; row++) {
-            largest = MAX(largest, code_at(rows, stride, row, block) & EXPONENT);
-            flag |= code_at(rows, stride, row, block) & NS_NON_FINITE;
-        }
+        int code = largest_code(q, rows, stride, block);
+        int largest = code & MAGNITUDE, flag = code & NS_NON_FINITE;
         uint32_t magnitudes = 0;
         for (uint32_t row = 0; by_mean && row < ranks; row++)
             magnitudes += magnitude(code_at(rows, stride, row, block), largest);
@@ -99,50 +85,6 @@ static void read_codes(ns_queue *q, ns_call *call, const char *rows, size_t stri
 {
     uint64_t blocks = write_codes(q, call, NULL) / 2;
     agree(q, call, rows, stride, blocks, call->scales);
-}
-
-/* ---- Inf and NaN ---- */
-
-static uint64_t block_length(const segment *s, uint64_t block)
-{
-    return MIN(NS_BLOCK, s->count - block * NS_BLOCK);
-}
-
-/* A word an element: +Inf counts in its low half, -Inf in its high half, and NaN in both. */
-static void count_non_finite(ns_queue *q, segment *s)
-{
-    ns_type type = s->call->plan->type;
-    uint64_t count = 0;
-    for (uint64_t block = 0; block < blocks_in(s->count); block++)
-        count += s->codes[block] & NS_NON_FINITE ? block_length(s, block) : 0;
-    if (!count)
-        return;
-    s->flags = s->codes;
-    uint32_t *word = s->non_finite = segment_allocate(q, s, 4 * count);
-    for (uint64_t block = 0; block < blocks_in(s->count); block++) {
-        if (!(s->flags[block] & NS_NON_FINITE))
-            continue;
-        double scratch[NS_BLOCK];
-        const char *values = (const char *)s->values + block * NS_BLOCK * type.bytes;
-        const double *x = load_doubles(type.dtype, values, block_length(s, block), scratch);
-        for (uint64_t i = 0; i < block_length(s, block); i++)
-            *word++ = (uint32_t)!(x[i] < INFINITY) | (uint32_t)!(x[i] > -INFINITY) << 16;
-    }
-    ns_run run = rounds_raw(s->call, s->non_finite, 4 * count);
-    rounds_add(q, &q->data, &run, s, NULL);
-}
-
-static void restore_non_finite(const segment *s)
-{
-    ns_type type = s->call->plan->type;
-    const uint32_t *word = s->non_finite;
-    for (uint64_t at = 0; at < s->keep_to; at++) {
-        uint32_t counts = s->flags[at / NS_BLOCK] & NS_NON_FINITE ? *word++ : 0;
-        if (!counts || at < s->keep_from)
-            continue;
-        double x = counts <= 0xffff ? INFINITY : counts & 0xffff ? NAN : -INFINITY;
-        store_doubles(type.dtype, &x, 1, (char *)s->result + (at - s->keep_from) * type.bytes);
-    }
 }
 
 /* ---- Blocks ---- */
@@ -194,12 +136,12 @@ static void lay_out(ns_queue *q, segment *s)
     }
     uint64_t listed = 0;
     for (uint64_t block = 0; block < blocks_in(s->count); block++) {
-        if (!(s->codes[block] & EXPONENT)) {
+        if (!(s->codes[block] & MAGNITUDE)) {
             clear(s, block);
             continue;
         }
         blocks[listed] = (uint32_t)block;
-        codes[listed++] = s->codes[block] & EXPONENT;
+        codes[listed++] = s->codes[block] & MAGNITUDE;
         run->length += block_length(s, block);
     }
     s->refinement = (ns_refinement){.elements = s->refinement.elements,
@@ -217,7 +159,7 @@ static resume_fn on_blocks;
 
 static void send_blocks(ns_queue *q, segment *s)
 {
-    count_non_finite(q, s);
+    non_finite_count(q, s);
     lay_out(q, s);
     rounds_add(q, &q->data, &s->run, s, on_blocks);
 }
@@ -284,7 +226,7 @@ static void exchange_codes(ns_queue *q, segment *s, const void *values)
     s->codes = segment_allocate(q, s, 2 * blocks);
     ns_block_codes(dtype, values, s->count, s->codes);
     for (uint64_t i = 0; i < blocks; i++) {
-        words[i] = s->codes[i] & EXPONENT;
+        words[i] = s->codes[i] & MAGNITUDE;
         words[blocks + i] = s->codes[i];
     }
     bool by_mean = is_by_mean(q, s->call);
@@ -315,8 +257,7 @@ static void end_pass(ns_queue *q, segment *s, bool vanished)
         exchange_codes(q, s, s->remainders);
         return;
     }
-    if (s->flags)
-        restore_non_finite(s);
+    non_finite_restore(s);
     segment_finish(q, s);
 }
 

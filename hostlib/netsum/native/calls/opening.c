@@ -7,6 +7,7 @@
 
 #include <stdlib.h>
 
+#include "feedback.h"
 #include "methods.h"
 #include "rounds.h"
 #include "segment.h"
@@ -36,6 +37,11 @@ static bool overlap(ns_extent a, ns_extent b)
     return a.first < b.stop && b.first < a.stop;
 }
 
+static bool changes(const ns_call *call, ns_extent memory)
+{
+    return overlap(call->writes, memory) || overlap(call->feeds, memory);
+}
+
 /* Finds the last earlier call that must end first. The parts of one list never overlap. */
 static void find_conflict(const ns_queue *q, ns_call *call)
 {
@@ -44,9 +50,10 @@ static void find_conflict(const ns_queue *q, ns_call *call)
     uint64_t outputs = p->method == NS_COPY ? p->roots * p->length : kept.stop - kept.first;
     call->reads = tensor_extent(&call->input, input_bytes(p));
     call->writes = tensor_extent(&call->output, outputs * p->type.bytes);
+    call->feeds = tensor_extent(&call->feedback, p->length * sizeof(float));
     for (const ns_call *c = q->first; c != call && c->number < call->number - call->part; c = c->next)
-        if (overlap(c->writes, call->reads) || overlap(c->writes, call->writes) ||
-            overlap(c->reads, call->writes))
+        if (changes(c, call->reads) || changes(c, call->writes) || changes(c, call->feeds) ||
+            changes(call, c->reads))
             call->after = c->number + 1;
     call->examined = true;
 }
@@ -66,6 +73,8 @@ static bool is_ready(const ns_queue *q, ns_call *call)
 static bool goes_whole(const ns_queue *q, const ns_call *call, bool first)
 {
     const ns_plan *p = call->plan;
+    if (!method_of(call)->finish)
+        return false;
     if (input_bytes(p) <= NS_INLINE_BYTES)
         return true;
     bool seldom_refined = p->format == NS_DOUBLE && p->type.dtype != NS_FLOAT64 && !p->loss_bound;
@@ -91,7 +100,7 @@ static void write_entry(ns_queue *q, ns_call *call, bool first, char *entry)
         if (m->write_scales)
             m->write_scales(q, call, entry + NS_DESCRIPTOR_BYTES);
     } else if (p->method != NS_COPY || q->config.rank - p->root < p->roots) {
-        tensor_read(&call->input, 0, input_bytes(p), entry + NS_DESCRIPTOR_BYTES);
+        feedback_read_input(call, 0, p->length, entry + NS_DESCRIPTOR_BYTES);
     }
 }
 

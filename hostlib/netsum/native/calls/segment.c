@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "feedback.h"
 #include "rounds.h"
 #include "tensor.h"
 
@@ -60,16 +61,34 @@ void *segment_allocate(ns_queue *q, segment *s, size_t size)
     return a->bytes;
 }
 
+/* The segment's part of a tensor, where it lies or else in a copy. */
+static void *view(ns_queue *q, segment *s, const ns_tensor *t, uint64_t each, bool *copied)
+{
+    uint64_t at = s->first * each, size = s->count * each;
+    void *place = tensor_direct(t, at, size, each);
+    if ((*copied = !place))
+        tensor_read(t, at, size, place = segment_allocate(q, s, size));
+    return place;
+}
+
+void segment_read_apart(ns_queue *q, segment *s)
+{
+    bool copied;
+    s->values = view(q, s, &s->call->input, s->call->plan->type.bytes, &s->copied);
+    if (has_feedback(s->call))
+        s->feedback = view(q, s, &s->call->feedback, sizeof(float), &copied);
+}
+
 void segment_read(ns_queue *q, segment *s)
 {
-    uint64_t each = s->call->plan->type.bytes, at = s->first * each, size = s->count * each;
-    s->values = tensor_direct(&s->call->input, at, size, each);
-    s->copied = !s->values;
-    if (s->copied) {
-        void *copy = segment_allocate(q, s, size);
-        tensor_read(&s->call->input, at, size, copy);
-        s->values = copy;
+    if (!has_feedback(s->call)) {
+        segment_read_apart(q, s);
+        return;
     }
+    void *sums = segment_allocate(q, s, s->count * s->call->plan->type.bytes);
+    feedback_read_input(s->call, s->first, s->count, sums);
+    s->values = sums;
+    s->copied = true;
 }
 
 /* The kept elements, in bytes of the output. */
@@ -111,6 +130,8 @@ void segment_finish(ns_queue *q, segment *s)
         ns_extent kept = kept_bytes(q, s);
         tensor_write(&s->call->output, kept.first, kept.stop - kept.first, s->result);
     }
+    if (!s->feedback)
+        feedback_clear(s->call, s->first, s->count);
     segment_free(q, s);
 }
 

@@ -2,9 +2,12 @@
  *
  *   queue.c                        the entry points, and the order of calls
  *   opening                        agrees on the calls to begin
- *   blocks, exact, copies          the methods: what each kind of call sends
+ *   blocks, quarter, exact, copies the methods: what each kind of call sends
  *   owners                         refines a sum whose ranks each see only their own part
+ *   non_finite                     carries Inf and NaN beside a sum of floats
+ *   codes                          the blocks of such a sum, and their scales
  *   segment, rounds                the stretches of calls in flight, and their runs
+ *   feedback                       adds a call's feedback to an input that is sent whole
  *   tensor                         reads and writes the user's arrays */
 #ifndef CALLS_STATE_H
 #define CALLS_STATE_H
@@ -25,6 +28,7 @@ struct segment {
     uint64_t keep_from, keep_to;    /* those whose result this rank keeps, counted from first */
     bool routed;                    /* only its owner gets each sum */
     const void *values;
+    float *feedback;                /* NULL unless it is kept apart from the values */
     void *result;                   /* for the kept elements; NULL if there are none */
     bool copied, staged;            /* values, or result, is a buffer and not the user's memory */
 
@@ -86,6 +90,7 @@ struct ns_queue {
 
     ns_call *first, *unopened, *last;
     uint64_t numbered, ended;
+    uint32_t quarter_calls;     /* accepted so far, and so alike on every rank */
 
     steps flight;
     step *unsent;
@@ -103,7 +108,8 @@ struct ns_queue {
 
 /* The life of one kind of call. rows holds what each rank sent in the opening, stride apart. */
 typedef struct {
-    /* Does all of the call from the ranks' whole tensors, or else as much as read_scales does. */
+    /* Does all of the call from the ranks' whole tensors, or else as much as read_scales does.
+     * A method that never sends them whole has none. */
     bool (*finish)(ns_queue *q, ns_call *call, const char *rows, size_t stride);
     /* The scales of the first segment, if the method has any. write_scales may be given NULL. */
     size_t (*write_scales)(ns_queue *q, ns_call *call, void *out);

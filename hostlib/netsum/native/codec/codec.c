@@ -38,16 +38,20 @@ static span chunk_span(const ns_run *run, uint64_t chunk, uint32_t words)
     return (span){chunk * length, MIN((chunk + 1) * length, run->length)};
 }
 
-static uint64_t root_at(const ns_run *run, uint64_t at)
+/* The root of a byte or an element. Any element of a block needs all of that block's bytes, so those
+ * have the root of its first element, or of its last. */
+static uint64_t root_at(const ns_run *run, uint64_t at, bool last)
 {
-    if (run->format != NS_RAW)
+    if (run->block_bytes)
+        at = (uint64_t)run->blocks[at / run->block_bytes] * NS_BLOCK + (last ? NS_BLOCK - 1 : 0);
+    else if (run->format != NS_RAW)
         at = (uint64_t)run->blocks[at / NS_BLOCK] * NS_BLOCK + at % NS_BLOCK;
     return (uint64_t)run->root + (run->share ? (run->origin + at) / run->share : 0);
 }
 
 uint64_t codec_root_count(const ns_run *run)
 {
-    return run->length ? root_at(run, run->length - 1) - root_at(run, 0) + 1 : 1;
+    return run->length ? root_at(run, run->length - 1, true) - root_at(run, 0, false) + 1 : 1;
 }
 
 int ns_chunk_root(const ns_run *run, uint64_t chunk, uint32_t words)
@@ -55,8 +59,8 @@ int ns_chunk_root(const ns_run *run, uint64_t chunk, uint32_t words)
     if (run->route == NS_TO_ALL)
         return -1;
     span s = chunk_span(run, chunk, words);
-    uint64_t root = root_at(run, s.first);
-    return root == root_at(run, s.stop - 1) ? (int)root : -1;
+    uint64_t root = root_at(run, s.first, false);
+    return root == root_at(run, s.stop - 1, true) ? (int)root : -1;
 }
 
 uint32_t codec_mean_code(const ns_run *run)

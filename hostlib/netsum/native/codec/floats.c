@@ -83,6 +83,30 @@ VECTOR void store_doubles(int dtype, const double *values, size_t count, void *o
             halves[i] = to_bfloat16(round_to_odd(values[i]));
 }
 
+VECTOR void store_floats(int dtype, const float *values, size_t count, void *out)
+{
+    uint16_t *halves = out;
+    if (dtype == NS_FLOAT32)
+        memcpy(out, values, 4 * count);
+    else if (dtype == NS_FLOAT16)
+        for (size_t i = 0; i < count; i++)
+            halves[i] = to_float16(float_bits(values[i]));
+    else
+        for (size_t i = 0; i < count; i++)
+            halves[i] = to_bfloat16(float_bits(values[i]));
+}
+
+void add_floats(int dtype, const float *terms, size_t count, void *values)
+{
+    uint64_t modes = enter_ieee();
+    float sums[NS_BLOCK];
+    const float *x = load_floats(dtype, values, count, sums);
+    for (size_t i = 0; i < count; i++)
+        sums[i] = x[i] + terms[i];
+    store_floats(dtype, sums, count, values);
+    leave_ieee(modes);
+}
+
 /* Large enough that the finite values of any number of ranks cannot overflow once divided by it. */
 #define SHRINK 0x1p11
 

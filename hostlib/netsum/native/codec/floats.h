@@ -15,6 +15,9 @@ const float *load_floats(int dtype, const void *values, size_t count, float *scr
 const double *load_doubles(int dtype, const void *values, size_t count, double *scratch);
 /* Rounds once, to nearest even. */
 void store_doubles(int dtype, const double *values, size_t count, void *out);
+void store_floats(int dtype, const float *values, size_t count, void *out);
+/* Adds the terms to the values, in place. The dtype is no wider than they are. */
+void add_floats(int dtype, const float *terms, size_t count, void *values);
 
 /* load_floats, with no call for the usual dtype. */
 INLINE const float *as_floats(int dtype, const void *values, size_t count, float *scratch)
