@@ -9,10 +9,13 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from netsum.torch.backend import ProcessGroupNetsum
+    from netsum.torch.compression.feedback import Feedback, Scaler
     from netsum.torch.statistics import Stats
 
-__all__ = ["complete", "gradients", "register", "stats"]
+__all__ = ["complete", "gradients", "quarter", "register", "stats"]
 
 BACKEND = "netsum"
 
@@ -40,6 +43,17 @@ def complete() -> AbstractContextManager[None]:
     from netsum.torch.calls import gradient_sums
 
     return gradient_sums.complete()
+
+
+def quarter(model: "nn.Module", *, scaler: "Scaler | None" = None) -> "Feedback":
+    """Sends the model's gradients in 8 bits a value, and returns the state to save with it.
+
+    Every rank calls it, after DistributedDataParallel or fully_shard. scaler is the loop's
+    GradScaler, if it has one. Raises ValueError for a model whose reductions it cannot replace.
+    """
+    from netsum.torch.compression.install import install
+
+    return install(model, scaler)
 
 
 def _create(options: Any, _backend_options: object) -> "ProcessGroupNetsum":

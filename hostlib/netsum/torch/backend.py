@@ -24,6 +24,7 @@ from netsum.torch.calls.order import CallOrder, Start
 from netsum.torch.calls.staging import Staging, as_array
 from netsum.torch.calls.work import Collective
 from netsum.torch.carriers.gloo import leaves, staged
+from netsum.torch.compression import registry
 from netsum.torch.errors import Error
 from netsum.torch.untraced import untraced
 
@@ -56,6 +57,7 @@ class ProcessGroupNetsum(BackendlessGroup):
         weakref.finalize(self, member.close).atexit = False
         self.counters, self._shared, self._gloo = member.counters, member.shared, member.gloo
         self._carrier, self._handover = member.carrier, member.handover
+        self.uses_switch = member.carrier == "switch"
 
         def on_depth(layers: int) -> None:
             member.counters.layers = layers
@@ -167,6 +169,21 @@ class ProcessGroupNetsum(BackendlessGroup):
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> dist.Work:
         return self.reduce_scatter_single_coalesced([output], [input], opts)
 
+    def allreduce_quarter(self, tensor: Tensor, op: str, feedback: Tensor, seed: int) -> dist.Work:
+        """An all-reduce in quarter precision, for a group that uses a switch."""
+        array = (staging := Staging()).array(tensor, write=True)
+        call = partial(self._group.all_reduce, array, op, **self._quarter(tensor, feedback, seed))
+        return self._queue("all_reduce", [call], staging, [tensor], None)
+
+    def reduce_scatter_quarter(
+        self, output: Tensor, input: Tensor, op: str, feedback: Tensor, seed: int
+    ) -> dist.Work:
+        """A reduce-scatter in quarter precision, for a group that uses a switch."""
+        staging, how = Staging(), self._quarter(input, feedback, seed)
+        array, into = staging.array(input), staging.array(output, read=False, write=True)
+        call = partial(self._group.reduce_scatter, array, op, into, **how)
+        return self._queue("reduce_scatter", [call], staging, [output], None)
+
     def gather(self, outputs: Any, inputs: Any, opts: Any = None, *, root: int = 0) -> dist.Work:
         opts = rooted(dist.GatherOptions, opts, root)
         if isinstance(inputs, Tensor):
@@ -275,8 +292,13 @@ class ProcessGroupNetsum(BackendlessGroup):
 
     def _reduction(self, tensor: Tensor) -> dict[str, Any]:
         """The keywords of the call that reduces it."""
+        registry.note_reduction()
         complete = bool(self._group.loss_bound) and must_be_complete()
         return {"layer": self._layers.next(tensor), "complete": complete, "async_op": True}
+
+    def _quarter(self, tensor: Tensor, feedback: Tensor, seed: int) -> dict[str, Any]:
+        lossy = {"precision": "quarter", "feedback": as_array(feedback), "seed": seed}
+        return self._reduction(tensor) | lossy
 
     def _reduce_copies(
         self, outputs: list[Tensor], inputs: Any, starts: list[int], opts: Any

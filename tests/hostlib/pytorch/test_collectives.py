@@ -8,14 +8,21 @@ import pytest
 from support.paths import TESTS
 
 FORKED = TESTS / "support/forked.py"
-SOURCE = (Path(__file__).parent / "programs" / "checks.py").read_text()
 PATHS = ("shared", "switch")
+
+
+def checks_in(program):
+    return re.findall(
+        r"@check\ndef (\w+)", (Path(__file__).parent / "programs" / program).read_text()
+    )
+
+
 CHECKS = [
     (path, name)
     for path in PATHS
-    for name in re.findall(r"@check\ndef (\w+)", SOURCE)
+    for name in checks_in("checks.py")
     if name.startswith(path) or not name.startswith(PATHS)
-]
+] + [("quarter", name) for name in checks_in("quarter.py")]
 
 
 @pytest.fixture(scope="module")

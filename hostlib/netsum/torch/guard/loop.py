@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
+from netsum.torch.compression.registry import states_within
 from netsum.torch.guard.alarms import Alarm, FaultError, Ranks
 from netsum.torch.guard.bounds import Bounds, extremes, magnitudes
 from netsum.torch.guard.snapshots import GENERATORS, RandomState, Snapshot, copied
@@ -75,6 +76,7 @@ class Guard:
         for model in self._models:
             if group is None and isinstance(model, DistributedDataParallel):
                 group = model.process_group
+            self._others += [each for each in states_within(model) if each not in self._others]
         self._ranks = Ranks(group)
         self._bounds = Bounds(self._models, self._optimizers, growth, tolerance)
         self._gradients: list[Tensor] = []

@@ -23,6 +23,7 @@ import matrix
 import models
 import ordering
 import pytest
+import quarter
 import tensors
 import torch
 import torch.distributed as dist
@@ -519,6 +520,11 @@ def switch_only_gradients_use_the_loss_bound(rank):
 
 
 @check
+def quarter_gradients_are_lossy_only_through_a_switch(rank):
+    quarter.lossy_only_on(on_switch())
+
+
+@check
 def cuda_tensors_are_staged(rank):
     if torch.cuda.is_available():
         for collective in matrix.REDUCTIONS + matrix.SWITCH_MOVES + matrix.GLOO_MOVES[:3]:
@@ -548,6 +554,7 @@ if __name__ == "__main__":
         chosen = [each for each in CHECKS if not each.__name__.startswith(other)]
         reports[path] = {function.__name__: outcome(function) for function in chosen}
         reports[path]["matrix"] = matrix.run(GLOO)
+    reports["quarter"] = {function.__name__: outcome(function) for function in quarter.CHECKS}
     Path(sys.argv[1], f"{dist.get_rank()}.json").write_text(json.dumps(reports))
     # No destroy_process_group: a plain exit finishes this call, and leaves.
     dist.all_reduce(torch.ones(100_000), async_op=True).get_future()

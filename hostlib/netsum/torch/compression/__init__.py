@@ -1,0 +1,1 @@
+"""Gradients in quarter precision. docs/training.md is the guide."""
