@@ -16,6 +16,7 @@ from netsum.collectives.calls import Call, Checker
 from netsum.collectives.descriptors import Collective
 from netsum.collectives.plans import BLOCK, INLINE_BYTES
 from netsum.hierarchy.concatenation import Concatenation
+from netsum.hierarchy.delivery import Delivery
 from netsum.hierarchy.flat import as_reals
 from netsum.hierarchy.hosts import Hosts
 from netsum.hierarchy.moves import gather
@@ -95,16 +96,11 @@ class _Reduction:
     """One rank's part in reducing tensors that travel in one way."""
 
     def __init__(self, stages: Stages, call: Call, way: _Way, arrays: Sequence[Array]) -> None:
-        self._stages, self._call, self._way = stages, call, way
+        self._stages, self._way = stages, way
         hosts, blocks = stages.hosts, way.rounded and not way.small
         self._alignment = BLOCK if blocks else 1
         self._source = source = Concatenation(arrays, self._alignment)
-        self._target: Concatenation | None = source if call.outputs else None
-        self._first, self._share = 0, source.size // hosts.world_size
-        """Where the target begins in the source, and how much of it a rank owns in a scatter."""
-        if call.collective == Collective.REDUCE_SCATTER:
-            self._target = Concatenation([as_reals(call.outputs[0])])
-            self._first = hosts.rank * self._share
+        self._delivery = Delivery(stages, call, source)
         self._divisor = hosts.world_size if call.op == "avg" else 1
         self._op = "sum" if call.op == "avg" else call.op
         self._guarded = blocks and way.dtype.itemsize == 8
@@ -127,33 +123,15 @@ class _Reduction:
             first, out = address(rows[0, at:]), result[at : at + BLOCK]
             dtype, stride = float_type(values.dtype), values.nbytes
             lib.ns_sum_small(dtype, first, stride, len(rows), out.size, self._divisor, address(out))
-        if self._target:
-            self._target.write(start - self._first, result)
+        self._delivery.write(start, result)
 
     def _piece(self, start: int, stop: int) -> Piece:
-        stages, hosts, owners = self._stages, self._stages.hosts, self._owners(start, stop)
+        stages, owners = self._stages, self._delivery.owners(start, stop)
         totals = self._up(self._source.read(start, stop))
         work = stages.across(partial(self._across, totals=totals, owners=owners))
         yield
         stages.wait(work)
-        if hosts.host not in owners:
-            return
-        in_place = self._source.view(start, stop) if self._target is self._source else None
-        result = np.empty(stop - start, self._way.dtype) if in_place is None else in_place
-        if hosts.leads:
-            self._finish(totals, result)
-        stages.down(result)
-        if self._target and in_place is None:
-            self._target.write(start - self._first, result)
-
-    def _owners(self, start: int, stop: int) -> set[int]:
-        """The hosts that need some of the result."""
-        hosts, kind = self._stages.hosts, self._call.collective
-        if kind == Collective.REDUCE:
-            return {hosts.host_of[self._call.root]}
-        if kind == Collective.REDUCE_SCATTER:
-            return set(hosts.host_of[start // self._share : (stop - 1) // self._share + 1])
-        return set(range(hosts.count))
+        self._delivery.down(start, stop, partial(self._finish, totals))
 
     def _up(self, values: Array) -> Array:
         """Returns the host's totals on its leader: a row, and if it is guarded a shrunk one."""

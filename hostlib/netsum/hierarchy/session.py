@@ -9,8 +9,9 @@ from typing import TypeVar
 from netsum.codec.dtypes import Array
 from netsum.collectives.calls import Call
 from netsum.collectives.descriptors import Collective
+from netsum.collectives.feedback import taken_in
 from netsum.errors import Error, MismatchError
-from netsum.hierarchy import moves, reductions
+from netsum.hierarchy import moves, quarter, reductions
 from netsum.hierarchy.failures import Failures
 from netsum.hierarchy.hosts import Hosts
 from netsum.hierarchy.mismatch import raise_mismatch
@@ -159,8 +160,11 @@ class HierarchicalSession:
                 moves.broadcast(stages, call)
             elif call.collective == Collective.ALL_GATHER:
                 moves.all_gather(stages, call)
+            elif call.quarter:
+                quarter.reduce(stages, call)
             else:
-                reductions.reduce(stages, call, self._precision)
+                with taken_in(call) as exact:
+                    reductions.reduce(stages, exact, self._precision)
             stages.close()
         except MismatchError:
             raise_mismatch(stages, call)

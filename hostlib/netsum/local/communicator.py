@@ -91,16 +91,19 @@ class Communicator:
         op: str = "",
         root: int = 0,
         deadline: float = 0.0,
+        quarter: bool = False,
     ) -> None:
         """Makes a collective, by a deadline of time.monotonic or else within the timeout.
 
         A rank that takes or gives nothing has no outputs or no inputs. scatter's inputs, and both
         sides of all_to_all, have an array for each rank. So may a gather's outputs, and
         reduce_scatter's inputs. all_reduce_list is in place. A sum of floats by reduce_scatter
-        may go to float64, and is then not rounded.
+        may go to float64, and is then not rounded. quarter changes no sum, but the ranks must
+        agree on it.
         """
+        run = self._handle.run
         try:
-            while status := self._handle.run(KINDS[kind], inputs, outputs, OPS[op], root, deadline):
+            while status := run(KINDS[kind], inputs, outputs, OPS[op], root, deadline, quarter):
                 if status == Status.DECLINED:
                     inputs, outputs = list(fields(inputs)), list(fields(outputs))
                 elif status == Status.BUSY:

@@ -13,7 +13,7 @@ from netsum_protocol.units import name_ranks, ranks_of
 
 NOTICE_SECONDS = 10.0
 """A wait is logged after this long, and again whenever it has doubled."""
-_DESCRIPTOR = struct.Struct("<QIBBH")
+_DESCRIPTOR = struct.Struct("<QIBBB?")
 _DISPUTE = struct.Struct("<4Q")
 
 
@@ -46,12 +46,14 @@ def _amount(size: int, dtype: int) -> str:
     return f"{size * 8 // int(re.sub('[a-z]', '', name) or 8)} elements of {name}"
 
 
-def _describe(length: int, dtype: int, kind: int, op: int, root: int) -> str:
+def _describe(length: int, dtype: int, kind: int, op: int, root: int, quarter: int) -> str:
     name, details = list(KINDS)[kind], [_amount(length, dtype)] if dtype else []
     if name == "all_reduce_list":
         name, details = "all_reduce", [f"a list of {dtype} tensors"]
     if op:
         details.append(f"op={list(OPS)[op]}")
+    if quarter:
+        details.append("precision=quarter")
     if name in ("broadcast", "reduce", "gather", "scatter"):
         details.append(f"root={root}")
     return f"{name}({', '.join(details)})"

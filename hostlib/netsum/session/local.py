@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from netsum.collectives.calls import Call
 from netsum.collectives.descriptors import Collective
+from netsum.collectives.feedback import taken_in
 from netsum.errors import Error
 from netsum.local import Communicator
 from netsum.local.library import Array
@@ -53,13 +54,10 @@ class LocalSession:
         root: int = 0,
     ) -> None:
         """Makes any of Communicator.run's collectives, after the calls in the background."""
-        self._check_may_block()
-        self.communicator.hold(False)
-        if self._queue.busy:
-            self.communicator.hold(True)
-            self.submit(lambda: None, kind, inputs, outputs, op, root).wait()
-        else:
+        if self._is_idle():
             self.communicator.run(kind, inputs, outputs, op, root)
+        else:
+            self.submit(lambda: None, kind, inputs, outputs, op, root).wait()
 
     def submit(
         self,
@@ -81,11 +79,21 @@ class LocalSession:
         return self.enqueue(call)
 
     def call(self, call: Call) -> None:
-        self.run(_KINDS[call.collective], call.inputs, call.outputs, call.op, call.root)
+        if self._is_idle():
+            self._perform(call)
+        else:
+            self.start(call, lambda: None).wait()
 
     def start(self, call: Call, result: Callable[[], T]) -> Work[T]:
         kind = _KINDS[call.collective]
-        return self.submit(result, kind, call.inputs, call.outputs, call.op, call.root)
+        self.communicator.validate(kind, call.inputs, call.outputs, call.op, call.root)
+        deadline = time.monotonic() + self.timeout
+
+        def run() -> T:
+            self._perform(call, deadline)
+            return result()
+
+        return self.enqueue(run)
 
     def enqueue(self, function: Callable[[], T]) -> Work[T]:
         self.communicator.check_process()
@@ -119,6 +127,19 @@ class LocalSession:
             self.communicator.close()
         if warn and not cause:
             self._queue.warn_of_unseen_error()
+
+    def _is_idle(self) -> bool:
+        """Whether a blocking call may run on this thread. If so, the short cut opens again."""
+        self._check_may_block()
+        self.communicator.hold(False)
+        if busy := self._queue.busy:
+            self.communicator.hold(True)
+        return not busy
+
+    def _perform(self, call: Call, deadline: float = 0.0) -> None:
+        kind, run = _KINDS[call.collective], self.communicator.run
+        with taken_in(call) as exact:
+            run(kind, exact.inputs, exact.outputs, call.op, call.root, deadline, call.quarter)
 
     def _check_may_block(self) -> None:
         self.communicator.check_may_block(

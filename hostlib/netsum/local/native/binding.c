@@ -97,7 +97,7 @@ static bool make_call(python_call *p, row source, row target, uint64_t deadline)
 
 static python_call new_call(handle *h, int kind, int op, int root)
 {
-    descriptor d = {.kind = (uint8_t)kind, .op = (uint8_t)op, .root = (uint16_t)root};
+    descriptor d = {.kind = (uint8_t)kind, .op = (uint8_t)op, .root = (uint8_t)root};
     return (python_call){.call = {.group = &h->group, .descriptor = d, .attend = attend},
                          .handle = h};
 }
@@ -190,14 +190,16 @@ static PyObject *not_taken(taking why) { return why == RAISED ? NULL : PyLong_Fr
 static PyObject *run(PyObject *self, PyObject *arguments)
 {
     handle *h = handle_of(self);
-    int kind, op, root;
+    int kind, op, root, quarter;
     double deadline;
     PyObject *inputs, *outputs, *result;
-    if (!PyArg_ParseTuple(arguments, "iOOiid", &kind, &inputs, &outputs, &op, &root, &deadline))
+    if (!PyArg_ParseTuple(arguments, "iOOiidp", &kind, &inputs, &outputs, &op, &root, &deadline,
+                          &quarter))
         return NULL;
     if (root < 0 || root >= h->group.ranks)
         return PyErr_SetString(PyExc_ValueError, "the root is not a rank of the group"), NULL;
     python_call p = new_call(h, kind, op, root);
+    p.call.descriptor.quarter = quarter;
     arrays source, target;
     bool in_place = inputs == outputs || kind == ALL_REDUCE_LIST;
     taking taken = take_arrays(&source, &h->types, inputs, in_place);

@@ -24,8 +24,8 @@ typedef struct {
 typedef struct {
     uint64_t length; /* bytes, or a digest of a list's types and lengths */
     uint32_t dtype;  /* or the length of a list */
-    uint8_t kind, op;
-    uint16_t root;
+    uint8_t kind, op, root;
+    bool quarter; /* The sum is exact here, but between hosts such calls would differ. */
 } descriptor;
 
 /* A rank's arrival at a step. A few bytes of data ride in the same cache line. */
