@@ -68,12 +68,12 @@ class Case:
 
     @property
     def rivals(self) -> list[Row]:
-        """Memory alone sums nothing, and Gloo's float16 stands only beside half precision."""
+        """Memory alone sums nothing, and Gloo's float16 stands only beside fewer bits."""
         return [
             row
             for row in self.peers.values()
             if row.backend != "memory"
-            and (row.precision != "float16" or self.ours.precision == "half")
+            and (row.precision != "float16" or self.ours.precision in ("half", "quarter"))
         ]
 
     def medians(self) -> str:

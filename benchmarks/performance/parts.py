@@ -6,7 +6,16 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from benchmarks.performance import codec, idle, packets, pauses, pool_targets, sharing, steps
+from benchmarks.performance import (
+    codec,
+    idle,
+    packets,
+    pauses,
+    pool_targets,
+    quarter,
+    sharing,
+    steps,
+)
 from benchmarks.performance.results import Result
 from netsum_cli.bench.plan import Row
 from netsum_cli.commands.bench import missing_for
@@ -21,6 +30,7 @@ _LINK = "--link 200mbit"
 _COLLECTIVES = "--collective all_reduce,all_reduce:64,max,reduce_scatter,all_gather"
 _HOSTS = f"{_LINK} --switch hosts"
 _TORCHRUN = f"{_HOSTS} --torchrun"
+_QUARTER, _QUARTER_WORK = "--precision quarter", "-n 8 --size 16MB --warm-up 2 --runs 5"
 _QUICK = "-n 2 --size 32kB --runs 1"
 
 Part = Callable[[Result, bool], None]
@@ -105,6 +115,10 @@ def _codec(result: Result, quick: bool) -> None:
     result.samples = codec.measure(DEFAULT_WORDS, *((64_000, 1) if quick else (16_000_000, 31)))
 
 
+def _quarter_codec(result: Result, quick: bool) -> None:
+    result.samples = quarter.measure(*((64_000, 1) if quick else (quarter.SIZE, 31)))
+
+
 def _packets(result: Result, quick: bool) -> None:
     _require(testbed=True, bmv2=True)
     size, runs = (32_000, 1) if quick else (512_000, 3)
@@ -138,6 +152,10 @@ PARTS: dict[str, Part] = {
     "pool-jobs": _on_links(sharing.jobs_on_a_pool),
     "pool-tcp": _on_links(sharing.tcp_beside_a_pool),
     "pauses": _on_links(pauses.measure),
+    "quarter-pool": Bench(_QUARTER_WORK, f"{_HOSTS} --spares 0,8 {_QUARTER}", "gloo"),
+    "quarter-links": Bench(_QUARTER_WORK, f"{_LINK} {_QUARTER}", "gloo"),
+    "quarter-hosts": Bench(f"{_QUARTER_WORK} --ranks-per-host 4", f"{_HOSTS} {_QUARTER}", "gloo"),
+    "quarter-codec": _quarter_codec,
     "torchrun": Bench(
         "-n 4 --size 16MB --runs 11",
         f"--path shared --torchrun --api torch --startup {_COLLECTIVES},broadcast",

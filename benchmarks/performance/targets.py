@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from benchmarks.performance import figures, pool_targets, steps
+from benchmarks.performance import figures, pool_targets, quarter, steps
 from benchmarks.performance.cases import NAMES
 from benchmarks.performance.figures import extra_time, own_speed, pick, speed
 from benchmarks.performance.verdicts import Figure, Target
@@ -141,6 +141,28 @@ def _all_reduce() -> list[Target]:
     ]
 
 
+def _quarter() -> list[Target]:
+    def beside_gloo(
+        part: str, work: str, least: float = 0, over_half: float = 0, **wanted: Any
+    ) -> list[Target]:
+        case = pick(part, precision="quarter", **wanted)
+        half, bound = speed(case, "gloo", "float16"), "≥" if over_half else ""
+        return [
+            _speed_target("gloo", part, work, least, speed(case, "gloo")),
+            Target(part, "The same", half, "{} x Gloo in float16", bound, over_half),
+        ]
+
+    part, rate = "quarter-codec", "{} GB/s of float32"
+    return [
+        *beside_gloo("quarter-pool", "8 workers on ordinary hosts, no spare", 3.5, 1.8, spares=0),
+        *beside_gloo("quarter-pool", "With 8 spares", spares=8),
+        *beside_gloo("quarter-hosts", "2 hosts of 4 ranks"),
+        *beside_gloo("quarter-links", "A port for each of 8 workers", 6),
+        Target(part, "Encoding and then decoding, with feedback", quarter.rate, rate, "≥", 1),
+        Target(part, "The same", quarter.beside_memcpy, "{} x memcpy's time"),
+    ]
+
+
 def _on_loopback() -> list[Target]:
     return [
         _beside("gloo", "loopback", "4 ranks, 16 MB", 0.7, bytes=16_000_000),
@@ -185,6 +207,7 @@ TARGETS = {
     "shared": _shared_memory(),
     "collectives": _collectives(),
     "links": _all_reduce(),
+    "quarter": _quarter(),
     "loopback": _on_loopback(),
     "components": _components(),
 }

@@ -43,6 +43,15 @@ def test_any_order_and_name_and_the_output_may_be_an_input(allreduce, tmp_path):
     assert sorted(tmp_path.iterdir()) == sorted(paths)
 
 
+def test_files_are_never_summed_at_quarter_precision(cli, controller, tmp_path):
+    parts = list(np.random.default_rng(0).normal(size=(2, 20_000)).astype(np.float32))
+    for rank, part in enumerate(parts):
+        np.save(tmp_path / f"{rank}.npy", part)
+    line = "allreduce 0.npy 1.npy -o sum.npy"
+    cli(*line.split(), NETSUM_CONTROLLER=controller, NETSUM_PRECISION="quarter")
+    assert_within_bound(np.load(tmp_path / "sum.npy"), parts)
+
+
 def test_npz_tensors_are_matched_by_name(allreduce, tmp_path):
     first = {
         "a": np.arange(999) << 30,

@@ -109,6 +109,38 @@ def test_low_precision_allows_rounding_and_no_more(alone, precision):
         workload.run(doing(partial(add, 0.01), precision))
 
 
+def rounding(step, keeps=1, takes=1):
+    """A backend at quarter precision, which may mishandle its feedback."""
+
+    def call(given, out, feedback):
+        whole = given + takes * feedback
+        out[:] = np.round(whole / step) * step
+        feedback[:] = keeps * (whole - out)
+
+    return Backend("fake", "", lambda _, pieces: lambda: [call(*p) for p in pieces], "quarter")
+
+
+@pytest.mark.parametrize(
+    ("faults", "message"),
+    [({"keeps": 0}, "off by"), ({"takes": 0}, "off by"), ({"step": 9}, "left unsent is 1,")],
+)
+def test_quarter_precision_must_send_nearly_all_and_carry_the_rest(alone, faults, message):
+    workload, right = Workload(alone, 1 << 16, calls=2), rounding(0.05)
+    for _ in range(3):
+        workload.run(right)
+    wrong = rounding(**{"step": 0.05} | faults)
+    with pytest.raises(CommandError, match=f"wrong sum: .*{message}"):
+        workload.run(wrong), workload.run(wrong)
+
+
+def test_quarter_precision_sends_a_quarter_of_the_bytes(cli, controller):
+    line = "bench --precision quarter --collective all_reduce:2,reduce_scatter -n 2 --size 400kB"
+    done = cli(*line.split(), "--runs=3", "--json", NETSUM_CONTROLLER=controller)
+    rows = json.loads(done.stdout)
+    assert [row["precision"] for row in rows] == ["quarter"] * 2
+    assert all(100_000 <= row["sent"] < 200_000 for row in rows)
+
+
 def test_zeros_are_whole_blocks(alone):
     seen = []
     Workload(alone, 100 * 1024, 0.9).run(doing(lambda tensor: seen.append(tensor.copy())))
@@ -189,6 +221,8 @@ def test_a_pool_takes_turns_with_its_twin_that_has_a_slow_spare(cli):
         ("--link 1gbit --switch hosts --torchrun --spares 1", "nothing is set up"),
         ("--link 1gbit --switch hosts --ranks-per-host 3", "4 workers do not fill hosts of 3"),
         ("--collective gather", "gather needs --api torch"),
+        ("--precision quarter --collective max", "all_reduce and reduce_scatter, not max"),
+        ("--precision quarter --api torch", "needs --api join"),
         ("--against deepspeed", "needs --path shared"),
     ],
 )

@@ -3,13 +3,15 @@
 import importlib.util
 import itertools
 import sys
+from unittest import mock
 
 import pytest
 
 from benchmarks.performance import __main__ as command
-from benchmarks.performance import codec, page, parts, results, steps
+from benchmarks.performance import codec, page, parts, quarter, results, steps
 from benchmarks.performance.results import Result
 from benchmarks.performance.targets import TARGETS
+from netsum.native import ffi
 from netsum_cli.bench.plan import STARTUP, Row
 from netsum_cli.errors import CommandError
 from netsum_cli.main import _parser
@@ -97,6 +99,20 @@ def test_each_pool_is_judged_beside_the_same_gloo_and_the_formula():
     assert [text.split()[-4] for text in readings] == ["1.00", "1.38", "1.75"]
 
 
+def test_quarter_precision_is_judged_beside_both_of_gloos_types():
+    ours = [row("netsum", s, precision="quarter", spares=k) for k, s in ((0, 0.34), (8, 0.2))]
+    pool = result(*ours, row("gloo", 1.2), row("gloo", 0.6, precision="float16"))
+    steps = {"scales": [0.004], "encode": [0.01], "decode": [0.006], "memcpy": [0.002]}
+    assert verdicts(**{"quarter-pool": pool, "quarter-codec": result(samples=steps)}) == [
+        ("3.53 x Gloo", "met"),
+        ("1.76 x Gloo in float16", "missed"),
+        ("6.00 x Gloo", ""),
+        ("3.00 x Gloo in float16", ""),
+        ("0.80 GB/s of float32", "missed"),
+        ("10.0 x memcpy's time", ""),
+    ]
+
+
 def test_jobs_that_are_equally_slow_lack_their_fair_shares():
     samples = {"apart ours": [100], "apart rival": [100], "apart fair": [160]}
     assert verdicts(**{"pool-jobs": result(samples=samples)}) == [
@@ -142,7 +158,7 @@ def rows_asked_by(part):
     args = _parser("bench").parse_args(str(part).split()[1:])
     backends = [("netsum", precision) for precision in args.precision or ["single"]]
     backends += [(peer, "float32") for peer in args.against or []]
-    backends += [("gloo", "float16")] * (("netsum", "half") in backends)
+    backends += [("gloo", "float16")] * bool({"half", "quarter"} & {*(args.precision or ())})
     calls = (args.collective or [("all_reduce", 1)]) + [(STARTUP, 1)] * args.startup
     same = {"link": args.link, "received": 1, "chunks": 1, "reducer_chunks": 0, "retransmits": 0}
     pools = [
@@ -172,6 +188,17 @@ def test_a_wrong_result_fails_and_leaves_no_figure(run, monkeypatch):
     monkeypatch.setattr(codec, "block_codes", lambda values: right(values) + 20)
     status, saved = run("--quick", "codec")
     assert (status, saved["codec"].samples) == (1, {})
+
+
+def test_quarters_codec_is_not_timed_without_its_feedback(run, monkeypatch):
+    status, saved = run("--quick", "quarter-codec")
+    assert status == 0 and len(verdicts(**saved)) == 2
+    right = quarter.lib
+    wrong = mock.Mock(wraps=right, NS_FLOAT32=right.NS_FLOAT32)
+    wrong.ns_quarter_encode = lambda *args: right.ns_quarter_encode(*args[:3], ffi.NULL, args[4])
+    monkeypatch.setattr(quarter, "lib", wrong)
+    status, saved = run("--quick", "quarter-codec")
+    assert status == 1 and "did not decode" in saved["quarter-codec"].gaps[0]
 
 
 def test_a_failed_or_skipped_part_is_explained_and_loses_no_other(run, monkeypatch, tmp_path):

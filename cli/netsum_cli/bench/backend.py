@@ -10,8 +10,11 @@ from numpy.typing import NDArray
 
 from netsum_cli.bench.plan import Pool
 
-Piece = tuple[NDArray[Any], NDArray[Any]]
-"""One call's input and output, which are the same array for a call that works in place."""
+Piece = tuple[NDArray[Any], ...]
+"""One call's input and output, which are the same array for a call that works in place.
+
+At quarter precision its feedback follows them.
+"""
 Call = Callable[[], Any]
 
 

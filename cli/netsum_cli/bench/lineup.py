@@ -4,8 +4,12 @@ The ranks are on one machine even on a testbed, so they have Unix sockets and a 
 """
 
 import contextlib
+import functools
+import itertools
+import operator
 import os
 import time
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Client, Connection, Listener
 from pathlib import Path
 from typing import TypeVar
@@ -13,6 +17,7 @@ from typing import TypeVar
 from netsum_cli.errors import CommandError
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 _JOIN_SECONDS = 120.0
 _NOTICE_SECONDS = 150e-6
@@ -48,14 +53,15 @@ class Lineup:
             time.sleep(0.02)
         raise CommandError(f"rank 0 did not start within {_JOIN_SECONDS:g} s")
 
-    def _exchange(self, value: T) -> tuple[list[T], float]:
-        """Every rank's value, and when the last one came."""
+    def _exchange(self, value: T, combine: Callable[[Iterator[T]], R]) -> tuple[R, float]:
+        """What rank 0 makes of every rank's value, and when the last one came."""
         try:
             if self.rank:
                 self._links[0].send(value)
-                answer: tuple[list[T], float] = self._links[0].recv()
+                answer: tuple[R, float] = self._links[0].recv()
                 return answer
-            answer = [value, *(link.recv() for link in self._links)], time.monotonic()
+            values = itertools.chain([value], (link.recv() for link in self._links))
+            answer = combine(values), time.monotonic()
             for link in self._links:
                 link.send(answer)
             return answer
@@ -64,10 +70,14 @@ class Lineup:
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value. A rank sleeps until all have given theirs."""
-        return self._exchange(value)[0]
+        return self._exchange(value, list)[0]
+
+    def total(self, value: T) -> T:
+        """The sum of every rank's value."""
+        return self._exchange(value, lambda values: functools.reduce(operator.add, values))[0]
 
     def start(self) -> None:
         """Returns at the same moment on every rank, with the cores awake."""
-        moment = self._exchange(None)[1] + _NOTICE_SECONDS * self.world_size
+        moment = self._exchange(None, list)[1] + _NOTICE_SECONDS * self.world_size
         while time.monotonic() < moment:
             os.sched_yield()

@@ -23,17 +23,18 @@ def _joined(stack: contextlib.ExitStack, name: str) -> _Opened:
     group = stack.enter_context(netsum.join(job=name, timeout=DEADLINE_SECONDS))
 
     def bind(collective: str, piece: Piece) -> Callable[..., Any]:
-        given, out = piece
+        given, out, *feedback = piece
+        options: dict[str, Any] = {"feedback": feedback[0]} if feedback else {}
         match collective:
             case "max":
                 return partial(group.all_reduce, given, "max")
             case "reduce_scatter":
-                return partial(group.reduce_scatter, given, "sum", out)
+                return partial(group.reduce_scatter, given, "sum", out, **options)
             case "all_gather":
                 return partial(group.all_gather, given, out)
             case "reduce":
                 return partial(group.reduce, given, root=0)
-        return partial(getattr(group, collective), given)
+        return partial(getattr(group, collective), given, **options)
 
     return bind, group.stats
 

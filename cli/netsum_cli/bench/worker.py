@@ -46,7 +46,7 @@ def _peers(plan: Plan, lineup: Lineup, stack: contextlib.ExitStack) -> list[list
 
             store = os.path.join(plan.folder, "gloo")
             settings = gloo_settings(store, lineup.rank, lineup.world_size, interface)
-            if "half" in plan.precisions:
+            if {"half", "quarter"} & set(plan.precisions):
                 peers.append([replace(setting, precision="float16") for setting in settings])
             peers.append(settings)
     if not plan.interfaces:  # Loopback's counters mix all the ranks.

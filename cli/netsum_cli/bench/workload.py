@@ -4,7 +4,7 @@ import itertools
 import statistics
 import time
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, SupportsFloat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,11 +23,13 @@ SCALES = (1.0, -2.0, 0.5, -1.0, 2.0, -0.5, 4.0)
 """Each run scales the data exactly, so that a result left from an earlier run is wrong."""
 _SHIFT = 1009
 """Each rank's data starts this much further along one random sequence."""
-_ERRORS = {"half": 2.0**-13, "float16": 2.0**-11}
+_ERRORS = {"quarter": 2.0**-16, "half": 2.0**-13, "float16": 2.0**-11}
 _FLOAT32_ERROR = 2.0**-23
 """Times the world size squared, these cover rounding and additions in any order of data in ±1."""
 _MOST_ERROR = 0.5
 """At any world size, a sum that lacks one rank's data must fail."""
+_REMAINDER_A_RANK, _LEAST_REMAINDER, _MOST_REMAINDER = 0.025, 0.1, 0.8
+"""The share of a sum's norm that quarter precision may leave in the feedback."""
 _SUMS = ("all_reduce", "reduce", "reduce_scatter")
 _GATHERS = ("all_gather", "gather")
 _FOR_THE_ROOT = ("reduce", "gather")
@@ -44,6 +46,14 @@ class Run:
     repeats: int
     costs: dict[str, float]
     """By their names in Costs."""
+
+
+class _Feedback(NamedTuple):
+    """What a backend at quarter precision carries from each run into its next."""
+
+    own: Floats
+    total: Floats
+    """Of all the ranks, as the last check found it."""
 
 
 class Workload:
@@ -73,6 +83,7 @@ class Workload:
         self._out = np.full_like(self._expected, np.nan) if collective in SHARDED else self._given
         self._scales = itertools.cycle(np.abs(SCALES) if collective == "max" else SCALES)
         self._quickest: dict[Backend, float] = {}
+        self._feedback: dict[Backend, _Feedback] = {}
 
     def _data(self, length: int) -> list[Floats]:
         """Each rank's."""
@@ -99,8 +110,10 @@ class Workload:
         total = everyone[0].astype(np.float64)
         for data in everyone[1:]:
             (np.maximum if self.collective == "max" else np.add)(total, data, out=total)
-        result = total.astype(np.float32)
-        return self._own_parts([result]) if self.collective == "reduce_scatter" else result
+        return self._own_share(total.astype(np.float32))
+
+    def _own_share(self, total: Floats) -> Floats:
+        return self._own_parts([total]) if self.collective == "reduce_scatter" else total
 
     def _own_parts(self, wholes: list[Floats]) -> Floats:
         """For each call, this rank's part of each whole."""
@@ -108,10 +121,12 @@ class Workload:
         spans = (whole[:, a * parts : b * parts] for a, b in self._cuts for whole in wholes)
         return np.hstack([np.hsplit(span, parts)[rank] for span in spans])
 
-    def _pieces(self, given: NDArray[Any], out: NDArray[Any]) -> list[Piece]:
+    def _pieces(self, *rows: NDArray[Any]) -> list[Piece]:
         part = self._cuts[-1][1]
-        i, o = len(given) // part, len(out) // part
-        return [(given[a * i : b * i], out[a * o : b * o]) for a, b in self._cuts]
+        return [
+            tuple(row[a * len(row) // part : b * len(row) // part] for row in rows)
+            for a, b in self._cuts
+        ]
 
     def run(self, backend: Backend) -> Run:
         """Raises CommandError for a wrong result."""
@@ -124,7 +139,12 @@ class Workload:
         if backend.precision == "float16":
             given = given.astype(np.float16)
             out = out.astype(np.float16) if self.collective in SHARDED else given
-        run = self._time(backend, [self._pieces(*rows) for rows in zip(given, out, strict=True)])
+        arrays = [given, out]
+        if backend.precision == "quarter":
+            if backend not in self._feedback:
+                self._feedback[backend] = _Feedback(*np.full((2, *self._source.shape), 0, "f4"))
+            arrays.append(self._feedback[backend].own[:repeats])
+        run = self._time(backend, [self._pieces(*rows) for rows in zip(*arrays, strict=True)])
         self._quickest[backend] = min(quickest, run.seconds)
         if backend.checked and not (self._lineup.rank and self.collective in _FOR_THE_ROOT):
             self._check(backend, out, scale)
@@ -159,13 +179,29 @@ class Workload:
         return min(error, _MOST_ERROR)
 
     def _check(self, backend: Backend, result: NDArray[Any], scale: np.float32) -> None:
-        tolerance = self._tolerance(backend.precision)
+        if backend in self._feedback:
+            self._add_remainders(backend, result)
         errors = np.multiply(result, 1 / scale, out=self._out[: len(result)], dtype=np.float32)
         errors -= self._expected[: len(result)]
         worst = np.abs(errors, out=errors).max()
-        if not worst <= tolerance:  # NaN fails too
+        self._require(backend, "off by", worst, self._tolerance(backend.precision))
+
+    def _add_remainders(self, backend: Backend, result: Floats) -> None:
+        """Makes a lossy result the exact one: it lacks just what the ranks' feedback has gained."""
+        own, before = (array[: len(result)] for array in self._feedback[backend])
+        after = self._lineup.total(own)
+        kept = self._own_share(after)
+        result += kept
+        share = np.linalg.norm(kept) / np.linalg.norm(result) if kept.any() else 0.0
+        result -= self._own_share(before)
+        before[...] = after
+        most = _LEAST_REMAINDER + _REMAINDER_A_RANK * self._lineup.world_size
+        self._require(backend, "the share left unsent is", share, min(most, _MOST_REMAINDER))
+
+    def _require(self, backend: Backend, measure: str, found: SupportsFloat, most: float) -> None:
+        if not float(found) <= most:  # NaN fails too
             what = "sum" if self.collective == "all_reduce" else self.collective
             raise CommandError(
                 f"{backend.name} ({backend.setting}) gave a wrong {what}: "
-                f"off by {worst:.3g}, where {tolerance:.3g} is allowed"
+                f"{measure} {found:.3g}, where {most:.3g} is allowed"
             )

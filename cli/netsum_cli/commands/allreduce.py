@@ -3,7 +3,8 @@
 Types are bool, integers, bfloat16, float16, float32 and float64. The inputs may differ in format,
 byte order and memory order; the output is in C order and this machine's byte order. A .npy file
 holds one tensor, and only .safetensors holds bfloat16 and the first input's metadata.
-NETSUM_LOSS_BOUND does not apply. A .npz file that would not fit in memory is refused unread.
+NETSUM_LOSS_BOUND does not apply, and NETSUM_PRECISION=quarter counts as single, since no later sum
+could make up for what is left out. A .npz file that would not fit in memory is refused unread.
 """
 
 import argparse

@@ -11,6 +11,9 @@ With --switch hosts there are only ordinary hosts, each behind one link to that 
 runs on the first, the other workers' hosts lend their job a switch, and each spare runs `netsum
 switch --controller`. With --torchrun nothing is started or set, and the ranks make their own pool.
 
+At quarter precision each run's feedback enters the next. The result and the ranks' feedback must
+add up to the exact sum, and the feedback must be a small share of it.
+
 A size is that of the whole tensor: the input of reduce_scatter, and the output of all_gather. The
 speed column is relative to the last row with the same work. Each row of --json has backend,
 setting, api, collective, calls, workers, bytes (as float32), zeros, precision, path, link (bits a
@@ -47,7 +50,7 @@ from netsum_cli.machine import memory_bytes
 from netsum_protocol.units import format_size, match_name, parse_probability, parse_rate, parse_size
 
 PEERS = ("gloo", "mpi", "deepspeed", "memory")
-PRECISIONS = ("single", "half", "high")
+PRECISIONS = ("single", "half", "quarter", "high")
 DEFAULT_SIZE = "16MB"
 SCAPY_SIZE = "256kB"
 APIS = ("join", "torch")
@@ -55,6 +58,8 @@ MOST_CALLS = 4096
 MOST_SPARES = 64
 COPIES, COPIES_TO_BUILD = 3, 4
 """A worker's memory, in tensors: each workload's data, buffer and result, and more to build one."""
+FEEDBACK_COPIES = 2
+"""More for each backend at quarter precision: the worker's feedback, and the ranks' total."""
 
 
 def _size(text: str) -> int:
@@ -161,7 +166,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=list_of(_one_of("a precision", PRECISIONS)),
         action="extend",
         metavar="NAME[,NAME...]",
-        help="single, half or high (default: single); half adds Gloo's float16",
+        help="single, half, quarter or high (default: single); half and quarter add Gloo's float16",
     )
     parser.add_argument(
         "--zeros",
@@ -226,6 +231,19 @@ def _check_work(plan: Plan, world_sizes: Sequence[int]) -> None:
             raise UsageError(f"{format_size(size)} is too small for {calls} calls of {name}")
 
 
+def _check_quarter(plan: Plan) -> None:
+    """Any other call would be timed at single precision under quarter's name."""
+    if "quarter" not in plan.precisions:
+        return
+    if "torch" in plan.apis:
+        raise UsageError(
+            "quarter precision needs --api join: torch.distributed's calls take no feedback"
+        )
+    for name, _ in plan.collectives:
+        if name not in ("all_reduce", "reduce_scatter"):
+            raise UsageError(f"quarter precision is for all_reduce and reduce_scatter, not {name}")
+
+
 def _check_path(args: argparse.Namespace, options: FabricOptions) -> None:
     if args.switch and not args.link:
         raise UsageError("--switch needs --link, as in: --link 200mbit")
@@ -266,9 +284,11 @@ def _on_hosts(
     return on_hosts(plan, world_sizes, options, layout, args.startup)
 
 
-def _check_memory(plan: Plan, world_size: int) -> None:
+def _check_memory(plan: Plan, world_size: int, pools: int) -> None:
     size, workloads = max(plan.sizes), len(plan.zeros) * len(plan.collectives)
-    needed = size * world_size * (COPIES * workloads + COPIES_TO_BUILD)
+    lossy = plan.precisions.count("quarter") * len(plan.engines) * pools
+    copies = COPIES + FEEDBACK_COPIES * lossy
+    needed = size * world_size * (copies * workloads + COPIES_TO_BUILD)
     present = memory_bytes()
     if needed > present:
         raise UsageError(
@@ -321,8 +341,11 @@ def execute(args: argparse.Namespace) -> int:
     )
     world_sizes = list(dict.fromkeys(args.workers or [4]))
     _check_work(plan, world_sizes)
+    _check_quarter(plan)
     _check_hosts(args, options, plan)
-    _check_memory(plan, max(world_sizes))
+    _check_memory(
+        plan, max(world_sizes), len(set(args.spares or [0])) * (1 + bool(args.slow_spare))
+    )
     if "deepspeed" in peers:
         from netsum_cli.bench import deepspeed  # It loads NumPy, which --help must not wait for.
 
