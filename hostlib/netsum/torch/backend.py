@@ -22,6 +22,7 @@ from netsum.torch.calls.gradient_sums import must_be_complete
 from netsum.torch.calls.layers import LayerOrder
 from netsum.torch.calls.order import CallOrder, Start
 from netsum.torch.calls.staging import Staging, as_array
+from netsum.torch.calls.uneven_inputs import counts_active_ranks
 from netsum.torch.calls.work import Collective
 from netsum.torch.carriers.gloo import leaves, staged
 from netsum.torch.compression import registry
@@ -66,6 +67,7 @@ class ProcessGroupNetsum(BackendlessGroup):
 
         self._layers = LayerOrder(on_depth)
         self._order = CallOrder(member.group, member.who, member.global_ranks)
+        self._active_ranks: dist.Work | None = None
 
     def allreduce(self, tensors: Any, opts: Any = None, *, op: Any = None) -> dist.Work:
         tensors, opts = listed(tensors), op if opts is None else opts
@@ -74,7 +76,10 @@ class ProcessGroupNetsum(BackendlessGroup):
             return self._on_gloo("all_reduce", "allreduce", tensors, opts)
         array = (staging := Staging()).array(tensor, write=True)
         call = partial(reducer.all_reduce, array, name, **self._reduction(tensor))
-        return self._queue("all_reduce", [call], staging, tensors, opts)
+        work = self._queue("all_reduce", [call], staging, tensors, opts)
+        if counts_active_ranks(tensor, opts):
+            self._active_ranks = work
+        return work
 
     def allreduce_coalesced(self, tensors: list[Tensor], opts: Any = None) -> dist.Work:
         if not (reducer := self._reducer(op := op_name(opts))) or not tensors:
@@ -176,7 +181,7 @@ class ProcessGroupNetsum(BackendlessGroup):
         return self._queue("all_reduce", [call], staging, [tensor], None)
 
     def reduce_scatter_quarter(
-        self, output: Tensor, input: Tensor, op: str, feedback: Tensor, seed: int
+        self, output: Tensor, input: Tensor, op: Any, feedback: Tensor, seed: int
     ) -> dist.Work:
         """A reduce-scatter in quarter precision, for a group that uses a switch."""
         staging, how = Staging(), self._quarter(input, feedback, seed)

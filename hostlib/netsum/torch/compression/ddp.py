@@ -5,6 +5,7 @@ import weakref
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C._distributed_c10d import GradBucket
 from torch.futures import Future
 from torch.nn.parallel import DistributedDataParallel
 
@@ -27,7 +28,7 @@ def install(model: DistributedDataParallel, scaler: Scaler | None) -> Feedback:
         )
     hook = _Hook(model, scaler)
 
-    def quarter(_: None, bucket: dist.GradBucket) -> Future[Tensor]:
+    def quarter(_: None, bucket: GradBucket) -> Future[Tensor]:
         return hook.reduce(bucket)
 
     model.register_comm_hook(None, torch.compiler.disable(quarter))  # type: ignore[no-untyped-call]
@@ -44,7 +45,7 @@ class _Hook:
         self.feedback = Feedback(sizes, (n for n in named if named[n].requires_grad), scaler)
         self._passes = self._contributors = 0
 
-    def reduce(self, bucket: dist.GradBucket) -> Future[Tensor]:
+    def reduce(self, bucket: GradBucket) -> Future[Tensor]:
         """Starts to average a bucket in place."""
         group, buffer = netsum_group(self._model.process_group), bucket.buffer()
         if bucket.index() == 0:

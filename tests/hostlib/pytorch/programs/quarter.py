@@ -1,7 +1,6 @@
 """Gradients in quarter precision, on three ranks. The manual's example runs here too."""
 
 import contextlib
-import copy
 import functools
 import os
 import shutil
@@ -19,6 +18,7 @@ from matrix import ramp, ramp_sum
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+from torch.distributed.fsdp import MixedPrecisionPolicy
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
@@ -182,12 +182,25 @@ def other_types(rank):
             assert error(backward(model, batch(0)), mean(0)) < 0.05 and remainders(state).any()
         model, state = quartered(functools.partial(build, torch.float64))
         assert error(backward(model, batch(0)), mean(0)) < 1e-6 and not remainders(state).any()
+    policy = MixedPrecisionPolicy(param_dtype=torch.bfloat16)
+    model, _ = quartered(functools.partial(fsdp, mp_policy=policy))
+    assert error(backward(model, batch(0)), mean(0)) < 0.05
     # The sum of these is too large for a float16, and their mean is not.
     model, _ = quartered(functools.partial(ddp, torch.float16))
     assert error(backward(model, large := torch.full(SHAPE, 3e4)), large) < 0.05
     model, _ = quartered(lambda: DistributedDataParallel(nn.Embedding(4, 1, sparse=True)))
     model(torch.tensor([rank, 3])).sum().backward()
     assert error(model.module.weight.grad.to_dense()[:, 0], torch.tensor([1, 1, 1, 3]) / 3) < 1e-6
+
+
+@check
+def a_compiled_model_has_the_same_names_and_gradients(rank):
+    plain, expected = quartered(lambda: DistributedDataParallel(Model()))
+    model, state = quartered(
+        lambda: torch.compile(DistributedDataParallel(Model()), backend="eager")
+    )
+    assert torch.equal(backward(model, batch(0)), backward(plain, batch(0)))
+    torch.testing.assert_close(state.state_dict(), expected.state_dict(), rtol=0, atol=0)
 
 
 @check
@@ -223,8 +236,7 @@ def unused_parameters(rank):
 
 @check
 def join(rank):
-    for initial in (True, False):
-        model, _ = quartered(ddp)
+    for model, initial in [(quartered(ddp)[0], True), (quartered(ddp)[0], False), (ddp(), False)]:
         with model.join(divide_by_initial_world_size=initial):
             for step in range(3 if rank else 1):
                 found = backward(model, batch(step))
@@ -272,16 +284,16 @@ def the_loss_scale_changes_nothing(rank):
 @check
 def checkpoints(rank):
     folder = from_rank_0(rank or tempfile.mkdtemp())
-    for build in (ddp, functools.partial(ddp, static_graph=True), fsdp):
+    for number, build in enumerate((ddp, functools.partial(ddp, static_graph=True), fsdp)):
         model, state = quartered(build)
         for step in range(3):
             backward(model, batch(step))
-        dcp.save({"quarter": state}, checkpoint_id=folder)
+        dcp.save({"quarter": state}, checkpoint_id=(path := f"{folder}/{number}"))
         saved, kept = from_rank_0(state.state_dict()), remainders(state)
         expected = [backward(model, batch(step)) for step in (3, 4, 5)]
 
         model, state = quartered(build)
-        dcp.load({"quarter": state}, checkpoint_id=folder)
+        dcp.load({"quarter": state}, checkpoint_id=path)
         for step, gradient in enumerate(expected, 3):
             assert torch.equal(backward(model, batch(step)), gradient)
 
@@ -300,7 +312,7 @@ def checkpoints(rank):
     model, state = quartered(fsdp)
     with mock.patch("netsum.torch.compression.feedback._owner", return_value="rank 3 of 4"):
         planner = dcp.DefaultLoadPlanner(allow_partial_load=True)
-        dcp.load({"quarter": state}, checkpoint_id=folder, planner=planner)
+        dcp.load({"quarter": state}, checkpoint_id=path, planner=planner)
     assert not remainders(state).any()
     _, other = quartered(lambda: DistributedDataParallel(nn.Linear(2, 2)))
     for wrong, cause in [(state.state_dict(), "another model's"), (model.state_dict(), "no state")]:
@@ -366,7 +378,6 @@ def refusals(rank):
     model[2].set_gradient_divide_factor(2.0)
     with pytest.raises(ValueError, match="set_force_sum_reduction_for_comms"):
         backward(model, batch(0))
-    copy.deepcopy(twice)
 
 
 @check
