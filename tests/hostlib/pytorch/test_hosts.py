@@ -153,6 +153,10 @@ def test_torchrun_needs_only_the_word_and_so_does_its_restart(run):
     assert "Gloo" not in run.log("plain")
 
 
+def test_quarter_precision_works_over_a_pool_with_hierarchy(run):
+    assert run.each("plain", "quarter") == ["passed"] * 4
+
+
 def test_packets_fit_the_narrowest_link(run):
     assert run.each("plain", "words") == [304] * 4
 

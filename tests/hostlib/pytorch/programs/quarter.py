@@ -82,7 +82,7 @@ def quartered(build, scaler=None):
 
 
 def batch(step, rank=None):
-    seed = 3 * step + (dist.get_rank() if rank is None else rank)
+    seed = 4 * step + (dist.get_rank() if rank is None else rank)
     return torch.randn(SHAPE, generator=torch.Generator().manual_seed(seed))
 
 
@@ -405,3 +405,13 @@ def lossy_only_on(switch):
             missed = error(backward(model, batch(step)), mean(step))
             assert 0.001 < missed < 0.05 if switch else missed < 1e-6
         assert remainders(state).any() == switch
+
+
+def over_hosts(rank):
+    """Of four ranks, the first two share a host, whose leader keeps the feedback for both."""
+    for build in (ddp, fsdp):
+        model, state = quartered(build)
+        missed = [backward(model, batch(step)) - mean(step, range(4)) for step in range(4)]
+        assert 0.001 < missed[-1].norm() / mean(3, range(4)).norm() < 0.05
+        assert sum(missed).norm() < missed[-1].norm()
+        assert remainders(state).any() == (rank != 1)

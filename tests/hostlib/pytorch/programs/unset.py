@@ -17,6 +17,7 @@ import checks
 import grpc
 import matrix
 import pytest
+import quarter
 import torch
 import torch.distributed as dist
 from torch.multiprocessing.reductions import StorageWeakRef
@@ -123,6 +124,7 @@ def plain():
             say(control=str(error))
     say(carrier=carrier(), pairs=pairs(), switches=len(netsum.torch.stats().chunks_by_switch))
     say(listening=sorted(listening() - before), freed=freed_after_a_mismatch())
+    say(quarter=checks.outcome(quarter.over_hosts)[-2000:])
     if dist.get_rank() == 3:
         say(stranger=stranger(access))
     dist.barrier()
