@@ -25,13 +25,17 @@ import pretrained
 _BUCKET = (25 << 20) // 4
 
 
-def gradients(task: pretrained.Task, ranks: int) -> Array:
-    rows = np.empty((ranks, sum(p.numel() for p in task.model.parameters())), np.float32)
+def gradients(task: pretrained.Task, ranks: int, kept: Array | None = None) -> Array:
+    """A row for each rank's batch. kept lists the elements to keep, if not all."""
+    size = sum(p.numel() for p in task.model.parameters()) if kept is None else len(kept)
+    rows = np.empty((ranks, size), np.float32)
     for rank, row in enumerate(rows):
         batch = slice(rank * task.batch, (rank + 1) * task.batch)
         loss = task.model(task.inputs[batch], labels=task.labels[batch]).loss
         parts = torch.autograd.grad(loss, list(task.model.parameters()))
-        row[:] = torch.cat([part.reshape(-1) for part in parts]).numpy()
+        row[:] = torch.cat([part.reshape(-1) for part in parts]).numpy()[
+            ... if kept is None else kept
+        ]
     return rows
 
 

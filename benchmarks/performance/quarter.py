@@ -2,14 +2,12 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from benchmarks.performance.cases import duration
 from benchmarks.performance.codec import RANKS
 from benchmarks.performance.results import Results
-from netsum.codec.dtypes import Array
 from netsum.codec.runs import address
 from netsum.collectives.plans import BLOCK
 from netsum.native import ffi, lib
@@ -19,18 +17,6 @@ SIZE = 16_000_000
 _STEPS = ("scales", "encode", "decode")
 _ROUNDING, _MOST_REMAINDER = 1e-4, 0.2
 """For data of unit variance: float32's error in a rotation, and the feedback's deviation."""
-
-
-def _others_feedback(codec: Any, codes: Any) -> Array:
-    """The other ranks give zeros, which add nothing to the words. Each still keeps its dither."""
-    zeros, total = np.zeros(codec.count, np.float32), np.zeros(codec.count, np.float32)
-    words, other = ffi.new("uint32_t[]", codec.count // 4), ffi.new("ns_quarter *", codec[0])
-    for rank in range(1, RANKS):
-        other.rank, feedback = rank, np.zeros_like(zeros)
-        kept = ffi.from_buffer("float[]", feedback)
-        lib.ns_quarter_encode(other, codes, address(zeros), kept, words)
-        total += feedback
-    return total
 
 
 def measure(size: int, runs: int) -> dict[str, list[float]]:
@@ -55,7 +41,7 @@ def measure(size: int, runs: int) -> dict[str, list[float]]:
             start = time.perf_counter()
             step()
             seconds[name].append(time.perf_counter() - start)
-        lost = np.abs(whole - decoded - feedback - _others_feedback(codec, codes)).max()
+        lost = np.abs(whole - decoded - feedback).max()
         if not (lost <= _ROUNDING and feedback.std() <= _MOST_REMAINDER):
             raise CommandError("quarter precision did not decode to what it encoded")
     return {name: times[1:] for name, times in seconds.items()}

@@ -82,7 +82,7 @@ def test_inf_and_nan_arrive_and_a_hosts_sum_may_pass_float16s_range(job):
     special = np.flatnonzero(~np.isfinite(result))
     assert special.tolist() == [5, 700, 9000] and np.isfinite(feedback).all()
     np.testing.assert_array_equal(result[special], [np.inf, -np.inf, np.nan])
-    assert result[20_000] == pytest.approx(50_000, 0.01)
+    assert result[20_000] + feedback[:, 20_000].mean() == pytest.approx(50_000, 0.001)
 
 
 @pytest.mark.parametrize("collective", ["all_reduce", "reduce_scatter"])

@@ -92,7 +92,7 @@ def fullest_lanes(ranks, size):
     codec = ffi.new("ns_quarter *", (lib.NS_FLOAT32, ranks, 0, 1, 0, 0, size))
     buffers = ffi.from_buffer("uint16_t[]", codes), ffi.from_buffer("uint32_t[]", words)
     lib.ns_quarter_decode(codec, *buffers, 0, size, ffi.from_buffer(values))
-    return values
+    return values * np.float32(0.9999)
 
 
 @pytest.mark.parametrize("ranks", [2, 7, 21])

@@ -25,6 +25,7 @@ del os.environ["LD_PRELOAD"]
 from functools import partial
 from support.simulated.gradients import Gradients
 from support.simulated.pipelined import Pipelined
+from support.simulated.quarter import Quarter
 from support.simulated.scenario import HARSH, Scenario, Trial
 from support.simulated.workloads import Training
 
@@ -35,6 +36,7 @@ for more in ({"servers": 2}, {"leaves": (0, 1, 2), "spines": 2}):
 for words in (32, 360):
     Trial(Scenario(jobs=(3, 2), words=words, slots=8, faults=HARSH, workload=Training)).verify()
 Trial(Scenario(jobs=(3,), words=360, workload=partial(Pipelined, large=33_000))).verify()
+Trial(Scenario(jobs=(3,), words=360, chunks=25, workload=Quarter)).verify()
 
 # Real sockets and threads, for the driver. The sizes take each of its ways of waiting.
 import numpy as np

@@ -1,4 +1,4 @@
-/* The quarter format: rotated blocks, dithered into lanes that the switch adds four at a time.
+/* The quarter format: rotated blocks, rounded into lanes that the switch adds four at a time.
  * docs/numbers.md gives the scheme and its error. */
 #include <float.h>
 #include <math.h>
@@ -21,9 +21,14 @@ INLINE int lane_limit(int ranks)
     return ((1 << (lane_bits(ranks) - 1)) - 1) / ranks;
 }
 
-uint32_t ns_quarter_block_words(int ranks)
+INLINE uint32_t block_words(int ranks)
 {
     return NS_BLOCK * (uint32_t)lane_bits(ranks) / 32;
+}
+
+uint32_t ns_quarter_block_words(int ranks)
+{
+    return block_words(ranks);
 }
 
 /* A word is the sum of its signed lanes, each shifted to its place, so their borrows add up too. */
@@ -71,6 +76,8 @@ static inline double range_of(uint16_t code)
 /* A power of two that brings a magnitude near enough to 1 for a rotation to stay in range. */
 static inline float normaliser(double magnitude)
 {
+    if (0x1p-40 < magnitude && magnitude < 0x1p40)
+        return 1;
     float held = (float)MIN(MAX(magnitude, 0x1p-100), 0x1p100);
     return 1 / bits_float(float_bits(held) & INFINITE_BITS);
 }
@@ -79,7 +86,7 @@ static inline float normaliser(double magnitude)
  * and the fewer the levels, the more a finer step is worth. */
 static inline float clip_of(int ranks)
 {
-    return 1.4f + 0.45f * (float)(32 - __builtin_clz((uint32_t)lane_limit(ranks)));
+    return 1.2f + 0.45f * (float)(32 - __builtin_clz((uint32_t)lane_limit(ranks)));
 }
 
 /* ---- What all ranks draw alike ---- */
@@ -102,29 +109,27 @@ INLINE void flip(block *b, uint32_t key, float factor)
 
 enum { DRAWS = 1 << 16 };
 
-/* Each rank's dither is uniform over one step, and 1/ranks of a step from the next rank's. So the sum
- * of them all is one more such dither, which a decoder subtracts at no cost for each rank. */
-INLINE void draw(uint32_t key, int ranks, int32_t *draws)
+/* Each rank's dither is uniform over one step, so its rounding is unbiased. It is also 1/ranks of a
+ * step from the next rank's, so that their errors tend to cancel. */
+INLINE void add_dither(block *b, uint32_t key, int rank, int ranks)
 {
+    uint32_t turn = (uint32_t)(rank * DRAWS / ranks);
     for (uint32_t i = 0; i < NS_BLOCK / 2; i++) {
         uint32_t bits = mix(key + i);
-        draws[i] = (int32_t)(bits % DRAWS) * ranks;
-        draws[NS_BLOCK / 2 + i] = (int32_t)(bits / DRAWS) * ranks;
+        for (uint32_t half = 0; half < 2; half++) {
+            int32_t drawn = (int32_t)(((bits >> 16 * half) + turn) % DRAWS);
+            b->at[half * NS_BLOCK / 2 + i] += ((float)drawn - (DRAWS - 1) / 2.0f) / DRAWS;
+        }
     }
 }
 
-INLINE float dither(int32_t drawn, int rank, int ranks)
-{
-    int32_t span = ranks * DRAWS, turned = drawn + rank * DRAWS;
-    return ((float)(turned - (turned < span ? span / 2 : span + span / 2)) + 0.5f) * (1.0f / span);
-}
-
-INLINE float sum_of_dithers(int32_t drawn)
-{
-    return dither(drawn & (DRAWS - 1), 0, 1);
-}
-
 /* ---- Blocks ---- */
+
+INLINE void multiply(block *b, float factor)
+{
+    for (int i = 0; i < BLOCK_VECTORS; i++)
+        b->vectors[i] *= factor;
+}
 
 INLINE uint32_t largest_bits(const block *b)
 {
@@ -145,10 +150,9 @@ INLINE double root_mean_square(const block *b)
     return sqrt(sum[0] / NS_BLOCK);
 }
 
-static inline float clamp(float x, float limit)
+static inline float saturate(float x)
 {
-    x = x < limit ? x : limit;
-    return x > -limit ? x : -limit;
+    return isinf(x) ? copysignf(FLT_MAX, x) : x;
 }
 
 /* An Inf or a NaN counts as zero, and a sum that only overflowed as the largest float. */
@@ -157,7 +161,7 @@ static uint16_t make_finite(const float *x, const float *feedback, size_t count,
     uint16_t flag = 0;
     for (size_t i = 0; i < count; i++) {
         bool finite = isfinite(x[i]) && (!feedback || isfinite(feedback[i]));
-        b->at[i] = finite ? clamp(b->at[i], FLT_MAX) : 0;
+        b->at[i] = finite ? saturate(b->at[i]) : 0;
         flag |= finite ? 0 : NS_NON_FINITE;
     }
     return flag;
@@ -181,7 +185,7 @@ INLINE loaded load(const ns_quarter *c, const void *values, const float *feedbac
         for (size_t i = 0; i < count; i++)
             b->at[i] = x[i] + feedback[i];
     } else {
-        memcpy(b->at, x, 4 * count);
+        store_floats(NS_FLOAT32, x, count, b->at);
     }
     if (count < NS_BLOCK)
         memset(b->at + count, 0, 4 * (NS_BLOCK - count));
@@ -213,24 +217,22 @@ VECTOR static void find_scales(const ns_quarter *c, const void *values, const fl
 /* Takes a rotated block, counted in steps, back to its elements. */
 INLINE void rotate_back(block *b, uint32_t key, double step)
 {
-    float normal = normaliser(step), back = 1 / normal;
+    float normal = normaliser(step);
     hadamard(b);
     flip(b, key, (float)(step * normal / NS_BLOCK));
-    for (int i = 0; i < BLOCK_VECTORS; i++)
-        b->vectors[i] *= back;
+    if (normal != 1)
+        multiply(b, 1 / normal);
 }
 
-/* Rounds a rotated block to lanes, and leaves in it what they lack, counted in steps. */
-INLINE void round_to_lanes(block *b, uint32_t key, float per_step, int rank, int ranks,
-                           int32_t *lanes)
+/* Rounds a rotated block, counted in steps, and leaves in it what the lanes lack. */
+INLINE void round_to_lanes(block *b, int32_t limit, int32_t *lanes)
 {
-    float limit = (float)lane_limit(ranks);
-    draw(key, ranks, lanes);
+    const float whole = 0x1.8p23f; /* beside it, a float's last place is 1 */
     for (int i = 0; i < NS_BLOCK; i++) {
-        float y = b->at[i] * per_step + dither(lanes[i], rank, ranks);
-        float nearest = clamp(y, limit) + 0x1.8p23f - 0x1.8p23f;
-        b->at[i] = y - nearest;
-        lanes[i] = (int32_t)nearest;
+        int32_t nearest = (int32_t)(float_bits(b->at[i] + whole) - float_bits(whole));
+        nearest = MIN(nearest, limit);
+        lanes[i] = MAX(nearest, -limit);
+        b->at[i] -= (float)lanes[i];
     }
 }
 
@@ -250,33 +252,38 @@ VECTOR static void encode_blocks(const ns_quarter *c, const uint16_t *codes, con
         double step = range_of(*codes) / lane_limit(c->ranks);
         float normal = normaliser(step);
         load(c, values, feedback, at, &b);
-        flip(&b, key, normal);
+        if (normal != 1)
+            multiply(&b, normal);
+        flip(&b, key, (float)(1 / (step * normal)));
         hadamard(&b);
-        round_to_lanes(&b, key, (float)(1 / (step * normal)), c->rank, c->ranks, lanes);
+        /* Feedback makes good any bias, and a dither would only fill it on ranks with little to send. */
+        if (!feedback)
+            add_dither(&b, key, c->rank, c->ranks);
+        round_to_lanes(&b, lane_limit(c->ranks), lanes);
         if (lane_bits(c->ranks) == 8)
             pack(lanes, 8, words);
         else
             pack(lanes, 16, words);
-        words += ns_quarter_block_words(c->ranks);
+        words += block_words(c->ranks);
         if (!feedback)
             continue;
         rotate_back(&b, key, step);
-        for (size_t i = 0; i < count; i++)
-            feedback[at + i] = clamp(b.at[i], FLT_MAX);
+        for (size_t i = 0; normal < 1 && i < count; i++)
+            b.at[i] = saturate(b.at[i]);
+        store_floats(NS_FLOAT32, b.at, count, feedback + at);
     }
 }
 
 INLINE void decode_block(const ns_quarter *c, uint16_t code, uint32_t key, const uint32_t *words,
                          block *b)
 {
-    int32_t lanes[NS_BLOCK], draws[NS_BLOCK];
+    int32_t lanes[NS_BLOCK];
     if (lane_bits(c->ranks) == 8)
         unpack(words, 8, lanes);
     else
         unpack(words, 16, lanes);
-    draw(key, c->ranks, draws);
     for (int i = 0; i < NS_BLOCK; i++)
-        b->at[i] = (float)lanes[i] - sum_of_dithers(draws[i]);
+        b->at[i] = (float)lanes[i];
     rotate_back(b, key, range_of(code) / lane_limit(c->ranks) / c->divisor);
 }
 
@@ -288,12 +295,13 @@ VECTOR static void decode_blocks(const ns_quarter *c, const uint16_t *codes, con
         uint64_t first = MAX(at, from), stop = MIN(at + NS_BLOCK, to);
         if (first < stop && *codes & SCALE) {
             block b;
+            prefetch_after(out + (first - from) * each, NS_BLOCK * each);
             decode_block(c, *codes, key_of(c, at), words, &b);
             store_floats(c->dtype, b.at + (first - at), stop - first, out + (first - from) * each);
         } else if (first < stop) {
             memset(out + (first - from) * each, 0, (stop - first) * each);
         }
-        words += *codes & SCALE ? ns_quarter_block_words(c->ranks) : 0;
+        words += *codes & SCALE ? block_words(c->ranks) : 0;
     }
 }
 
