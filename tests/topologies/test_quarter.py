@@ -18,7 +18,7 @@ RANKS = 3
 def digest_of_sums(group):
     """Of a rank's results and feedback over three steps, each of which must be near its sum."""
     random, digest = np.random.default_rng(0), hashlib.sha256()
-    feedback = np.zeros(30_003, np.float32)
+    feedback = np.zeros(120_003, np.float32)
     for collective in (group.all_reduce, group.reduce_scatter, group.all_reduce):
         tensors = random.standard_normal((group.world_size, feedback.size), np.float32)
         tensors[:, 1024:2048], tensors[1, 5000] = 0, -np.inf

@@ -9,8 +9,9 @@
 #include "tensor.h"
 
 /* No packet moves while a segment is coded. So the first are short, and each is coded while the one
- * before it travels. The longest is a round by itself. */
-enum { GROWTH = 2, LONGEST_SEGMENT = ROUND_BYTES / 2 };
+ * before it travels. The longest is a round by itself. It stays in cache, and is coded before the
+ * window drains, even if several ranks share the core. */
+enum { GROWTH = 2, LONGEST_SEGMENT = ROUND_BYTES / 8 };
 
 static ns_quarter codec_of(const ns_queue *q, const segment *s)
 {
@@ -126,9 +127,16 @@ static void read_scales(ns_queue *q, ns_call *call, const char *rows, size_t str
 
 /* ---- The method ---- */
 
+/* Its scales fill whole chunks, and so do its lanes. */
+static uint64_t longest_segment(const ns_queue *q)
+{
+    uint64_t unit = (uint64_t)q->config.words * NS_BLOCK;
+    return MAX(1, LONGEST_SEGMENT / unit) * unit;
+}
+
 static uint64_t begin(ns_queue *q, ns_call *call)
 {
-    uint64_t elements = MIN(GROWTH * call->begun, LONGEST_SEGMENT);
+    uint64_t elements = MIN(GROWTH * call->begun, longest_segment(q));
     segment *s = segment_next(q, call, call->begun ? elements : FIRST_SEGMENT);
     segment_read_apart(q, s);
     if (!s->first) {
