@@ -56,21 +56,22 @@ def error(steps: Sequence[Array], with_feedback: bool) -> float:
 
 
 def _sources() -> dict[str, Draw]:
-    import torch
-
-    from benchmarks.refinement import gradients, pretrained
+    from benchmarks.refinement import gradients, tasks  # It loads PyTorch, which tests do without.
 
     random = np.random.default_rng(0)
-    torch.manual_seed(0)
 
-    def of_model(task: pretrained.Task) -> Draw:
-        blocks = sum(p.numel() for p in task.model.parameters()) // lib.NS_BLOCK
-        starts = random.choice(blocks, _BLOCKS, replace=False) * lib.NS_BLOCK
-        rows = gradients(task, _BATCHES, (starts[:, None] + np.arange(lib.NS_BLOCK)).reshape(-1))
+    def deal(rows: Array) -> Draw:
         return lambda ranks: rows[random.permutation(_BATCHES)[:ranks]]
 
-    normal = {"Normal": lambda ranks: random.standard_normal((ranks, 1 << 14), np.float32)}
-    return normal | {name: of_model(load()) for name, load in pretrained.TASKS.items()}
+    sources: dict[str, Draw] = {
+        "Normal": lambda n: random.standard_normal((n, 1 << 14), np.float32)
+    }
+    for name, task in tasks():
+        blocks = sum(p.numel() for p in task.model.parameters()) // lib.NS_BLOCK
+        starts = random.choice(blocks, _BLOCKS, replace=False) * lib.NS_BLOCK
+        kept = (starts[:, None] + np.arange(lib.NS_BLOCK)).reshape(-1)
+        sources[name] = deal(gradients(task, _BATCHES, kept))
+    return sources
 
 
 def main() -> None:

@@ -6,6 +6,7 @@ sum is held to its bound.
 
 import argparse
 import sys
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
@@ -23,6 +24,12 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 import pretrained
 
 _BUCKET = (25 << 20) // 4
+
+
+def tasks() -> Iterator[tuple[str, pretrained.Task]]:
+    """Loads each model in turn."""
+    torch.manual_seed(0)
+    return ((name, load()) for name, load in pretrained.TASKS.items())
 
 
 def gradients(task: pretrained.Task, ranks: int, kept: Array | None = None) -> Array:
@@ -58,12 +65,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, nargs="+", default=[2, 8, 32])
     sizes = parser.parse_args().ranks
-    torch.manual_seed(0)
     print(
         "| Model | Ranks | Bytes added | Worst error | Without refinement |\n|---|--:|--:|--:|--:|"
     )
-    for name, load in pretrained.TASKS.items():
-        rows = gradients(load(), max(sizes))
+    for name, task in tasks():
+        rows = gradients(task, max(sizes))
         for ranks in sizes:
             chunks, worst = measure(rows[:ranks])
             with mock.patch.object(plans, "REFINED", False):

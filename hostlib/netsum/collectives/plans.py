@@ -60,7 +60,7 @@ def way_of(dtype: DType, size: int, op: str, world_size: int, narrow: bool = Fal
 
 def way_with_remainders(dtype: DType, size: int, world_size: int, quarter: bool) -> Way:
     """The way of a sum that has feedback, or may travel at quarter precision."""
-    way = way_of(dtype, size, "sum", 2)
+    way = way_of(dtype, size, "sum", max(world_size, 2))  # One rank too must add, not copy.
     if world_size == 1:
         return way._replace(method=lib.NS_RANK_ORDER)
     return way._replace(method=lib.NS_QUARTER) if quarter else way

@@ -76,6 +76,20 @@ def test_noise_on_zeros_cancels_and_a_block_that_falls_silent_is_zero_again():
     assert not results[-1].any() and not feedback.any()
 
 
+def test_with_feedback_adam_does_not_wander_where_the_gradient_is_zero():
+    def distance(feedback):
+        mean = square = weights = 0
+        for step in range(1, 401):
+            rows = normal(8, 256, step)
+            rows[:, 200:] = 0
+            noise = quarter_sum(rows, step, feedback)[200:]
+            mean, square = 0.9 * mean + 0.1 * noise, 0.999 * square + 0.001 * noise**2
+            weights -= mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
+        return weights.std()
+
+    assert distance(np.zeros((8, 256), np.float32)) < 4 < 15 < distance(None)
+
+
 def test_ranks_with_nothing_to_send_add_no_error_and_owe_nothing():
     rows = normal(32)
     rows[1:] = 0

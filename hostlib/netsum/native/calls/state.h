@@ -7,7 +7,7 @@
  *   non_finite                     carries Inf and NaN beside a sum of floats
  *   codes                          the blocks of such a sum, and their scales
  *   segment, rounds                the stretches of calls in flight, and their runs
- *   feedback                       adds a call's feedback to an input that is sent whole
+ *   feedback                       adds a call's feedback to an input, if it leaves no remainder
  *   tensor                         reads and writes the user's arrays */
 #ifndef CALLS_STATE_H
 #define CALLS_STATE_H

@@ -256,7 +256,7 @@ VECTOR static void encode_blocks(const ns_quarter *c, const uint16_t *codes, con
             multiply(&b, normal);
         flip(&b, key, (float)(1 / (step * normal)));
         hadamard(&b);
-        /* Feedback makes good any bias, and a dither would only fill it on ranks with little to send. */
+        /* Feedback repays any bias, and dither would only fill it on ranks with little to send. */
         if (!feedback)
             add_dither(&b, key, c->rank, c->ranks);
         round_to_lanes(&b, lane_limit(c->ranks), lanes);
