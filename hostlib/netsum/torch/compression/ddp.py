@@ -43,13 +43,15 @@ class _Hook:
         self._names = {parameter: name for name, parameter in named.items()}
         sizes = {name: parameter.numel() for name, parameter in named.items()}
         self.feedback = Feedback(sizes, (n for n in named if named[n].requires_grad), scaler)
-        self._passes = self._contributors = 0
+        self._passes = self._contributors = self._last_index = 0
 
     def reduce(self, bucket: GradBucket) -> Future[Tensor]:
         """Starts to average a bucket in place."""
         group, buffer = netsum_group(self._model.process_group), bucket.buffer()
-        if bucket.index() == 0:
+        # With skip_all_reduce_unused_params, a pass may begin after the first bucket.
+        if not self._passes or bucket.index() <= self._last_index:
             self._begin_pass(group, buffer.device)
+        self._last_index = bucket.index()
         parameters = bucket.parameters()
         names = tuple(self._names[parameter] for parameter in parameters)
         if not group.uses_switch or buffer.is_sparse or parameters[0].dtype not in LOSSY:

@@ -24,7 +24,7 @@ class Scaler(Protocol):
 
 
 def largest(values: Tensor, groups: Iterable[dist.ProcessGroup], device: torch.device) -> Tensor:
-    """Returns the maximum over a mesh, given this rank's group in each of its dimensions."""
+    """Returns the maximum over the ranks of these groups."""
     values = values.to(device)
     for group in groups:
         dist.all_reduce(values, dist.ReduceOp.MAX, group)
@@ -136,7 +136,7 @@ class Feedback:
         return self._buckets[names], seed
 
     def drop(self, names: Iterable[str]) -> None:
-        """Forgets the remainders of parameters that are summed exactly."""
+        """Forgets the remainders of these parameters."""
         self._release(dropped := self._remainders.keys() & names)
         for name in dropped:
             del self._remainders[name]

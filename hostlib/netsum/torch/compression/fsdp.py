@@ -13,6 +13,10 @@ from netsum.torch.calls.arguments import op_name
 from netsum.torch.compression.feedback import LOSSY, Feedback, Scaler, has_overflowed, largest
 from netsum.torch.compression.models import netsum_group, plain_name
 
+_UNKNOWN = (
+    f"quarter precision does not know how PyTorch {torch.__version__} lays out FSDP2's gradients"
+)
+
 
 def sharded_modules(model: nn.Module) -> list[Any]:
     return [module for module in model.modules() if hasattr(module, "_get_fsdp_state")]
@@ -20,10 +24,13 @@ def sharded_modules(model: nn.Module) -> list[Any]:
 
 def install(model: nn.Module, scaler: Scaler | None) -> Feedback:
     modules = sharded_modules(model)
-    units = [unit for module in modules for unit in _units(module)]
-    for unit in units:
-        _check(unit)
-    hook = _ReduceScatter(model, units, scaler)
+    try:
+        units = [unit for module in modules for unit in _units(module)]
+        for unit in units:
+            _check(unit)
+        hook = _ReduceScatter(model, units, scaler)
+    except AttributeError as error:  # FSDP2 keeps these records private.
+        raise ValueError(_UNKNOWN) from error
     for module in modules:
         module.set_custom_reduce_scatter(hook)
     return hook.feedback
@@ -49,6 +56,11 @@ def _check(unit: Any) -> None:
             "quarter precision does not support HSDP or replicate, whose all-reduce between "
             "replicas cannot be replaced: use fully_shard on a mesh of one dimension, or DDP"
         )
+    if any(each.sharded_param.device_mesh.ndim > 1 for each in unit.fsdp_params):
+        raise ValueError(
+            "quarter precision does not support tensor parallelism: the copies of a replicated "
+            "parameter would get different gradients, and drift apart"
+        )
     netsum_group(unit.mesh_info.shard_process_group)
     if (kind := type(unit._reduce_scatter_comm).__name__) != "DefaultReduceScatter":
         raise ValueError(f"FSDP2 takes one custom reduce-scatter, and this model has {kind}")
@@ -61,18 +73,16 @@ class _ReduceScatter:
         paths = {module: path for path, module in model.named_modules()}
         self._names: dict[Any, str] = {}
         self._sizes: dict[str, int] = {}
-        groups: list[dist.ProcessGroup] = []
         for unit in units:
             ranks = unit.mesh_info.shard_mesh_size
             for each in unit.fsdp_params:
                 where = each._module_info
                 name = self._names[each] = plain_name(f"{paths[where.module]}.{where.param_name}")
                 self._sizes[name] = each.padded_sharded_param_size.numel() * ranks
-                groups += each.sharded_param.device_mesh.get_all_groups()
-        self._groups = list(dict.fromkeys(groups))
+        self._groups = list(dict.fromkeys(unit.mesh_info.shard_process_group for unit in units))
         trainable = (name for each, name in self._names.items() if each.sharded_param.requires_grad)
         self.feedback = Feedback(self._sizes, trainable, scaler)
-        self._lossy = any(unit.mesh_info.shard_process_group.uses_switch for unit in units)
+        self._lossy = any(group.uses_switch for group in self._groups)
         self._task, self._overflowed_here = -1, False
         self._reduced: set[str] = set()
         """The parameters that this backward pass has reduced."""
@@ -115,10 +125,7 @@ class _ReduceScatter:
         """FSDP2 leaves out parameters with no gradient, and only its own variables say which."""
         names = tuple(self._names[each] for each in caller.get("fsdp_params", ()))
         if sum(self._sizes[name] for name in names) != gradients.numel():
-            raise RuntimeError(
-                f"quarter precision does not know how PyTorch {torch.__version__} lays out "
-                "FSDP2's gradients"
-            )
+            raise RuntimeError(_UNKNOWN)
         return names
 
     def _enter(self, names: tuple[str, ...], device: torch.device) -> None:
@@ -136,6 +143,8 @@ class _ReduceScatter:
                 queue = torch.autograd.Variable._execution_engine.queue_callback
                 queue(functools.partial(queue, functools.partial(self._share_overflow, device)))
         self._reduced.update(names)
+        if self.feedback.overflowed:  # A pass that begins with another module is not seen as new.
+            self.feedback.drop(names)
 
     def _share_overflow(self, device: torch.device) -> None:
         """An Inf reaches only the rank that has its shard, and every rank skips the step."""

@@ -19,6 +19,7 @@ from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy
+from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
@@ -260,6 +261,21 @@ def a_skipped_step_leaves_nothing(rank):
 
 
 @check
+def a_skipped_step_leaves_nothing_when_the_next_uses_other_layers(rank):
+    """The last layer is reduced first. FSDP2 leaves it out when unused, and DDP may."""
+    skipping = functools.partial(
+        ddp, find_unused_parameters=True, skip_all_reduce_unused_params=True
+    )
+    for build in (skipping, fsdp):
+        model, _ = quartered(build)
+        wanted = 1e6 * batch(0)
+        wanted[1, 0, 0, 0] = torch.inf
+        backward(model, [*wanted[:2], (None, None)])
+        last = batch(1)[2] if build is fsdp else (None, None)
+        assert error(backward(model, [*batch(1)[:2], last])[:2], mean(1)[:2]) < 0.05
+
+
+@check
 def the_loss_scale_changes_nothing(rank):
     """A scale that grows by powers of two leaves every rounding as it was."""
     for build in (ddp, fsdp):
@@ -359,6 +375,8 @@ def refusals(rank):
     hooked, twice, custom = ddp(), quartered(ddp)[0], fsdp()
     hooked.register_comm_hook(None, fp16_compress_hook)
     custom[1].set_custom_reduce_scatter(object())
+    mesh = init_device_mesh("cpu", (3, 1), mesh_dim_names=("data", "tensor"))
+    split = parallelize_module(nn.Linear(6, 6), mesh["tensor"], ColwiseParallel())
     for model, cause in [
         (Model(), "is neither"),
         (ddp(process_group=gloo), "this model's is gloo"),
@@ -366,7 +384,8 @@ def refusals(rank):
         (hooked, "has fp16_compress_hook"),
         (twice, "already"),
         (custom, "one custom reduce-scatter"),
-        (fsdp(mesh=init_device_mesh("cpu", (3, 1), mesh_dim_names=("a", "b"))), "HSDP"),
+        (fsdp(mesh=mesh), "HSDP"),
+        (fully_shard(nn.Sequential(nn.LayerNorm(6), split), mesh=mesh["data"]), "tensor parallel"),
     ]:
         with pytest.raises(ValueError, match=cause):
             netsum.torch.quarter(model)
@@ -378,6 +397,18 @@ def refusals(rank):
     model[2].set_gradient_divide_factor(2.0)
     with pytest.raises(ValueError, match="set_force_sum_reduction_for_comms"):
         backward(model, batch(0))
+
+
+@check
+def an_fsdp2_with_other_internals_is_refused(rank):
+    model = fsdp()
+    del model._get_fsdp_state()._fsdp_param_group._reduce_scatter_comm
+    with pytest.raises(ValueError, match="does not know how PyTorch"):
+        netsum.torch.quarter(model)
+    model, _ = quartered(fsdp)
+    hook = model._get_fsdp_state()._fsdp_param_group._reduce_scatter_comm
+    with pytest.raises(RuntimeError, match="does not know how PyTorch"):
+        hook(torch.empty(6800), torch.ones(20_400), dist.group.WORLD, dist.ReduceOp.AVG)
 
 
 @check
