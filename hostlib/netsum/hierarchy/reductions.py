@@ -17,7 +17,7 @@ from netsum.collectives.descriptors import Collective
 from netsum.collectives.plans import BLOCK, INLINE_BYTES
 from netsum.hierarchy.concatenation import Concatenation
 from netsum.hierarchy.delivery import Delivery
-from netsum.hierarchy.flat import as_reals
+from netsum.hierarchy.flat import Flat, as_reals
 from netsum.hierarchy.hosts import Hosts
 from netsum.hierarchy.moves import gather
 from netsum.hierarchy.stages import Piece, Stages
@@ -101,6 +101,7 @@ class _Reduction:
         self._alignment = BLOCK if blocks else 1
         self._source = source = Concatenation(arrays, self._alignment)
         self._delivery = Delivery(stages, call, source)
+        self._feedback = None if call.feedback is None else Flat(call.feedback)
         self._divisor = hosts.world_size if call.op == "avg" else 1
         self._op = "sum" if call.op == "avg" else call.op
         self._guarded = blocks and way.dtype.itemsize == 8
@@ -115,8 +116,16 @@ class _Reduction:
         piece = self._small_piece if self._way.small else self._piece
         return (piece(at, min(at + step, size)) for at in range(0, size, step))
 
-    def _small_piece(self, start: int, stop: int) -> Piece:
+    def _read(self, start: int, stop: int) -> Array:
+        """A piece of the input, with any feedback added in the input's type."""
         values = self._source.read(start, stop)
+        if not self._feedback:
+            return values
+        with np.errstate(all="ignore"):
+            return np.asarray(values + self._feedback.read(start, stop), values.dtype)
+
+    def _small_piece(self, start: int, stop: int) -> Piece:
+        values = self._read(start, stop)
         table = np.array((yield from gather(self._stages, values.view(np.uint8))))
         rows, result = table.view(values.dtype), np.empty_like(values)
         for at in range(0, values.size, BLOCK):
@@ -127,7 +136,7 @@ class _Reduction:
 
     def _piece(self, start: int, stop: int) -> Piece:
         stages, owners = self._stages, self._delivery.owners(start, stop)
-        totals = self._up(self._source.read(start, stop))
+        totals = self._up(self._read(start, stop))
         work = stages.across(partial(self._across, totals=totals, owners=owners))
         yield
         stages.wait(work)

@@ -9,7 +9,7 @@ from typing import TypeVar
 from netsum.codec.dtypes import Array
 from netsum.collectives.calls import Call
 from netsum.collectives.descriptors import Collective
-from netsum.collectives.feedback import taken_in
+from netsum.collectives.feedback import used_up
 from netsum.errors import Error, MismatchError
 from netsum.hierarchy import moves, quarter, reductions
 from netsum.hierarchy.failures import Failures
@@ -163,8 +163,8 @@ class HierarchicalSession:
             elif call.quarter:
                 quarter.reduce(stages, call)
             else:
-                with taken_in(call) as exact:
-                    reductions.reduce(stages, exact, self._precision)
+                with used_up(call.feedback) as held:
+                    reductions.reduce(stages, replace(call, feedback=held), self._precision)
             stages.close()
         except MismatchError:
             raise_mismatch(stages, call)

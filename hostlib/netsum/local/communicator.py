@@ -92,6 +92,7 @@ class Communicator:
         root: int = 0,
         deadline: float = 0.0,
         quarter: bool = False,
+        feedback: Array | None = None,
     ) -> None:
         """Makes a collective, by a deadline of time.monotonic or else within the timeout.
 
@@ -99,11 +100,13 @@ class Communicator:
         sides of all_to_all, have an array for each rank. So may a gather's outputs, and
         reduce_scatter's inputs. all_reduce_list is in place. A sum of floats by reduce_scatter
         may go to float64, and is then not rounded. quarter changes no sum, but the ranks must
-        agree on it.
+        agree on it. feedback is added to a reduction's one input as that is read.
         """
-        run = self._handle.run
+        run, terms = self._handle.run, () if feedback is None else (feedback,)
         try:
-            while status := run(KINDS[kind], inputs, outputs, OPS[op], root, deadline, quarter):
+            while status := run(
+                KINDS[kind], inputs, outputs, OPS[op], root, deadline, quarter, terms
+            ):
                 if status == Status.DECLINED:
                     inputs, outputs = list(fields(inputs)), list(fields(outputs))
                 elif status == Status.BUSY:

@@ -99,8 +99,10 @@ class Handle:
     """In place. If held, or if anything is out of the ordinary, it does nothing and says so."""
     try_call: Callable[..., bool]
     """The same for any kind, at most one input and one output, and then any root and any op."""
-    run: Callable[[int, Sequence[Array], Sequence[Array], int, int, float, bool], int]
-    """Takes the kind, the inputs, the outputs, the op, the root, the deadline and quarter.
+    run: Callable[
+        [int, Sequence[Array], Sequence[Array], int, int, float, bool, Sequence[Array]], int
+    ]
+    """Takes the kind, inputs, outputs, op, root, deadline, quarter and feedback.
 
     With a deadline below 0 it only checks the arrays.
     """

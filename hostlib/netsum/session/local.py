@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from netsum.collectives.calls import Call
 from netsum.collectives.descriptors import Collective
-from netsum.collectives.feedback import taken_in
+from netsum.collectives.feedback import used_up
 from netsum.errors import Error
 from netsum.local import Communicator
 from netsum.local.library import Array
@@ -138,8 +138,8 @@ class LocalSession:
 
     def _perform(self, call: Call, deadline: float = 0.0) -> None:
         kind, run = _KINDS[call.collective], self.communicator.run
-        with taken_in(call) as exact:
-            run(kind, exact.inputs, exact.outputs, call.op, call.root, deadline, call.quarter)
+        with used_up(call.feedback) as held:
+            run(kind, call.inputs, call.outputs, call.op, call.root, deadline, call.quarter, held)
 
     def _check_may_block(self) -> None:
         self.communicator.check_may_block(

@@ -1,5 +1,7 @@
 """Quarter precision with several ranks on a host, where only the leaders quantise."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16, finfo
@@ -72,6 +74,17 @@ def test_an_exact_sum_takes_in_the_feedback(job, collective, length, precision):
     whole = tensors.sum(0) + feedback.sum(0)
     assert np.array_equal(summed(job, collective, tensors, feedback, precision=precision), whole)
     assert not feedback.any()
+
+
+def test_an_exact_sum_adds_the_feedback_a_piece_at_a_time(job):
+    size = 6 << 20
+    tensors, feedback = np.ones((6, size), np.float16), np.ones(size, np.float32)
+    tracemalloc.start()
+    job(lambda g: g.all_reduce(tensors[g.rank], feedback=None if g.rank else feedback))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < feedback.nbytes and not feedback.any()
+    assert (tensors.view(np.uint16) == np.float16(7).view(np.uint16)).all()
 
 
 def test_inf_and_nan_arrive_and_a_hosts_sum_may_pass_float16s_range(job):

@@ -1,5 +1,7 @@
 """Quarter precision in shared memory, where it is exact."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
@@ -29,6 +31,25 @@ def test_a_sum_is_exact_and_takes_in_the_feedback(three, dtype, holders):
         assert np.array_equal(tensor, total) and not first.any() and not second.any()
 
     three(work)
+
+
+@pytest.mark.parametrize(("rows", "dtype"), [(1, ">f2"), (30, ">f4"), (200_000, "f4")])
+def test_feedback_of_any_layout_is_added_with_no_copy_of_the_tensor(three, rows, dtype):
+    held = np.arange(3 * 3 * rows).reshape(3, rows, 3) % 101
+    tensors, parts = np.ones(held.shape, dtype), np.empty((3, rows), dtype)
+    first, second = (np.array(held, kind, order="F") for kind in ("f4", ">f4"))
+
+    def work(group):
+        me = group.rank
+        group.reduce_scatter(tensors[me], out=parts[me], feedback=first[me])
+        group.all_reduce(tensors[me], feedback=second[me])
+
+    tracemalloc.start()
+    three(work)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1 << 20 and not first.any() and not second.any()
+    assert (tensors == 3 + held.sum(0)).all() and (parts.ravel() == tensors[0].ravel()).all()
 
 
 def test_a_rank_that_asks_for_another_precision_is_named_and_nothing_changes(three):

@@ -31,7 +31,8 @@ def test_collectives_and_messages_are_clean(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("NETSUM_CFLAGS", FLAGS)
         library().build(tmp_path / "netsum")
-    files = [Path(__file__).with_name(f"test_{name}.py") for name in ("collectives", "messages")]
+    names = "collectives", "messages", "quarter"
+    files = [Path(__file__).with_name(f"test_{name}.py") for name in names]
     command = [sys.executable, "-c", SCRIPT, FLAGS, tmp_path, "-k", QUICK, *files]
     done = subprocess.run(command, env=os.environ | runtime, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -187,33 +187,46 @@ static PyObject *run_on(python_call *p, arrays *source, row target, double deadl
 
 static PyObject *not_taken(taking why) { return why == RAISED ? NULL : PyLong_FromLong(DECLINED); }
 
-static PyObject *run(PyObject *self, PyObject *arguments)
+static PyObject *take_and_run(python_call *p, PyObject *inputs, PyObject *outputs, double deadline)
 {
-    handle *h = handle_of(self);
-    int kind, op, root, quarter;
-    double deadline;
-    PyObject *inputs, *outputs, *result;
-    if (!PyArg_ParseTuple(arguments, "iOOiidp", &kind, &inputs, &outputs, &op, &root, &deadline,
-                          &quarter))
-        return NULL;
-    if (root < 0 || root >= h->group.ranks)
-        return PyErr_SetString(PyExc_ValueError, "the root is not a rank of the group"), NULL;
-    python_call p = new_call(h, kind, op, root);
-    p.call.descriptor.quarter = quarter;
+    handle *h = p->handle;
+    PyObject *result;
     arrays source, target;
-    bool in_place = inputs == outputs || kind == ALL_REDUCE_LIST;
+    bool in_place = inputs == outputs || p->call.descriptor.kind == ALL_REDUCE_LIST;
     taking taken = take_arrays(&source, &h->types, inputs, in_place);
     if (taken != TAKEN)
         return not_taken(taken);
     if (in_place) {
-        result = run_on(&p, &source, row_of(&source), deadline);
+        result = run_on(p, &source, row_of(&source), deadline);
     } else if ((taken = take_arrays(&target, &h->types, outputs, true)) == TAKEN) {
-        result = run_on(&p, &source, row_of(&target), deadline);
+        result = run_on(p, &source, row_of(&target), deadline);
         release_arrays(&target);
     } else {
         result = not_taken(taken);
     }
     release_arrays(&source);
+    return result;
+}
+
+static PyObject *run(PyObject *self, PyObject *arguments)
+{
+    handle *h = handle_of(self);
+    int kind, op, root, quarter;
+    double deadline;
+    PyObject *inputs, *outputs, *terms;
+    if (!PyArg_ParseTuple(arguments, "iOOiidpO", &kind, &inputs, &outputs, &op, &root, &deadline,
+                          &quarter, &terms))
+        return NULL;
+    if (root < 0 || root >= h->group.ranks)
+        return PyErr_SetString(PyExc_ValueError, "the root is not a rank of the group"), NULL;
+    arrays feedback;
+    taking taken = take_arrays(&feedback, &h->types, terms, false);
+    if (taken != TAKEN)
+        return not_taken(taken);
+    python_call p = new_call(h, kind, op, root);
+    p.call.descriptor.quarter = quarter, p.call.feedback = row_of(&feedback);
+    PyObject *result = take_and_run(&p, inputs, outputs, deadline);
+    release_arrays(&feedback);
     return result;
 }
 

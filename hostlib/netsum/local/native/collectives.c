@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "feedback.h"
 #include "kernels.h"
 
 static const char *const WRONG_SIZE = "the outputs are not of the size that the inputs need";
@@ -127,6 +128,8 @@ const char *describe(call *c, view *sources, size_t count, row target)
 {
     descriptor *d = &c->descriptor;
     row source = {sources, count};
+    if (!feedback_fits(c->feedback, source))
+        return "feedback has a float32 for each element of one tensor of narrow floats";
     if (d->kind == ALL_REDUCE_LIST)
         return describe_list(d, sources, count);
     if (d->kind < ALL_REDUCE)

@@ -1,6 +1,7 @@
 /* The collectives that combine the ranks' elements. */
 #include "../../native/ieee.h"
 #include "collectives.h"
+#include "feedback.h"
 #include "kernels.h"
 
 /* Up to this many bytes from the other ranks together, reading them all beats a second step. */
@@ -11,7 +12,13 @@ typedef struct {
     kernel *kernel;
     row source, target;
     size_t growth; /* the bytes of the target for each of the source */
+    row feedback;
 } reduction;
+
+static void read_source(const reduction *r, size_t offset, size_t bytes, void *into)
+{
+    read_with_feedback(r->source, r->feedback, offset, bytes, into);
+}
 
 /* A range of the source, and where it lies in the other ranks' slots. */
 typedef struct {
@@ -30,7 +37,9 @@ static void combine(const reduction *r, slice s, size_t place, bool hand_back)
         size_t some = MIN(KERNEL_BYTES, s.bytes - at);
         for (int rank = 0; rank < g->ranks; rank++)
             in[rank] = incoming(g, rank, s.slot_bytes) + s.in_slot + at;
-        in[g->rank] = row_peek(r->source, s.start + at, some, own);
+        if (r->feedback.count)
+            read_source(r, s.start + at, some, own);
+        in[g->rank] = r->feedback.count ? own : row_peek(r->source, s.start + at, some, own);
         r->kernel(result, in, g->ranks, some);
         for (int rank = 0; hand_back && rank < g->ranks; rank++)
             if (rank != g->rank)
@@ -43,7 +52,7 @@ static void combine(const reduction *r, slice s, size_t place, bool hand_back)
 
 static status reduce_whole(call *c, const reduction *r, size_t bytes)
 {
-    row_read(r->source, 0, bytes, outgoing(c->group, bytes));
+    read_source(r, 0, bytes, outgoing(c->group, bytes));
     status result = step(c);
     if (!result && r->target.count)
         combine(r, (slice){0, bytes, 0, bytes}, 0, false);
@@ -70,7 +79,7 @@ static void refill(const reduction *r, slice done, slice next)
         if (at < done.bytes)
             row_write(r->target, done.start + at, MIN(KERNEL_BYTES, done.bytes - at), cell + at);
         if (at < next.bytes)
-            row_read(r->source, next.start + at, MIN(KERNEL_BYTES, next.bytes - at), cell + at);
+            read_source(r, next.start + at, MIN(KERNEL_BYTES, next.bytes - at), cell + at);
     }
 }
 
@@ -107,7 +116,8 @@ status reduce(call *c, row source, row target)
         while (end < source.count && source.views[end].type == type)
             end++;
         reduction r = {g, find_kernel(type, c->descriptor.op), {source.views + first, end - first},
-                       target.count ? (row){target.views + first, end - first} : target, 1};
+                       target.count ? (row){target.views + first, end - first} : target, 1,
+                       c->feedback};
         size_t bytes = row_bytes(r.source);
         bool small = bytes <= POST_BYTES || bytes * (size_t)MAX(1, g->ranks - 1) <= READ_ALL_BYTES;
         result = small ? reduce_whole(c, &r, bytes) : reduce_sliced(c, &r, bytes);
@@ -121,14 +131,14 @@ status reduce_scatter(call *c, row source, row target)
     number_type type = source.views->type;
     size_t growth = target.views->item / source.views->item;
     kernel *sum = growth > 1 ? find_wide_sum(type) : find_kernel(type, c->descriptor.op);
-    reduction r = {g, sum, source, target, growth};
+    reduction r = {g, sum, source, target, growth, c->feedback};
     size_t bytes = row_bytes(target) / growth, cell = MIN(bytes, cell_bytes(g));
     size_t slot_bytes = cell * (size_t)g->ranks, me = (size_t)g->rank;
     for (size_t at = 0; at < bytes || !c->agreed; at += cell) {
         size_t some = MIN(cell, bytes - at);
         for (size_t rank = 0; rank < (size_t)g->ranks; rank++)
             if (rank != me)
-                row_read(source, rank * bytes + at, some, outgoing(g, slot_bytes) + rank * cell);
+                read_source(&r, rank * bytes + at, some, outgoing(g, slot_bytes) + rank * cell);
         status result = step(c);
         if (result)
             return result;

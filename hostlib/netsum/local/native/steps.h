@@ -5,10 +5,12 @@
 #define STEPS_H
 
 #include "group.h"
+#include "views.h"
 
 typedef struct call {
     group *group;
     descriptor descriptor;
+    row feedback; /* empty, or what a reduction adds to its source */
     uint64_t deadline;
     /* Called at least once a SLICE, with the ranks that it has been waiting for and for how long.
      * It returns false to cut the call short. */
