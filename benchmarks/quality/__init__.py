@@ -1,0 +1,1 @@
+"""The accuracy that training reaches with quarter precision and with its peers, and how soon."""
