@@ -73,7 +73,7 @@ def test_noise_on_zeros_cancels_and_a_block_that_falls_silent_is_zero_again():
     results = np.array([quarter_sum(rows * (step < 100), step, feedback) for step in range(160)])
     assert results[0, 200:256].any() and not results[:, 256:].any()
     assert np.abs(results[:, 200:].sum(0)).max() < 1e-4
-    assert not results[-1].any() and not feedback.any()
+    assert not results[108:].any() and not feedback.any()
 
 
 def test_with_feedback_adam_does_not_wander_where_the_gradient_is_zero():

@@ -170,6 +170,7 @@ static uint16_t make_finite(const float *x, const float *feedback, size_t count,
 typedef struct {
     float largest;
     uint16_t flag;
+    bool idle;                  /* the values are all zero, so the block holds only feedback */
 } loaded;
 
 /* The values plus the feedback, from element at on, and zeros after the last. */
@@ -180,10 +181,13 @@ INLINE loaded load(const ns_quarter *c, const void *values, const float *feedbac
     float scratch[NS_BLOCK];
     prefetch_after((const char *)values + at * each, NS_BLOCK * each);
     const float *x = as_floats(c->dtype, (const char *)values + at * each, count, scratch);
+    uint32_t any_bits = 0;
     if (feedback) {
         prefetch_after(feedback += at, sizeof *b);
-        for (size_t i = 0; i < count; i++)
+        for (size_t i = 0; i < count; i++) {
+            any_bits |= float_bits(x[i]);
             b->at[i] = x[i] + feedback[i];
+        }
     } else {
         store_floats(NS_FLOAT32, x, count, b->at);
     }
@@ -191,9 +195,9 @@ INLINE loaded load(const ns_quarter *c, const void *values, const float *feedbac
         memset(b->at + count, 0, 4 * (NS_BLOCK - count));
     uint32_t largest = largest_bits(b);
     if (largest < INFINITE_BITS)
-        return (loaded){bits_float(largest), 0};
+        return (loaded){bits_float(largest), 0, feedback && !(any_bits << 1)};
     uint16_t flag = make_finite(x, feedback, count, b);
-    return (loaded){bits_float(largest_bits(b)), flag};
+    return (loaded){bits_float(largest_bits(b)), flag, false};
 }
 
 VECTOR static void find_scales(const ns_quarter *c, const void *values, const float *feedback,
@@ -236,6 +240,30 @@ INLINE void round_to_lanes(block *b, int32_t limit, int32_t *lanes)
     }
 }
 
+/* A block whose input has stopped drops its feedback once that has halved REPAID times. Otherwise a
+ * row of an embedding would travel for 40 more steps, until its feedback underflowed. The count is
+ * kept in the last bits of the block's first element, which hold only rounding error, so that it is
+ * saved, moved and rescaled with the feedback. */
+enum { REPAID = 16, HALVINGS = 2 * REPAID - 1 };
+
+static inline bool has_spare_bits(float x)
+{
+    return fabsf(x) > 0x1p-100f;
+}
+
+static inline uint32_t halvings_of(float first, double before, double after)
+{
+    uint32_t count = has_spare_bits(first) ? float_bits(first) & HALVINGS : 0;
+    while (count < REPAID && (after *= 2) <= before)
+        count++;
+    return count;
+}
+
+static inline float with_halvings(float first, uint32_t count)
+{
+    return has_spare_bits(first) ? bits_float((float_bits(first) & ~HALVINGS) | count) : first;
+}
+
 VECTOR static void encode_blocks(const ns_quarter *c, const uint16_t *codes, const void *values,
                                  float *feedback, uint32_t *words)
 {
@@ -251,7 +279,7 @@ VECTOR static void encode_blocks(const ns_quarter *c, const uint16_t *codes, con
         uint32_t key = key_of(c, at);
         double step = range_of(*codes) / lane_limit(c->ranks);
         float normal = normaliser(step);
-        load(c, values, feedback, at, &b);
+        bool idle = load(c, values, feedback, at, &b).idle;
         if (normal != 1)
             multiply(&b, normal);
         flip(&b, key, (float)(1 / (step * normal)));
@@ -259,6 +287,7 @@ VECTOR static void encode_blocks(const ns_quarter *c, const uint16_t *codes, con
         /* Feedback repays any bias, and dither would only fill it on ranks with little to send. */
         if (!feedback)
             add_dither(&b, key, c->rank, c->ranks);
+        double owed = idle ? root_mean_square(&b) : 0;
         round_to_lanes(&b, lane_limit(c->ranks), lanes);
         if (lane_bits(c->ranks) == 8)
             pack(lanes, 8, words);
@@ -267,10 +296,16 @@ VECTOR static void encode_blocks(const ns_quarter *c, const uint16_t *codes, con
         words += block_words(c->ranks);
         if (!feedback)
             continue;
+        uint32_t halvings = idle ? halvings_of(feedback[at], owed, root_mean_square(&b)) : 0;
+        if (halvings >= REPAID) {
+            memset(feedback + at, 0, 4 * count);
+            continue;
+        }
         rotate_back(&b, key, step);
         for (size_t i = 0; normal < 1 && i < count; i++)
             b.at[i] = saturate(b.at[i]);
         store_floats(NS_FLOAT32, b.at, count, feedback + at);
+        feedback[at] = with_halvings(b.at[0], halvings);
     }
 }
 
