@@ -14,7 +14,7 @@ class ConflictError(RefusedError):
 
 
 class UnprovedError(ConflictError):
-    """The rank's address is another job's, unless the rank can prove that it has it now."""
+    """A rank or a lender may have this address only if it proves that it is there now."""
 
 
 class FullError(RefusedError):

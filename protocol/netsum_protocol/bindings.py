@@ -15,7 +15,7 @@ MAC = bytes.fromhex("024e53020000")
 """A request's first bytes, which no header has: the embedded switch's udp.CONTROLLER_MAC."""
 NONCE_BYTES = PROOF_BYTES = 16
 NEEDS_PROOF = "netsum-needs-proof"
-"""The trailing metadata of a join that a proof would have let in."""
+"""The trailing metadata of a join or an offer that a proof would have let in."""
 _COPIES = 3
 _OFFER = struct.Struct(f"!xxH4s{PROOF_BYTES}s")
 _CHECK = struct.Struct("!I")

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
+from typing import Any, cast
 
 import grpc
 
@@ -21,6 +22,7 @@ from netsum_cli.fabric.lent_switch import Build, LentSwitch
 from netsum_cli.fabric.links import address_to_lend, check_carries
 from netsum_cli.fabric.options import FabricOptions
 from netsum_protocol import lending, wire
+from netsum_protocol.bindings import NEEDS_PROOF
 from netsum_protocol.channel import Credentials, connect
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.v1.controller_pb2_grpc import ControllerStub
@@ -36,6 +38,12 @@ _FINAL = (
     grpc.StatusCode.UNIMPLEMENTED,
 )
 """Refusals that calling again would not change."""
+
+
+def _may_pass(error: grpc.RpcError) -> bool:
+    """A full controller or a lost proof stops a lender from starting, but ends none that runs."""
+    unproved = NEEDS_PROOF in dict(cast("Any", error.trailing_metadata() or ()))
+    return unproved or error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
 
 
 @dataclass(frozen=True)
@@ -150,7 +158,7 @@ class Lender:
         )
         again = not words
         while True:
-            full = False
+            passing = False
             try:
                 if again:  # A controller that has restarted may run another build.
                     words = self._api.GetPath(pb.GetPathRequest(), timeout=_CALL_SECONDS).words
@@ -161,13 +169,13 @@ class Lender:
                 why, final = "the controller let it go", False
             except grpc.RpcError as error:
                 why, final = self._loan.explain(error), error.code() in _FINAL
-                full = error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+                passing = _may_pass(error)
             except Exception as error:
                 why, final = str(error), True
             with self._changed:
                 if self._leaving:
                     return
-                if final or (full and not self._started):
+                if final or (passing and not self._started):
                     self.refusal = self.refusal or why
                     self._changed.notify_all()
                     return

@@ -248,7 +248,7 @@ async def _prove(
             sender.sendto(secret, (offer.host, offer.proof_port))
     stream.outbox.put_nowait(pb.LendResponse(prove=True))
     if not hmac.compare_digest((await _next(stream, requests)).proof, secret):
-        raise errors.InvalidError(
+        raise errors.UnprovedError(
             f"the lender calls from {caller or 'an IPv6 address'}, and the controller's datagrams "
             f"do not reach it at {offer.host}. A switch cannot be behind NAT, and needs UDP open"
         )

@@ -18,6 +18,7 @@ from support.waiting import until
 from netsum_cli.errors import UsageError
 from netsum_cli.fabric import serving
 from netsum_cli.fabric.embedded import served_fabric
+from netsum_cli.fabric.lend_call import LendCall
 from netsum_cli.fabric.lender import Lender, Loan, lend_to_job
 from netsum_cli.fabric.options import FabricOptions
 from netsum_cli.fabric.serving import ServingOptions
@@ -312,6 +313,20 @@ def test_a_lender_follows_a_controller_that_returns_with_another_build():
         again = ServingOptions(listen=first.address, web="off")
         with served_fabric(FabricOptions(words=64), again, None):
             assert news.get(timeout=20) == "back in the pool"
+
+
+def test_a_lost_proof_stops_a_lender_from_starting_but_ends_none_that_runs(site, monkeypatch):
+    news, losses, proof = queue.SimpleQueue(), [b""], LendCall._proof
+    monkeypatch.setattr(LendCall, "_proof", lambda call: losses.pop() if losses else proof(call))
+    loan = Loan(site.address, site.credentials("lender"), "127.0.0.2")
+    with pytest.raises(UsageError, match="do not reach it"), Lender(loan):
+        pass
+    with Lender(loan, news.put) as lender:
+        losses.append(b"")
+        next(iter(lender._calls)).cancel()
+        assert "calls again" in news.get(timeout=20)
+        assert news.get(timeout=20) == "back in the pool"
+        assert not losses and not lender.refusal
 
 
 def test_the_command_names_what_is_wrong(cli, inline):
