@@ -243,7 +243,7 @@ INLINE void round_to_lanes(block *b, int32_t limit, int32_t *lanes)
 /* A block whose input has stopped drops its feedback once that has halved REPAID times. Otherwise a
  * row of an embedding would travel for 40 more steps, until its feedback underflowed. The count is
  * kept in the last bits of the block's first element, which hold only rounding error, so that it is
- * saved, moved and rescaled with the feedback. */
+ * saved with the feedback, and survives scaling by a power of two. */
 enum { REPAID = 16, HALVINGS = 2 * REPAID - 1 };
 
 static inline bool has_spare_bits(float x)
