@@ -13,8 +13,9 @@ enum { INITIAL_CWND = 32, MIN_CWND = 16 };
  * stay busy while a process waits for a core. A shorter queue fills a gap sooner. */
 enum { BACKLOG = 160, GAPPED_PART = 2, MARKED_PART = 5 };
 
-/* In a pool every link is a bottleneck, and one whose queue runs dry never makes up the time. */
-enum { STRIPES_A_PATH = 4 };
+/* In a pool every link is a bottleneck, and one whose queue runs dry never makes up the time. But
+ * a gap must be filled before the ring comes round, and may mean that some queue is short. */
+enum { STRIPES_A_PATH = 4, WARY_ROUNDS = 256 };
 
 /* In units of the timers' granularity. A foreign queue is kept by a flow that answers only loss,
  * and would take whatever is yielded. */
@@ -42,11 +43,12 @@ static uint64_t delivered_in(const congestion *c, uint64_t time)
 static uint64_t backlog(const congestion *c, const rtt_estimator *r, uint64_t wait)
 {
     uint64_t slack = delivered_in(c, SLACK * r->granularity);
+    uint32_t packets = c->wary_rounds ? c->least_backlog : c->backlog;
     if (wait >= FOREIGN_QUEUE * r->granularity)
-        return c->backlog + slack;
+        return packets + slack;
     if (c->congested)
-        return c->backlog / MARKED_PART;
-    return c->backlog / (c->gapped ? GAPPED_PART : 1) + slack;
+        return packets / MARKED_PART;
+    return packets / (c->gapped ? GAPPED_PART : 1) + slack;
 }
 
 void congestion_on_ping(congestion *c, const rtt_estimator *r, uint64_t least, uint64_t results,
@@ -93,6 +95,7 @@ void congestion_on_result(congestion *c, const rtt_estimator *r, uint8_t flags, 
     c->congested = 2 * c->marked > c->results;
     c->detoured = 32 * c->reduced > c->results;
     c->gapped = 100 * c->gaps > c->results;
+    c->wary_rounds = c->gaps ? WARY_ROUNDS : c->wary_rounds - !!c->wary_rounds;
     /* A link may lose a few packets at any speed. Only heavy loss is taken for a full queue. */
     if (8 * c->lost > c->results) {
         c->loss_cwnd = MAX(c->loss_cwnd, c->cwnd);

@@ -7,6 +7,7 @@
 typedef struct {
     uint32_t backlog;           /* the packets to keep queued, on all paths together */
     uint32_t least_backlog;     /* the same, if there is one path */
+    uint32_t wary_rounds;       /* for so many more, after a gap, it keeps only the latter */
     uint32_t cwnd, min_cwnd;    /* in chunks */
     uint32_t loss_cwnd;         /* the window that last met heavy loss; 0 once it is passed */
     uint64_t delivery_rate;     /* results a second, in the last round */
