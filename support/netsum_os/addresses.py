@@ -1,4 +1,7 @@
-"""HOST:PORT addresses, in which an IPv6 host has brackets."""
+"""HOST:PORT addresses, in which an IPv6 host has brackets, and the routes to them."""
+
+import socket
+from contextlib import suppress
 
 
 def split_address(address: str, *, listening: bool = False) -> tuple[str, int]:
@@ -17,3 +20,11 @@ def split_address(address: str, *, listening: bool = False) -> tuple[str, int]:
 def join_address(host: str, port: int) -> str:
     """HOST:PORT, for a host with or without brackets."""
     return f"[{host.strip('[]')}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def source_for(host: str, port: int, family: int = socket.AF_INET) -> str | None:
+    """This machine's address on the route to a host, if there is a route. Nothing is sent."""
+    with suppress(OSError, UnicodeError), socket.socket(family, socket.SOCK_DGRAM) as probe:
+        probe.connect((host, port))
+        return str(probe.getsockname()[0])
+    return None

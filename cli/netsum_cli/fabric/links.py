@@ -5,7 +5,7 @@ from contextlib import suppress
 from ipaddress import IPv4Address
 
 from netsum_cli.errors import UsageError
-from netsum_os.addresses import split_address
+from netsum_os.addresses import source_for, split_address
 from netsum_pipelines import DEFAULT_WORDS, SHIPPED_WORDS
 from netsum_protocol import interfaces, mtu, wire
 
@@ -24,14 +24,6 @@ def words_for(host: str) -> int:
         return mtu.fitting(mtu.of_socket(probe), SHIPPED_WORDS)
 
 
-def _source_for(name: str) -> str | None:
-    """This machine's IPv4 address on the way to a host, if there is a way. Nothing is sent."""
-    with suppress(OSError, UnicodeError), socket.socket(type=socket.SOCK_DGRAM) as probe:
-        probe.connect((name, wire.UDP_PORT))
-        return str(probe.getsockname()[0])
-    return None
-
-
 def address_to_lend(given: str | None, controller: str, home_switch: str) -> str:
     """The IPv4 address for a lent switch: the given one, or that which leads to the controller.
 
@@ -44,7 +36,7 @@ def address_to_lend(given: str | None, controller: str, home_switch: str) -> str
                 return ip
         raise UsageError(f"{given} is not one of this machine's IPv4 addresses")
     names = filter(None, (split_address(controller)[0], home_switch))
-    sources = [source for source in map(_source_for, names) if source]
+    sources = [source for name in names if (source := source_for(name, wire.UDP_PORT))]
     if not sources:
         raise UsageError(f"no IPv4 address leads to {controller}: name one with --advertise")
     return min(sources, key=lambda source: IPv4Address(source).is_loopback)

@@ -63,18 +63,3 @@ def carry_out(order: Order, switch: Switch) -> Answer:
         return Answer([entity for entities in order.reads for entity in switch.read(entities)])
     except SwitchError as error:
         return Answer(error=str(error))
-
-
-class DirectLink:
-    """A link to a switch in this process, which answers at once."""
-
-    def __init__(self, switch: Switch) -> None:
-        self._switch = switch
-        self.closed: str | None = None
-        """The reason, once it is closed."""
-
-    def send(self, order: Order) -> Answer:
-        return carry_out(order, self._switch)
-
-    def close(self, reason: str) -> None:
-        self.closed = reason

@@ -5,6 +5,7 @@ from copy import deepcopy
 
 import numpy as np
 import pytest
+from support.simulated.direct_link import DirectLink
 from support.simulated.network import MS, SECOND, Faults
 from support.simulated.planes import HOME, Lan, spare, worker
 from support.simulated.switch import shipped_build
@@ -12,7 +13,6 @@ from support.simulated.switch import shipped_build
 from netsum.codec.runs import raw_run
 from netsum_controller import Core
 from netsum_controller.errors import InvalidError, SwitchError
-from netsum_controller.pool.links import DirectLink
 from netsum_protocol.v1 import controller_pb2 as pb
 
 WORDS = 32

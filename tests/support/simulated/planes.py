@@ -6,13 +6,14 @@ from functools import partial
 from ipaddress import IPv4Address
 from random import Random
 
+from support.simulated.direct_link import DirectLink
 from support.simulated.network import MS, NO_FAULTS, SECOND, Clock, FaultyLink
 from support.simulated.rank import Rank
 from support.simulated.switch import WORKER_UDP_PORT, Switch, framing
 
 from netsum import native
 from netsum_controller import Core, Port, Wiring
-from netsum_controller.pool.links import DirectLink, Offer
+from netsum_controller.pool.links import Offer
 from netsum_protocol import wire
 from netsum_protocol.v1 import controller_pb2 as pb
 

@@ -6,10 +6,11 @@ from functools import partial
 from ipaddress import IPv4Address
 
 from support.simulated.cluster import Cluster
+from support.simulated.direct_link import DirectLink
 from support.simulated.network import MS, FaultyLink
 from support.simulated.switch import SWITCH_IP, Switch, framing
 
-from netsum_controller.pool.links import DirectLink, Offer
+from netsum_controller.pool.links import Offer
 from netsum_protocol import wire
 
 FIRST_UDP_PORT = 20000

@@ -5,13 +5,13 @@ the source of its route to PyTorch's store. The store's own host has no such rou
 *landmark* instead, which is the address at which the others found it.
 """
 
-import contextlib
 import socket
 from collections.abc import Sequence
 from ipaddress import ip_address
 from typing import Any, NamedTuple
 
 from netsum.settings import variable
+from netsum_os.addresses import source_for
 from netsum_protocol import interfaces
 
 LOOPBACK = "127.0.0.1"
@@ -28,11 +28,7 @@ class Sighting(NamedTuple):
 
 def _source(address: str) -> str | None:
     """This host's address on the route to another, if it has one."""
-    family = socket.AF_INET6 if ":" in address else socket.AF_INET
-    with contextlib.suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
-        probe.connect((address, 1))  # Only looks up the route.
-        return str(probe.getsockname()[0])
-    return None
+    return source_for(address, 1, socket.AF_INET6 if ":" in address else socket.AF_INET)
 
 
 def _sightings(name: str) -> list[Sighting]:
