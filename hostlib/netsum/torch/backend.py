@@ -27,6 +27,7 @@ from netsum.torch.calls.work import Collective
 from netsum.torch.carriers.gloo import leaves, staged
 from netsum.torch.compression import registry
 from netsum.torch.errors import Error
+from netsum.torch.observers.observed import observed
 from netsum.torch.untraced import untraced
 
 _GROUP_OPS = ("sum", "avg", "max", "min")
@@ -45,6 +46,7 @@ def _bytes_of(tensor: Tensor) -> int:
 
 
 @untraced
+@observed
 class ProcessGroupNetsum(BackendlessGroup):
     """The process group of the "netsum" backend. Every call sees the results of those before it.
 
@@ -264,6 +266,9 @@ class ProcessGroupNetsum(BackendlessGroup):
     allgather_into_tensor_coalesced = all_gather_single_coalesced
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
     alltoall_base = all_to_all_single
+
+    def _get_sequence_number_for_group(self) -> int:
+        return self.counters.calls
 
     def set_timeout(self, timeout: timedelta) -> None:
         self._member.group.timeout = call_seconds(timeout)

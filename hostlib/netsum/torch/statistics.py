@@ -39,6 +39,11 @@ class GroupCounters:
         with self._lock:
             self._calls[carrier][collective] += 1
 
+    @property
+    def calls(self) -> int:
+        with self._lock:
+            return sum(each.total() for each in self._calls.values())
+
     def close(self) -> None:
         self._source = self._counts()
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 from typing import Protocol
 
@@ -18,6 +18,9 @@ class Message(Protocol):
     """A message on its way, through shared memory or Gloo."""
 
     def done(self) -> bool: ...
+
+    def when_done(self, callback: Callable[[], object]) -> None:
+        """Calls back as the message arrives or fails. It comes before any wait."""
 
     def outcome(self, timeout: timedelta | None) -> BaseException | None:
         """Waits, and returns the error if any. Raises TimeoutError if the message may yet come."""
@@ -64,6 +67,9 @@ class Transfer(Pending):
                 self._earlier.popleft()
             self.staging.deliver()
         self.staging = None
+
+    def when_ended(self, callback: Callable[[], object]) -> None:
+        self._message.when_done(callback)
 
     def is_completed(self) -> bool:
         arrived = self.staging and self._message.done()

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import partial
 from typing import Any, NamedTuple, Protocol
@@ -63,6 +63,10 @@ class Pending(dist.Work):
 
     def join(self, timeout: timedelta | None = None) -> None:
         """Returns once the call has ended, well or badly. Raises DeadlineError if it goes on."""
+        raise NotImplementedError
+
+    def when_ended(self, callback: Callable[[], object]) -> None:
+        """Calls back as the call ends, whether or not anyone waits, or at once if it has ended."""
         raise NotImplementedError
 
     def wait(self, timeout: timedelta | None = None) -> bool:
@@ -126,6 +130,12 @@ class Work(Pending):
         finally:
             if not ended:
                 self._owner.abort(cause)
+
+    def when_ended(self, callback: Callable[[], object]) -> None:
+        if steps := self._steps:
+            steps[-1].when_done(lambda _: callback())
+        else:
+            callback()
 
     def has_ended(self) -> bool:
         return not (steps := self._steps) or steps[-1].done()

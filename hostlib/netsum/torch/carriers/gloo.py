@@ -1,7 +1,6 @@
 """The Gloo groups that take the calls which gain nothing from a switch, and sparse tensors."""
 
 import contextlib
-import copy
 from collections.abc import Callable
 from datetime import timedelta
 from functools import cached_property
@@ -14,6 +13,7 @@ from torch._C._distributed_c10d import PrefixStore, TCPStore
 
 from netsum.settings import variable
 from netsum.torch.calls.staging import Staging, is_dense
+from netsum.torch.carriers.gloo_message import GlooMessage
 
 _SLICE = timedelta(milliseconds=100)
 """The longest that a collective goes on being waited for after its group has ended."""
@@ -52,30 +52,6 @@ def staged(staging: Staging, value: Any, **how: bool) -> Any:
     return value
 
 
-class _Message:
-    """Gloo's own work takes a second wait to be for a second message."""
-
-    def __init__(self, work: dist.Work) -> None:
-        self._work, self._waited = work, False
-        self._error: BaseException | None = None
-
-    def done(self) -> bool:
-        return self._waited
-
-    def outcome(self, timeout: timedelta | None) -> BaseException | None:
-        if not self._waited:
-            try:
-                self._work.wait(timeout or timedelta(0))
-            except RuntimeError as error:
-                self._error = copy.copy(error)
-            finally:
-                self._waited = True
-        return self._error
-
-    def source(self) -> int:
-        return self._work._source_rank()
-
-
 class Gloo:
     """Gloo, for the ranks of one netsum group.
 
@@ -100,14 +76,15 @@ class Gloo:
         for backend in tuple(self._backends.values()):
             backend._set_default_timeout(timeout)
 
-    def send(self, tensor: Tensor, peer: int, tag: int) -> _Message:
-        return _Message(self._backends["transfers"].send([tensor], peer, tag))
+    def send(self, tensor: Tensor, peer: int, tag: int) -> GlooMessage:
+        backend = self._backends["transfers"]
+        return GlooMessage(backend.send([tensor], peer, tag), backend)
 
-    def receive(self, tensor: Tensor, peer: int | None, tag: int) -> _Message:
+    def receive(self, tensor: Tensor, peer: int | None, tag: int) -> GlooMessage:
         backend = self._backends["transfers"]
         if peer is None:
-            return _Message(backend.recv_anysource([tensor], tag))
-        return _Message(backend.recv([tensor], peer, tag))
+            return GlooMessage(backend.recv_anysource([tensor], tag), backend)
+        return GlooMessage(backend.recv([tensor], peer, tag), backend)
 
     def launch(self, method: str, *arguments: Any) -> dist.Work:
         """Starts a collective, and returns Gloo's work."""

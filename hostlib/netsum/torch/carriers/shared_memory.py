@@ -1,6 +1,6 @@
 """A group on one host, and what it does beyond a Group's methods."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent import futures
 from datetime import timedelta
 from typing import Any
@@ -21,6 +21,9 @@ class _Message:
 
     def done(self) -> bool:
         return self._future.done()
+
+    def when_done(self, callback: Callable[[], object]) -> None:
+        self._future.add_done_callback(lambda _: callback())
 
     def outcome(self, timeout: timedelta | None) -> BaseException | None:
         seconds = seconds_of(timeout) or self._session.timeout

@@ -21,6 +21,7 @@ from unittest import mock
 import bounded
 import matrix
 import models
+import observers
 import ordering
 import pytest
 import quarter
@@ -512,6 +513,31 @@ def ddp_gives_gloos_gradients_and_orders_its_buckets(rank):
     counts = netsum.torch.stats(group)
     assert counts.layers >= 4 and carried(group, 3 * 4 * 10)
     assert [layer for layer in layers if layer] == list(range(counts.layers, 0, -1))
+
+
+@check
+def the_profiler_names_calls_as_it_does_gloos(rank):
+    observers.names_and_shapes(rank, GLOO)
+
+
+@check
+def a_profiled_call_lasts_until_it_has_ended(rank):
+    observers.durations(rank, GLOO)
+
+
+@check
+def the_profiler_shows_ddps_buckets(rank):
+    observers.ddp_buckets(rank, GLOO)
+
+
+@check
+def a_call_may_outlast_its_profile(rank):
+    observers.beyond_the_profile(rank, GLOO)
+
+
+@check
+def the_sequence_number_counts_calls_as_gloos_does(rank):
+    observers.sequence_numbers(rank, GLOO)
 
 
 @check

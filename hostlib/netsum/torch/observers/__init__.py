@@ -1,0 +1,1 @@
+"""What PyTorch's own tools see of the backend's calls."""

@@ -1,0 +1,70 @@
+"""A call's event in PyTorch's profiler, which lasts until the call has really ended."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import profiler
+from torch.futures import Future
+
+from netsum.torch.calls import callbacks
+
+_open: "set[Span]" = set()
+
+
+class Span:
+    """An event that has begun. Any thread may end it, and more than one may try."""
+
+    def __init__(self, name: str, inputs: Sequence[Tensor]) -> None:
+        _end_spans_with_the_profile()
+        self._thread, self._lock = threading.get_ident(), threading.Lock()
+        self._ended = threading.Event()
+        self._trigger: Future[None] = Future()
+        _open.add(self)
+        # The profiler's state is this thread's. Only this op carries it to the one that ends it.
+        end_on = torch.ops.profiler._call_end_callbacks_on_jit_fut._RecordFunction
+        end_on(torch.autograd._record_function_with_args_enter(name, *inputs), self._trigger)
+
+    def end(self) -> None:
+        """The profiler takes an event for a call in the background if another thread ends it."""
+        if threading.get_ident() != self._thread:
+            self._end_here()
+        else:
+            callbacks.start(self._end_here)
+            self._ended.wait()
+
+    def _end_here(self) -> None:
+        with self._lock:
+            if not self._ended.is_set():
+                self._trigger.set_result(None)
+                _open.discard(self)
+                self._ended.set()
+
+
+@contextlib.contextmanager
+def unrecorded() -> Iterator[None]:
+    """Keeps this thread's ops out of the profile, so that a call handed to Gloo is there once."""
+    torch.autograd._enable_record_function(False)
+    try:
+        yield
+    finally:
+        torch.autograd._enable_record_function(True)
+
+
+@functools.cache
+def _end_spans_with_the_profile() -> None:
+    """An event that outlasts its profile writes to freed memory, and PyTorch has no hook."""
+    module: Any = profiler
+    disable = module._disable_profiler
+
+    @functools.wraps(disable)
+    def end_spans_and_disable(*arguments: Any, **named: Any) -> Any:
+        for span in tuple(_open):
+            span.end()
+        return disable(*arguments, **named)
+
+    module._disable_profiler = end_spans_and_disable
