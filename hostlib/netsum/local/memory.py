@@ -1,11 +1,16 @@
 """The file behind a group's memory. It has no name, so it ends with the last process to hold it."""
 
+import ctypes
 import fcntl
 import os
 import threading
 from collections import Counter
 
 from netsum.local.library import memory_bytes
+
+# From Linux's headers. conda-forge builds Python without them, and without os.memfd_create.
+_MFD_CLOEXEC, _MFD_ALLOW_SEALING, _F_ADD_SEALS, _F_SEAL_SHRINK = 1, 2, 1033, 2
+_libc = ctypes.CDLL(None, use_errno=True)
 
 _lock = threading.RLock()
 _descriptors: dict[int, list[int]] = {}
@@ -36,11 +41,13 @@ class Memory:
 
     @classmethod
     def create(cls, ranks: int) -> "Memory":
-        memory = cls(os.memfd_create("netsum", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING))
+        if (descriptor := _libc.memfd_create(b"netsum", _MFD_CLOEXEC | _MFD_ALLOW_SEALING)) < 0:
+            raise OSError(number := ctypes.get_errno(), os.strerror(number))
+        memory = cls(descriptor)
         try:
             os.fchmod(memory.descriptor, 0o600)
             os.ftruncate(memory.descriptor, memory_bytes(ranks))
-            fcntl.fcntl(memory.descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+            fcntl.fcntl(memory.descriptor, _F_ADD_SEALS, _F_SEAL_SHRINK)
         except OSError:
             memory.close()
             raise

@@ -64,6 +64,13 @@ def test_ranks_that_do_not_fit_are_refused(ranks, words):
         assert isinstance(error, netsum.AdmissionError) and words in str(error)
 
 
+def test_ranks_meet_in_a_python_that_was_built_as_conda_forges_is(monkeypatch):
+    for name in ("os.memfd_create", "os.MFD_CLOEXEC", "fcntl.F_ADD_SEALS", "fcntl.F_SEAL_SHRINK"):
+        monkeypatch.delattr(name, raising=False)
+    with netsum.join("conda", 0, 1) as group:
+        assert group.all_reduce(2) == 2
+
+
 def test_a_launch_on_several_machines_is_told_at_once_to_name_a_controller(monkeypatch):
     for name, value in {"RANK": 0, "WORLD_SIZE": 4, "LOCAL_WORLD_SIZE": 2}.items():
         monkeypatch.setenv(name, str(value))
