@@ -16,10 +16,10 @@ if TYPE_CHECKING:
     from netsum_protocol.v1 import controller_pb2 as pb
 
 _UNNAMED = "local"
-"""The job of ranks on one host whose launcher tells them from any others."""
+"""The job of a lone rank, or of ranks on one host whose launcher tells them from any others."""
 _SEVERAL_MACHINES = (
     "the ranks are on several machines, and no controller is named: set NETSUM_CONTROLLER to the "
-    "address that `netsum up` prints"
+    "address that `netsum up --listen` prints, on every rank (mpirun passes it on with -x)"
 )
 
 
@@ -55,7 +55,8 @@ def join(
     local = not settings.wants_switch(controller or None, engine, hierarchy, window)
     launch = settings.variable("NETSUM_LAUNCH") if launch is None else launch
     launches = launcher.local_launches() if local and not launch else [launch]
-    if local and launches[0] and job is None:
+    rank, world_size = launcher.place(rank, world_size)
+    if local and (launches[0] or world_size == 1) and job is None:
         job = settings.variable("NETSUM_JOB") or _UNNAMED
     who = settings.identity(job, launch, group, rank, world_size)
     engine, precision = settings.engine(engine), settings.precision(precision)

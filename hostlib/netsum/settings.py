@@ -23,6 +23,7 @@ _SPELLINGS = {
     "auto": ("auto",),
 }
 _HOW = "start the workers with `netsum run -n N -- COMMAND`"
+_OTHERS = ", torchrun, srun or Open MPI's mpirun"
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def _number(given: int | None, argument: str, name: str) -> int:
         return operator.index(given)
     text = variable(name)
     if not text:
-        raise ValueError(f"{name} is not set: pass {argument}= to join, or {_HOW}")
+        raise ValueError(f"{name} is not set: pass {argument}= to join, or {_HOW}{_OTHERS}")
     if not text.isdecimal():
         raise ValueError(f"{name} must be a whole number, not {text!r}")
     return int(text)

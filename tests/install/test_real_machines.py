@@ -11,7 +11,7 @@ from tools.conftest import Terminals
 UP, TOKEN = Terminals.examples("cluster.md", "Start the controller")
 (LEND,) = Terminals.examples("cluster.md", "Lend a host")
 SWITCH, CONTROLLER = Terminals.examples("cluster.md", "Run the home switch apart")
-EXPORTS, TORCHRUN, TASK, _ = Terminals.examples("cluster.md", "Start the workers")
+EXPORTS, TORCHRUN = Terminals.examples("cluster.md", "Start the workers")
 
 JOIN = """
 import numpy as np
@@ -68,10 +68,9 @@ def cluster(folder, *servers):
         yield run
 
 
-def test_a_job_with_the_variables_of_slurm(tmp_path):
-    slurm = "SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_NTASKS=2 SLURM_LOCALID=0"
+def test_a_job_started_by_hand_with_the_home_switch_apart(tmp_path):
     with cluster(tmp_path, (2, SWITCH), (1, CONTROLLER)) as launch:
-        launch(JOIN, [f"{slurm} SLURM_PROCID={rank}\n{TASK}" for rank in range(2)])
+        launch(JOIN, [f"RANK={rank} WORLD_SIZE=2 python train.py" for rank in range(2)])
 
 
 @pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is not installed")
