@@ -1,13 +1,14 @@
 """What a group costs when a process has hundreds, beside Gloo's.
 
-python benchmarks/groups.py [GROUPS [BACKEND...]]
+python benchmarks/groups.py [--groups N] [--idle SECONDS] [ROW...]
 
 Four ranks make the groups, sum once in each, and idle. Then one is killed, and the others call.
-The first group is left out, since it starts what the others share. The backends are `gloo` and
-`netsum` through torch.distributed, and `join` for netsum.join. The fabric, a switch with its
-controller, is a process of its own.
+The default group is left out, since it starts what the others share. Each row of netsum's is
+followed by its ratios to Gloo on the same hosts.
 """
 
+import argparse
+import ctypes
 import multiprocessing
 import operator
 import os
@@ -19,6 +20,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from multiprocessing.connection import Connection
+from pathlib import Path
 from statistics import mean
 from typing import Any, NamedTuple
 
@@ -28,14 +30,61 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import TCPStore
 
 import netsum
+import netsum.torch
 from netsum_cli.fabric.embedded import embedded_fabric
 from netsum_cli.fabric.options import FabricOptions
+from netsum_testbed.lan import Lan, LanHost
 
 RANKS = 4
-GROUPS = 200
-BACKENDS = ("gloo", "join", "netsum")
 SETTLING_SECONDS, IDLE_SECONDS = 5, 9
 """An idle group of netsum's sends a heartbeat every 9 seconds."""
+
+
+class Setting(NamedTuple):
+    """Where a row's ranks are, and what they make their groups with."""
+
+    backend: str
+    """One of PyTorch's, or "join" for netsum.join."""
+    named: bool = False
+    """They name a fabric, which is a process of its own."""
+    apart: bool = False
+    """Each has a host of its own."""
+
+    @property
+    def peer(self) -> str:
+        return "gloo-hosts" if self.apart else "gloo"
+
+
+ROWS = {
+    "gloo": Setting("gloo"),
+    "shared": Setting("netsum"),
+    "named": Setting("netsum", named=True),
+    "join": Setting("join", named=True),
+    "gloo-hosts": Setting("gloo", apart=True),
+    "private": Setting("netsum", apart=True),
+}
+
+
+class Costs(NamedTuple):
+    """Of one group in one rank, but for the idle shares of a core, which are of all groups."""
+
+    descriptors: float
+    threads: float
+    made_ms: float
+    used_ms: float
+    """To make a group and sum in it once."""
+    idle_percent: float
+    fabric_ms: float
+    """CPU time of a named fabric."""
+    fabric_idle: float
+    error_seconds: float
+    """From the death of a rank to the first error."""
+    over_gloo: float
+    """How many of netsum's groups found no room in the switch."""
+
+
+COMPARED = 5
+"""The costs that Gloo has too."""
 
 Sum = Callable[[Any], object]
 """Sums an array in place, over one group."""
@@ -65,35 +114,56 @@ def _fabric(parent: Connection) -> None:
             parent.send(Reading.now())
 
 
-def _group_maker(backend: str, rank: int, store_port: int) -> Callable[[int], Sum]:
+def _enter(host: LanHost | None) -> None:
+    os.environ["GLOO_SOCKET_IFNAME"] = host.interface if host else "lo"
+    spaces = [Path(host.namespace).with_name(kind) for kind in ("user", "net")] if host else []
+    for space in spaces:
+        if not space.samefile(f"/proc/self/ns/{space.name}"):
+            with space.open() as file:
+                if ctypes.CDLL(None, use_errno=True).setns(file.fileno(), 0):
+                    raise OSError(ctypes.get_errno(), f"cannot enter {space}")
+
+
+def _group_maker(
+    backend: str, rank: int, address: tuple[str, int], made: list[Any]
+) -> Callable[[int], Sum]:
     if backend == "join":
         netsum.join("groups", rank, RANKS)
         return lambda number: netsum.join("groups", rank, RANKS, group=str(number)).all_reduce
-    store = TCPStore("127.0.0.1", store_port)
-    dist.init_process_group(backend, store=store, rank=rank, world_size=RANKS)
+    dist.init_process_group(backend, store=TCPStore(*address), rank=rank, world_size=RANKS)
 
     def make(_: int) -> Sum:
-        group = dist.new_group()
+        made.append(group := dist.new_group())
         return lambda array: dist.all_reduce(torch.from_numpy(array), group=group)
 
     return make
 
 
-def _store(parent: Connection) -> None:
+def _store(parent: Connection, host: LanHost | None) -> None:
     """Left to itself, the store would listen on every address."""
-    listener = socket.create_server(("127.0.0.1", 0))
-    host, port = listener.getsockname()
-    store = TCPStore(host, port, is_master=True, master_listen_fd=listener.detach())
-    parent.send(store.port)
+    _enter(host)
+    listener = socket.create_server((host.ip if host else "127.0.0.1", 0))
+    ip, port = listener.getsockname()
+    store = TCPStore(ip, port, is_master=True, master_listen_fd=listener.detach())
+    parent.send((ip, store.port))
     parent.recv()
 
 
-def _rank(parent: Connection, backend: str, rank: int, store_port: int, count: int) -> None:
+def _rank(
+    parent: Connection,
+    host: LanHost | None,
+    backend: str,
+    rank: int,
+    store: tuple[str, int],
+    count: int,
+) -> None:
     def report() -> None:
         parent.recv()
         parent.send(Reading.now())
 
-    make = _group_maker(backend, rank, store_port)
+    _enter(host)
+    groups: list[Any] = []
+    make = _group_maker(backend, rank, store, groups)
     report()
     report()
     sums = [make(number) for number in range(count)]
@@ -104,14 +174,16 @@ def _rank(parent: Connection, backend: str, rank: int, store_port: int, count: i
             sys.exit(f"{backend} gave a wrong sum")
     while parent.recv():
         parent.send(Reading.now())
+    ours = groups if backend == "netsum" else []
+    over_gloo = sum(bool(netsum.torch.stats(group).gloo_calls) for group in ours)
     if rank == RANKS - 1:
         os.kill(os.getpid(), signal.SIGKILL)
     began = time.monotonic()
     try:
-        sums[-1](np.arange(1000))
+        sums[0](np.arange(1000))
     except (netsum.Error, RuntimeError) as error:
         if backend == "gloo" or f"rank {RANKS - 1} stopped answering" in str(error):
-            parent.send(time.monotonic() - began)
+            parent.send((time.monotonic() - began, over_gloo))
             return
         raise
     sys.exit(f"{backend} summed without a rank")
@@ -138,46 +210,62 @@ def _read(processes: list[Connection], after: float = 0) -> list[Reading]:
     return [process.recv() for process in processes]
 
 
-def measure(backend: str, count: int) -> str:
+def measure(setting: Setting, count: int, idle_seconds: float) -> Costs:
     with ExitStack() as stack:
-        fabric = [] if backend == "gloo" else [stack.enter_context(_child(_fabric))]
+        hosts = stack.enter_context(Lan(RANKS)).hosts if setting.apart else [None] * RANKS
+        fabric = [stack.enter_context(_child(_fabric))] if setting.named else []
         os.environ["NETSUM_CONTROLLER"] = fabric[0].recv() if fabric else ""
-        port = stack.enter_context(_child(_store)).recv()
-        ranks = [stack.enter_context(_child(_rank, backend, r, port, count)) for r in range(RANKS)]
+        store = stack.enter_context(_child(_store, hosts[0])).recv()
+        ranks = [
+            stack.enter_context(_child(_rank, host, setting.backend, rank, store, count))
+            for rank, host in enumerate(hosts)
+        ]
         _read(ranks)
         fabric_began, began = _read(fabric), _read(ranks)
-        made, fabric_made = _read(ranks), _read(fabric)
-        _read(ranks)
-        rested = _read(ranks + fabric, SETTLING_SECONDS)
-        ended = _read(ranks + fabric, IDLE_SECONDS)
+        made = _read(ranks)
+        used, fabric_used = _read(ranks), _read(fabric)
+        rested = _read(ranks + fabric, min(SETTLING_SECONDS, idle_seconds))
+        ended = _read(ranks + fabric, idle_seconds)
         for rank in ranks:
             rank.send(False)
-        noticed = min(rank.recv() for rank in ranks[:-1])
-    making = list(map(Reading.since, made + fabric_made, began + fabric_began))
+        noticed, over_gloo = min(rank.recv() for rank in ranks[:-1])
     held = list(map(Reading.since, ended, began))
-    idle = [each.cpu_seconds / each.seconds for each in map(Reading.since, ended, rested)]
-    return (
-        f"{backend:8}{mean(each.descriptors for each in held) / count:12.2f}"
-        f"{mean(each.threads for each in held) / count:9.2f}"
-        f"{1000 * max(each.seconds for each in making[:RANKS]) / count:12.1f}"
-        f"{1000 * mean(each.cpu_seconds for each in making[:RANKS]) / count:10.1f}"
-        f"{1000 * sum(each.cpu_seconds for each in making[RANKS:]) / count:12.1f}"
-        f"{mean(idle[:RANKS]):11.2%}{sum(idle[RANKS:]):13.2%}{noticed:14.2f}"
+    idle = [100 * each.cpu_seconds / each.seconds for each in map(Reading.since, ended, rested)]
+    fabric_work = map(Reading.since, fabric_used, fabric_began)
+    return Costs(
+        descriptors=mean(each.descriptors for each in held) / count,
+        threads=mean(each.threads for each in held) / count,
+        made_ms=1000 * max(each.seconds for each in map(Reading.since, made, began)) / count,
+        used_ms=1000 * max(each.seconds for each in map(Reading.since, used, began)) / count,
+        idle_percent=mean(idle[:RANKS]),
+        fabric_ms=1000 * sum(each.cpu_seconds for each in fabric_work) / count,
+        fabric_idle=sum(idle[RANKS:]),
+        error_seconds=noticed,
+        over_gloo=over_gloo,
     )
 
 
 def main() -> None:
-    count = int(sys.argv[1]) if sys.argv[1:] else GROUPS
+    parser = argparse.ArgumentParser(description="What a further group costs, beside Gloo's.")
+    parser.add_argument("--groups", type=int, default=200)
+    parser.add_argument("--idle", type=float, default=IDLE_SECONDS, metavar="SECONDS")
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}")
+    asked = parser.parse_args()
+    if unknown := set(asked.rows) - ROWS.keys():
+        parser.error(f"no row is named {min(unknown)!r}")
+    wanted = {name for row in asked.rows or ROWS for name in (row, ROWS[row].peer)}
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    print(f"{count} groups of {RANKS} ranks. Idle CPU is a share of a core, for all the groups.")
-    print(
-        "         descriptors  threads  ms to make  rank CPU  fabric CPU  idle rank  idle fabric"
-        "  s to an error"
-    )
-    for backend in sys.argv[2:] or BACKENDS:
-        print(measure(backend, count), flush=True)
+    print(f"{asked.groups} groups of {RANKS} ranks")
+    print(" " * 10 + "".join(f"{name.replace('_', ' '):>14}" for name in Costs._fields))
+    found: dict[str, Costs] = {}
+    for name, setting in ROWS.items():
+        if name in wanted:
+            found[name] = costs = measure(setting, asked.groups, asked.idle)
+            print(f"{name:10}" + "".join(f"{value:14.2f}" for value in costs), flush=True)
+            if name != setting.peer:
+                pairs = zip(costs[:COMPARED], found[setting.peer], strict=False)
+                print("  / Gloo  " + "".join(f"{a / b:14.2f}" for a, b in pairs), flush=True)
 
 
 if __name__ == "__main__":

@@ -46,6 +46,8 @@ class PendingGroup:
     stands_for: int = 0
     """In a group of hosts, the ranks that they hold."""
     servers: int = 0
+    optional: bool = False
+    """Its job can do without it, and so leaves room for other jobs."""
     by_hosts: bool = False
     """Its ranks only learn each other's places, and one of each host then joins for them."""
     stalled: float | None = None
@@ -68,6 +70,7 @@ class PendingGroup:
             rendezvous=request.rendezvous,
             stands_for=request.stands_for,
             servers=request.servers,
+            optional=request.optional and not request.HasField("resume"),
             by_hosts=by_hosts,
         )
 

@@ -42,6 +42,11 @@ def _entries(group: Group | PendingGroup) -> int:
     return len(group.members) if isinstance(group, Group) else group.size
 
 
+def _spans(group: Group | PendingGroup) -> bool:
+    """Whether it is summed in two levels."""
+    return group.wide or len(leaves_of(group.members)) > 1
+
+
 class Groups:
     """The running groups, by id, and what is left for more."""
 
@@ -110,6 +115,8 @@ class Groups:
         if self._lacks_lanes(pending, self.by_id.values()):
             most = self._most_spanning
             raise FullError(f"no room for {pending}: at most {most} groups may span racks")
+        if pending.optional:
+            self._check_modest(pending, self._pipeline.groups - groups, room)
 
     def create(
         self, pending: PendingGroup, first_seq: int | None, resumed: pb.Membership | None = None
@@ -127,7 +134,7 @@ class Groups:
             count = wanted if ring <= self._ring and wanted <= len(self._free_pages) else 0
         else:
             group_id, epoch = self._next_name()
-            count = self._page_count()
+            count = self._page_count(pending)
             ring = min(self._ring, count * PAGE) or self._ring
         pages = [self._free_pages.popleft() for _ in range(count)]
         window = min(ring, self._window, *(member.max_window for member in members))
@@ -160,10 +167,9 @@ class Groups:
         self._free_pages.extend(group.tracker_pages)
 
     def _lacks_lanes(self, pending: PendingGroup, beside: Collection[Group]) -> bool:
-        if pending.missing or not (pending.wide or len(leaves_of(pending.members)) > 1):
+        if pending.missing or not _spans(pending):
             return False
-        spanning = sum(group.wide or len(group.leaves) > 1 for group in beside)
-        return spanning >= self._most_spanning
+        return sum(map(_spans, beside)) >= self._most_spanning
 
     def _check_quota(self, pending: PendingGroup) -> None:
         """A guest's first group may have any size. With more, the guest keeps to half a table."""
@@ -176,6 +182,26 @@ class Groups:
                 f"no room for {pending}: a guest may hold {groups} groups and {ranks} ranks, "
                 f"and {guest} has {len(held)} and {sum(held)}"
             )
+
+    def _check_modest(self, pending: PendingGroup, free_groups: int, free_ranks: int) -> None:
+        """A job holds no more than it leaves free, so every later job finds room."""
+        own = self._groups_of(pending.job)
+        tables = [
+            ("groups", len(own), 1, free_groups),
+            ("ranks", sum(map(_entries, own)), _entries(pending), free_ranks),
+        ]
+        if _spans(pending):
+            free = self._most_spanning - sum(map(_spans, self.by_id.values()))
+            tables.append(("groups over several racks", sum(map(_spans, own)), 1, free))
+        for what, held, wanted, free in tables:
+            if held + wanted > free - wanted:
+                raise FullError(
+                    f"no room for {pending}: its job holds {held} of the switch's {what}, "
+                    f"and leaves the other {free} to other jobs"
+                )
+
+    def _groups_of(self, name: str) -> Collection[Group]:
+        return self._state.jobs[name].groups.values() if name in self._state.jobs else ()
 
     def _rank_limit(self, other_groups: int) -> int:
         sizes = self._pipeline.sizes
@@ -192,9 +218,11 @@ class Groups:
         state.last_group, state.epochs[group_id] = group_id, epoch
         return group_id, epoch
 
-    def _page_count(self) -> int:
+    def _page_count(self, pending: PendingGroup) -> int:
         """Rings shrink before pages run out, so that later groups still get one each."""
         reserve = min(self._pipeline.groups - len(self.by_id), self._pages // 4)
+        if pending.optional:
+            reserve += sum(len(group.tracker_pages) for group in self._groups_of(pending.job))
         pages = max(1, self._ring // PAGE)
         while pages > 1 and 2 * pages > len(self._free_pages) - reserve:
             pages //= 2

@@ -52,6 +52,8 @@ class GroupStarter:
         if pending.by_hosts:
             self._introduce(pending)
             return
+        if pending.optional and pending.missing:
+            return  # All its ranks are to get one answer.
         try:
             if not pending.missing:
                 self._network.routing.racks.check(pending, pending.members, pending.servers)
@@ -64,7 +66,7 @@ class GroupStarter:
             if own and not self._groups.could_fit(pending, own):
                 advice = "The job's own groups leave none: close those that it does not need"
                 self._settle(pending, FullError(f"{error}. {advice}"))
-            elif may_queue and self._groups.could_fit(pending):
+            elif may_queue and not pending.optional and self._groups.could_fit(pending):
                 self._enqueue(pending, error, now)
             elif pending.missing:
                 self._admission.withdraw(waiter)

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from netsum.control.keeper import Keeper
@@ -19,6 +20,15 @@ class TestedPath(NamedTuple):
     """The IP address that they were sent from."""
     translated: bool
     """Whether a NAT lies on it."""
+
+
+@dataclass
+class Seat:
+    """What one rank's groups share, whichever threads join them."""
+
+    tested: TestedPath | None = None
+    breaks: int = 0
+    """How often the stream of renewals had broken when that was tested."""
 
 
 class Connection:
@@ -51,13 +61,10 @@ class Connection:
         self.keeper.close()
         self._channel.close()
 
-    def remember(self, tested: TestedPath) -> None:
-        self._thread.tested = tested, self.keeper.breaks
-
-    def tested_path(self, job: str) -> TestedPath | None:
-        """This thread's last, unless the controller may have been replaced since."""
-        tested, breaks = getattr(self._thread, "tested", (None, 0))
-        return tested if tested and (tested.job, breaks) == (job, self.keeper.breaks) else None
+    def seat(self) -> Seat:
+        """This thread's."""
+        seat: Seat = vars(self._thread).setdefault("seat", Seat())
+        return seat
 
 
 class _Open:

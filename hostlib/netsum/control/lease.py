@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import grpc
 
-from netsum.control.connection import Connection
+from netsum.control.connection import Connection, TestedPath
 from netsum.control.contact import answer, controller_address, controller_credentials, explain
 from netsum.control.keeper import REPLY_SECONDS
 from netsum.engines.exit_monitor.client import EXIT_MONITOR
@@ -42,11 +42,15 @@ class Lease:
         who: Identity,
         hints: pb.Hints,
         credentials: Credentials | None = None,
+        *,
+        optional: bool = False,
     ) -> None:
+        """optional says that the job can do without the switch for this group."""
         self.address = controller_address(address)
         self.credentials = controller_credentials(credentials)
-        self._who = who
+        self._who, self._optional = who, optional
         self.connection = Connection.acquire(self.address, self.credentials)
+        self._seat = self.connection.seat()
         self._stub, self._tls = self.connection.stub, self.connection.tls
         self._membership: pb.Membership | None = None
         self._request = pb.JoinRequest()
@@ -64,7 +68,18 @@ class Lease:
 
     def another(self, who: Identity) -> "Lease":
         """A lease for another group of the job, at the same controller. This one may be closed."""
-        return Lease(self.address, who, self.hints(), self.credentials)
+        lease = Lease(self.address, who, self.hints(), self.credentials, optional=self._optional)
+        if lease.connection is self.connection:
+            lease._seat = self._seat
+        return lease
+
+    def remember(self, tested: TestedPath) -> None:
+        self._seat.tested, self._seat.breaks = tested, self.connection.keeper.breaks
+
+    def tested_path(self, job: str) -> TestedPath | None:
+        """This rank's last, unless the controller may have been replaced since."""
+        tested, current = self._seat.tested, self._seat.breaks == self.connection.keeper.breaks
+        return tested if tested and tested.job == job and current else None
 
     def get_path(self, seconds: float) -> pb.Path:
         """Where to send packets.
@@ -118,6 +133,7 @@ class Lease:
             hints=self.hints(),
             wait_seconds=wait,
             queue=True,
+            optional=self._optional,
             place=place,
             stands_for=who.stands_for,
         )

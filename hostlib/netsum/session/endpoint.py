@@ -127,7 +127,7 @@ class Endpoint:
         A job's first group tests the path. Later ones ask nothing, unless they are behind NAT.
         """
         lease, job = self.lease, self.who.job
-        tested = lease.connection.tested_path(job)
+        tested = lease.tested_path(job)
         path = tested.path if tested else lease.get_path(timeout)
         switch = path.host or split_address(lease.address)[0], path.udp_port
         source = tested.source if tested else ""
@@ -141,7 +141,7 @@ class Endpoint:
         if tested and host == source and not tested.translated:
             return sock, path, pb.Location(host=host, udp_port=udp_port)
         seen = self._locate(sock, path)
-        lease.connection.remember(TestedPath(job, path, host, (seen.host, seen.udp_port) != own))
+        lease.remember(TestedPath(job, path, host, (seen.host, seen.udp_port) != own))
         return sock, path, seen
 
     def _locate(self, sock: socket.socket, path: pb.Path) -> pb.Location:

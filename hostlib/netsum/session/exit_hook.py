@@ -3,8 +3,22 @@
 import atexit
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from multiprocessing.util import Finalize
+
+_wanted = ContextVar("exit hooks are wanted", default=True)
+
+
+@contextmanager
+def without_exit_hooks() -> Iterator[None]:
+    """A block in which this thread's new groups get none, because their owner closes them."""
+    token = _wanted.set(False)
+    try:
+        yield
+    finally:
+        _wanted.reset(token)
 
 
 def fatal_ctrl_c() -> KeyboardInterrupt | None:
@@ -22,7 +36,7 @@ class ExitHook:
     """
 
     def __init__(self, callback: Callable[[], object]) -> None:
-        self._callbacks = [callback]
+        self._callbacks = [callback] if _wanted.get() else []
         atexit.register(self._call)
         self._finalizer = Finalize(None, lambda: _ExitThread(self._call).start(), exitpriority=0)
 

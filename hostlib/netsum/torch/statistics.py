@@ -30,6 +30,8 @@ class GroupCounters:
     def __init__(self, members: Group, global_ranks: Sequence[int] = ()) -> None:
         self._global_ranks = global_ranks or range(members.world_size)
         self.layers = 0
+        self.over_gloo = False
+        """The group was meant for a switch and found none, so Gloo has had all its calls."""
         self._source: Group | backend.Stats = members
         self._calls = {name: Counter[str]() for name in ("switch", "shared_memory", "gloo")}
         self._lock = threading.Lock()
@@ -49,6 +51,9 @@ class GroupCounters:
 
     def stats(self) -> Stats:
         with self._lock:
+            if self.over_gloo:
+                self._calls["gloo"] += self._calls["switch"]
+                self._calls["switch"].clear()
             calls = {f"{name}_calls": dict(each) for name, each in self._calls.items()}
         counts: dict[str, Any] = vars(self._counts()) | calls
         counts["left_out"] = {self._global_ranks[r]: n for r, n in counts["left_out"].items()}

@@ -165,6 +165,7 @@ class JoinRequest(google.protobuf.message.Message):
     RESTARTS_FIELD_NUMBER: builtins.int
     TICKET_FIELD_NUMBER: builtins.int
     BEHIND_NAT_FIELD_NUMBER: builtins.int
+    OPTIONAL_FIELD_NUMBER: builtins.int
     job: builtins.str
     launch: builtins.str
     """The same on all ranks of one launch, and different between launches. May be empty."""
@@ -207,6 +208,10 @@ class JoinRequest(google.protobuf.message.Message):
     """
     behind_nat: builtins.bool
     """Its socket has another address than the one given, so lent switches might not reach it."""
+    optional: builtins.bool
+    """The job can do without this group. It is refused, without queueing, if the job would then hold
+    more of the switch's groups, ranks or lanes than it leaves free. Its ring shrinks likewise.
+    """
     @property
     def path(self) -> global___Path:
         """The path it tested."""
@@ -251,9 +256,10 @@ class JoinRequest(google.protobuf.message.Message):
         restarts: builtins.bool = ...,
         ticket: builtins.str = ...,
         behind_nat: builtins.bool = ...,
+        optional: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["hints", b"hints", "path", b"path", "place", b"place", "resume", b"resume"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["behind_nat", b"behind_nat", "group", b"group", "hints", b"hints", "host", b"host", "job", b"job", "launch", b"launch", "max_window", b"max_window", "path", b"path", "place", b"place", "proof", b"proof", "queue", b"queue", "rank", b"rank", "rendezvous", b"rendezvous", "restarts", b"restarts", "resume", b"resume", "servers", b"servers", "spawner", b"spawner", "stands_for", b"stands_for", "ticket", b"ticket", "udp_port", b"udp_port", "wait_seconds", b"wait_seconds", "world_size", b"world_size"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["behind_nat", b"behind_nat", "group", b"group", "hints", b"hints", "host", b"host", "job", b"job", "launch", b"launch", "max_window", b"max_window", "optional", b"optional", "path", b"path", "place", b"place", "proof", b"proof", "queue", b"queue", "rank", b"rank", "rendezvous", b"rendezvous", "restarts", b"restarts", "resume", b"resume", "servers", b"servers", "spawner", b"spawner", "stands_for", b"stands_for", "ticket", b"ticket", "udp_port", b"udp_port", "wait_seconds", b"wait_seconds", "world_size", b"world_size"]) -> None: ...
 
 global___JoinRequest = JoinRequest
 

@@ -144,6 +144,28 @@ def test_a_group_with_no_room_is_queued_with_the_reason_and_starts_when_there_is
     assert [waiting.reason for waiting in rig.status().waiting] == ["waiting for rank 0"]
 
 
+def test_a_jobs_optional_groups_take_no_more_than_they_leave_to_other_jobs():
+    def fill(job):
+        rig.start(job)
+        for number in range(99):
+            waiters = [
+                rig.join(job, r, group=str(number), optional=True, queue=True) for r in (0, 1)
+            ]
+            if not all(waiter.membership for waiter in waiters):
+                assert all("to other jobs" in str(waiter.error) for waiter in waiters)
+                return number + 1
+
+    rig = Rig(build=resized(members=32))
+    assert [fill(job) for job in "abcd"] == [8, 4, 2, 1]
+    assert not rig.status().waiting
+
+
+def test_optional_groups_leave_another_job_a_whole_ring():
+    rig = Rig(ring=1 << 15)
+    rings = [rig.join("a", 0, 1, group=str(n), optional=True).membership.ring for n in range(12)]
+    assert rings[0] == rig.join("b", 0, 1).membership.ring == 1 << 15 > rings[-1]
+
+
 def test_a_job_that_has_filled_the_switch_itself_is_refused_at_once():
     rig = Rig(build=resized(members=3))
     first = rig.start("a")

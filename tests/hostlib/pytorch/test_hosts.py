@@ -188,7 +188,7 @@ def test_a_group_without_rank_0_outlives_it_and_its_store(run):
 
 
 def test_a_job_outlives_its_fabric_and_its_later_groups_take_gloo(run):
-    assert run.each("fabric_killed", "carriers") == [["switch", "gloo"]] * 2
+    assert run.each("fabric_killed", "carriers") == [["switch", "gloo", "gloo"]] * 2
     assert run.log("fabric_killed").count("a group runs over Gloo") == 1
 
 

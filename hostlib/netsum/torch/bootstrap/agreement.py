@@ -26,16 +26,14 @@ class Agreement:
 
     Anyone on the network may read the store, so neither reports nor decisions hold a secret.
 
-    torchrun's store outlives a restart, so no rank trusts a key that was there before it. Unless
-    the ranks already share a token, each posts a nonce, and rank 0 answers it with a new one.
+    torchrun's store outlives a restart, so no rank trusts a key that was there before it. Each
+    posts a nonce, and rank 0 answers it with a new token.
     """
 
-    def __init__(
-        self, store: Store, rank: int, size: int, timeout: timedelta, token: str = ""
-    ) -> None:
+    def __init__(self, store: Store, rank: int, size: int, timeout: timedelta) -> None:
         self.rank, self.size = rank, size
-        self.token = token or ("" if rank else secrets.token_hex(8))
-        self._greeting = not token
+        self.token = "" if rank else secrets.token_hex(8)
+        self._greeting = True
         self._store = PrefixStore("netsum", store)
         self._timeout = timeout.total_seconds()
         self._deadline = time.monotonic() + self._timeout

@@ -19,6 +19,8 @@ from netsum.torch.carriers.gloo import Network
 
 if TYPE_CHECKING:
     from netsum.torch.bootstrap.provisioning import Access
+    from netsum.torch.bootstrap.sub_groups import SubGroups
+    from netsum_protocol.channel import Credentials
 
 _JOIN_SECONDS = 60.0
 """The longest that ranks who have just met try to join their private fabric."""
@@ -37,6 +39,7 @@ class Job:
         self._world = None if whole else dist.distributed_c10d._get_default_store()
         self._fabric: PrivateFabric | None = None
         self._access: Access | None = None
+        self._sub_groups: SubGroups | None = None
         self._over_gloo = False
         self._prepared = contextlib.ExitStack()
         likely = launcher.spans_machines(size) or settings.wants_switch(controller="")
@@ -56,29 +59,33 @@ class Job:
     def release(self) -> None:
         """Lets the private fabric end, if there is one, once every rank has left it."""
         self._prepared.close()
+        if self._sub_groups:
+            self._sub_groups.close()
         if self._fabric:
             self._fabric.release()
 
     def join_first(self, who: Identity, options: Any) -> Group | None:
         """Joins the fabric as the group that held the rendezvous. None means Gloo, on all ranks."""
         if not self._access:
-            return self._join_named(who, options)
+            return None if self._over_gloo else self._join(who, call_seconds(options.timeout))
         with self._prepared:
-            group, trouble = self._try(who, options, self._agreement)
+            group, trouble = self._try(who, options)
         if not group:
             self._give_up(trouble)
         return group
 
-    def join_later(self, who: Identity, options: Any, token: str) -> Group | None:
-        """The same for a sub-group, which goes to Gloo alone if the fabric is full or gone."""
-        if not self._access:
-            return self._join_named(who, options)
-        agreement = Agreement(options.store, who.rank, who.world_size, options.timeout, token)
-        agreement.first_trouble("met", "")  # They may come far apart, and the join is brief.
-        group, trouble = self._try(who, options, agreement)
-        if not group and who.rank == 0:
-            self._warn("a group", trouble)
-        return group
+    def sub_groups(self, who: Identity) -> "SubGroups | None":
+        """What makes the sub-groups that need a switch. None means Gloo, on all ranks."""
+        if not (self._sub_groups or self._over_gloo):
+            from netsum.torch.bootstrap.sub_groups import SubGroups
+
+            self._sub_groups = SubGroups(who, *self._controller)
+        return self._sub_groups
+
+    @property
+    def _controller(self) -> "tuple[str, Credentials | None]":
+        access = self._access
+        return (access.controller, access.credentials) if access else (self.config.controller, None)
 
     def _provision(self) -> None:
         """The fabric, each other host's switch and the ranks all load their code at once."""
@@ -96,23 +103,20 @@ class Job:
         except provisioning.NoFabricError as error:
             self._give_up(str(error))
 
-    def _join_named(self, who: Identity, options: Any) -> Group | None:
-        return None if self._over_gloo else self._join(who, call_seconds(options.timeout))
-
     def _join(self, who: Identity, seconds: float) -> Group:
-        access = self._access
+        controller, credentials = self._controller
         return join(
             who.job,
             who.rank,
             who.world_size,
-            access.controller if access else self.config.controller,
-            credentials=access.credentials if access else None,
+            controller,
+            credentials=credentials,
             timeout=seconds,
             group=who.group,
             launch=who.launch,
         )
 
-    def _try(self, who: Identity, options: Any, agreement: Agreement) -> tuple[Group | None, str]:
+    def _try(self, who: Identity, options: Any) -> tuple[Group | None, str]:
         """The group if every rank has joined it, and otherwise why one has not."""
         group, timeout = None, call_seconds(options.timeout)
         try:
@@ -124,7 +128,7 @@ class Job:
         except errors.Error as error:
             trouble = str(error)
         try:
-            trouble = agreement.first_trouble("joined", trouble)
+            trouble = self._agreement.first_trouble("joined", trouble)
         except BaseException:
             trouble = "interrupted"
             raise
@@ -140,10 +144,10 @@ class Job:
         if self._agreement.rank == 0 and not (
             self._world and self._world.add("netsum/gloo", 1) > 1
         ):
-            self._warn("this job", trouble)
+            self.warn("this job", trouble)
 
     @classmethod
-    def _warn(cls, what: str, trouble: str) -> None:
+    def warn(cls, what: str, trouble: str) -> None:
         if not cls._warned:
             cls._warned = True
             _log.warning("netsum: %s runs over Gloo: %s", what, trouble)

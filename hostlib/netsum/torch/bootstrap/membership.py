@@ -80,24 +80,13 @@ class Membership:
         self._open.append(self)
         atexit.register(self.close)
         ctrl_c.listen()
-        if not self.shared:
-            try:
-                self.gloo.connect_transfers()
-                if world and 0 not in self.global_ranks and not self._job.config.one_machine:
-                    # Connecting takes the store, which may end with rank 0.
-                    self.gloo.connect_collectives()
-            except BaseException:
-                self.close()
-                raise
 
     def _join(self, options: Any, token: str) -> tuple[Group, str]:
         """The group, and the name by which the statistics know what carries it."""
         who, job, timeout = self.who, self._job, call_seconds(options.timeout)
         ranks = range(who.world_size) if self._own_job else self.global_ranks
         if job.config.needs_switch(ranks):
-            first = self._own_job
-            group = job.join_first(who, options) if first else job.join_later(who, options, token)
-            if group:
+            if group := self._through_switch(options, token):
                 self.handover = Handover.of(job.config, ranks)
                 return group, "switch"
         elif who.world_size <= MOST_RANKS:
@@ -105,6 +94,26 @@ class Membership:
             return self.shared.group, "shared_memory"
         session = GlooSession(who, self.gloo, timeout)
         return Group(session, precision=settings.precision(None), layers=0, loss_bound=0.0), "gloo"
+
+    def _through_switch(self, options: Any, token: str) -> Group | None:
+        """Gloo connects now, since only two ranks take part in a send, and the store may end."""
+        who, job = self.who, self._job
+        if not self._own_job:
+            self.gloo.connect()
+            later, timeout = job.sub_groups(who), call_seconds(options.timeout)
+            return later.make(who, self.gloo, token, timeout, self._fall_back) if later else None
+        if group := job.join_first(who, options):
+            try:
+                self.gloo.connect()
+            except BaseException:
+                group.close(warn=False)
+                raise
+        return group
+
+    def _fall_back(self, trouble: str) -> None:
+        self.counters.over_gloo = True
+        if self.who.rank == 0:
+            self._job.warn("a group", trouble)
 
     def close(self) -> None:
         """Finishes the calls in progress, and leaves."""

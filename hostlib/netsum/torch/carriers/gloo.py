@@ -13,7 +13,7 @@ from torch._C._distributed_c10d import PrefixStore, TCPStore
 
 from netsum.settings import variable
 from netsum.torch.calls.staging import Staging, is_dense
-from netsum.torch.carriers.gloo_message import GlooMessage
+from netsum.torch.carriers.gloo_message import GlooMessage, disconnect
 
 _SLICE = timedelta(milliseconds=100)
 """The longest that a collective goes on being waited for after its group has ended."""
@@ -55,36 +55,41 @@ def staged(staging: Staging, value: Any, **how: bool) -> Any:
 class Gloo:
     """Gloo, for the ranks of one netsum group.
 
-    Every rank must take part in connecting. So the group for collectives, which has a thread, is
-    made at the first of them. The one for sends and receives has none, and is made beforehand.
+    Every rank must take part in connecting. So a group connects as it is made, unless it has shared
+    memory for its sends. It then connects at the first collective that needs Gloo.
     """
 
     def __init__(self, network: Network, token: str, options: Any) -> None:
         self._network, self._token, self._store = network, token, options.store
         self._rank, self._size = options.group_rank, options.group_size
         self._timeout: timedelta = options.timeout
-        self._backends: dict[str, Any] = {}
+        self._backend: Any = None
 
-    def connect_transfers(self) -> None:
-        self._connect("transfers", self._store, threads=0)
-
-    def connect_collectives(self) -> dist.ProcessGroup:
-        return self._collectives
+    def connect(self, store: Any = None) -> None:
+        """Returns once every rank has connected. It does nothing a second time."""
+        if not self._backend:
+            options = _Gloo._Options()
+            options._devices, options._threads = self._network.devices, 1
+            options._timeout = self._timeout
+            store = PrefixStore(f"gloo/{self._token}", store or self._store)
+            self._backend = _Gloo(store, self._rank, self._size, options)
 
     def set_timeout(self, timeout: timedelta) -> None:
         self._timeout = timeout
-        for backend in tuple(self._backends.values()):
-            backend._set_default_timeout(timeout)
+        if self._backend:
+            self._backend._set_default_timeout(timeout)
+
+    def disconnect(self) -> None:
+        """Fails all that is in progress, here and on the ranks that wait for this one."""
+        disconnect(self._backend)
 
     def send(self, tensor: Tensor, peer: int, tag: int) -> GlooMessage:
-        backend = self._backends["transfers"]
-        return GlooMessage(backend.send([tensor], peer, tag), backend)
+        return GlooMessage(self._backend.send([tensor], peer, tag), self._backend)
 
     def receive(self, tensor: Tensor, peer: int | None, tag: int) -> GlooMessage:
-        backend = self._backends["transfers"]
         if peer is None:
-            return GlooMessage(backend.recv_anysource([tensor], tag), backend)
-        return GlooMessage(backend.recv([tensor], peer, tag), backend)
+            return GlooMessage(self._backend.recv_anysource([tensor], tag), self._backend)
+        return GlooMessage(self._backend.recv([tensor], peer, tag), self._backend)
 
     def launch(self, method: str, *arguments: Any) -> dist.Work:
         """Starts a collective, and returns Gloo's work."""
@@ -95,23 +100,14 @@ class Gloo:
 
     @cached_property
     def _collectives(self) -> dist.ProcessGroup:
-        store = self._store
-        # A client serves one thread at a time, and the main thread may be waiting on this one.
-        if isinstance(store._underlying_non_prefix_store, TCPStore) and hasattr(store, "clone"):
-            store = store.clone()
-        backend = self._connect("collectives", store, threads=1)
+        if not self._backend:
+            # A client serves one thread at a time, and the main thread may be waiting on this one.
+            shared = isinstance(self._store._underlying_non_prefix_store, TCPStore)
+            self.connect(self._store.clone() if shared and hasattr(self._store, "clone") else None)
         group = dist.ProcessGroup(self._rank, self._size)  # type: ignore[call-arg]
         for device in ("cpu", "cuda") if torch.cuda.is_available() else ("cpu",):
-            group._register_backend(torch.device(device), group.BackendType.GLOO, backend)
+            group._register_backend(torch.device(device), group.BackendType.GLOO, self._backend)
         return group
-
-    def _connect(self, purpose: str, store: Any, *, threads: int) -> Any:
-        options = _Gloo._Options()
-        options._devices, options._threads = self._network.devices, threads
-        options._timeout = self._timeout
-        store = PrefixStore(f"gloo/{self._token}/{purpose}", store)
-        self._backends[purpose] = _Gloo(store, self._rank, self._size, options)
-        return self._backends[purpose]
 
 
 def ends_within_slice(work: dist.Work) -> bool:

@@ -77,15 +77,17 @@ class GlooMessage:
             self._waited = True
 
 
+def disconnect(backend: Any) -> None:
+    """Gloo has no abort, but closes all its connections when a wait times out."""
+    with contextlib.suppress(RuntimeError):
+        backend.recv_anysource([torch.empty(1)], _UNUSED_TAG).wait(timedelta(milliseconds=1))
+
+
 @atexit.register
 def _end_watchers() -> None:
-    """A thread that came back from Gloo while Python shuts down would abort the process.
-
-    Gloo closes all its connections when a wait times out, which ends the other waits.
-    """
+    """A thread that came back from Gloo while Python shuts down would abort the process."""
     watchers, deadline = dict(_watchers), time.monotonic() + _EXIT_SECONDS
     for backend in set(watchers.values()):
-        with contextlib.suppress(RuntimeError):
-            backend.recv_anysource([torch.empty(1)], _UNUSED_TAG).wait(timedelta(milliseconds=1))
+        disconnect(backend)
     for thread in watchers:
         thread.join(max(0.0, deadline - time.monotonic()))

@@ -14,6 +14,7 @@ from torch import Tensor
 from netsum.codec.dtypes import Array
 from netsum.collectives.calls import Call
 from netsum.collectives.descriptors import Collective
+from netsum.collectives.feedback import used_up
 from netsum.errors import DeadlineError, Error
 from netsum.session.backend import Stats
 from netsum.session.exit_hook import ExitHook, fatal_ctrl_c
@@ -45,7 +46,7 @@ class GlooSession:
         self.failure: Error | None = None
         self._seconds, self._closing = 0.0, False
         self._queue = WorkQueue(self.abort)
-        carrier.connect_collectives()
+        carrier.connect()
         self._exit_hook = ExitHook(self.close)
 
     def call(self, call: Call) -> None:
@@ -108,7 +109,11 @@ class GlooSession:
             case _:
                 # Gloo writes to every rank's tensor, which only an all-reduce may do.
                 copy = np.array if call.collective != Collective.ALL_REDUCE else np.asarray
-                result = self._reduce(copy(call.inputs[0], order="C").reshape(-1), call, run)
+                row = copy(call.inputs[0], order="C").reshape(-1)
+                with used_up(call.feedback) as held:
+                    if held is not None:
+                        row = row.astype(np.float32) + held.reshape(-1)
+                    result = self._reduce(row, call, run).astype(call.inputs[0].dtype, copy=False)
                 if call.collective == Collective.REDUCE_SCATTER:
                     result = np.split(result, self.who.world_size)[self.who.rank]
                 for output in call.outputs:

@@ -25,6 +25,7 @@ import observers
 import ordering
 import pytest
 import quarter
+import sub_groups
 import tensors
 import torch
 import torch.distributed as dist
@@ -453,6 +454,26 @@ def sub_groups_have_their_own_sums_in_one_job(rank):
     for group in groups.values():
         dist.destroy_process_group(group)
     assert netsum.torch.stats().chunks == before
+
+
+@check
+def switch_a_group_takes_no_room_until_its_first_collective(rank):
+    sub_groups.unused(rank)
+
+
+@check
+def switch_ranks_may_first_use_their_groups_in_any_order(rank):
+    sub_groups.any_order(rank)
+
+
+@check
+def switch_a_first_call_names_the_ranks_that_are_late(rank):
+    sub_groups.late(rank)
+
+
+@check
+def switch_if_one_rank_cannot_join_a_group_all_take_gloo(rank):
+    sub_groups.refused(rank)
 
 
 @check

@@ -157,10 +157,11 @@ def killed():
 
 def fabric_killed():
     dist.init_process_group("netsum", timeout=TIMEOUT)
+    unused = dist.new_group(timeout=timedelta(seconds=8))
     dist.barrier()
     if dist.get_rank() == 0:
         dist.group.WORLD._member._job._fabric._process.kill()
-    say(carriers=[carrier(), carrier(dist.new_group(timeout=timedelta(seconds=8)))])
+    say(carriers=[carrier(), carrier(unused), carrier(dist.new_group())])
     dist.destroy_process_group()
 
 
