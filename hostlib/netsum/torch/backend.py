@@ -13,6 +13,7 @@ import numpy as np
 import torch.distributed as dist
 from torch import Tensor
 
+from netsum import errors
 from netsum.group import Group
 from netsum.torch.backendless import BackendlessGroup
 from netsum.torch.bootstrap.membership import Membership
@@ -20,6 +21,7 @@ from netsum.torch.bootstrap.rendezvous import call_seconds
 from netsum.torch.calls.arguments import check_parts, listed, only, op_name, rooted, row_ends
 from netsum.torch.calls.gradient_sums import must_be_complete
 from netsum.torch.calls.layers import LayerOrder
+from netsum.torch.calls.monitored_barrier import MonitoredBarrier
 from netsum.torch.calls.order import CallOrder, Start
 from netsum.torch.calls.staging import Staging, as_array
 from netsum.torch.calls.uneven_inputs import counts_active_ranks
@@ -69,6 +71,7 @@ class ProcessGroupNetsum(BackendlessGroup):
 
         self._layers = LayerOrder(on_depth)
         self._order = CallOrder(member.group, member.who, member.global_ranks)
+        self._monitor = MonitoredBarrier(member.who, self._shared or self._gloo)
         self._active_ranks: dist.Work | None = None
 
     def allreduce(self, tensors: Any, opts: Any = None, *, op: Any = None) -> dist.Work:
@@ -234,6 +237,19 @@ class ProcessGroupNetsum(BackendlessGroup):
     def barrier(self, opts: Any = None) -> dist.Work:
         call = partial(self._group.barrier, async_op=True)
         return self._queue("barrier", [call], Staging(), [], opts)
+
+    def monitored_barrier(
+        self, timeout: timedelta | None = None, wait_all_ranks: bool = False
+    ) -> None:
+        """As on Gloo, it does not wait for the calls in progress."""
+        self._check_open()
+        self.counters.count("monitored_barrier", self._carrier if self._shared else "gloo")
+        patience = call_seconds(self._timeout)
+        seconds = patience if timeout is None else call_seconds(timeout)
+        try:
+            self._monitor.run(seconds, patience, wait_all_ranks)
+        except errors.Error as error:
+            raise self._order.translated(error) from None
 
     def send(self, tensors: list[Tensor], dstRank: int, tag: int) -> dist.Work:
         """It waits here for the calls that write the tensor, so that no later send overtakes it."""

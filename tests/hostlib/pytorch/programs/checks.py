@@ -21,6 +21,7 @@ from unittest import mock
 import bounded
 import matrix
 import models
+import monitored
 import observers
 import ordering
 import pytest
@@ -213,6 +214,26 @@ def work_is_pending_until_all_have_called(rank):
         work = dist.all_reduce(tensor, async_op=True)
     assert work.wait() and work.is_completed() and work.exception() is None
     assert torch.equal(tensor, ramp_sum(999))
+
+
+@check
+def a_monitored_barrier_names_a_rank_that_is_in_another_call(rank):
+    monitored.in_another_call(rank, GLOO)
+
+
+@check
+def a_monitored_barrier_names_a_rank_that_has_left(rank):
+    monitored.left(rank, GLOO)
+
+
+@check
+def a_monitored_barrier_gives_global_ranks_and_fails_the_late_one_too(rank):
+    monitored.late_in_a_sub_group(rank, GLOO)
+
+
+@check
+def a_monitored_barrier_treats_other_backends_as_before(rank):
+    monitored.other_backends(GLOO)
 
 
 @check
