@@ -17,10 +17,10 @@ endif
 endif
 
 .DEFAULT_GOAL := help
-.PHONY: help screenshot demo testbed testbed-demo testbed-env test model fuzz flips soak lint format bench shell p4 tofino traces lock demo-env dev-env
+.PHONY: help screenshot demo testbed testbed-demo testbed-env test pytorch-suite model fuzz flips soak lint format bench shell p4 tofino traces lock demo-env dev-env
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
 
 demo: demo-env ## Train two jobs through one switch that has too few slots for both
 	@$(BIN)/python examples/demo.py $(ARGS)
@@ -35,6 +35,9 @@ testbed-demo: testbed-env ## Two Scapy jobs in Mininet, and a change of policy (
 # Without bytecode, each of the hundreds of processes that the tests start compiles netsum again.
 test: dev-env ## Run the tests, and list what was skipped and why (ARGS= goes to pytest)
 	MAKEFLAGS= ARGS= PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest $(PARALLEL) $(ARGS)
+
+pytorch-suite: dev-env ## Run PyTorch's own tests of a backend on Gloo and netsum (ARGS=--help)
+	PYTHONPATH=tests PYTHONDONTWRITEBYTECODE= $(BIN)/python -m hostlib.pytorch.suite $(ARGS)
 
 model: ## Check the protocol with Spin (ARGS=--help)
 	@"$$PYTHON" -m model $(ARGS)
