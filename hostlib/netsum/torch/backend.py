@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 import torch.distributed as dist
 from torch import Tensor
 
@@ -18,7 +19,15 @@ from netsum.group import Group
 from netsum.torch.backendless import BackendlessGroup
 from netsum.torch.bootstrap.membership import Membership
 from netsum.torch.bootstrap.rendezvous import call_seconds
-from netsum.torch.calls.arguments import check_parts, listed, only, op_name, rooted, row_ends
+from netsum.torch.calls.arguments import (
+    check_exchange,
+    check_parts,
+    listed,
+    only,
+    op_name,
+    rooted,
+    row_ends,
+)
 from netsum.torch.calls.gradient_sums import must_be_complete
 from netsum.torch.calls.layers import LayerOrder
 from netsum.torch.calls.monitored_barrier import MonitoredBarrier
@@ -211,9 +220,15 @@ class ProcessGroupNetsum(BackendlessGroup):
         return self._move("scatter", [only(outputs)], leaves(inputs), opts, opts.rootRank)
 
     def alltoall(self, outputs: Any, inputs: Any, opts: Any = None) -> dist.Work:
-        if not self._shared:
-            return self._on_gloo("all_to_all", "alltoall", outputs, inputs, opts)
-        return self._move("all_to_all", outputs, inputs, opts)
+        if self._shared:
+            return self._move("all_to_all", outputs, inputs, opts)
+        # Gloo's own takes only parts of one size, and PyTorch 2.5 lacks it.
+        check_exchange(outputs, inputs, self.size())
+        call = Collective("all_to_all", staging := Staging(), list(outputs), opts)
+        rows = [staging.packed(outputs, write=True), staging.packed(inputs)]
+        splits = [[_bytes_of(part) for part in parts] for parts in (outputs, inputs)]
+        rows = [row.view(torch.uint8) for row in rows]
+        return self._launch(call, _ALL_TO_ALL, *rows, *splits, opts or dist.AllToAllOptions())
 
     def all_to_all_single(
         self,

@@ -1,7 +1,7 @@
 """What PyTorch asks of a group's C++ backend, for a group that has none.
 
-A backend cannot be written in Python. A Gloo one in its place would cost each group threads and
-sockets, and would silently take any call that reached it, out of order with the others.
+Before PyTorch 2.14, a backend cannot be written in Python. A Gloo one in its place would cost each
+group threads and sockets, and would silently take any call that reached it, out of order.
 """
 
 import functools

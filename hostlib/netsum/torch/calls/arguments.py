@@ -50,6 +50,16 @@ def check_parts(whole: Tensor, part: Tensor, ranks: int, its_name: str, part_nam
         )
 
 
+def check_exchange(outputs: Sequence[Tensor], inputs: Sequence[Tensor], ranks: int) -> None:
+    if not len(outputs) == len(inputs) == ranks:
+        raise ValueError(
+            f"all_to_all takes an output and an input for each of {ranks} ranks, not "
+            f"{len(outputs)} and {len(inputs)}"
+        )
+    if len({part.dtype for part in (*outputs, *inputs)}) > 1:
+        raise TypeError("all_to_all takes tensors of one type")
+
+
 def row_ends(tensor: Tensor, splits: Sequence[int], ranks: int, name: str) -> list[int]:
     """The element at which each rank's rows end, but for the last rank's. No splits are even."""
     rows = len(tensor)

@@ -145,12 +145,21 @@ class Staging:
         row = self.array(tensor, read=read, write=write, flat=True)
         return torch.from_numpy(row.view(np.uint8))
 
+    def packed(self, tensors: Sequence[Tensor], *, write: bool = False) -> Tensor:
+        """One row in place of tensors of one type, which the call either reads or writes."""
+        sizes, first = [each.numel() for each in tensors], tensors[0]
+        row = torch.empty(sum(sizes), dtype=first.dtype, device="cpu", pin_memory=first.is_cuda)
+        for part, tensor in zip(row.split_with_sizes(sizes), tensors, strict=True):
+            tensor, host = self._use(tensor, write), part.view(tensor.shape)
+            if write:
+                self._deliveries.append((tensor, host))
+            else:
+                self._loads.append((host, tensor))
+        return row
+
     def joined(self, inputs: Sequence[Tensor], output: Tensor, start: int) -> Tensor:
         """A row with copies of the inputs, whose elements from start on end up in output."""
-        sizes = [each.numel() for each in inputs]
-        row = torch.empty(sum(sizes), dtype=output.dtype, device="cpu", pin_memory=output.is_cuda)
-        for host, tensor in zip(row.split_with_sizes(sizes), inputs, strict=True):
-            self._loads.append((host.view(tensor.shape), self._use(tensor, write=False)))
+        row = self.packed(inputs)
         result = row[start : start + output.numel()].view(output.shape)
         self._deliveries.append((self._use(output, write=True), result))
         return row

@@ -142,6 +142,11 @@ def all_to_all_takes_uneven_rows(rank):
     assert torch.equal(out, torch.cat(expected))
     with pytest.raises((ValueError, RuntimeError), match=r"(?i)split"):
         dist.all_to_all_single(out, torch.ones(3, 5), splits, [1, 1, 2])
+    outs = [torch.zeros(5, len(each)).t() for each in expected]
+    dist.all_to_all(outs, sent)
+    assert all(map(torch.equal, outs, expected))
+    with pytest.raises(ValueError, match=r"each (of 3 )?rank"):
+        dist.all_to_all(outs[:2], sent[:2])
 
 
 @check
