@@ -15,15 +15,15 @@ import torch
 from torch import Tensor
 from torch.distributed import distributed_c10d as c10d
 
-from netsum.errors import DeadlineError, Error, PeerLostError
+from netsum.errors import DeadlineError, PeerLostError
 from netsum.settings import Identity
 from netsum.torch import BACKEND
 from netsum.torch.calls.transfer import Message
 
 _TAG = 2**31 - 0x6E73
 """One that no program is likely to give its own messages."""
-_GLANCE_SECONDS = 0.002
-"""Added to each wait. Gloo rounds down to milliseconds, and takes zero to be no limit."""
+_GLANCE_SECONDS = 1e-6
+"""The shortest wait, since zero means no limit."""
 _ANSWER_SECONDS = 1.0
 """The least that rank 0 gives its answers to leave."""
 
@@ -41,8 +41,6 @@ class MonitoredBarrier:
 
     def __init__(self, who: Identity, carrier: Carrier) -> None:
         self._who, self._carrier = who, carrier
-        self._unfinished: list[Message | Exception] = []
-        """A rank that comes after all still needs its messages, which Gloo drops with the work."""
         _admit_netsum()
 
     def run(self, seconds: float, patience: float, wait_all_ranks: bool) -> None:
@@ -55,7 +53,7 @@ class MonitoredBarrier:
     def _monitor(self, seconds: float, wait_all_ranks: bool) -> None:
         deadline, peers = time.monotonic() + seconds, range(1, self._who.world_size)
         arrivals = {peer: _post(self._carrier.receive, _flags(1), peer) for peer in peers}
-        late, arrived, cause = _flags(self._who.world_size), [], None
+        late, cause = _flags(self._who.world_size), None
         late[0] = bool(peers) and seconds <= 0
         for peer in peers:
             if late.any() and not wait_all_ranks:
@@ -64,14 +62,12 @@ class MonitoredBarrier:
                 # In shared memory, one rank's death fails the messages of all.
                 late[list(getattr(error, "ranks", ()) or [peer])] = True
                 cause = cause or error
-            else:
-                arrived.append(peer)
         answers = {peer: _post(self._carrier.send, late, peer) for peer in peers}
         deadline = time.monotonic() + max(seconds, _ANSWER_SECONDS)
-        for peer in arrived:
-            _failure(answers[peer], deadline)  # A rank that misses its answer says so itself.
+        for peer, arrival in arrivals.items():
+            if not isinstance(arrival, Exception) and arrival.done():
+                _failure(answers[peer], deadline)  # A rank that misses its answer says so itself.
         if ranks := _ranks(late):
-            self._unfinished += [*arrivals.values(), *answers.values()]
             what = f"{self._who}: {_blame(ranks)} in {seconds * 1000:.0f} ms"
             if cause is None or isinstance(cause, TimeoutError):
                 raise DeadlineError(what, ranks)
@@ -86,10 +82,9 @@ class MonitoredBarrier:
             "received errors while waiting for send/recv from rank 0"
         )
         if error := _failure(arrival, deadline) or _failure(answer, deadline):
-            self._unfinished += [arrival, answer]
             if isinstance(error, TimeoutError):
                 raise DeadlineError(f"{what}: it has not come in {seconds:g} s", (0,))
-            raise Error(f"{what}, whose own error names the late ranks: {error}")
+            raise PeerLostError(f"{what}: {error}", getattr(error, "ranks", ()) or (0,))
         if ranks := _ranks(late):
             raise DeadlineError(f"{what}: {_blame(ranks)}", ranks)
 
@@ -114,21 +109,22 @@ def _post(
 ) -> Message | Exception:
     """Gloo refuses at once a message whose connection has closed."""
     try:
-        return start(tensor, peer, _TAG)
+        message = start(tensor, peer, _TAG)
     except RuntimeError as error:
         return error.with_traceback(None)
+    # A watched message outlasts the barrier, and a wait that gives up on it closes no connection.
+    message.when_done(lambda: None)
+    return message
 
 
 def _failure(message: Message | Exception, deadline: float) -> BaseException | None:
     """Waits for the message, and returns its error. That is a TimeoutError if it is merely late."""
     if isinstance(message, Exception):
         return message
-    seconds = max(0.0, deadline - time.monotonic()) + _GLANCE_SECONDS
     try:
-        error = message.outcome(timedelta(seconds=seconds))
-    except TimeoutError:
-        return TimeoutError()
-    return TimeoutError() if error and time.monotonic() >= deadline else error
+        return message.outcome(timedelta(seconds=max(deadline - time.monotonic(), _GLANCE_SECONDS)))
+    except TimeoutError as late:
+        return late.with_traceback(None)
 
 
 def _backend_to_monitor(group: Any = None) -> Any:

@@ -22,9 +22,8 @@ def in_another_call(rank, gloo):
         text = "Rank 1 failed to pass" if rank == 0 else "Rank 2 successfully reached"
         with pytest.raises(dist.DistBackendError, match=text) as caught:
             monitored_barrier(group, BRIEF, wait_all_ranks=True)
-        if rank == 0 or not group.uses_switch:
-            assert isinstance(caught.value, netsum.DeadlineError) and caught.value.ranks == (1,)
-            assert " timeout " in str(caught.value)
+        assert isinstance(caught.value, netsum.DeadlineError) and caught.value.ranks == (1,)
+        assert " timeout " in str(caught.value)
         work = dist.all_reduce(total, group=group, async_op=True)
     work.wait()
     assert total.tolist() == [3, 3, 3]
@@ -37,8 +36,9 @@ def left(rank, gloo):
     dist.barrier(group)
     if rank == 2:
         dist.destroy_process_group(group)
+        del group  # Before PyTorch 2.7, only this ends it.
     else:
-        # Gloo's connections last as long as rank 2 holds the group.
+        # Gloo's connections may outlast the group.
         kind, limit = (netsum.Error, BRIEF) if group.uses_switch else (netsum.PeerLostError, LONG)
         with pytest.raises(kind if rank == 0 else netsum.Error) as caught:
             monitored_barrier(group, limit)
@@ -56,7 +56,7 @@ def late_in_a_sub_group(rank, gloo):
         assert caught.value.ranks == (2,)
     dist.barrier(gloo)
     if rank == 2:
-        with pytest.raises(netsum.Error, match="monitoredBarrier"):
+        with pytest.raises(netsum.DeadlineError, match="Rank 1 failed"):
             monitored_barrier(group, LONG)
     dist.barrier(gloo)
     dist.destroy_process_group(group)
