@@ -96,6 +96,16 @@ def place(rank: int | None, world_size: int | None) -> tuple[int | None, int | N
     return rank, world_size
 
 
+def torchrun_variables() -> dict[str, str]:
+    """What mpirun or srun says of this process, under the names that PyTorch's trainers read."""
+    task = _task()
+    names = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+    values = (task.rank, task.size, task.local_rank, task.local_size)
+    return {
+        name: variable(name) or value for name, value in zip(names, values, strict=True) if value
+    }
+
+
 def _rendezvous(master: str) -> str:
     values = [master, variable("MASTER_PORT")]
     if under_torchrun():

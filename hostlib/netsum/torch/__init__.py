@@ -60,7 +60,9 @@ def _create(options: Any, _backend_options: object) -> "ProcessGroupNetsum":
     # gRPC reads this as it loads. It would log a line whenever a data loader forks a worker.
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     from netsum.torch.backend import ProcessGroupNetsum
+    from netsum.torch.huggingface import check_gradients_are_summed
 
+    check_gradients_are_summed(options.group_size)
     return ProcessGroupNetsum(options)
 
 
