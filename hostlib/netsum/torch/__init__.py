@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from netsum.torch.compression.feedback import Feedback, Scaler
     from netsum.torch.statistics import Stats
 
-__all__ = ["complete", "gradients", "quarter", "register", "stats"]
+__all__ = ["complete", "flight_record", "gradients", "quarter", "register", "stats"]
 
 BACKEND = "netsum"
 
@@ -29,6 +29,16 @@ def stats(group: "ProcessGroupNetsum | None" = None) -> "Stats":
     if not hasattr(group, "counters"):
         raise ValueError(f"stats takes a netsum process group that this rank is in, not {group!r}")
     return group.counters.stats()
+
+
+def flight_record() -> bytes:
+    """Returns the process's latest collectives, as a file for PyTorch's torchfrtrace holds them.
+
+    Raises RuntimeError unless TORCH_FR_BUFFER_SIZE was set when a group was made.
+    """
+    from netsum.torch.observers import flight_recorder
+
+    return flight_recorder.dump()
 
 
 def gradients() -> AbstractContextManager[None]:

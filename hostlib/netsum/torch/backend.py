@@ -38,6 +38,7 @@ from netsum.torch.calls.work import Collective
 from netsum.torch.carriers.gloo import leaves, staged
 from netsum.torch.compression import registry
 from netsum.torch.errors import Error
+from netsum.torch.observers.flight_recorder import Recorder
 from netsum.torch.observers.observed import observed
 from netsum.torch.untraced import untraced
 
@@ -67,6 +68,7 @@ class ProcessGroupNetsum(BackendlessGroup):
 
     def __init__(self, options: Any) -> None:
         super().__init__(options)
+        self.recorder = Recorder.if_wanted(options)
         self._member = member = Membership(options)
         weakref.finalize(self, member.close).atexit = False
         self.counters, self._shared, self._gloo = member.counters, member.shared, member.gloo

@@ -9,17 +9,12 @@ from types import FrameType
 
 from torch import Tensor
 
-_DEPTH = 6
-"""Enough for dist.all_reduce, the group's method, and the wrappers of both."""
-
 
 def counts_active_ranks(tensor: Tensor, options: object) -> bool:
     """Whether the all-reduce that this thread is making is that one."""
     if tensor.numel() != 1 or not getattr(options, "asyncOp", True):
         return False
     frame: FrameType | None = sys._getframe(1)
-    for _ in range(_DEPTH):
-        if frame is None or frame.f_code.co_name == "notify_join_context":
-            return frame is not None
+    while frame and frame.f_code.co_name != "notify_join_context":
         frame = frame.f_back
-    return False
+    return frame is not None

@@ -9,6 +9,9 @@ class Method(NamedTuple):
     call: str
     inputs: int | None
     outputs: int | None
+    collective: bool = True
+    plain: str = ""
+    """For a method that PyTorch's groups lack, theirs that takes the same tensors."""
 
 
 def _each(method: Method, *names: str) -> dict[str, Method]:
@@ -16,7 +19,8 @@ def _each(method: Method, *names: str) -> dict[str, Method]:
 
 
 METHODS = {
-    **_each(Method("all_reduce", 0, 0), "allreduce", "allreduce_coalesced", "allreduce_quarter"),
+    **_each(Method("all_reduce", 0, 0), "allreduce", "allreduce_coalesced"),
+    "allreduce_quarter": Method("all_reduce", 0, 0, plain="allreduce"),
     **_each(
         Method("all_gather", 1, 0),
         "allgather",
@@ -29,19 +33,19 @@ METHODS = {
     **_each(
         Method("reduce_scatter", 1, 0),
         "reduce_scatter",
-        "reduce_scatter_quarter",
         "reduce_scatter_single",
         "reduce_scatter_single_coalesced",
         "_reduce_scatter_base",
         "reduce_scatter_tensor_coalesced",
     ),
+    "reduce_scatter_quarter": Method("reduce_scatter", 1, 0, plain="_reduce_scatter_base"),
     **_each(Method("all_to_all", 1, 0), "alltoall", "all_to_all_single", "alltoall_base"),
     "reduce": Method("reduce", 0, 0),
     "broadcast": Method("broadcast", 0, 0),
     "gather": Method("gather", 1, 0),
     "scatter": Method("scatter", 1, 0),
     "barrier": Method("barrier", None, None),
-    "send": Method("send", 0, 0),
-    "recv": Method("recv", 0, 0),
-    "recv_anysource": Method("recvAnySource", 0, 0),
+    "send": Method("send", 0, 0, collective=False),
+    "recv": Method("recv", 0, 0, collective=False),
+    "recv_anysource": Method("recvAnySource", 0, 0, collective=False),
 }

@@ -4,15 +4,20 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable
+from functools import partial
+from operator import methodcaller
 from typing import Any, TypeVar
 
+from torch._C import _len_torch_dispatch_stack as active_modes
 from torch.autograd import profiler
 
+from netsum import errors
 from netsum.torch import BACKEND
 from netsum.torch.calls.work import Pending
 from netsum.torch.carriers.gloo import leaves
+from netsum.torch.observers import modes
 from netsum.torch.observers.methods import METHODS, Method
-from netsum.torch.observers.profiler import Span, unrecorded
+from netsum.torch.observers.profiler import profiled
 
 Class = TypeVar("Class", bound=type)
 
@@ -26,32 +31,56 @@ _thread = _Thread()
 
 
 def observed(kind: Class) -> Class:
-    """Wraps the methods of a process group that make calls."""
+    """Wraps the methods that make calls, for a process group with a `recorder` that may be None."""
     for name, method in METHODS.items():
-        setattr(kind, name, _observed(getattr(kind, name), method))
+        setattr(kind, name, _observed(name, getattr(kind, name), method))
     return kind
 
 
-def _observed(function: Callable[..., Pending], method: Method) -> Callable[..., Pending]:
-    parameters = list(inspect.signature(function).parameters)
+def _observed(name: str, function: Callable[..., Pending], method: Method) -> Callable[..., Any]:
+    parameters = list(inspect.signature(function).parameters)[1:]
 
     @functools.wraps(function)
-    def call(*arguments: Any, **named: Any) -> Pending:
-        if not profiler._is_profiler_enabled or _thread.in_call:
-            return function(*arguments, **named)
+    def call(group: Any, *arguments: Any, **named: Any) -> Any:
+        watched = profiler._is_profiler_enabled or group.recorder or active_modes()
+        if not watched or _thread.in_call:
+            return function(group, *arguments, **named)
         given = dict(zip(parameters, arguments, strict=False)) | named
-        inputs = [] if method.inputs is None else leaves(given.get(parameters[1 + method.inputs]))
-        span = Span(f"{BACKEND}:{method.call}", inputs)
-        try:
-            _thread.in_call = True
-            with unrecorded():
-                work = function(*arguments, **named)
-        except BaseException:
-            span.end()
-            raise
-        finally:
-            _thread.in_call = False
-        work.when_ended(span.end)
-        return work
+        inputs, outputs = (
+            [] if place is None else leaves(given.get(parameters[place]))
+            for place in (method.inputs, method.outputs)
+        )
+        make = partial(_alone, partial(function, group, *arguments, **named))
+        if group.recorder and method.collective:
+            make = partial(_recorded, make, group, method.call, inputs, outputs)
+        if profiler._is_profiler_enabled:
+            make = partial(profiled, make, f"{BACKEND}:{method.call}", inputs)
+        if not active_modes():
+            return make()
+        if method.plain:
+            op = methodcaller(method.plain, *arguments[: 1 + (method.inputs or 0)])
+        else:
+            op = methodcaller(name, *arguments, **named)
+        return modes.through_modes(group, op, make)
 
     return call
+
+
+def _alone(make: Callable[[], Pending]) -> Pending:
+    try:
+        _thread.in_call = True
+        return make()
+    finally:
+        _thread.in_call = False
+
+
+def _recorded(make: Callable[[], Pending], group: Any, *call: Any) -> Pending:
+    entry = group.recorder.begin(group.group_desc, *call)
+    try:
+        work = make()
+    except (TypeError, ValueError) as error:
+        if not isinstance(error, errors.Error):
+            group.recorder.withdraw(entry)
+        raise
+    entry.follow(work)
+    return work

@@ -1,9 +1,8 @@
 """A call's event in PyTorch's profiler, which lasts until the call has really ended."""
 
-import contextlib
 import functools
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,11 +11,27 @@ from torch.autograd import profiler
 from torch.futures import Future
 
 from netsum.torch.calls import callbacks
+from netsum.torch.calls.work import Pending
 
-_open: "set[Span]" = set()
+_open: "set[_Span]" = set()
 
 
-class Span:
+def profiled(make: Callable[[], Pending], name: str, inputs: Sequence[Tensor]) -> Pending:
+    """Makes a call. Its own ops stay out of the profile, so one that Gloo carries is there once."""
+    span = _Span(name, inputs)
+    try:
+        torch.autograd._enable_record_function(False)
+        work = make()
+    except BaseException:
+        span.end()
+        raise
+    finally:
+        torch.autograd._enable_record_function(True)
+    work.when_ended(span.end)
+    return work
+
+
+class _Span:
     """An event that has begun. Any thread may end it, and more than one may try."""
 
     def __init__(self, name: str, inputs: Sequence[Tensor]) -> None:
@@ -43,16 +58,6 @@ class Span:
                 self._trigger.set_result(None)
                 _open.discard(self)
                 self._ended.set()
-
-
-@contextlib.contextmanager
-def unrecorded() -> Iterator[None]:
-    """Keeps this thread's ops out of the profile, so that a call handed to Gloo is there once."""
-    torch.autograd._enable_record_function(False)
-    try:
-        yield
-    finally:
-        torch.autograd._enable_record_function(True)
 
 
 @functools.cache

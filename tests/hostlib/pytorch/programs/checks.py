@@ -31,6 +31,7 @@ import tensors
 import torch
 import torch.distributed as dist
 from matrix import ramp, ramp_sum
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing._internal.two_tensor import TwoTensor
 
@@ -585,6 +586,28 @@ def a_call_may_outlast_its_profile(rank):
 @check
 def the_sequence_number_counts_calls_as_gloos_does(rank):
     observers.sequence_numbers(rank, GLOO)
+
+
+@check
+def comm_debug_mode_counts_what_it_counts_of_gloo(rank):
+    observers.comm_debug_mode(rank, GLOO)
+
+
+@check
+def pytorchs_analyser_finds_the_missing_rank_in_the_flight_record(rank):
+    observers.flight_record(rank, GLOO)
+
+
+@check
+def a_work_that_only_cpp_holds_keeps_its_methods(rank):
+    tensor = ramp(rank, 9)
+    result = torch.ops._c10d_functional.all_reduce(tensor, "sum", dist.group.WORLD.group_name)
+    dist.barrier()
+    memory = StorageWeakRef(result.untyped_storage())
+    assert torch.ops._c10d_functional.wait_tensor(result).equal(ramp_sum(9))
+    del result
+    dist.barrier()
+    assert memory.expired()
 
 
 @check

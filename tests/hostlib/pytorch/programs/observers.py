@@ -1,17 +1,27 @@
 """What PyTorch's own tools see of three ranks' calls, beside what they see of Gloo's."""
 
 import json
+import os
+import pickle
 import tempfile
 import time
 from datetime import timedelta
+from importlib.util import find_spec
+from pathlib import Path
+from unittest import mock
 
 import matrix
 import pytest
 import torch
 import torch.distributed as dist
 from matrix import ramp, ramp_sum
+from torch.distributed import _functional_collectives as functional
+from torch.distributed.algorithms.join import Join
+from torch.distributed.tensor.debug import CommDebugMode
 from torch.nn.parallel import DistributedDataParallel
 from torch.profiler import profile, record_function
+
+import netsum.torch
 
 COLLECTIVES = [
     *(matrix.all_reduce, matrix.all_reduce_coalesced, matrix.reduce, matrix.broadcast),
@@ -138,3 +148,69 @@ def sequence_numbers(rank, gloo):
         return group._get_sequence_number_for_group() - before
 
     assert advance(dist.group.WORLD) == advance(gloo) == 14
+
+
+def comm_debug_mode(rank, gloo):
+    def counts(group):
+        model = DistributedDataParallel(torch.nn.Linear(1, 1, bias=False), process_group=group)
+        with CommDebugMode() as outer, CommDebugMode() as inner:
+            every_call(rank, group)
+            work = dist.all_reduce(total := ramp(rank, 9), group=group, async_op=True)
+            assert work.wait() and work.is_completed() and total.equal(ramp_sum(9))
+            assert functional.all_reduce(total, "max", group).equal(total)
+        assert outer.get_comm_counts() == inner.get_comm_counts()
+        with Join([model], divide_by_initial_world_size=False):
+            for _ in range(1 + (rank == 0)):
+                with CommDebugMode() as training:
+                    model(torch.tensor([3.0 + rank], requires_grad=True)).backward()
+        return inner.get_comm_counts(), training.get_comm_counts(), model.module.weight.grad.item()
+
+    ours = counts(dist.group.WORLD)
+    assert ours == counts(gloo) and sum(ours[0].values()) == 11
+    with CommDebugMode() as mode:
+        with pytest.raises(ValueError, match="a part for each rank"):
+            dist.reduce_scatter(make(), [make()])
+        matrix.reduce_scatter_tensor(make)
+    assert mode.get_comm_counts() == {torch.ops.c10d._reduce_scatter_base_: 1}
+
+
+def analysed(records):
+    """The collectives that PyTorch's analyser finds in the ranks' records."""
+    from torch.distributed.flight_recorder.components import builder, config_manager, loader
+
+    with tempfile.TemporaryDirectory() as folder, mock.patch("gc.disable"):
+        for rank, record in enumerate(records):
+            Path(folder, f"rank_{rank}").write_bytes(record)
+        options = config_manager.JobConfig().parse_args([folder])
+        details, version = loader.read_dir(options)
+        return builder.build_db(details, options, version).collectives
+
+
+def flight_record(rank, gloo):
+    """After calls of every kind, rank 2 has yet to make the last."""
+    with mock.patch.dict(os.environ, TORCH_FR_BUFFER_SIZE="many"):
+        options = mock.Mock(group_rank=0, group_size=1)
+        with pytest.raises(ValueError, match="TORCH_FR_BUFFER_SIZE is a number of calls"):
+            type(dist.group.WORLD)(options)
+    with mock.patch.dict(os.environ, TORCH_FR_BUFFER_SIZE="14"):
+        group = dist.new_group()
+    for _ in range(2):
+        if rank == 0:
+            with pytest.raises(ValueError, match="a part for each rank"):
+                dist.reduce_scatter(make(), [make()], group=group)
+        every_call(rank, group)
+    for collective in (matrix.reduce_scatter, matrix.reduce_scatter_tensor, matrix.scatter):
+        collective(make, group=group)
+    work = dist.all_reduce(make(), group=group, async_op=True) if rank < 2 else None
+    dist.all_gather_object(records := [None] * 3, netsum.torch.flight_record(), gloo)
+    (work or dist.all_reduce(make(), group=group, async_op=True)).wait()
+    *_, last = entries = pickle.loads(netsum.torch.flight_record())["entries"]
+    dist.destroy_process_group(group)
+    assert [entry["collective_seq_id"] for entry in entries] == list(range(11, 25))
+    assert (last["state"], last["input_sizes"]) == ("completed", [[4, 5]])
+    assert "flight_record" in [frame["name"] for frame in last["frames"][:3]]
+    assert pickle.loads(records[0])["entries"][-1]["state"] == "started"
+    if rank == 0 and find_spec("torch.distributed.flight_recorder"):
+        *matched, stuck = analysed(records)
+        assert [(each.pass_check, each.missing_ranks) for each in matched] == [(True, None)] * 13
+        assert (stuck.collective_seq_id, stuck.missing_ranks) == (24, {2})
