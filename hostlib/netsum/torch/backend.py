@@ -17,6 +17,7 @@ from torch import Tensor
 from netsum import errors
 from netsum.group import Group
 from netsum.torch.backendless import BackendlessGroup
+from netsum.torch.bootstrap.abandoned import close_abandoned
 from netsum.torch.bootstrap.membership import Membership
 from netsum.torch.bootstrap.rendezvous import call_seconds
 from netsum.torch.calls.arguments import (
@@ -70,7 +71,7 @@ class ProcessGroupNetsum(BackendlessGroup):
         super().__init__(options)
         self.recorder = Recorder.if_wanted(options)
         self._member = member = Membership(options)
-        weakref.finalize(self, member.close).atexit = False
+        weakref.finalize(self, close_abandoned, member).atexit = False
         self.counters, self._shared, self._gloo = member.counters, member.shared, member.gloo
         self._carrier, self._handover = member.carrier, member.handover
         self.uses_switch = member.carrier == "switch"
