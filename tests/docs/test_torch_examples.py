@@ -1,5 +1,6 @@
 """The manual's Python that needs PyTorch."""
 
+import pickle
 import socket
 from collections import OrderedDict
 
@@ -17,6 +18,25 @@ def test_ddp(controller, monkeypatch):
         monkeypatch.setenv(name, str(value))
     model = run(example("docs/pytorch.md", "DistributedDataParallel("))["model"]
     assert model.module.bias.grad.tolist() == [8] * 100
+
+
+def test_profiling(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TORCH_FR_BUFFER_SIZE", "10")
+    monkeypatch.delenv("NETSUM_CONTROLLER", raising=False)
+    dist = torch.distributed
+    dist.init_process_group("netsum", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 2))
+        given = {"torch": torch, "dist": dist, "model": model, "batch": torch.ones(3, 4)}
+        ((line,),) = run(example("docs/profiling.md", "profile("), **given)["printed"]
+        run(example("docs/profiling.md", "flight_record("), **given)
+    finally:
+        dist.destroy_process_group()
+    assert line.startswith("netsum:all_reduce [[10]]: ")
+    assert "netsum:all_reduce" in (tmp_path / "trace_0.json").read_text()
+    last = pickle.loads((tmp_path / "records/rank_0").read_bytes())["entries"][-1]
+    assert (last["input_sizes"], last["state"]) == ([[10]], "completed")
 
 
 def test_the_guard_undoes_the_injected_fault_under_lars():

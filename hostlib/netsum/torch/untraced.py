@@ -12,18 +12,24 @@ import torch
 
 Class = TypeVar("Class", bound=type)
 _frames: Any = torch._C._dynamo.eval_frame
+set_compiler = _frames.set_eval_frame
+"""Sets this thread's compiler, which may be None, and returns the one before."""
 
 
 def _untraced(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def call(*arguments: Any, **named: Any) -> Any:
-        compiler = _frames.set_eval_frame(None)
+        compiler = set_compiler(None)
         try:
             return method(*arguments, **named)
         finally:
-            _frames.set_eval_frame(compiler)
+            set_compiler(compiler)
 
-    # The compiler must neither inline the wrapper nor take it for a function to compile.
+    return hidden(call)
+
+
+def hidden(call: Callable[..., Any]) -> Callable[..., Any]:
+    """Marks a wrapper that turns the compiler off, which must neither inline nor compile it."""
     wrapper: Any = call
     wrapper._torchdynamo_disable = True
     if hasattr(_frames, "skip_code"):  # Before PyTorch 2.7.
@@ -37,6 +43,7 @@ def _untraced(method: Callable[..., Any]) -> Callable[..., Any]:
 def untraced(kind: Class) -> Class:
     """Hides a class's constructor and its overrides of PyTorch's methods from torch.compile."""
     for name, method in list(vars(kind).items()):
-        if isinstance(method, FunctionType) and hasattr(kind.__base__, name):
+        overrides = isinstance(method, FunctionType) and hasattr(kind.__base__, name)
+        if overrides and not hasattr(method, "_torchdynamo_disable"):
             setattr(kind, name, _untraced(method))
     return kind

@@ -18,6 +18,7 @@ from netsum.torch.carriers.gloo import leaves
 from netsum.torch.observers import modes
 from netsum.torch.observers.methods import METHODS, Method
 from netsum.torch.observers.profiler import profiled
+from netsum.torch.untraced import hidden, set_compiler
 
 Class = TypeVar("Class", bound=type)
 
@@ -41,10 +42,18 @@ def _observed(name: str, function: Callable[..., Pending], method: Method) -> Ca
     parameters = list(inspect.signature(function).parameters)[1:]
 
     @functools.wraps(function)
-    def call(group: Any, *arguments: Any, **named: Any) -> Any:
-        watched = profiler._is_profiler_enabled or group.recorder or active_modes()
-        if not watched or _thread.in_call:
-            return function(group, *arguments, **named)
+    def call(*arguments: Any, **named: Any) -> Any:
+        # It does the work of untraced too, since a second wrapper would cost each call 1 µs.
+        compiler = set_compiler(None)
+        try:
+            watched = profiler._is_profiler_enabled or arguments[0].recorder or active_modes()
+            if watched and not _thread.in_call:
+                return show(arguments[0], arguments[1:], named)
+            return function(*arguments, **named)
+        finally:
+            set_compiler(compiler)
+
+    def show(group: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
         given = dict(zip(parameters, arguments, strict=False)) | named
         inputs, outputs = (
             [] if place is None else leaves(given.get(parameters[place]))
@@ -63,7 +72,7 @@ def _observed(name: str, function: Callable[..., Pending], method: Method) -> Ca
             op = methodcaller(name, *arguments, **named)
         return modes.through_modes(group, op, make)
 
-    return call
+    return hidden(call)
 
 
 def _alone(make: Callable[[], Pending]) -> Pending:

@@ -3,6 +3,7 @@
 import functools
 import threading
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,7 +13,9 @@ from torch.futures import Future
 
 from netsum.torch.calls import callbacks
 from netsum.torch.calls.work import Pending
+from netsum.torch.observers.chrome_trace import separate_calls
 
+_recording: Any = torch.autograd
 _open: "set[_Span]" = set()
 
 
@@ -20,13 +23,13 @@ def profiled(make: Callable[[], Pending], name: str, inputs: Sequence[Tensor]) -
     """Makes a call. Its own ops stay out of the profile, so one that Gloo carries is there once."""
     span = _Span(name, inputs)
     try:
-        torch.autograd._enable_record_function(False)
+        _recording._enable_record_function(False)
         work = make()
     except BaseException:
         span.end()
         raise
     finally:
-        torch.autograd._enable_record_function(True)
+        _recording._enable_record_function(True)
     work.when_ended(span.end)
     return work
 
@@ -35,14 +38,14 @@ class _Span:
     """An event that has begun. Any thread may end it, and more than one may try."""
 
     def __init__(self, name: str, inputs: Sequence[Tensor]) -> None:
-        _end_spans_with_the_profile()
+        _wrap_the_profiler()
         self._thread, self._lock = threading.get_ident(), threading.Lock()
         self._ended = threading.Event()
         self._trigger: Future[None] = Future()
         _open.add(self)
         # The profiler's state is this thread's. Only this op carries it to the one that ends it.
         end_on = torch.ops.profiler._call_end_callbacks_on_jit_fut._RecordFunction
-        end_on(torch.autograd._record_function_with_args_enter(name, *inputs), self._trigger)
+        end_on(_recording._record_function_with_args_enter(name, *inputs), self._trigger)
 
     def end(self) -> None:
         """The profiler takes an event for a call in the background if another thread ends it."""
@@ -61,15 +64,22 @@ class _Span:
 
 
 @functools.cache
-def _end_spans_with_the_profile() -> None:
-    """An event that outlasts its profile writes to freed memory, and PyTorch has no hook."""
+def _wrap_the_profiler() -> None:
+    """PyTorch has no hook at the end of a profile, or at its export."""
     module: Any = profiler
-    disable = module._disable_profiler
+    disable, export = module._disable_profiler, module.profile.export_chrome_trace
 
     @functools.wraps(disable)
     def end_spans_and_disable(*arguments: Any, **named: Any) -> Any:
+        # An event that outlasted its profile would write its end to freed memory.
         for span in tuple(_open):
             span.end()
         return disable(*arguments, **named)
 
+    @functools.wraps(export)
+    def export_with_rows(profile: Any, path: str, *arguments: Any, **named: Any) -> None:
+        export(profile, path, *arguments, **named)
+        separate_calls(Path(path))
+
     module._disable_profiler = end_spans_and_disable
+    module.profile.export_chrome_trace = export_with_rows

@@ -1,5 +1,6 @@
 """What PyTorch's own tools see of three ranks' calls, beside what they see of Gloo's."""
 
+import itertools
 import json
 import os
 import pickle
@@ -58,7 +59,13 @@ def chrome_trace(profiler):
         profiler.export_chrome_trace(file.name)
         with open(file.name) as written:
             events = json.load(written)["traceEvents"]
-    return {e["name"]: (e["ts"], e["ts"] + e["dur"]) for e in events if e["ph"] == "X"}
+    rows = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
+    timed = [event for event in events if event["ph"] == "X"]
+    calls = [event for event in timed if rows.get(event["tid"]) == "netsum"]
+    assert calls == [event for event in timed if event["name"].startswith("netsum:")]
+    for a, b in itertools.combinations(sorted(calls, key=lambda call: call["ts"]), 2):
+        assert a["tid"] != b["tid"] or a["ts"] + a["dur"] <= b["ts"]
+    return {e["name"]: (e["ts"], e["ts"] + e["dur"]) for e in timed}
 
 
 def names_and_shapes(rank, gloo):
