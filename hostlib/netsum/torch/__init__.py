@@ -69,6 +69,9 @@ def quarter(model: "nn.Module", *, scaler: "Scaler | None" = None) -> "Feedback"
 def _create(options: Any, _backend_options: object) -> "ProcessGroupNetsum":
     # gRPC reads this as it loads. It would log a line whenever a data loader forks a worker.
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+    from netsum.torch import versions
+
+    versions.check()  # Before the backend, which another release may not even import.
     from netsum.torch.backend import ProcessGroupNetsum
     from netsum.torch.huggingface import check_gradients_are_summed
 

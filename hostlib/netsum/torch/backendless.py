@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
-from netsum.torch import BACKEND
+from netsum.torch import BACKEND, versions
 
 
 class BackendlessGroup(dist.ProcessGroup):
@@ -76,7 +76,11 @@ def _resolve(group: Any) -> Any:
 
 
 def _all_gather_out(tensor: Tensor, _size: int, group: Any, *, out: Tensor) -> Tensor:
-    c10d._register_work(out, _resolve(group)._allgather_base(out, tensor.contiguous()))
+    work = _resolve(group)._allgather_base(out, tensor.contiguous())
+    if versions.is_before("2.7"):  # Its _register_work crashes on Gloo's works, and leaks ours.
+        work.wait()
+    else:
+        c10d._register_work(out, work)
     return out
 
 

@@ -14,6 +14,7 @@ from torch.futures import Future
 
 from netsum.session import work as host
 from netsum.torch.calls import callbacks
+from netsum.torch.calls.lifetime import kept_for_cpp
 from netsum.torch.calls.staging import Staging
 from netsum.torch.errors import DeadlineError
 from netsum.torch.interrupts import ctrl_c, signals
@@ -50,6 +51,7 @@ def seconds_of(*limits: timedelta | None) -> float | None:
     return None
 
 
+@kept_for_cpp
 @untraced
 class Pending(dist.Work):
     """A call that may be in progress, with the memory that it uses and then its error."""
