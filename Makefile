@@ -17,7 +17,7 @@ endif
 endif
 
 .DEFAULT_GOAL := help
-.PHONY: help screenshot demo testbed testbed-demo testbed-env test pytorch-suite model fuzz flips soak lint format bench shell p4 tofino traces lock demo-env dev-env
+.PHONY: help screenshot demo testbed testbed-demo testbed-env test pytorch-suite test-pytorch model fuzz flips soak lint format bench shell p4 tofino traces lock demo-env dev-env
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
@@ -38,6 +38,9 @@ test: dev-env ## Run the tests, and list what was skipped and why (ARGS= goes to
 
 pytorch-suite: dev-env ## Run PyTorch's own tests of a backend on Gloo and netsum (ARGS=--help)
 	PYTHONPATH=tests PYTHONDONTWRITEBYTECODE= $(BIN)/python -m hostlib.pytorch.suite $(ARGS)
+
+test-pytorch: dev-env ## Test the backend on the oldest and the newest PyTorch (TORCH= ARGS=)
+	for release in $${TORCH:-2.5.1 2.14.1}; do tools/test-pytorch $$release $(ARGS) || exit; done
 
 model: ## Check the protocol with Spin (ARGS=--help)
 	@"$$PYTHON" -m model $(ARGS)

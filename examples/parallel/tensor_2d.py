@@ -28,13 +28,13 @@ class Broadcast(torch.autograd.Function):
     def forward(ctx: Any, tile: Tensor, group: dist.ProcessGroup, source: int) -> Tensor:
         ctx.group, ctx.source = group, source
         tile = tile.clone(memory_format=torch.contiguous_format)
-        dist.broadcast(tile, group=group, group_src=source)
+        dist.broadcast(tile, dist.get_global_rank(group, source), group)
         return tile
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         gradient = gradient.clone(memory_format=torch.contiguous_format)
-        dist.reduce(gradient, group=ctx.group, group_dst=ctx.source)
+        dist.reduce(gradient, dist.get_global_rank(ctx.group, ctx.source), group=ctx.group)
         return (gradient if ctx.group.rank() == ctx.source else gradient.zero_()), None, None
 
 

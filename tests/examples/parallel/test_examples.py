@@ -2,6 +2,7 @@
 
 import re
 import sys
+from importlib.metadata import version
 from importlib.util import find_spec
 
 import pytest
@@ -23,20 +24,24 @@ TRAFFIC = {
     "sequence": ({"all_gather", "reduce_scatter", "all_reduce"}, 2, set()),
     "hybrid": ({"all_gather", "reduce_scatter", "all_reduce"}, 2, set()),
 }
+OLDEST = bool(find_spec("torch")) and version("torch").startswith("2.5.")
+CANNOT_RUN = ("fsdp", "hybrid", "pipeline", "tensor_1d") if OLDEST else ()
+TOO_NEW = pytest.mark.skip(reason="it calls parts of PyTorch that 2.5 lacks")
+NAMES = [pytest.param(name, marks=[TOO_NEW] * (name in CANNOT_RUN)) for name in TRAFFIC]
 
 
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
-    names = [f"{name}:train" for name in TRAFFIC]
+    names = [f"{name}:train" for name in TRAFFIC if name not in CANNOT_RUN]
     return together(tmp_path_factory.mktemp("parallel"), sys.executable, names)
 
 
-@pytest.mark.parametrize("name", TRAFFIC)
+@pytest.mark.parametrize("name", NAMES)
 def test_the_losses_are_those_of_one_process(results, name):
     check_losses(results["runs"][f"{name}:train"]["losses"], results["alone"])
 
 
-@pytest.mark.parametrize("name", TRAFFIC)
+@pytest.mark.parametrize("name", NAMES)
 def test_the_collectives_go_through_the_switch(results, name):
     check_traffic(results, f"{name}:train", *TRAFFIC[name])
 

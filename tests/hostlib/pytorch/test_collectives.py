@@ -41,6 +41,8 @@ def rows_of(reports, path):
 def test_check(reports, path, name):
     if name.startswith("cuda") and not reports[0]["cuda"]:
         pytest.skip("needs a CUDA GPU")
+    if (outcome := reports[0][path][name]).startswith("skipped: "):
+        pytest.skip(outcome.removeprefix("skipped: "))
     for report in reports:
         assert report[path][name] == "passed", report[path][name]
 

@@ -54,14 +54,22 @@ def test_ranks_that_share_no_memory_get_a_private_fabric_until_each_destroy(scen
     assert len(scenes["twice"][0]["fabrics"]) == 2 and not scenes["twice"][0]["left"]
 
 
-def test_a_restart_under_torchrun_takes_over_the_jobs_name(python):
+def restarted(python, **env):
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--max-restarts=1"]
     torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     torchrun += ["--start-method=fork", "--run-path"]  # So that torch is imported once.
-    with embedded_fabric(FabricOptions()) as address, netsum.Client(address) as client:
-        done = python(*torchrun, "restarts.py", NETSUM_CONTROLLER=address, NETSUM_JOB="mine")
-        status = client.status()
+    done = python(*torchrun, "restarts.py", **env)
     assert done.stdout.splitlines() == ["sum 3.0"] * 2
     assert "gRPC" not in done.stderr
+
+
+def test_a_restart_under_torchrun_meets_again_in_shared_memory(python):
+    restarted(python)
+
+
+def test_a_restart_under_torchrun_takes_over_the_jobs_name(python):
+    with embedded_fabric(FabricOptions()) as address, netsum.Client(address) as client:
+        restarted(python, NETSUM_CONTROLLER=address, NETSUM_JOB="mine")
+        status = client.status()
     assert [job.name for job in status.recent] == ["mine"] * 2 and not status.jobs
     assert len({job.launch for job in status.recent}) == 2

@@ -13,8 +13,8 @@ import netsum.torch
 
 try:
     from torch.distributed.fsdp import fully_shard
-except ImportError:  # PyTorch 2.5
-    from torch.distributed._composable.fsdp import fully_shard
+except ImportError:  # PyTorch 2.5, whose private FSDP2 needs a GPU.
+    fully_shard = None
 
 
 class SumsOnTheWayBack(torch.autograd.Function):
@@ -59,6 +59,8 @@ def run(rank):
     with bounded(False), netsum.torch.gradients():
         dist.all_reduce(torch.ones(1000, dtype=torch.int32), group=group)
 
+    if not fully_shard:
+        return
     sharded, mesh = layers(), DeviceMesh.from_group(group, "cpu")
     for module in (*sharded, sharded):
         fully_shard(module, mesh=mesh)

@@ -19,6 +19,7 @@ from pathlib import Path
 from unittest import mock
 
 import bounded
+import features
 import matrix
 import models
 import monitored
@@ -196,7 +197,7 @@ def bad_arguments_are_refused(rank):
         dist.all_reduce(torch.empty(3, device="meta"))
     (freed := torch.ones(3)).untyped_storage().resize_(0)
     with pytest.raises(ValueError, match="storage was freed"):
-        dist.all_reduce(freed)
+        dist.group.WORLD.allreduce([freed])  # PyTorch 2.5 would crash as it logs the tensor.
     with pytest.raises(TypeError, match="plain tensors, not a TwoTensor"):
         dist.all_reduce(TwoTensor(torch.ones(3), torch.ones(3)))
     dist.barrier()
@@ -299,8 +300,33 @@ def the_average_of_integers_is_truncated_toward_zero(rank):
 
 
 @check
-def shared_a_compiled_model_trains(rank):
+def a_compiled_model_trains(rank):
     models.compiled(rank, GLOO)
+
+
+@check
+def a_compiled_graph_holds_its_collectives(rank):
+    features.compiled_collectives(rank)
+
+
+@check
+def a_dtensor_goes_from_any_placement_to_any_other(rank):
+    features.redistributed(rank)
+
+
+@check
+def a_checkpoint_loads_with_another_world_size(rank):
+    features.checkpoints(rank)
+
+
+@check
+def join_trains_on_uneven_inputs_as_on_gloo(rank):
+    features.uneven_inputs(rank, GLOO)
+
+
+@check
+def a_data_loader_forks_while_a_call_is_in_flight(rank):
+    features.data_loaders(rank)
 
 
 @check
@@ -310,6 +336,8 @@ def shared_quantization_aware_training_resizes_its_buffers(rank):
 
 @check
 def fully_shard_frees_and_gathers_its_parameters(rank):
+    if not bounded.fully_shard:
+        pytest.skip("this PyTorch's FSDP2 needs a GPU")
     models.resharded(rank)
 
 
@@ -349,6 +377,8 @@ def an_aborted_group_fails_its_calls(rank):
 
 @check
 def switch_a_blocking_call_for_gloo_is_queued_only_behind_others(rank):
+    if not hasattr(dist.AllreduceOptions, "asyncOp"):
+        pytest.skip("this PyTorch does not say which calls block")
     tensor, product = torch.full((9,), 2.0), dist.ReduceOp.PRODUCT
     with mock.patch.object(gloo, "_SLICE", timedelta(seconds=30)):
         with mock.patch.object(netsum.Group, "enqueue") as enqueue:
@@ -634,17 +664,22 @@ def outcome(function):
         function(dist.get_rank())
     except (Exception, pytest.fail.Exception):
         return traceback.format_exc()
+    except pytest.skip.Exception as skip:
+        return f"skipped: {skip}"
     return "passed"
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", FutureWarning)
     reports, controller = {"cuda": torch.cuda.is_available()}, os.environ.pop("NETSUM_CONTROLLER")
+    store, *place = next(dist.rendezvous("env://"))
     for path in ("shared", "switch"):
         if path == "switch":
             dist.destroy_process_group()
             os.environ["NETSUM_CONTROLLER"] = controller
-        dist.init_process_group("netsum", timeout=timedelta(seconds=60))
+        # In PyTorch 2.5 the second Gloo group would find the addresses of the first.
+        own = {"store": dist.PrefixStore(path, store), "rank": place[0], "world_size": place[1]}
+        dist.init_process_group("netsum", timeout=timedelta(seconds=60), **own)
         GLOO = dist.new_group(backend="gloo", timeout=timedelta(seconds=60))
         other = "shared_" if on_switch() else "switch_"
         chosen = [each for each in CHECKS if not each.__name__.startswith(other)]

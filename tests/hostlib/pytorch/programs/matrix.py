@@ -6,6 +6,7 @@ import torch
 import torch.distributed as dist
 
 import netsum.torch
+from netsum.torch import versions
 
 DTYPES = [
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
@@ -69,6 +70,12 @@ def reduce_scatter(make, **how):
 def reduce_scatter_tensor(make, **how):
     dist.reduce_scatter_tensor(out := make(), torch.cat(parts(make)), **how)
     return [out]
+
+
+def reduce_then_scatter(make, **how):
+    """Gloo's reduce_scatter_tensor sums, whatever the op, in PyTorch 2.5."""
+    dist.all_reduce(whole := torch.cat(parts(make)), **how)
+    return [whole.chunk(dist.get_world_size())[dist.get_rank()]]
 
 
 def broadcast(make, **how):
@@ -159,7 +166,10 @@ def compare(collective, dtype, op, gloo):
     ours = attempt(collective, make, **how)
     after = netsum.torch.stats(dist.group.WORLD)
     if (case := (collective, dtype, op)) not in GLOOS:
-        GLOOS[case] = attempt(collective, make, group=gloo, **how)
+        faulty = collective is reduce_scatter_tensor and versions.is_before("2.6")
+        GLOOS[case] = attempt(
+            reduce_then_scatter if faulty else collective, make, group=gloo, **how
+        )
     theirs = GLOOS[case]
     refused = [str(each) if isinstance(each, Exception) else None for each in (ours, theirs)]
     return {

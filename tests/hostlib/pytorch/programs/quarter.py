@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import os
 import shutil
 import sys
@@ -16,9 +17,9 @@ import torch.distributed.checkpoint as dcp
 from bounded import fully_shard
 from matrix import ramp, ramp_sum
 from torch import nn
+from torch.distributed._composable.fsdp import FSDPModule, MixedPrecisionPolicy
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
-from torch.distributed.fsdp import MixedPrecisionPolicy
 from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
@@ -34,6 +35,8 @@ SHAPE = 3, 2, 100, 100
 """Layers, and weights in each. Their 100 rows do not divide among three ranks."""
 SIZE = 60_000
 CHECKS = []
+FSDP_HOOK = hasattr(FSDPModule, "set_custom_reduce_scatter")
+"""Without it, as in PyTorch 2.5, only DDP is checked."""
 
 
 def check(function):
@@ -76,6 +79,10 @@ def fsdp(dtype=torch.float32, reentrant=False, mesh=None, **how):
     for module in (model[1], model[2], model):
         fully_shard(module, mesh=mesh, **how)
     return model
+
+
+def usable(*builds):
+    return [build for build in builds if FSDP_HOOK or getattr(build, "func", build) is not fsdp]
 
 
 def quartered(build, scaler=None):
@@ -129,7 +136,7 @@ def from_rank_0(value):
 
 @check
 def a_quarter_of_the_bytes_cross_the_switch(rank):
-    for build in (ddp, functools.partial(fsdp, reshard_after_forward=False)):
+    for build in usable(ddp, functools.partial(fsdp, reshard_after_forward=False)):
         costs = []
         for model in (build(), quartered(build)[0]):
             for step in range(3):
@@ -147,7 +154,7 @@ def errors_do_not_add_up(rank):
     """Over 9 steps they would triple. DDP rebuilds its buckets after the first or the second."""
     builds = [ddp, fsdp, functools.partial(fsdp, reentrant=True)]
     builds += [functools.partial(ddp, gradient_as_bucket_view=True, static_graph=True)]
-    for build in builds:
+    for build in usable(*builds):
         model, _ = quartered(build)
         # The first step is the largest, so its remainder would show if it were lost.
         weights = [10] + [1] * 8
@@ -177,15 +184,16 @@ def buckets_overlap_the_pass_and_have_layers(rank):
 
 @check
 def other_types(rank):
-    for build in (ddp, fsdp):
+    for build in usable(ddp, fsdp):
         for dtype in (torch.float16, torch.bfloat16):
             model, state = quartered(functools.partial(build, dtype))
             assert error(backward(model, batch(0)), mean(0)) < 0.05 and remainders(state).any()
         model, state = quartered(functools.partial(build, torch.float64))
         assert error(backward(model, batch(0)), mean(0)) < 1e-6 and not remainders(state).any()
-    policy = MixedPrecisionPolicy(param_dtype=torch.bfloat16)
-    model, _ = quartered(functools.partial(fsdp, mp_policy=policy))
-    assert error(backward(model, batch(0)), mean(0)) < 0.05
+    if FSDP_HOOK:
+        policy = MixedPrecisionPolicy(param_dtype=torch.bfloat16)
+        model, _ = quartered(functools.partial(fsdp, mp_policy=policy))
+        assert error(backward(model, batch(0)), mean(0)) < 0.05
     # The sum of these is too large for a float16, and their mean is not.
     model, _ = quartered(functools.partial(ddp, torch.float16))
     assert error(backward(model, large := torch.full(SHAPE, 3e4)), large) < 0.05
@@ -206,7 +214,7 @@ def a_compiled_model_has_the_same_names_and_gradients(rank):
 
 @check
 def accumulation(rank):
-    for build in (ddp, fsdp):
+    for build in usable(ddp, fsdp):
         model, state = quartered(build)
         if build is fsdp:
             model.set_requires_gradient_sync(False)
@@ -223,7 +231,7 @@ def accumulation(rank):
 @check
 def unused_parameters(rank):
     """FSDP2's calls have one size and other parameters, whose remainders must not be mixed up."""
-    for build in (functools.partial(ddp, find_unused_parameters=True), fsdp):
+    for build in usable(functools.partial(ddp, find_unused_parameters=True), fsdp):
         model, _ = quartered(build)
         for step, (used, weight) in enumerate([(0, 1000), (1, 1)]):
             wanted = [
@@ -248,7 +256,7 @@ def join(rank):
 @check
 def a_skipped_step_leaves_nothing(rank):
     """The Inf is in one rank's shard of a call in the middle, and the other values are huge."""
-    for build in (ddp, fsdp, functools.partial(fsdp, reentrant=True)):
+    for build in usable(ddp, fsdp, functools.partial(fsdp, reentrant=True)):
         model, state = quartered(build)
         backward(model, batch(0))
         wanted = 1e6 * batch(1)
@@ -263,10 +271,10 @@ def a_skipped_step_leaves_nothing(rank):
 @check
 def a_skipped_step_leaves_nothing_when_the_next_uses_other_layers(rank):
     """The last layer is reduced first. FSDP2 leaves it out when unused, and DDP may."""
-    skipping = functools.partial(
-        ddp, find_unused_parameters=True, skip_all_reduce_unused_params=True
-    )
-    for build in (skipping, fsdp):
+    skipping = functools.partial(ddp, find_unused_parameters=True)
+    if "skip_all_reduce_unused_params" in inspect.signature(DistributedDataParallel).parameters:
+        skipping = functools.partial(skipping, skip_all_reduce_unused_params=True)
+    for build in usable(skipping, fsdp):
         model, _ = quartered(build)
         wanted = 1e6 * batch(0)
         wanted[1, 0, 0, 0] = torch.inf
@@ -278,7 +286,7 @@ def a_skipped_step_leaves_nothing_when_the_next_uses_other_layers(rank):
 @check
 def the_loss_scale_changes_nothing(rank):
     """A scale that grows by powers of two leaves every rounding as it was."""
-    for build in (ddp, fsdp):
+    for build in usable(ddp, fsdp):
         scaler = torch.amp.GradScaler("cpu", init_scale=4, growth_interval=1)
         (model, _), (plain, _) = quartered(build, scaler), quartered(build)
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
@@ -300,7 +308,7 @@ def the_loss_scale_changes_nothing(rank):
 @check
 def checkpoints(rank):
     folder = from_rank_0(rank or tempfile.mkdtemp())
-    for number, build in enumerate((ddp, functools.partial(ddp, static_graph=True), fsdp)):
+    for number, build in enumerate(usable(ddp, functools.partial(ddp, static_graph=True), fsdp)):
         model, state = quartered(build)
         for step in range(3):
             backward(model, batch(step))
@@ -325,7 +333,7 @@ def checkpoints(rank):
         assert not remainders(state).any()
         assert error(backward(model, batch(4)), mean(4)) < 0.05
 
-    model, state = quartered(fsdp)
+    model, state = quartered(build)
     with mock.patch("netsum.torch.compression.feedback._owner", return_value="rank 3 of 4"):
         planner = dcp.DefaultLoadPlanner(allow_partial_load=True)
         dcp.load({"quarter": state}, checkpoint_id=path, planner=planner)
@@ -372,27 +380,41 @@ def the_manuals_example(rank):
 @check
 def refusals(rank):
     gloo = dist.new_group(backend="gloo")
-    hooked, twice, custom = ddp(), quartered(ddp)[0], fsdp()
+    hooked, twice = ddp(), quartered(ddp)[0]
     hooked.register_comm_hook(None, fp16_compress_hook)
+    for model, cause in [
+        (Model(), "is neither"),
+        (ddp(process_group=gloo), "this model's is gloo"),
+        (hooked, "has fp16_compress_hook"),
+        (twice, "already"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            netsum.torch.quarter(model)
+
+
+def need_the_hook():
+    if not FSDP_HOOK:
+        pytest.skip("this PyTorch's FSDP2 takes no custom reduce-scatter")
+
+
+@check
+def refusals_of_fsdp2(rank):
+    need_the_hook()
+    gloo, custom = dist.new_group(backend="gloo"), fsdp()
     custom[1].set_custom_reduce_scatter(object())
     mesh = init_device_mesh("cpu", (3, 1), mesh_dim_names=("data", "tensor"))
     split = parallelize_module(nn.Linear(6, 6), mesh["tensor"], ColwiseParallel())
     for model, cause in [
-        (Model(), "is neither"),
-        (ddp(process_group=gloo), "this model's is gloo"),
         (fsdp(mesh=DeviceMesh.from_group(gloo, "cpu")), "this model's is gloo"),
-        (hooked, "has fp16_compress_hook"),
-        (twice, "already"),
         (custom, "one custom reduce-scatter"),
         (fsdp(mesh=mesh), "HSDP"),
         (fully_shard(nn.Sequential(nn.LayerNorm(6), split), mesh=mesh["data"]), "tensor parallel"),
     ]:
         with pytest.raises(ValueError, match=cause):
             netsum.torch.quarter(model)
-    kind = type(old := fsdp()).__mro__[1]
     with pytest.MonkeyPatch.context() as patch, pytest.raises(ValueError, match="lacks"):
-        patch.delattr(kind, "set_custom_reduce_scatter")
-        netsum.torch.quarter(old)
+        patch.delattr(FSDPModule, "set_custom_reduce_scatter")
+        netsum.torch.quarter(fsdp())
     model, _ = quartered(fsdp)
     model[2].set_gradient_divide_factor(2.0)
     with pytest.raises(ValueError, match="set_force_sum_reduction_for_comms"):
@@ -401,6 +423,7 @@ def refusals(rank):
 
 @check
 def an_fsdp2_with_other_internals_is_refused(rank):
+    need_the_hook()
     model = fsdp()
     del model._get_fsdp_state()._fsdp_param_group._reduce_scatter_comm
     with pytest.raises(ValueError, match="does not know how PyTorch"):
@@ -430,7 +453,7 @@ def the_variable_alone_warns(rank):
 
 def lossy_only_on(switch):
     """It runs in shared memory and over Gloo too."""
-    for build in (ddp, fsdp):
+    for build in usable(ddp, fsdp):
         model, state = quartered(build)
         for step in range(2):
             missed = error(backward(model, batch(step)), mean(step))
@@ -440,7 +463,7 @@ def lossy_only_on(switch):
 
 def over_hosts(rank):
     """Of four ranks, the first two share a host, whose leader keeps the feedback for both."""
-    for build in (ddp, fsdp):
+    for build in usable(ddp, fsdp):
         model, state = quartered(build)
         missed = [backward(model, batch(step)) - mean(step, range(4)) for step in range(4)]
         assert 0.001 < missed[-1].norm() / mean(3, range(4)).norm() < 0.05

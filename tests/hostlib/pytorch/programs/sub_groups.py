@@ -11,6 +11,7 @@ from matrix import ramp, ramp_sum
 
 import netsum
 import netsum.torch
+from netsum.torch import versions
 
 
 def places():
@@ -25,6 +26,8 @@ def unused(rank):
     before, groups = places(), [dist.new_group() for _ in range(3)]
     if rank == 2:
         dist.destroy_process_group(groups[0])
+        if versions.is_before("2.7"):  # Only this ends it.
+            groups[0] = None
     dist.barrier()
     if rank == 0:
         dist.send(ramp(0, 9), 1, groups[0])
@@ -36,7 +39,8 @@ def unused(rank):
     dist.barrier(groups[1])
     assert places() == before + 1
     if rank < 2:
-        with pytest.raises(netsum.PeerLostError, match="rank 2 left before") as caught:
+        how = "(left|stopped answering)" if versions.is_before("2.7") else "left"
+        with pytest.raises(netsum.PeerLostError, match=f"rank 2 {how} before") as caught:
             dist.barrier(groups[0])
         assert caught.value.ranks == (2,)
     dist.barrier()
