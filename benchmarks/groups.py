@@ -1,6 +1,6 @@
 """What a group costs when a process has hundreds, beside Gloo's.
 
-python benchmarks/groups.py [--groups N] [--idle SECONDS] [ROW...]
+python benchmarks/groups.py [--groups N] [--idle SECONDS] [--alone] [ROW...]
 
 Four ranks make the groups, sum once in each, and idle. Then one is killed, and the others call.
 The default group is left out, since it starts what the others share. Each row of netsum's is
@@ -249,11 +249,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="What a further group costs, beside Gloo's.")
     parser.add_argument("--groups", type=int, default=200)
     parser.add_argument("--idle", type=float, default=IDLE_SECONDS, metavar="SECONDS")
+    parser.add_argument("--alone", action="store_true", help="add no row of Gloo's")
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}")
     asked = parser.parse_args()
     if unknown := set(asked.rows) - ROWS.keys():
         parser.error(f"no row is named {min(unknown)!r}")
-    wanted = {name for row in asked.rows or ROWS for name in (row, ROWS[row].peer)}
+    wanted = set(asked.rows or ROWS)
+    if not asked.alone:
+        wanted |= {ROWS[row].peer for row in wanted}
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     print(f"{asked.groups} groups of {RANKS} ranks")
@@ -263,7 +266,7 @@ def main() -> None:
         if name in wanted:
             found[name] = costs = measure(setting, asked.groups, asked.idle)
             print(f"{name:10}" + "".join(f"{value:14.2f}" for value in costs), flush=True)
-            if name != setting.peer:
+            if name != setting.peer and setting.peer in found:
                 pairs = zip(costs[:COMPARED], found[setting.peer], strict=False)
                 print("  / Gloo  " + "".join(f"{a / b:14.2f}" for a, b in pairs), flush=True)
 

@@ -93,7 +93,7 @@ class Jobs:
                 job, number=state.last_job, rendezvous=pending.rendezvous, finished=None
             )
         job = state.jobs[pending.job]
-        before = job.world_size, job.hints
+        before = job.world_size, job.hints, job.ranks
         job.groups[group.id] = group
         job.world_size = max(job.world_size, pending.world_size, pending.stands_for)
         for member in reversed(group.members):
@@ -102,6 +102,9 @@ class Jobs:
         self._enrol(group)
         if resumed:
             self.liveness[group.id].counted = reports.known_ranks(job, group)
+        job.ranks = job.ranks.copy()
+        for member in group.members:
+            reports.enrol(job, group, member)
         try:
             self._network.collect([(job, group)], now)
             self._allocator.admit(job, group, now)
@@ -112,19 +115,18 @@ class Jobs:
                 self._recorder.changes.jobs.add(job.name)
                 self._recorder.store(now)
         except (SwitchError, StoreError):
-            job.world_size, job.hints = before
+            job.world_size, job.hints, job.ranks = before
             self._remove(job, group, now)
             raise
         if earlier:
             state.recent.remove(earlier)
             self._recorder.changes.recent = True
-        for member in group.members:
-            rank = reports.rank_record(job, group, member)
-            rank.host, rank.left = member.host, member.left
         size = f"{pending.world_size} rank{'s' * (pending.world_size > 1)}"
         self._log(now, group, f"{'resumed' if resumed else 'started'} with {size}")
         if resumed:
             _forgive(job)
+        else:  # It has just been stored, and a job of many groups is long.
+            self._recorder.changes.jobs.discard(job.name)
         return group
 
     def reinstate(

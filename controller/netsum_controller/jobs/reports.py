@@ -29,6 +29,12 @@ def rank_record(job: JobState, group: Group, member: Member) -> Rank:
     return job.ranks[key]
 
 
+def enrol(job: JobState, group: Group, member: Member) -> None:
+    """Gives a rank that joins a new record, which has the counts of any earlier one."""
+    earlier = rank_record(job, group, member)
+    job.ranks[_key(group, member)] = replace(earlier, host=member.host, left=member.left)
+
+
 def known_ranks(job: JobState, group: Group) -> set[int]:
     return {member.rank for member in group.members if _key(group, member) in job.ranks}
 

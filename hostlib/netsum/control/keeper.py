@@ -24,7 +24,7 @@ _BUSY_PERIOD = 0.5
 """While a group sends through a pool, whose shares follow its reports."""
 _IDLE_PERIODS = 2
 """With nothing to report, a request is sent only this often."""
-_GATHER_SECONDS = 0.05
+_GATHER_SECONDS = 0.2
 """The least time between requests, so that groups made in a row share them."""
 
 

@@ -34,6 +34,9 @@ class Joiner(Protocol):
     def decline(self) -> None:
         """Lets the other ranks know that this one has left without joining."""
 
+    def release(self) -> None:
+        """Hears that the group is closed, whether or not it was joined."""
+
 
 class DeferredSession:
     """The Backend of such a group, which holds nothing until then.
@@ -124,6 +127,7 @@ class DeferredSession:
         try:
             self._queue.close(cause)
         finally:
+            self._joiner.release()
             if self._joined:
                 self._joined.close(cause, warn=warn)
             elif not self._failure:

@@ -21,7 +21,7 @@ def test_a_change_is_stored_before_anyone_hears_of_it_and_a_renewal_is_not():
     rig.renew(other[0], report=pb.Report(retransmits=1))
     rig.tick()
     rig.core.evict_job("a", 0, dry_run=True)
-    assert (set(order[:-1]), order[-1]) == ({"a"}, "joined")
+    assert order == ["a", "a line of the log", "joined"]
     order.clear()
     rig.core.evict_job("other", 0)
     assert order == ["other", "a line of the log"]

@@ -73,3 +73,7 @@ def test_a_restart_under_torchrun_takes_over_the_jobs_name(python):
         status = client.status()
     assert [job.name for job in status.recent] == ["mine"] * 2 and not status.jobs
     assert len({job.launch for job in status.recent}) == 2
+
+
+def test_an_exit_finishes_a_groups_first_calls(scenes):
+    assert [scenes["first call at exit"][rank]["total"] for rank in (0, 1)] == [4, 4]

@@ -21,6 +21,8 @@ _JOIN_SECONDS = 30.0
 """The longest that ranks who have just met try to join. A controller can restart within it."""
 _BACK_OFF = 10
 """After a join has failed, none like it is tried for this many times as long as it took."""
+_MOST_JOINED = 128
+"""Of one process. The controller's work on a pool grows with the square of its busy groups."""
 _ANY_SIZE = 0
 _PARTING_SECONDS = 0.1
 """A group that has made no call owes its peers nothing, and some may never have joined."""
@@ -30,12 +32,14 @@ class SubGroups:
     """What a job's sub-groups share: a connection, a tested path, and word of failed joins."""
 
     def __init__(self, who: Identity, controller: str, private: Credentials | None) -> None:
-        """private lets this rank into a private fabric, where no other job needs room."""
-        self._lease = Lease(controller, who, pb.Hints(), private, optional=not private)
+        """private is what lets this rank in, if the fabric is a private one."""
+        self._lease = Lease(controller, who, pb.Hints(), private, optional=True)
         """It never joins. Each group's lease is another like it."""
         self._private = bool(private)
         self._failed: dict[int, tuple[str, float]] = {}
         """By the size of group that it concerns, why a join failed and when to try again."""
+        self._joined: set[object] = set()
+        """The groups that are on the fabric, or on their way there."""
 
     def close(self) -> None:
         self._lease.close()
@@ -69,8 +73,14 @@ class SubGroups:
         session = DeferredSession(who, joiner, timeout)
         return Group(session, precision=precision, layers=0, loss_bound=bound)
 
-    def known_trouble(self, size: int) -> str:
-        """Why a group of this size had better not try to join now, or ""."""
+    def release(self, group: object) -> None:
+        self._joined.discard(group)
+
+    def reserve(self, group: object, size: int) -> str:
+        """Counts a group of this size until its release. Returns why it should not join, or ""."""
+        self._joined.add(group)
+        if len(self._joined) > _MOST_JOINED:
+            return f"one of its ranks already has {_MOST_JOINED} sub-groups on the fabric"
         now = time.monotonic()
         failures = (self._failed.get(each, ("", now)) for each in (_ANY_SIZE, size))
         return next((trouble for trouble, until in failures if now < until), "")
@@ -100,12 +110,19 @@ class _Joiner:
         over_gloo: Callable[[str], Backend],
     ) -> None:
         self._job, self._who, self._roll = job, who, RollCall(who, gloo, token)
-        self._through_switch, self._over_gloo = through_switch, over_gloo
+        self._through_switch, self._on_gloo = through_switch, over_gloo
         self.interrupt, self.decline = gloo.disconnect, self._roll.leave
+
+    def release(self) -> None:
+        self._job.release(self)
+
+    def _over_gloo(self, trouble: str) -> Backend:
+        self.release()
+        return self._on_gloo(trouble)
 
     def join(self, deadline: float) -> Backend:
         """The ranks may come far apart, so they meet first, and the join itself can be brief."""
-        known = self._job.known_trouble(self._who.world_size)
+        known = self._job.reserve(self, self._who.world_size)
         if trouble := self._roll.first_trouble(known, deadline):
             return self._over_gloo(trouble)
         backend, began = None, time.monotonic()

@@ -534,6 +534,11 @@ def switch_if_one_rank_cannot_join_a_group_all_take_gloo(rank):
 
 
 @check
+def switch_groups_past_the_limit_take_gloo_until_one_is_destroyed(rank):
+    sub_groups.too_many()
+
+
+@check
 def shared_a_timeout_can_be_changed_and_its_error_names_the_global_rank(rank):
     dist.barrier()
     group = dist.new_group([1, 2], timeout=timedelta(seconds=30))

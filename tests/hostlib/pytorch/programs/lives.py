@@ -105,6 +105,17 @@ def hosts(rank):
     dist.destroy_process_group()
 
 
+def first_call_at_exit(rank):
+    """The exit finishes a sub-group's first calls, and so its join, for which rank 1 is late."""
+    os.environ["NETSUM_CONTROLLER"] = sys.argv[2]
+    start("first call at exit", rank, 2)
+    group, tensor = dist.new_group(), torch.ones(999)
+    time.sleep(0.2 * rank)
+    works = [dist.all_reduce(tensor, group=group, async_op=True) for _ in range(2)]
+    future = works[-1].get_future()
+    future.then(lambda done: say("first call at exit", rank, total=done.value()[0].mean().item()))
+
+
 def bystander():
     """A program that has no use for netsum."""
     dist.init_process_group("cpu:gloo", store=dist.HashStore(), rank=0, world_size=1)
@@ -139,6 +150,6 @@ gc.freeze()  # Or each rank's collector would walk, and so copy, all that was im
 gc.enable()
 deaths = ("killed in shared memory", "killed on a private fabric")
 together([(killed, rank, scene) for scene in deaths for rank in range(3)])
-scenes = {twice: 2, hosts: 3}
+scenes = {twice: 2, hosts: 3, first_call_at_exit: 2}
 together([(scene, rank) for scene, size in scenes.items() for rank in range(size)])
 together([(interrupted.run, *scene, rank) for scene in interrupted.SCENES for rank in (0, 1)])

@@ -97,3 +97,19 @@ def refused(rank):
     assert list(failed) == [2] * (rank == 2)
     failed.clear()
     dist.barrier()
+
+
+def too_many():
+    from netsum.torch.bootstrap import sub_groups
+
+    def over_gloo(group):
+        dist.all_reduce(total := torch.ones(1), group=group)
+        assert total.item() == 3
+        return bool(netsum.torch.stats(group).gloo_calls)
+
+    joined = len(dist.group.WORLD._member._job._sub_groups._joined)
+    with mock.patch.object(sub_groups, "_MOST_JOINED", joined + 1):
+        first, second, third = (dist.new_group() for _ in range(3))
+        assert [over_gloo(first), over_gloo(second)] == [False, True]
+        dist.destroy_process_group(first)
+        assert not over_gloo(third)
