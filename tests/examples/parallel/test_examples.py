@@ -2,11 +2,11 @@
 
 import re
 import sys
-from importlib.metadata import version
 from importlib.util import find_spec
 
 import pytest
 from examples.parallel.jobs import EXAMPLES, check_losses, check_traffic, python, together
+from support.pytorch import OLDEST
 
 pytestmark = [
     pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is not installed"),
@@ -24,7 +24,6 @@ TRAFFIC = {
     "sequence": ({"all_gather", "reduce_scatter", "all_reduce"}, 2, set()),
     "hybrid": ({"all_gather", "reduce_scatter", "all_reduce"}, 2, set()),
 }
-OLDEST = bool(find_spec("torch")) and version("torch").startswith("2.5.")
 CANNOT_RUN = ("fsdp", "hybrid", "pipeline", "tensor_1d") if OLDEST else ()
 TOO_NEW = pytest.mark.skip(reason="it calls parts of PyTorch that 2.5 lacks")
 NAMES = [pytest.param(name, marks=[TOO_NEW] * (name in CANNOT_RUN)) for name in TRAFFIC]

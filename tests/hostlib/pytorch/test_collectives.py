@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.paths import TESTS
+from support.pytorch import GLOO_CASES
 
 FORKED = TESTS / "support/forked.py"
 PATHS = ("shared", "switch")
@@ -50,7 +51,7 @@ def test_check(reports, path, name):
 @pytest.mark.parametrize("path", PATHS)
 def test_what_gloo_supports_gives_gloos_result(reports, path):
     supported = [row for row in rows_of(reports, path) if not row["gloo_refusal"]]
-    assert len(supported) > 3 * 300
+    assert len(supported) > 3 * GLOO_CASES
     assert [row for row in supported if not row["agrees"]] == []
 
 

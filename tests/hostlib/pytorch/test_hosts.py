@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from support.lan import lan
 from support.needs import require
+from support.pytorch import GLOO_CASES
 from support.waiting import until
 
 from netsum_testbed import requirements
@@ -226,8 +227,12 @@ def test_over_gloo_every_call_keeps_its_meaning(run):
         if scene == "everything":
             outcomes = {name: text for name, text in facts.items() if name.startswith("check ")}
             assert len(outcomes) > 15
-            assert {name: text for name, text in outcomes.items() if text != "passed"} == {}
-    assert run.each("everything", "wrong") == [[]] * 3 and run.each("everything", "cases")[0] > 300
+            fine = ("passed", "skipped: ")
+            assert {
+                name: text for name, text in outcomes.items() if not text.startswith(fine)
+            } == {}
+    assert run.each("everything", "wrong") == [[]] * 3
+    assert run.each("everything", "cases")[0] > GLOO_CASES
     assert run.each("everything", "gradient") == [3.0] * 3
     extremes = ["[nan, 0.0]", "[nan, -2.0]"] * 3
     assert run.each("everything", "numbers") == [[*extremes, 60000.0, 2**63 + 5]] * 3

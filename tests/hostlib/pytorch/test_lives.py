@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from support.pytorch import OLDEST
 from support.waiting import until
 
 import netsum
@@ -22,7 +23,7 @@ def test_import_torch_finds_the_backend_and_loads_nothing_heavy(scenes):
 
 
 def test_installing_netsum_changes_nothing_for_gloos_users(scenes):
-    assert scenes["bystander"][0]["name"] == "gloo"
+    assert scenes["bystander"][0]["name"] == ("cpu:gloo" if OLDEST else "gloo")
 
 
 def test_one_host_starts_nothing_and_a_plain_exit_finishes_its_calls(scenes):

@@ -57,7 +57,12 @@ def inside(function):
 def interrupt(scene, call, ready):
     pressed = ctrl_c(ready)
     try:
-        call()
+        try:
+            call()
+        except RuntimeError:
+            if scene == "backward" and torch.__version__ < "2.6":
+                time.sleep(5)  # KeyboardInterrupt follows at once.
+            raise
     except BaseException as error:
         say(scene, raised=type(error).__name__, seconds=time.monotonic() - pressed[0])
 

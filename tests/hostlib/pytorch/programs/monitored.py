@@ -39,7 +39,7 @@ def left(rank, gloo):
         del group  # Before PyTorch 2.7, only this ends it.
     else:
         # Gloo's connections may outlast the group.
-        kind, limit = (netsum.Error, BRIEF) if group.uses_switch else (netsum.PeerLostError, LONG)
+        kind, limit = (netsum.PeerLostError, LONG) if group._shared else (netsum.Error, BRIEF)
         with pytest.raises(kind if rank == 0 else netsum.Error) as caught:
             monitored_barrier(group, limit)
         assert rank or (caught.value.ranks == (2,) and "Rank 2 failed" in str(caught.value))

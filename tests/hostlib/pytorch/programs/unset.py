@@ -35,6 +35,8 @@ NOT_OVER_GLOO = {
     # They count chunks or shared memory.
     "sub_groups_have_their_own_sums_in_one_job",
     "functional_collectives_on_a_mesh",
+    "a_compiled_graph_holds_its_collectives",
+    "a_dtensor_goes_from_any_placement_to_any_other",
     "ddp_gives_gloos_gradients_and_orders_its_buckets",
     "a_group_costs_fewer_threads_and_descriptors_than_gloos",
     # Gloo neither compares the ranks' calls nor tells of an abort.
