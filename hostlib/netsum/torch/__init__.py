@@ -72,10 +72,13 @@ def _create(options: Any, _backend_options: object) -> "ProcessGroupNetsum":
     from netsum.torch import versions
 
     versions.check()  # Before the backend, which another release may not even import.
-    from netsum.torch.backend import ProcessGroupNetsum
-    from netsum.torch.huggingface import check_gradients_are_summed
+    import torch.distributed as dist
 
-    check_gradients_are_summed(options.group_size)
+    from netsum.torch import huggingface
+    from netsum.torch.backend import ProcessGroupNetsum
+
+    if options.group_size > 1 and not dist.is_initialized():
+        huggingface.keep_ranks_together()
     return ProcessGroupNetsum(options)
 
 

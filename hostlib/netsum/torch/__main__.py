@@ -12,13 +12,18 @@ import sys
 from datetime import timedelta
 from importlib.util import find_spec
 
+import torch
 import torch.distributed as dist
 
 from netsum.control import launcher
 from netsum.settings import variable
-from netsum.torch import BACKEND, huggingface
+from netsum.torch import BACKEND
 
 _VARIABLES = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
+_GPUS = (
+    "netsum: this job's CUDA tensors will be copied through host memory, in place of NCCL. That "
+    "code has never run on a GPU. For NCCL, leave out `-m netsum.torch`."
+)
 
 
 def _seconds(text: str) -> timedelta:
@@ -59,18 +64,32 @@ def _arguments() -> argparse.Namespace:
     return args
 
 
-def main() -> None:
-    os.environ.update(launcher.torchrun_variables())
-    args = _arguments()
-    huggingface.choose_cpus()
-    dist.init_process_group(BACKEND, timeout=args.timeout)
-    script, sys.argv = args.words[0], args.words
-    if args.module:
+def _run(script: str, is_module: bool) -> None:
+    if is_module:
         runpy.run_module(script, run_name="__main__", alter_sys=True)
     else:
         if not getattr(sys.flags, "safe_path", sys.flags.isolated):
             sys.path[0] = os.path.dirname(os.path.realpath(script))  # As `python SCRIPT` does.
         runpy.run_path(script, run_name="__main__")
+
+
+def main() -> None:
+    os.environ.update(launcher.torchrun_variables())
+    args = _arguments()
+    # Unlike is_available, this leaves the script free to set CUDA_VISIBLE_DEVICES, and to fork.
+    if launcher.is_first_here() and torch.cuda.device_count():
+        print(_GPUS, file=sys.stderr)
+    dist.init_process_group(BACKEND, timeout=args.timeout)
+    script, sys.argv = args.words[0], args.words
+    try:
+        _run(script, args.module)
+    except ValueError as error:
+        if "default process group twice" not in str(error):
+            raise
+        raise ValueError(
+            f'{script} makes the default process group itself: name "netsum" in its '
+            "init_process_group, and leave out `-m netsum.torch`"
+        ) from error
 
 
 if __name__ == "__main__":

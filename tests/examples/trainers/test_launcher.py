@@ -14,13 +14,23 @@ torch = pytest.importorskip("torch")
 dist = torch.distributed
 
 SCRIPT = """
-import json, os, sys
+import json, sys
 import torch.distributed as dist
 import beside
 total = beside.torch.ones(1)
 dist.all_reduce(total)
-seen = [__name__, sys.argv[1:], dist.get_backend(), total.item(), os.getenv("ACCELERATE_USE_CPU")]
+seen = [__name__, sys.argv[1:], dist.get_backend(), total.item(), beside.choice()]
 open(f"rank{dist.get_rank()}.json", "w").write(json.dumps(seen))
+"""
+# The real one takes seconds to load, and test_trainers.py has it loaded before any group is made.
+ACCELERATE = """
+import torch
+class PartialState:
+    default_device = torch.device("cpu")
+    def _prepare_backend(self, cpu):
+        return ("gloo", "MULTI_CPU") if cpu else (None, "NO")
+def choice():
+    return PartialState()._prepare_backend(False)
 """
 RANK = {"RANK": "0", "WORLD_SIZE": "1"}
 
@@ -32,7 +42,7 @@ def launch(tmp_path, monkeypatch):
         store = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(unused.getsockname()[1])}
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     (tmp_path / "train.py").write_text("import sys; print(__name__, *sys.argv[1:])")
     before = dict(os.environ)
 
@@ -53,7 +63,10 @@ def launch(tmp_path, monkeypatch):
 def test_a_script_under_torchrun(tmp_path):
     (folder := tmp_path / "project").mkdir()
     (folder / "train.py").write_text(SCRIPT)
-    (folder / "beside.py").write_text("import torch")
+    (folder / "beside.py").write_text("from accelerate.state import choice, torch")
+    (folder / "accelerate").mkdir()
+    (folder / "accelerate" / "__init__.py").touch()
+    (folder / "accelerate" / "state.py").write_text(ACCELERATE)
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
     torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "-m", "netsum.torch"]
     own = ["--epochs", "3", "-h"]
@@ -61,7 +74,7 @@ def test_a_script_under_torchrun(tmp_path):
     assert job.returncode == 0, job.stderr
     for rank in range(2):
         seen = json.loads((tmp_path / f"rank{rank}.json").read_text())
-        assert seen == ["__main__", own, "netsum", 2, "true"]
+        assert seen == ["__main__", own, "netsum", 2, ["netsum", "MULTI_CPU"]]
 
 
 def test_a_module_with_a_timeout(launch, capsys):
@@ -83,9 +96,17 @@ def test_mpiruns_variables_become_torchruns(launch):
     assert (os.environ["LOCAL_RANK"], os.environ["LOCAL_WORLD_SIZE"]) == ("0", "1")
 
 
-def test_accelerate_keeps_deepspeed(launch):
-    launch("train.py", **RANK, ACCELERATE_USE_DEEPSPEED="true")
-    assert "ACCELERATE_USE_CPU" not in os.environ
+@pytest.mark.parametrize("gpus", [0, 2])
+def test_a_machine_with_gpus_is_told_what_replaces_nccl(launch, monkeypatch, capsys, gpus):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    launch("train.py", **RANK)
+    assert ("never run on a GPU" in capsys.readouterr().err) == bool(gpus)
+
+
+def test_a_script_that_makes_its_own_group_is_told_what_to_change(launch, tmp_path):
+    (tmp_path / "own.py").write_text("import torch; torch.distributed.init_process_group('gloo')")
+    with pytest.raises(ValueError, match="makes the default process group itself"):
+        launch("own.py", **RANK)
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,19 @@ TRAINERS = {
 }
 HUGGING_FACE = ("trainer", "accelerate")
 CARRIERS = ("shared memory", "switch")
+TRAINER_WITH_ZERO = """
+import functools, with_trainer
+config = {
+    "train_micro_batch_size_per_gpu": "auto",
+    "gradient_clipping": 0,
+    "zero_allow_untested_optimizer": True,
+    "zero_optimization": {
+        "stage": 3, "reduce_bucket_size": 10**5, "stage3_param_persistence_threshold": 0
+    },
+}
+with_trainer.TrainingArguments = functools.partial(with_trainer.TrainingArguments, deepspeed=config)
+with_trainer.main()
+"""
 
 
 def job(*arguments, ranks=2, **variables):
@@ -60,9 +73,11 @@ def variants(folder):
         (folder / name).write_text(text)
         return folder / name
 
+    def written_beside_examples(name, text):
+        return written(name, f"import sys; sys.path.insert(0, {str(EXAMPLES)!r})\n{text}")
+
     def from_manual(name, containing, then):
-        path = f"import sys; sys.path.insert(0, {str(EXAMPLES)!r})\n"
-        return written(name, path + example(PAGE, containing) + then)
+        return written_beside_examples(name, example(PAGE, containing) + then)
 
     own_group = from_manual(
         "own_group.py", "Accelerator(", "import with_accelerate; with_accelerate.main()"
@@ -75,6 +90,11 @@ def variants(folder):
         "trainer.fit_loop.max_epochs = task.EPOCHS\n"
         "trainer.fit(with_lightning.Module(), loader, loader)\n",
     )
+    state_first = written_beside_examples(
+        "state_first.py",
+        "import accelerate, with_accelerate; accelerate.PartialState(); with_accelerate.main()",
+    )
+    zero = written_beside_examples("zero.py", TRAINER_WITH_ZERO)
     ddp_backend = written(
         "ddp_backend.py",
         "import transformers; transformers.TrainingArguments('out', ddp_backend='netsum')",
@@ -86,6 +106,8 @@ def variants(folder):
     )
     return {
         "own group": job(own_group),
+        "PartialState": job(*THROUGH_NETSUM, state_first),
+        "trainer with zero": job(*THROUGH_NETSUM, zero),
         "ddp_backend": job(ddp_backend),
         "InitProcessGroupKwargs": job(handler),
         "lightning's popen": job(own_ranks, ranks=0),
@@ -151,7 +173,13 @@ def test_lightning_starts_its_own_ranks(results, task, name):
     check_job(output_of(results[name]), task)
 
 
-@pytest.mark.parametrize("name", ["own group", "unchanged lightning", "unchanged deepspeed"])
+def test_trainer_keeps_its_deepspeed_argument(results, task):
+    check_job(output_of(results["trainer with zero"]), task, collective="reduce_scatter")
+
+
+@pytest.mark.parametrize(
+    "name", ["own group", "PartialState", "unchanged lightning", "unchanged deepspeed"]
+)
 def test_a_trainer_takes_the_group_that_it_finds(results, task, name):
     check_job(output_of(results[name]), task)
 
