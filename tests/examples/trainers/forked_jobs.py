@@ -2,9 +2,11 @@
 
 Loading takes most of a job's time. Takes a file of jobs by name, each with Python's arguments, its
 variables and its number of ranks. With no ranks it is one process that no launcher has started.
-Replaces the file with each job's statuses and output.
+Replaces the file with each job's statuses and output. Python's teardown takes most of what is left,
+so a job that is not there to check it skips it.
 """
 
+import atexit
 import gc
 import json
 import os
@@ -41,7 +43,7 @@ def load():
     gc.enable()
 
 
-def become(arguments, variables, output):
+def become(arguments, variables, output, teardown):
     os.environ.update(variables)
     for stream in (sys.stdout, sys.stderr):
         os.dup2(output.fileno(), stream.fileno())
@@ -52,17 +54,21 @@ def become(arguments, variables, output):
     else:
         sys.argv, sys.path[0] = arguments, os.path.dirname(arguments[0])
         runpy.run_path(sys.argv[0], run_name="__main__")
-    sys.exit()
+    if teardown:
+        sys.exit()
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    os._exit(0)
 
 
-def run(number, arguments, variables, ranks):
+def run(number, arguments, variables, ranks, teardown):
     name, children = f"job-{number}", []
     places = rank_variables(name, name, ["127.0.0.1"] * ranks) if ranks else [{}]
     with open(f"{name}.txt", "a") as output:
         for place in places:
             children.append(os.fork())
             if not children[-1]:
-                become(arguments, place | variables, output)
+                become(arguments, place | variables, output, teardown)
     statuses = [os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in children]
     return {"statuses": statuses, "output": Path(f"{name}.txt").read_text()}
 

@@ -45,8 +45,9 @@ with_trainer.main()
 """
 
 
-def job(*arguments, ranks=2, **variables):
-    return {"arguments": list(map(str, arguments)), "variables": variables, "ranks": ranks}
+def job(*arguments, ranks=2, teardown=False, **variables):
+    words = list(map(str, arguments))
+    return {"arguments": words, "variables": variables, "ranks": ranks, "teardown": teardown}
 
 
 def script(name):
@@ -61,8 +62,8 @@ def jobs_of(name, controller):
         ours, gloo = script(name), job(*script(name), "--backend=gloo")
     return {
         f"{name}, gloo": gloo,
-        f"{name}, shared memory": job(*ours),
-        f"{name}, switch": job(*ours, NETSUM_CONTROLLER=controller),
+        f"{name}, shared memory": job(*ours, teardown=True),
+        f"{name}, switch": job(*ours, teardown=True, NETSUM_CONTROLLER=controller),
     }
 
 
@@ -110,8 +111,10 @@ def variants(folder):
         "trainer with zero": job(*THROUGH_NETSUM, zero),
         "ddp_backend": job(ddp_backend),
         "InitProcessGroupKwargs": job(handler),
-        "lightning's popen": job(own_ranks, ranks=0),
-        "lightning's fork": job(*script("lightning"), "--start-method=fork", ranks=0),
+        "lightning's popen": job(own_ranks, ranks=0, teardown=True),
+        "lightning's fork": job(
+            *script("lightning"), "--start-method=fork", ranks=0, teardown=True
+        ),
         "unchanged lightning": job(*THROUGH_NETSUM, *script("lightning"), "--backend=gloo"),
         "unchanged deepspeed": job(
             *THROUGH_NETSUM, "--local_rank=0", *script("zero-2"), "--backend=gloo"
