@@ -7,7 +7,7 @@ order that a forward pass first uses them. Its operations are counted for one sa
 import csv
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 import transformers
@@ -17,6 +17,11 @@ from torch.utils.flop_counter import FlopCounterMode
 from netsum_sim.models import FOLDER
 
 _IMAGE = (1, 3, 224, 224)
+_SAMPLES = {
+    "gpt-2": ((1, 1024), torch.long),
+    "bert-base": ((1, 384), torch.long),
+    "resnet-18": ((1, 3, 32, 32), torch.float),
+}
 _VGG_16_STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
 
 
@@ -34,6 +39,17 @@ def _vgg_16() -> nn.Module:
 
 def _pretrained_shape(model: str, config: str, **settings: Any) -> Any:
     return getattr(transformers, model)(getattr(transformers, config)(**settings))
+
+
+def _resnet_18() -> nn.Module:
+    """As it is cut down for CIFAR-10: a small first convolution, and no pooling after it."""
+    shape = {"layer_type": "basic", "depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512]}
+    model = _pretrained_shape(
+        "ResNetForImageClassification", "ResNetConfig", num_labels=10, **shape
+    )
+    model.resnet.embedder.embedder.convolution = nn.Conv2d(3, 64, 3, padding=1, bias=False)
+    model.resnet.embedder.pooler = nn.Identity()
+    return cast(nn.Module, model)
 
 
 def _layers(model: nn.Module, sample: torch.Tensor) -> list[tuple[str, int, int]]:
@@ -62,12 +78,14 @@ def main() -> None:
             _pretrained_shape, "ResNetForImageClassification", "ResNetConfig", num_labels=1000
         ),
         "vgg-16": _vgg_16,
+        "bert-base": partial(_pretrained_shape, "BertForQuestionAnswering", "BertConfig"),
+        "resnet-18": _resnet_18,
         "gpt-2": partial(_pretrained_shape, "GPT2LMHeadModel", "GPT2Config"),
     }
     for name, build in models.items():
         with torch.device("meta"):
-            tokens = torch.zeros(1, 1024, dtype=torch.long)
-            rows = _layers(build().eval(), tokens if name == "gpt-2" else torch.zeros(_IMAGE))
+            shape, dtype = _SAMPLES.get(name, (_IMAGE, torch.float))
+            rows = _layers(build().eval(), torch.zeros(shape, dtype=dtype))
         with (FOLDER / f"{name}.csv").open("w", newline="") as file:
             header = ("layer", "parameters", "operations")
             csv.writer(file, lineterminator="\n").writerows([header, *rows])

@@ -244,7 +244,7 @@ def changed(original: M, values: Mapping[str, object]) -> M:
 
 
 def load(path: Path, model: type[M]) -> M:
-    """The file's contents as a model. Raises FileError."""
+    """The file's contents as a model, whose validators get its folder. Raises FileError."""
     reader = _Reader()
     data = _contents(path)
     try:
@@ -262,7 +262,7 @@ def load(path: Path, model: type[M]) -> M:
     if values is None:
         raise FileError(f"{path}: the file is empty")
     try:
-        return model.model_validate(values)
+        return model.model_validate(values, context={"folder": path.parent})
     except ValidationError as error:
         mistakes = map(_explain, error.errors()[:_MAX_REPORTED])
         report = "\n".join(_report(path, data, reader.line(at), what) for at, what in mistakes)

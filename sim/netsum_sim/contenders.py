@@ -15,6 +15,7 @@ from netsum_protocol.yaml_files import FileModel
 from netsum_sim.errors import ScenarioError
 
 DEFAULT = "netsum"
+CEILING = "unlimited"
 COMPARED = ("static", "fcfs", "dsa", "always", "half", "none", DEFAULT)
 
 
@@ -28,6 +29,8 @@ class Contender(FileModel):
     """Dedicated reducers for each job, on hosts of their own."""
     slots: bool = True
     """If false, the switch only forwards."""
+    unlimited: bool = False
+    """The switch has all the slots of its build, whatever the scenario's memory."""
     openings: bool | None = None
     """Replaces the scenario's."""
     window: float | None = Field(default=None, gt=0, le=1e6)
@@ -76,6 +79,7 @@ BUILT_IN: Mapping[str, Contender] = {
     "half": _baseline("preempt", tracker=False, contest="half"),
     "none": Contender(policy="fcfs", slots=False, tune=True),
     DEFAULT: Contender(openings=True),
+    CEILING: Contender(openings=True, unlimited=True),
     # The ablation: DSA, less or more one thing.
     "dsa-no-preemption": _baseline("fcfs", tracker=False),
     "dsa-tracker": _baseline("preempt", contest="halving"),

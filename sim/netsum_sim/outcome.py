@@ -13,6 +13,8 @@ class JobOutcome:
     workers: int
     seconds: float
     """From its arrival until its last worker ends."""
+    waited: float = 0.0
+    """The part of that before it had its hosts."""
     alone: float
     busy: float
     """A worker's seconds with a tensor under way, on average."""
@@ -27,6 +29,11 @@ class JobOutcome:
     """On a pool: each call's seconds, from its start or the end of the one before, at most."""
     shares: dict[str, float] = field(default_factory=dict)
     """On a pool: each host's part of the first worker's chunks, as last set."""
+
+    @property
+    def running(self) -> float:
+        """Its seconds on its hosts."""
+        return self.seconds - self.waited
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,12 +98,12 @@ class Outcome:
     @property
     def slowdown(self) -> float:
         """A job's time over the least that it could take alone, on average."""
-        return fmean(job.seconds / job.alone for job in self.jobs)
+        return fmean(job.running / job.alone for job in self.jobs)
 
     @property
     def fairness(self) -> float:
         """Jain's index of the jobs' speeds, each over its speed alone."""
-        speeds = [job.alone / job.seconds for job in self.jobs]
+        speeds = [job.alone / job.running for job in self.jobs]
         return fmean(speeds) ** 2 / fmean(speed**2 for speed in speeds)
 
     @property

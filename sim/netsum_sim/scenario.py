@@ -18,11 +18,14 @@ from netsum_sim import models
 from netsum_sim.contenders import COMPARED, Contender, find
 from netsum_sim.errors import ScenarioError
 from netsum_sim.pool.spec import PoolSpec, Rate, Time
+from netsum_sim.trace.placement import Placed
+from netsum_sim.trace.spec import TraceSpec, placed
 
 FOLDER = Path(__file__).parent / "scenarios"
 MAX_RANKS = 4096
 MAX_SENDS = 10**7
 """Over all workers and iterations. A run lists them before it starts."""
+_FROM_A_TRACE = {"jobs", "workers", "iterations", "arrival"}
 
 
 def _listed(value: Any) -> Any:
@@ -97,7 +100,7 @@ class Kind(FileModel):
     order: tuple[int, ...] = ()
     """The layer of each partition, as sent after the backward pass. Layers count from 1."""
     model: _Model | None = None
-    """resnet-50, vgg-16 or gpt-2, in float32. Its layers share compute by their operations."""
+    """A name in architectures/, in float32. Its layers share compute by their operations."""
     compute: Time | None = None
     """One iteration's: a third of it is the forward pass."""
     bucket: _Size = 25 << 20
@@ -137,6 +140,8 @@ class Scenario(FileModel):
     kinds: dict[str, Kind] = Field(min_length=1)
     mix: _Names = ()
     """The kinds that jobs take in turn. Empty means all of them."""
+    trace: TraceSpec | None = None
+    """Gives the jobs their arrivals, workers and iterations, and places them on `hosts`."""
     jobs: int = Field(default=1, ge=1, le=256)
     workers: _Workers = 4
     iterations: _Iterations = 1
@@ -173,6 +178,22 @@ class Scenario(FileModel):
     policies: _Names = COMPARED
     """What is compared by default."""
     contenders: dict[str, Contender] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _fits_its_trace(self) -> "Scenario":
+        if not self.trace:
+            return self
+        if not self.hosts:
+            raise ErrorAt(("trace",), "it needs `hosts`, the size of the cluster")
+        for at, part in [((), self), *((("kinds", name), k) for name, k in self.kinds.items())]:
+            given = part.model_dump(include=_FROM_A_TRACE, exclude_defaults=True)
+            if given:
+                raise ErrorAt((*at, min(given)), "the trace decides this")
+        try:
+            placed(self.trace, self.hosts)
+        except ValueError as error:
+            raise ErrorAt(("trace",), str(error)) from None
+        return self
 
     @model_validator(mode="after")
     def _is_consistent(self) -> "Scenario":
@@ -236,16 +257,25 @@ class Scenario(FileModel):
         return list(dict.fromkeys(map(self.leaf_of, range(self.worker_hosts))))
 
     @property
+    def placed(self) -> tuple[Placed, ...]:
+        """The jobs of its trace, if it has one."""
+        return placed(self.trace, self.hosts) if self.trace else ()
+
+    @property
     def job_kinds(self) -> list[str]:
         mix = self.mix or tuple(self.kinds)
-        return [mix[job % len(mix)] for job in range(self.jobs)]
+        return [mix[job % len(mix)] for job in range(len(self.placed) or self.jobs)]
 
     @property
     def world_sizes(self) -> list[int]:
+        if self.trace:
+            return [len(job.hosts) for job in self.placed]
         return [self.kinds[name].workers or self.workers for name in self.job_kinds]
 
     @property
     def worker_hosts(self) -> int:
+        if self.trace:
+            return 1 + max(max(job.hosts) for job in self.placed)
         return min(self.hosts or MAX_RANKS, sum(self.world_sizes))
 
     @property

@@ -1,10 +1,13 @@
 """One run: a scenario's jobs come to the real controller, sum their tensors, and leave."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from itertools import count
 from statistics import fmean
 from typing import Any, cast
+
+import simpy
 
 from netsum_controller import Core, RefusedError
 from netsum_controller.server.service import TICK_SECONDS
@@ -70,10 +73,11 @@ class Simulation:
     def __init__(self, scenario: Scenario, contender: Contender, seed: int) -> None:
         self._scenario, self._contender, self._seed = scenario, contender, seed
         self._jobs = timeline.plan(scenario, seed)
-        self._shortest = max(job.arrival + job.alone for job in self._jobs)
-        self._slots = scenario.slots if contender.slots else 0
+        self._shortest = max(job.arrival + job.queued + job.alone for job in self._jobs)
         check(scenario, contender)
         policy, build = contender.create(scenario.round_trip), pipeline(scenario.words)
+        room = build.slots if contender.unlimited else scenario.slots
+        self._slots = room if contender.slots else 0
         self.network = self._connect()
         self._clock = self.network.clock
         try:
@@ -94,10 +98,14 @@ class Simulation:
         self._in_use: list[float] = []
         self._running: dict[str, tuple[JobPlan, Rank]] = {}
         """By lease."""
+        self._began: dict[str, float] = {}
+        self._processes: list[simpy.Process] = []
+        """Each job's."""
 
     def run(self, limit: float | None = None) -> Outcome:
         """Raises UnfinishedError if the jobs still run after limit simulated seconds."""
         jobs = [self._clock.process(self._job(number)) for number in range(len(self._jobs))]
+        self._processes = jobs
         self._clock.process(self._tick())
         self._clock.process(self._sample())
         if racks := self._scenario.racks.leaves > 1:
@@ -126,8 +134,12 @@ class Simulation:
 
     def _job(self, number: int) -> Any:
         scenario, contender, job = self._scenario, self._contender, self._jobs[number]
-        yield self._clock.timeout(round(job.arrival * SECOND))
+        yield self._clock.timeout(round((job.arrival + job.queued) * SECOND))
+        due = self._now
+        for earlier in job.after:
+            yield self._processes[earlier]
         began, size = self._now, len(job.hosts)
+        self._began[job.name], waited = began, job.queued + began - due
         first_server = scenario.worker_hosts + number * contender.servers
         hosts = [*job.hosts, *range(first_server, first_server + contender.servers)]
         first_port = (
@@ -152,7 +164,7 @@ class Simulation:
             self._clock.process(rank.work(steps, job.layers, openings))
             for rank, steps in zip(ranks, job.steps, strict=False)
         )
-        outcome = self._outcome(job, ranks, self._now - began)
+        outcome = replace(self._outcome(job, ranks, self._now - began + waited), waited=waited)
         for granted in memberships:
             self._running.pop(granted.lease)[1].close()
             self.core.leave(pb.LeaveRequest(lease=granted.lease), self._now)
@@ -230,7 +242,7 @@ class Simulation:
                     raise SimulationError(f"job {job.name} failed: {state.name.lower()}")
                 hints = pb.Hints(**timeline.hints(self._scenario, job))
                 if hints.remaining_time:
-                    hints.remaining_time = abs(job.arrival + job.alone - self._now)
+                    hints.remaining_time = abs(self._began[job.name] + job.alone - self._now)
                 report = rank.report()
                 self.core.renew(pb.RenewRequest(lease=lease, hints=hints, report=report), self._now)
             self._settle()

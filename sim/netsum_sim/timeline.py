@@ -6,7 +6,8 @@ from random import Random
 from typing import Any, NamedTuple
 
 from netsum_sim import models
-from netsum_sim.scenario import Kind, Layer, Scenario
+from netsum_sim.errors import ScenarioError
+from netsum_sim.scenario import MAX_SENDS, Kind, Layer, Scenario
 
 
 class Compute(NamedTuple):
@@ -45,6 +46,10 @@ class JobPlan:
     alone: float
     """Its seconds with the links to itself, and every sum in the switch: a lower bound."""
     comm_ratio: float
+    queued: float = 0.0
+    """The least time from its arrival until it has its hosts."""
+    after: tuple[int, ...] = ()
+    """The jobs, by number, that must leave its hosts before it starts."""
 
     @property
     def tensors(self) -> list[int]:
@@ -101,13 +106,37 @@ def _alone(scenario: Scenario, steps: list[list[Step]]) -> float:
     return max(clocks)
 
 
-def _job(scenario: Scenario, number: int, first_rank: int, random: Random) -> JobPlan:
-    name, workers = scenario.job_kinds[number], scenario.world_sizes[number]
-    kind = scenario.kinds[name]
-    arrival = kind.arrival + random.uniform(0, scenario.spread)
+def period(scenario: Scenario, kind: Kind) -> float:
+    """The least seconds that an iteration takes."""
+    return _alone(scenario, [_iteration(kind, scenario.scale, 0)])
+
+
+def iterations(scenario: Scenario, number: int) -> int:
+    """A job of a trace has as many as would fill its time there, if nothing held it up."""
+    kind = scenario.kinds[scenario.job_kinds[number]]
+    if scenario.trace:
+        return max(1, round(scenario.placed[number].seconds / period(scenario, kind)))
+    return kind.iterations or scenario.iterations
+
+
+def job_plan(scenario: Scenario, number: int, seed: int, count: int) -> JobPlan:
+    """Of count iterations. Each job draws on its own, so a sweep changes only what it sweeps."""
+    name, sizes, random = (
+        scenario.job_kinds[number],
+        scenario.world_sizes,
+        Random(f"{seed} {number}"),
+    )
+    kind, workers = scenario.kinds[name], sizes[number]
+    if scenario.trace:
+        arrival, start, _, hosts, after = scenario.placed[number]
+    else:
+        first, all_hosts = sum(sizes[:number]), scenario.worker_hosts
+        hosts = tuple((first + rank) % all_hosts for rank in range(workers))
+        arrival, start, after = kind.arrival, kind.arrival, ()
+    delay = random.uniform(0, scenario.spread)
     steps: list[list[Step]] = [[] for _ in range(workers)]
     sent = 0
-    for _ in range(kind.iterations or scenario.iterations):
+    for _ in range(count):
         iteration = _iteration(kind, scenario.scale, sent)
         sent += sum(isinstance(step, Send) for step in iteration)
         for rank, own in enumerate(steps, 1):
@@ -118,8 +147,10 @@ def _job(scenario: Scenario, number: int, first_rank: int, random: Random) -> Jo
     computing = sum(layer.forward + layer.backward for layer in layers)
     return JobPlan(
         name=f"{name}-{number + 1}",
-        arrival=arrival,
-        hosts=tuple((first_rank + rank) % scenario.worker_hosts for rank in range(workers)),
+        arrival=arrival + delay,
+        queued=start - arrival,
+        after=after,
+        hosts=hosts,
         steps=tuple(map(tuple, steps)),
         layers=len(layers),
         alone=_alone(scenario, steps),
@@ -128,12 +159,15 @@ def _job(scenario: Scenario, number: int, first_rank: int, random: Random) -> Jo
 
 
 def plan(scenario: Scenario, seed: int) -> list[JobPlan]:
-    """The jobs. Each draws on its own, so that a sweep changes only what it sweeps."""
-    sizes = scenario.world_sizes
-    return [
-        _job(scenario, number, sum(sizes[:number]), Random(f"{seed} {number}"))
-        for number in range(scenario.jobs)
-    ]
+    """The jobs. Raises ScenarioError."""
+    kinds = [scenario.kinds[name] for name in scenario.job_kinds]
+    counts = [iterations(scenario, number) for number in range(len(kinds))]
+    each = zip(kinds, scenario.world_sizes, counts, strict=True)
+    if (sends := sum(kind.sends * workers * count for kind, workers, count in each)) > MAX_SENDS:
+        raise ScenarioError(
+            f"trace: its jobs send {sends:,} tensors, over {MAX_SENDS:,}; raise `compression`"
+        )
+    return [job_plan(scenario, number, seed, count) for number, count in enumerate(counts)]
 
 
 def gradient_bytes(scenario: Scenario) -> int:

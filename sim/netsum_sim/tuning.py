@@ -58,7 +58,7 @@ def _key(scenario: Scenario, contender: Contender) -> str:
 
 
 def _room(scenario: Scenario) -> float:
-    return round(max(1, scenario.slots) / scenario.jobs / scenario.path_chunks, 4)
+    return round(max(1, scenario.slots) / len(scenario.job_kinds) / scenario.path_chunks, 4)
 
 
 def descend(cost: Callable[[Setting], float], start: Setting) -> Setting:

@@ -22,7 +22,7 @@ def topology(scenario: Scenario, servers: int) -> Topology:
     switch = partial(Wiring, host=SWITCH_IP, window=window, path=math.ceil(scenario.path_chunks))
     spines = scenario.racks.spine_names
     leaves: dict[str, list[Port]] = {}
-    for host in range(scenario.worker_hosts + scenario.jobs * servers):
+    for host in range(scenario.worker_hosts + len(scenario.job_kinds) * servers):
         ports = leaves.setdefault(scenario.leaf_of(host) if spines else "switch", [])
         if len(ports) + len(spines) == wire.CPU_PORT:
             raise ScenarioError(f"a switch has room for {len(ports)} hosts: use more racks.leaves")

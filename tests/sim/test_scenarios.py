@@ -14,7 +14,7 @@ LAYER = "kinds: {a: {layers: [{size: 1kB}]}}\n"
 @pytest.mark.parametrize("name", scenario.built_in())
 def test_each_built_in_scenario_plans_its_jobs(name):
     found = scenario.load(name)
-    assert len(timeline.plan(found, 0)) == found.jobs
+    assert len(timeline.plan(found, 0)) == (len(found.placed) or found.jobs)
     assert scenario.changed(found, {}) == found
 
 
@@ -50,7 +50,7 @@ def test_scale_keeps_the_times():
         (LAYER + "mix: a+b", "no kind is named 'b'"),
         (LAYER + "ring: 100", "power of two"),
         (LAYER + "jobs: 0", "jobs"),
-        ("kinds: {a: {model: alexnet, compute: 1ms}}", "choose from gpt-2"),
+        ("kinds: {a: {model: alexnet, compute: 1ms}}", "choose from bert-base, gpt-2"),
         ("kinds: {a: {model: gpt-2}}", "compute"),
         ("kinds: {a: {layers: [{size: 1kB}], order: [1, 1]}}", "once for each"),
     ],
