@@ -178,7 +178,8 @@ class CallQueue:
 def _destructor() -> Callable[[Any], None]:
     """A forked child's copy may be half changed, and at exit an engine may still be running."""
     process, getpid, exiting = os.getpid(), os.getpid, sys.is_finalizing  # Globals go at exit.
-    return lambda queue: None if exiting() or getpid() != process else lib.ns_queue_free(queue)
+    free = lib.ns_queue_free  # A first look-up takes cffi's lock, under which the collector runs.
+    return lambda queue: None if exiting() or getpid() != process else free(queue)
 
 
 def _spans(count: int, size: int) -> Any:
