@@ -15,6 +15,7 @@ import tempfile
 import unittest
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from unittest import mock
 
 RANKS, MANY_RANKS = 4, 8
 """Some tests need exactly four, and some skip with fewer than eight."""
@@ -75,6 +76,17 @@ class _Case(suite.TestDistBackend, suite.DistributedTest._DistTestBase):
         super().setUp()
         suite.INIT_METHOD = os.environ["INIT_METHOD"]
         self._start_processes(multiprocessing.get_context("fork").Process)
+
+    def _test_all_reduce_helper(self, group, group_id, rank, op, *values, **named):
+        """PyTorch's is given the expected result, and never compares it with the real one."""
+        call = self.call_dist_op
+
+        def checked(name, is_async, function, tensor, *arguments, **keywords):
+            call(name, is_async, function, tensor, *arguments, **keywords)
+            self.assertEqual(tensor, tensor.clone().fill_(values[2]))
+
+        with mock.patch.object(self, "call_dist_op", checked):
+            super()._test_all_reduce_helper(group, group_id, rank, op, *values, **named)
 
     @classmethod
     def _run(cls, rank, *arguments, **named):
