@@ -16,6 +16,7 @@ from torch import Tensor
 
 from netsum import errors
 from netsum.group import Group
+from netsum.torch import BACKEND
 from netsum.torch.backendless import BackendlessGroup
 from netsum.torch.bootstrap.abandoned import close_abandoned
 from netsum.torch.bootstrap.membership import Membership
@@ -41,6 +42,7 @@ from netsum.torch.compression import registry
 from netsum.torch.errors import Error
 from netsum.torch.observers.flight_recorder import Recorder
 from netsum.torch.observers.observed import observed
+from netsum.torch.observers.profiler import profiled_block
 from netsum.torch.untraced import untraced
 
 _GROUP_OPS = ("sum", "avg", "max", "min")
@@ -265,7 +267,8 @@ class ProcessGroupNetsum(BackendlessGroup):
         patience = call_seconds(self._timeout)
         seconds = patience if timeout is None else call_seconds(timeout)
         try:
-            self._monitor.run(seconds, patience, wait_all_ranks)
+            with profiled_block(f"{BACKEND}:monitored_barrier"):
+                self._monitor.run(seconds, patience, wait_all_ranks)
         except errors.Error as error:
             raise self._order.translated(error) from None
 

@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 from netsum.torch import BACKEND
+from netsum_os.files import replacing
 
 _CALL = re.compile(
     rb'\{\s*"ph": ?"X",\s*"cat": ?"user_annotation",\s*"name": ?"%b:\w+",\s*"pid": ?(?P<pid>\d+),'
@@ -25,7 +26,7 @@ def separate_calls(path: Path) -> None:
     if not (calls := list(_CALL.finditer(trace))):
         return
     rows, count = _rows(calls)
-    with path.open("wb") as file:
+    with replacing(path) as file:
         file.write(memoryview(trace)[: (done := calls[0].start())])
         for row in range(count):
             file.write(_ROW % (calls[0]["pid"], _FIRST_ROW + row, BACKEND.encode()))

@@ -12,6 +12,7 @@ import torch.distributed as dist
 from torch.utils import _python_dispatch
 
 _stack: Any = _python_dispatch
+_core: Any = torch._C
 
 
 class _StandIn(dist.ProcessGroup):
@@ -49,6 +50,13 @@ def through_modes(
     group: dist.ProcessGroup, op: Callable[[Any], dist.Work], call: Callable[[], dist.Work]
 ) -> dist.Work:
     """Makes the call, while the active modes see what op does with a group of PyTorch's."""
+    if _core._dispatch_tls_is_dispatch_key_excluded(_core.DispatchKey.Python):
+        return call()  # The modes are suspended, so nothing would answer the op.
+    if _core._get_dispatch_mode(_core._TorchDispatchModeKey.PROXY):
+        raise TypeError(
+            "make_fx would leave this call out of its graph: "
+            "use torch.distributed._functional_collectives"
+        )
     modes = [_stack._pop_mode() for _ in range(torch._C._len_torch_dispatch_stack())][::-1]
     for mode in (lowest := _Lowest(call), *modes):
         _stack._push_mode(mode)

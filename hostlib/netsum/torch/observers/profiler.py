@@ -1,8 +1,9 @@
 """A call's event in PyTorch's profiler, which lasts until the call has really ended."""
 
+import contextlib
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ from netsum.torch.observers.chrome_trace import separate_calls
 
 _recording: Any = torch.autograd
 _open: "set[_Span]" = set()
+_changing = threading.RLock()
+"""Keeps another thread's event from beginning while a profile ends."""
 
 
 def profiled(make: Callable[[], Pending], name: str, inputs: Sequence[Tensor]) -> Pending:
@@ -34,18 +37,34 @@ def profiled(make: Callable[[], Pending], name: str, inputs: Sequence[Tensor]) -
     return work
 
 
+@contextlib.contextmanager
+def profiled_block(name: str) -> Iterator[None]:
+    """A blocking call. Gloo's events stay out of the profile, since they may outlast it."""
+    if not profiler._is_profiler_enabled:
+        yield
+        return
+    span = _Span(name, ())
+    try:
+        _recording._enable_record_function(False)
+        yield
+    finally:
+        _recording._enable_record_function(True)
+        span.end()
+
+
 class _Span:
     """An event that has begun. Any thread may end it, and more than one may try."""
 
     def __init__(self, name: str, inputs: Sequence[Tensor]) -> None:
-        _wrap_the_profiler()
         self._thread, self._lock = threading.get_ident(), threading.Lock()
         self._ended = threading.Event()
         self._trigger: Future[None] = Future()
-        _open.add(self)
         # The profiler's state is this thread's. Only this op carries it to the one that ends it.
         end_on = torch.ops.profiler._call_end_callbacks_on_jit_fut._RecordFunction
-        end_on(_recording._record_function_with_args_enter(name, *inputs), self._trigger)
+        with _changing:
+            _wrap_the_profiler()
+            _open.add(self)
+            end_on(_recording._record_function_with_args_enter(name, *inputs), self._trigger)
 
     def end(self) -> None:
         """The profiler takes an event for a call in the background if another thread ends it."""
@@ -72,14 +91,16 @@ def _wrap_the_profiler() -> None:
     @functools.wraps(disable)
     def end_spans_and_disable(*arguments: Any, **named: Any) -> Any:
         # An event that outlasted its profile would write its end to freed memory.
-        for span in tuple(_open):
-            span.end()
-        return disable(*arguments, **named)
+        with _changing:
+            for span in tuple(_open):
+                span.end()
+            return disable(*arguments, **named)
 
     @functools.wraps(export)
     def export_with_rows(profile: Any, path: str, *arguments: Any, **named: Any) -> None:
         export(profile, path, *arguments, **named)
-        separate_calls(Path(path))
+        with contextlib.suppress(OSError, MemoryError):  # The trace stays as PyTorch wrote it.
+            separate_calls(Path(path))
 
     module._disable_profiler = end_spans_and_disable
     module.profile.export_chrome_trace = export_with_rows

@@ -619,6 +619,11 @@ def a_call_may_outlast_its_profile(rank):
 
 
 @check
+def a_full_disk_leaves_a_trace_whole(rank):
+    observers.no_room_for_rows()
+
+
+@check
 def the_sequence_number_counts_calls_as_gloos_does(rank):
     observers.sequence_numbers(rank, GLOO)
 
@@ -626,6 +631,11 @@ def the_sequence_number_counts_calls_as_gloos_does(rank):
 @check
 def comm_debug_mode_counts_what_it_counts_of_gloo(rank):
     observers.comm_debug_mode(rank, GLOO)
+
+
+@check
+def a_call_runs_under_suspended_modes_and_is_never_dropped_from_a_graph(rank):
+    observers.modes_that_see_no_op(rank)
 
 
 @check

@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import pickle
+import resource
 import tempfile
 import time
 from datetime import timedelta
@@ -19,8 +20,10 @@ from matrix import ramp, ramp_sum
 from torch.distributed import _functional_collectives as functional
 from torch.distributed.algorithms.join import Join
 from torch.distributed.tensor.debug import CommDebugMode
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.parallel import DistributedDataParallel
 from torch.profiler import profile, record_function
+from torch.utils._mode_utils import no_dispatch
 
 import netsum.torch
 
@@ -74,9 +77,11 @@ def names_and_shapes(rank, gloo):
     with torch.autograd.profiler.profile(record_shapes=True) as ours:
         every_call(rank, None)
         matrix.reduce_scatter_tensor(make)
-    *same, last = described(ours.function_events, "netsum")
+        dist.monitored_barrier()
+    *same, scattered, barrier = described(ours.function_events, "netsum")
     assert same == described(theirs.function_events, "gloo") and len(same) == 14
-    assert last == ("reduce_scatter", [[12, 5]], True)
+    assert scattered == ("reduce_scatter", [[12, 5]], True)
+    assert barrier == ("monitored_barrier", [], True)
     assert not calls_in(ours.function_events, "gloo")
 
 
@@ -148,6 +153,26 @@ def beyond_the_profile(rank, gloo):
         assert seen == [("all_reduce", True), ("recv", True), ("reduce_scatter", True)]
 
 
+def no_room_for_rows():
+    """Files may grow no longer than the trace, which the rows would lengthen."""
+    with profile() as profiler:
+        dist.barrier()
+    limits, save = resource.getrlimit(resource.RLIMIT_FSIZE), profiler.profiler.kineto_results.save
+
+    def save_and_fill_the_disk(path):
+        save(path)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (os.path.getsize(path), limits[1]))
+
+    profiler.profiler.kineto_results = mock.Mock(save=save_and_fill_the_disk)
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            profiler.profiler.export_chrome_trace(path := f"{folder}/trace.json")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        events = json.loads(Path(path).read_text())["traceEvents"]
+    assert "netsum:barrier" in [event["name"] for event in events]
+
+
 def sequence_numbers(rank, gloo):
     def advance(group):
         before = group._get_sequence_number_for_group()
@@ -179,6 +204,17 @@ def comm_debug_mode(rank, gloo):
             dist.reduce_scatter(make(), [make()])
         matrix.reduce_scatter_tensor(make)
     assert mode.get_comm_counts() == {torch.ops.c10d._reduce_scatter_base_: 1}
+
+
+def modes_that_see_no_op(rank):
+    total = ramp(rank, 9)
+    with CommDebugMode() as mode, no_dispatch():
+        dist.all_reduce(total)
+    assert total.equal(ramp_sum(9)) and not mode.get_comm_counts()
+    with pytest.raises(TypeError, match="make_fx would leave this call out"):
+        make_fx(lambda tensor: dist.all_reduce(tensor))(total)
+    traced = make_fx(lambda tensor: functional.all_reduce(tensor, "sum", dist.group.WORLD) + 0)
+    assert traced(total)(ramp(rank, 9)).equal(ramp_sum(9))
 
 
 def analysed(records):
