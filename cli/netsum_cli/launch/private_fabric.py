@@ -32,10 +32,14 @@ def _read_line() -> bytes:
 
 
 def _outlast_job(address: str, credentials: Credentials) -> None:
-    """The ranks may be on any machine, so only their leases tell that they live."""
-    from netsum.control.client import Client
+    """The ranks may be on any machine, so only their leases tell that they live.
 
-    with Client(address, credentials) as client:
+    If the network has gone, no rank can reach the fabric either.
+    """
+    from netsum.control.client import Client
+    from netsum.errors import ControllerError
+
+    with Client(address, credentials) as client, contextlib.suppress(ControllerError):
         while client.status().jobs:
             time.sleep(_POLL_SECONDS)
 

@@ -1,6 +1,7 @@
 """How a job starts and ends: its path, a killed rank, and torchrun's restarts."""
 
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from support.pytorch import OLDEST
@@ -9,6 +10,8 @@ from support.waiting import until
 import netsum
 from netsum_cli.fabric.embedded import embedded_fabric
 from netsum_cli.fabric.options import FabricOptions
+from netsum_cli.launch import private_fabric
+from netsum_protocol.channel import Credentials
 
 
 def runs(pid):
@@ -78,3 +81,9 @@ def test_a_restart_under_torchrun_takes_over_the_jobs_name(python):
 
 def test_an_exit_finishes_a_groups_first_calls(scenes):
     assert [scenes["first call at exit"][rank]["total"] for rank in (0, 1)] == [4, 4]
+
+
+def test_a_private_fabric_whose_network_has_gone_ends_with_no_error():
+    with mock.patch.object(netsum.Client, "status", side_effect=netsum.ControllerError) as status:
+        private_fabric._outlast_job("127.0.0.1:1", Credentials())
+    assert status.call_count == 1
