@@ -65,7 +65,7 @@ class DeferredSession:
     @timeout.setter
     def timeout(self, seconds: float) -> None:
         self._timeout = seconds
-        if joined := self._direct():
+        if joined := self._joined:
             joined.timeout = seconds
 
     @property

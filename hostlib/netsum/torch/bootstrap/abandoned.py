@@ -1,4 +1,4 @@
-"""Closes a group that is freed while open, which before PyTorch 2.7 is how every group ends."""
+"""Ends a group that is freed. It may still be open, as every group is before PyTorch 2.7."""
 
 import contextlib
 import gc
@@ -9,13 +9,11 @@ from netsum.torch.bootstrap.membership import Membership
 
 def close_abandoned(member: Membership) -> None:
     """The cycle collector may have stopped a thread that closing needs, or one inside a lock."""
-    if member.closed:
-        return
-    if not _is_collecting():
-        member.close()
+    if member.closed or not _is_collecting():
+        member.discard()
         return
     with contextlib.suppress(RuntimeError):  # The interpreter is exiting, which closes it too.
-        threading.Thread(target=member.close, name="netsum-close", daemon=False).start()
+        threading.Thread(target=member.discard, name="netsum-close", daemon=False).start()
 
 
 def _is_collecting() -> bool:

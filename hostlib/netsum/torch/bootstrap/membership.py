@@ -134,6 +134,14 @@ class Membership:
                 self._hosted = None
                 store_server.linger(store)
 
+    def discard(self) -> None:
+        """Closes, and frees Gloo. A forked child's cycle collector would hang in doing that."""
+        if os.getpid() == self._process:
+            try:
+                self.close()
+            finally:
+                self.gloo.release()
+
     @classmethod
     def close_all(cls) -> None:
         for membership in cls._open[::-1]:

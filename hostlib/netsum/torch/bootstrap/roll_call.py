@@ -45,8 +45,6 @@ class RollCall:
         self._who, self._gloo = who, gloo
         self._tag = 1 << 30 | zlib.crc32(token.encode()) >> 3
         self._peers = [rank for rank in range(who.world_size) if rank != who.rank]
-        self._sent: dict[int, Message] = {}
-        """Gloo drops a message whose work is gone, so these are kept after a failure too."""
 
     def first_trouble(self, mine: str, deadline: float) -> str:
         """Returns what went wrong for the lowest rank that had any trouble, or "".
@@ -55,7 +53,8 @@ class RollCall:
         """
         notes = {peer: _note() for peer in self._peers}
         coming = self._post(lambda peer: self._gloo.receive(notes[peer], peer, self._tag))
-        notes[self._who.rank] = self._send(mine)
+        notes[self._who.rank] = _note(mine)
+        sent = self._send(notes[self._who.rank])
         if gone := [peer for peer in self._peers if peer not in coming]:
             raise self._lost(gone)
         for peer, message in coming.items():
@@ -67,18 +66,18 @@ class RollCall:
                 raise DeadlineError(f"{self._who}: {cause}", late)
             if _text(notes[peer]) == _LEFT:
                 raise PeerLostError(f"{self._who}: rank {peer} left before this call", (peer,))
-        for message in self._sent.values():
+        for message in sent:
             message.outcome(_until(deadline))
         return next(filter(None, (_text(notes[rank]) for rank in sorted(notes))), "")
 
     def leave(self) -> None:
         """Answers the next round in advance, with word that this rank has left."""
-        self._send(_LEFT)
+        self._send(_note(_LEFT))
 
-    def _send(self, text: str) -> Tensor:
-        note = _note(text)
-        self._sent = self._post(lambda peer: self._gloo.send(note, peer, self._tag))
-        return note
+    def _send(self, note: Tensor) -> list[Message]:
+        sent = list(self._post(lambda peer: self._gloo.send(note, peer, self._tag)).values())
+        self._gloo.kept += sent
+        return sent
 
     def _post(self, start: Callable[[int], Message]) -> dict[int, Message]:
         """A message for each peer whose connection is still open."""

@@ -1,7 +1,10 @@
 """A sub-group joins its job's fabric at its first call, or all its ranks agree to take Gloo."""
 
+import contextlib
+import threading
 import time
 from collections.abc import Callable
+from contextvars import copy_context
 from dataclasses import replace
 
 from netsum import errors, settings
@@ -10,6 +13,7 @@ from netsum.group import Group
 from netsum.hierarchy import joining
 from netsum.session.backend import Backend
 from netsum.session.deferred import DeferredSession
+from netsum.session.work import Work, WorkQueue
 from netsum.settings import Identity, JoinOptions
 from netsum.torch.bootstrap.roll_call import RollCall
 from netsum.torch.carriers.gloo import Gloo
@@ -24,6 +28,7 @@ _BACK_OFF = 10
 _MOST_JOINED = 128
 """Of one process. The controller's work on a pool grows with the square of its busy groups."""
 _ANY_SIZE = 0
+_JOIN_ERRORS = errors.Error, OSError, RuntimeError  # At exit, no thread may start.
 _PARTING_SECONDS = 0.1
 """A group that has made no call owes its peers nothing, and some may never have joined."""
 
@@ -111,7 +116,12 @@ class _Joiner:
     ) -> None:
         self._job, self._who, self._roll = job, who, RollCall(who, gloo, token)
         self._through_switch, self._on_gloo = through_switch, over_gloo
-        self.interrupt, self.decline = gloo.disconnect, self._roll.leave
+        self._gloo, self.decline = gloo, self._roll.leave
+        self._woken = threading.Event()
+
+    def interrupt(self) -> None:
+        self._gloo.disconnect()
+        self._woken.set()
 
     def release(self) -> None:
         self._job.release(self)
@@ -126,10 +136,11 @@ class _Joiner:
         if trouble := self._roll.first_trouble(known, deadline):
             return self._over_gloo(trouble)
         backend, began = None, time.monotonic()
+        # Half of the time is left for a rank that failed at once to hear from the others.
+        attempt = self._attempt(min(_JOIN_SECONDS, max(0.0, deadline - began) / 2))
         try:
-            # Half of the time is left for a rank that failed at once to hear from the others.
-            backend = self._through_switch(min(_JOIN_SECONDS, max(0.0, deadline - began) / 2))
-        except (errors.Error, OSError, RuntimeError) as error:  # At exit, no thread may start.
+            backend = attempt.wait()
+        except _JOIN_ERRORS as error:
             trouble = self._job.note_failure(self._who, error, time.monotonic() - began)
         try:
             trouble = self._roll.first_trouble(trouble, deadline)
@@ -138,6 +149,25 @@ class _Joiner:
             raise
         finally:
             if backend and trouble:
-                backend.timeout = _PARTING_SECONDS
-                backend.close(warn=False)
+                _part(attempt)
         return backend if backend and not trouble else self._over_gloo(trouble)
+
+    def _attempt(self, seconds: float) -> Work[Backend]:
+        """Returns it once it has ended. An interruption raises, and waits for no controller."""
+        queue, context = WorkQueue(lambda _: None), copy_context()
+        attempt = queue.start(lambda: context.run(self._through_switch, seconds))
+        attempt.when_done(lambda _: self._woken.set())
+        self._woken.wait()
+        if not attempt.done():
+            attempt.when_done(_part)
+            raise errors.Error(f"{self._who}: the join was interrupted")
+        queue.finish()
+        return attempt
+
+
+def _part(attempt: Work[Backend]) -> None:
+    """Leaves the group that an attempt has joined, if it has."""
+    with contextlib.suppress(*_JOIN_ERRORS):
+        backend = attempt.wait()
+        backend.timeout = _PARTING_SECONDS
+        backend.close(warn=False)

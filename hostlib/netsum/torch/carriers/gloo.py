@@ -64,6 +64,8 @@ class Gloo:
         self._rank, self._size = options.group_rank, options.group_size
         self._timeout: timedelta = options.timeout
         self._backend: Any = None
+        self.kept: list[object] = []
+        """Messages that nobody may wait for. Gloo drops one whose work is gone."""
 
     def connect(self, store: Any = None) -> None:
         """Returns once every rank has connected. It does nothing a second time."""
@@ -82,6 +84,12 @@ class Gloo:
     def disconnect(self) -> None:
         """Fails all that is in progress, here and on the ranks that wait for this one."""
         disconnect(self._backend)
+
+    def release(self) -> None:
+        """Gives back its thread and sockets, once the program's own messages are gone too."""
+        self.kept.clear()
+        vars(self).pop("_collectives", None)
+        self._backend = None
 
     def send(self, tensor: Tensor, peer: int, tag: int) -> GlooMessage:
         return GlooMessage(self._backend.send([tensor], peer, tag), self._backend)

@@ -539,6 +539,16 @@ def switch_groups_past_the_limit_take_gloo_until_one_is_destroyed(rank):
 
 
 @check
+def switch_a_destroyed_group_frees_its_gloo_with_no_collection(rank):
+    sub_groups.freed()
+
+
+@check
+def switch_an_abort_does_not_wait_for_a_silent_controller(rank):
+    sub_groups.aborted_while_joining()
+
+
+@check
 def shared_a_timeout_can_be_changed_and_its_error_names_the_global_rank(rank):
     dist.barrier()
     group = dist.new_group([1, 2], timeout=timedelta(seconds=30))

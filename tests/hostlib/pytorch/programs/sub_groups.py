@@ -1,6 +1,9 @@
 """Sub-groups, which join the fabric at their first collective."""
 
 import contextlib
+import gc
+import threading
+import weakref
 from datetime import timedelta
 from unittest import mock
 
@@ -113,3 +116,48 @@ def too_many():
         assert [over_gloo(first), over_gloo(second)] == [False, True]
         dist.destroy_process_group(first)
         assert not over_gloo(third)
+
+
+def freed():
+    """Unused, on the fabric or over Gloo. Otherwise a forked child's collector would hang."""
+    from netsum.torch.bootstrap import sub_groups
+
+    gc.disable()
+    try:
+        for calls, most in ((0, 99), (1, 99), (1, 0)):
+            group = dist.new_group()
+            gloo = weakref.ref(group._gloo._backend)
+            with mock.patch.object(sub_groups, "_MOST_JOINED", most):
+                for _ in range(calls):
+                    dist.barrier(group)
+            dist.barrier()
+            assert gloo()
+            dist.destroy_process_group(group)
+            del group
+            assert not gloo(), (calls, most)
+    finally:
+        gc.enable()
+
+
+def aborted_while_joining():
+    from netsum.hierarchy import joining
+
+    asked, answered, left = (threading.Event() for _ in range(3))
+
+    def slow(_who, lease, *_):
+        lease.close()
+        asked.set()
+        answered.wait(20)
+        return mock.Mock(close=lambda **_: left.set())
+
+    group = dist.new_group()
+    with mock.patch.object(joining, "join", slow):
+        work = dist.barrier(group, async_op=True)
+        assert asked.wait(20)
+    dist.barrier()
+    group.abort()
+    with pytest.raises(dist.DistBackendError, match="the group was aborted"):
+        work.wait()
+    assert not left.is_set()
+    answered.set()
+    assert left.wait(20)
