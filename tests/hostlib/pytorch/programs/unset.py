@@ -75,8 +75,9 @@ def listening():
 def stranger(access):
     """The status of every call for one who has read the store, and tries a digest from it."""
     store = dist.distributed_c10d._get_default_store()._underlying_non_prefix_store
-    public = " ".join(store.get(key).decode(errors="ignore") for key in store.list_keys())
-    assert access.controller in public and access.credentials.token not in public
+    if hasattr(store, "list_keys"):  # PyTorch 2.5 cannot list them.
+        public = " ".join(store.get(key).decode(errors="ignore") for key in store.list_keys())
+        assert access.controller in public and access.credentials.token not in public
     codes = set()
     for token in ("", token_digest(access.credentials.token)):
         with connect(
