@@ -71,6 +71,7 @@ class Rank:
         """Nanoseconds with a tensor under way, up to the last that finished."""
         self.calls: list[float] = []
         """The part of that for each tensor: from its start, or the end of the one before."""
+        self.first_call = 0.0
         self._busy_since = 0.0
         made = engine.lib.ns_engine_new(engine.ffi.new("ns_config *", config), self._clock.now)
         self._engine = engine.ffi.gc(allocated(made), engine.lib.ns_engine_free)
@@ -100,8 +101,10 @@ class Rank:
         engine.lib.ns_engine_set_window(self._engine, limits.window or 1)
         lib.sim_rank_wake(self._c, self._clock.now)
 
-    def report(self) -> pb.Report:
-        return pb.Report(busy_seconds=self.busy / SECOND)
+    @property
+    def busy_seconds(self) -> float:
+        """With a tensor under way, up to now."""
+        return (self.busy + (self._clock.now - self._busy_since if self._pending else 0)) / SECOND
 
     def checked(self) -> tuple[int, int]:
         """The bytes of its results that were right, and of those that were not."""
@@ -134,6 +137,7 @@ class Rank:
         """blocking says that the worker will now wait."""
         self._submit(words, term, blocking)
         self._busy_since = self._busy_since if self._pending else self._clock.now
+        self.first_call = self.first_call if self._sent else self._clock.now
         self._sent += 1
         self._pending.append(self._clock.event())
         return self._pending[-1]

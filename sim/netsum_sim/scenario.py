@@ -155,6 +155,8 @@ class Scenario(FileModel):
     calls opens and overlaps them, whatever this says."""
     hints: bool = True
     """Jobs give the policy their remaining time, layers and communication ratio."""
+    tick: Annotated[float, quantity(parse_time, "1us", "500ms")] | None = None
+    """How often ranks report and the policy is asked. ticks.py has the default."""
     lag: Annotated[float, quantity(parse_time, "0", "1s")] = 0.0
     """A host takes the packets that have come up to this long after the first of them."""
     grain: Annotated[float, quantity(parse_time, "100ns", "1s")] = 1e-3

@@ -10,7 +10,6 @@ from typing import Any, cast
 import simpy
 
 from netsum_controller import Core, RefusedError
-from netsum_controller.server.service import TICK_SECONDS
 from netsum_controller.switches.counters import Counters
 from netsum_protocol.units import format_size
 from netsum_protocol.v1 import controller_pb2 as pb
@@ -22,6 +21,7 @@ from netsum_sim.network import SECOND, CabledNetwork, Network, Switch, pipeline
 from netsum_sim.outcome import JobOutcome, Outcome
 from netsum_sim.ranks import Pattern, Process, Rank
 from netsum_sim.scenario import Scenario
+from netsum_sim.ticks import Ticks
 from netsum_sim.timeline import JobPlan
 
 _FIRST_UDP_PORT = 40000
@@ -67,9 +67,6 @@ def check(scenario: Scenario, contender: Contender) -> None:
 class Simulation:
     """One run of a contender on a scenario. The controller takes no simulated time."""
 
-    _tick_seconds = TICK_SECONDS
-    _ticks_a_report = 1
-
     def __init__(self, scenario: Scenario, contender: Contender, seed: int) -> None:
         self._scenario, self._contender, self._seed = scenario, contender, seed
         self._jobs = timeline.plan(scenario, seed)
@@ -94,6 +91,7 @@ class Simulation:
             self.close()
             raise ScenarioError(str(error)) from None
         self._counters = cache(partial(Counters, build))
+        self._ticks = Ticks(self._clock, scenario.tick)
         self._troubled = bool(scenario.failures)
         self._in_use: list[float] = []
         self._running: dict[str, tuple[JobPlan, Rank]] = {}
@@ -106,7 +104,7 @@ class Simulation:
         """Raises UnfinishedError if the jobs still run after limit simulated seconds."""
         jobs = [self._clock.process(self._job(number)) for number in range(len(self._jobs))]
         self._processes = jobs
-        self._clock.process(self._tick())
+        self._clock.process(self._ticks.run(self._tick, self._failing))
         self._clock.process(self._sample())
         if racks := self._scenario.racks.leaves > 1:
             self._clock.process(failures.inflict(self._scenario, self.network, self.core))
@@ -157,6 +155,7 @@ class Simulation:
         ]
         for granted, rank in zip(memberships, ranks, strict=True):
             self._running[granted.lease] = job, rank
+        self._ticks.add(job)
         self._settle()
 
         openings = scenario.has_openings(contender) and not scenario.pool
@@ -165,6 +164,7 @@ class Simulation:
             for rank, steps in zip(ranks, job.steps, strict=False)
         )
         outcome = replace(self._outcome(job, ranks, self._now - began + waited), waited=waited)
+        self._ticks.remove(job)
         for granted in memberships:
             self._running.pop(granted.lease)[1].close()
             self.core.leave(pb.LeaveRequest(lease=granted.lease), self._now)
@@ -233,19 +233,22 @@ class Simulation:
         for lease, (_, rank) in self._running.items():
             rank.follow(self.core.limits_of_lease(lease) or pb.RenewResponse())
 
-    def _tick(self) -> Process:
-        for tick in count(1):
-            yield self._clock.timeout(round(self._tick_seconds * SECOND))
-            for lease, (job, rank) in () if tick % self._ticks_a_report else self._running.items():
-                state = State(rank.inspect()[1].state)
-                if state != State.RUNNING:
-                    raise SimulationError(f"job {job.name} failed: {state.name.lower()}")
-                hints = pb.Hints(**timeline.hints(self._scenario, job))
-                if hints.remaining_time:
-                    hints.remaining_time = abs(self._began[job.name] + job.alone - self._now)
-                report = rank.report()
-                self.core.renew(pb.RenewRequest(lease=lease, hints=hints, report=report), self._now)
-            self._settle()
+    def _failing(self) -> bool:
+        return not all(switch.running for switch in self.network.switches.values())
+
+    def _tick(self) -> None:
+        for lease, (job, rank) in self._running.items():
+            state = State(rank.inspect()[1].state)
+            if state != State.RUNNING:
+                raise SimulationError(f"job {job.name} failed: {state.name.lower()}")
+            self._renew(lease, job, self._ticks.report(job, rank))
+        self._settle()
+
+    def _renew(self, lease: str, job: JobPlan, report: pb.Report) -> None:
+        hints = pb.Hints(**timeline.hints(self._scenario, job))
+        if hints.remaining_time:
+            hints.remaining_time = abs(self._began[job.name] + job.alone - self._now)
+        self.core.renew(pb.RenewRequest(lease=lease, hints=hints, report=report), self._now)
 
     def _sample(self) -> Process:
         for turn in count():

@@ -25,6 +25,20 @@ class Nothing(Policy):
 class Broken(Policy):
     def allocate(self, view): return 1 / 0
 """
+RANKING = """
+from netsum_controller.policies import Range, Share
+def ranked(view, sign):
+    jobs = sorted(view.jobs, key=lambda job: sign * job.usage.busy_seconds)
+    return {j.name: Share((Range(0, view.slots, 200 - 40 * n),)) for n, j in enumerate(jobs)}
+"""
+OPPOSITES = """
+from netsum_controller.policies import Policy
+from ranking import ranked
+class Least(Policy):
+    def allocate(self, view): return ranked(view, 1)
+class Most(Policy):
+    def allocate(self, view): return ranked(view, -1)
+"""
 
 
 @pytest.fixture
@@ -75,6 +89,14 @@ def test_a_policy_comes_from_a_file_and_its_failure_is_reported_once(sim, tmp_pa
     monkeypatch.setattr(logging.root, "handlers", [])  # as outside pytest
     failed = sim("s.yaml", "--policy", "mine.py:Broken", status=1)
     assert failed.err.count("ZeroDivisionError") == 1
+
+
+def test_opposite_policies_that_follow_usage_differ_and_may_import_a_file(sim, tmp_path):
+    (tmp_path / "ranking.py").write_text(RANKING)
+    (tmp_path / "mine.py").write_text(OPPOSITES)
+    args = ("smoke", "--policy", "mine.py:Least,mine.py:Most", "--json", "--processes", "1")
+    least, most = json.loads(sim(*args, "--sweep", "scale=0.25").out)
+    assert abs(least["mean"] / most["mean"] - 1) > 0.01
 
 
 @pytest.mark.parametrize("folder", ["a study", "."])

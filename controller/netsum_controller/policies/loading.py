@@ -16,10 +16,12 @@ from netsum_controller.policies.base import Policy
 ENTRY_POINTS = "netsum.policies"
 _MODULE = "netsum_policy_"
 _log = logging.getLogger(__name__)
+_folders: list[str] = []
+"""Those of policy files, which were added to sys.path."""
 
 
 def load(spec: str) -> type[Policy]:
-    """The class that FILE.py:Class names."""
+    """The class that FILE.py:Class names. The file may import those beside it."""
     file, _, name = spec.rpartition(":")
     if not (file and name.isidentifier()):
         raise InvalidError(f"a policy in a file is given as FILE.py:Class, not {spec!r}")
@@ -28,6 +30,7 @@ def load(spec: str) -> type[Policy]:
         source = path.read_bytes()
     except OSError as error:
         raise InvalidError(f"cannot read the policy file {path}: {error.strerror}") from None
+    _import_from(str(path.resolve().parent))
     module = ModuleType(f"{_MODULE}{path.stem}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # pydantic and dataclasses look annotations up there
@@ -42,17 +45,41 @@ def load(spec: str) -> type[Policy]:
     return _checked(getattr(module, name), spec, name.lower())
 
 
+def _import_from(folder: str) -> None:
+    """Puts the folder last on the path, so that nothing in it replaces an installed module.
+
+    What was imported from another policy's folder is forgotten, as each may have its own utils.py.
+    """
+    for other in [each for each in _folders if each != folder]:
+        stale = {name for name in sys.modules.copy() if _lies_in(name, other)}
+        for name in stale:
+            del sys.modules[name]
+        _folders.remove(other)
+        sys.path[:] = [entry for entry in sys.path if entry != other]
+    if folder not in sys.path:
+        _folders.append(folder)
+        sys.path.append(folder)
+
+
+def _lies_in(module: str, folder: str) -> bool:
+    """Whether the module, or the package that has it, was found in the folder itself."""
+    spec = getattr(sys.modules.get(module.partition(".")[0]), "__spec__", None)
+    places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
+    return any(os.path.dirname(place) == folder for place in places)
+
+
 def anchored(policy: str, folder: Path) -> str:
     """A policy's name as it is, or FILE.py:Class with the file found from the folder."""
     return str(folder / os.path.expanduser(policy)) if ".py:" in policy else policy
 
 
 def where(error: BaseException) -> str:
-    """Names the last line of a loaded policy file that the error passed through, if any."""
+    """Names the last line that the error passed through in a policy's file, or one beside it."""
     places = [
         f" ({os.path.basename(frame.f_code.co_filename)}, line {line})"
         for frame, line in traceback.walk_tb(error.__traceback__)
-        if frame.f_globals.get("__name__", "").startswith(_MODULE)
+        if (name := frame.f_globals.get("__name__", "")).startswith(_MODULE)
+        or any(_lies_in(name, folder) for folder in _folders)
     ]
     return "".join(places[-1:])
 

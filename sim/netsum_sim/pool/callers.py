@@ -99,8 +99,7 @@ class Caller(Rank):
             )
             for each in counters[0 : engine.lib.ns_engine_switches(self._engine, counters)]
         ]
-        under_way = self._clock.now - self._busy_since if self._pending else 0
-        return pb.Report(busy_seconds=(self.busy + under_way) / SECOND, switches=switches)
+        return pb.Report(busy_seconds=self.busy_seconds, switches=switches)
 
     def shares(self) -> dict[str, float]:
         """Each host's part of this rank's chunks."""

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
+from netsum_controller import policies
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.wire import MAX_RANKS
 from netsum_sim.contenders import Contender
@@ -15,7 +16,7 @@ from netsum_sim.pool.bridge import BridgedNetwork
 from netsum_sim.pool.callers import Caller, Tensors
 from netsum_sim.pool.lenders import Lenders
 from netsum_sim.pool.spec import PoolSpec
-from netsum_sim.ranks import Rank
+from netsum_sim.ranks import Process, Rank
 from netsum_sim.scenario import Scenario
 from netsum_sim.simulation import Simulation
 from netsum_sim.timeline import JobPlan
@@ -25,21 +26,34 @@ class PoolSimulation(Simulation):
     """Orders to lent switches, reports and pools cross no link and take no time."""
 
     network: BridgedNetwork
-    _ticks_a_report = 2
 
     def __init__(self, scenario: Scenario, pool: PoolSpec, contender: Contender, seed: int) -> None:
         self._pool = pool
         super().__init__(scenario, contender, seed)
-        self._tick_seconds = pool.reports / self._ticks_a_report
         self._troubled = bool(pool.changes)
         wide = max(scenario.world_sizes) > MAX_RANKS
         self._lenders = Lenders(pool, self.network, self.core, wide)
 
     def run(self, limit: float | None = None) -> Outcome:
         self._clock.process(self._lenders.changes(self._settle))
+        self._clock.process(self._report_on_switches())
         outcome = super().run(limit)
         found = loads.measure(self._scenario, self._pool, self.network, self._jobs, outcome.jobs)
         return replace(outcome, pool=found)
+
+    def _report_on_switches(self) -> Process:
+        """At the library's own pace, for which the controller's balancing is made."""
+        while True:
+            yield self._clock.timeout(round(self._pool.reports * SECOND))
+            for lease, (job, rank) in self._running.items():
+                self._renew(lease, job, cast(Caller, rank).report())
+            self._settle()
+
+    def _tick(self) -> None:
+        # No built-in policy needs fresh counts, and there may be hundreds of switches to read.
+        if type(self.core.policy) not in policies.BUILT_IN.values():
+            self.core.read_counters(self._now, lambda: None)
+        super()._tick()
 
     def _connect(self) -> BridgedNetwork:
         return BridgedNetwork(self._scenario, self._pool, self._seed)

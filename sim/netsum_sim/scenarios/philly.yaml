@@ -12,6 +12,7 @@ ring: 65536
 scale: 0.0009765625
 lag: 2ms
 jitter: 10ms
+tick: 500ms
 policies: [static, fcfs, dsa, fair, netsum, unlimited]
 
 # Step times on one T4 at the smallest batch, as measured for Pollux (Qiao et al., OSDI 2021).

@@ -1,5 +1,6 @@
 """How each policy follows the jobs' settings, and how a user's own is found."""
 
+import sys
 from random import Random
 
 import pytest
@@ -177,6 +178,22 @@ def test_a_policy_loads_from_a_file_or_by_entry_point(tmp_path, monkeypatch, cap
     monkeypatch.syspath_prepend(tmp_path)
     assert set(policies.available()) == {*BUILT_IN, "ours"}
     assert "cannot load the policy broken" in caplog.text
+
+
+def test_a_policy_file_imports_the_files_beside_it_and_not_another_policys(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    for name in ("one", "two"):
+        (folder := tmp_path / name).mkdir()
+        (folder / "policy_utils.py").write_text(f"NAME = {name!r}\ndef fail(): 1 / 0")
+        (folder / "colorsys.py").write_text("raise SystemExit('an installed module is replaced')")
+        source = f"{MINE}import colorsys, policy_utils\nMine.name = policy_utils.NAME\n"
+        (folder / "mine.py").write_text(source, encoding="utf-8")
+    monkeypatch.delitem(sys.modules, "colorsys", raising=False)
+    for name in ("one", "two", "one"):
+        assert policies.load(f"{tmp_path}/{name}/mine.py:Mine").name == name
+    (tmp_path / "two/mine.py").write_text("import policy_utils; policy_utils.fail()")
+    with pytest.raises(InvalidError, match=r"policy_utils.py, line 2"):
+        policies.load(f"{tmp_path}/two/mine.py:Mine")
 
 
 @pytest.mark.parametrize(
