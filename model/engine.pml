@@ -5,16 +5,14 @@ typedef Result { byte after, bitmap, flags };       /* after is its chunk + 1, o
 typedef Rank {
     byte base, next;            /* it has every result before base, and has sent all before next */
     byte probed;                /* by ring position */
-    byte seen[MOST_RANKS];      /* after the last chunk whose result had that rank */
     Result results[MOST_RING]
 };
-typedef Sum { byte bitmap, words, waiting, flushed };
+typedef Sum { byte bitmap, words, waiting };
 
 Rank ranks[MOST_RANKS];
 Sum sums[MOST_CHUNKS];          /* each at its chunk's reducer, and from 4 on, at its owner */
-byte agreed[MOST_CHUNKS];       /* for the properties: who is in the first result that a rank took */
 
-hidden int r, c, m, is_open, sum_at, missing, dispensable, urgent;
+hidden int r, c, m, is_open, sum_at, missing, urgent;
 
 #define me ranks[r]
 #define kept me.results[c % RING]
@@ -22,7 +20,6 @@ hidden int r, c, m, is_open, sum_at, missing, dispensable, urgent;
 #define sum sums[sum_at]
 #define HOLDS(chunk) (me.results[(chunk) % RING].after == (chunk) + 1)
 #define AWAITS (c >= me.base && c < me.next && !HOLDS(c))
-#define LEAD (BOUNDED && RING > 1 -> RING / 2 : RING)
 #define ALL_REACH(field, chunk) (ranks[0].field >= (chunk) && ranks[1].field >= (chunk) && \
                                  (RANKS < 3 || ranks[2].field >= (chunk)))
 #define FINISHED ALL_REACH(base, CHUNKS)
@@ -41,11 +38,10 @@ hidden int r, c, m, is_open, sum_at, missing, dispensable, urgent;
 /* Sending at once loses no behaviour, since the network may hold a packet for any time. */
 inline advance() {
     do
-    :: me.next < CHUNKS && HOLDS(me.next) -> me.next++
     :: me.base < me.next && HOLDS(me.base) -> me.base++
     :: else ->
         if
-        :: me.next < CHUNKS && me.next - me.base < LEAD -> send_own(SWITCH, CONTRIBUTION, me.next); me.next++
+        :: me.next < CHUNKS && me.next - me.base < RING -> send_own(SWITCH, CONTRIBUTION, me.next); me.next++
         :: else -> break
         fi
     od;
@@ -55,25 +51,14 @@ inline advance() {
 /* Receipts go to the Spared among the Receivers. */
 inline accept_result(Bitmap, Words, Flags, Receivers, Spared) {
     require(exactly_once, (Flags & RECEIPT -> !OWNS : Words == WORDS(c, Bitmap) && !(Flags & MIXED_OPS)) &&
-                          (BOUNDED || Bitmap == FULL));
-    require(same_bytes, !agreed[c] || agreed[c] == Bitmap);
-    agreed[c] = Bitmap;
-    kept.after = c + 1; kept.bitmap = Bitmap; kept.flags = Flags & (BOUNDED -> REDUCED : RECEIPT);
+                          Bitmap == FULL);
+    kept.after = c + 1; kept.bitmap = Bitmap; kept.flags = Flags & RECEIPT;
     me.probed = me.probed & ~BIT(c % RING);
-    if
-    :: BOUNDED ->
-        EACH(m, RANKS) { me.seen[m] = (Bitmap & BIT(m) && me.seen[m] <= c -> c + 1 : me.seen[m]) }
-        if
-        :: !(Bitmap & BIT(r)) && (Bitmap | BIT(r)) != FULL -> send_flush()
-        :: else
-        fi
-    :: else
-    fi;
     if
     :: REDUCER(c) == r || OWNS ->
         send_kept((Receivers) & ~Spared & ~BIT(r));
         send_each(Spared & ~BIT(r), RESULT, 0, c, FULL, 0, RECEIPT);
-        sum.bitmap = 0; sum.words = 0; sum.waiting = 0; sum.flushed = 0
+        sum.bitmap = 0; sum.words = 0; sum.waiting = 0
     :: else
     fi;
     advance()
@@ -88,39 +73,20 @@ inline sum_open() {
     fi
 }
 
-/* A result displaces the one a ring back, so a rank is left out only if it is known to have that.
- * The bound itself only ever forbids more, and is not modelled. */
-inline find_dispensable() {
-    dispensable = 0;
-    EACH(m, RANKS) {
-        if
-        :: !HAS(ACKNOWLEDGED) || me.seen[m] > (c > RING - LEAD -> c - (RING - LEAD) : 0) ->
-            dispensable = dispensable | BIT(m)
-        :: else
-        fi
-    }
-}
-#define DECIDABLE (sum.flushed && sum.bitmap && !(FULL & ~sum.bitmap & ~dispensable))
-#define publish() accept_result(sum.bitmap, sum.words, REDUCED, FULL, SPARED)
+#define publish() accept_result(sum.bitmap, sum.words, 0, FULL, SPARED)
 
 inline on_result() {
     if
     :: p.flags & RECEIPT && AWAITS && OWNS -> missing = FULL & ~sum.bitmap; send_each(missing, ASK, r, c, 0, 0, 0)
     :: (p.flags & RECEIPT -> !OWNS && !(HAS(HEADER_CHECK) && p.flags & (BAD_HEADER | OTHER_OP))
                           : INTACT || !HAS(RESULT_CHECK)) &&
-       (AWAITS -> (BOUNDED && HAS(RANKS_DEFER) -> p.flags & REDUCED : BOUNDED || p.bitmap == FULL)
-                : BOUNDED && p.flags & REDUCED && !(p.bitmap & BIT(r)) && !HOLDS(c) &&
-                  c >= me.next && c < CHUNKS && c < me.base + RING) ->
+       AWAITS && p.bitmap == FULL ->
         accept_result(p.bitmap, p.words, p.flags, sum.waiting, 0)
     :: else
     fi
 }
 
 inline on_partial() {
-    if
-    :: HOLDS(c) -> send_each(p.bitmap & ~kept.bitmap, HELD, r, c, 0, 0, 0)
-    :: else
-    fi;
     sum_open();
     if
     :: is_open && p.bitmap & ~sum.bitmap && (INTACT || !HAS(PARTIAL_CHECK)) ->
@@ -172,14 +138,7 @@ inline engine_receive() {
         :: p.kind == PROBE -> on_probe()
         :: p.kind == RESEND && AWAITS -> send_own(SWITCH, CONTRIBUTION, c)
         :: p.kind == ASK && (AWAITS || OWES && HAS(KEEP_WORDS)) -> send_own(p.source, PARTIAL, c)
-        :: (p.kind == ASK && !OWES || p.kind == FETCH) && HOLDS(c) -> send_kept(BIT(p.source))
-        :: p.kind == HELD && c >= me.base && !HOLDS(c) -> send(p.source, FETCH, r, c, 0, 0, 0)
-        :: p.kind == FENCE && AWAITS ->
-            find_dispensable();
-            if
-            :: DECIDABLE -> publish()
-            :: else
-            fi
+        :: p.kind == ASK && !OWES && HOLDS(c) -> send_kept(BIT(p.source))
         :: else
         fi
     :: else
@@ -202,20 +161,6 @@ inline change_switch() {
 
 /* The timer of a chunk that this rank awaits. */
 inline overdue() {
-    sum_at = c;
-    dispensable = 0;
-    if
-    :: BOUNDED && REDUCER(c) == r -> find_dispensable()
-    :: else
-    fi;
-    if
-    :: dispensable && DECIDABLE -> publish()
-    :: else ->
-        if
-        :: dispensable -> sum.flushed = true; send_flush(); send(r, FENCE, r, c, 0, 0, 0)
-        :: else
-        fi;
-        send(SWITCH, PROBE, r, c, 0, 0, urgent * URGENT);
-        me.probed = me.probed | BIT(c % RING)
-    fi
+    send(SWITCH, PROBE, r, c, 0, 0, urgent * URGENT);
+    me.probed = me.probed | BIT(c % RING)
 }

@@ -99,20 +99,6 @@ HAZARDS = (
     ),
     Hazard("a rank leaves", Instance(Fault.LOSS, budget=2), {Remedy.BARRIER: "progress"}),
     Hazard(
-        "the switch and the reducer both publish",
-        Instance(Fault.EARLY, chunks=2, ring=2, bounded=True),
-        {
-            Remedy.SWITCH_DEFERS: None,
-            Remedy.RANKS_DEFER: None,
-            Remedy.SWITCH_DEFERS | Remedy.RANKS_DEFER: "same_bytes",
-        },
-    ),
-    Hazard(
-        "a rank that is left out falls a ring behind",
-        Instance(Fault.LOSS, budget=2, chunks=3, ring=2, reducers=1, bounded=True),
-        {Remedy.ACKNOWLEDGED: "progress"},
-    ),
-    Hazard(
         "an owner loses the only sum",
         Instance(Fault.LOSS | Fault.FLIP, budget=2, chunks=2, owned=True),
         {Remedy.KEEP_WORDS: "progress"},
@@ -140,7 +126,6 @@ SMALL = (
     Case("any two faults", Instance(ALL, budget=2)),
     Case("any fault, three ranks", Instance(ALL, ranks=3)),
     Case("any fault, two chunks in one slot", Instance(ALL, chunks=2, ring=2)),
-    Case("any fault, bounded loss", Instance(ALL, chunks=3, ring=2, bounded=True)),
     Case("any fault, an owner", Instance(ALL | HEADERS, chunks=2, ring=2, owned=True)),
     Case("any fault, a chunk on two switches", Instance(ALL | POOL, divided=0b10)),
 )
@@ -154,19 +139,10 @@ LARGE = (
     Case(
         "any fault, an owner, three ranks", Instance(ALL | HEADERS, ranks=3, chunks=2, owned=True)
     ),
-    Case("any two faults, bounded loss", Instance(ALL, budget=2, chunks=2, ring=2, bounded=True)),
-    Case(
-        "any fault, bounded loss, three ranks",
-        Instance(ALL, ranks=3, chunks=3, ring=2, bounded=True),
-    ),
     Case("any two faults, two switches", Instance(ALL | POOL, budget=2)),
     Case("any two faults, a chunk on two switches", Instance(ALL | POOL, budget=2, divided=0b10)),
     Case("any fault, three ranks on two switches", Instance(ALL | POOL, ranks=3, divided=0b100)),
     Case("two switches, the ring reused", Instance(POOL | LINKS, budget=2, chunks=2)),
     Case("two switches, an owner", Instance(POOL | Fault.LOSS, budget=2, chunks=2, owned=True)),
-    Case(
-        "two switches, bounded loss",
-        Instance(POOL | Fault.LOSS, budget=2, chunks=2, ring=2, bounded=True),
-    ),
     Case("two switches, three ranks", Instance(POOL | Fault.LOSS, budget=2, ranks=3)),
 )

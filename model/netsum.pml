@@ -130,7 +130,7 @@ active proctype netsum() {
     c_code {
         RANKS = atoi(getenv("RANKS")); CHUNKS = atoi(getenv("CHUNKS"));
         RING = atoi(getenv("RING")); SLOTS = atoi(getenv("SLOTS")); SEQS = atoi(getenv("SEQS"));
-        REDUCERS = atoi(getenv("REDUCERS")); BOUNDED = atoi(getenv("BOUNDED"));
+        REDUCERS = atoi(getenv("REDUCERS"));
         FAULTS = atoi(getenv("FAULTS")); BUDGET = atoi(getenv("BUDGET"));
         OWNED = atoi(getenv("OWNED")); REMOVED = atoi(getenv("REMOVED"));
         DIVIDED = atoi(getenv("DIVIDED"));

@@ -3,7 +3,6 @@
 /* An instance is read from the environment, so one compiled verifier serves them all. */
 hidden int RANKS, CHUNKS, RING, SLOTS, SEQS;
 hidden int REDUCERS;    /* fewer than RANKS stands for a group with more ranks than ring positions */
-hidden int BOUNDED;     /* the run has a loss bound */
 hidden int OWNED;       /* the last rank owns every chunk. There are then at most 4 */
 hidden int SPARED;      /* the ranks that get receipts */
 hidden int DIVIDED;     /* the ranks that begin on a second switch */
@@ -26,7 +25,7 @@ hidden int REMOVED;     /* the remedies that are taken out */
 #define EACH(i, count) for (i : 0 .. count - 1)
 
 /* A violation is reported by its property's name. */
-hidden byte exactly_once, same_bytes, no_timer, no_detour, slots_return, slot_consistent, room;
+hidden byte exactly_once, no_timer, no_detour, slots_return, slot_consistent, room;
 #define require(property, condition) property = (condition) != 0; assert(property)
 
 /* Words are what they are a sum of: a chunk and some ranks, each once. Any other sum is JUNK. */
@@ -37,9 +36,8 @@ hidden byte exactly_once, same_bytes, no_timer, no_detour, slots_return, slot_co
 #define ADDS_UP(a, b) (a != JUNK && b != JUNK && CHUNK_IN(a) == CHUNK_IN(b) && !RANKS_IN(a & b))
 #define PLUS(a, b) (!a || !b || ADDS_UP(a, b) -> a | b : JUNK)
 
-mtype = { CONTRIBUTION, PARTIAL, RESULT, PROBE, RESEND, ASK, FLUSH, HELD, FETCH, FENCE };
+mtype = { CONTRIBUTION, PARTIAL, RESULT, PROBE, RESEND, ASK, FLUSH };
 
-#define REDUCED 1
 #define URGENT 2
 #define OLD_EPOCH 4
 #define RECEIPT 8

@@ -68,8 +68,7 @@ inline drain() {
     :: SAME_SEQ && (HAS(CLOSE) || p.kind == FLUSH || (slot.bitmap | p.bitmap) == FULL) ->
         add(OURS);
         if
-        :: slot.owner == OURS && slot.bitmap == FULL && p.kind == CONTRIBUTION &&
-           !(BOUNDED && HAS(SWITCH_DEFERS)) ->
+        :: slot.owner == OURS && slot.bitmap == FULL && p.kind == CONTRIBUTION ->
             send_each(FULL & ~SPARED, RESULT, 0, p.chunk, FULL, slot.words, slot.flags);
             send_each(SPARED, RESULT, 0, p.chunk, FULL, 0, RECEIPT | slot.flags);
             clear_slot()

@@ -64,9 +64,6 @@ class Remedy(IntFlag):
     PARTIAL_CHECK = auto()
     RESULT_CHECK = auto()
     BARRIER = auto()
-    SWITCH_DEFERS = auto()
-    RANKS_DEFER = auto()
-    ACKNOWLEDGED = auto()
     KEEP_WORDS = auto()
     HEADER_CHECK = auto()
     SPOIL_OP = auto()
@@ -105,7 +102,6 @@ class Instance(Parameters):
     seqs: int = 16
     reducers: int = 0
     """0 for every rank."""
-    bounded: bool = False
     owned: bool = False
     divided: int = 0
     removed: Remedy = Remedy(0)  # noqa: RUF009

@@ -91,7 +91,9 @@ static void submit(script *s)
     run->layer = options >> 2 & 1;
     run->eager = options >> 3 & 1;
     run->pool = where % 8;
-    run->loss_bound = (options >> 4 & 3) / 3.01;
+    uint32_t tally = (s->e->config.ranks + 31) / 32;
+    run->tally = options >> 4 & 3 && 4 * tally <= s->e->config.words ? tally : 0;
+    run->allowance = 4 * (options >> 4 & 3);
     size_t bytes = run->length = take(&s->in, 2) % 600;
     if (run->format == NS_RAW) {
         run->op = (options >> 6) % 3;

@@ -1,4 +1,4 @@
-"""The host library over two racks on lossy links: both engines, a loss bound, and many ranks."""
+"""The host library over two racks on lossy links: both engines, and many ranks."""
 
 import json
 import sys
@@ -24,13 +24,6 @@ def test_scapy_ranks_get_the_bytes_of_native_ones(reports):
 
 def test_both_engines_name_a_rank_that_left(reports):
     assert reports["blame"] == [[3], [3], [3], [3], None]
-
-
-def test_a_rack_is_left_out_whole_and_counted_by_rank(reports):
-    missing, counted = reports["bounded"][0]
-    assert reports["bounded"] == [[missing, missing]] * 4
-    assert counted[:2] == counted[2:]
-    assert 0 < sum(counted) <= 0.2 * 4 * threads_worker.CHUNKS
 
 
 def test_a_flat_group_has_more_ranks_than_a_bitmap(reports):

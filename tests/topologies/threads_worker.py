@@ -8,11 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import netsum
-from netsum.native import lib
-from netsum_pipelines import DEFAULT_WORDS
 
 HOST = int(os.environ.get("RANK", 0))
-CHUNKS = 200
 
 
 def digest(group):
@@ -35,15 +32,6 @@ def blame(group):
         return error.ranks
 
 
-def absences(group):
-    bitmaps = group.all_reduce(np.full(CHUNKS * DEFAULT_WORDS, 1 << group.rank, np.float32))
-    # One element of each chunk. A segment starts a new one.
-    segments = np.split(bitmaps, [lib.NS_FIRST_BLOCKS * lib.NS_BLOCK])
-    bitmaps = np.concatenate([segment[::DEFAULT_WORDS] for segment in segments]).astype(int)
-    counted = [group.stats().left_out.get(rank, 0) for rank in range(group.world_size)]
-    return [int(np.sum(~bitmaps >> rank & 1)) for rank in range(group.world_size)], counted
-
-
 def total(group):
     return np.unique(group.all_reduce(np.full(1000, group.rank, np.float32))).tolist()
 
@@ -64,7 +52,6 @@ if __name__ == "__main__":
         "native": job("native", digest, ["native"] * 5),
         "mixed": job("mixed", digest, mixed),
         "blame": job("blame", blame, mixed),
-        "bounded": job("bounded", absences, ["native"] * 4, loss_bound=0.2),
         "large": job("large", total, ["native"] * 34),
     }
     print(json.dumps(report))

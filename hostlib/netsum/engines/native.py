@@ -34,8 +34,7 @@ class NativeEngine:
         self._counters, self._health = ffi.new("ns_counters *"), ffi.new("ns_health *")
         self._switches: list[SwitchCounters] = []
         self._racks = config.racks
-        self._members = config.racks or range(config.ranks)
-        """What each rank is at the top switch. Over racks, a rack is left out whole."""
+        self._ranks = config.ranks
         given = asdict(config) | {"reminder": _nanoseconds(config.reminder)}
         c_config = ffi.new("ns_config *", {name: value for name, value in given.items() if value})
         self._pooled, c_pool = pool is not None, pool.to_c() if pool else ffi.NULL
@@ -126,8 +125,8 @@ class NativeEngine:
             evicted_by = {}
             if c.partials:
                 evicted_by = {group: n for group, n in enumerate(c.evicted_by) if n}
-            members = enumerate(self._members if c.contributions else ())
-            left_out = {rank: n for rank, member in members if (n := c.left_out[member])}
+            ranks = range(self._ranks if c.contributions else 0)
+            left_out = {rank: n for rank in ranks if (n := c.left_out[rank])}
             totals = {name: getattr(c, name) for name in _TOTALS}
             silence = h.switch_silence / _NANOSECONDS
             blame, behind = h.blame, h.behind

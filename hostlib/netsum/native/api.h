@@ -60,12 +60,12 @@ typedef struct ns_run {
     int32_t last_rank;          /* who came last to the latest chunk */
     struct ns_run *next;
     uint64_t left_out;          /* contributions that its results lack */
-    uint64_t decisions, spent;  /* its chunks that this rank decides, and what it left out of them */
-    uint32_t small_below;
+    uint64_t omitted;           /* those of them that are this rank's */
 
-    /* The share of contributions that may be left out, alike on every rank. A divisor over 1 is
-     * then cut in proportion for each chunk. It has no effect on a maximum, or with servers. */
-    double loss_bound;
+    /* Under a loss bound, each chunk ends in a tally of so many words: one for each 32 ranks, with a
+     * bit for each that is in the sum. A divisor over 1 is cut in proportion. It is alike on every rank. */
+    uint32_t tally;
+    uint64_t allowance;         /* the most chunks that this rank may then leave out */
     int32_t eager;              /* complete, but repaired as soon as a run with a bound would be */
     uint32_t pool;              /* the version of the pool that all ranks hold; 0 keeps the last */
 } ns_run;
@@ -287,8 +287,8 @@ typedef struct {
     uint64_t bytes_sent, bytes_received, corrupt, foreign;
     uint64_t evicted_by[NS_GROUPS];     /* this reducer's chunks, by the group that took the slot */
     uint64_t reminders;
-    /* Bounded runs: the contributions due, and the chunks that lacked each rank, or each rack. */
-    uint64_t contributions, left_out[NS_MAX_RANKS];
+    /* Bounded runs: the contributions due, and the chunks that lacked each rank. */
+    uint64_t contributions, left_out[NS_MAX_WORLD];
     /* Sums out of a switch that failed their check. The nth had seq bad_seq[n % NS_BAD_SEQS]. */
     uint64_t bad_sums;
     uint32_t bad_seq[NS_BAD_SEQS];

@@ -1,27 +1,19 @@
-"""A loss bound on lossy links: what may be left out, what never is, and what is reported."""
+"""Which calls a loss bound applies to. engines/test_bounded_loss.py has what is then left out."""
 
-import ml_dtypes
 import numpy as np
 import pytest
-from support.ranks import ThreadedJob, fabric
+from support.ranks import ThreadedJob
 
 import netsum
 
-WORDS, RANKS, BOUND = 32, 4, 0.2
-SIZE = 200 * WORDS
+RANKS, BOUND, SIZE = 4, 0.2, 6400
 PATTERN = 1 + np.arange(SIZE) // 256 % 2
 """Blocks differ, so a misplaced chunk shows."""
 
 
 @pytest.fixture(scope="module")
-def lossy():
-    with fabric(words=WORDS, loss=0.05, seed=1) as address:
-        yield address
-
-
-@pytest.fixture(scope="module")
-def job(lossy):
-    with ThreadedJob(lossy, RANKS, loss_bound=BOUND) as job:
+def job(controller):
+    with ThreadedJob(controller, RANKS, loss_bound=BOUND) as job:
         yield job
 
 
@@ -35,62 +27,16 @@ def agreed(results):
     return results[0]
 
 
-def left_out(job):
-    counts = [group.stats().left_out for group in job.groups]
-    return np.array([[each.get(rank, 0) for rank in range(RANKS)] for each in counts])
+def test_a_list_is_bounded_only_in_its_large_floats(job):
+    def due(tensors):
+        before = job.groups[0].stats().contributions
+        sums = job(lambda group: group.all_reduce(tensors(group)))
+        return job.groups[0].stats().contributions - before, [*map(agreed, zip(*sums, strict=True))]
 
-
-def absences(total):
-    """Of each rank, in elements."""
-    bitmaps = np.rint(total.astype(np.float64) / PATTERN).astype(int)
-    half_precision_error = RANKS**2 * 2**-13 * 16
-    assert np.abs(total.astype(np.float64) - bitmaps * PATTERN).max() < half_precision_error
-    return np.array([np.sum(~bitmaps >> rank & 1) for rank in range(RANKS)])
-
-
-@pytest.mark.parametrize(
-    ("dtype", "precision", "per_chunk"),
-    [
-        ("f4", "single", 32),
-        ("f8", "single", 16),
-        (ml_dtypes.bfloat16, "high", 16),
-        ("f4", "half", 64),
-    ],
-)
-def test_the_statistics_say_exactly_who_was_left_out(lossy, dtype, precision, per_chunk):
-    with ThreadedJob(lossy, RANKS, loss_bound=BOUND, precision=precision) as job:
-        missing = absences(agreed(job(lambda group: group.all_reduce(marked(group, dtype)))))
-        assert (left_out(job) * per_chunk == missing).all()
-        stats = job.groups[0].stats()
-    assert stats.contributions == RANKS * SIZE // per_chunk
-    assert 0 < stats.left_out_share == missing.sum() / (RANKS * SIZE) <= BOUND
-
-
-def test_an_average_divides_by_the_ranks_that_arrived(job):
-    before = left_out(job).sum()
-    means = agreed(job(lambda group: group.all_reduce(PATTERN.astype(np.float32), "avg")))
-    assert (means == PATTERN).all()
-    assert left_out(job).sum() > before
-
-
-def test_a_list_loses_only_from_its_large_floats(job):
-    def work(group):
-        return group.all_reduce([marked(group), marked(group, np.int32), marked(group)[:60]])
-
-    floats, integers, small = map(agreed, zip(*job(work), strict=True))
-    assert 0 < absences(floats).sum() <= BOUND * RANKS * SIZE
+    alone, _ = due(lambda g: [marked(g)])
+    mixed, (_, integers, small) = due(lambda g: [marked(g), marked(g, np.int32), marked(g)[:60]])
+    assert 0 < alone == mixed
     assert (integers == 15 * PATTERN).all() and (small == 15).all()
-
-
-def test_inf_and_nan_are_never_left_out(job):
-    def work(group):
-        tensor = marked(group)
-        tensor[group.rank :: 8] = [np.inf, -np.inf, np.nan, np.inf][group.rank]
-        return group.all_reduce(tensor)
-
-    before, rows = left_out(job).sum(), agreed(job(work)).reshape(-1, 8)
-    np.testing.assert_equal(rows[:, :4], np.tile([np.inf, -np.inf, np.nan, np.inf], (len(rows), 1)))
-    assert left_out(job).sum() > before
 
 
 @pytest.mark.parametrize(

@@ -145,8 +145,14 @@ def test_a_rank_whose_own_link_returns_goes_on_soon(down):
 @pytest.mark.parametrize("bound", [0.1, 0.9])
 def test_a_loss_bound_holds_while_switches_come_and_go(bound):
     lossy = replace(POOL, workload=partial(Gradients, bound=bound), faults=Faults(loss=0.02))
-    trial = Trial(replace(lossy, chunks=300, disturbances=OF_A_POOL)).verify()
-    assert any(trial.ranks[0].counters.left_out[0:4])
+    trial = Trial(replace(lossy, disturbances=OF_A_POOL))
+    slow = trial.cluster.hosts[1]
+    slow.uplink.rate = 1e7
+    for (ip, _), (uplink, _) in trial.cluster.paths.items():
+        if ip == slow.port.ip:
+            uplink.rate = 1e7
+            uplink.share(slow.uplink)
+    assert trial.verify().ranks[0].counters.left_out[1]
 
 
 def test_a_path_that_passes_only_headers_is_left():

@@ -1,56 +1,63 @@
 """A workload with a loss bound, whose results say which ranks are in them."""
 
 import numpy as np
+from support.simulated.collectives import Collectives
 from support.simulated.network import US
-from support.simulated.workloads import random_words
 
-from netsum.codec.runs import raw_run
+from netsum.native import lib
 
 
 class Gradients:
-    """Tensors in turn, each opened by a small complete run, as a collective is.
-
-    A chunk's first word is its rank's bit, so the sum names the ranks that it must be the sum of.
-    """
+    """Sums in turn. A rank gives its bit times a pattern, so a sum names who is in it."""
 
     def __init__(
-        self, seed, ranks, words, chunks, skew=50 * US, *, bound=0.1, tensors=2, eager=True
-    ):
+        self, seed, ranks, words, chunks, skew=50 * US, *, bound=0.1, tensors=2,
+        dtype=np.float64, precision="single",
+    ):  # fmt: skip
         random = np.random.default_rng(seed)
-        shape = (ranks, tensors, max(1, chunks // tensors), words)
-        self._inputs = random_words(random, shape)
-        self._inputs[..., 0] = (1 << np.arange(ranks))[:, None, None]
+        self._ranks, self._bound = ranks, bound
+        self._dtype, self._precision = dtype, precision
+        room = words - (ranks + 31) // 32
+        wide = dtype == np.float64 or precision == "high"
+        self._step = room // 2 if wide else 2 * room if precision == "half" else room
+        elements = max(80, chunks // tensors * self._step)
+        assert elements <= lib.NS_FIRST_BLOCKS * lib.NS_BLOCK, "a new segment begins a new chunk"
+        self.pattern = 1.0 + np.arange(elements) // lib.NS_BLOCK % 2
+        """Blocks differ, so a misplaced chunk shows."""
         self._pauses = random.integers(skew + 1, size=(ranks, tensors)).tolist()
-        self._bound, self._eager = bound, eager
         self.times = np.zeros((ranks, tensors))
         """From the call to its end, on each rank."""
-        self.left_out = np.zeros((ranks, tensors), int)
-        """By each rank's own count."""
+        self.counted = np.zeros((ranks, ranks), int)
+        """What each rank says that each has left out."""
 
     def __call__(self, rank):
-        data = self._inputs[rank.rank].copy()
-        for index, tensor in enumerate(data):
-            yield self._pauses[rank.rank][index]
+        group = Collectives(rank, loss_bound=self._bound, precision=self._precision)
+        sums = []
+        for index, pause in enumerate(self._pauses[rank.rank]):
+            yield pause
+            sums.append((self.pattern * 2.0**rank.rank).astype(self._dtype))
             began = rank.now
-            opening, run = raw_run(None, None, 4), raw_run(tensor, tensor, tensor.nbytes)
-            opening.c.eager = run.c.eager = self._eager
-            run.c.loss_bound = self._bound
-            for step in (opening, run):
-                rank.submit(step)
-                yield step
+            yield from group.all_reduce(sums[-1])
             self.times[rank.rank, index] = rank.now - began
-            self.left_out[rank.rank, index] = run.c.left_out
-        return data.tobytes()
+        self.counted[rank.rank] = list(rank.counters.left_out[0 : self._ranks])
+        return b"".join(each.tobytes() for each in sums)
+
+    def ratios(self, result):
+        """By tensor and element."""
+        return np.frombuffer(result, self._dtype).reshape(-1, self.pattern.size) / self.pattern
 
     def arrivals(self, result):
         """By rank, tensor and chunk: whether the contribution is in the result."""
-        bitmaps = np.frombuffer(result, np.uint32).reshape(self._inputs.shape[1:])[..., 0]
-        return bitmaps >> np.arange(len(self._inputs), dtype=np.uint32)[:, None, None] & 1
+        bitmaps = np.rint(self.ratios(result)[:, :: self._step]).astype(np.int64)
+        return bitmaps >> np.arange(self._ranks)[:, None, None] & 1
 
     def check(self, result):
-        arrived = self.arrivals(result)
-        expected = (self._inputs * arrived[..., None]).sum(0, dtype=np.uint32)
-        assert expected.tobytes() == result, "wrong sum: not that of the ranks it names"
-        missing = (arrived == 0).sum(axis=(0, 2))
-        assert (missing <= self._bound * arrived[:, 0].size).all(), "bound: too much is left out"
-        assert (self.left_out == missing).all(), "count: a run misreports what was left out"
+        ratios, arrived = self.ratios(result), self.arrivals(result)
+        named = np.tensordot(2.0 ** np.arange(self._ranks), arrived, 1)
+        error = np.abs(ratios - named.repeat(self._step, axis=1)[:, : ratios.shape[1]]).max()
+        assert error <= (0.03 if self._precision == "half" else 0), "wrong sum: not of whole ranks"
+        missing = 1 - arrived
+        assert (missing.mean(axis=(0, 2)) <= self._bound).all(), "bound: too much is left out"
+        assert (missing.mean(axis=2) <= 0.5).all(), "bound: a rank is not heard"
+        assert arrived.any(axis=0).all(), "bound: a chunk is empty"
+        assert (self.counted == missing.sum(axis=(1, 2))).all(), "count: a rank misreports"

@@ -168,6 +168,7 @@ class Trial:
             assert rank.result == job[0].result, f"wrong sum: ranks 0 and {rank.rank} differ"
             assert rank.most_open <= ring, "overrun: more chunks were open than the ring holds"
             rings = 8 if self.scenario.spines else 5
-            fixed = 8192 + 8 * native.lib.NS_GROUPS + 192 * native.lib.NS_MAX_SWITCHES
+            counters = 8 * (native.lib.NS_GROUPS + native.lib.NS_MAX_WORLD)
+            fixed = 8192 + counters + 192 * native.lib.NS_MAX_SWITCHES
             assert rank.memory <= fixed + rings * (ring + 1) * wire.packet_bytes(rank.words)
         workload.check(job[0].result)

@@ -4,6 +4,7 @@
  * that summed to 0 and left a remainder then live it again, alone, in blocks scaled to suit them.
  * Each pass's values are smaller than the last one's step, so a float's range bounds the passes. */
 #include "../codec/wire.h"
+#include "budget.h"
 #include "codes.h"
 #include "methods.h"
 #include "non_finite.h"
@@ -14,8 +15,6 @@
 
 /* With fewer, refinement costs too little for mean_code to be worth its time. */
 enum { MANY_RANKS = 8 };
-/* A run with a loss bound ends with a wait for its stragglers, so it is longer. */
-enum { BOUNDED_ROUNDS = 4 };
 /* Bytes: about what 10 Gbit/s carry in a round trip. */
 enum { WORTH_A_ROUND_TRIP = 64 << 10 };
 /* It is above any sum of magnitudes, and NS_MAX_RANKS of it do not wrap. */
@@ -125,7 +124,7 @@ static void lay_out(ns_queue *q, segment *s)
     *run = (ns_run){.format = format_of(call), .layer = call->layer, .input = s->remainders,
                     .output = s->remainders, .keep_to = s->count, .dtype = call->plan->type.dtype,
                     .ranks = (int32_t)q->config.ranks, .divisor = call->plan->divisor,
-                    .blocks = blocks, .codes = codes, .loss_bound = bound_of(call)};
+                    .blocks = blocks, .codes = codes, .eager = bound_of(call) > 0};
     if (!s->remainders) {
         segment_place_result(q, s);
         segment_route(s, run, 1);
@@ -146,9 +145,11 @@ static void lay_out(ns_queue *q, segment *s)
     }
     s->refinement = (ns_refinement){.elements = s->refinement.elements,
                                     .capacity = s->refinement.capacity};
+    if (bound_of(call))
+        budget_grant(q, run, bound_of(call));
     if (run->format == NS_HALF)
         run->seeds = seed_blocks(q, s, blocks, listed);
-    else if (!run->loss_bound && !call->plan->unrefined)
+    else if (!bound_of(call) && !call->plan->unrefined)
         run->refinement = &s->refinement;
     size_t bitmap = blocks_in(s->count) * NS_BLOCK / 8;
     if (run->refinement && run->route && run->output)
@@ -299,8 +300,7 @@ static void on_blocks(ns_queue *q, segment *s, void *result)
 static uint64_t begin(ns_queue *q, ns_call *call)
 {
     uint64_t each = MAX(4, call->plan->type.bytes);
-    uint64_t elements = (bound_of(call) ? BOUNDED_ROUNDS : 1) * ROUND_BYTES / each;
-    segment *s = segment_next(q, call, call->begun ? elements : FIRST_SEGMENT);
+    segment *s = segment_next(q, call, call->begun ? ROUND_BYTES / each : FIRST_SEGMENT);
     segment_read(q, s);
     if (s->first) {
         exchange_codes(q, s, s->values);

@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "budget.h"
+
 void *reallocate(ns_queue *q, void *memory, size_t size)
 {
     void *grown = realloc(memory, MAX(size, 1));
@@ -97,6 +99,8 @@ bool rounds_resume(ns_queue *q)
 {
     step *done = q->flight.first;
     bool is_parcel = done->is_parcel;
+    if (done->run.tally)
+        budget_record(q, &done->run);
     if (done->resume)
         done->resume(q, done->segment, done->run.output);
     for (segment *s = done->segment, *next; is_parcel && s; s = next) {

@@ -7,6 +7,7 @@
  *   non_finite                     carries Inf and NaN beside a sum of floats
  *   codes                          the blocks of such a sum, and their scales
  *   segment, rounds                the stretches of calls in flight, and their runs
+ *   budget                         divides a loss bound's budget among the ranks
  *   feedback                       adds a call's feedback to an input, if it leaves no remainder
  *   tensor                         reads and writes the user's arrays */
 #ifndef CALLS_STATE_H
@@ -100,6 +101,7 @@ struct ns_queue {
     segment *segments;
 
     uint16_t offered_pool, agreed_pool;     /* versions: this rank's, and the last that all had */
+    uint64_t own_use, total_use;            /* of a loss bound's budget, lately */
     uint64_t now;
     ns_queue_status status;
     bool failed;

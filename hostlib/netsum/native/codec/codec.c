@@ -8,6 +8,7 @@
 /* Bytes in a raw chunk, or elements in any other. A 64-bit value never spans two chunks. */
 static uint64_t chunk_length(const ns_run *run, uint32_t words)
 {
+    words -= run->tally;
     switch (run->format) {
     case NS_RAW: return 4 * (run->op == OP_MAX64 ? words & ~1u : words);
     case NS_HALF: return 2 * words;
@@ -63,23 +64,6 @@ int ns_chunk_root(const ns_run *run, uint64_t chunk, uint32_t words)
     return root == root_at(run, s.stop - 1, true) ? (int)root : -1;
 }
 
-uint32_t codec_mean_code(const ns_run *run)
-{
-    uint64_t blocks = run->format == NS_RAW ? 0 : (run->length + NS_BLOCK - 1) / NS_BLOCK, total = 0;
-    for (uint64_t i = 0; i < blocks; i++)
-        total += run->codes[i] & ~NS_NON_FINITE;
-    return blocks ? (uint32_t)((total + blocks / 2) / blocks) : 0;
-}
-
-bool codec_is_small(const ns_run *run, uint64_t chunk, uint32_t words)
-{
-    span s = chunk_span(run, chunk, words);
-    bool small = run->format != NS_RAW;
-    for (uint64_t i = s.first / NS_BLOCK; small && i * NS_BLOCK < s.stop; i++)
-        small = run->codes[i] < run->small_below;
-    return small;
-}
-
 /* The part of one block that a chunk holds. */
 typedef struct {
     size_t count, position;
@@ -91,6 +75,18 @@ INLINE piece piece_at(const ns_run *run, uint64_t at, uint64_t stop)
     uint64_t listed = at / NS_BLOCK, offset = at % NS_BLOCK;
     return (piece){MIN(NS_BLOCK - offset, stop - at),
                    (size_t)run->blocks[listed] * NS_BLOCK + offset, run->codes[listed]};
+}
+
+uint32_t codec_chunk_size(const ns_run *run, uint64_t chunk, uint32_t words)
+{
+    span s = chunk_span(run, chunk, words);
+    uint64_t total = 0;
+    for (uint64_t at = s.first; run->format != NS_RAW && at < s.stop;) {
+        piece p = piece_at(run, at, s.stop);
+        total += p.count * p.code;
+        at += p.count;
+    }
+    return (uint32_t)(16 * total / (s.stop - s.first));
 }
 
 /* The run is copied, so that the compiler knows that no store changes it, and works out the scales'

@@ -1,122 +1,117 @@
-/* The budget of a loss bound, and the choice of whom to leave out.
+/* Whether to leave chunks out, which ones, and what a result then means.
  *
- * Reducers share nothing. Each may leave out the bound's share of the contributions to the chunks
- * that it decides, so the run as a whole keeps to the bound. */
+ * Only the sender decides, and only once, so to the rest of the protocol an empty contribution is
+ * a chunk of zeros. ../README.md says how a rank finds that leaving out pays. */
 #include "bounded.h"
 
 #include "../codec/codec.h"
-#include "outbox.h"
-#include "sums.h"
 
-/* A reducer leaves a member out of at most this many of its chunks in a row. */
-enum { LONGEST_STREAK = 2 };
+/* Of a batch: what a trial leaves out, and the most that any rank does. */
+enum { TRIAL = BATCH / 16, MOST = BATCH / 2 };
+/* Each step of confidence doubles the trial. The last outlasts one bad verdict. */
+enum { MOST_CONFIDENCE = 5 };
+/* In verdicts, between trials that fail. */
+enum { LONGEST_PAUSE = 128 };
 
-uint8_t bounded_begin(ns_engine *e, ns_run *run, uint64_t chunk, uint64_t position)
+static uint64_t quota(const ns_engine *e, const ns_run *run, uint32_t count)
 {
-    run->decisions += reduces(e, e->top, position);
-    return FLAG_DROPPABLE | (codec_is_small(run, chunk, e->config.words) ? FLAG_SMALL : 0);
+    uint32_t confidence = e->omission.confidence;
+    uint32_t wanted = confidence ? MIN(TRIAL << (confidence - 1), MOST) * count : 0;
+    uint64_t allowed = run->allowance * (run->sent + count) / run->chunks - run->omitted;
+    return MIN(MIN((wanted + BATCH - 1) / BATCH, count / 2), allowed);
 }
 
-static uint32_t ranks_in(const ns_engine *e, uint32_t members)
+/* The smallest chunks of the batch. Ranks take turns to keep a chunk whatever its size, so no sum
+ * is empty. Chunks of one size are taken in a scattered order, which changes with each call. */
+static void choose(ns_engine *e, const ns_run *run, uint64_t position)
 {
-    uint32_t ranks = 0;
-    for (; members; members &= members - 1)
-        ranks += e->top ? e->rack_sizes[lowest(members)] : 1;
-    return ranks;
-}
-
-static bool affordable(const ns_engine *e, const ns_run *run, uint32_t members)
-{
-    return run->spent + ranks_in(e, members) <= run->loss_bound * e->config.ranks * run->decisions;
-}
-
-/* The members that this chunk may do without, each taken alone.
- *
- * Its result displaces the one a ring back on every rank, so a member must be known to have that
- * one. A contribution to a recent chunk proves it, since a bounded run has only half a ring open.
- * It must be a chunk of this run: leaving out a member that has not begun would save no time. */
-static uint32_t dispensable(const ns_engine *e, uint64_t position)
-{
-    const participation *p = &e->participation;
-    const sent_chunk *f = sent_chunk_of(e, position);
-    uint64_t recent = position - MIN(f->chunk, e->config.ring - bounded_lead(e));
-    uint32_t members = 0;
-    for (uint32_t m = 0; m < e->nodes[e->top].size; m++)
-        if (MAX(p->all_seen, p->seen[m]) > recent && p->streak[m] < LONGEST_STREAK &&
-            affordable(e, f->run, bit(m)))
-            members |= bit(m);
-    return members;
-}
-
-/* Those that did arrive wait in the slot. A flush fetches them, and a fence comes back after it. */
-void bounded_on_overdue(ns_engine *e, uint64_t position)
-{
-    if (!dispensable(e, position))
-        return;
-    sum_open(e, e->top, position)->flushed = true;
-    outbox_add_flush(e, e->top, position);
-    outbox_add_each(e, bit(e->nodes[e->top].me), KIND_FENCE, e->top, position);
-}
-
-/* No timer decides a chunk: callers look for a finished run only after a packet has arrived. */
-const sum *bounded_on_fence(ns_engine *e, uint64_t position)
-{
-    const sum *s = awaits_result(e, position) ? sum_open(e, e->top, position) : NULL;
-    if (!s || !s->flushed || !s->bitmap)
-        return NULL;
-    ns_run *run = sent_chunk_of(e, position)->run;
-    uint32_t missing = e->nodes[e->top].full & ~s->bitmap;
-    if (missing & ~dispensable(e, position) || !affordable(e, run, missing))
-        return NULL;
-    run->spent += ranks_in(e, missing);
-    return s;
-}
-
-static void record_participation(ns_engine *e, uint64_t position, uint32_t missing)
-{
-    participation *p = &e->participation;
-    bool mine = reduces(e, e->top, position);
-    if (!missing) {
-        p->all_seen = MAX(p->all_seen, position + 1);
-        if (mine)
-            memset(p->streak, 0, sizeof p->streak);
-        return;
+    uint32_t count = (uint32_t)MIN(BATCH, run->chunks - run->sent), sizes[BATCH];
+    uint64_t most = quota(e, run, count);
+    memset(e->omission.chosen, 0, BATCH);
+    for (uint32_t i = 0; most && i < count; i++) {
+        uint32_t size = codec_chunk_size(run, run->sent + i, e->config.words);
+        bool kept = (position + i) % e->config.ranks == e->config.rank;
+        sizes[i] = kept ? UINT32_MAX : size * BATCH + (mix((uint32_t)position) + 79 * i) % BATCH;
     }
-    for (uint32_t m = 0; m < e->nodes[e->top].size; m++) {
-        bool absent = missing & bit(m);
-        e->counters.left_out[m] += absent;
-        if (!absent)
-            p->seen[m] = MAX(p->seen[m], position + 1);
-        if (mine)
-            p->streak[m] = absent ? p->streak[m] + 1 : 0;
+    for (uint32_t i = 0; most && i < count; i++) {
+        uint32_t smaller = 0;
+        for (uint32_t j = 0; j < count; j++)
+            smaller += sizes[j] < sizes[i];
+        e->omission.chosen[i] = smaller < most && sizes[i] != UINT32_MAX;
     }
 }
 
-/* Words that came too late may hold a slot that nothing will close. A flush from their sender
- * follows them. The only member to be late closes the slot itself. */
-static void free_slots(ns_engine *e, uint64_t position, uint32_t missing)
+bool bounded_leaves_out(ns_engine *e, ns_run *run, uint64_t position)
 {
-    uint32_t me = bit(e->nodes[e->top].me);
-    if (!(missing & me))
-        return;
-    if (e->top)
-        outbox_add_flush(e, 0, position);
-    if (missing != me && (!e->top || reduces(e, 0, position)))
-        outbox_add_flush(e, e->top, position);
+    if (run->sent % BATCH == 0)
+        choose(e, run, position);
+    bool chosen = e->omission.chosen[run->sent % BATCH];
+    run->omitted += chosen;
+    return chosen;
 }
 
-void bounded_deliver(ns_engine *e, uint64_t position, uint32_t bitmap, const uint32_t *words)
+void bounded_sign(const ns_engine *e, const ns_run *run, uint32_t *words)
 {
-    const sent_chunk *f = sent_chunk_of(e, position);
-    uint32_t missing = e->nodes[e->top].full & ~bitmap, ranks = e->config.ranks;
-    uint32_t absent = ranks_in(e, missing);
-    record_participation(e, position, missing);
-    free_slots(e, position, missing);
-    f->run->left_out += absent;
+    words[e->config.words - run->tally + e->config.rank / 32] = bit(e->config.rank % 32);
+}
 
+void bounded_deliver(ns_engine *e, const sent_chunk *f, const uint32_t *words)
+{
+    const uint32_t *tally = words + e->config.words - f->run->tally, ranks = e->config.ranks;
     ns_run arrived = *f->run;
-    arrived.absent = (int32_t)absent;
+    for (uint32_t first = 0; first < ranks; first += 32) {
+        uint32_t missing = first_bits(MIN(ranks - first, 32)) & ~tally[first / 32];
+        for (; missing; missing &= missing - 1) {
+            e->counters.left_out[first + lowest(missing)]++;
+            arrived.absent++;
+        }
+    }
+    e->counters.contributions += ranks;
+    f->run->left_out += (uint64_t)arrived.absent;
     if (arrived.divisor > 1)
-        arrived.divisor = MAX(1, arrived.divisor * (int32_t)(ranks - absent) / (int32_t)ranks);
+        arrived.divisor = MAX(1, arrived.divisor * ((int32_t)ranks - arrived.absent) / (int32_t)ranks);
     ns_decode(&arrived, f->chunk, e->config.words, words);
+}
+
+static void judge(omission *o, uint32_t ranks)
+{
+    bool late = 2 * o->came_last * ranks >= 3 * o->full.count;
+    int64_t pace = (o->full.time + o->empty.time) / (o->full.count + o->empty.count);
+    if (!o->confidence) {
+        o->pause = 2 * pace > 3 * o->pace ? 0 : o->pause - !!o->pause;
+        o->confidence = late && !o->pause;
+    } else if (late && 4 * o->empty.time * o->full.count < 3 * o->full.time * o->empty.count) {
+        o->confidence = MIN(o->confidence + 1, MOST_CONFIDENCE);
+        o->next_pause = o->confidence == MOST_CONFIDENCE ? 0 : o->next_pause;
+    } else if (o->confidence == MOST_CONFIDENCE) {
+        o->confidence--;
+    } else if (!(o->confidence -= MIN(o->confidence, 2))) {
+        o->pause = o->next_pause = MIN(4 * o->next_pause + 2, LONGEST_PAUSE);
+        o->pace = pace;
+    }
+}
+
+void bounded_observe(ns_engine *e, uint64_t position)
+{
+    omission *o = &e->omission;
+    const sent_chunk *f = sent_chunk_of(e, position);
+    uint64_t previous = o->previous_at;
+    /* The wait for a chunk that was repaired, or sent after the last result, is not its link's. */
+    o->previous_at = f->probes ? 0 : f->tallied_at;
+    if (!o->previous_at || f->sent_at >= previous)
+        return;
+    int64_t wait = (int64_t)(f->tallied_at - previous), most = (int64_t)rtt_current(&e->rtt);
+    waits *kind = f->empty ? &o->empty : &o->full;
+    kind->time += MAX(-most, MIN(wait, most));
+    kind->count++;
+    o->came_last += !f->empty && e->results[ring_index(e, position)].last_rank == e->config.rank;
+    if (o->full.count + o->empty.count < BATCH)
+        return;
+    /* With no allowance there may be no empty ones for a long time, and the sums must not grow. */
+    bool few = o->confidence && o->empty.count < TRIAL;
+    if (few && o->full.count < LONGEST_PAUSE * BATCH)
+        return;
+    judge(o, e->config.ranks);
+    o->full = o->empty = (waits){0};
+    o->came_last = 0;
 }

@@ -24,7 +24,7 @@ size_t delegate_write_sum(ns_engine *e, uint64_t position, uint8_t kind, uint8_t
     h.op = s->op;
     h.layer = f->layer;
     /* If this packet closes the spine's slot, the result tells the ranks of the detour. */
-    h.flags = kind == KIND_PARTIAL ? 0 : f->marks ? f->marks : FLAG_REDUCED;
+    h.flags = kind == KIND_PARTIAL ? 0 : FLAG_REDUCED;
     h.aux = h.global_rank = s->last_rank;
     return packet_write(e, h, sum_words(e, 0, s), packet);
 }

@@ -1,8 +1,6 @@
 /* The engine's entry points, which dispatch arriving packets and choose the next one to send. */
-#include "../codec/codec.h"
 #include "baselines/fixed_window.h"
 #include "baselines/reminders.h"
-#include "bounded.h"
 #include "delegate.h"
 #include "failover.h"
 #include "heartbeats.h"
@@ -36,8 +34,7 @@ int ns_engine_set_pool(ns_engine *e, const ns_pool *latest, uint64_t now)
 void ns_engine_submit(ns_engine *e, ns_run *run)
 {
     run->chunks = ns_chunks(run, e->config.words);
-    run->sent = run->received = run->left_out = run->decisions = run->spent = 0;
-    run->small_below = is_bounded(e, run) ? codec_mean_code(run) : 0;
+    run->sent = run->received = run->left_out = run->omitted = 0;
     run->next = NULL;
     if (!run->chunks || e->state != STATE_RUNNING)
         return;
@@ -88,7 +85,7 @@ static void on_chunk(ns_engine *e, const header *h, uint64_t position, const uin
     case KIND_ASK: (h->level ? delegate_on_ask : worker_on_ask)(e, h, position); break;
     case KIND_HELD: prober_on_held(e, h, position, now); break;
     case KIND_FETCH: outbox_add_each(e, bit(h->source), KIND_RESULT, h->level, position); break;
-    case KIND_FENCE: reducer_on_fence(e, position, now); break;
+    case KIND_FENCE: reducer_on_fence(e, position); break;
     default: e->counters.foreign++;
     }
 }

@@ -2,7 +2,6 @@
 #include "prober.h"
 
 #include "baselines/reminders.h"
-#include "bounded.h"
 #include "outbox.h"
 #include "peers.h"
 #include "pool.h"
@@ -21,7 +20,7 @@ void prober_restart_stall(ns_engine *e, uint64_t now)
     e->stall_at = NEVER;
     if (!e->in_flight)
         return;
-    uint64_t wait = is_eager(sent_chunk_of(e, e->base)->run)
+    uint64_t wait = sent_chunk_of(e, e->base)->run->eager
                         ? rto_eager(&e->rtt, e->stalls)
                         : MAX(MIN_STALL * e->rtt.granularity, rto(&e->rtt, e->stalls));
     e->stall_at = now + MAX(wait, rto_min_stall(&e->rtt));
@@ -33,20 +32,12 @@ static void probe_by(ns_engine *e, uint64_t position, uint64_t when)
         timers_set(&e->probes, position, when);
 }
 
-static bool decides(const ns_engine *e, uint64_t position)
-{
-    return sent_chunk_of(e, position)->marks && reduces(e, e->top, position);
-}
-
 /* A chunk that goes through a reducer, or through a slower queue, is overtaken as a matter of
- * course. Droppable ones all do, and so keep their order, but their reducer needs time to decide. */
+ * course. */
 static uint64_t gap_wait(const ns_engine *e, uint64_t position, uint32_t probes)
 {
     const sent_chunk *f = sent_chunk_of(e, position);
-    bool slow = f->slower_queue || (e->congestion.detoured && !f->marks);
-    uint64_t wait = rto_gap(&e->rtt, probes, slow);
-    bool deciding = f->marks && !probes && !decides(e, position);
-    return wait + (deciding ? 2 * e->rtt.idle_rtt + e->rtt.granularity / 4 : 0);
+    return rto_gap(&e->rtt, probes, f->slower_queue || e->congestion.detoured);
 }
 
 /* Loss delays a lane's results now and then, and a longer path delays them all. */
@@ -115,8 +106,6 @@ static void probe(ns_engine *e, uint64_t position, uint64_t now)
         timers_cancel(&e->probes, position);
         return;
     }
-    if (decides(e, position))
-        bounded_on_overdue(e, position);
     /* On another lane or in another queue, the result may well be on its way. Such a probe only
      * asks whether the reducer holds it, and trusts the tracker, if any, for longer. */
     bool maybe_reordered = e->top || f->slower_queue;
@@ -129,10 +118,6 @@ static void probe(ns_engine *e, uint64_t position, uint64_t now)
     urgent |= f->op != OP_SUM && f->resent;
     uint8_t flags = (urgent ? FLAG_URGENT : 0) | (maybe_reordered ? FLAG_REDUCED : 0);
     outbox_add(e, (outbox_entry){position, KIND_PROBE, 0, reducer_of(e, 0, position), flags});
-    /* A result that left this rack out may exist though the leaf's tracker will never be full. */
-    if (e->top && f->marks && reduces(e, 0, position) && !decides(e, position))
-        outbox_add(e, (outbox_entry){position, KIND_PROBE, 1, reducer_of(e, 1, position),
-                                     ONLY_IF_HELD});
     e->counters.probes++;
     uint64_t wait = is_overtaken(e, position) ? gap_wait(e, position, f->probes + 1)
                                               : rto(&e->rtt, f->probes / 2);
@@ -166,7 +151,7 @@ void prober_tick(ns_engine *e, uint64_t now)
 {
     if (now >= e->stall_at) {
         probe_stalled(e, now);
-        if (is_eager(sent_chunk_of(e, e->base)->run))
+        if (sent_chunk_of(e, e->base)->run->eager)
             probe_all_now(e, now);
         e->stalls++;
         prober_restart_stall(e, now);

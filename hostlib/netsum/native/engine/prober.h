@@ -4,9 +4,6 @@
 
 #include "state.h"
 
-/* A probe with these flags passes the tracker by, and causes HELD or nothing. */
-enum { ONLY_IF_HELD = FLAG_URGENT | FLAG_REDUCED | FLAG_DROPPABLE };
-
 void prober_restart_stall(ns_engine *e, uint64_t now);
 /* This chunk's result has come, so earlier ones that have none look lost. */
 void prober_overtake(ns_engine *e, uint64_t position, uint64_t now);

@@ -3,7 +3,6 @@
 
 #include "baselines/reminders.h"
 #include "baselines/servers.h"
-#include "bounded.h"
 #include "delegate.h"
 #include "outbox.h"
 #include "packets.h"
@@ -34,8 +33,7 @@ VECTOR static void combine(int op, uint32_t *restrict into, const uint32_t *rest
 static void publish(ns_engine *e, uint64_t position, const sum *s, uint64_t now)
 {
     sum result = {.bitmap = s->bitmap, .op = s->op, .flags = FLAG_REDUCED, .layer = s->layer,
-                  .last_rank = s->last_rank, .via_spine = e->top,
-                  .published = !sent_chunk_of(e, position)->marks};
+                  .last_rank = s->last_rank, .via_spine = e->top, .published = true};
     worker_accept(e, position, result, sum_words(e, e->top, s), now);
     outbox_add(e, (outbox_entry){position, KIND_RESULT, e->top, TARGET_ALL, 0});
 }
@@ -67,10 +65,6 @@ void reducer_on_partial(ns_engine *e, const header *h, uint64_t position, const 
                         uint64_t now)
 {
     e->counters.partials++;
-    /* Members that were left out of a result, and still send, may have lost it too. */
-    if (holds_result(e, position) && h->level == e->top)
-        outbox_add_each(e, h->bitmap & ~e->results[ring_index(e, position)].bitmap, KIND_HELD,
-                        h->level, position);
     sum *s = sum_open(e, h->level, position);
     if (!s || !(h->bitmap & ~s->bitmap) || !packet_read(e, h, payload))
         return;
@@ -116,7 +110,7 @@ static bool may_ask(ns_engine *e, sum *s, uint64_t position, uint64_t now)
 {
     if (now < s->quiet_until)
         return false;
-    bool eager = position < e->next && is_eager(sent_chunk_of(e, position)->run);
+    bool eager = position < e->next && sent_chunk_of(e, position)->run->eager;
     s->quiet_until = now + (eager ? rto_eager(&e->rtt, 0) : rto(&e->rtt, 0)) / 2;
     return true;
 }
@@ -130,7 +124,7 @@ void reducer_on_probe(ns_engine *e, const header *h, uint64_t position, uint64_t
     /* While the tracker lacks a member, that member is late, or will learn so from its own probe. */
     uint32_t full = e->nodes[h->level].full;
     sum *s = sum_open(e, h->level, position);
-    if (!s || (h->aux & full) != full || (h->flags & ONLY_IF_HELD) == ONLY_IF_HELD)
+    if (!s || (h->aux & full) != full)
         return;
     s->layer = h->layer;
     /* With no tracker, nothing says that the others have sent it, until the prober insists. */
@@ -161,14 +155,10 @@ void reducer_gather(ns_engine *e, uint64_t position, uint64_t now)
         outbox_add_each(e, e->nodes[0].full & ~s->bitmap, KIND_ASK, 0, position);
 }
 
-void reducer_on_fence(ns_engine *e, uint64_t position, uint64_t now)
+void reducer_on_fence(ns_engine *e, uint64_t position)
 {
     sum *result = &e->results[ring_index(e, position)];
-    if (!holds_result(e, position)) {
-        const sum *decided = bounded_on_fence(e, position);
-        if (decided)
-            publish(e, position, decided, now);
-    } else if (result->via_spine) {
+    if (holds_result(e, position) && result->via_spine) {
         result->via_spine = false;
         outbox_add_each(e, result->waiting, KIND_HELD, 0, position);
     }

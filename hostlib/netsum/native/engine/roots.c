@@ -11,7 +11,7 @@ enum { ROUND = 32 };
  * meanwhile, so the run is cut into a part for each source, and the parts take turns. */
 uint64_t ns_chunk_in_turn(const ns_run *run, uint64_t turn)
 {
-    if (run->route != NS_FROM_SOURCE || run->loss_bound > 0)
+    if (run->route != NS_FROM_SOURCE)
         return turn;
     uint64_t parts = codec_root_count(run), least = run->chunks / parts, longer = run->chunks % parts;
     uint64_t part = turn - parts * least, offset = least;
@@ -26,8 +26,10 @@ uint64_t ns_chunk_in_turn(const ns_run *run, uint64_t turn)
 
 void roots_assign(const ns_engine *e, sent_chunk *f)
 {
-    /* Over racks, rack_aux has no room for the root. A lone rank's empty result means zeros. */
-    if (f->run->route == NS_TO_ALL || f->marks || e->top || has_servers(e) || e->config.ranks == 1)
+    /* Over racks, rack_aux has no room for the root. A lone rank's empty result means zeros. Every
+     * rank must see a tally. */
+    if (f->run->route == NS_TO_ALL || f->run->tally || e->top || has_servers(e) ||
+        e->config.ranks == 1)
         return;
     int root = ns_chunk_root(f->run, f->chunk, e->config.words);
     if (root < 0 || (uint32_t)root >= e->config.ranks)

@@ -30,12 +30,13 @@ typedef struct {
     uint64_t chunk;             /* its number in the run */
     uint64_t sent_at;
     uint64_t overtaken_at;      /* 0 until a later chunk's result comes */
+    uint64_t tallied_at;        /* when its result came, if it has a tally, and otherwise 0 */
     uint32_t probes;
     uint8_t op, layer;
-    uint8_t marks;              /* FLAG_DROPPABLE and FLAG_SMALL */
     uint8_t route, root;        /* FLAG_OWNED, FLAG_SOURCED or 0, and the rank that it speaks of */
     uint8_t fetches, held_at;   /* tries left for a result that a reducer holds, and its level */
     uint8_t path;
+    bool empty;                 /* it is left out under a loss bound, however often it is sent */
     bool resent;
     bool rerouted;              /* it was sent to another switch first */
     bool alone;                 /* no chunk was in flight when it was sent */
@@ -55,7 +56,6 @@ typedef struct {
     bool asked;                 /* delegate: the top reducer wants it directly */
     bool published;             /* a result that may still wait in this rank's uplink */
     bool via_spine;             /* a result that this rank published, and its rack may yet get */
-    bool flushed;               /* bounded loss: the slot has had its chance to add to it */
 } sum;
 
 /* A packet to send. It is built when its turn comes, from the state at that time. */
@@ -129,12 +129,24 @@ typedef struct {
     ns_pool agreed, held[HELD_POOLS];       /* the latest first */
 } pool;
 
-/* Which members of the top node have been in recent results, for bounded loss. */
+/* Under a loss bound, a rank chooses what to leave out among so many chunks at a time. It also
+ * judges whether that pays after so many results. */
+enum { BATCH = 128 };
+
+/* Results, and the time from the result of the chunk before each, which may have come later. */
 typedef struct {
-    uint64_t all_seen;          /* after the last droppable chunk whose result had everyone */
-    uint64_t seen[NS_MAX_RANKS];
-    uint8_t streak[NS_MAX_RANKS];   /* this reducer's decisions in a row that left it out */
-} participation;
+    int64_t count, time;
+} waits;
+
+typedef struct {
+    bool chosen[BATCH];
+    waits full, empty;          /* since the last verdict, by what this rank had sent */
+    int64_t came_last;          /* of the full ones */
+    uint64_t previous_at;       /* when the last chunk's result came, or 0 if it tells nothing */
+    uint32_t confidence;        /* that leaving out pays. At 0 nothing is left out */
+    uint32_t pause, next_pause; /* the verdicts until the next trial, and what they last began at */
+    int64_t pace;               /* the time between results when the last trial failed */
+} omission;
 
 struct ns_engine {
     uint8_t top;                /* the level whose sums are results: 0 on a star */
@@ -178,7 +190,7 @@ struct ns_engine {
     ns_config config;
     pool pool;
     ns_counters counters;
-    participation participation;
+    omission omission;
     uint8_t rack_sizes[NS_MAX_RANKS];
 };
 

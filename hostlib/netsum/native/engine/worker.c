@@ -26,7 +26,9 @@ static size_t write_own(ns_engine *e, header h, const sent_chunk *f, uint8_t *pa
     h.bitmap = bit(e->nodes[0].me);
     h.op = f->op;
     h.layer = f->layer;
-    bool has_words = ns_encode(f->run, f->chunk, e->config.words, e->scratch);
+    bool has_words = !f->empty && ns_encode(f->run, f->chunk, e->config.words, e->scratch);
+    if (has_words && f->run->tally)
+        bounded_sign(e, f->run, e->scratch);
     return packet_write(e, h, has_words ? e->scratch : NULL, packet);
 }
 
@@ -34,12 +36,11 @@ size_t worker_write_contribution(ns_engine *e, uint64_t position, uint8_t *packe
 {
     const sent_chunk *f = sent_chunk_of(e, position);
     header h = packet_header(e, contribution_kind(f->op), 0, reducer_of(e, 0, position), position);
-    h.flags = f->marks | f->route;
+    h.flags = f->route;
     h.rack_aux = e->top ? reducer_of(e, 1, position) : f->root;
     return write_own(e, h, f, packet);
 }
 
-/* It has no marks: what a reducer asks for, it cannot do without, and no queue is to shed that. */
 size_t worker_write_partial(ns_engine *e, uint64_t position, uint8_t target, uint8_t *packet)
 {
     header h = packet_header(e, KIND_PARTIAL, 0, target, position);
@@ -85,20 +86,6 @@ static bool ping_is_due(const ns_engine *e)
            !(stripe && e->next % stripe);
 }
 
-static void step(ns_engine *e)
-{
-    e->next++;
-    if (++e->sending->sent == e->sending->chunks)
-        e->sending = e->sending->next;
-}
-
-/* A chunk that was decided without this rank need not be sent. */
-static void skip_decided(ns_engine *e)
-{
-    while (e->sending && holds_result(e, e->next))
-        step(e);
-}
-
 /* All paths share the window. A stripe begins only once all of it fits, so it crosses the kernel in
  * one piece. A slow switch must not gather the whole window from every rank, so a path is also held
  * to a few times its part. */
@@ -128,9 +115,6 @@ size_t worker_send_next(ns_engine *e, uint8_t *packet, uint64_t now)
         pool_agree(e, run->pool);
     if (!has_room(e, position))
         return 0;
-    bool bounded = is_bounded(e, run);
-    if (bounded && position - e->base >= bounded_lead(e))
-        return 0;
     if (ping_is_due(e))
         return heartbeats_write_ping(e, (uint8_t)run->layer, packet, now);
     sent_chunk *f = sent_chunk_of(e, position);
@@ -142,33 +126,14 @@ size_t worker_send_next(ns_engine *e, uint8_t *packet, uint64_t now)
         watch_paths(e, now);
     pool_direct(e, f->path);
     e->beat_at = MIN(e->beat_at, e->progress_at);
-    step(e);
-    if (bounded) {
-        f->marks = bounded_begin(e, run, f->chunk, position);
-        skip_decided(e);
-    }
+    f->empty = run->tally && bounded_leaves_out(e, run, position);
+    e->next++;
+    if (++run->sent == run->chunks)
+        e->sending = run->next;
     roots_assign(e, f);
     if (!e->in_flight++)
         prober_restart_stall(e, now);
     return worker_write_contribution(e, position, packet);
-}
-
-/* Whether this is a chunk of the bounded run in hand that has yet to be sent. */
-static bool can_be_early(const ns_engine *e, uint64_t position)
-{
-    const ns_run *run = e->sending;
-    return run && is_bounded(e, run) && position - e->next < run->chunks - run->sent &&
-           position - e->base < e->config.ring && !holds_result(e, position);
-}
-
-/* Only its reducer decides a droppable chunk, or ranks could end with different bytes. */
-static bool is_acceptable(const ns_engine *e, const header *h, uint64_t position)
-{
-    const node *top = &e->nodes[e->top];
-    bool decided = h->flags & FLAG_REDUCED && h->bitmap;
-    if (!wants_result(e, position))
-        return decided && !(h->bitmap & bit(top->me)) && can_be_early(e, position);
-    return sent_chunk_of(e, position)->marks ? decided : h->bitmap == top->full;
 }
 
 /* A result that was spared its words leaves this rank's own in scratch. A source's are the result.
@@ -183,7 +148,7 @@ static bool read_spared(ns_engine *e, const header *h, const sent_chunk *f)
 bool worker_on_result(ns_engine *e, const header *h, uint64_t position, const uint8_t *payload,
                       uint64_t now)
 {
-    if (!is_acceptable(e, h, position))
+    if (!wants_result(e, position) || h->bitmap != e->nodes[e->top].full)
         return false;
     const sent_chunk *f = sent_chunk_of(e, position);
     bool spared = !payload && position < e->next &&
@@ -208,7 +173,7 @@ static void measure_path(ns_engine *e, uint64_t position, const sum *result, uin
     bool copied = result->flags & FLAG_URGENT;
     /* A reducer may have waited for a repair after the rank that it names as last. */
     bool direct = !(f->probes && result->flags & FLAG_REDUCED);
-    if (!f->resent && !copied && result->bitmap == e->nodes[e->top].full) {
+    if (!f->resent && !copied) {
         bool came_last = direct && result->last_rank == e->config.rank;
         rtt_sample(&e->rtt, now - f->sent_at, came_last);
         if (f->alone && !(result->flags & FLAG_REDUCED))
@@ -254,36 +219,30 @@ void worker_accept(ns_engine *e, uint64_t position, sum result, const uint32_t *
     e->counters.switch_chunks += !(result.flags & FLAG_REDUCED);
 
     sent_chunk *f = sent_chunk_of(e, position);
-    if (position < e->next) {
-        timers_cancel(&e->probes, position);
-        measure_path(e, position, &result, now);
-        if (position == path_of(e, f)->overtaken && !e->top)
-            path_of(e, f)->overtaken++;
-        else
-            prober_overtake(e, position, now);
-        leave_path(e, position, &result);
-        e->in_flight--;
-    } else {
-        *f = (sent_chunk){.run = e->sending, .chunk = e->sending->sent + (position - e->next),
-                      .layer = (uint8_t)e->sending->layer, .marks = FLAG_DROPPABLE,
-                      .path = NO_PATH};
-        skip_decided(e);
-    }
+    timers_cancel(&e->probes, position);
+    measure_path(e, position, &result, now);
+    if (position == path_of(e, f)->overtaken && !e->top)
+        path_of(e, f)->overtaken++;
+    else
+        prober_overtake(e, position, now);
+    leave_path(e, position, &result);
+    e->in_flight--;
     kept->layer = f->layer;
     kept->route = f->route;
     kept->root = f->root;
-    if (has_bound(e, f->run))
-        e->counters.contributions += e->config.ranks;
-    if (f->marks)
-        bounded_deliver(e, position, result.bitmap, words);
-    else if (!has_other_owner(e, f))
+    if (f->run->tally) {
+        f->tallied_at = now;
+        bounded_deliver(e, f, words);
+    } else if (!has_other_owner(e, f)) {
         ns_decode(f->run, f->chunk, e->config.words, words);
+    }
     f->run->last_rank = result.last_rank;
     /* Last: a thread that sees the run done may free it. */
     __atomic_store_n(&f->run->received, f->run->received + 1, __ATOMIC_RELEASE);
 
-    while (e->base < e->next && holds_result(e, e->base))
-        e->base++;
+    for (; e->base < e->next && holds_result(e, e->base); e->base++)
+        if (sent_chunk_of(e, e->base)->tallied_at)
+            bounded_observe(e, e->base);
     e->stalls = 0;
     e->result_at = now;
     prober_restart_stall(e, now);
