@@ -30,7 +30,7 @@ class Contender(FileModel):
     slots: bool = True
     """If false, the switch only forwards."""
     unlimited: bool = False
-    """The switch has all the slots of its build, whatever the scenario's memory."""
+    """The switch has a slot for every open chunk, as far as its build goes."""
     openings: bool | None = None
     """Replaces the scenario's."""
     window: float | None = Field(default=None, gt=0, le=1e6)

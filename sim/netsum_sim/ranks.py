@@ -2,7 +2,7 @@
 
 import struct
 from collections import deque
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from ipaddress import IPv4Address
 from typing import Any
 
@@ -11,7 +11,6 @@ import simpy
 
 from netsum import native as engine
 from netsum.collectives.calls import layer_term
-from netsum.collectives.plans import ROW_BYTES
 from netsum_protocol import wire
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_sim.native import address, allocated, ffi, lib
@@ -39,8 +38,7 @@ class Pattern:
         self.expected = np.sum(self.inputs, axis=0, dtype=np.uint32)
 
     def of(self, rank: int) -> Any:
-        """A dedicated reducer, whose rank is past the workers', never reads its own."""
-        arrays = (self.inputs[rank % len(self.inputs)], self.expected)
+        arrays = (self.inputs[rank], self.expected)
         pointers = [ffi.from_buffer("uint32_t[]", array) for array in arrays]
         return ffi.new("struct sim_pattern *", [*pointers, _PERIOD, self._piece])
 
@@ -52,7 +50,7 @@ def _framing(host: Host, udp_port: int) -> bytes:
 
 
 class Rank:
-    """One engine on a simulated host. config has the fields of ns_config."""
+    """One engine on a simulated host, which sums bare words. config has the fields of ns_config."""
 
     def __init__(
         self,
@@ -82,18 +80,14 @@ class Rank:
         )
         network.listeners[address(self._c)] = self._on_finished
 
-    def work(self, steps: Sequence[Step], layers: int, openings: bool) -> Process:
+    def work(self, steps: Sequence[Step], layers: int) -> Process:
         sums: list[simpy.Event] = []
         for at, step in enumerate(steps):
             if isinstance(step, Compute):
                 yield self._clock.timeout(round(step.seconds * SECOND))
             elif isinstance(step, Send):
                 term = layer_term(step.layer, layers)
-                sums.append(
-                    self._clock.process(self._collective(sums[-1:], step.words, term))
-                    if openings
-                    else self._send(step.words, term, isinstance(steps[at + 1], Wait))
-                )
+                sums.append(self._send(step.words, term, isinstance(steps[at + 1], Wait)))
             else:
                 yield sums[step.number]
 
@@ -123,12 +117,6 @@ class Rank:
         del self._network.listeners[address(self._c)]
         lib.sim_rank_free(self._c)
         engine.ffi.release(self._engine)
-
-    def _collective(self, before: Iterable[simpy.Event], words: int, term: int) -> Process:
-        """After the call before, an opening and then the tensor. The library overlaps them."""
-        yield from before
-        yield self._send(self._ranks * ROW_BYTES // wire.WORD_BYTES, term)
-        yield self._send(words, term)
 
     def _submit(self, words: int, term: int, blocking: bool) -> None:
         allocated(lib.sim_rank_send(self._c, words, term, self._clock.now))

@@ -105,6 +105,8 @@ class Kind(FileModel):
     """One iteration's: a third of it is the forward pass."""
     bucket: _Size = 25 << 20
     """The bytes of a model's gradient that are sent together."""
+    shrink: float = Field(default=1.0, ge=1, le=1e6)
+    """Divides the size of each of those buckets, to suit links that are as many times slower."""
     workers: _Workers | None = None
     """This and iterations replace the scenario's."""
     iterations: _Iterations | None = None
@@ -121,6 +123,8 @@ class Kind(FileModel):
             raise ErrorAt(("model",), f"choose from {', '.join(models.names())}")
         if bool(self.model) == (self.compute is None):
             raise ErrorAt(("compute",), "a model needs it, and layers have their own times")
+        if self.layers and self.shrink != 1:
+            raise ErrorAt(("shrink",), "it is for a model, and layers have their own sizes")
         parts = {number: layer.partitions for number, layer in enumerate(self.layers, 1)}
         if self.order and dict(Counter(self.order)) != parts:
             raise ErrorAt(("order",), "name each layer once for each of its partitions")
@@ -150,9 +154,9 @@ class Scenario(FileModel):
     jitter: Time = 0.0
     """A worker starts each iteration up to this late."""
     openings: bool = True
-    """Collectives go one at a time, and each begins with an exchange, as the library's do.
-    netsum, and a policy given by name, always have them. On a pool, the library's own queue of
-    calls opens and overlaps them, whatever this says."""
+    """Workers run the library's queue of calls, which opens each with an exchange and sends its
+    scales. Otherwise they send bare words. netsum, a policy given by name, and every contender on
+    a pool always run it."""
     hints: bool = True
     """Jobs give the policy their remaining time, layers and communication ratio."""
     tick: Annotated[float, quantity(parse_time, "1us", "500ms")] | None = None
@@ -245,8 +249,9 @@ class Scenario(FileModel):
         return self
 
     def has_openings(self, contender: Contender) -> bool:
-        """Whether a contender's collectives begin with an opening. Its own choice comes first."""
-        return self.openings if contender.openings is None else contender.openings
+        """Whether a contender's collectives begin with an opening."""
+        chosen = self.openings if contender.openings is None else contender.openings
+        return chosen or self.pool is not None
 
     def leaf_of(self, host: int) -> str:
         """Of a worker's host."""
@@ -291,6 +296,11 @@ class Scenario(FileModel):
     @property
     def slots(self) -> int:
         return int(self.memory * self.scale) // (WORD_BYTES * self.words)
+
+    @property
+    def ample_slots(self) -> int:
+        """One for each chunk that every job may have open."""
+        return max(self.slots, len(self.job_kinds) * self.scaled_ring)
 
     @property
     def scaled_ring(self) -> int:

@@ -15,6 +15,7 @@ from netsum_protocol.units import format_size
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.wire import MAX_RANKS, WORD_BYTES, State
 from netsum_sim import failures, loads, timeline, wiring
+from netsum_sim.callers import Caller, Tensors
 from netsum_sim.contenders import Contender
 from netsum_sim.errors import ScenarioError, SimulationError, UnfinishedError
 from netsum_sim.network import SECOND, CabledNetwork, Network, Switch, pipeline
@@ -46,14 +47,15 @@ def check(scenario: Scenario, contender: Contender) -> None:
             f"memory: the build with {scenario.words} words has {most:,} slots, or "
             f"{format_size(WORD_BYTES * most * scenario.words)}, and this is {scenario.slots:,}"
         )
+    held = timeline.result_bytes(scenario)
+    if scenario.has_openings(contender) and held > _MOST_RESULTS:
+        raise ScenarioError(
+            f"kinds: the workers' results take {format_size(held)}, and may take "
+            f"{format_size(_MOST_RESULTS)}; `scale` shrinks them"
+        )
     if scenario.pool:
         if contender.servers:
             raise ScenarioError(f"pool: {_NO_SERVERS}")
-        if (held := timeline.gradient_bytes(scenario)) > _MOST_RESULTS:
-            raise ScenarioError(
-                f"pool: the workers' results take {format_size(held)}, and may take "
-                f"{format_size(_MOST_RESULTS)}; `scale` shrinks them"
-            )
     elif scenario.racks.leaves > 1:
         if contender.servers:
             raise ScenarioError(f"racks: {_NO_SERVERS}")
@@ -67,13 +69,15 @@ def check(scenario: Scenario, contender: Contender) -> None:
 class Simulation:
     """One run of a contender on a scenario. The controller takes no simulated time."""
 
+    _caller = Caller
+
     def __init__(self, scenario: Scenario, contender: Contender, seed: int) -> None:
         self._scenario, self._contender, self._seed = scenario, contender, seed
         self._jobs = timeline.plan(scenario, seed)
         self._shortest = max(job.arrival + job.queued + job.alone for job in self._jobs)
         check(scenario, contender)
         policy, build = contender.create(scenario.round_trip), pipeline(scenario.words)
-        room = build.slots if contender.unlimited else scenario.slots
+        room = min(build.slots, scenario.ample_slots) if contender.unlimited else scenario.slots
         self._slots = room if contender.slots else 0
         self.network = self._connect()
         self._clock = self.network.clock
@@ -148,19 +152,19 @@ class Simulation:
             self._config(granted) | {"ranks": size, "rank": rank}
             for rank, granted in enumerate(memberships)
         ]
-        make = self._rank_maker(job, self._seed << 16 | number)
+        makers = [self._rank_maker(job, self._seed << 16 | number)] * size
+        makers += [partial(Rank, words=None)] * contender.servers
         ranks = [
             make(self.network, host=host, udp_port=first_port + config["rank"], config=config)
-            for host, config in zip(hosts, configs, strict=True)
+            for make, host, config in zip(makers, hosts, configs, strict=True)
         ]
         for granted, rank in zip(memberships, ranks, strict=True):
             self._running[granted.lease] = job, rank
         self._ticks.add(job)
         self._settle()
 
-        openings = scenario.has_openings(contender) and not scenario.pool
         yield self._clock.all_of(
-            self._clock.process(rank.work(steps, job.layers, openings))
+            self._clock.process(rank.work(steps, job.layers))
             for rank, steps in zip(ranks, job.steps, strict=False)
         )
         outcome = replace(self._outcome(job, ranks, self._now - began + waited), waited=waited)
@@ -176,7 +180,12 @@ class Simulation:
         return CabledNetwork(self._scenario, topology, self._seed)
 
     def _rank_maker(self, job: JobPlan, seed: int) -> Callable[..., Rank]:
-        return partial(Rank, words=Pattern(len(job.hosts), self._scenario.words, seed))
+        """Of the job's workers."""
+        scenario, size = self._scenario, len(job.hosts)
+        if not scenario.has_openings(self._contender):
+            return partial(Rank, words=Pattern(size, scenario.words, seed))
+        tensors = Tensors(size, max(job.tensors), seed)
+        return partial(self._caller, words=tensors, scale=scenario.scale)
 
     def _outcome(self, job: JobPlan, ranks: Sequence[Any], seconds: float) -> JobOutcome:
         return _outcome(job, ranks, seconds)

@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
+from operator import mul
 from random import Random
 from typing import Any, NamedTuple
 
@@ -57,13 +59,18 @@ class JobPlan:
         return [step.words for step in self.steps[0] if isinstance(step, Send)]
 
 
+@lru_cache(maxsize=256)
 def _layers(kind: Kind) -> tuple[Layer, ...]:
     if kind.model is None or kind.compute is None:
         return kind.layers
     buckets = models.buckets(kind.model, kind.bucket)
     each = kind.compute / 3 / sum(bucket.operations for bucket in buckets)
     return tuple(
-        Layer(size=size * models.PARAMETER_BYTES, forward=work * each, backward=2 * work * each)
+        Layer(
+            size=math.ceil(size / kind.shrink) * models.PARAMETER_BYTES,
+            forward=work * each,
+            backward=2 * work * each,
+        )
         for size, work in buckets
     )
 
@@ -175,6 +182,13 @@ def gradient_bytes(scenario: Scenario) -> int:
     sizes = [sum(layer.size for layer in _layers(scenario.kinds[k])) for k in scenario.job_kinds]
     pairs = zip(sizes, scenario.world_sizes, strict=True)
     return round(scenario.scale * sum(size * workers for size, workers in pairs))
+
+
+def result_bytes(scenario: Scenario) -> int:
+    """Of every worker's largest tensor, together."""
+    kinds = (scenario.kinds[name] for name in scenario.job_kinds)
+    sizes = [max(layer.size / layer.partitions for layer in _layers(kind)) for kind in kinds]
+    return round(scenario.scale * sum(map(mul, sizes, scenario.world_sizes)))
 
 
 def hints(scenario: Scenario, job: JobPlan) -> dict[str, Any]:

@@ -3,9 +3,8 @@
 import pytest
 
 from netsum_cli.display.comparison import comparison_table
-from netsum_sim import contenders, report, scenario, study
+from netsum_sim import callers, contenders, report, scenario, study
 from netsum_sim.errors import ScenarioError, SimulationError
-from netsum_sim.pool import callers
 from netsum_sim.runs import simulate
 from netsum_sim.scenario import Scenario
 
@@ -103,7 +102,7 @@ def test_one_wrong_element_fails_the_run(monkeypatch):
             super().__init__(*arguments)
             self.sums[70_000] += 1
 
-    monkeypatch.setattr("netsum_sim.pool.simulation.Tensors", Off)
+    monkeypatch.setattr("netsum_sim.simulation.Tensors", Off)
     with pytest.raises(SimulationError, match="wrong sums"):
         run({})
 

@@ -71,7 +71,7 @@ def test_one_wrong_word_fails_the_run(monkeypatch):
 
     monkeypatch.setattr("netsum_sim.simulation.Pattern", Off)
     with pytest.raises(SimulationError, match="wrong sums"):
-        simulate(small(), NETSUM)
+        simulate(small(), Contender())
 
 
 def test_a_run_stops_at_its_limit():

@@ -51,8 +51,8 @@ static void frame_packet(const struct sim_rank *rank, struct frame *frame, size_
     memcpy(frame->bytes, rank->framing, FRAMING_BYTES);
     put(frame, IP_LENGTH, 2, frame->length - ETHERNET_BYTES);
     put(frame, UDP_LENGTH, 2, size + 8);
-    if (rank->queue) {
-        const ns_switch *to = rank->host->network->engine_destination(rank->engine);
+    const ns_switch *to = rank->host->network->engine_destination(rank->engine);
+    if (to->udp_port) {
         put(frame, TARGET_IP, 4, to->ip);
         put(frame, TARGET_PORT, 2, to->udp_port);
     }

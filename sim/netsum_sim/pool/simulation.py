@@ -1,8 +1,7 @@
 """One run on a pool: hosts lend switches, and ranks follow the controller's shares."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, cast
 
 from netsum_controller import policies
@@ -13,10 +12,10 @@ from netsum_sim.network import SECOND, Switch
 from netsum_sim.outcome import JobOutcome, Outcome
 from netsum_sim.pool import loads
 from netsum_sim.pool.bridge import BridgedNetwork
-from netsum_sim.pool.callers import Caller, Tensors
+from netsum_sim.pool.callers import PoolCaller
 from netsum_sim.pool.lenders import Lenders
 from netsum_sim.pool.spec import PoolSpec
-from netsum_sim.ranks import Process, Rank
+from netsum_sim.ranks import Process
 from netsum_sim.scenario import Scenario
 from netsum_sim.simulation import Simulation
 from netsum_sim.timeline import JobPlan
@@ -26,6 +25,7 @@ class PoolSimulation(Simulation):
     """Orders to lent switches, reports and pools cross no link and take no time."""
 
     network: BridgedNetwork
+    _caller = PoolCaller
 
     def __init__(self, scenario: Scenario, pool: PoolSpec, contender: Contender, seed: int) -> None:
         self._pool = pool
@@ -46,7 +46,7 @@ class PoolSimulation(Simulation):
         while True:
             yield self._clock.timeout(round(self._pool.reports * SECOND))
             for lease, (job, rank) in self._running.items():
-                self._renew(lease, job, cast(Caller, rank).report())
+                self._renew(lease, job, cast(PoolCaller, rank).report())
             self._settle()
 
     def _tick(self) -> None:
@@ -71,9 +71,6 @@ class PoolSimulation(Simulation):
         request.path.CopyFrom(self.core.get_path())
         request.ticket = self._lenders.ticket(request.job, host)
         return request
-
-    def _rank_maker(self, job: JobPlan, seed: int) -> Callable[..., Rank]:
-        return partial(Caller, words=Tensors(len(job.hosts), max(job.tensors), seed))
 
     def _outcome(self, job: JobPlan, ranks: Sequence[Any], seconds: float) -> JobOutcome:
         calls = zip(*(rank.calls for rank in ranks), strict=True)
