@@ -4,11 +4,13 @@ import csv
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from netsum_os.files import write_whole
-from netsum_sim.contenders import DEFAULT
+from netsum_sim import yardsticks
+from netsum_sim.contenders import CEILING, DEFAULT
 from netsum_sim.outcome import METRICS
 from netsum_sim.study import Row, estimate
 
@@ -22,6 +24,11 @@ COLUMNS = {
     "to reducers %": ("reducer_traffic", 100, 1),
 }
 """A table's headings, each with the arguments of spell."""
+YARDSTICK_COLUMNS = {
+    "gap closed %": ("gap_closed", 100, 0),
+    "worst / fair": ("over_fair", 1, 2),
+}
+"""Records have these only beside the contenders that they are measured by."""
 RACK_COLUMNS = {
     "uplink": ("uplink", 1, 3),
     "imbalance %": ("imbalance", 100, 1),
@@ -44,7 +51,8 @@ def records(rows: Sequence[Row]) -> list[Record]:
     found = []
     for row in rows:
         peers = {other.policy: other for other in rows if other.point == row.point}
-        reference = peers.get(DEFAULT, [*peers.values()][-1])
+        limited = [other for name, other in peers.items() if name != CEILING] or [row]
+        reference = peers.get(DEFAULT, limited[-1])
         record: Record = {
             "point": dict(row.point),
             "policy": row.policy,
@@ -54,6 +62,8 @@ def records(rows: Sequence[Row]) -> list[Record]:
             "tuned": row.tuned,
         }
         estimates = {name: row.metric(name) for name in METRICS} | {"ratio": row.over(reference)}
+        against = yardsticks.measure(row.outcomes, {n: p.outcomes for n, p in peers.items()})
+        estimates |= {name: estimate(samples) for name, samples in against.items()}
         for part, columns in (("racks", RACK_COLUMNS), ("pool", POOL_COLUMNS)):
             if all(loads := [getattr(outcome, part) for outcome in row.outcomes]):
                 for name, *_ in columns.values():
@@ -61,6 +71,12 @@ def records(rows: Sequence[Row]) -> list[Record]:
         for name, (value, interval) in estimates.items():
             record |= {name: value, f"{name}_interval": interval}
         found.append(record | {"runs": [asdict(outcome) for outcome in row.outcomes]})
+        if fair := peers.get(yardsticks.FAIR):
+            for run, mine, theirs in zip(
+                found[-1]["runs"], row.outcomes, fair.outcomes, strict=True
+            ):
+                for job, ratio in zip(run["jobs"], yardsticks.over_fair(mine, theirs), strict=True):
+                    job["over_fair"] = ratio
     return found
 
 
@@ -76,7 +92,9 @@ def write_csv(found: Sequence[Record], path: Path) -> None:
         for record in found
     ]
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(max(flat, key=len)), lineterminator="\n")
+    writer = csv.DictWriter(
+        text, list(dict.fromkeys(chain(max(flat, key=len), *flat))), lineterminator="\n"
+    )
     writer.writeheader()
     writer.writerows(flat)
     write_whole(path, text.getvalue().encode())

@@ -19,7 +19,7 @@ from netsum_sim.contenders import COMPARED, Contender, find
 from netsum_sim.errors import ScenarioError
 from netsum_sim.pool.spec import PoolSpec, Rate, Time
 from netsum_sim.trace.placement import Placed
-from netsum_sim.trace.spec import TraceSpec, placed
+from netsum_sim.trace.spec import TraceSpec, forget, placed
 
 FOLDER = Path(__file__).parent / "scenarios"
 MAX_RANKS = 4096
@@ -340,6 +340,7 @@ def load(name: str | Path) -> Scenario:
     path = FOLDER / f"{name}.yaml" if name in built_in() else Path(name)
     if not os.path.exists(path):
         raise ScenarioError(f"{str(name)!r} is no file, nor one of {', '.join(built_in())}")
+    forget()
     try:
         found = yaml_files.load(path, Scenario)
     except yaml_files.FileError as error:

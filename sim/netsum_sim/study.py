@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
@@ -13,7 +14,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from netsum_protocol.units import match_name
 from netsum_sim import contenders, tuning
-from netsum_sim.contenders import Contender
+from netsum_sim.contenders import CEILING, Contender
 from netsum_sim.errors import ScenarioError
 from netsum_sim.outcome import Outcome
 from netsum_sim.runs import simulate
@@ -56,6 +57,8 @@ class Row:
     """Where its window and reminder were found best."""
     outcomes: list[Outcome] = field(default_factory=list)
     """One for each seed."""
+    asked: bool = True
+    """False for a ceiling that the study has added."""
 
     def metric(self, name: str) -> Estimate:
         return estimate([getattr(outcome, name) for outcome in self.outcomes])
@@ -85,16 +88,23 @@ def _obey_parent() -> None:
 
 
 def _rows(
-    scenario: Scenario, policies: Sequence[str], sweep: Mapping[str, Sequence[str]]
+    scenario: Scenario, policies: Sequence[str], sweep: Mapping[str, Sequence[str]], ceiling: bool
 ) -> Iterator[Row]:
     for values in product(*sweep.values()):
         point = dict(zip(sweep, values, strict=True))
         varied = changed(scenario, point)
         known = (*varied.contenders, *contenders.BUILT_IN)
-        for name in dict.fromkeys(match_name(each, known) for each in policies or varied.policies):
+        names = dict.fromkeys(match_name(each, known) for each in policies or varied.policies)
+        for name in names:
             contender = contenders.find(name, varied.contenders)
             check(varied, contender)
             yield Row(point, name, varied, contender)
+        if ceiling and CEILING not in names and varied.slots < varied.ample_slots:
+            contender = contenders.BUILT_IN[CEILING]
+            # Baselines that send bare words can run a scenario that is too large for netsum.
+            with suppress(ScenarioError):
+                check(varied, contender)
+                yield Row(point, CEILING, varied, contender, asked=False)
 
 
 def _nearby(row: Row, store: tuning.Store) -> tuning.Tuned | None:
@@ -109,18 +119,20 @@ def run(
     seeds: Sequence[int] = (0,),
     *,
     tune: tuning.Store | None = None,
+    ceiling: bool = False,
     processes: int | None = None,
     progress: Progress = lambda *_: None,
 ) -> list[Row]:
     """With tune, searches for the settings that it lacks. Otherwise the shipped ones are used.
 
+    ceiling adds that contender wherever slots can run short.
     The result does not depend on the processes. Raises ScenarioError or SimulationError.
     """
     sweep, processes = sweep or {}, processes or len(os.sched_getaffinity(0))
     runs = math.prod(map(len, sweep.values())) * len(policies or scenario.policies) * len(seeds)
     if not 0 < runs <= MAX_RUNS:
         raise ScenarioError(f"a study has 1 to {MAX_RUNS:,} runs, not {runs:,}")
-    rows = list(_rows(scenario, policies, sweep))
+    rows = list(_rows(scenario, policies, sweep, ceiling))
 
     def each(what: str, tasks: Sequence[Callable[[], Any]]) -> Iterator[tuple[int, Any]]:
         for done, result in enumerate(_in_parallel(tasks, processes), 1):

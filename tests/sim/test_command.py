@@ -124,3 +124,11 @@ def test_a_scenario_finds_its_policies_beside_it_or_in_the_working_directory(sim
 def test_bad_usage_is_named_before_anything_runs(sim, args, message):
     result = sim(*args, status=2)
     assert (message in result.err, result.out) == (True, "")
+
+
+def test_the_ceiling_is_shown_wherever_slots_can_run_short(sim):
+    args = ("s.yaml", "--policy", "netsum", "--sweep", "memory=4KiB,1MB", "--processes", "1")
+    assert sim(*args).out.count("unlimited") == 1
+    short, ample = json.loads(sim(*args, "--json").out)
+    assert short["ceiling"] == pytest.approx(ample["mean"], rel=0.01)
+    assert short["ceiling"] < short["mean"]

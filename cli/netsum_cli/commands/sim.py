@@ -33,8 +33,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "scenario",
         metavar="SCENARIO",
-        help="a YAML file, or smoke, dsa, models, shared, testbed, racks, racks-shared, pool or "
-        "pool-wide",
+        help="a YAML file, or smoke, philly, dsa, models, shared, testbed, racks, "
+        "racks-shared, pool or pool-wide",
     )
     add(
         "--policy",
@@ -97,11 +97,13 @@ def execute(args: argparse.Namespace) -> int:
             sweep,
             range(args.seed, args.seed + args.seeds),
             tune=tuning.Store(args.tune) if args.tune else None,
+            ceiling=True,
             processes=args.processes,
             progress=_Progress(),
         )
         found = report.records(rows)
-        print(json.dumps(found, indent=2) if args.json else comparison_table(found), flush=True)
+        asked = [record for record, row in zip(found, rows, strict=True) if row.asked]
+        print(json.dumps(asked, indent=2) if args.json else comparison_table(found), flush=True)
         if args.plot:
             from netsum_sim import plots
 

@@ -8,9 +8,9 @@ from netsum_cli.display.tables import format_table
 
 def comparison_table(found: Sequence[dict[str, Any]]) -> str:
     """A row for each of the records that netsum_sim.report made."""
-    from netsum_sim.report import COLUMNS, POOL_COLUMNS, RACK_COLUMNS, spell
+    from netsum_sim.report import COLUMNS, POOL_COLUMNS, RACK_COLUMNS, YARDSTICK_COLUMNS, spell
 
-    known = COLUMNS | RACK_COLUMNS | POOL_COLUMNS
+    known = COLUMNS | YARDSTICK_COLUMNS | RACK_COLUMNS | POOL_COLUMNS
     columns = {title: how for title, how in known.items() if any(how[0] in r for r in found)}
     keys = list(found[0]["point"])
     lines = [

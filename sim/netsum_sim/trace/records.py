@@ -67,7 +67,7 @@ def _header(path: Path, file: TextIO) -> tuple[int, str, list[str]]:
     for line, text in enumerate(islice(file, _LINES_TO_HEADER), 1):
         for delimiter in ",;\t":
             cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
-            names = [folded(cell.strip()) for cell in cells]
+            names = [folded("_".join(cell.split())) for cell in cells]
             if set(_NEEDED) <= set(names):
                 if twice := [name for name in (*_NEEDED, "cluster") if names.count(name) > 1]:
                     raise ValueError(f"{path}:{line}: two columns are named {twice[0]}")
@@ -93,16 +93,11 @@ def _records(path: Path, file: TextIO) -> Iterator[Record]:
 
 
 @lru_cache(maxsize=4)
-def _read(path: Path, _version: tuple[int, int]) -> tuple[Record, ...]:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        return tuple(sorted(_records(path, file)))
-
-
 def read(path: Path) -> tuple[Record, ...]:
     """In order of submission. Raises ValueError."""
     try:
-        status = path.stat()
-        found = _read(path, (status.st_mtime_ns, status.st_size))
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            found = tuple(sorted(_records(path, file)))
     except OSError as error:
         raise ValueError(f"{path}: {error.strerror}") from None
     except (UnicodeDecodeError, csv.Error):

@@ -95,3 +95,9 @@ def placed(trace: TraceSpec, hosts: int) -> tuple[Placed, ...]:
     if not (jobs := tuple(place(requests, hosts, trace.gpus))):
         raise ValueError("each job of this window fits on one host, so none uses the network")
     return jobs
+
+
+def forget() -> None:
+    """A file is read once for all the points of a sweep. After this it is read again."""
+    records.read.cache_clear()
+    placed.cache_clear()
