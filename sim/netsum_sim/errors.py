@@ -10,4 +10,7 @@ class SimulationError(Exception):
 
 
 class UnfinishedError(SimulationError):
-    """The jobs were still running at the limit."""
+    """The jobs were still running at the limit, in simulated seconds."""
+
+    def __str__(self) -> str:
+        return f"the jobs had not ended after {self.args[0]:g} simulated seconds"

@@ -82,6 +82,8 @@ class Outcome:
     frame_time: float
     frames: int
     """Those that crossed a link."""
+    samples: int = 0
+    """Those that a sampled run took. Its frames and verified bytes are theirs alone."""
     racks: RackLoads | None = None
     """None on a star."""
     pool: PoolLoads | None = None

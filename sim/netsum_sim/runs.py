@@ -5,6 +5,7 @@ from contextlib import closing
 from netsum_sim.contenders import Contender
 from netsum_sim.outcome import Outcome
 from netsum_sim.pool.simulation import PoolSimulation
+from netsum_sim.sampled.run import SampledRun
 from netsum_sim.scenario import Scenario
 from netsum_sim.simulation import Simulation
 
@@ -13,6 +14,8 @@ def simulate(
     scenario: Scenario, contender: Contender, seed: int = 0, limit: float | None = None
 ) -> Outcome:
     """The same arguments give the same outcome. Raises ScenarioError or SimulationError."""
+    if scenario.resample:
+        return SampledRun(scenario, scenario.resample, contender, seed).run(limit)
     simulation = (
         PoolSimulation(scenario, scenario.pool, contender, seed)
         if scenario.pool

@@ -181,6 +181,10 @@ class Scenario(FileModel):
     scale: float = Field(default=1.0, ge=1 / 1024, le=1)
     """Multiplies rates and sizes. Times stay, so a run is cheaper and takes as long."""
 
+    resample: Annotated[float, quantity(parse_probability, "1%", "50%")] | None = None
+    """Asks for a sampled run. A sample serves for this share of the run's time, while the running
+    jobs differ from its own by at most this share of the workers."""
+
     policies: _Names = COMPARED
     """What is compared by default."""
     contenders: dict[str, Contender] = Field(default_factory=dict)
@@ -216,7 +220,7 @@ class Scenario(FileModel):
         sends = [
             k.sends * (k.workers or self.workers) * (k.iterations or self.iterations) for k in kinds
         ]
-        if sum(sends) > MAX_SENDS:
+        if sum(sends) > MAX_SENDS and not self.resample:
             raise ErrorAt(("jobs",), f"they send {sum(sends):,} tensors, over {MAX_SENDS:,}")
         if self.rate < 1e3:
             raise ErrorAt(("scale",), "it takes the links below 1 kbit/s")
@@ -246,6 +250,13 @@ class Scenario(FileModel):
             if min(self.world_sizes) < 2:
                 raise ErrorAt(("workers",), "a job on a pool has at least 2")
             self.pool.check(self.worker_hosts)
+        return self
+
+    @model_validator(mode="after")
+    def _can_be_sampled(self) -> "Scenario":
+        if self.resample and (self.pool or self.racks.leaves > 1):
+            other = "a pool" if self.pool else "racks"
+            raise ErrorAt(("resample",), f"a sampled run models one switch, not {other}")
         return self
 
     def has_openings(self, contender: Contender) -> bool:

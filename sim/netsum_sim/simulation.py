@@ -71,9 +71,11 @@ class Simulation:
 
     _caller = Caller
 
-    def __init__(self, scenario: Scenario, contender: Contender, seed: int) -> None:
+    def __init__(
+        self, scenario: Scenario, contender: Contender, seed: int, jobs: Sequence[JobPlan] = ()
+    ) -> None:
         self._scenario, self._contender, self._seed = scenario, contender, seed
-        self._jobs = timeline.plan(scenario, seed)
+        self._jobs = jobs or timeline.plan(scenario, seed)
         self._shortest = max(job.arrival + job.queued + job.alone for job in self._jobs)
         check(scenario, contender)
         policy, build = contender.create(scenario.round_trip), pipeline(scenario.words)
@@ -106,24 +108,17 @@ class Simulation:
 
     def run(self, limit: float | None = None) -> Outcome:
         """Raises UnfinishedError if the jobs still run after limit simulated seconds."""
-        jobs = [self._clock.process(self._job(number)) for number in range(len(self._jobs))]
-        self._processes = jobs
-        self._clock.process(self._ticks.run(self._tick, self._failing))
-        self._clock.process(self._sample())
-        if racks := self._scenario.racks.leaves > 1:
-            self._clock.process(failures.inflict(self._scenario, self.network, self.core))
-            self._clock.process(failures.probe(self.network, self.core))
-        self._clock.process(self._give_up(limit or max(60, _TIMEOUT_FACTOR * self._shortest)))
-        self.network.run(self._clock.all_of(jobs))
-        outcomes = tuple(cast(JobOutcome, job.value) for job in jobs)
+        self._start(limit)
+        self.network.run(self._clock.all_of(self._processes))
+        outcomes = tuple(cast(JobOutcome, job.value) for job in self._processes)
         return Outcome(
             jobs=outcomes,
             end=self._now,
-            occupancy=fmean(self._in_use or [0]) / max(1, self._slots),
+            occupancy=self._occupancy,
             frame_time=self._scenario.frame_time,
             frames=self.network.frames(),
             racks=loads.measure(self._scenario, self.network, self._jobs, outcomes)
-            if racks
+            if self._scenario.racks.leaves > 1
             else None,
         )
 
@@ -133,6 +128,19 @@ class Simulation:
     @property
     def _now(self) -> float:
         return self._clock.now / SECOND
+
+    @property
+    def _occupancy(self) -> float:
+        return fmean(self._in_use or [0]) / max(1, self._slots)
+
+    def _start(self, limit: float | None) -> None:
+        self._processes = [self._clock.process(self._job(n)) for n in range(len(self._jobs))]
+        self._clock.process(self._ticks.run(self._tick, self._failing))
+        self._clock.process(self._sample())
+        if self._scenario.racks.leaves > 1:
+            self._clock.process(failures.inflict(self._scenario, self.network, self.core))
+            self._clock.process(failures.probe(self.network, self.core))
+        self._clock.process(self._give_up(limit or max(60, _TIMEOUT_FACTOR * self._shortest)))
 
     def _job(self, number: int) -> Any:
         scenario, contender, job = self._scenario, self._contender, self._jobs[number]
@@ -144,9 +152,8 @@ class Simulation:
         self._began[job.name], waited = began, job.queued + began - due
         first_server = scenario.worker_hosts + number * contender.servers
         hosts = [*job.hosts, *range(first_server, first_server + contender.servers)]
-        first_port = (
-            _FIRST_UDP_PORT + sum(scenario.world_sizes[:number]) + number * len(hosts[size:])
-        )
+        taken = (len(other.hosts) + contender.servers for other in self._jobs[:number])
+        first_port = _FIRST_UDP_PORT + sum(taken)
         memberships = self._join(job, hosts, first_port)
         configs = [
             self._config(granted) | {"ranks": size, "rank": rank}
@@ -163,10 +170,7 @@ class Simulation:
         self._ticks.add(job)
         self._settle()
 
-        yield self._clock.all_of(
-            self._clock.process(rank.work(steps, job.layers))
-            for rank, steps in zip(ranks, job.steps, strict=False)
-        )
+        yield self._work(job, ranks)
         outcome = replace(self._outcome(job, ranks, self._now - began + waited), waited=waited)
         self._ticks.remove(job)
         for granted in memberships:
@@ -175,8 +179,14 @@ class Simulation:
         self._settle()
         return outcome
 
+    def _work(self, job: JobPlan, ranks: Sequence[Rank]) -> simpy.Event:
+        return self._clock.all_of(
+            self._clock.process(rank.work(steps, job.layers))
+            for rank, steps in zip(ranks, job.steps, strict=False)
+        )
+
     def _connect(self) -> Network:
-        topology = wiring.topology(self._scenario, self._contender.servers)
+        topology = wiring.topology(self._scenario, len(self._jobs) * self._contender.servers)
         return CabledNetwork(self._scenario, topology, self._seed)
 
     def _rank_maker(self, job: JobPlan, seed: int) -> Callable[..., Rank]:
@@ -271,7 +281,7 @@ class Simulation:
 
     def _give_up(self, limit: float) -> Process:
         yield self._clock.timeout(round(limit * SECOND))
-        raise UnfinishedError(f"the jobs had not ended after {limit:g} simulated seconds")
+        raise UnfinishedError(limit)
 
 
 def _outcome(job: JobPlan, ranks: Sequence[Rank], seconds: float) -> JobOutcome:

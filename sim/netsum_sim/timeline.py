@@ -172,7 +172,8 @@ def plan(scenario: Scenario, seed: int) -> list[JobPlan]:
     each = zip(kinds, scenario.world_sizes, counts, strict=True)
     if (sends := sum(kind.sends * workers * count for kind, workers, count in each)) > MAX_SENDS:
         raise ScenarioError(
-            f"trace: its jobs send {sends:,} tensors, over {MAX_SENDS:,}; raise `compression`"
+            f"trace: its jobs send {sends:,} tensors, over {MAX_SENDS:,}; raise `compression`, "
+            "or ask for a sampled run with `resample`"
         )
     return [job_plan(scenario, number, seed, count) for number, count in enumerate(counts)]
 

@@ -17,12 +17,12 @@ def _port(host: int, number: int) -> Port:
 
 
 def topology(scenario: Scenario, servers: int) -> Topology:
-    """Addresses rise with the hosts' numbers. Each job's servers come after all workers' hosts."""
+    """Addresses rise with the hosts' numbers. The jobs' servers come after all workers' hosts."""
     window = max(1, scenario.queue // scenario.frame_bytes)
     switch = partial(Wiring, host=SWITCH_IP, window=window, path=math.ceil(scenario.path_chunks))
     spines = scenario.racks.spine_names
     leaves: dict[str, list[Port]] = {}
-    for host in range(scenario.worker_hosts + len(scenario.job_kinds) * servers):
+    for host in range(scenario.worker_hosts + servers):
         ports = leaves.setdefault(scenario.leaf_of(host) if spines else "switch", [])
         if len(ports) + len(spines) == wire.CPU_PORT:
             raise ScenarioError(f"a switch has room for {len(ports)} hosts: use more racks.leaves")

@@ -14,7 +14,8 @@ LAYER = "kinds: {a: {layers: [{size: 1kB}]}}\n"
 @pytest.mark.parametrize("name", scenario.built_in())
 def test_each_built_in_scenario_plans_its_jobs(name):
     found = scenario.load(name)
-    assert len(timeline.plan(found, 0)) == (len(found.placed) or found.jobs)
+    listed = scenario.changed(found, {"trace.compression": 1e5}) if found.resample else found
+    assert len(timeline.plan(listed, 0)) == (len(listed.placed) or listed.jobs)
     assert scenario.changed(found, {}) == found
 
 

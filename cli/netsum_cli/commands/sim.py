@@ -33,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "scenario",
         metavar="SCENARIO",
-        help="a YAML file, or smoke, philly, dsa, models, shared, testbed, racks, "
+        help="a YAML file, or smoke, philly, philly-day, dsa, models, shared, testbed, racks, "
         "racks-shared, pool or pool-wide",
     )
     add(

@@ -1,0 +1,1 @@
+"""Sampled simulation: long jobs advance at the paces that short packet-level runs measure."""
