@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field
 from statistics import fmean
 
+from netsum_sim.series import Series
+
 
 @dataclass(frozen=True, kw_only=True)
 class JobOutcome:
@@ -87,6 +89,8 @@ class Outcome:
     racks: RackLoads | None = None
     """None on a star."""
     pool: PoolLoads | None = None
+    series: Series | None = None
+    """Only of a run that was recorded."""
 
     @property
     def mean(self) -> float:

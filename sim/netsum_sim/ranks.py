@@ -1,6 +1,7 @@
 """A real engine on a simulated host, and the worker that gives it a job's steps."""
 
 import struct
+from array import array
 from collections import deque
 from collections.abc import Generator, Mapping, Sequence
 from ipaddress import IPv4Address
@@ -39,7 +40,7 @@ class Pattern:
 
     def of(self, rank: int) -> Any:
         arrays = (self.inputs[rank], self.expected)
-        pointers = [ffi.from_buffer("uint32_t[]", array) for array in arrays]
+        pointers = [ffi.from_buffer("uint32_t[]", each) for each in arrays]
         return ffi.new("struct sim_pattern *", [*pointers, _PERIOD, self._piece])
 
 
@@ -69,6 +70,8 @@ class Rank:
         """Nanoseconds with a tensor under way, up to the last that finished."""
         self.calls: list[float] = []
         """The part of that for each tensor: from its start, or the end of the one before."""
+        self.step_times = array("d", [self._clock.now / SECOND])
+        """When it began, and when each of its steps ended."""
         self.first_call = 0.0
         self._busy_since = 0.0
         made = engine.lib.ns_engine_new(engine.ffi.new("ns_config *", config), self._clock.now)
@@ -90,6 +93,7 @@ class Rank:
                 sums.append(self._send(step.words, term, isinstance(steps[at + 1], Wait)))
             else:
                 yield sums[step.number]
+            self.step_times.append(self._clock.now / SECOND)
 
     def follow(self, limits: pb.RenewResponse) -> None:
         engine.lib.ns_engine_set_window(self._engine, limits.window or 1)

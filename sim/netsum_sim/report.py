@@ -3,15 +3,15 @@
 import csv
 import io
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from netsum_os.files import write_whole
-from netsum_sim import yardsticks
+from netsum_sim import series, yardsticks
 from netsum_sim.contenders import CEILING, DEFAULT
-from netsum_sim.outcome import METRICS
+from netsum_sim.outcome import METRICS, Outcome
 from netsum_sim.study import Row, estimate
 
 Record = dict[str, Any]
@@ -70,7 +70,7 @@ def records(rows: Sequence[Row]) -> list[Record]:
                     estimates[name] = estimate([getattr(each, name) for each in loads])
         for name, (value, interval) in estimates.items():
             record |= {name: value, f"{name}_interval": interval}
-        found.append(record | {"runs": [asdict(outcome) for outcome in row.outcomes]})
+        found.append(record | {"runs": [_run(outcome) for outcome in row.outcomes]})
         if fair := peers.get(yardsticks.FAIR):
             for run, mine, theirs in zip(
                 found[-1]["runs"], row.outcomes, fair.outcomes, strict=True
@@ -78,6 +78,10 @@ def records(rows: Sequence[Row]) -> list[Record]:
                 for job, ratio in zip(run["jobs"], yardsticks.over_fair(mine, theirs), strict=True):
                     job["over_fair"] = ratio
     return found
+
+
+def _run(outcome: Outcome) -> Record:
+    return {k: v for k, v in asdict(replace(outcome, series=None)).items() if k != "series"}
 
 
 def spell(record: Mapping[str, Any], name: str, factor: float = 1, digits: int = 2) -> str:
@@ -98,3 +102,14 @@ def write_csv(found: Sequence[Record], path: Path) -> None:
     writer.writeheader()
     writer.writerows(flat)
     write_whole(path, text.getvalue().encode())
+
+
+def write_series(rows: Sequence[Row], seeds: Sequence[int], folder: Path) -> None:
+    """Of recorded runs. Each line begins with the swept keys, the policy and the seed."""
+    runs = [
+        ({**row.point, "policy": row.policy, "seed": seed}, outcome.series)
+        for row in rows
+        for seed, outcome in zip(seeds, row.outcomes, strict=True)
+        if outcome.series
+    ]
+    series.write(runs, folder)

@@ -161,6 +161,9 @@ class Scenario(FileModel):
     """Jobs give the policy their remaining time, layers and communication ratio."""
     tick: Annotated[float, quantity(parse_time, "1us", "500ms")] | None = None
     """How often ranks report and the policy is asked. ticks.py has the default."""
+    interval: Annotated[float, quantity(parse_time, "1us", "3600s")] | None = None
+    """The time between readings of slots and links. By default, a hundredth of the least that the
+    run could take."""
     lag: Annotated[float, quantity(parse_time, "0", "1s")] = 0.0
     """A host takes the packets that have come up to this long after the first of them."""
     grain: Annotated[float, quantity(parse_time, "100ns", "1s")] = 1e-3

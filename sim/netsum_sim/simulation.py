@@ -21,6 +21,7 @@ from netsum_sim.errors import ScenarioError, SimulationError, UnfinishedError
 from netsum_sim.network import SECOND, CabledNetwork, Network, Switch, pipeline
 from netsum_sim.outcome import JobOutcome, Outcome
 from netsum_sim.ranks import Pattern, Process, Rank
+from netsum_sim.recorder import Recorder
 from netsum_sim.scenario import Scenario
 from netsum_sim.ticks import Ticks
 from netsum_sim.timeline import JobPlan
@@ -98,6 +99,7 @@ class Simulation:
             raise ScenarioError(str(error)) from None
         self._counters = cache(partial(Counters, build))
         self._ticks = Ticks(self._clock, scenario.tick)
+        self._recorder: Recorder | None = None
         self._troubled = bool(scenario.failures)
         self._in_use: list[float] = []
         self._running: dict[str, tuple[JobPlan, Rank]] = {}
@@ -106,10 +108,17 @@ class Simulation:
         self._processes: list[simpy.Process] = []
         """Each job's."""
 
+    def record(self) -> None:
+        """Has the run keep its time series."""
+        self._recorder = Recorder(self.network, self._slots, lambda s: self._counters(s).in_use())
+        self._recorder.sample()
+
     def run(self, limit: float | None = None) -> Outcome:
         """Raises UnfinishedError if the jobs still run after limit simulated seconds."""
         self._start(limit)
         self.network.run(self._clock.all_of(self._processes))
+        if self._recorder:
+            self._recorder.sample()
         outcomes = tuple(cast(JobOutcome, job.value) for job in self._processes)
         return Outcome(
             jobs=outcomes,
@@ -117,6 +126,7 @@ class Simulation:
             occupancy=self._occupancy,
             frame_time=self._scenario.frame_time,
             frames=self.network.frames(),
+            series=self._recorder.series if self._recorder else None,
             racks=loads.measure(self._scenario, self.network, self._jobs, outcomes)
             if self._scenario.racks.leaves > 1
             else None,
@@ -173,6 +183,8 @@ class Simulation:
         yield self._work(job, ranks)
         outcome = replace(self._outcome(job, ranks, self._now - began + waited), waited=waited)
         self._ticks.remove(job)
+        if self._recorder:
+            self._recorder.job_ended(job, ranks[:size])
         for granted in memberships:
             self._running.pop(granted.lease)[1].close()
             self.core.leave(pb.LeaveRequest(lease=granted.lease), self._now)
@@ -251,6 +263,8 @@ class Simulation:
             raise SimulationError(failure.text)
         for lease, (_, rank) in self._running.items():
             rank.follow(self.core.limits_of_lease(lease) or pb.RenewResponse())
+        if self._recorder:
+            self._recorder.policy_asked(self.core)
 
     def _failing(self) -> bool:
         return not all(switch.running for switch in self.network.switches.values())
@@ -273,7 +287,10 @@ class Simulation:
         for turn in count():
             # A failure holds jobs up for far longer than they would take.
             span = max(self._shortest, self._now if self._troubled else 0)
-            yield self._clock.timeout(max(1, round(span * SECOND / _SAMPLES)))
+            seconds = self._scenario.interval or span / _SAMPLES
+            yield self._clock.timeout(max(1, round(seconds * SECOND)))
+            if self._recorder:
+                self._recorder.sample()
             self._in_use.append(fmean(self._counters(s).in_use() for s in self._sampled(turn)))
 
     def _sampled(self, turn: int) -> list[Switch]:

@@ -120,6 +120,7 @@ def run(
     *,
     tune: tuning.Store | None = None,
     ceiling: bool = False,
+    record: bool = False,
     processes: int | None = None,
     progress: Progress = lambda *_: None,
 ) -> list[Row]:
@@ -153,7 +154,11 @@ def run(
         if found := exact or _nearby(row, store):
             row.contender, row.tuned = found.apply(row.contender), "here" if exact else "nearby"
 
-    tasks = [partial(simulate, row.scenario, row.contender, seed) for row in rows for seed in seeds]
+    tasks = [
+        partial(simulate, row.scenario, row.contender, seed, record=record)
+        for row in rows
+        for seed in seeds
+    ]
     for index, outcome in sorted(each("runs", tasks)):
         rows[index // len(seeds)].outcomes.append(outcome)
     return rows

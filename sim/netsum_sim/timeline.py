@@ -44,6 +44,8 @@ class JobPlan:
     """Each rank's, counting from 0."""
     steps: tuple[tuple[Step, ...], ...]
     """Each rank's. They differ only in how long they compute."""
+    iterations: int
+    """Each has as many steps."""
     layers: int
     alone: float
     """Its seconds with the links to itself, and every sum in the switch: a lower bound."""
@@ -159,6 +161,7 @@ def job_plan(scenario: Scenario, number: int, seed: int, count: int) -> JobPlan:
         after=after,
         hosts=hosts,
         steps=tuple(map(tuple, steps)),
+        iterations=count,
         layers=len(layers),
         alone=_alone(scenario, steps),
         comm_ratio=sending / max(computing, sending / 64),

@@ -51,7 +51,7 @@ _FILE = TypeAdapter(list[Tuned])
 
 def _key(scenario: Scenario, contender: Contender) -> str:
     """A setting carries over to another scale, and to a longer run."""
-    ignored = {"scale", "iterations", "policies", "contenders", "resample"}
+    ignored = {"scale", "iterations", "policies", "contenders", "resample", "interval"}
     text = scenario.model_dump_json(exclude=ignored, exclude_defaults=True)
     text += contender.model_dump_json(exclude_defaults=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -71,6 +71,21 @@ def test_a_sweep_is_drawn_with_its_numbers(sim, tmp_path):
     assert (tmp_path / "out/mean.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_time_series_are_labelled_by_run(sim, tmp_path):
+    args = ("--policy", "none,netsum", "--sweep", "workers=2,3", "--seed", "7", "--processes", "1")
+    rows = json.loads(sim("s.yaml", *args, "--record", "out", "--json").out)
+    files = {
+        path.stem: [*csv.DictReader(path.read_text().splitlines())]
+        for path in (tmp_path / "out").iterdir()
+    }
+    assert set(files) == {"iterations", "jobs", "slots", "links"}
+    for row in rows:
+        labels = {"workers": row["point"]["workers"], "policy": row["policy"], "seed": "7"}.items()
+        assert all(any(labels <= line.items() for line in lines) for lines in files.values())
+        ends = [float(line["end"]) for line in files["iterations"] if labels <= line.items()]
+        assert max(ends) == pytest.approx(row["mean"])
+
+
 def test_a_search_improves_a_baseline_and_is_kept(sim, tmp_path):
     args = ("s.yaml", "--policy", "narrow", "--json", "--processes", "1")
     before = sim(*args)

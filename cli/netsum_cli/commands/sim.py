@@ -59,6 +59,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="search for the baselines' settings; keep them here",
     )
     add("--plot", type=path, metavar="DIR", help="draw the figures and write their CSV here")
+    add("--record", type=path, metavar="DIR", help="write the runs' time series here, as CSV")
     add("--processes", type=whole_number(1, 1024), metavar="N", help="default: one for each core")
     add_json(parser)
 
@@ -89,21 +90,26 @@ def execute(args: argparse.Namespace) -> int:
         raise UsageError("--sweep names a key twice")
     try:
         chosen = scenario.load(args.scenario)
-        if args.plot:
-            args.plot.mkdir(parents=True, exist_ok=True)
+        for folder in filter(None, (args.plot, args.record)):
+            folder.mkdir(parents=True, exist_ok=True)
+        seeds = range(args.seed, args.seed + args.seeds)
         rows = study.run(
             chosen,
             args.policy or (),
             sweep,
-            range(args.seed, args.seed + args.seeds),
+            seeds,
             tune=tuning.Store(args.tune) if args.tune else None,
             ceiling=True,
+            record=bool(args.record),
             processes=args.processes,
             progress=_Progress(),
         )
         found = report.records(rows)
         asked = [record for record, row in zip(found, rows, strict=True) if row.asked]
         print(json.dumps(asked, indent=2) if args.json else comparison_table(found), flush=True)
+        if args.record:
+            report.write_series(rows, seeds, args.record)
+            say(f"the time series are in {args.record}")
         if args.plot:
             from netsum_sim import plots
 

@@ -42,9 +42,15 @@ def measure(
         sent=sent,
         received=received,
         speed=fmean(sum(ring) / sum(job.calls) for ring, job in pairs),
-        last_speed=fmean(ring[-1] / job.calls[-1] for ring, job in pairs),
+        last_speed=fmean(_last_speed(ring, job.calls) for ring, job in pairs),
         formula=fmean(formula(job.workers, pool.spares) for job in outcomes),
         to_spares=sum(received[name] for name in pool.spare_names) / contributions,
         overflowed=network.overflowed(),
         preemptions=sum(switch.preempted() for switch in network.all_switches()),
     )
+
+
+def _last_speed(ring: Sequence[float], calls: Sequence[float]) -> float:
+    """Calls that end at once count as one."""
+    last = max(number for number, seconds in enumerate(calls) if seconds)
+    return sum(ring[last:]) / calls[last]
