@@ -1,1 +1,1 @@
-"""What a loss bound and the other mechanisms for gradients gain, and what they cost."""
+"""What a loss bound and layer priorities gain, and what they cost."""

@@ -1,32 +1,41 @@
-"""Measures what a loss bound gains and costs: `python -m benchmarks.bounded_loss [TABLE]`."""
+"""Measures what a loss bound gains and costs: `python -m benchmarks.bounded_loss [PART...]`."""
 
 import argparse
 import os
 import sys
+from pathlib import Path
 
-from benchmarks.bounded_loss import accuracy, tail
+from benchmarks.bounded_loss import accuracy, layers, tail
 from netsum_cli.arguments import whole_number
 from netsum_testbed import TestbedError
+
+PARTS = (*tail.CASES, "layers", "accuracy")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.bounded_loss")
-    parser.add_argument("table", nargs="?", choices=["tail", "ablation", "accuracy"])
-    parser.add_argument("--seconds", type=whole_number(1, 3600), default=60, help="at each loss")
-    parser.add_argument("--loss", type=whole_number(0, 20), metavar="PERCENT", help="for timings")
-    parser.add_argument("--seeds", type=whole_number(1, 32), default=4)
-    parser.add_argument("--epochs", type=whole_number(1, 1000), default=8)
+    add, debian = parser.add_argument, Path("/usr/share/datasets/fashion-mnist")
+    add("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; default: all")
+    add("--seconds", type=whole_number(1, 3600), default=30, help="for each timing")
+    add("--seeds", type=whole_number(1, 32), default=3)
+    add("--fashion-mnist", type=Path, default=debian, metavar="FOLDER", help=f"default: {debian}")
     args = parser.parse_args()
+    parts = args.parts or PARTS
+    if unknown := set(parts) - set(PARTS):
+        parser.error(f"no part is named {min(unknown)!r}")
+    if "accuracy" in parts and not args.fashion_mnist.is_dir():
+        parser.error(f"{args.fashion_mnist} is missing: apt install dataset-fashion-mnist")
 
-    losses = [0.01, 0.02, 0.03] if args.loss is None else [args.loss / 100]
-    tables = {
-        "tail": tail.by_loss(args.seconds, losses),
-        "ablation": tail.ablation(args.seconds, losses[len(losses) // 2]),
-        "accuracy": accuracy.by_bound(args.seeds, args.epochs),
-    }
+    tables = []
+    if cases := [part for part in parts if part in tail.CASES]:
+        tables.append(tail.table(cases, args.seconds))
+    if "layers" in parts:
+        tables.append(layers.table(args.seconds))
+    if "accuracy" in parts:
+        tables.append(accuracy.table(args.seeds, args.fashion_mnist))
     try:
-        for name in [args.table] if args.table else tables:
-            for line in tables[name]:
+        for table in tables:
+            for line in table:
                 print(line, flush=True)
             cores, load = len(os.sched_getaffinity(0)), os.getloadavg()[0]
             print(f"\nMeasured on {cores} cores, with a load average of {load:.1f}.\n")
