@@ -56,7 +56,7 @@ def _train(bound: float, seed: int, images: data.Data) -> list[float]:
     parameters, errors = list(model.parameters()), []
     with netsum.join(group=f"{bound}-{seed}", loss_bound=bound, timeout=300) as group:
         rng = np.random.default_rng([seed, group.rank])
-        batches = torch.randperm(len(images.labels)).split(TASK.batch)  # type: ignore[no-untyped-call]
+        batches = torch.split(torch.randperm(len(images.labels)), TASK.batch)
         for step, batch in enumerate(batches[group.rank :: group.world_size][: TASK.steps], 1):
             loss = nn.functional.cross_entropy(model(images.inputs[batch]), images.labels[batch])
             parts = torch.autograd.grad(loss / group.world_size, parameters)
@@ -66,7 +66,7 @@ def _train(bound: float, seed: int, images: data.Data) -> list[float]:
             else:
                 group.all_reduce(flat.numpy())
             for parameter, part in zip(
-                parameters, flat.split([*map(torch.numel, parts)]), strict=True
+                parameters, torch.split(flat, [*map(torch.numel, parts)]), strict=True
             ):
                 parameter.grad = part.view_as(parameter)
             optimizer.step()

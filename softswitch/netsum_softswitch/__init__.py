@@ -12,11 +12,10 @@ if TYPE_CHECKING:
     from netsum_softswitch.switch import SoftSwitch
     from netsum_softswitch.udp import UdpPorts
     from netsum_softswitch.veth import VethPorts
-    from netsum_softswitch.wire import DiffServ, Wire
+    from netsum_softswitch.wire import Wire
 
 __all__ = [
     "Device",
-    "DiffServ",
     "Faults",
     "ProgramError",
     "QueueCounts",
@@ -33,7 +32,6 @@ __all__ = [
 # Imported on first use: the package's build imports prebuild without cffi, gRPC or protobuf.
 _MODULES = {
     "Device": "device",
-    "DiffServ": "wire",
     "Faults": "faults",
     "QueueCounts": "shaping",
     "Shaping": "shaping",

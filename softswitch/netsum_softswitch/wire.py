@@ -1,7 +1,6 @@
 """A link on its own, for a switch that has no faults or rates of its own."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass
 
 from netsum_softswitch.faults import Faults
 from netsum_softswitch.loop import Loop
@@ -9,28 +8,14 @@ from netsum_softswitch.native import Core
 from netsum_softswitch.shaping import QueueCounts, Shaping
 from netsum_softswitch.veth import VethPorts
 
-_PRECEDENCES = 4
 
-
-@dataclass(frozen=True)
-class DiffServ:
-    """Queues chosen by an IPv4 frame's DSCP: its priority in three bits, its precedence in two."""
-
-    shaping: Shaping
-    shed_from: tuple[int, ...] = ()
-    """By drop precedence, from 0: a frame with this many behind it is dropped. 0 means never."""
-
-    def __post_init__(self) -> None:
-        if len(self.shed_from) > _PRECEDENCES or any(depth < 0 for depth in self.shed_from):
-            raise ValueError(f"shed_from is up to {_PRECEDENCES} depths, not {self.shed_from}")
-
-    def core(self, ports: tuple[int, int]) -> Core:
-        """One that relays between these ports. Its state is c/api.h's struct ss_diffserv."""
-        core = Core(None)
-        for at, word in enumerate((*ports, *self.shed_from)):
-            core.stage("SS_FILL", [8 * at, 0, 1, 8, word, 0])
-        core.commit()
-        return core
+def _diffserv(ports: tuple[int, int]) -> Core:
+    """A core that relays between these ports. Its state is c/api.h's struct ss_diffserv."""
+    core = Core(None)
+    for at, port in enumerate(ports):
+        core.stage("SS_FILL", [8 * at, 0, 1, 8, port, 0])
+    core.commit()
+    return core
 
 
 class Wire:
@@ -38,8 +23,8 @@ class Wire:
 
     A frame meets the faults once, whichever way it goes. They are the ones that it would meet at
     this port of a SoftSwitch, with interface_a as the host's side, so wires that share a seed need
-    different ports to be independent. Likewise, queues are for what leaves by interface_a. offload
-    is as in VethPorts.
+    different ports to be independent. Likewise, queues are for what leaves by interface_a, and a
+    frame's DSCP chooses among them. offload is as in VethPorts.
     """
 
     def __init__(
@@ -50,7 +35,7 @@ class Wire:
         *,
         port: int = 1,
         offload: bool = True,
-        queues: DiffServ | None = None,
+        queues: Shaping | None = None,
     ) -> None:
         self._near, self._far = port, 0 if port else 1
         self._ports = VethPorts({self._near: interface_a, self._far: interface_b}, offload)
@@ -66,8 +51,8 @@ class Wire:
             for number, faults in ((self._near, self._faults), (self._far, None)):
                 loop.add(number, self._ports.wrap(number, sockets[number]), faults)
             if self._queues:
-                self._core = self._queues.core((self._near, self._far))
-                loop.shape(self._near, self._queues.shaping)
+                self._core = _diffserv((self._near, self._far))
+                loop.shape(self._near, self._queues)
             else:
                 loop.join(self._near, self._far)
             loop.run(self._core)

@@ -15,7 +15,7 @@ from softswitch.running import captured, running
 from support.namespaces import mac, star
 from support.waiting import until
 
-from netsum_softswitch import DiffServ, Faults, Shaping, SoftSwitch, VethPorts, Wire
+from netsum_softswitch import Faults, Shaping, SoftSwitch, VethPorts, Wire
 
 UDP_SEGMENT, UDP_GRO = 103, 104
 FAMILIES = [(socket.AF_INET, "10.0.0.2"), (socket.AF_INET6, "fd00::2")]
@@ -191,12 +191,12 @@ def test_a_delay_holds_each_frame_and_keeps_the_order(way):
         assert time.monotonic() - start >= 0.2
 
 
-def test_a_wire_queues_and_sheds_by_dscp():
+def test_a_wire_queues_by_dscp():
     """The first frame holds the link for a second, while all the others arrive."""
-    small, plain, urgent = 1 << 3 | 2 << 1, 1 << 3, 6 << 3
-    marks = [small, plain] * 4 + [0, urgent] + [plain] * 4
+    plain, urgent = 1 << 3, 6 << 3
+    marks = [plain] * 8 + [0, urgent] + [plain] * 4
     frames = [bytes(ETHER / IP(tos=mark << 2, id=n) / bytes(26)) for n, mark in enumerate(marks)]
-    queues = DiffServ(Shaping(12e3, queue=10 * 60), shed_from=(0, 0, 6))
+    queues = Shaping(12e3, queue=10 * 60)
     with star(addressed=False) as (centre, hosts), ExitStack() as stack:
         with centre.entered():
             wire = stack.enter_context(Wire("p1", "p2", queues=queues))
@@ -204,8 +204,8 @@ def test_a_wire_queues_and_sheds_by_dscp():
         for frame in (bytes(ETHER) + bytes(1486), *frames):
             far.send(frame)
         near.recv(2000)
-        assert [Ether(near.recv(99)).id for _ in range(10)] == [9, 1, 3, 4, 5, 6, 7, 10, 11, 8]
-        until(lambda: wire.queue_counts() == (0, 2, 2))
+        assert [Ether(near.recv(99)).id for _ in range(12)] == [9, *range(8), 10, 11, 8]
+        until(lambda: wire.queue_counts() == (0, 2, 0))
 
 
 def test_a_port_outlives_its_link_going_down():

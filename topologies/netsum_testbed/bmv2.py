@@ -9,12 +9,10 @@ import tempfile
 import threading
 import time
 from functools import cache
-from math import ceil
 from typing import IO
 
-from netsum_controller.switches.queues import SHED_FROM
 from netsum_protocol import wire
-from netsum_softswitch import DiffServ, QueueCounts, Wire
+from netsum_softswitch import QueueCounts, Wire
 from netsum_softswitch.shaping import PRIORITIES
 from netsum_testbed import network, ports
 from netsum_testbed.errors import TestbedError
@@ -22,8 +20,6 @@ from netsum_testbed.plan import BMV2, Plan
 from netsum_testbed.switches import Switch
 
 _FIRST_THRIFT_PORT = 9090
-_SHED = (wire.TrafficClass.DROPPABLE, wire.TrafficClass.SMALL)
-"""What the program marks with drop precedences 1 and 2."""
 _START_SECONDS = 30.0
 _STOP_SECONDS = 2.0
 
@@ -76,7 +72,7 @@ class Bmv2(Switch):
         self._interfaces: dict[int, str] = {}
         self._wires: dict[int, Wire | None] = {}
         for number, plug in self.plugs.items():
-            attached = ports.behind_wire(plug, self._queues(plug), stack, offloads=False)
+            attached = ports.behind_wire(plug, plug.shaping, stack, offloads=False)
             self._interfaces[number], self._wires[number] = attached
 
     def queue_counts(self, port: int) -> QueueCounts:
@@ -90,15 +86,6 @@ class Bmv2(Switch):
         else:
             place = f"dev {self._interfaces[port]} root"
             network.run(f"tc qdisc replace {place} {'noqueue' if up else 'pfifo limit 0'}")
-
-    def _queues(self, plug: ports.Attachment) -> DiffServ | None:
-        """It sheds gradients from the depths that the controller gives the program."""
-        if not plug.shaping:
-            return None
-        frames = ports.queue_frames(self.plan, self.name, self.words)
-        if not (frames and self.plan.selective_dropping):
-            return DiffServ(plug.shaping)
-        return DiffServ(plug.shaping, (0, *(ceil(SHED_FROM[kind] * frames) for kind in _SHED)))
 
     def _launch(self, stack: contextlib.ExitStack) -> None:
         number = ports.device_id(self.plan, self.name)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from netsum_controller import Port, SwitchConfig, Trunk
 from netsum_protocol import wire
-from netsum_softswitch import DiffServ, Faults, Shaping, Wire
+from netsum_softswitch import Faults, Shaping, Wire
 from netsum_testbed import commands
 from netsum_testbed.links import LinkSettings
 from netsum_testbed.plan import DEVICE_ID, ETHERNET_BYTES, SWITCH_IP, Cable, Plan, addresses, cables
@@ -56,7 +56,7 @@ def plugs(plan: Plan, name: str) -> dict[int, Attachment]:
 
 
 def behind_wire(
-    plug: Attachment, queues: DiffServ | None, stack: contextlib.ExitStack, *, offloads: bool
+    plug: Attachment, queues: Shaping | None, stack: contextlib.ExitStack, *, offloads: bool
 ) -> tuple[str, Wire | None]:
     """The interface to attach to, for a node with no faults or queues of its own.
 

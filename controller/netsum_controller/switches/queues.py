@@ -7,12 +7,7 @@ from netsum_protocol.wire import HEARTBEAT_LAYER, PRIORITY_STEPS_PER_DOUBLING, Q
 
 _LAST_TERM = 16 * PRIORITY_STEPS_PER_DOUBLING
 """The layer term of the first of 65,536 layers."""
-SHED_FROM = {
-    TrafficClass.SMALL: 1 / 2,
-    TrafficClass.DROPPABLE: 3 / 4,
-    TrafficClass.RELIABLE: 15 / 16,
-    TrafficClass.ORDINARY: 15 / 16,
-}
+SHED_FROM = {TrafficClass.RELIABLE: 15 / 16, TrafficClass.ORDINARY: 15 / 16}
 """How full a queue is when each class is shed. Control packets are lost only when it overflows.
 
 Ordinary frames are shed too, or a flood of them would hold a queue where no sum gets through.

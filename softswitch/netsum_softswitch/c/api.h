@@ -65,9 +65,9 @@ const struct ss_frames *ss_core_collect(struct ss_core *core, uint32_t port, con
 /* Likewise, for the queued packets that are due. */
 const struct ss_frames *ss_core_collect_due(struct ss_core *core, uint64_t now_ns);
 
-/* The state of the program that a wire runs. wire.py says what the fields mean. */
+/* The state of the program that a wire runs. */
 struct ss_diffserv {
-    uint64_t ports[2], shed_from[4];
+    uint64_t ports[2];
 };
 
 const struct ss_pipeline *ss_diffserv_pipeline(void);

@@ -1,5 +1,5 @@
-/* The program of a wire that has a rate: a DiffServ hop between two ports (RFC 2474 and 2597).
- * An IPv4 frame's DSCP holds its priority in three bits, and then its drop precedence in two. */
+/* The program of a wire that has a rate: a DiffServ hop between two ports (RFC 2474).
+ * An IPv4 frame's DSCP holds its priority in its first three bits. */
 #include "core.h"
 
 enum { ETHER_TYPE = 12, TOS = 15 };
@@ -23,10 +23,7 @@ static bool ingress(void *state, void *counters, const struct ss_table *tables,
 static ptrdiff_t egress(void *state, void *counters, const struct ss_table *tables,
                         const struct ss_packet *packet, const void *headers,
                         const struct ss_departure *departure, u8 *out) {
-    (void)counters, (void)tables, (void)headers;
-    const struct ss_diffserv *hop = state;
-    u64 shed_from = hop->shed_from[dscp(packet->rest, packet->length) >> 1 & 3];
-    if (shed_from && departure->depth_on_exit >= shed_from) return -1;
+    (void)state, (void)counters, (void)tables, (void)headers, (void)departure;
     memcpy(out, packet->rest, packet->length);
     return (ptrdiff_t)packet->length;
 }

@@ -63,13 +63,13 @@ def test_a_server_is_waited_for_and_has_a_route_but_no_part_in_the_sum():
         rig.join("b", 0, 32, servers=1)
 
 
-def test_front_layers_get_higher_queues_and_small_gradients_are_shed_first():
+def test_front_layers_get_higher_queues_and_control_packets_are_shed_last():
     switches = [WIRING.model_copy(update={"queue": 64})]
     rig = Rig(Topology(switches=switches))
     queues = {match[0][1]: entry["priority"] for match, entry in table(rig, "queues").items()}
     assert [queues.get(term, 0) for term in (0, 4, 8, 40, wire.HEARTBEAT_LAYER)] == [0, 1, 2, 6, 7]
     shed = {wire.TrafficClass(kind[1]).name: depth[1] for kind, depth in table(rig, "shedding")}
-    assert shed == {"SMALL": 32, "DROPPABLE": 48, "RELIABLE": 60, "ORDINARY": 60}
+    assert shed == {"RELIABLE": 60, "ORDINARY": 60}
     rig.link.updates.clear()
     rig.core.resync()
     assert rig.link.updates == []
