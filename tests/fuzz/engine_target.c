@@ -89,7 +89,6 @@ static void submit(script *s)
     run->root = where >> 4 & 3;
     run->share = 50 * (where >> 6);
     run->layer = options >> 2 & 1;
-    run->eager = options >> 3 & 1;
     run->pool = where % 8;
     uint32_t tally = (s->e->config.ranks + 31) / 32;
     run->tally = options >> 4 & 3 && 4 * tally <= s->e->config.words ? tally : 0;

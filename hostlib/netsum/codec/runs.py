@@ -70,13 +70,11 @@ def raw_run(
     start: int = 0,
     op: Op = Op.SUM,
     layer: int = 0,
-    eager: bool = False,
 ) -> Run:
     """Returns a run that combines length bytes as words.
 
     This rank gives source from start on, and zeros elsewhere. Read as signed, no sum of words over
-    any of the ranks may wrap, or it fails its check. An eager run is repaired on the short timers
-    of a run with a loss bound.
+    any of the ranks may wrap, or it fails its check.
     """
     stop = start if source is None else start + source.nbytes
     return Run(
@@ -87,5 +85,4 @@ def raw_run(
         length=length,
         start=start,
         stop=stop,
-        eager=eager,
     )

@@ -49,7 +49,7 @@ class CallQueue:
         loss_bound: float = 0.0,
         gathered_bytes: int = GATHERED_BYTES,
     ) -> None:
-        config = words, world_size, rank, gathered_bytes, loss_bound > 0
+        config = words, world_size, rank, gathered_bytes
         if not (queue := lib.ns_queue_new(ffi.new("ns_queue_config *", config))):
             raise MemoryError("no memory is left for netsum's queue of calls")
         self.c = ffi.gc(queue, _destructor())

@@ -66,7 +66,6 @@ typedef struct ns_run {
      * bit for each that is in the sum. A divisor over 1 is cut in proportion. It is alike on every rank. */
     uint32_t tally;
     uint64_t allowance;         /* the most chunks that this rank may then leave out */
-    int32_t eager;              /* complete, but repaired as soon as a run with a bound would be */
     uint32_t pool;              /* the version of the pool that all ranks hold; 0 keeps the last */
 } ns_run;
 
@@ -217,7 +216,6 @@ typedef struct ns_call {
 typedef struct {
     uint32_t words, ranks, rank;
     uint32_t gathered_bytes;    /* a lone call opens with whole tensors if all ranks' fit in this */
-    int32_t eager;              /* for openings, as in ns_run */
 } ns_queue_config;
 
 /* Any thread may read it. */

@@ -124,7 +124,7 @@ static void lay_out(ns_queue *q, segment *s)
     *run = (ns_run){.format = format_of(call), .layer = call->layer, .input = s->remainders,
                     .output = s->remainders, .keep_to = s->count, .dtype = call->plan->type.dtype,
                     .ranks = (int32_t)q->config.ranks, .divisor = call->plan->divisor,
-                    .blocks = blocks, .codes = codes, .eager = bound_of(call) > 0};
+                    .blocks = blocks, .codes = codes};
     if (!s->remainders) {
         segment_place_result(q, s);
         segment_route(s, run, 1);

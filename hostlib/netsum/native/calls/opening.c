@@ -293,7 +293,6 @@ static ns_run pages_run(const ns_queue *q, uint32_t first, uint32_t stop)
         run.stop = run.start + NS_ROW_BYTES;
     }
     run.input = o->sent + at + run.start;
-    run.eager = q->config.eager;
     return run;
 }
 

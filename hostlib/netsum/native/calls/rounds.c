@@ -32,7 +32,7 @@ void rounds_add(ns_queue *q, steps *list, const ns_run *run, segment *s, resume_
 ns_run rounds_raw(const ns_call *call, void *bytes, uint64_t size)
 {
     return (ns_run){.format = NS_RAW, .layer = call->layer, .input = bytes, .output = bytes,
-                    .length = size, .stop = size, .eager = call->plan->loss_bound > 0};
+                    .length = size, .stop = size};
 }
 
 void *rounds_exchange(ns_queue *q, segment *s, size_t size, resume_fn *resume)
@@ -49,7 +49,6 @@ void *rounds_exchange(ns_queue *q, segment *s, size_t size, resume_fn *resume)
     *(p->first ? &p->last->next_in_parcel : &p->first) = s;
     p->last = s;
     p->layer = MAX(p->layer, s->call->layer);
-    p->eager |= s->call->plan->loss_bound > 0;
     p->size += size;
     return memset(p->bytes + s->offset, 0, size);
 }
@@ -78,7 +77,7 @@ void rounds_send(ns_queue *q)
 {
     parcel *p = &q->parcel;
     ns_run run = {.format = NS_RAW, .layer = p->layer, .input = p->bytes, .output = p->bytes,
-                  .length = p->size, .stop = p->size, .eager = p->eager};
+                  .length = p->size, .stop = p->size};
     rounds_add(q, &q->ahead, &run, p->first, NULL);
     q->ahead.last->is_parcel = true;
     *p = (parcel){0};

@@ -71,7 +71,6 @@ typedef struct {
     size_t size, capacity;
     segment *first, *last;
     int32_t layer;
-    bool eager;
 } parcel;
 
 typedef struct {

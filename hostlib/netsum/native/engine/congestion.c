@@ -75,6 +75,11 @@ void congestion_on_ping(congestion *c, const rtt_estimator *r, uint64_t least, u
     congestion_clamp(c, limit);
 }
 
+bool congestion_has_yielded(const congestion *c)
+{
+    return c->cwnd <= INITIAL_CWND;
+}
+
 void congestion_clamp(congestion *c, uint32_t limit)
 {
     c->cwnd = MAX(MIN(c->cwnd, limit), c->min_cwnd);

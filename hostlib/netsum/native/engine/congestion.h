@@ -28,6 +28,8 @@ void congestion_on_ping(congestion *c, const rtt_estimator *r, uint64_t least, u
  * gap: it was probed for, after others overtook it. lost: this rank's own link was the cause. */
 void congestion_on_result(congestion *c, const rtt_estimator *r, uint8_t flags, bool gap, bool lost,
                           uint64_t now);
+/* Whether the window is so small that loss is not taken for a queue of its own making. */
+bool congestion_has_yielded(const congestion *c);
 /* Cuts the window to limit. One far above it would never look in use, and so never send a ping. */
 void congestion_clamp(congestion *c, uint32_t limit);
 

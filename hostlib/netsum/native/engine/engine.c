@@ -132,6 +132,8 @@ size_t ns_engine_poll(ns_engine *e, uint8_t *packet, uint64_t now)
         size = failover_write(e, packet, now);
     if (!size && e->outbox_count)
         size = transmit_next(e, packet);
+    if (!size && e->loss.due)
+        size = heartbeats_write_sounding(e, packet);
     if (!size)
         size = worker_send_next(e, packet, now);
     e->counters.bytes_sent += size;

@@ -19,8 +19,8 @@ enum { PROGRESS_DELAY = 200 };
 /* A seq this far ahead stands for no position at all. */
 enum { FAR = 1 << 30 };
 enum { LANE_STRIDE = 37 };
-/* In seq_offset, it tells a hail from a ping. */
-enum { HAIL = 1 };
+/* In seq_offset, they tell a hail and a sounding from a ping. */
+enum { HAIL = 1, SOUNDING };
 /* In a running rack's heartbeat, rack_aux says what the ranks in the bitmap are. */
 enum { SLOWEST, DEAD, SILENT };
 
@@ -180,6 +180,15 @@ size_t heartbeats_write_hail(ns_engine *e, uint8_t index, uint8_t *packet, uint6
     return write_checked(e, h, packet) + padding;
 }
 
+size_t heartbeats_write_sounding(ns_engine *e, uint8_t *packet)
+{
+    header h = to_self(e, pool_path(e, e->base));
+    e->loss.due--;
+    h.aux = e->loss.sent++;
+    h.seq_offset = SOUNDING;
+    return write_checked(e, h, packet);
+}
+
 size_t heartbeats_write_avoid(ns_engine *e, int level, uint32_t id, uint8_t *packet)
 {
     /* Over racks its seq chooses the rank that passes it on. */
@@ -303,7 +312,10 @@ void heartbeats_receive(ns_engine *e, const header *h, uint64_t now)
     } else if (h->source != e->nodes[h->level].me) {
         on_peer(e, h, now);
     } else if (h->flags & FLAG_URGENT && h->op == STATE_RUNNING) {
-        on_ping(e, h, now);
+        if (h->seq_offset == SOUNDING)
+            loss_on_sounding(&e->loss, h->aux);
+        else
+            on_ping(e, h, now);
         return;
     } else {
         on_echo(e, h, now);

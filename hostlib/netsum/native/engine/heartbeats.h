@@ -13,6 +13,7 @@ size_t heartbeats_write(ns_engine *e, uint8_t *packet, uint64_t now);
 /* A ping goes ahead of the next chunk, and in its layer. */
 size_t heartbeats_write_ping(ns_engine *e, uint8_t layer, uint8_t *packet, uint64_t now);
 size_t heartbeats_write_hail(ns_engine *e, uint8_t index, uint8_t *packet, uint64_t now);
+size_t heartbeats_write_sounding(ns_engine *e, uint8_t *packet);
 size_t heartbeats_write_avoid(ns_engine *e, int level, uint32_t id, uint8_t *packet);
 /* Whether a heartbeat or an AVOID is intact. It counts those that are not. */
 bool heartbeats_check(ns_engine *e, const header *h);

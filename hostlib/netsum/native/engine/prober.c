@@ -12,18 +12,24 @@
 enum { MIN_STALL = 20, STALL_PROBES = 16 };
 /* No lane or queue is taken to be this many of those units slower than another. */
 enum { MAX_REORDERING = 250 };
-/* A result that is known to exist is fetched this often before the probes begin again. */
-enum { FETCHES = 4 };
+enum { SOUNDINGS = 2 };
+
+static uint64_t stall_wait(const ns_engine *e, uint64_t now)
+{
+    const rtt_estimator *r = &e->rtt;
+    uint64_t wait = MAX(MIN_STALL * r->granularity, rto(r, e->stalls));
+    uint64_t patient = e->top ? MAX(wait, rto_min_stall(r)) : wait;
+    if (!loss_is_recent(&e->loss))
+        return patient;
+    /* Probes would fill a slow link, unless the last stall's get a whole round trip. */
+    wait = MAX(now, e->stalled_at + rtt_current(r)) - now;
+    wait = MAX(wait, rto_tail(r, e->stalls / loss_patience(&e->loss)));
+    return MIN(patient, loss_is_heavy(&e->loss) ? wait : MAX(wait, rto_min_stall(r)));
+}
 
 void prober_restart_stall(ns_engine *e, uint64_t now)
 {
-    e->stall_at = NEVER;
-    if (!e->in_flight)
-        return;
-    uint64_t wait = sent_chunk_of(e, e->base)->run->eager
-                        ? rto_eager(&e->rtt, e->stalls)
-                        : MAX(MIN_STALL * e->rtt.granularity, rto(&e->rtt, e->stalls));
-    e->stall_at = now + MAX(wait, rto_min_stall(&e->rtt));
+    e->stall_at = e->in_flight ? now + stall_wait(e, now) : NEVER;
 }
 
 static void probe_by(ns_engine *e, uint64_t position, uint64_t when)
@@ -37,7 +43,7 @@ static void probe_by(ns_engine *e, uint64_t position, uint64_t when)
 static uint64_t gap_wait(const ns_engine *e, uint64_t position, uint32_t probes)
 {
     const sent_chunk *f = sent_chunk_of(e, position);
-    return rto_gap(&e->rtt, probes, f->slower_queue || e->congestion.detoured);
+    return rto_gap(&e->rtt, &e->loss, probes, f->slower_queue || e->congestion.detoured);
 }
 
 /* Loss delays a lane's results now and then, and a longer path delays them all. */
@@ -65,6 +71,11 @@ void prober_overtake(ns_engine *e, uint64_t position, uint64_t now)
             continue;
         f->slower_queue = f->layer < ahead->layer;
         f->overtaken_at = now;
+        /* Its probes so far may have been for a late peer, and must not put off its repair. */
+        if (loss_is_recent(&e->loss) && f->probes && !f->fetches) {
+            f->probes = 1;
+            timers_cancel(&e->probes, gap);
+        }
         uint64_t wait = lane_lag(e, gap) + gap_wait(e, gap, 0);
         probe_by(e, gap, now + reminders_delay_first_probe(e, wait));
     }
@@ -85,7 +96,7 @@ void prober_on_held(ns_engine *e, const header *h, uint64_t position, uint64_t n
     sent_chunk *f = sent_chunk_of(e, position);
     if (!awaits_result(e, position) || f->fetches)
         return;
-    f->fetches = FETCHES;
+    f->fetches = (uint8_t)loss_tries(&e->loss);
     f->held_at = h->level;
     fetch(e, position, now);
 }
@@ -96,6 +107,19 @@ static uint64_t due_since(const ns_engine *e, uint64_t position)
 {
     const sent_chunk *f = sent_chunk_of(e, position);
     return MAX(f->sent_at, !e->top ? 0 : f->overtaken_at ? f->overtaken_at : e->result_at);
+}
+
+/* Whether a result may only be waiting in a queue. Under heavy loss that is the less likely cause. */
+static bool is_early(const ns_engine *e, uint64_t position, uint64_t now)
+{
+    return !is_overtaken(e, position) && !loss_is_heavy(&e->loss) &&
+           now - sent_chunk_of(e, position)->sent_at < MIN_STALL * e->rtt.granularity;
+}
+
+static void sound(ns_engine *e, uint64_t now)
+{
+    e->loss.due = SOUNDINGS;
+    e->sounded_at = now;
 }
 
 static void probe(ns_engine *e, uint64_t position, uint64_t now)
@@ -112,48 +136,55 @@ static void probe(ns_engine *e, uint64_t position, uint64_t now)
     bool trusting = maybe_reordered && !has_reminders(e) &&
                     now - due_since(e, position) < MAX_REORDERING * e->rtt.granularity;
     /* An urgent probe makes every rank resend, which is wasted while one has yet to send at all. */
-    bool urgent = f->probes >= TRACKER_PROBES && !trusting &&
+    bool urgent = f->probes >= loss_tries(&e->loss) && !trusting &&
                   (is_overtaken(e, position) || !peers_behind(e, position, &(uint32_t){0}));
     /* A switch that takes no maxima tracks none, and would answer every probe with RESEND. */
     urgent |= f->op != OP_SUM && f->resent;
-    uint8_t flags = (urgent ? FLAG_URGENT : 0) | (maybe_reordered ? FLAG_REDUCED : 0);
+    bool in_doubt = maybe_reordered || is_early(e, position, now);
+    uint8_t flags = (urgent ? FLAG_URGENT : 0) | (in_doubt ? FLAG_REDUCED : 0);
     outbox_add(e, (outbox_entry){position, KIND_PROBE, 0, reducer_of(e, 0, position), flags});
     e->counters.probes++;
     uint64_t wait = is_overtaken(e, position) ? gap_wait(e, position, f->probes + 1)
-                                              : rto(&e->rtt, f->probes / 2);
+                                              : rto(&e->rtt, f->probes / loss_patience(&e->loss));
     timers_set(&e->probes, position, now + reminders_delay_next_probe(e, wait));
-    f->probes++;
+    /* Repairs may keep failing while other results come, so that there is no stall. */
+    if (++f->probes > 2 && is_overtaken(e, position) && loss_is_recent(&e->loss) &&
+        congestion_has_yielded(&e->congestion) && now - e->sounded_at >= rto(&e->rtt, 0))
+        sound(e, now);
 }
 
-/* If the result of a path's newest chunk comes, it overtakes all the others there. */
+static void probe_now(ns_engine *e, uint64_t position, bool again, uint64_t now)
+{
+    if (awaits_result(e, position) && (again || !timers_has(&e->probes, position)))
+        timers_set(&e->probes, position, now);
+}
+
+/* On a lossy path a stall is called early, and so probes for fewer chunks. A repair that is under way
+ * has failed, unless it may wait in a queue: behind a sounding of this rank's, or on a peer's slow
+ * link. If the result of a path's newest chunk comes, it overtakes all the others there. */
 static void probe_stalled(ns_engine *e, uint64_t now)
 {
-    for (uint64_t p = e->base; p < MIN(e->next, e->base + STALL_PROBES); p++)
-        probe_by(e, p, now);
-    for (const path *p = e->pool.paths; p < e->pool.paths + NS_MAX_SWITCHES; p++)
-        if (p->in_flight && p->newest >= e->base)
-            probe_by(e, p->newest, now);
-}
-
-/* Nothing arrives, so no repair is waiting in a queue: an eager run tries each again at once. */
-static void probe_all_now(ns_engine *e, uint64_t now)
-{
-    uint32_t count = 0;
-    for (uint64_t p = e->base; p < e->next && count < STALL_PROBES; p++) {
-        if (!holds_result(e, p)) {
-            timers_set(&e->probes, p, now);
-            count++;
-        }
+    const loss_estimator *l = &e->loss;
+    bool lossy = loss_is_recent(l), quiet = lossy && now - e->result_at >= rto_min_stall(&e->rtt);
+    bool again = loss_is_heavy(l) || (quiet && l->sent - l->judged < SOUNDINGS);
+    uint32_t count = lossy ? MIN(loss_tries(l), STALL_PROBES) : STALL_PROBES;
+    for (uint64_t p = e->base; p < e->next && count; p++) {
+        probe_now(e, p, again, now);
+        count -= !lossy || !holds_result(e, p);
     }
+    for (const path *p = e->pool.paths; p < e->pool.paths + NS_MAX_SWITCHES; p++)
+        if (p->in_flight)
+            probe_now(e, p->newest, again, now);
+    if (quiet || again)
+        sound(e, now);
 }
 
 void prober_tick(ns_engine *e, uint64_t now)
 {
     if (now >= e->stall_at) {
         probe_stalled(e, now);
-        if (sent_chunk_of(e, e->base)->run->eager)
-            probe_all_now(e, now);
         e->stalls++;
+        e->stalled_at = now;
         prober_restart_stall(e, now);
     }
     while (now >= timers_next(&e->probes)) {

@@ -106,12 +106,11 @@ static void answer(ns_engine *e, const header *h, uint64_t position, uint64_t no
 }
 
 /* Replies to the last request may still be on their way. */
-static bool may_ask(ns_engine *e, sum *s, uint64_t position, uint64_t now)
+static bool may_ask(ns_engine *e, sum *s, uint64_t now)
 {
     if (now < s->quiet_until)
         return false;
-    bool eager = position < e->next && sent_chunk_of(e, position)->run->eager;
-    s->quiet_until = now + (eager ? rto_eager(&e->rtt, 0) : rto(&e->rtt, 0)) / 2;
+    s->quiet_until = now + rto(&e->rtt, 0) / 2;
     return true;
 }
 
@@ -134,7 +133,7 @@ void reducer_on_probe(ns_engine *e, const header *h, uint64_t position, uint64_t
         return;
     }
     s->waiting |= bit(h->source);
-    if (!may_ask(e, s, position, now))
+    if (!may_ask(e, s, now))
         return;
     if (h->level != e->top) {
         /* The whole rack has sent it, so the delegate probes in the rack's name. */
@@ -151,7 +150,7 @@ void reducer_on_probe(ns_engine *e, const header *h, uint64_t position, uint64_t
 void reducer_gather(ns_engine *e, uint64_t position, uint64_t now)
 {
     sum *s = sum_open(e, 0, position);
-    if (may_ask(e, s, position, now))
+    if (may_ask(e, s, now))
         outbox_add_each(e, e->nodes[0].full & ~s->bitmap, KIND_ASK, 0, position);
 }
 

@@ -32,10 +32,10 @@ void rtt_sample_idle(rtt_estimator *r, uint64_t rtt, bool came_last)
         r->idle_rtt = (7 * r->idle_rtt + MIN(rtt, 2 * r->idle_rtt + 2 * r->granularity)) / 8;
 }
 
-void rtt_sample_spacing(rtt_estimator *r, uint64_t spacing)
+void rtt_sample_spacing(rtt_estimator *r, uint64_t spacing, bool paced)
 {
     r->spacings[1] = r->spacings[0];
-    r->spacings[0] = MIN(spacing, LONGEST_SPACING);
+    r->spacings[0] = MIN(spacing, paced ? LONGEST_SPACING : r->spacings[1]);
 }
 
 void rtt_on_ping(rtt_estimator *r, uint64_t rtt)
@@ -52,15 +52,15 @@ uint64_t rto(const rtt_estimator *r, uint32_t attempts)
     return MAX(first, MIN(first << MIN(attempts, 8), MAX_RTO * r->granularity));
 }
 
-uint64_t rto_eager(const rtt_estimator *r, uint32_t attempts)
+uint64_t rto_tail(const rtt_estimator *r, uint32_t attempts)
 {
-    return MIN((2 * r->idle_rtt + r->granularity) << MIN(attempts / 2, 16), rto(r, attempts));
+    return (2 * MIN(r->idle_rtt, rtt_current(r)) + r->granularity) << MIN(attempts, 16);
 }
 
-uint64_t rto_gap(const rtt_estimator *r, uint32_t probes, bool slow)
+uint64_t rto_gap(const rtt_estimator *r, const loss_estimator *l, uint32_t probes, bool slow)
 {
-    if (slow || probes > TRACKER_PROBES)
-        return rto(r, probes / 2);
+    if (slow || probes > loss_tries(l))
+        return rto(r, probes / loss_patience(l));
     /* The ring stops at a gap, so a gap has only a few round trips to be filled in. The first probe
      * is given the two that a repair takes, since it seldom fails and every rank sends one. */
     return (probes == 1 ? 2 : probes > 0) * rtt_current(r) + rtt_current(r) / 8 + r->granularity;

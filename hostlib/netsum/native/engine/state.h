@@ -11,6 +11,7 @@
  *   outbox, packets        queue the packets to send, and check them
  *   sums                   holds the open sums, and says whose they are
  *   roots, pool            know each chunk's owner or source, and its switch
+ *   congestion, rtt, loss  set the window and the waits, from what they measure
  *
  * The baselines folder holds what only other systems' designs need: ATP's and DSA's.
  *
@@ -163,8 +164,11 @@ struct ns_engine {
     uint32_t *result_words;
     timers probes;              /* for the chunks that look lost */
     uint64_t result_at, stall_at;   /* when the last result came, and when to probe if none does */
+    uint64_t stalled_at;        /* when it last probed for that reason */
+    uint64_t sounded_at;
     uint32_t stalls;
     rtt_estimator rtt;
+    loss_estimator loss;
     congestion congestion;
     uint64_t pinged;            /* next, when the last ping was sent */
     uint32_t lags[LANES][2];    /* how long each lane's last two results trailed later ones */

@@ -180,12 +180,14 @@ static void measure_path(ns_engine *e, uint64_t position, const sum *result, uin
             rtt_sample_idle(&e->rtt, now - f->sent_at, came_last);
     }
     bool unaided = !f->resent && !copied && !(result->flags & FLAG_REDUCED);
-    if (e->top && unaided && f->sent_at < e->result_at)
-        rtt_sample_spacing(&e->rtt, now - e->result_at);
+    if (f->sent_at < e->result_at)
+        rtt_sample_spacing(&e->rtt, now - e->result_at,
+                           unaided && (e->top || !is_overtaken(e, position)));
     /* Only this rank's own packets count, or a lossy link would look worse in a larger group. */
     bool gap = f->probes && is_overtaken(e, position) && !f->slower_queue &&
                !(result->flags & FLAG_REDUCED);
     bool lost = (f->resent && !f->rerouted) || (gap && copied);
+    loss_on_result(&e->loss, (f->resent && !f->rerouted) || copied || (gap && !e->top));
     congestion_on_result(&e->congestion, &e->rtt, result->flags, gap, lost, now);
 }
 
@@ -253,6 +255,7 @@ void worker_accept(ns_engine *e, uint64_t position, sum result, const uint32_t *
 void worker_on_ask(ns_engine *e, const header *h, uint64_t position)
 {
     const sum *result = &e->results[ring_index(e, position)];
+    loss_notice(&e->loss);
     bool will_do = holds_result(e, position) && !(result->receipt && h->source == result->root);
     uint8_t kind = h->kind == KIND_RESEND ? KIND_CONTRIBUTION : will_do ? KIND_RESULT : KIND_PARTIAL;
     outbox_add(e, (outbox_entry){.position = position, .kind = kind, .target = h->source});
