@@ -33,7 +33,7 @@ _SAMPLES = 100
 """Of the slots in use, in the time that the jobs would take alone."""
 _TIMEOUT_FACTOR = 1000
 """A run is given up after this many times that time, and at least a minute."""
-_MOST_RESULTS = 8 << 30
+MAX_RESULT_BYTES = 8 << 30
 _NO_SERVERS = (
     "dedicated reducers serve only a star, so choose contenders without them, "
     "such as --policy static,none,netsum"
@@ -49,10 +49,10 @@ def check(scenario: Scenario, contender: Contender) -> None:
             f"{format_size(WORD_BYTES * most * scenario.words)}, and this is {scenario.slots:,}"
         )
     held = timeline.result_bytes(scenario)
-    if scenario.has_openings(contender) and held > _MOST_RESULTS:
+    if scenario.has_openings(contender) and held > MAX_RESULT_BYTES:
         raise ScenarioError(
             f"kinds: the workers' results take {format_size(held)}, and may take "
-            f"{format_size(_MOST_RESULTS)}; `scale` shrinks them"
+            f"{format_size(MAX_RESULT_BYTES)}; `scale` shrinks them"
         )
     if scenario.pool:
         if contender.servers:

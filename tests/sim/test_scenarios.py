@@ -21,7 +21,13 @@ def test_each_built_in_scenario_plans_its_jobs(name):
 
 @pytest.mark.parametrize(
     ("name", "parameters"),
-    [("resnet-50", 25_557_032), ("vgg-16", 138_357_544), ("gpt-2", 124_439_808)],
+    [
+        ("resnet-50", 25_557_032),
+        ("vgg-16", 138_357_544),
+        ("gpt-2", 124_439_808),
+        ("resnet-18", 11_173_962),
+        ("bert-base", 108_893_186),
+    ],
 )
 def test_models_have_their_published_sizes(name, parameters):
     buckets = models.buckets(name, 25 << 20)
@@ -35,6 +41,14 @@ def test_a_layer_computes_once_its_own_partitions_are_in():
     assert sent == [Send(1_000_000, layer) for layer in (2, 1, 1, 2)] * 2
     assert [step.number for step in steps if isinstance(step, Wait)] == [2, 3, 6, 7]
     assert steps[-4:] == (Wait(6), Compute(320e-6), Wait(7), Compute(320e-6))
+
+
+def test_a_model_shrunk_as_much_as_its_links_are_slowed_keeps_its_time():
+    whole = scenario.changed(scenario.load("models"), {"scale": 1, "jobs": 1})
+    slow = scenario.changed(whole, {"kinds.resnet-50.shrink": 100, "link.rate": "1Gbit"})
+    (big,), (little,) = timeline.plan(whole, 0), timeline.plan(slow, 0)
+    assert sum(big.tensors) == pytest.approx(100 * sum(little.tensors), rel=0.001)
+    assert big.alone == pytest.approx(little.alone, rel=0.001)
 
 
 def test_scale_keeps_the_times():

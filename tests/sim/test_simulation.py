@@ -52,6 +52,19 @@ def test_every_contender_sums_rightly_when_slots_are_short(name):
         assert job.seconds >= job.alone
 
 
+def test_the_openings_of_calls_overlap_as_in_the_library():
+    far = {"rate": "10Gbit", "delay": "20us"}
+    many = small(link=far, kinds={"a": {"layers": [{"size": 20 * 20_000, "partitions": 20}]}})
+    (job,) = simulate(many, Contender(openings=True, window=2)).jobs
+    assert many.round_trip < job.seconds - job.alone < 4 * many.round_trip
+
+
+def test_a_tensor_that_only_the_scale_makes_short_travels_as_a_long_one():
+    scaled = simulate(small(scale=0.0625), NETSUM).jobs[0]
+    short = simulate(small(kinds={"a": {"layers": [{"size": SIZE // 16}]}}), NETSUM).jobs[0]
+    assert short.chunks - scaled.chunks == pytest.approx(SIZE / 16 / 256, abs=2)
+
+
 def test_lost_frames_are_sent_again():
     lossy = simulate(scenario.changed(small(), {"link.loss": "2%"}), NETSUM)
     assert lossy.jobs[0].retransmits > 0 == simulate(small(), NETSUM).jobs[0].retransmits

@@ -49,7 +49,7 @@ def test_jobs_are_sorted_cut_to_the_window_and_compressed(load):
     "saved",
     [
         "\ufeff" + TRACE.replace("\n", "\r\n"),
-        TRACE.replace(",", ";"),
+        TRACE.replace(",", ";").replace("-", "/"),
         TRACE.replace(",", "\t").replace("num_gpus", "Num GPUs"),
         "Our cluster, October\n\n" + TRACE.replace(",", ", ").replace(" 0", "T0") + ",,,,\n",
         TRACE.replace("00:10:00", "02:10:00+02:00").replace(",4,", ',"4.0",'),
@@ -65,7 +65,7 @@ def test_a_file_is_read_as_people_save_it(load, saved):
         (TRACE.replace("num_gpus", "cards"), {}, "no header with the columns"),
         (TRACE.replace("4800.0", "-1"), {}, r"t.csv:3: duration: '-1' is not a number"),
         (TRACE.replace("4800.0", "4800,5"), {}, "t.csv:3: it has 6 values"),
-        (TRACE.replace("2017-10-08", "10/08/2017"), {}, "t.csv:3: timestamp: .* such as 2017"),
+        (TRACE.replace("2017-10-08", "10/08/2017"), {}, "t.csv:3: timestamp: .* year first"),
         (TRACE.replace(",4,", ",0.5,"), {}, "t.csv:2: num_gpus: .* whole number"),
         (TRACE.encode("utf-16"), {}, "save it as CSV in UTF-8"),
         (TRACE.partition("\n")[0], {}, "it has no jobs"),

@@ -3,7 +3,7 @@
 import csv
 import math
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -29,10 +29,12 @@ class Record(NamedTuple):
 def parse_moment(text: str) -> datetime:
     """A time with a zone is moved to UTC."""
     try:
-        moment = datetime.fromisoformat(text.strip())
-        return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+        moment = datetime.fromisoformat(text.strip().replace("/", "-"))
+        return moment.astimezone(timezone.utc).replace(tzinfo=None) if moment.tzinfo else moment
     except (ValueError, OverflowError):
-        raise ValueError(f"{text[:40]!r} is not a time such as 2017-10-04 13:30:00") from None
+        raise ValueError(
+            f"{text[:40]!r} is not a time with the year first, such as 2017-10-04 13:30:00"
+        ) from None
 
 
 def _number(text: str, whole: bool = False) -> float:

@@ -11,7 +11,8 @@ from netsum_controller.pool import pool, roster
 from netsum_controller.switches import fabric
 from netsum_pipelines import DEFAULT_WORDS, P4INFO, shipped
 from netsum_protocol import launches, units, wire, yaml_files
-from netsum_sim import scenario, study
+from netsum_sim import scenario, simulation, study
+from netsum_sim.trace import spec
 from netsum_testbed import topology
 
 LIMITS = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
@@ -40,8 +41,10 @@ def test_every_limit_is_the_codes():
         "Frames a second, in a scenario on the testbed": limits.MAX_FRAMES,
         "Gigabytes of gradients, in a scenario on the testbed": limits.MAX_BYTES / 1e9,
         "Jobs of a scenario": scenario.Scenario.model_fields["jobs"].metadata[-1].le,
+        "Jobs in a window of a trace": spec.MAX_REQUESTS,
         "Workers of a scenario": scenario.MAX_RANKS,
         "Tensors that a scenario sends": scenario.MAX_SENDS,
+        "GiB of the largest tensors of all simulated workers": simulation.MAX_RESULT_BYTES >> 30,
         "Hosts of a simulated switch": wire.CPU_PORT,
         "Runs of one `netsum sim`": study.MAX_RUNS,
         "Bytes of a file": yaml_files.MAX_BYTES,
