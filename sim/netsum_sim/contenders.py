@@ -46,17 +46,23 @@ class Contender(FileModel):
         there = os.path.exists(policy.rpartition(":")[0])
         return self.model_copy(update={"policy": policy}) if there else self
 
+    def kind(self) -> type[policies.Policy]:
+        """Its policy's class. Raises ScenarioError."""
+        name, choices = self.policy or State().policy, policies.available()
+        try:
+            return policies.load(name) if ":" in name else policies.choose(name, choices)
+        except InvalidError as error:
+            others = "" if ":" in name else f"; or {', '.join(BUILT_IN)}"
+            raise ScenarioError(f"{error}{others}") from None
+
     def create(self, round_trip: float) -> policies.Policy:
         """Raises ScenarioError."""
-        name, choices = self.policy or State().policy, policies.available()
+        kind = self.kind()
         timer = {"reminder": self.reminder * round_trip} if self.reminder else {}
         try:
-            if ":" in name:
-                choices[name] = policies.load(name)
-            return policies.create(name, self.parameters | timer, choices)
+            return policies.create(kind.name, self.parameters | timer, {kind.name: kind})
         except InvalidError as error:
-            others = "" if name in choices or ":" in name else f"; or {', '.join(BUILT_IN)}"
-            raise ScenarioError(f"{error}{others}") from None
+            raise ScenarioError(str(error)) from None
 
 
 def _baseline(policy: str, servers: int = 1, **parameters: object) -> Contender:

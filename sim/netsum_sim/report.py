@@ -56,10 +56,12 @@ def records(rows: Sequence[Row]) -> list[Record]:
         record: Record = {
             "point": dict(row.point),
             "policy": row.policy,
+            "name": row.name or row.policy,
             "seeds": len(row.outcomes),
             "window": row.contender.window,
             "reminder": row.contender.reminder,
             "tuned": row.tuned,
+            "untuned": row.untuned,
         }
         estimates = {name: row.metric(name) for name in METRICS} | {"ratio": row.over(reference)}
         against = yardsticks.measure(row.outcomes, {n: p.outcomes for n, p in peers.items()})
@@ -95,6 +97,23 @@ def write_csv(found: Sequence[Record], path: Path) -> None:
         record["point"] | {k: v for k, v in record.items() if k not in ("point", "runs")}
         for record in found
     ]
+    _write_table(flat, path)
+
+
+def write_completions(found: Sequence[Record], path: Path) -> None:
+    """Each job's completion time. Runs count from 0, in the order of their seeds."""
+    flat = [
+        record["point"]
+        | {"policy": record["policy"], "run": number, "job": job["name"]}
+        | {key: job[key] for key in ("seconds", "waited", "alone")}
+        for record in found
+        for number, run in enumerate(record["runs"])
+        for job in run["jobs"]
+    ]
+    _write_table(flat, path)
+
+
+def _write_table(flat: Sequence[Record], path: Path) -> None:
     text = io.StringIO()
     writer = csv.DictWriter(
         text, list(dict.fromkeys(chain(max(flat, key=len), *flat))), lineterminator="\n"
@@ -113,3 +132,15 @@ def write_series(rows: Sequence[Row], seeds: Sequence[int], folder: Path) -> Non
         if outcome.series
     ]
     series.write(runs, folder)
+
+
+def ties(rows: Sequence[Row]) -> list[list[str]]:
+    """The sets of policies, one at least from a file, under which every job took the same time."""
+    times: dict[str, list[float]] = {}
+    for row in (row for row in rows if row.asked):
+        times.setdefault(row.policy, []).extend(j.seconds for o in row.outcomes for j in o.jobs)
+    same: dict[tuple[float, ...], list[str]] = {}
+    for policy, seconds in times.items():
+        same.setdefault(tuple(seconds), []).append(policy)
+    own = {row.policy for row in rows if ":" in (row.contender.policy or "")}
+    return [policies for policies in same.values() if len(policies) > 1 and own & {*policies}]

@@ -12,13 +12,12 @@ from itertools import product
 from statistics import fmean, stdev
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from netsum_protocol.units import match_name
-from netsum_sim import contenders, tuning
+from netsum_sim import contenders, sweeps, tuning
 from netsum_sim.contenders import CEILING, Contender
 from netsum_sim.errors import ScenarioError
 from netsum_sim.outcome import Outcome
 from netsum_sim.runs import simulate
-from netsum_sim.scenario import Scenario, changed
+from netsum_sim.scenario import Scenario
 from netsum_sim.simulation import check
 
 MAX_RUNS = 100_000
@@ -59,6 +58,13 @@ class Row:
     """One for each seed."""
     asked: bool = True
     """False for a ceiling that the study has added."""
+    name: str = ""
+    """A shorter one for figures, if policy is FILE.py:Class."""
+
+    @property
+    def untuned(self) -> bool:
+        """Whether it is a baseline whose settings were not searched for in this scenario."""
+        return self.contender.tune and self.tuned != "here"
 
     def metric(self, name: str) -> Estimate:
         return estimate([getattr(outcome, name) for outcome in self.outcomes])
@@ -92,19 +98,26 @@ def _rows(
 ) -> Iterator[Row]:
     for values in product(*sweep.values()):
         point = dict(zip(sweep, values, strict=True))
-        varied = changed(scenario, point)
-        known = (*varied.contenders, *contenders.BUILT_IN)
-        names = dict.fromkeys(match_name(each, known) for each in policies or varied.policies)
-        for name in names:
-            contender = contenders.find(name, varied.contenders)
-            check(varied, contender)
-            yield Row(point, name, varied, contender)
+        varied, entries = sweeps.at(point, scenario, policies)
+        names = [entry.given for entry in entries]
+        for entry in entries:
+            check(varied, entry.contender)
+            yield Row(point, entry.given, varied, entry.contender, name=entry.name)
         if ceiling and CEILING not in names and varied.slots < varied.ample_slots:
             contender = contenders.BUILT_IN[CEILING]
             # Baselines that send bare words can run a scenario that is too large for netsum.
             with suppress(ScenarioError):
                 check(varied, contender)
                 yield Row(point, CEILING, varied, contender, asked=False)
+
+
+def _alike(rows: Sequence[Row]) -> list[list[Row]]:
+    """Those that would give the same runs, as where another policy's parameter is swept."""
+    groups: dict[str, list[Row]] = {}
+    for row in rows:
+        key = row.scenario.model_dump_json(exclude={"contenders"}) + repr(row.contender)
+        groups.setdefault(key, []).append(row)
+    return [*groups.values()]
 
 
 def _nearby(row: Row, store: tuning.Store) -> tuning.Tuned | None:
@@ -145,7 +158,7 @@ def run(
         lacking = [row for row in tunable if not store.exact(row.scenario, row.contender)]
         searches = [
             partial(tuning.search, r.scenario, r.policy, r.contender, _nearby(r, store))
-            for r in lacking
+            for r, *_ in _alike(lacking)
         ]
         for _, found in each("searches", searches):
             store.add(found)
@@ -154,11 +167,13 @@ def run(
         if found := exact or _nearby(row, store):
             row.contender, row.tuned = found.apply(row.contender), "here" if exact else "nearby"
 
+    groups = _alike(rows)
     tasks = [
         partial(simulate, row.scenario, row.contender, seed, record=record)
-        for row in rows
+        for row, *_ in groups
         for seed in seeds
     ]
     for index, outcome in sorted(each("runs", tasks)):
-        rows[index // len(seeds)].outcomes.append(outcome)
+        for row in groups[index // len(seeds)]:
+            row.outcomes.append(outcome)
     return rows

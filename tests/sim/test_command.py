@@ -3,6 +3,7 @@
 import csv
 import json
 import logging
+import re
 import subprocess
 import sys
 
@@ -19,9 +20,12 @@ kinds: {a: {layers: [{size: 50kB}]}}
 contenders: {narrow: {policy: static, window: 0.25, tune: true}}
 """
 POLICIES = """
-from netsum_controller.policies import Policy
+from netsum_controller.policies import Policy, Range, Share
 class Nothing(Policy):
     def allocate(self, view): return {}
+class Some(Policy):
+    slots: int
+    def allocate(self, view): return {j.name: Share((Range(0, self.slots),)) for j in view.jobs}
 class Broken(Policy):
     def allocate(self, view): return 1 / 0
 """
@@ -69,6 +73,16 @@ def test_a_sweep_is_drawn_with_its_numbers(sim, tmp_path):
     assert means["1G", "none"] > means["1G", "netsum"] > 1.7 * means["2G", "netsum"]
     assert f"{means['2G', 'none'] * 1e3:.3f} \N{PLUS-MINUS SIGN} " in table
     assert (tmp_path / "out/mean.png").read_bytes().startswith(b"\x89PNG")
+    pdf = (tmp_path / "out/cdf-2.pdf").read_bytes()
+    assert (b"/FontFile2" in pdf, b"/Type3" in pdf) == (True, False)
+    for name in ("mean", "cdf-2"):
+        svg = (tmp_path / f"out/{name}.svg").read_text()
+        texts = set(re.findall(r">([^<]+)</text>", svg))
+        assert {"none\N{DAGGER}", "netsum", "\N{DAGGER} not tuned"} <= texts
+        assert all(c[:2] == c[2:4] == c[4:] for c in re.findall(r": #([0-9a-f]{6})", svg))
+    with (tmp_path / "out/completions.csv").open() as file:
+        own = [r for r in csv.DictReader(file) if (r["link.rate"], r["policy"]) == ("2G", "none")]
+    assert sum(float(r["seconds"]) for r in own) / 2 == pytest.approx(means["2G", "none"])
 
 
 def test_time_series_are_labelled_by_run(sim, tmp_path):
@@ -106,6 +120,42 @@ def test_a_policy_comes_from_a_file_and_its_failure_is_reported_once(sim, tmp_pa
     assert failed.err.count("ZeroDivisionError") == 1
 
 
+@pytest.mark.parametrize(
+    ("policy", "key"),
+    [
+        ("mine.py:Some", "some.slots"),
+        ("mine.py:Some", "mine.py:Some.slots"),
+        ("own", "own.slots"),
+        ("own", "contenders.own.parameters.slots"),
+    ],
+)
+def test_a_sweep_changes_one_policys_parameter(sim, tmp_path, policy, key):
+    (tmp_path / "mine.py").write_text(POLICIES)
+    (tmp_path / "s.yaml").write_text(
+        SCENARIO.replace("{narrow", "{own: {policy: 'mine.py:Some'}, n")
+    )
+    args = ("--policy", f"{policy},netsum", "--sweep", f"{key}=0,256", "--json", "--processes", "1")
+    none, before, some, after = json.loads(sim("s.yaml", *args).out)
+    assert (none["reducer_traffic"], some["reducer_traffic"]) == (1, 0)
+    assert before["runs"] == after["runs"]
+    assert (some["policy"], some["name"]) == (policy, "own" if policy == "own" else "some")
+
+
+def test_a_baselines_reminder_can_be_swept(sim):
+    args = ("--policy", "dsa", "--sweep", "scale=0.125", "--sweep", "memory=8KiB", "--json")
+    rows = json.loads(
+        sim("smoke", *args, "--sweep", "dsa.reminder=5e-5,5e-4", "--processes", "1").out
+    )
+    assert rows[0]["runs"] != rows[1]["runs"]
+
+
+def test_a_tie_is_pointed_out(sim, tmp_path):
+    (tmp_path / "mine.py").write_text(POLICIES)
+    args = ("s.yaml", "--policy", "mine.py:Nothing,mine.py:Some", "--processes", "1", "--sweep")
+    assert "Nothing, mine.py:Some: every job took exactly" in sim(*args, "some.slots=0").err
+    assert "exactly" not in sim(*args, "some.slots=0,256").err
+
+
 def test_opposite_policies_that_follow_usage_differ_and_may_import_a_file(sim, tmp_path):
     (tmp_path / "ranking.py").write_text(RANKING)
     (tmp_path / "mine.py").write_text(OPPOSITES)
@@ -132,6 +182,13 @@ def test_a_scenario_finds_its_policies_beside_it_or_in_the_working_directory(sim
         (["smoke", "--sweep", "memroy=1MB"], "did you mean memory"),
         (["smoke", "--sweep", "jobs.x=1"], "jobs has no keys"),
         (["smoke", "--sweep", "jobs=2,many"], "jobs"),
+        (["smoke", "--sweep", "layer_cap=0,8"], "write dsa.layer_cap or"),
+        (["smoke", "--policy", "netsum", "--sweep", "policy.idle=0"], "write netsum.idle"),
+        (["smoke", "--policy", "netsum", "--sweep", "dsa.x=0"], "nor compared here (netsum)"),
+        (["smoke", "--sweep", "netsum.layer_kap=0"], "no parameter 'layer_kap'; it has layer_cap"),
+        (["smoke", "--sweep", "netsum.layer_cap=8,99"], "layer_cap=99"),
+        (["smoke", "--sweep", "tick=1s"], "tick"),
+        (["smoke", "--record", "s.yaml"], "s.yaml"),
         (["smoke", "--tune", "s.yaml"], "not a file that --tune wrote"),
         (["smoke", "--plot", "s.yaml"], "s.yaml"),
     ],

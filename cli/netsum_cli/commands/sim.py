@@ -48,7 +48,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=checked(_sweep),
         action="append",
         metavar="KEY=V[,V...]",
-        help="values for a scenario's key, such as memory=1MB,5MB; several make a grid",
+        help="values for a scenario's key or a policy's parameter, such as memory=1MB,5MB or "
+        "netsum.layer_cap=0,32; several make a grid",
     )
     add("--seeds", type=whole_number(1, 1000), default=1, metavar="N", help="seeds (default: 1)")
     add("--seed", type=whole_number(0, 1 << 32), default=0, metavar="S", help="the first seed")
@@ -114,11 +115,16 @@ def execute(args: argparse.Namespace) -> int:
             from netsum_sim import plots
 
             plots.draw(found, args.plot)
-            say(f"the figures and results.csv are in {args.plot}")
+            say(f"the figures and their numbers are in {args.plot}")
     except ScenarioError as error:
         raise UsageError(str(error)) from None
     except (SimulationError, MemoryError) as error:
         raise CommandError(str(error)) from None
-    if untuned := dict.fromkeys(r.policy for r in rows if r.contender.tune and r.tuned != "here"):
+    if untuned := dict.fromkeys(r.policy for r in rows if r.untuned):
         say(f"{', '.join(untuned)}: not tuned for this scenario; --tune FILE searches")
+    for policies in report.ties(rows):
+        say(
+            f"{', '.join(policies)}: every job took exactly the same time; if they should differ, "
+            "try less `memory` or a shorter `tick`, and see what each decided with --record"
+        )
     return 0

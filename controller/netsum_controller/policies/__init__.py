@@ -45,6 +45,7 @@ __all__ = [
     "Usage",
     "View",
     "available",
+    "choose",
     "create",
     "load",
 ]
@@ -59,24 +60,29 @@ def available() -> dict[str, type[Policy]]:
     return {**BUILT_IN, **{p.name: p for p in installed() if p.name not in BUILT_IN}}
 
 
+def choose(name: str, choices: Mapping[str, type[Policy]]) -> type[Policy]:
+    name = match_name(name, choices)
+    if name not in choices and name.endswith(".py"):
+        raise InvalidError(f"a policy in a file is given with its class, as {name}:Class")
+    if name not in choices:
+        raise InvalidError(f"no policy is named {name!r}; choose from {', '.join(sorted(choices))}")
+    return choices[name]
+
+
 def create(
     name: str,
     parameters: Mapping[str, object] | None = None,
     choices: Mapping[str, type[Policy]] = BUILT_IN,
 ) -> Policy:
     """The named policy. Parameters may be given as text."""
-    name = match_name(name, choices)
-    if name not in choices and name.endswith(".py"):
-        raise InvalidError(f"a policy in a file is given with its class, as {name}:Class")
-    if name not in choices:
-        raise InvalidError(f"no policy is named {name!r}; choose from {', '.join(sorted(choices))}")
+    name, kind = match_name(name, choices), choose(name, choices)
     try:
-        return _validated(choices[name], dict(parameters or {}))
+        return _validated(kind, dict(parameters or {}))
     except ValidationError as error:
         problem = error.errors()[0]
         key = ".".join(map(str, problem["loc"]))
         if problem["type"] == "extra_forbidden":
-            known = ", ".join(choices[name].model_fields) or "none"
+            known = ", ".join(kind.model_fields) or "none"
             raise InvalidError(f"policy {name} has no parameter {key!r}; it has {known}") from None
         if problem["type"] == "missing":
             raise InvalidError(f"policy {name} needs a value for {key}") from None
