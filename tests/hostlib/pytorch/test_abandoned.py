@@ -17,7 +17,7 @@ class Freed:
 def test_it_closes_on_this_thread_unless_the_collector_freed_it(in_a_cycle):
     abandoned = pytest.importorskip("netsum.torch.bootstrap.abandoned")
     threads, group = queue.SimpleQueue(), Freed()
-    member = SimpleNamespace(closed=False, close=lambda: threads.put(threading.get_ident()))
+    member = SimpleNamespace(closed=False, discard=lambda: threads.put(threading.get_ident()))
     weakref.finalize(group, abandoned.close_abandoned, member)
     group.cycle = group if in_a_cycle else None
     del group
