@@ -6,6 +6,7 @@ Times are on the clock of the core's caller: for a served controller, seconds si
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from statistics import median_high
 from typing import Any
 
 from netsum_controller.policies import Hints, Range, Settings, Share, Usage
@@ -29,6 +30,7 @@ class Member:
     retransmits: int = 0
     """This and the rest are as it last reported them."""
     comm_ratio: float = 0.0
+    path: int = 0
     waited_for: dict[int, float] = field(default_factory=dict)
     evicted_by: dict[int, int] = field(default_factory=dict)
     corrupt: int = 0
@@ -144,6 +146,12 @@ class JobState:
     measured_ratio: float = 0.0
     ranks: dict[str, Rank] = field(default_factory=dict)
     preempted_by: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def measured_path(self) -> int:
+        """The median of what each group's ranks report, for the group where that is most."""
+        paths = ([m.path for m in group.members if m.path] for group in self.groups.values())
+        return max((median_high(each) for each in paths if each), default=0)
 
     @property
     def effective_hints(self) -> Hints:

@@ -164,6 +164,8 @@ class Scenario(FileModel):
     interval: Annotated[float, quantity(parse_time, "1us", "3600s")] | None = None
     """The time between readings of slots and links. By default, a hundredth of the least that the
     run could take."""
+    known_path: bool = True
+    """The fabric's file gives `path`. If not, the policy goes by what the ranks report of it."""
     lag: Annotated[float, quantity(parse_time, "0", "1s")] = 0.0
     """A host takes the packets that have come up to this long after the first of them."""
     grain: Annotated[float, quantity(parse_time, "100ns", "1s")] = 1e-3

@@ -57,9 +57,11 @@ class Ticks:
         meter = self._meters[job.name].setdefault(rank, CommRatioMeter())
         faster = TICK_SECONDS / self._seconds(job.alone)
         elapsed = (self._clock.now - rank.first_call) / SECOND
+        counters, health = rank.inspect()
         return pb.Report(
             busy_seconds=busy,
-            retransmits=rank.inspect()[0].retransmits,
+            retransmits=counters.retransmits,
+            path=health.path,
             comm_ratio=meter.ratio(busy * faster, elapsed * faster),
         )
 

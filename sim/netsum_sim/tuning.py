@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
@@ -50,8 +51,9 @@ _FILE = TypeAdapter(list[Tuned])
 
 
 def _key(scenario: Scenario, contender: Contender) -> str:
-    """A setting carries over to another scale, and to a longer run."""
-    ignored = {"scale", "iterations", "policies", "contenders", "resample", "interval"}
+    """A setting carries over to another scale or tick, a longer run, and a trace's other days."""
+    keys = ("scale", "iterations", "policies", "contenders", "resample", "interval", "tick")
+    ignored: dict[str, Any] = dict.fromkeys(keys, True) | {"trace": {"start"}}
     text = scenario.model_dump_json(exclude=ignored, exclude_defaults=True)
     text += contender.model_dump_json(exclude_defaults=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]

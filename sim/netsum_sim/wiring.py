@@ -19,7 +19,8 @@ def _port(host: int, number: int) -> Port:
 def topology(scenario: Scenario, servers: int) -> Topology:
     """Addresses rise with the hosts' numbers. The jobs' servers come after all workers' hosts."""
     window = max(1, scenario.queue // scenario.frame_bytes)
-    switch = partial(Wiring, host=SWITCH_IP, window=window, path=math.ceil(scenario.path_chunks))
+    path = math.ceil(scenario.path_chunks) if scenario.known_path else 0
+    switch = partial(Wiring, host=SWITCH_IP, window=window, path=path)
     spines = scenario.racks.spine_names
     leaves: dict[str, list[Port]] = {}
     for host in range(scenario.worker_hosts + servers):

@@ -11,6 +11,8 @@ MAX_RANK_RECORDS = 1024
 _MAX_COUNT = (1 << 64) - 1
 _IDLE_RATIO = 1 / 64
 """The least that a rank measures. Hundreds of idle groups must not add up to a busy job."""
+_STEADY_PATH = 0.9
+"""A path that falls by less is kept, so that windows do not change with every report."""
 # A straggler is waited for this long, this much of the busy time, and this much longer than others.
 _LEAST_WAIT, _LEAST_PART, _LEAD = 0.05, 0.1, 2.0
 
@@ -76,6 +78,9 @@ def record(
             member.evicted_by[winner] = count
             name = owners[winner]
             job.preempted_by[name] = min(job.preempted_by.get(name, 0) + lost, _MAX_COUNT)
+    path = min(report.path, group.max_window)
+    if path and not _STEADY_PATH * member.path <= path <= member.path:
+        member.path = path
     if 0 < report.comm_ratio < math.inf:
         was, member.comm_ratio = member.comm_ratio, report.comm_ratio
         if max(was, member.comm_ratio) > _IDLE_RATIO or not job.measured_ratio:

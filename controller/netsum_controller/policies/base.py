@@ -41,6 +41,8 @@ class Share:
     baseline: Baseline | None = None
     hashed: bool = False
     """Pages fall on its slots at random, as in ATP and DSA, and are not kept apart from others."""
+    span: int | None = None
+    """A limit on the slots that each group takes, which leaves its window as it is."""
 
     @property
     def reminder(self) -> float:
@@ -108,6 +110,8 @@ class JobView:
     """What it has now."""
     hosts: frozenset[str] = frozenset()
     """Its ranks' addresses. Jobs with one in common share that host's link."""
+    path: int = 0
+    """The chunks in flight that keep its links busy, as its ranks measure it. Zero until then."""
 
 
 @dataclass(frozen=True)
@@ -118,7 +122,7 @@ class View:
     jobs: tuple[JobView, ...]
     """In the order they started. Evicted jobs are left out."""
     path: int = 0
-    """The chunks in flight that keep a link busy. Zero means unknown."""
+    """The chunks in flight that keep a link busy, if the fabric file says. Otherwise zero."""
 
 
 Allocation = Mapping[str, Share]

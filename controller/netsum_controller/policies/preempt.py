@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from math import ceil, log2
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -24,7 +24,7 @@ from netsum_controller.policies.baselines import (
     for_preempt,
 )
 from netsum_controller.policies.dividing import pooled
-from netsum_controller.policies.windows import behind, fitting
+from netsum_controller.policies.windows import behind, parts, paths
 from netsum_protocol.wire import PRIORITY_STEPS_PER_DOUBLING
 
 _NEUTRAL = 128
@@ -51,7 +51,14 @@ class Preempt(Policy):
         ge=0,
         le=1000,
         description="A window is cut to the job's part of the slots, but not below this many of "
-        "the fabric's paths. 0 leaves windows alone.",
+        "its paths. 0 leaves windows and spans alone.",
+    )
+    least_span: float = Field(
+        default=0.25,
+        ge=0,
+        le=1000,
+        description="A job keeps to its part of the slots, but takes at least this many of its "
+        "paths.",
     )
     idle: float = Field(
         default=0.15,
@@ -82,14 +89,30 @@ class Preempt(Policy):
             self.runs_baseline(),
             self.hashed,
         )
-        windows = self._windows(view) if view.path else {}
-        return {name: replace(share, window=windows.get(name)) for name, share in shares.items()}
+        limits = self._limits(view)
+        return {name: replace(share, **limits.get(name, {})) for name, share in shares.items()}
 
-    def _windows(self, view: View) -> dict[str, int]:
-        waiting = behind(view, self.idle)
+    def _limits(self, view: View) -> dict[str, dict[str, Any]]:
+        """A rank holds a slot only while it is ahead of its peers, and with a window of one path it
+        is only a few chunks ahead. Those fit a narrow span, in which they meet few other jobs'.
+        """
+        trickle = ceil(self.trickle * view.path)
+        # Ranks that share a link take each other's queues for distance, and measure too much.
+        waiting = behind(view, self.idle, trickle) if view.path else set()
+        limits = {name: {"window": trickle} for name in waiting}
+        if not (self.least_window and view.slots):
+            return limits
         ahead = replace(view, jobs=tuple(job for job in view.jobs if job.name not in waiting))
-        windows = fitting(ahead, self.least_window) if self.least_window and view.slots else {}
-        return windows | dict.fromkeys(waiting, ceil(self.trickle * view.path))
+        path_of, part_of = paths(view), parts(ahead)
+        for job in ahead.jobs:
+            path, part = path_of[job.name], part_of[job.name]
+            if path and part < job.demand:
+                span = 1 << (max(part, ceil(self.least_span * path), 1) - 1).bit_length()
+                limits[job.name] = {
+                    "window": max(part, ceil(self.least_window * path)),
+                    "span": span,
+                }
+        return limits
 
     def _bounded(self, job: JobView) -> int:
         return min(max(self._priority(job), MIN_PRIORITY), MAX_PRIORITY - self.layer_cap)

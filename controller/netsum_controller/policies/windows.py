@@ -1,34 +1,58 @@
-"""Limits on windows, for a fabric that says how many chunks fill a link."""
+"""Limits on a job's window and span, in paths: the chunks in flight that keep its links busy."""
 
-from math import ceil
+from dataclasses import replace
+from statistics import median_high
 
-from netsum_controller.policies.base import View
+from netsum_controller.policies.base import JobView, View
 from netsum_controller.policies.dividing import divide
 
+_LEAST_DUTY = 1 / 64
 
-def fitting(view: View, paths: float) -> dict[str, int]:
-    """Each job's part of the slots, or if that is less, so many paths.
 
-    A rank holds a slot only while it is ahead of its peers, and it can be ahead only by what its
-    window has beyond the path. So a window of one path needs almost no slots.
+def paths(view: View) -> dict[str, int]:
+    """Each job's path: the fabric's, or its own, or else the others' median. 0 means unknown."""
+    usual = median_high([job.path for job in view.jobs if job.path] or [0])
+    return {job.name: view.path or job.path or usual for job in view.jobs}
+
+
+def parts(view: View) -> dict[str, int]:
+    """The slots that each job can expect to have to itself, while it is in a call.
+
+    They are powers of two, as a group takes them, and this way most joins change none.
     """
-    least = ceil(paths * view.path)
-    # A group takes a power of two of slots, and this way most joins change no window.
-    parts = (1 << part.bit_length() >> 1 for part in divide(view))
-    return {job.name: max(least, part) for job, part in zip(view.jobs, parts, strict=True)}
+    weight = sum(job.settings.weight for job in view.jobs)
+    calling = sum(job.settings.weight * _duty(job) for job in view.jobs)
+    slots = int(view.slots * weight / calling) if calling else view.slots
+    sizes = (min(size, view.slots) for size in divide(replace(view, slots=slots)))
+    return {job.name: 1 << n.bit_length() >> 1 for job, n in zip(view.jobs, sizes, strict=True)}
 
 
-def behind(view: View, idle: float) -> set[str]:
+def _duty(job: JobView) -> float:
+    """The part of its time that it spends in calls: all of it, until that is known."""
+    ratio = job.hints.comm_ratio
+    return max(ratio / (1 + ratio), _LEAST_DUTY) if ratio else 1.0
+
+
+def behind(view: View, idle: float, trickle: int) -> set[str]:
     """The jobs with a link that shorter jobs leave idle for less than this share of the time.
 
-    Only jobs that say how long they have left take part.
+    Only jobs that say how long they have left take part. trickle is such a job's window.
     """
     known = [job for job in view.jobs if job.hints.remaining_time]
     left: dict[str, float] = {}
     found = set()
-    for job in sorted(known, key=lambda job: job.hints.remaining_time / job.settings.weight):
+    for job in sorted(known, key=lambda job: _turn(job, trickle)):
         if any(left.get(host, 1) < idle for host in job.hosts):
             found.add(job.name)
         else:
             left |= {host: left.get(host, 1) / (1 + job.hints.comm_ratio) for host in job.hosts}
     return found
+
+
+def _turn(job: JobView, trickle: int) -> float:
+    """A hint counts down even while its job gives way, so one near its end proves little.
+
+    Jobs that swapped places whenever a hint ran out would all end late.
+    """
+    seconds = max(job.hints.remaining_time, job.age / 2) / job.settings.weight
+    return 2 * seconds if job.share.window == trickle else seconds

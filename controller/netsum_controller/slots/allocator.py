@@ -240,6 +240,7 @@ def _view(job: JobState, share: Share, now: float) -> JobView:
         usage=job.usage,
         share=share,
         hosts=frozenset(m.host for group in job.groups.values() for m in group.members),
+        path=job.measured_path,
     )
 
 
@@ -247,8 +248,9 @@ def _check(share: Share, slots: int) -> None:
     """The switch checks no index and lets a priority wrap, so nothing unchecked may reach it."""
     if not (isinstance(share, Share) and isinstance(share.ranges, tuple | list)):
         raise ValueError(f"a share is written Share((Range(...),)), not {share!r}")
-    if share.window is not None and not (isinstance(share.window, int) and share.window >= 1):
-        raise ValueError(f"a window is a whole number from 1, not {share.window}")
+    for name, limit in (("window", share.window), ("span", share.span)):
+        if limit is not None and not (isinstance(limit, int) and limit >= 1):
+            raise ValueError(f"a {name} is a whole number from 1, not {limit}")
     for part in share.ranges:
         numbers = (part.first_slot, part.slots, part.priority, part.layer_cap)
         if not all(isinstance(number, int) and number >= 0 for number in numbers):

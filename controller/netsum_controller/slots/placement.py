@@ -30,7 +30,12 @@ def fitted_window(group: Group, share: Share) -> int:
     """The group's window. One that its slots could hold is cut to what never meets itself."""
     window = _asked_window(group, share)
     size, count = _shape(group, share)
-    if not count or share.slots < window or _tiered(share) or share.hashed:
+    if (
+        not count
+        or min(share.slots, share.span or window) < window
+        or _tiered(share)
+        or share.hashed
+    ):
         return window
     pages = len(group.tracker_pages)
     shortest_lap = pages // -(-pages // count)
@@ -62,7 +67,8 @@ def _shape(group: Group, share: Share) -> tuple[int, int]:
     """The size and number of the group's blocks. A page masks its seq, so size is a power of 2."""
     if not share.slots or not group.tracker_pages:
         return 0, 0
-    need = 1 << (_asked_window(group, share) - 1).bit_length()
+    window = _asked_window(group, share)
+    need = 1 << (min(window, share.span or window) - 1).bit_length()
     largest = max(part.slots for part in share.ranges)
     size = min(PAGE, need, 1 << (largest.bit_length() - 1))
     if size < PAGE:

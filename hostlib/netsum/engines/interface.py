@@ -76,6 +76,8 @@ class Health:
     """The latest of them, oldest first."""
     note: int = 0
     """What the witness gave to Engine.interrupt, if that is how it stopped."""
+    path: int = 0
+    """The chunks in flight that keep this rank's link busy, or 0 until that is measured."""
 
 
 class Engine(Protocol):

@@ -147,6 +147,7 @@ class NativeEngine:
                     bad_sums=bad,
                     bad_seqs=seqs,
                     note=h.blame,
+                    path=h.path,
                 ),
             )
 

@@ -301,6 +301,7 @@ typedef struct {
     uint32_t corrupt;           /* ns_corruption_evidence */
     uint64_t switch_silence;    /* since this rank's own heartbeat last came back */
     uint32_t blame_rack, behind_rack;   /* the rack whose ranks each bitmap counts */
+    uint32_t path;              /* the chunks in flight that keep its link busy; 0 until measured */
 } ns_health;
 
 /* The switches among which a group's chunks are striped, as in controller.proto. */

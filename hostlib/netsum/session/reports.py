@@ -55,6 +55,7 @@ class Reporter:
             evicted_by=counters.evicted_by,
             corrupt=health.bad_sums,
             corrupt_seqs=health.bad_seqs,
+            path=health.path,
             switches=[pb.SwitchReport(**each._asdict()) for each in switches],
         )
         return report

@@ -496,6 +496,7 @@ class Report(google.protobuf.message.Message):
     CORRUPT_SEQS_FIELD_NUMBER: builtins.int
     SLOWEST_RANK_FIELD_NUMBER: builtins.int
     SWITCHES_FIELD_NUMBER: builtins.int
+    PATH_FIELD_NUMBER: builtins.int
     retransmits: builtins.int
     busy_seconds: builtins.float
     """Time with a collective in progress."""
@@ -505,6 +506,8 @@ class Report(google.protobuf.message.Message):
     """Sums from the switch that failed their checksum, and the seqs of the last 64, oldest first."""
     slowest_rank: builtins.int
     """In a group of hosts: the rank of the job that has held this host up the most."""
+    path: builtins.int
+    """The chunks in flight that keep this rank's link busy. Zero means unknown."""
     @property
     def waited_for(self) -> google.protobuf.internal.containers.ScalarMap[builtins.int, builtins.float]:
         """Time spent waiting for collectives to open, by the rank that came last."""
@@ -531,9 +534,10 @@ class Report(google.protobuf.message.Message):
         corrupt_seqs: collections.abc.Iterable[builtins.int] | None = ...,
         slowest_rank: builtins.int | None = ...,
         switches: collections.abc.Iterable[global___SwitchReport] | None = ...,
+        path: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_slowest_rank", b"_slowest_rank", "slowest_rank", b"slowest_rank"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_slowest_rank", b"_slowest_rank", "busy_seconds", b"busy_seconds", "comm_ratio", b"comm_ratio", "corrupt", b"corrupt", "corrupt_seqs", b"corrupt_seqs", "evicted_by", b"evicted_by", "retransmits", b"retransmits", "slowest_rank", b"slowest_rank", "switches", b"switches", "waited_for", b"waited_for"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_slowest_rank", b"_slowest_rank", "busy_seconds", b"busy_seconds", "comm_ratio", b"comm_ratio", "corrupt", b"corrupt", "corrupt_seqs", b"corrupt_seqs", "evicted_by", b"evicted_by", "path", b"path", "retransmits", b"retransmits", "slowest_rank", b"slowest_rank", "switches", b"switches", "waited_for", b"waited_for"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_slowest_rank", b"_slowest_rank"]) -> typing.Literal["slowest_rank"] | None: ...
 
 global___Report = Report

@@ -12,6 +12,7 @@ lag: 1.6ms
 ring: 256
 jitter: 10ms
 tick: 500ms
+known_path: false
 
 # Step times on one T4 at the smallest batch, as measured for Pollux (Qiao et al., OSDI 2021).
 kinds:

@@ -12,6 +12,7 @@ memory: 16KiB
 ring: 256
 jitter: 10ms
 tick: 500ms
+known_path: false
 policies: [static, fcfs, dsa, fair, netsum, unlimited]
 
 # Step times on one T4 at the smallest batch, as measured for Pollux (Qiao et al., OSDI 2021).

@@ -141,6 +141,7 @@ def test_a_change_of_policy_sends_open_chunks_to_their_reducers():
         {"a": Share((Range(0, 8, priority=1),))},
         {"a": Share((Range(0, 8, priority=250, layer_cap=6),))},
         {"a": Share(window=0)},
+        {"a": Share(span=0)},
         {"nobody": Share()},
         None,
     ],

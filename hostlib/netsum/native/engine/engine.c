@@ -52,7 +52,8 @@ void ns_engine_inspect(const ns_engine *e, uint64_t now, ns_counters *counters, 
     *counters = e->counters;
     *health = (ns_health){.state = e->state, .blame = e->blame, .blame_rack = e->blame_rack,
                           .witness = e->witness, .switch_silence = switch_silence(e, now),
-                          .corrupt = ns_corruption_evidence(&e->corruption)};
+                          .corrupt = ns_corruption_evidence(&e->corruption),
+                          .path = gauge_path(&e->gauge)};
     health->behind = peers_awaited(e, &health->behind_rack);
 }
 

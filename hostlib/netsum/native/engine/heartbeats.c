@@ -219,8 +219,9 @@ static void on_ping(ns_engine *e, const header *h, uint64_t now)
     time_path(e, taken, rtt);
     taken->pings++;
     taken->ping_time += rtt;
-    congestion_on_ping(&e->congestion, &e->rtt, MIN(pool_idle_time(e, taken), BEAT),
-                       e->counters.chunks - p->results, e->config.window);
+    uint64_t idle = e->gauge.idle_time = MIN(pool_idle_time(e, taken), BEAT);
+    congestion_on_ping(&e->congestion, &e->rtt, idle, e->counters.chunks - p->results,
+                       e->config.window);
 }
 
 static void on_echo(ns_engine *e, const header *h, uint64_t now)

@@ -21,6 +21,7 @@
 
 #include "../codec/wire.h"
 #include "congestion.h"
+#include "gauge.h"
 #include "rtt.h"
 #include "timers.h"
 
@@ -170,6 +171,7 @@ struct ns_engine {
     rtt_estimator rtt;
     loss_estimator loss;
     congestion congestion;
+    gauge gauge;
     uint64_t pinged;            /* next, when the last ping was sent */
     uint32_t lags[LANES][2];    /* how long each lane's last two results trailed later ones */
 

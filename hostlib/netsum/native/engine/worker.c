@@ -189,6 +189,9 @@ static void measure_path(ns_engine *e, uint64_t position, const sum *result, uin
     bool lost = (f->resent && !f->rerouted) || (gap && copied);
     loss_on_result(&e->loss, (f->resent && !f->rerouted) || copied || (gap && !e->top));
     congestion_on_result(&e->congestion, &e->rtt, result->flags, gap, lost, now);
+    /* The first result of a burst ends a round trip, and no pause. */
+    uint64_t pause = f->sent_at <= e->result_at && !f->alone ? now - MIN(now, e->result_at) : 0;
+    gauge_on_result(&e->gauge, &e->congestion, e->in_flight, pause);
 }
 
 /* Ranks that disagree about a chunk's switch leave pieces of it in slots that nothing will close. */
