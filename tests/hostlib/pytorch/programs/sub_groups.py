@@ -115,6 +115,8 @@ def too_many():
         first, second, third = (dist.new_group() for _ in range(3))
         assert [over_gloo(first), over_gloo(second)] == [False, True]
         dist.destroy_process_group(first)
+        if versions.is_before("2.7"):  # Only this ends it.
+            del first
         assert not over_gloo(third)
 
 

@@ -25,6 +25,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import netsum
 import netsum.torch
+from netsum.torch import versions
 from netsum.torch.bootstrap import private_fabric
 from netsum_protocol import wire
 from netsum_protocol.channel import Credentials, connect, token_digest
@@ -110,6 +111,8 @@ def plain():
     """Rank 0 is killed in the first attempt."""
     before, mark = listening(), Path(os.environ["TMPDIR"]).with_name("restarted")
     first = not mark.exists()  # Each host counts restarts in its own way.
+    if versions.is_before("2.6"):  # Its stores have that count in their keys, on any backend.
+        os.environ["TORCHELASTIC_RESTART_COUNT"] = str(int(not first))
     dist.init_process_group("netsum", timeout=TIMEOUT)
     access = dist.group.WORLD._member._job._access
     if first:
