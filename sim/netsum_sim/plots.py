@@ -94,7 +94,7 @@ def _styles(policies: Sequence[str]) -> dict[str, _Style]:
 
 
 def _label(own: Sequence[Record]) -> str:
-    name = _literal(own[0].get("name", own[0]["policy"]))
+    name = _literal(own[0].get("name") or own[0]["policy"])
     return name + _UNTUNED * any(record.get("untuned") for record in own)
 
 

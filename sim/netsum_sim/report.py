@@ -114,10 +114,8 @@ def write_completions(found: Sequence[Record], path: Path) -> None:
 
 
 def _write_table(flat: Sequence[Record], path: Path) -> None:
-    text = io.StringIO()
-    writer = csv.DictWriter(
-        text, list(dict.fromkeys(chain(max(flat, key=len), *flat))), lineterminator="\n"
-    )
+    text, widest = io.StringIO(), max(flat, key=len)
+    writer = csv.DictWriter(text, list(dict.fromkeys(chain(widest, *flat))), lineterminator="\n")
     writer.writeheader()
     writer.writerows(flat)
     write_whole(path, text.getvalue().encode())

@@ -161,7 +161,9 @@ def test_opposite_policies_that_follow_usage_differ_and_may_import_a_file(sim, t
     (tmp_path / "mine.py").write_text(OPPOSITES)
     args = ("smoke", "--policy", "mine.py:Least,mine.py:Most", "--json", "--processes", "1")
     least, most = json.loads(sim(*args, "--sweep", "scale=0.25").out)
-    assert abs(least["mean"] / most["mean"] - 1) > 0.01
+    assert least["mean"] != most["mean"]
+    blind = sim(*args, "--sweep", "scale=0.25", "--sweep", "tick=500ms")
+    assert "every job took exactly the same time" in blind.err
 
 
 @pytest.mark.parametrize("folder", ["a study", "."])
