@@ -8,7 +8,6 @@ followed by its ratios to Gloo on the same hosts.
 """
 
 import argparse
-import ctypes
 import multiprocessing
 import operator
 import os
@@ -20,7 +19,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from multiprocessing.connection import Connection
-from pathlib import Path
 from statistics import mean
 from typing import Any, NamedTuple
 
@@ -33,6 +31,7 @@ import netsum
 import netsum.torch
 from netsum_cli.fabric.embedded import embedded_fabric
 from netsum_cli.fabric.options import FabricOptions
+from netsum_os import namespaces
 from netsum_testbed.lan import Lan, LanHost
 
 RANKS = 4
@@ -116,12 +115,8 @@ def _fabric(parent: Connection) -> None:
 
 def _enter(host: LanHost | None) -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = host.interface if host else "lo"
-    spaces = [Path(host.namespace).with_name(kind) for kind in ("user", "net")] if host else []
-    for space in spaces:
-        if not space.samefile(f"/proc/self/ns/{space.name}"):
-            with space.open() as file:
-                if ctypes.CDLL(None, use_errno=True).setns(file.fileno(), 0):
-                    raise OSError(ctypes.get_errno(), f"cannot enter {space}")
+    if host:
+        namespaces.enter(*host.namespaces)
 
 
 def _group_maker(

@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import fmean
 
 from netsum_cli.display.tables import format_table
+from netsum_sim.report import Record
 from netsum_sim.scenario import load
 
 TARGET = 0.15
@@ -24,12 +25,17 @@ SCENARIOS = ("testbed", str(Path(__file__).with_name("held-out.yaml")))
 Means = dict[str, float]
 
 
-def means(*arguments: str) -> Means:
+def records(*arguments: str) -> list[Record]:
+    """What a netsum command prints with --json."""
     command = [sys.executable, "-m", "netsum_cli", *arguments, "--json"]
     done = subprocess.run(command, stdout=subprocess.PIPE)
     if done.returncode:
         sys.exit(done.returncode)
-    return {row["policy"]: row["mean"] for row in json.loads(done.stdout)}
+    return list(json.loads(done.stdout))
+
+
+def means(*arguments: str) -> Means:
+    return {row["policy"]: row["mean"] for row in records(*arguments)}
 
 
 def testbed_means(scenario: str, seeds: int) -> Means:
@@ -48,8 +54,8 @@ def pairs_that_differ(simulated: Means, real: Means) -> dict[tuple[str, str], bo
 
 
 def compare(scenario: str) -> bool:
-    seeds = LOSSY_SEEDS if load(scenario).link.loss else 1
-    simulated = means("sim", scenario, "--seeds", str(seeds))
+    seeds = LOSSY_SEEDS if any(cable.loss for cable in load(scenario).cables) else 1
+    simulated = means("sim", scenario, "--seeds", str(seeds), "--sweep", "tick=500ms")
     real = testbed_means(scenario, seeds)
     errors = {name: simulated[name] / real[name] - 1 for name in real}
     rows = [

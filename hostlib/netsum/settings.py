@@ -52,6 +52,8 @@ class JoinOptions:
     hierarchy: str
     window: int | None
     lend: bool
+    servers: int = 0
+    """Dedicated reducers, which only a baseline on the testbed has."""
 
 
 def variable(name: str) -> str:

@@ -12,6 +12,7 @@ from netsum_controller import Pipeline, SwitchError, Topology
 from netsum_p4runtime import p4runtime
 from netsum_pipelines import P4INFO, PROGRAM, shipped
 from netsum_protocol import wire
+from netsum_sim.links import Cable
 from netsum_sim.native import address, allocated, calls, ffi, lib
 from netsum_sim.scenario import Scenario
 from netsum_softswitch import Device, Shaping
@@ -41,8 +42,7 @@ class Switch:
 
     def __init__(self, network: "Network", scenario: Scenario) -> None:
         self._scenario, self._clock = scenario, network.clock
-        self._shaping = Shaping(scenario.rate, scenario.queue, batch=0)
-        self._ports: list[int] = []
+        self._ports: dict[int, Shaping] = {}
         self.device = self._boot()
         self.node = allocated(
             lib.sim_switch_new(network.c, self.device.core.address, wire.CPU_PORT)
@@ -50,9 +50,9 @@ class Switch:
         self.running = True
         self._preempted_before = 0
 
-    def plug(self, port: int) -> None:
-        self._ports.append(port)
-        self.device.shape(port, self._shaping)
+    def plug(self, port: int, cable: Cable) -> None:
+        self._ports[port] = Shaping(cable.rate, cable.queue, batch=0)
+        self.device.shape(port, self._ports[port])
 
     def restart(self) -> None:
         """With empty tables, slots and queues."""
@@ -92,8 +92,8 @@ class Switch:
         program = (shipped(scenario.words) / PROGRAM).read_bytes()
         tick = round(1000 * min(1, _MICROSECOND_RATE / scenario.link.rate))
         device = Device(pipeline(scenario.words).info, program, tick_ns=max(1, tick))
-        for port in self._ports:
-            device.shape(port, self._shaping)
+        for port, shaping in self._ports.items():
+            device.shape(port, shaping)
         return device
 
 
@@ -141,19 +141,22 @@ class Network:
         return int(lib.sim_link_counts(self.links[source, target]).bytes)
 
     def set_cable(self, one: str, other: str, works: bool) -> None:
+        loss = self._scenario.cable(one, other).loss if works else 1
         for ends in ((one, other), (other, one)):
-            lib.sim_link_set_loss(self.links[ends], self._scenario.link.loss if works else 1)
+            lib.sim_link_set_loss(self.links[ends], loss)
 
     def close(self) -> None:
         lib.sim_network_free(self.c)
 
-    def _cable(self, one: tuple[str, int], other: tuple[str, int], **own: float) -> None:
+    def _cable(
+        self, one: tuple[str, int], other: tuple[str, int], link: Cable, **own: float
+    ) -> None:
         scenario, hosts = self._scenario, {host.name for host in self.hosts}
         for (source, out), (target, into) in ((one, other), (other, one)):
             cable = {
-                "rate": scenario.rate,
-                "loss": scenario.link.loss,
-                "delay": round(scenario.link.delay * SECOND),
+                "rate": link.rate,
+                "loss": link.loss,
+                "delay": round(link.delay * SECOND),
                 "lag": round(scenario.lag * SECOND) if target in hosts else 0,
                 "seed": self._random.getrandbits(64),
             }
@@ -167,7 +170,7 @@ class Network:
                 )
             )
             if source in self.switches:
-                self.switches[source].plug(out)
+                self.switches[source].plug(out, link)
 
 
 class CabledNetwork(Network):
@@ -178,13 +181,16 @@ class CabledNetwork(Network):
         self.topology = topology
         self.switches = {wiring.name: Switch(self, scenario) for wiring in topology.switches}
         self._nodes = {name: switch.node for name, switch in self.switches.items()}
+        ips = sorted(IPv4Address(port.ip) for leaf in topology.leaves for port in leaf.ports)
+        cables = {str(ip): scenario.cable_of(host) for host, ip in enumerate(ips)}
         for leaf in topology.leaves:
             for port in leaf.ports:
                 ip = str(port.ip)
-                node = lib.sim_host_new(self.c, int(IPv4Address(ip)), scenario.queue)
+                node = lib.sim_host_new(self.c, int(IPv4Address(ip)), cables[ip].queue)
                 self._nodes[ip] = allocated(node)
                 self.hosts.append(Host(ip, ip, str(port.mac), node))
-                self._cable((ip, 0), (leaf.name, port.number))
+                self._cable((ip, 0), (leaf.name, port.number), cables[ip])
         self.hosts.sort(key=lambda host: IPv4Address(host.ip))
         for trunk in topology.links:
-            self._cable((trunk.leaf, trunk.leaf_port), (trunk.spine, trunk.spine_port))
+            cable = scenario.cable(trunk.leaf, trunk.spine)
+            self._cable((trunk.leaf, trunk.leaf_port), (trunk.spine, trunk.spine_port), cable)

@@ -4,6 +4,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Mapping
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,7 +18,8 @@ from netsum_protocol.yaml_files import ErrorAt, FileModel, quantity
 from netsum_sim import models
 from netsum_sim.contenders import COMPARED, Contender, find
 from netsum_sim.errors import ScenarioError
-from netsum_sim.pool.spec import PoolSpec, Rate, Time
+from netsum_sim.links import STAR, Cable, LinkSpec, OwnLink, host_name
+from netsum_sim.pool.spec import PoolSpec, Time
 from netsum_sim.trace.placement import Placed
 from netsum_sim.trace.spec import TraceSpec, forget, placed
 
@@ -37,16 +39,6 @@ _Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 _Model = Annotated[str, AfterValidator(lambda text: match_name(text, models.names()))]
 _Workers = Annotated[int, Field(ge=1, le=wire.MAX_RANKS**2)]
 _Iterations = Annotated[int, Field(ge=1, le=10_000)]
-
-
-class LinkSpec(FileModel):
-    """The settings of every link. Each applies to both directions separately."""
-
-    rate: Rate = 100e9
-    """Bits a second, of whole Ethernet frames."""
-    delay: Annotated[float, quantity(parse_time, "0", "1s")] = 2.5e-6
-    queue: Annotated[int, quantity(parse_size, "16kB", "1GB")] = 4_000_000
-    loss: Annotated[float, quantity(parse_probability, "0", "50%")] = 0.0
 
 
 class Racks(FileModel):
@@ -172,6 +164,7 @@ class Scenario(FileModel):
     """The granularity of the engine's timers: how late a host may be in serving a packet."""
 
     link: LinkSpec = LinkSpec()
+    links: tuple[OwnLink, ...] = ()
     hosts: int | None = Field(default=None, ge=1, le=MAX_RANKS)
     """Workers take these in turn. By default each has its own."""
     racks: Racks = Racks()
@@ -227,7 +220,7 @@ class Scenario(FileModel):
         ]
         if sum(sends) > MAX_SENDS and not self.resample:
             raise ErrorAt(("jobs",), f"they send {sum(sends):,} tensors, over {MAX_SENDS:,}")
-        if self.rate < 1e3:
+        if min(cable.rate for cable in self.cables) < 1e3:
             raise ErrorAt(("scale",), "it takes the links below 1 kbit/s")
         return self
 
@@ -263,6 +256,48 @@ class Scenario(FileModel):
             other = "a pool" if self.pool else "racks"
             raise ErrorAt(("resample",), f"a sampled run models one switch, not {other}")
         return self
+
+    @model_validator(mode="after")
+    def _has_its_links(self) -> "Scenario":
+        if not self.links:
+            return self
+        if self.pool:
+            raise ErrorAt(("links",), "a pool's links differ only in rate: use `pool.rates`")
+        real = [self.ends_of(host) for host in range(self.worker_hosts)]
+        hosts = f"from [{', '.join(real[0])}] to [{', '.join(real[-1])}]"
+        real += product(self.used_leaves, self.racks.spine_names)
+        known, seen = set(map(frozenset, real)), set()
+        for number, link in enumerate(self.links):
+            at, ends = ("links", number, "between"), frozenset(link.between)
+            if ends not in known:
+                cause = f"no link joins {' and '.join(link.between)}; the workers' are {hosts}"
+                raise ErrorAt(at, cause)
+            if ends in seen:
+                raise ErrorAt(at, "this link is given twice")
+            seen.add(ends)
+        return self
+
+    def ends_of(self, host: int) -> tuple[str, str]:
+        """Of a host's link, as `links` names them."""
+        return host_name(host), self.leaf_of(host) if self.racks.leaves > 1 else STAR
+
+    def cable(self, *ends: str) -> Cable:
+        """The link between two nodes, or with none named, the usual one."""
+        own = (link.over(self.link) for link in self.links if {*link.between} == {*ends})
+        return self._scaled(next(own, self.link))
+
+    def cable_of(self, host: int) -> Cable:
+        return self.cable(*self.ends_of(host)) if self.links else self.cable()
+
+    @property
+    def cables(self) -> list[Cable]:
+        """The usual link, and those that differ."""
+        return [self.cable(), *(self._scaled(link.over(self.link)) for link in self.links)]
+
+    def _scaled(self, link: LinkSpec) -> Cable:
+        rate, frame = link.rate * self.scale, self.frame_bytes
+        queue = max(round(link.queue * self.scale), 2 * frame)
+        return Cable(rate, link.delay, queue, link.loss, 8 * frame / rate)
 
     def has_openings(self, contender: Contender) -> bool:
         """Whether a contender's collectives begin with an opening."""
@@ -307,7 +342,7 @@ class Scenario(FileModel):
 
     @property
     def queue(self) -> int:
-        return max(round(self.link.queue * self.scale), 2 * self.frame_bytes)
+        return self.cable().queue
 
     @property
     def slots(self) -> int:
@@ -332,14 +367,14 @@ class Scenario(FileModel):
 
     @property
     def round_trip(self) -> float:
-        """Seconds from a worker to the top switch and back, with empty queues."""
+        """Seconds to the top switch and back over the longest links, with empty queues."""
         hops = 2 if self.racks.leaves == 1 else 4
-        return hops * (self.link.delay + self.frame_time) + self.lag
+        return hops * max(cable.latency for cable in self.cables) + self.lag
 
     @property
     def path_chunks(self) -> float:
-        """The chunks that a link carries in that time: the least window that fills it."""
-        return self.round_trip / self.frame_time
+        """The chunks that the fastest link carries in that time: a window that fills it."""
+        return self.round_trip / min(cable.frame_time for cable in self.cables)
 
 
 def built_in() -> list[str]:

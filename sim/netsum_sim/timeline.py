@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from netsum_sim import models
 from netsum_sim.errors import ScenarioError
+from netsum_sim.links import Cable
 from netsum_sim.scenario import MAX_SENDS, Kind, Layer, Scenario
 
 
@@ -99,15 +100,18 @@ def _iteration(kind: Kind, scale: float, sent: int) -> list[Step]:
     return steps
 
 
-def _alone(scenario: Scenario, steps: list[list[Step]]) -> float:
+def _alone(scenario: Scenario, steps: list[list[Step]], cables: list[Cable]) -> float:
+    """The slowest link paces the chunks, and the last sum then crosses the longest."""
+    slowest = min(cables, key=lambda cable: (cable.rate, -cable.delay))
+    tail = slowest.delay + max(cable.latency for cable in cables)
     clocks, done = [0.0] * len(steps), list[float]()
     link_free = 0.0
     for together in zip(*steps, strict=True):
         step = together[0]
         if isinstance(step, Send):
             chunks = math.ceil(step.words / scenario.words)
-            link_free = max(link_free, *clocks) + chunks * scenario.frame_time
-            done.append(link_free + scenario.frame_time + 2 * scenario.link.delay)
+            link_free = max(link_free, *clocks) + chunks * slowest.frame_time
+            done.append(link_free + tail)
         elif isinstance(step, Wait):
             clocks = [max(clock, done[step.number]) for clock in clocks]
         else:
@@ -117,7 +121,7 @@ def _alone(scenario: Scenario, steps: list[list[Step]]) -> float:
 
 def period(scenario: Scenario, kind: Kind) -> float:
     """The least seconds that an iteration takes."""
-    return _alone(scenario, [_iteration(kind, scenario.scale, 0)])
+    return _alone(scenario, [_iteration(kind, scenario.scale, 0)], [scenario.cable()])
 
 
 def iterations(scenario: Scenario, number: int) -> int:
@@ -152,7 +156,9 @@ def job_plan(scenario: Scenario, number: int, seed: int, count: int) -> JobPlan:
             late = random.uniform(0, scenario.jitter) + (kind.straggler if rank == workers else 0)
             own += [Compute(late), *iteration]
     layers = _layers(kind)
-    sending = sum(8 * layer.size for layer in layers) / scenario.link.rate
+    cables = [scenario.cable_of(host) for host in hosts]
+    rate = min(cable.rate for cable in cables) / scenario.scale
+    sending = sum(8 * layer.size for layer in layers) / rate
     computing = sum(layer.forward + layer.backward for layer in layers)
     return JobPlan(
         name=f"{name}-{number + 1}",
@@ -163,7 +169,7 @@ def job_plan(scenario: Scenario, number: int, seed: int, count: int) -> JobPlan:
         steps=tuple(map(tuple, steps)),
         iterations=count,
         layers=len(layers),
-        alone=_alone(scenario, steps),
+        alone=_alone(scenario, steps, cables),
         comm_ratio=sending / max(computing, sending / 64),
     )
 

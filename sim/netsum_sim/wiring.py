@@ -18,7 +18,7 @@ def _port(host: int, number: int) -> Port:
 
 def topology(scenario: Scenario, servers: int) -> Topology:
     """Addresses rise with the hosts' numbers. The jobs' servers come after all workers' hosts."""
-    window = max(1, scenario.queue // scenario.frame_bytes)
+    window = max(1, min(cable.queue for cable in scenario.cables) // scenario.frame_bytes)
     path = math.ceil(scenario.path_chunks) if scenario.known_path else 0
     switch = partial(Wiring, host=SWITCH_IP, window=window, path=path)
     spines = scenario.racks.spine_names

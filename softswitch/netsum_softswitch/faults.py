@@ -20,15 +20,19 @@ class Faults:
     seed: int = 0
     delay: float = 0.0
     """Seconds that every frame takes, one way."""
+    lag: float = 0.0
+    """Frames that leave a port are held up to this long more, and arrive together, as they would
+    reach a process that waits for a core."""
 
     def __post_init__(self) -> None:
         for name in ("loss", "duplicate", "reorder", "corrupt"):
             if not 0 <= getattr(self, name) <= 1:
                 raise ValueError(f"{name} is a probability, 0 to 1, not {getattr(self, name)}")
-        if not 0 <= self.delay <= MAX_DELAY:
-            raise ValueError(f"a delay is 0 to {MAX_DELAY} seconds, not {self.delay}")
+        for name, seconds in (("delay", self.delay), ("lag", self.lag)):
+            if not 0 <= seconds <= MAX_DELAY:
+                raise ValueError(f"a {name} is 0 to {MAX_DELAY} seconds, not {seconds}")
         if not 0 <= self.seed < 1 << 64:
             raise ValueError(f"a seed is 0 to 2^64 - 1, not {self.seed}")
 
     def __bool__(self) -> bool:
-        return any((self.loss, self.duplicate, self.reorder, self.corrupt, self.delay))
+        return any((self.loss, self.duplicate, self.reorder, self.corrupt, self.delay, self.lag))

@@ -110,6 +110,10 @@ class Loop:
         counts = self._counts(number)
         return counts.bytes_in, counts.bytes_out
 
+    def losses(self, number: int) -> tuple[int, int, int]:
+        counts = self._counts(number)
+        return counts.lost_in, counts.lost_out, counts.lost_bytes_out
+
     def thread_counts(self) -> list[int]:
         with self._lock:
             threads = range(self._threads if self._pointer else 0)

@@ -128,6 +128,10 @@ class SoftSwitch:
         """The bytes of the Ethernet frames that a port has taken in, and been given to send."""
         return self._loop.byte_counts(port)
 
+    def losses(self, port: int) -> tuple[int, int, int]:
+        """The frames that faults have lost coming in and going out, and the latter's bytes."""
+        return self._loop.losses(port)
+
     def thread_counts(self) -> list[int]:
         """The frames that each thread has run through ingress."""
         return self._loop.thread_counts()

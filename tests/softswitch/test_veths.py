@@ -191,6 +191,16 @@ def test_a_delay_holds_each_frame_and_keeps_the_order(way):
         assert time.monotonic() - start >= 0.2
 
 
+def test_a_lag_holds_only_what_goes_to_the_host_and_keeps_the_order():
+    def seconds(*way):
+        start = time.monotonic()
+        assert numbered(hosts, *way, 100) == list(range(100))
+        return time.monotonic() - start
+
+    with star(addressed=False) as (centre, hosts), wired(centre, Faults(lag=1, seed=1)):
+        assert seconds(2, 1) > seconds(1, 2) + 0.1
+
+
 def test_a_wire_queues_by_dscp():
     """The first frame holds the link for a second, while all the others arrive."""
     plain, urgent = 1 << 3, 6 << 3

@@ -69,6 +69,22 @@ job slow h1 sleep 600
         assert text in done.stderr
 
 
+def test_jobs_start_at_their_times(user, mininet):
+    (user.folder / "net.yaml").write_text("""
+hosts: 1
+jobs:
+  late: {hosts: h1, start: 1s, command: date +late=%s.%N}
+  early: {hosts: h1, start: 0, command: date +early=%s.%N}
+  typed: {hosts: h1, command: date +typed=%s.%N}
+""")
+    done = user("testbed", "net.yaml", EMBEDDED, typed="wait\n")
+    times = dict(re.findall(r"([a-z]+)=(\d+\.\d+)", done.stdout))
+    assert times.keys() == {"early", "late"}
+    assert float(times["late"]) - float(times["early"]) > 0.5
+    refused = user("testbed", "net.yaml", "--", "true", status=2).stderr
+    assert "have a `start` in net.yaml: late, early" in refused
+
+
 def test_mistakes_at_the_prompt_neither_hang_nor_pass(user, mininet):
     (user.folder / "net.yaml").write_text("hosts: 2\nlink: {rate: 5mbit}")
     refusals = {

@@ -114,6 +114,8 @@ def test_ways_to_write_one_topology(load, content):
         ("hosts: 2\nlinks:\n- between: [h1, s1]\n- between: [h3, s1]\n", ":4: .*named h3"),
         ("hosts: 2\nlinks:\n- between: [h1, h2]\n", ":3: .*joins a host and a switch"),
         ("hosts: 2\njobs:\n  a:\n    hosts: [h5]\n", ":4: .*no host is named h5"),
+        ("hosts: 2\njobs:\n  a: {hosts: h1, start: 1s}\n", ":3: .*needs a `command`"),
+        ("hosts: 2\njobs:\n  a: {hosts: h1, start: 1s, command: a'b}\n", ":3: .*no closing quot"),
         ("hosts: 2\nlink:\n  queue: 1MB\n", ":3: link.queue: only a link with a rate"),
         ("hosts: 2\nlinks:\n- between: [h1, s1]\n  queue: 1MB\n", ":4: .*with a rate"),
         ("link: {}\n", ":1: hosts: missing"),

@@ -1,7 +1,6 @@
 """The running switches, bridges and links, as the prompt and a Testbed break and measure them."""
 
 import contextlib
-import json
 from typing import Any
 
 from netsum_testbed import bypass, commands, network, ports
@@ -9,7 +8,7 @@ from netsum_testbed.bmv2 import Bmv2
 from netsum_testbed.errors import TestbedError
 from netsum_testbed.plan import End, Plan, cables
 from netsum_testbed.switches import Embedded, Switch, kernel_bytes
-from netsum_testbed.traffic import Traffic
+from netsum_testbed.traffic import LinkCounts, Traffic
 
 
 def _start_bridge(plan: Plan, name: str, stack: contextlib.ExitStack) -> None:
@@ -25,6 +24,8 @@ class Equipment:
         self.topology = plan.topology
         self.net = network.build(plan)
         self._cables = cables(plan.topology)
+        self._stack = stack
+        self._queues: dict[str, network.Queues] = {}
         for name in self.topology.bridges:
             _start_bridge(plan, name, stack)
         if plan.bypass:
@@ -75,11 +76,21 @@ class Equipment:
                 found.append((sender.node, receiver.node, Traffic(carried, *drops)))
         return found
 
+    def link_counts(self) -> list[tuple[str, str, LinkCounts]]:
+        found = []
+        for cable in (cable for cable in self._cables if cable.far.node in self.switches):
+            near, far = cable.near.node, cable.far.node
+            coming, going = self.switches[far].link_counts(cable.far.port)
+            dropped = coming.dropped + (self._drops(cable.near)[0] if cable.link.rate else 0)
+            found += [(near, far, coming._replace(dropped=dropped)), (far, near, going)]
+        return found
+
     def _drops(self, end: End) -> tuple[int, int]:
         if switch := self.switches.get(end.node):
             return switch.queue_counts(end.port)[1:]
-        listed = network.run(f"tc -s -j qdisc show dev {end.interface}", node=self.net[end.node])
-        return json.loads(listed)[0]["drops"], 0
+        if end.node not in self._queues:
+            self._queues[end.node] = network.Queues(self.net[end.node], self._stack)
+        return self._queues[end.node].drops(end.interface), 0
 
     def _switch(self, name: str) -> Switch:
         if name not in self.switches:

@@ -31,6 +31,8 @@ class Host:
     interface: str
     enter: tuple[str, ...]
     """Put before a command, this runs it on the host, as the same process."""
+    namespaces: tuple[str, str]
+    """The files of its user and network namespaces."""
 
     @property
     def environment(self) -> dict[str, str]:

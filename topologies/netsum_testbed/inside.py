@@ -54,6 +54,7 @@ def _start(
         ),
         policy=plan.policy,
         slots=plan.slots,
+        ring=plan.ring,
         listen=CONTROLLER_ON_HOSTS,
         web="127.0.0.1:0",
         insecure=True,  # Only the management links and the relay lead to that address.

@@ -29,8 +29,10 @@ _NO_FIREWALL = "echo 0 2>/dev/null >/proc/sys/net/bridge/bridge-nf-call-iptables
 class LanHost(Host):
     """A host whose commands are told of no controller and no interface."""
 
-    namespace: str
-    """The file of its network namespace."""
+    @property
+    def namespace(self) -> str:
+        """The file of its network namespace."""
+        return self.namespaces[1]
 
     @property
     def environment(self) -> dict[str, str]:
@@ -78,9 +80,10 @@ class Lan:
 
     def _host(self, stack: contextlib.ExitStack, number: int) -> LanHost:
         held, _ = _hold(stack, [*self._centre, "unshare", "--net", *_HOLD])
-        enter = entering(f"{held}/user", f"{held}/net")
+        namespaces = f"{held}/user", f"{held}/net"
+        enter = entering(*namespaces)
         commands.run(enter, commands.NO_IPV6, "ip link set dev lo up")
-        return LanHost(f"h{number}", f"10.0.0.{number}", "eth0", enter, f"{held}/net")
+        return LanHost(f"h{number}", f"10.0.0.{number}", "eth0", enter, namespaces)
 
     def _bridge(self, stack: contextlib.ExitStack, network: int) -> list[str]:
         """Returns its interface for each host."""

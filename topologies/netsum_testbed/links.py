@@ -38,6 +38,8 @@ class LinkSettings(FileModel):
     """The bytes that an idle end may send ahead of that rate. Two frames' worth is the least."""
     delay: Annotated[float, quantity(parse_time, "0", "1s")] | None = None
     """Seconds."""
+    lag: Annotated[float, quantity(parse_time, "0", "1s")] | None = None
+    """A host on it takes the frames that have come up to this long after the first of them."""
     loss: _Probability | None = None
     duplicate: _Probability | None = None
     reorder: _Probability | None = None

@@ -4,6 +4,8 @@ The switches and the controller share the testbed's own network namespace. Nothi
 taken down, as the namespaces end with the testbed.
 """
 
+import contextlib
+import json
 import os
 import shlex
 import subprocess
@@ -33,6 +35,26 @@ _SHELL_PROMPT = b"\x7f"
 def run(*lines: str, node: Any = None) -> str:
     """The output of shell commands on a node, or else beside the switches. Raises TestbedError."""
     return commands.run(["mnexec", "-a", str(node.pid)] if node else [], *lines)
+
+
+class Queues:
+    """Reads the counts of a node's queues. One tc serves all readings, which may be frequent."""
+
+    def __init__(self, node: Any, stack: contextlib.ExitStack) -> None:
+        tc = subprocess.Popen(
+            ["mnexec", "-a", str(node.pid), "tc", "-s", "-j", "-batch", "-"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+        self._tc = stack.enter_context(tc)
+
+    def drops(self, interface: str) -> int:
+        assert self._tc.stdin
+        assert self._tc.stdout
+        print("qdisc show dev", interface, file=self._tc.stdin, flush=True)
+        return int(json.loads(self._tc.stdout.readline())[0]["drops"])
 
 
 def set_interface(interface: str, up: bool, node: Any = None) -> None:

@@ -56,6 +56,8 @@ class Plan(BaseModel):
     switch: SwitchKind = "embedded"
     policy: str = "preempt"
     slots: int | None = None
+    ring: int | None = None
+    """Each group's. By default, the controller chooses."""
     seed: int = 0
     """Of the link faults."""
     switch_threads: int = 1
@@ -64,6 +66,8 @@ class Plan(BaseModel):
     """The folder for each port's captures."""
     bypass: bool = False
     """Whether each host has a second link, like its first, to a Linux bridge."""
+    known_path: bool = True
+    """Whether the controller is told how many chunks fill a link."""
     spraying: bool = True
     layer_queues: bool = True
     selective_dropping: bool = True

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from netsum_controller import Port, SwitchConfig, Trunk
@@ -40,6 +41,7 @@ def faults_of(link: LinkSettings, seed: int, index: int) -> Faults:
         reorder=link.reorder or 0.0,
         corrupt=link.corrupt or 0.0,
         delay=link.delay or 0.0,
+        lag=link.lag or 0.0,
         seed=(seed + (index << 32)) % (1 << 64),
     )
 
@@ -49,6 +51,8 @@ def plugs(plan: Plan, name: str) -> dict[int, Attachment]:
     found = {}
     for index, cable in enumerate(cables(plan.topology)):
         faults = faults_of(cable.link, plan.seed, index)
+        if cable.near.node not in plan.topology.hosts:
+            faults = replace(faults, lag=0.0)
         for end, its_faults in ((cable.near, Faults()), (cable.far, faults)):
             if end.node == name:
                 found[end.port] = Attachment(end.interface, cable, its_faults)
@@ -106,7 +110,8 @@ def _path(all_cables: Sequence[Cable], frame: int, hops: int) -> int:
     rates = [cable.link.rate for cable in all_cables if cable.link.rate]
     if len(rates) < len(all_cables):
         return 0
-    seconds = 2 * hops * max(cable.link.delay or 0.0 for cable in all_cables) + _HOST_LATENESS
+    late = max(_HOST_LATENESS, *(cable.link.lag or 0.0 for cable in all_cables))
+    seconds = 2 * hops * max(cable.link.delay or 0.0 for cable in all_cables) + late
     return max(_LEAST_PATH, math.ceil(max(rates) / 8 * seconds / frame) + 2 * hops)
 
 
@@ -128,6 +133,7 @@ def describe(plan: Plan, name: str, words: int, address: str, window: int) -> Sw
             elif (node in leaves) != (name in leaves):
                 trunks.append(Trunk(port=number, to=node, to_port=its_number))
     limits = [_link_window(cable, _frame_bytes(words)) for cable in all_cables]
+    path = _path(all_cables, _frame_bytes(words), min(2, len(topology.switches)))
     program, p4info = plan.files
     return SwitchConfig(
         name=name,
@@ -138,7 +144,7 @@ def describe(plan: Plan, name: str, words: int, address: str, window: int) -> Sw
         host=SWITCH_IP,
         window=min([window, *filter(None, limits)]),
         queue=queue_frames(plan, name, words),
-        path=_path(all_cables, _frame_bytes(words), min(2, len(topology.switches))),
+        path=path if plan.known_path else 0,
         ports=tuple(ports),
         trunks=tuple(trunks),
     )

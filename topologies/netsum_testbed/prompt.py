@@ -68,11 +68,11 @@ class Prompt(CLI):  # type: ignore[misc]
             raise ValueError(refusal)
 
     def do_jobs(self, _line: str) -> None:
-        """Lists the jobs that `job` started and that still run."""
+        """Lists the jobs that still run, or whose start time has yet to come."""
         output("".join(f"{name}\n" for name in self._ask()["running"]))
 
     def do_wait(self, _line: str) -> None:
-        """Waits for the jobs that `job` started."""
+        """Waits for all of those jobs."""
         while self._ask()["running"]:
             time.sleep(0.1)
 

@@ -10,6 +10,7 @@ from netsum_softswitch import Device, QueueCounts, SoftSwitch, VethPorts
 from netsum_testbed import network, ports
 from netsum_testbed.errors import TestbedError
 from netsum_testbed.plan import Plan
+from netsum_testbed.traffic import LinkCounts
 
 _FIRST_PORT = 9559
 
@@ -59,6 +60,10 @@ class Switch(ABC):
     def device(self) -> Device:
         raise TestbedError("only the embedded switch's registers can be damaged")
 
+    def link_counts(self, port: int) -> tuple[LinkCounts, LinkCounts]:
+        """Coming in, without the sender's queue, and going out."""
+        raise TestbedError("only the embedded switch counts frames and losses")
+
     @abstractmethod
     def queue_counts(self, port: int) -> QueueCounts:
         """The drops are those of all of the switch's lives."""
@@ -86,6 +91,16 @@ class Embedded(Switch):
 
     def queue_counts(self, port: int) -> QueueCounts:
         return QueueCounts(0, *self._totals(port)[2:])
+
+    def link_counts(self, port: int) -> tuple[LinkCounts, LinkCounts]:
+        overflowed, switch = self.device.queue_counts(port).overflowed, self._switch
+        assert switch
+        frames, (received, sent) = switch.counts(port), switch.byte_counts(port)
+        lost_in, lost_out, lost_bytes = switch.losses(port)
+        return (
+            LinkCounts(frames.received, received, lost_in),
+            LinkCounts(frames.sent + lost_out, sent + lost_bytes, lost_out + overflowed),
+        )
 
     def _totals(self, port: int) -> tuple[int, int, int, int]:
         """Bytes in and out, and frames that overflowed and were discarded."""

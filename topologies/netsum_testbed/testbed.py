@@ -22,7 +22,7 @@ from netsum_testbed.channel import Channel
 from netsum_testbed.errors import TestbedError
 from netsum_testbed.hosts import Host, entering, run_ranks
 from netsum_testbed.plan import End, Plan, addresses
-from netsum_testbed.traffic import Traffic
+from netsum_testbed.traffic import LinkCounts, Traffic
 
 _INSIDE = (
     "import sys; sys.path[:] = filter(None, sys.path); import netsum_testbed.inside as i; i.main()"
@@ -138,6 +138,10 @@ class Testbed:
         """By (sender, receiver), for both directions of every link."""
         return {(one, other): Traffic(*counts) for one, other, counts in self._call("traffic")}
 
+    def link_counts(self) -> dict[tuple[str, str], LinkCounts]:
+        """Like traffic, with frames and losses, for the links that end at an embedded switch."""
+        return {(one, other): LinkCounts(*each) for one, other, each in self._call("link_counts")}
+
     def _call(self, *call: object) -> Any:
         with self._calling:
             self._channel.send({"call": call})
@@ -207,14 +211,16 @@ class Testbed:
         for namespace in (user, *networks):
             stack.callback(os.close, namespace)
         files = f"/proc/{os.readlink('/proc/self')}/fd"
+        pairs = [(f"{files}/{user}", f"{files}/{network}") for network in networks]
         self.hosts = {
             name: Host(
                 name,
                 addresses(topology, name).ip,
                 End(name, 0).interface,
-                entering(f"{files}/{user}", f"{files}/{network}"),
+                entering(*namespaces),
+                namespaces,
             )
-            for name, network in zip(topology.hosts, networks, strict=True)
+            for name, namespaces in zip(topology.hosts, pairs, strict=True)
         }
         self.bypass = {
             name: replace(

@@ -2,14 +2,16 @@
 
 import os
 import re
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from netsum_protocol import yaml_files
+from netsum_protocol.units import parse_time
 from netsum_protocol.wire import MAX_RANKS, MAX_WORLD_SIZE
-from netsum_protocol.yaml_files import ErrorAt, FileModel, Location
+from netsum_protocol.yaml_files import ErrorAt, FileModel, Location, quantity
 from netsum_testbed.errors import TestbedError
 from netsum_testbed.links import Link as Link
 from netsum_testbed.links import LinkSettings as LinkSettings
@@ -37,10 +39,23 @@ def _numbered_hosts(value: Any) -> Any:
 
 
 class JobSpec(FileModel):
-    """What `job NAME` starts at the prompt."""
+    """A job that `job NAME` starts at the prompt, or that starts by itself."""
 
     hosts: tuple[Name, ...]
     command: str = ""
+    start: Annotated[float, quantity(parse_time, "0", "24h")] | None = None
+    """Seconds after the prompt opens."""
+
+    @model_validator(mode="after")
+    def _can_start(self) -> "JobSpec":
+        if self.start is not None:
+            try:
+                words = shlex.split(self.command)
+            except ValueError as error:
+                raise ErrorAt(("command",), str(error).lower()) from None
+            if not words:
+                raise ErrorAt(("start",), "a job that starts by itself needs a `command`")
+        return self
 
 
 class Topology(FileModel):
@@ -61,6 +76,10 @@ class Topology(FileModel):
     def most_ranks(self) -> int:
         """Of a job that the prompt starts."""
         return MAX_RANKS if len(self.switches) == 1 else MAX_WORLD_SIZE
+
+    @property
+    def timed_jobs(self) -> dict[str, JobSpec]:
+        return {name: job for name, job in self.jobs.items() if job.start is not None}
 
     def all_links(self) -> list[Link]:
         """Every link with its settings. Of the two ends a host comes first, then a bridge."""

@@ -12,3 +12,13 @@ class Traffic(NamedTuple):
     """The frames that found the sender's queue full."""
     shed: int
     """The frames dropped as they left the queue: by selective dropping, or as a flood's echo."""
+
+
+class LinkCounts(NamedTuple):
+    """One direction of a link at an embedded switch, since that switch started."""
+
+    frames: int
+    bytes: int
+    """These two count what was sent, whether or not it arrived."""
+    dropped: int
+    """The frames that the link lost, or that found the sender's queue full."""

@@ -4,7 +4,6 @@ Each run has new ranks, forked from this process when it has imported PyTorch an
 netsum's, so they pay for all that a backend loads. It hosts their store, as torchrun's agent does.
 """
 
-import ctypes
 import json
 import multiprocessing
 import os
@@ -24,21 +23,16 @@ from torch._C._distributed_c10d import TCPStore
 from netsum_cli.bench.meters import processes_in
 from netsum_cli.bench.plan import ELEMENT_BYTES, ROWS, STARTUP, Plan, Row
 from netsum_cli.errors import FAILED, say
+from netsum_os import namespaces
 from netsum_protocol.launches import rank_variables
 
 _TIMEOUT = timedelta(seconds=120)
 _ENDING_SECONDS = 30.0
 
 
-def _move_to(namespace: str) -> None:
-    with open(namespace) as network:
-        if ctypes.CDLL(None, use_errno=True).setns(network.fileno(), 0):
-            sys.exit(f"cannot enter a host: {os.strerror(ctypes.get_errno())}")
-
-
 def _rank(plan: Plan, backend: str, ip: str, variables: dict[str, str], agent: Connection) -> None:
     if plan.namespaces:
-        _move_to(plan.namespaces[ip])
+        namespaces.enter(plan.namespaces[ip])
     if backend == "gloo":
         os.environ["GLOO_SOCKET_IFNAME"] = plan.interfaces[0] if plan.interfaces else "lo"
     os.environ.update(variables, TORCHELASTIC_USE_AGENT_STORE="True", MASTER_PORT=agent.recv())

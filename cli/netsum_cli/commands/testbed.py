@@ -23,7 +23,8 @@ _MECHANISMS = {
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = (
         "%(prog)s [TOPOLOGY] [--switch SWITCH] [OPTIONS] [FABRIC] [-- CMD...]\n"
-        "       %(prog)s --scenario FILE [--policy A,B] [--seed S] [--json]"
+        "       %(prog)s --scenario FILE [--policy A,B] [--seed S]\n"
+        "                      [--tune FILE] [--record DIR] [--json]"
     )
     add_choice(parser, "--switch", ("embedded", "bmv2"), "default: bmv2 where it is installed")
     parser.add_argument("--pcap", type=path, metavar="DIR", help="capture each port's packets")
@@ -32,6 +33,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(flag, action="append_const", const=name, dest="without", help=instead)
     parser.add_argument(
         "--scenario", metavar="FILE", help="run a simulator scenario, or a built-in one, for real"
+    )
+    parser.add_argument(
+        "--record", type=path, metavar="DIR", help="write a scenario's time series here, as CSV"
+    )
+    parser.add_argument(
+        "--tune", type=path, metavar="FILE", help="the baselines' settings, as in netsum sim"
     )
     add_json(parser)
     add_engine(parser)
@@ -63,7 +70,7 @@ def _hints(topology: "Topology") -> str:
     listed = {
         f"job {name}": f"start the topology's job on {','.join(job.hosts)}"
         for name, job in topology.jobs.items()
-        if job.command
+        if job.command and job.start is None
     }
     hints = {
         "pingall": "check that the hosts reach each other",
@@ -84,6 +91,7 @@ def _prompt(testbed: "Testbed", environment: dict[str, str]) -> int:
     say(f"the live page is at {testbed.web_url}")
     print(_hints(testbed.plan.topology), file=sys.stderr, flush=True)
     with BackgroundJobs(testbed, environment) as jobs:
+        jobs.schedule()
         understood = testbed.prompt(jobs, environment)
     # Someone at a terminal has seen the failure already. A script has only the status.
     return FAILED if (jobs.failed or not understood) and not sys.stdin.isatty() else 0
@@ -95,8 +103,9 @@ def execute(args: argparse.Namespace) -> int:
         from netsum_cli.scenario import command as scenario
 
         return scenario.execute(args, described != "star" or bool(command))
-    if args.json:
-        raise UsageError("--json goes with --scenario")
+    for flag in ("json", "record", "tune"):
+        if getattr(args, flag):
+            raise UsageError(f"--{flag} goes with --scenario")
 
     from netsum_cli.launch.job import run_job
     from netsum_cli.launch.testbeds import running_testbed, workers_on
@@ -108,6 +117,11 @@ def execute(args: argparse.Namespace) -> int:
     switch = args.switch or default_switch()
     try:
         topology = load_topology(described)
+        if command and (timed := ", ".join(topology.timed_jobs)):
+            raise UsageError(
+                f"a command cannot go with the jobs that have a `start` in {described}: {timed}. "
+                "List it among them, or leave it out"
+            )
         options = FabricOptions.from_args(args)
         with running_testbed(topology, switch, options, args.pcap, args.without or ()) as testbed:
             print(f"NETSUM_CONTROLLER={testbed.controller}", flush=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -63,6 +64,7 @@ def running_testbed(
     pcap: Path | None = None,
     without: Collection[str] = (),
     bypass: bool = False,
+    ring: int | None = None,
 ) -> Iterator[Testbed]:
     """A testbed that other terminals find. Raises UsageError if it cannot start.
 
@@ -90,6 +92,7 @@ def running_testbed(
                 switch=switch,
                 policy=DEFAULT_POLICY if options.policy is None else options.policy,
                 slots=options.slots,
+                ring=ring,
                 seed=options.seed or 0,
                 switch_threads=options.switch_threads or 1,
                 pcap=pcap,
@@ -150,7 +153,18 @@ class BackgroundJobs:
     def running(self) -> list[str]:
         return [name for name, thread in self._threads.items() if thread.is_alive()]
 
-    def start(self, name: str, hosts: Sequence[str], command: Sequence[str]) -> None:
+    def schedule(self) -> None:
+        """Has the topology's jobs start at their times, counted from now. Raises TestbedError."""
+        for name, job in self._testbed.plan.topology.timed_jobs.items():
+            try:
+                self.start(name, job.hosts, shlex.split(job.command), job.start or 0)
+            except TestbedError as error:
+                raise TestbedError(f"job {name}: {error}") from None
+
+    def start(
+        self, name: str, hosts: Sequence[str], command: Sequence[str], delay: float = 0
+    ) -> None:
+        """A job counts as running while it waits out its delay."""
         if name in self.running():
             raise TestbedError(f"job {name} still runs: `wait` for it, or choose another name")
         if len(hosts) > (most := self._testbed.plan.topology.most_ranks):
@@ -162,10 +176,13 @@ class BackgroundJobs:
         workers = workers_on(
             self._testbed, hosts, command, job=name, environment=self._environment, background=True
         )
-        self._threads[name] = threading.Thread(target=self._run, args=(workers,), daemon=True)
+        self._threads[name] = threading.Thread(target=self._run, args=(workers, delay), daemon=True)
         self._threads[name].start()
 
-    def _run(self, workers: Workers) -> None:
+    def _run(self, workers: Workers, delay: float) -> None:
+        if delay and self._stop.wait(delay):
+            say(f"job {workers.job} had not started yet")
+            return
         try:
             run_job(workers, self._stop)
         except CommandError as error:

@@ -25,6 +25,8 @@ def _check_flags(args: argparse.Namespace, positional: bool) -> None:
         raise UsageError(f"{', '.join(flags)} cannot go with --scenario, which describes the run")
     if args.policy is not None and not all(name.strip() for name in args.policy.split(",")):
         raise UsageError("--policy takes names with commas between them, such as static,none")
+    if args.record and args.switch == "bmv2":
+        raise UsageError("--record needs the embedded switch, as BMv2's links count no losses")
 
 
 def execute(args: argparse.Namespace, positional: bool) -> int:
@@ -37,21 +39,31 @@ def execute(args: argparse.Namespace, positional: bool) -> int:
     _check_flags(args, positional)
     if importlib.util.find_spec("simpy") is None:
         raise UsageError("a scenario needs simpy: pip install 'netsum[sim]'")
+    from netsum import settings
     from netsum_cli.launch.testbeds import require
     from netsum_cli.scenario import limits, run
-    from netsum_sim import report, scenario, study
+    from netsum_controller.server.service import TICK_SECONDS
+    from netsum_sim import report, scenario, study, tuning
     from netsum_sim.errors import ScenarioError, SimulationError
 
     seed = args.seed or 0
     switch: SwitchKind = args.switch or "embedded"
     try:
+        engine = settings.engine(args.engine)
+    except ValueError as error:
+        raise UsageError(f"NETSUM_ENGINE: {error}") from None
+    try:
         chosen = scenario.load(args.scenario)
         names = (
             [name.strip() for name in args.policy.split(",")] if args.policy else chosen.policies
         )
-        limits.check(chosen, names)
+        limits.check(chosen, names, engine)
         require(switch)
-        rows = study.run(chosen, names, seeds=[seed], processes=1)
+        if args.record:
+            args.record.mkdir(parents=True, exist_ok=True)
+        store = tuning.Store(args.tune) if args.tune else None
+        chosen = chosen.model_copy(update={"tick": TICK_SECONDS})
+        rows = study.run(chosen, names, seeds=[seed], tune=store, ceiling=True, processes=1)
     except ScenarioError as error:
         raise UsageError(str(error)) from None
     except SimulationError as error:
@@ -61,12 +73,23 @@ def execute(args: argparse.Namespace, positional: bool) -> int:
     for row in rows:
         [predicted] = row.outcomes
         outcome = run.run(
-            chosen, row.contender, seed, predicted=predicted, switch=switch, environment=environment
+            chosen,
+            row.contender,
+            seed,
+            predicted=predicted,
+            switch=switch,
+            environment=environment,
+            record=bool(args.record),
         )
         say(f"{row.policy}: a mean of {outcome.mean:.2f} s, and {predicted.mean:.2f} s simulated")
         measured.append(replace(row, outcomes=[outcome]))
     found = report.records(measured)
-    for record in found:
+    for record, row in zip(found, rows, strict=True):
+        record["predicted"] = row.outcomes[0].mean
         record["runs"][0]["frames"] = None
-    print(json.dumps(found, indent=2) if args.json else comparison_table(found))
+    asked = [record for record, row in zip(found, rows, strict=True) if row.asked]
+    print(json.dumps(asked, indent=2) if args.json else comparison_table(found), flush=True)
+    if args.record:
+        report.write_series(measured, [seed], args.record)
+        say(f"the time series are in {args.record}")
     return 0

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from netsum_cli.errors import UsageError
-from netsum_controller.jobs.groups import default_ring
+from netsum_cli.scenario.recorder import LEAST_SAMPLE_SECONDS
+from netsum_controller.server.service import TICK_SECONDS
 from netsum_protocol.units import format_size
 from netsum_sim import contenders, timeline
 from netsum_sim.scenario import Scenario
@@ -18,34 +19,48 @@ _GRAIN = 1e-3
 _MAX_ROUND_TRIP = 1
 
 
-def _of_network(scenario: Scenario) -> Iterator[str]:
-    hosts, workers = scenario.worker_hosts, sum(scenario.world_sizes)
-    if workers > MAX_WORKERS:
-        yield f"jobs: they have {workers} workers on {hosts} hosts, and {MAX_WORKERS} is the most"
-    if (frames := hosts / scenario.frame_time) > MAX_FRAMES:
-        most = scenario.rate * MAX_FRAMES / frames
+def _of_links(scenario: Scenario) -> Iterator[str]:
+    hosts = range(scenario.worker_hosts)
+    fastest = max(scenario.cable_of(host).rate for host in hosts)
+    if sum(1 / scenario.cable_of(host).frame_time for host in hosts) > MAX_FRAMES:
+        most = MAX_FRAMES * 8 * scenario.frame_bytes / len(hosts)
         yield (
-            f"link.rate: {scenario.rate / 1e6:,g} Mbit/s is too fast. The hosts may send "
+            f"link.rate: {fastest / 1e6:,g} Mbit/s is too fast. The hosts may send "
             f"{MAX_FRAMES:,} frames a second in all, which here is {most / 1e6:,.1f} Mbit/s each"
         )
+    if scenario.scale != 1:
+        yield "scale: it also scales the engine's backlog. Give slow rates, and `shrink` the models"
     if scenario.round_trip > _MAX_ROUND_TRIP:
         yield f"link.delay: a round trip is {scenario.round_trip:.1f} s, over {_MAX_ROUND_TRIP} s"
-    if scenario.scale != 1:
-        yield "scale: it also scales the engine's backlog. Give the slow rates and sizes themselves"
-    elif scenario.ring != (ring := default_ring(scenario.words)):
-        yield f"ring: a testbed's is {ring} at {scenario.words} words"
+
+
+def _of_network(scenario: Scenario) -> Iterator[str]:
+    hosts, workers = scenario.worker_hosts, sum(scenario.world_sizes)
+    if workers > MAX_WORKERS or hosts > MAX_HOSTS:
+        key = "trace" if scenario.trace else "jobs"
+        yield f"{key}: there are {workers} workers on {hosts} hosts, and {MAX_WORKERS} is the most"
+    yield from _of_links(scenario)
     if scenario.racks.leaves > 1:
         yield "racks: a scenario's testbed is a star"
     if scenario.pool:
         yield "pool: a scenario's testbed has one switch, with a port for each host"
     if scenario.grain != _GRAIN:
         yield "grain: a real host's is 1ms"
+    if scenario.interval and scenario.interval < LEAST_SAMPLE_SECONDS:
+        yield f"interval: a testbed's readings are at least {LEAST_SAMPLE_SECONDS}s apart"
+    if scenario.resample:
+        yield "resample: a testbed runs every iteration"
+    if scenario.tick not in (None, TICK_SECONDS):
+        yield f"tick: a real controller's is {TICK_SECONDS}s"
 
 
-def _of_contender(scenario: Scenario, name: str) -> Iterator[str]:
+def _of_contender(scenario: Scenario, name: str, engine: str) -> Iterator[str]:
     contender = contenders.find(name, scenario.contenders)
-    if contender.servers:
-        yield "dedicated reducers run only in the simulator"
+    hosts = scenario.worker_hosts + contender.servers * len(scenario.job_kinds)
+    if hosts > MAX_HOSTS >= scenario.worker_hosts:
+        yield f"with their dedicated reducers there are {hosts} hosts, and {MAX_HOSTS} is the most"
+    if contender.servers and engine != "native":
+        yield "dedicated reducers need the native engine"
     if not scenario.has_openings(contender):
         yield "openings is false, and the library opens every collective"
 
@@ -55,12 +70,12 @@ def _of_memory(scenario: Scenario) -> Iterator[str]:
         yield f"kinds: the gradients take {format_size(size)}, over {format_size(MAX_BYTES)}"
 
 
-def check(scenario: Scenario, policies: Sequence[str]) -> None:
+def check(scenario: Scenario, policies: Sequence[str], engine: str = "native") -> None:
     """Raises UsageError, with every reason, if a testbed cannot run the scenario."""
     reasons = [*_of_network(scenario)] or [*_of_memory(scenario)]
     refused: dict[str, list[str]] = {}
     for name in policies:
-        for reason in _of_contender(scenario, name):
+        for reason in _of_contender(scenario, name, engine):
             refused.setdefault(reason, []).append(name)
     reasons += [f"policies {', '.join(names)}: {reason}" for reason, names in refused.items()]
     if reasons:

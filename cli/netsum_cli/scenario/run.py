@@ -2,29 +2,30 @@
 
 import json
 import tempfile
-import threading
-import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from itertools import islice
+from functools import partial
+from itertools import accumulate, pairwise
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from netsum import Client, ControllerError
 from netsum_cli.fabric.options import FabricOptions
-from netsum_cli.launch.testbeds import running_testbed, workers_on
-from netsum_cli.launch.workers import python_module
+from netsum_cli.launch.testbeds import running_testbed
+from netsum_cli.launch.workers import Workers, python_module
 from netsum_cli.operator.connection import connect
+from netsum_cli.scenario import processes
+from netsum_cli.scenario.recorder import SAMPLE_SECONDS, Recorder
+from netsum_cli.scenario.worker import Orders
 from netsum_protocol import wire
-from netsum_sim import timeline
+from netsum_sim import series, timeline
 from netsum_sim.contenders import Contender
+from netsum_sim.links import Cable
+from netsum_sim.network import pipeline
 from netsum_sim.outcome import JobOutcome, Outcome
 from netsum_sim.scenario import Scenario
-from netsum_testbed import SwitchKind, Topology, star
+from netsum_testbed import Host, SwitchKind, Topology
 from netsum_testbed.topology import DEFAULT_MTU
 
-_SAMPLE_SECONDS = 0.25
 _LEAST_TIMEOUT = 60.0
 _TIMEOUT_FACTOR = 10
 """A call fails after this many times the whole run's predicted length."""
@@ -32,71 +33,75 @@ _BURST_FRAMES = 2
 """A simulated link saves up no credit while idle. A token bucket needs some."""
 
 
-def topology(scenario: Scenario) -> Topology:
-    """The testbed that is like the scenario's network.
+def _settings(cable: Cable) -> dict[str, Any]:
+    """A token bucket lets a frame through whole, so the time to send one is added to the delay."""
+    return {"rate": cable.rate, "queue": cable.queue, "delay": cable.latency, "loss": cable.loss}
 
-    A token bucket lets a frame through whole, so the time to send one is added to the delay.
-    """
-    return star(
-        scenario.worker_hosts,
-        rate=scenario.rate,
-        queue=scenario.link.queue,
-        delay=scenario.link.delay + scenario.frame_time,
-        loss=scenario.link.loss,
-        burst=_BURST_FRAMES * scenario.frame_bytes,
-        mtu=max(DEFAULT_MTU, wire.IP_UDP_BYTES + wire.packet_bytes(scenario.words)),
-    )
+
+def topology(scenario: Scenario, hosts: int) -> Topology:
+    """The testbed that is like the scenario's network."""
+    usual = _settings(scenario.cable()) | {
+        "lag": scenario.lag,
+        "burst": _BURST_FRAMES * scenario.frame_bytes,
+        "mtu": max(DEFAULT_MTU, wire.IP_UDP_BYTES + wire.packet_bytes(scenario.words)),
+    }
+    links = [
+        {"between": link.between, **_settings(scenario.cable(*link.between))}
+        for link in scenario.links
+    ]
+    return Topology.model_validate({"hosts": hosts, "link": usual, "links": links})
 
 
 def _orders(
-    scenario: Scenario, contender: Contender, jobs: list[timeline.JobPlan], timeout: float
-) -> Iterator[dict[str, Any]]:
-    """Each worker's, as worker.py reads them."""
+    scenario: Scenario,
+    contender: Contender,
+    jobs: list[timeline.JobPlan],
+    timeout: float,
+    hosts: list[Host],
+) -> Iterator[Orders]:
+    """Each process's: all the workers', and then the dedicated reducers'."""
     window = contender.window and max(1, round(contender.window * scenario.path_chunks))
+    firsts = [0, *accumulate(len(job.hosts) for job in jobs)]
+    processes = [[*range(*span)] for span in pairwise(firsts)]
+    servers = []
     for number, job in enumerate(jobs):
-        for rank, steps in enumerate(job.steps):
-            who = {"job": job.name, "rank": rank, "world_size": len(job.hosts)}
-            how = {"window": window, "timeout": timeout, **timeline.hints(scenario, job)}
-            yield {
-                "join": who | how,
-                "arrival": job.arrival,
-                "seed": number,
-                "steps": [(type(step).__name__, *step) for step in steps],
-            }
+        size = len(job.hosts)
+        orders = partial(
+            Orders,
+            job=job.name,
+            seed=number,
+            peers=processes[number],
+            due=job.arrival + job.queued,
+            after=[index for earlier in job.after for index in processes[earlier]],
+            hints=timeline.hints(scenario, job),
+            timeout=timeout,
+            window=int(window) if window else None,
+            servers=contender.servers,
+        )
+        for rank, (host, steps) in enumerate(zip(job.hosts, job.steps, strict=True)):
+            listed = [[type(step).__name__, *step] for step in steps]
+            yield orders(hosts[host].namespaces, hosts[host].environment, rank=rank, steps=listed)
+        servers += [partial(orders, rank=size + server) for server in range(contender.servers)]
+    for own, orders in zip(hosts[scenario.worker_hosts :], servers, strict=True):
+        yield orders(own.namespaces, own.environment, steps=[])
 
 
-@contextmanager
-def _slots_in_use(client: Client) -> Iterator[list[tuple[float, int]]]:
-    """The samples so far, each with its time."""
-    samples: list[tuple[float, int]] = []
-    done = threading.Event()
-
-    def sample() -> None:
-        while not done.wait(_SAMPLE_SECONDS):
-            with suppress(ControllerError):
-                samples.append((time.monotonic(), client.status().slots.in_use))
-
-    thread = threading.Thread(target=sample, name="netsum-occupancy")
-    thread.start()
-    try:
-        yield samples
-    finally:
-        done.set()
-        thread.join()
-
-
-def _job_outcome(job: timeline.JobPlan, ranks: list[dict[str, Any]]) -> JobOutcome:
-    """The simulator's jobs join in no time, so this one's time starts when all have joined."""
+def _job_outcome(job: timeline.JobPlan, members: list[dict[str, Any]]) -> JobOutcome:
+    """The simulator's jobs join in no time, so the time that this one took to join is left out."""
+    ranks = members[: len(job.hosts)]
+    waited = job.queued + max(rank["waited"] for rank in ranks)
+    running = max(rank["times"][-1] for rank in ranks) - max(rank["times"][0] for rank in ranks)
     return JobOutcome(
         name=job.name,
         workers=len(ranks),
-        seconds=max(rank["ended"] for rank in ranks) - max(rank["began"] for rank in ranks),
+        seconds=waited + running,
+        waited=waited,
         alone=job.alone,
         busy=fmean(rank["seconds"] for rank in ranks),
         chunks=ranks[0]["chunks"],
         reducer_chunks=ranks[0]["reducer_chunks"],
-        partials=sum(rank["partials"] for rank in ranks),
-        retransmits=sum(rank["retransmits"] for rank in ranks),
+        partials=sum(member["partials"] for member in members),
+        retransmits=sum(member["retransmits"] for member in members),
         verified=sum(rank["verified"] for rank in ranks),
     )
 
@@ -109,39 +114,56 @@ def run(
     predicted: Outcome,
     switch: SwitchKind,
     environment: Mapping[str, str],
+    record: bool = False,
 ) -> Outcome:
     """Runs the scenario once, under one contender.
 
     Frames are not counted. Raises UsageError or CommandError.
     """
     jobs, policy = timeline.plan(scenario, seed), contender.create(scenario.round_trip)
-    slots = scenario.slots if contender.slots else 0
+    room = pipeline(scenario.words).slots if contender.unlimited else scenario.slots
+    slots = room if contender.slots else 0
     options = FabricOptions(slots=slots, policy=contender.policy, words=scenario.words, seed=seed)
     timeout = max(_LEAST_TIMEOUT, _TIMEOUT_FACTOR * predicted.end)
+    without = () if scenario.known_path else ("known_path",)
+    network = topology(scenario, scenario.worker_hosts + len(jobs) * contender.servers)
     with (
         tempfile.TemporaryDirectory(prefix="netsum-scenario-") as name,
-        running_testbed(topology(scenario), switch, options) as testbed,
+        running_testbed(network, switch, options, without=without, ring=scenario.ring) as testbed,
         connect(testbed.controller) as client,
     ):
-        folder, names = Path(name), testbed.plan.topology.hosts
         client.set_policy(policy.name, policy.model_dump(mode="json", exclude_unset=True))
-        for index, orders in enumerate(_orders(scenario, contender, jobs, timeout)):
-            (folder / f"{index}.orders").write_text(json.dumps(orders))
-        hosts = [names[host] for job in jobs for host in job.hosts]
-        command = python_module("netsum_cli.scenario.worker", name)
-        workers = workers_on(
-            testbed, hosts, command, job="scenario", environment=environment, background=True
+        folder, recorder = Path(name), Recorder(testbed, client, links=record)
+        orders = [*_orders(scenario, contender, jobs, timeout, [*testbed.hosts.values()])]
+        (folder / processes.ORDERS).write_text(json.dumps([vars(own) for own in orders]))
+        command = python_module(processes.__name__, name)
+        workers = Workers(
+            command,
+            1,
+            job="scenario",
+            controller=testbed.controller,
+            environment=environment,
+            background=True,
         )
-        with _slots_in_use(client) as samples, workers:
+        with recorder.sampling(scenario.interval or SAMPLE_SECONDS), workers:
             workers.wait()
-        results = [json.loads((folder / f"{i}.result").read_text()) for i in range(len(hosts))]
+        members: dict[str, list[dict[str, Any]]] = {}
+        for index, own in enumerate(orders):
+            result = json.loads(processes.result_file(folder, index).read_text())
+            members.setdefault(own.job, []).append(result)
 
-    start, end, rest = results[0]["start"], max(rank["ended"] for rank in results), iter(results)
-    in_use = [count for at, count in samples if start <= at <= end]
+    start = result["start"]
+    taken = recorder.series(start)
+    for job in jobs:
+        for rank, member in enumerate(members[job.name][: len(job.hosts)]):
+            times = [at - start for at in member["times"]]
+            taken.iterations.extend(series.iterations(job.name, rank, job.iterations, times))
+    end = max(iteration.end for iteration in taken.iterations)
     return Outcome(
-        jobs=tuple(_job_outcome(job, [*islice(rest, len(job.hosts))]) for job in jobs),
-        end=end - start,
-        occupancy=fmean(in_use or [0]) / max(1, slots),
+        jobs=tuple(_job_outcome(job, members[job.name]) for job in jobs),
+        end=end,
+        occupancy=fmean(row.in_use for row in taken.slots if row.time <= end) / max(1, slots),
         frame_time=scenario.frame_time,
         frames=0,
+        series=taken if record else None,
     )

@@ -1,43 +1,52 @@
-"""One worker of a scenario: it follows its steps with the real library, and checks every sum.
+"""One process of a scenario: it follows its steps with the real library, and checks every sum."""
 
-The workers of all the jobs are one launch, whose RANK picks each one's orders from a folder. They
-share one machine, and so one monotonic clock.
-"""
-
-import json
 import os
-import sys
 import time
 from collections import deque
-from dataclasses import asdict
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
 from typing import Any
 
-import numpy as np
-
-from netsum import Error, Group, Work, join
-from netsum_cli.errors import FAILED, say
-
-_POLL_SECONDS = 0.05
-_HEAD_START = 0.5
-"""Seconds from when the last worker is ready, in which the others notice."""
-
-
-def _common_start(folder: Path, index: int, workers: int) -> float:
-    """Waits for all the workers, so that starting Python is no part of any job."""
-    draft = folder / f"{index}.draft"
-    draft.write_text(repr(time.monotonic()))
-    draft.rename(draft.with_suffix(".ready"))
-    while len(ready := list(folder.glob("*.ready"))) < workers:
-        time.sleep(_POLL_SECONDS)
-    return max(float(path.read_text()) for path in ready) + _HEAD_START
+from netsum import Error, Group, Work, settings
+from netsum.control.lease import Lease
+from netsum.session.endpoint import Endpoint
+from netsum.session.session import Session
+from netsum.session.transport import Transport
+from netsum.settings import Identity, JoinOptions
+from netsum_protocol.v1 import controller_pb2 as pb
+from netsum_protocol.wire import State
+from netsum_sim.callers import Tensors
 
 
-def _follow(group: Group, steps: list[list[Any]], pattern: Any) -> int:
-    """Returns the bytes that it has compared with the true sum."""
+@dataclass(frozen=True)
+class Orders:
+    """What one process does. Processes go by their place in a list of these."""
+
+    namespaces: tuple[str, str]
+    environment: dict[str, str]
+    """These two are its host's."""
+    job: str
+    rank: int
+    peers: list[int]
+    """The processes that are its job's workers."""
+    due: float
+    """When it joins, from the common start."""
+    after: list[int]
+    """The processes that must have ended by then, or it waits for them."""
+    steps: list[list[Any]]
+    """Each a kind of step and its values. A dedicated reducer has none."""
+    seed: int
+    hints: dict[str, Any]
+    timeout: float
+    window: int | None
+    servers: int
+
+
+def _follow(group: Group, steps: list[list[Any]], tensors: Tensors) -> tuple[int, list[float]]:
+    """Returns the bytes that it has compared with the true sum, and the steps' times."""
     pending: deque[tuple[int, Work[Any]]] = deque()
     sent = verified = 0
-    due = time.monotonic()
+    times = [due := time.monotonic()]
     for kind, *values in steps:
         if kind == "Compute":
             # A deadline: making tensors, checking them and waking late are part of computing.
@@ -45,35 +54,50 @@ def _follow(group: Group, steps: list[list[Any]], pattern: Any) -> int:
             time.sleep(max(0.0, due - time.monotonic()))
         elif kind == "Send":
             words, layer = values
-            tensor = (pattern[:words] + sent) * (group.rank + 1)
+            tensor = tensors.input(group.rank, sent, words).copy()
             pending.append((sent, group.all_reduce(tensor, layer=layer, async_op=True)))
             sent += 1
         while kind == "Wait" and pending and pending[0][0] <= values[0]:
             number, work = pending.popleft()
             waits, total = not work.done(), work.wait()
             due = time.monotonic() if waits else due
-            if (total != (pattern[: len(total)] + number) * sum(range(group.world_size + 1))).any():
+            if (total != tensors.sum(number, total.size)).any():
                 raise Error(f"job {group.job}, rank {group.rank}: tensor {number} has a wrong sum")
             verified += total.nbytes
-    return verified
+        times.append(time.monotonic())
+    return verified, times
 
 
-def main() -> int:
-    folder, index = Path(sys.argv[1]), int(os.environ["RANK"])
-    orders = json.loads((folder / f"{index}.orders").read_text())
-    longest = max(step[1] for step in orders["steps"] if step[0] == "Send")
-    # Small enough to take one word an element, as in the simulator.
-    pattern = np.random.default_rng(orders["seed"]).integers(1 << 16, size=longest, dtype=np.uint32)
-    start = _common_start(folder, index, int(os.environ["WORLD_SIZE"]))
-    time.sleep(max(0.0, start + orders["arrival"] - time.monotonic()))
-    try:
-        with join(**orders["join"], hierarchy=False) as group:
-            began = time.monotonic()
-            verified = _follow(group, orders["steps"], pattern)
-            times = {"start": start, "began": began, "ended": time.monotonic()}
-            result = asdict(group.stats()) | times | {"verified": verified}
-    except Error as error:
-        say(str(error))
-        return FAILED
-    (folder / f"{index}.result").write_text(json.dumps(result))
-    return 0
+def _join(orders: Orders) -> tuple[Transport, JoinOptions]:
+    """As netsum.join does without hierarchy, but with the servers that it cannot ask for."""
+    who = Identity(orders.job, os.environ["NETSUM_LAUNCH"], "", orders.rank, len(orders.peers))
+    options = JoinOptions(
+        engine=settings.engine(None),
+        timeout=orders.timeout,
+        hierarchy="off",
+        window=orders.window,
+        lend=False,
+        servers=orders.servers,
+    )
+    return Transport(Endpoint(who, Lease(None, who, pb.Hints(**orders.hints)), options)), options
+
+
+def serve(orders: Orders, wait_for_workers: Callable[[], None]) -> dict[str, Any]:
+    """A dedicated reducer makes no calls. Its engine serves the workers until they are done."""
+    transport, _ = _join(orders)
+    wait_for_workers()
+    transport.engine.stop(State.LEAVING)
+    transport.engine.close()
+    transport.leave(None)
+    return asdict(transport.engine.inspect()[0])
+
+
+def work(orders: Orders, on_end: Callable[[], None]) -> dict[str, Any]:
+    """Returns its counters, and the times when it began and when each step ended."""
+    longest = max(step[1] for step in orders.steps if step[0] == "Send")
+    tensors = Tensors(len(orders.peers), longest, orders.seed)
+    session, layers = Session(*_join(orders), "single", 0.0), orders.hints.get("layers", 0)
+    with Group(session, precision="single", layers=layers, loss_bound=0.0) as group:
+        verified, times = _follow(group, orders.steps, tensors)
+        on_end()
+        return asdict(group.stats()) | {"verified": verified, "times": times}

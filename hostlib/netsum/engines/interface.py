@@ -21,6 +21,7 @@ class Config:
     window: int
     key: int = field(default=0, repr=False)
     fixed_window: bool = False
+    servers: int = 0
     reminder: float = 0.0
     racks: tuple[int, ...] = ()
     """Each rank's. Empty within one rack."""

@@ -53,6 +53,7 @@ class Endpoint:
         """Joins, or else closes the lease. place is given this rank's IP address."""
         self.lease, self.comm_ratio = lease, CommRatioMeter()
         self.who, timeout, fixed_window = who, options.timeout, options.window
+        self._servers = options.servers
         self.engine: Engine | None = None
         self.config: Config | None = None
         self.loan: Loan | None = None
@@ -91,6 +92,7 @@ class Endpoint:
                     ring=m.ring,
                     window=m.window,
                     fixed_window=fixed_window is not None,
+                    servers=m.servers,
                     reminder=m.reminder_seconds,
                     racks=tuple(m.racks),
                 )
@@ -161,6 +163,7 @@ class Endpoint:
         origin = launcher.describe(self.who.launch, seen.host)
         origin.host, origin.udp_port, origin.proof = seen.host, seen.udp_port, seen.proof
         origin.behind_nat = (seen.host, seen.udp_port) != sock.getsockname()
+        origin.servers = self._servers
         origin.ticket = self.loan.ticket if self.loan else ""
         with contextlib.ExitStack() as waiting:
             if origin.behind_nat:

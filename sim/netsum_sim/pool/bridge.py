@@ -55,7 +55,9 @@ class BridgedNetwork(Network):
             node = self._nodes[name] = allocated(lib.sim_host_new(self.c, int(ip), _NEVER_BLOCKS))
             self.hosts.append(Host(name, str(ip), wire.SWITCH_MAC, node))
             rate = pool.rates.get(name, scenario.link.rate) * scenario.scale
-            self._cable((name, 0), (BRIDGE, number), rate=rate, queue=scenario.queue)
+            self._cable(
+                (name, 0), (BRIDGE, number), scenario.cable(), rate=rate, queue=scenario.queue
+            )
             allocated(lib.sim_link_new(node, 1, node, 1, ffi.new("struct sim_cable *", _LOOPBACK)))
         self._on_hosts: list[HostSwitch] = []
         home = self.start_switch(0, wire.MAX_RANKS)

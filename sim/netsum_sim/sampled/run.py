@@ -13,6 +13,7 @@ import numpy as np
 from netsum_sim import timeline
 from netsum_sim.contenders import Contender
 from netsum_sim.errors import ScenarioError, UnfinishedError
+from netsum_sim.links import Cable
 from netsum_sim.outcome import JobOutcome, Outcome
 from netsum_sim.sampled.sample import SECONDS, SUMMED, Job, Sample, Sums
 from netsum_sim.scenario import Scenario
@@ -30,6 +31,7 @@ class _Likeness(NamedTuple):
     workers: int
     sharing: int
     """The jobs on its most crowded host."""
+    cables: frozenset[Cable]
 
 
 class _Pace(NamedTuple):
@@ -122,7 +124,12 @@ class SampledRun:
         """Each job's, and the occupancy. It takes a sample unless those that it has will do."""
         crowds = Counter(host for job in running for host in job.plan.hosts)
         likenesses = [
-            _Likeness(self._kinds[job], len(hosts), max(crowds[host] for host in hosts))
+            _Likeness(
+                self._kinds[job],
+                len(hosts),
+                max(crowds[host] for host in hosts),
+                frozenset(map(self._scenario.cable_of, hosts)),
+            )
             for job in running
             for hosts in [job.plan.hosts]
         ]

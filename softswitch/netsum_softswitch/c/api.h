@@ -76,12 +76,13 @@ struct ss_loop;
 struct ss_port;
 
 struct ss_faults {
-    double loss, duplicate, reorder, corrupt, delay;
+    double loss, duplicate, reorder, corrupt, delay, lag;
     uint64_t seed;
 };
 
 struct ss_port_counts {
     uint64_t received, sent, unsent, bytes_in, bytes_out;
+    uint64_t lost_in, lost_out, lost_bytes_out; /* by the link's faults */
 };
 
 /* Ports borrow their file descriptors. NULL if memory ran out. */

@@ -3,15 +3,15 @@
 #include <stdlib.h>
 
 /* SplitMix64. */
-static u64 draw(struct ss_link *link) {
-    u64 z = link->random += 0x9e3779b97f4a7c15u;
+static u64 draw(u64 *state) {
+    u64 z = *state += 0x9e3779b97f4a7c15u;
     z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9u;
     z = (z ^ z >> 27) * 0x94d049bb133111ebu;
     return z ^ z >> 31;
 }
 
 static bool happens(struct ss_link *link, double probability) {
-    return (double)(draw(link) >> 11) * 0x1p-53 < probability;
+    return (double)(draw(&link->random) >> 11) * 0x1p-53 < probability;
 }
 
 void ss_link_init(struct ss_link *link, const struct ss_faults *faults, u32 stream,
@@ -19,15 +19,25 @@ void ss_link_init(struct ss_link *link, const struct ss_faults *faults, u32 stre
     *link = (struct ss_link){.faults = *faults, .far_end = far_end, .spared_bytes = spared_bytes};
     link->delay_us = (u64)(faults->delay * 1e6 + 0.5);
     link->random = faults->seed;
-    link->random = draw(link) + stream;
-    link->random = draw(link);
+    link->random = draw(&link->random) + stream;
+    link->random = draw(&link->random);
+    link->lag_us = (u64)(faults->lag * 1e6 + 0.5);
+    link->lag_random = ~link->random;
+}
+
+/* With a lag, the frames that arrive before the far end looks are all taken then. */
+static u64 due(struct ss_link *link, u64 now_us) {
+    u64 arrives = now_us + link->delay_us;
+    if (arrives > link->taken_us)
+        link->taken_us = arrives + (link->lag_us ? draw(&link->lag_random) % link->lag_us : 0);
+    return link->taken_us;
 }
 
 static void launch(struct ss_link *link, const u8 *frame, size_t length, u64 now_us) {
     size_t bytes = sizeof(struct ss_flying) + length;
     struct ss_flying *flying = link->flying_bytes + bytes <= SS_FLYING_BYTES ? malloc(bytes) : NULL;
     if (!flying) return;
-    *flying = (struct ss_flying){.due_us = now_us + link->delay_us, .length = length};
+    *flying = (struct ss_flying){.due_us = due(link, now_us), .length = length};
     memcpy(flying->frame, frame, length);
     *(link->oldest ? &link->newest->next : &link->oldest) = flying;
     link->newest = flying;
@@ -44,7 +54,7 @@ static void forget_oldest(struct ss_link *link) {
 /* The far end only reads the frame, so a second copy is the same as the first. */
 static void deliver(struct ss_link *link, u8 *frame, size_t length, u32 copies, u64 now_us) {
     while (copies--) {
-        if (link->delay_us)
+        if (link->delay_us || link->lag_us)
             launch(link, frame, length, now_us);
         else
             link->far_end.take(link->far_end.context, frame, length);
@@ -71,7 +81,7 @@ void ss_link_carry(struct ss_link *link, u8 *frame, size_t length, u64 now_us) {
     u32 copies = 1 + happens(link, link->faults.duplicate);
     bool late = happens(link, link->faults.reorder);
     bool corrupt = happens(link, link->faults.corrupt);
-    u64 bit = draw(link), overtakers = 1 + draw(link) % SS_OVERTAKERS;
+    u64 bit = draw(&link->random), overtakers = 1 + draw(&link->random) % SS_OVERTAKERS;
     link->position++;
 
     if (corrupt && length > link->spared_bytes) {
@@ -85,6 +95,9 @@ void ss_link_carry(struct ss_link *link, u8 *frame, size_t length, u64 now_us) {
             now_us + SS_HOLD_US};
     } else if (!lost) {
         deliver(link, frame, length, copies, now_us);
+    } else {
+        link->lost++;
+        link->lost_bytes += length;
     }
     release_held(link, now_us);
 }

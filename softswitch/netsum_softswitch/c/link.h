@@ -28,7 +28,8 @@ struct ss_link {
     struct ss_receiver far_end;
     size_t spared_bytes;
     u64 random, position;
-    u64 delay_us;
+    u64 delay_us, lag_us, lag_random, taken_us;
+    _Atomic u64 lost, lost_bytes;
     size_t flying_bytes;
     struct ss_flying *oldest, *newest;
     size_t held_count;

@@ -314,7 +314,9 @@ int ss_loop_add(struct ss_loop *loop, struct ss_port *port, const struct ss_faul
     loop->ports[number] = state;
     if (!faults) return 0;
     size_t spared = port->spared_bytes;
-    ss_link_init(&state->in, faults, 2 * number, spared, (struct ss_receiver){to_core, state});
+    struct ss_faults coming = *faults;
+    coming.lag = 0;
+    ss_link_init(&state->in, &coming, 2 * number, spared, (struct ss_receiver){to_core, state});
     ss_link_init(&state->out, faults, 2 * number + 1, spared, (struct ss_receiver){to_port, state});
     loop->faulty[loop->faulty_count++] = state;
     return 0;
@@ -366,7 +368,8 @@ u64 ss_loop_thread_frames(struct ss_loop *loop, u32 thread) { return loop->threa
 struct ss_port_counts ss_loop_counts(struct ss_loop *loop, u32 number) {
     struct port_state *state = loop->ports[number];
     return (struct ss_port_counts){state->port->received, state->port->sent, state->port->unsent,
-                                   state->bytes_in, state->bytes_out};
+                                   state->bytes_in, state->bytes_out, state->in.lost,
+                                   state->out.lost, state->out.lost_bytes};
 }
 
 void ss_loop_free(struct ss_loop *loop) {

@@ -20,7 +20,7 @@ _KEY_BYTES = 8
 
 
 def _ended_heartbeats(who: Identity, m: pb.Membership) -> list[bytes]:
-    place = {"ranks": who.world_size, "rank": who.rank, "racks": list(m.racks)}
+    place = {"ranks": who.world_size, "rank": who.rank, "servers": m.servers, "racks": [*m.racks]}
     name = {"group": m.group, "epoch": m.epoch, "first_seq": m.first_seq, "key": m.key}
     config, packet = ffi.new("ns_config *", place | name), ffi.new("uint8_t[]", HEADER_BYTES)
     return [
