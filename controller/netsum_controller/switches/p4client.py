@@ -244,7 +244,12 @@ class P4RuntimeSwitch:
         return ""
 
     def _ping(self, seconds: float = _CALL_SECONDS) -> None:
-        self._service.Capabilities(p4runtime.CapabilitiesRequest(), timeout=seconds)
+        try:
+            self._service.Capabilities(p4runtime.CapabilitiesRequest(), timeout=seconds)
+        except grpc.RpcError as error:
+            # Intel's server lacks the call, and saying so is an answer too.
+            if error.code() != grpc.StatusCode.UNIMPLEMENTED:
+                raise
 
     def _call(self, purpose: str, work: Callable[[], _T], updates: Sequence[Any] = ()) -> _T:
         session = self._primary()

@@ -72,8 +72,8 @@ class Pipeline:
         self._actions = {a.preamble.alias: a for a in info.actions}
         self._counters = {c.preamble.alias: c for c in info.counters}
         self._by_id = {item.preamble.id: item for item in (*info.tables, *info.actions)}
-        self._ids = {
-            item.preamble.id: {part.name: part.id for part in _parts(item)}
+        self._parts = {
+            item.preamble.id: {part.name: (part.id, part.bitwidth) for part in _parts(item)}
             for item in self._by_id.values()
         }
         self._ranges = {
@@ -132,19 +132,21 @@ class Pipeline:
         entry, table = update.entity.table_entry, self._tables[entry_key.table].preamble.id
         entry.table_id, entry.priority = table, self._priorities[table]
         for name, value, mask in entry_key.match:
-            field = entry.match.add(field_id=self._ids[table][name])
+            number, bits = self._parts[table][name]
+            field = entry.match.add(field_id=number)
             if mask is None:
-                field.exact.value = _bytes(value)
+                field.exact.value = _bytes(value, bits)
             elif name in self._ranges[table]:
-                field.range.low, field.range.high = _bytes(value), _bytes(mask)
+                field.range.low, field.range.high = _bytes(value, bits), _bytes(mask, bits)
             else:
-                field.ternary.value, field.ternary.mask = _bytes(value), _bytes(mask)
+                field.ternary.value, field.ternary.mask = _bytes(value, bits), _bytes(mask, bits)
         if entry_action:
             call = entry.action.action
             call.action_id = self._actions[entry_action.name].preamble.id
-            ids, add = self._ids[call.action_id], call.params.add
+            params, add = self._parts[call.action_id], call.params.add
             for name, value in entry_action.params:
-                add(param_id=ids[name], value=_bytes(value))
+                number, bits = params[name]
+                add(param_id=number, value=_bytes(value, bits))
         return update
 
     def decode(self, entity: Any) -> tuple[Key, Action]:
@@ -175,9 +177,12 @@ def _parts(item: Any) -> Any:
 
 
 @lru_cache(4096)
-def _bytes(value: int) -> bytes:
-    """P4Runtime's canonical form: as short as can be, and never empty."""
-    return value.to_bytes(max(1, (value.bit_length() + 7) // 8), "big")
+def _bytes(value: int, bits: int) -> bytes:
+    """Padded to the field's width, since Intel's server takes no other form and all take this.
+
+    A value that is too large is left for the switch to refuse.
+    """
+    return value.to_bytes((max(bits, value.bit_length()) + 7) // 8, "big")
 
 
 def _int(value: bytes) -> int:

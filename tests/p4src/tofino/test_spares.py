@@ -3,7 +3,8 @@
 import pytest
 from controller.core.lending import PoolRig
 from controller.server.test_lending import offer
-from p4src.tofino.test_writes import WIRING, Referee
+from p4src.tofino.server import Referee
+from p4src.tofino.test_writes import WIRING
 
 from netsum_cli.fabric.builds import lent_build
 from netsum_controller import Core, InvalidError, Pipeline, SwitchConfig
@@ -31,9 +32,9 @@ def test_the_shipped_build_is_taken_unless_it_is_too_small(chip):
 
 
 def test_each_switch_is_written_as_its_own_build_says():
-    rig, path = PoolRig(), CHIPS[0].folder / P4INFO
-    referee, lent = Referee(path), terms_of(CHIPS[0]).pipeline
-    rig.core = Core(Pipeline.load(path), WIRING, referee, first_seq=0, lent_pipeline=lent)
+    rig, build = PoolRig(), Pipeline.load(CHIPS[0].folder / P4INFO)
+    referee, lent = Referee(build.info), terms_of(CHIPS[0]).pipeline
+    rig.core = Core(build, WIRING, referee, first_seq=0, lent_pipeline=lent)
     rig.core.resync()
     rig.lend("spare", "10.0.2.1")
     ranks = rig.start("a", 3)
