@@ -17,7 +17,7 @@ def main() -> None:
     add, debian = parser.add_argument, Path("/usr/share/datasets/fashion-mnist")
     add("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; default: all")
     add("--seconds", type=whole_number(1, 3600), default=30, help="for each timing")
-    add("--seeds", type=whole_number(1, 32), default=3)
+    add("--seeds", type=whole_number(0, 1 << 31), nargs="+", default=[0, 1, 2], metavar="SEED")
     add("--fashion-mnist", type=Path, default=debian, metavar="FOLDER", help=f"default: {debian}")
     args = parser.parse_args()
     parts = args.parts or PARTS

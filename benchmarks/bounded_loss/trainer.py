@@ -79,6 +79,6 @@ def _train(bound: float, seed: int, images: data.Data) -> list[float]:
 
 
 if __name__ == "__main__":
-    fashion = data.fashion_mnist(Path(sys.argv[2]))
-    seeds = range(int(sys.argv[1]))
+    fashion = data.fashion_mnist(Path(sys.argv[1]))
+    seeds = map(int, sys.argv[2:])
     print(json.dumps([_train(0, seed, fashion) + _train(BOUND, seed, fashion) for seed in seeds]))
