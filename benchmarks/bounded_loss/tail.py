@@ -34,7 +34,7 @@ class Case(NamedTuple):
 
 CASES = {
     "uplink": Case("An uplink at half speed", uplink=RATE / 2),
-    "congested": Case("A steady upload takes half of an uplink", upload=RATE / 2),
+    "congested": Case("An upload paced at half speed shares an uplink", upload=RATE / 2),
     "pool": Case("An uplink at a quarter, in a pool", uplink=RATE / 4, pool=True),
     "greedy": Case("A TCP upload fills an uplink's queue", upload=10 * RATE),
     "link": Case("A link at half speed both ways", link=RATE / 2),
