@@ -54,7 +54,7 @@ def _why_reduced(job: "JobStatus") -> str:
         return "it is evicted"
     if 2 * job.preempted >= job.reducer_chunks:
         return "too few slots, so its partial sums were preempted"
-    return "too few slots, unless it has a loss bound or a baseline policy"
+    return "too few slots, unless it has a baseline policy"
 
 
 def waiting_lines(status: "Status") -> list[str]:
