@@ -24,6 +24,9 @@ def _measure(name: str, search: bool, processes: int | None) -> None:
 
     began = _cpu_seconds()
     found = STUDIES[name].run(search, processes, progress)
+    for record in found:
+        jobs = (job for run in record["runs"] for job in run["jobs"])
+        record["worst_slowdown"] = max((j["seconds"] - j["waited"]) / j["alone"] for j in jobs)
     frames = sum(run["frames"] for record in found for run in record.pop("runs"))
     rows = ",\n".join(map(json.dumps, found))
     version = f'"netsum": "{metadata.version("netsum")}"'

@@ -7,23 +7,25 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from benchmarks.performance.page import fill, markdown_table
-from benchmarks.simulator import pools
+from benchmarks.simulator import pools, traces
 from benchmarks.simulator.pools import Results
 from benchmarks.simulator.studies import POOLS, STUDIES
-from netsum_sim.contenders import BUILT_IN
+from netsum_sim.contenders import BUILT_IN, CEILING
 from netsum_sim.plots import panel
 from netsum_sim.report import COLUMNS, Record, spell
 
-_BASELINES = ("static", "fcfs", "dsa", "always")
+_BASELINES = ("static", "fcfs", "dsa", "always", CEILING)
 _SHOWN = {
     "paper": "`dsa`: 5 MB",
+    "paper-openings": "The same, `openings` for all",
     "short": "Short: 256 KiB, 3 µs `lag`",
     "short-prompt": "Short, no `lag`",
     "jitter=0": "Short, no `jitter`",
     "jobs=16": "Short, 16 jobs",
+    "shared": "`shared`: links too",
     "models": "`models`",
-    "hosts=23": "Held out",
-    "hosts=12": "Held out, hosts shared",
+    "hosts=23": "`unseen`",
+    "hosts=12": "`unseen`, hosts shared",
 }
 """The points that the page shows, each with its title there."""
 _PANELS = {"paper": "5 MB", "short": "256 KiB, hosts lag", "shared": "shared links"}
@@ -56,21 +58,19 @@ def _points(results: Results) -> dict[str, dict[str, Record]]:
 
 
 def _ratios(results: Results) -> str:
-    def cell(row: Record) -> str:
-        return spell(row, "ratio").replace(" ", "") + ("" if row["tuned"] == "here" else "†")
+    def cell(row: Record | None) -> str:
+        if not row:
+            return ""
+        tuned = row["tuned"] == "here" or row["policy"] == CEILING
+        return spell(row, "ratio").replace(" ", "") + ("" if tuned else "†")
 
     points = _points(results)
     lines = [
-        (title, *(cell(points[label][policy]) for policy in _BASELINES))
+        (title, *(cell(points[label].get(policy)) for policy in _BASELINES))
         for label, title in _SHOWN.items()
         if label in points
     ]
     return markdown_table(("Scenario", *(f"`{policy}`" for policy in _BASELINES)), lines)
-
-
-def _versions(results: Results) -> str:
-    versions = " and ".join(sorted({result["netsum"] for result in results.values()}))
-    return f"Measured with netsum {versions}."
 
 
 def _cost(results: Results) -> str:
@@ -103,8 +103,7 @@ def report(results: Results) -> str:
 
 
 def rewrite(page: Path, results: Results) -> None:
-    policies = {name: result for name, result in results.items() if name not in POOLS}
-    ratios = f"{_ratios(results)}\n\n{_versions(policies)}"
-    fill(page, {"ratios": ratios, "pools": pools.table(results)})
+    tables = {"traces": traces.table, "ratios": _ratios, "pools": pools.table}
+    fill(page, {name: table(results) for name, table in tables.items()})
     _draw(results, page.parent / "images/policies.png")
     pools.draw(results, page.parent / "images/pool-spares.png")

@@ -7,6 +7,7 @@ from pathlib import Path
 from netsum_sim import scenario, study, tuning
 from netsum_sim.contenders import COMPARED, Contender
 from netsum_sim.report import Record, records
+from netsum_sim.trace import philly
 
 Sweep = Mapping[str, Sequence[str]]
 
@@ -22,6 +23,7 @@ _ABLATION = (
 _CANDIDATES = {
     "least_window=0.75": Contender(parameters={"least_window": 0.75}, openings=True),
     "least_window=1.4": Contender(parameters={"least_window": 1.4}, openings=True),
+    "least_span=100": Contender(parameters={"least_span": 100}, openings=True),
     "layer_cap=0": Contender(parameters={"layer_cap": 0}, openings=True),
     "contest=always": Contender(parameters={"contest": "always"}, openings=True),
     "hashed=true": Contender(parameters={"hashed": True}, openings=True),
@@ -36,6 +38,7 @@ class Study:
     seeds: Sequence[int] = range(3)
     tune: bool = False
     """Searches for the baselines' settings here, if the shipped file lacks them."""
+    ceiling: bool = True
 
     def run(self, search: bool, processes: int | None, progress: study.Progress) -> list[Record]:
         chosen = scenario.load(self.scenario).model_copy(update={"contenders": _CANDIDATES})
@@ -45,6 +48,7 @@ class Study:
             self.sweep,
             self.seeds,
             tune=tuning.Store() if self.tune and search else None,
+            ceiling=self.ceiling,
             processes=processes,
             progress=progress,
         )
@@ -53,7 +57,7 @@ class Study:
 
 def _pool(name: str, workers: int, spares: Sequence[int]) -> Study:
     sweep = {"workers": [str(workers)], "iterations": ["1"], "pool.spares": [*map(str, spares)]}
-    return Study(name, sweep, (), [0])
+    return Study(name, sweep, (), [0], ceiling=False)
 
 
 POOLS = {
@@ -62,8 +66,25 @@ POOLS = {
     "pool-128": _pool("pool-wide", 128, (0, 16, 32, 64, 128)),
 }
 """One seed is enough, since nothing in them is drawn but the tensors."""
+_ON_TRACE = ("static", "fcfs", "dsa", "always", "fair", "netsum")
+_UNHINTED = ("dsa", "fair", "netsum")
+_NO_HINTS: Sweep = {"hints": ["false"]}
+_HELD_OUT: Sweep = {"trace.start": [f"{window.start:%F}" for window in philly.HELD_OUT]}
+TRACES = {
+    "philly-tuning": Study("philly", {}, _ON_TRACE, [0], tune=True),
+    "philly-tuning-no-hints": Study("philly", _NO_HINTS, _UNHINTED, [0], tune=True),
+    "philly": Study("philly", _HELD_OUT, _ON_TRACE, [0]),
+    "philly-no-hints": Study(
+        "philly", {**_HELD_OUT, **_NO_HINTS}, ("dsa", "netsum"), [0], ceiling=False
+    ),
+}
+"""Nothing is searched for on a held-out window: it takes the tuning window's settings. Hints do not
+move the ceiling, since its jobs meet neither in slots nor on links."""
 STUDIES = {
+    **TRACES,
+    "philly-ablation": Study("philly", {}, ("netsum-no-windows", "least_span=100", "netsum"), [0]),
     "paper": Study("dsa", _SMALL, tune=True),
+    "paper-openings": Study("dsa", {**_SMALL, "openings": ["true"]}, _SWEPT),
     "short": Study("dsa", _SHORT, tune=True),
     "short-prompt": Study("dsa", {**_SHORT, "lag": ["0"]}, tune=True),
     "ablation": Study("dsa", _SHORT, _ABLATION, tune=True),

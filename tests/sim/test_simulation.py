@@ -1,7 +1,10 @@
 """Runs of the real engine, P4 and controller, against what can be worked out by hand."""
 
+from typing import ClassVar
+
 import pytest
 
+from netsum_controller.policies import Preempt
 from netsum_sim import contenders, ranks, scenario, timeline
 from netsum_sim.contenders import Contender
 from netsum_sim.errors import ScenarioError, SimulationError, UnfinishedError
@@ -63,6 +66,23 @@ def test_a_tensor_that_only_the_scale_makes_short_travels_as_a_long_one():
     scaled = simulate(small(scale=0.0625), NETSUM).jobs[0]
     short = simulate(small(kinds={"a": {"layers": [{"size": SIZE // 16}]}}), NETSUM).jobs[0]
     assert short.chunks - scaled.chunks == pytest.approx(SIZE / 16 / 256, abs=2)
+
+
+class PathSpy(Preempt):
+    seen: ClassVar[dict] = {}
+
+    def allocate(self, view):
+        self.seen.update({job.name: (view.path, job.path) for job in view.jobs})
+        return super().allocate(view)
+
+
+@pytest.mark.parametrize("lag", ["0", "3us"])
+@pytest.mark.parametrize("least_window", [0, 1])
+def test_ranks_measure_the_path_whether_or_not_they_queue(monkeypatch, lag, least_window):
+    monkeypatch.setattr(Contender, "create", lambda *_: PathSpy(least_window=least_window))
+    chosen = small(memory="4KiB", lag=lag, iterations=8, known_path=False)
+    simulate(chosen, NETSUM)
+    assert PathSpy.seen.pop("a-1") == (0, pytest.approx(1.1 * chosen.path_chunks, rel=0.2))
 
 
 def test_lost_frames_are_sent_again():

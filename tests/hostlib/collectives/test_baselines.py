@@ -69,3 +69,16 @@ def test_a_fixed_window_becomes_the_groups_limit(client):
     with ThreadedJob(client.address, 2, window=3) as job:
         assert client.job(job.name).job.window == 3
         job(sums_exactly)
+
+
+def test_real_ranks_report_a_path_by_which_the_policy_cuts_their_window(client):
+    # However long the path is on a busy machine, this leaves only the job's part of the slots.
+    client.set_policy("preempt", {"least_window": 0.001})
+    with ThreadedJob(client.address, 2) as job:
+        assert client.job(job.name).job.window > 2
+
+        def is_cut():
+            job(lambda group: group.all_reduce(np.ones(32 * 2000, np.int32)))
+            return client.job(job.name).job.window <= 2
+
+        until(is_cut)
