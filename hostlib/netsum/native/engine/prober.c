@@ -14,12 +14,20 @@ enum { MIN_STALL = 20, STALL_PROBES = 16 };
 enum { MAX_REORDERING = 250 };
 enum { SOUNDINGS = 2 };
 
+/* Whether silence is taken for loss. On a slow link it is not, since the probes would cost more than
+ * they save. That link may be a peer's, which only the spacing of results shows. */
+static bool expects_loss(const ns_engine *e)
+{
+    return loss_is_recent(&e->loss) &&
+           (loss_is_heavy(&e->loss) || rto_min_stall(&e->rtt) < MIN_STALL * e->rtt.granularity);
+}
+
 static uint64_t stall_wait(const ns_engine *e, uint64_t now)
 {
     const rtt_estimator *r = &e->rtt;
     uint64_t wait = MAX(MIN_STALL * r->granularity, rto(r, e->stalls));
     uint64_t patient = e->top ? MAX(wait, rto_min_stall(r)) : wait;
-    if (!loss_is_recent(&e->loss))
+    if (!expects_loss(e))
         return patient;
     /* Probes would fill a slow link, unless the last stall's get a whole round trip. */
     wait = MAX(now, e->stalled_at + rtt_current(r)) - now;
@@ -72,7 +80,7 @@ void prober_overtake(ns_engine *e, uint64_t position, uint64_t now)
         f->slower_queue = f->layer < ahead->layer;
         f->overtaken_at = now;
         /* Its probes so far may have been for a late peer, and must not put off its repair. */
-        if (loss_is_recent(&e->loss) && f->probes && !f->fetches) {
+        if (expects_loss(e) && f->probes && !f->fetches) {
             f->probes = 1;
             timers_cancel(&e->probes, gap);
         }
@@ -146,6 +154,8 @@ static void probe(ns_engine *e, uint64_t position, uint64_t now)
     e->counters.probes++;
     uint64_t wait = is_overtaken(e, position) ? gap_wait(e, position, f->probes + 1)
                                               : rto(&e->rtt, f->probes / loss_patience(&e->loss));
+    if (loss_is_recent(&e->loss) && !expects_loss(e))
+        wait = MAX(wait, rto_min_stall(&e->rtt));
     timers_set(&e->probes, position, now + reminders_delay_next_probe(e, wait));
     /* Repairs may keep failing while other results come, so that there is no stall. */
     if (++f->probes > 2 && is_overtaken(e, position) && loss_is_recent(&e->loss) &&
@@ -160,13 +170,13 @@ static void probe_now(ns_engine *e, uint64_t position, bool again, uint64_t now)
 }
 
 /* On a lossy path a stall is called early, and so probes for fewer chunks. A repair that is under way
- * has failed, unless it may wait in a queue: behind a sounding of this rank's, or on a peer's slow
- * link. If the result of a path's newest chunk comes, it overtakes all the others there. */
+ * has failed, unless it may still wait in a queue with the last soundings. If the result of a path's
+ * newest chunk comes, it overtakes all the others there. */
 static void probe_stalled(ns_engine *e, uint64_t now)
 {
     const loss_estimator *l = &e->loss;
-    bool lossy = loss_is_recent(l), quiet = lossy && now - e->result_at >= rto_min_stall(&e->rtt);
-    bool again = loss_is_heavy(l) || (quiet && l->sent - l->judged < SOUNDINGS);
+    bool lossy = expects_loss(e);
+    bool again = lossy && (loss_is_heavy(l) || l->sent - l->judged < SOUNDINGS);
     uint32_t count = lossy ? MIN(loss_tries(l), STALL_PROBES) : STALL_PROBES;
     for (uint64_t p = e->base; p < e->next && count; p++) {
         probe_now(e, p, again, now);
@@ -175,7 +185,7 @@ static void probe_stalled(ns_engine *e, uint64_t now)
     for (const path *p = e->pool.paths; p < e->pool.paths + NS_MAX_SWITCHES; p++)
         if (p->in_flight)
             probe_now(e, p->newest, again, now);
-    if (quiet || again)
+    if (loss_is_recent(l) && now - e->result_at >= rto_min_stall(&e->rtt))
         sound(e, now);
 }
 
