@@ -187,6 +187,7 @@ PARTS: dict[str, Part] = {
     "sizes": Bench("-n 8 --size 128kB,2MB --runs 5", _LINK, "gloo,mpi"),
     "workers": Bench("-n 2,16 --size 16MB --runs 3", _LINK, "gloo,mpi"),
     "loss": Bench("-n 8 --size 16MB --runs 3", f"{_LINK} --loss 1%", "gloo,mpi"),
+    **{f"loss-{p}": Bench("-n 4 --size 1MB --runs 3", f"--loss {p}%") for p in (20, 30)},
     "host": Bench("-n 8 --size 2MB --runs 3", f"{_LINK} --switch host", "gloo,mpi"),
     "sharing": _on_links(sharing.on_a_switch),
     "bmv2": Bench("-n 4 --size 256kB --runs 3", f"{_LINK} --switch bmv2", "gloo,mpi"),

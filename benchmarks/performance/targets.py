@@ -117,6 +117,7 @@ def _collectives() -> list[Target]:
 def _all_reduce() -> list[Target]:
     dense, half = pick("links"), pick("links", precision="half")
     sparse, lossy = own_speed(pick("links", zeros=0.9), dense), own_speed(pick("loss"), dense)
+    cliff = own_speed(pick("loss-30"), pick("loss-20"))
     return [
         _beside("gloo", "links", "8 ranks, 16 MB", 1.65),
         Target("links", "Its goodput", figures.goodput(dense), "{}% of the link", "≥", 0.9),
@@ -125,6 +126,7 @@ def _all_reduce() -> list[Target]:
         Target("links", "With 90% zero blocks", sparse, "{} x our dense speed", "≥", 5),
         Target("loss", "With 1% loss", lossy, "{}% of our lossless speed", "≥", 0.85),
         _beside("gloo", "loss", "The same", 0),
+        Target("loss-30", "4 ranks, 1 MB, 30% loss", cliff, "{}% of our speed at 20%", "≥", 0.2),
         *(_beside("gloo", "workers", f"{n} ranks, 16 MB", 0, workers=n) for n in (2, 16)),
         _beside("mpi", "sizes", "8 ranks, 128 kB", 0, bytes=128_000),
         _beside("gloo", "host", "8 ranks, 2 MB, a lone switch behind one link", 0),
