@@ -125,8 +125,9 @@ def ddp_buckets(rank, gloo):
         with profile(record_shapes=True) as profiler:
             for _ in range(2):
                 model(torch.ones(2, 64)).sum().backward()
-        found[backend] = described(profiler.events(), backend)
-    assert found["netsum"] == found["gloo"]
+        # Gloo's two threads begin their buckets in either order.
+        found[backend] = sorted(described(profiler.events(), backend))
+    assert found["netsum"] == found["gloo"], found
     assert sum(name == "all_reduce" for name, *_ in found["gloo"]) > 2
 
 
