@@ -23,7 +23,7 @@ from netsum_controller.policies.baselines import (
     Tracker,
     for_preempt,
 )
-from netsum_controller.policies.dividing import pooled
+from netsum_controller.policies.dividing import limit, pooled
 from netsum_controller.policies.windows import behind, parts, paths
 from netsum_protocol.wire import PRIORITY_STEPS_PER_DOUBLING
 
@@ -106,7 +106,7 @@ class Preempt(Policy):
         path_of, part_of = paths(view), parts(ahead)
         for job in ahead.jobs:
             path, part = path_of[job.name], part_of[job.name]
-            if path and part < job.demand:
+            if path and part < job.demand and limit(job, view.slots):
                 span = 1 << (max(part, ceil(self.least_span * path), 1) - 1).bit_length()
                 limits[job.name] = {
                     "window": max(part, ceil(self.least_window * path)),

@@ -4,15 +4,18 @@ from dataclasses import replace
 from statistics import median_high
 
 from netsum_controller.policies.base import JobView, View
-from netsum_controller.policies.dividing import divide
+from netsum_controller.policies.dividing import divide, limit
 
 _LEAST_DUTY = 1 / 64
+_LEAST_MEASURED = 16
+"""The engine's least window. Far below it a rank stops measuring, so a wrong path would stay."""
 
 
 def paths(view: View) -> dict[str, int]:
     """Each job's path: the fabric's, or its own, or else the others' median. 0 means unknown."""
-    usual = median_high([job.path for job in view.jobs if job.path] or [0])
-    return {job.name: view.path or job.path or usual for job in view.jobs}
+    own = {job.name: max(job.path, _LEAST_MEASURED) for job in view.jobs if job.path}
+    usual = median_high(own.values() or [0])
+    return {job.name: view.path or own.get(job.name, usual) for job in view.jobs}
 
 
 def parts(view: View) -> dict[str, int]:
@@ -23,8 +26,15 @@ def parts(view: View) -> dict[str, int]:
     weight = sum(job.settings.weight for job in view.jobs)
     calling = sum(job.settings.weight * _duty(job) for job in view.jobs)
     slots = int(view.slots * weight / calling) if calling else view.slots
-    sizes = (min(size, view.slots) for size in divide(replace(view, slots=slots)))
+    wanting = replace(view, slots=slots, jobs=tuple(map(_within_demand, view.jobs)))
+    sizes = (min(size, view.slots) for size in divide(wanting))
     return {job.name: 1 << n.bit_length() >> 1 for job, n in zip(view.jobs, sizes, strict=True)}
+
+
+def _within_demand(job: JobView) -> JobView:
+    """Slots that it cannot fill go to the others, whatever its weight."""
+    most = max(1 << (job.demand - 1).bit_length(), job.settings.min_slots)
+    return replace(job, settings=replace(job.settings, max_slots=limit(job, most)))
 
 
 def _duty(job: JobView) -> float:

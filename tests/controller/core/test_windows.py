@@ -1,6 +1,7 @@
 """How preempt fits windows and spans to a path, and how hashed pages fall."""
 
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from controller.core.rig import WIRING, Rig
@@ -65,6 +66,25 @@ def test_jobs_that_are_seldom_in_a_call_leave_their_slots_to_the_others():
     assert set(windows(*idle, slots=4096)) == {None}
 
 
+@pytest.mark.parametrize("slots", [2048, 16384])
+def test_no_window_is_cut_while_the_slots_hold_every_jobs_demand(slots):
+    assert windows(job("heavy", weight=1000), job("light"), slots=slots) == [None, None]
+    small = [replace(job(str(n)), demand=16) for n in range(64)]
+    assert set(windows(job("large"), *small, slots=slots)) == {None}
+
+
+def test_a_light_job_has_what_a_heavy_one_cannot_fill():
+    assert windows(job("heavy", weight=1000), job("light"), slots=1536) == [None, 512]
+
+
+def test_a_job_that_may_use_no_slot_keeps_its_window():
+    assert windows(replace(job("x"), settings=Settings(max_slots=0)), job("y")) == [None, 40]
+
+
+def test_no_report_leaves_a_window_too_small_to_measure_with():
+    assert windows(job("false", path=1), job("new"), path=0, slots=2) == [16, 16]
+
+
 def report_path(rig, ranks, *paths):
     for rank, path in zip(ranks, paths, strict=True):
         rig.renew(rank, report=pb.Report(path=path))
@@ -79,7 +99,7 @@ def test_a_reported_path_sets_the_window_and_small_falls_leave_it():
     assert report_path(rig, ranks, 1, 20, 9999) == 20 < most
     assert report_path(rig, ranks, 1, 19, 9999) == 20
     assert report_path(rig, ranks, 0, 21, 0) == 21
-    assert report_path(rig, ranks, 15, 15, 15) == 15
+    assert report_path(rig, ranks, 17, 17, 17) == 17
     assert report_path(rig, ranks, *[(1 << 32) - 1] * 3) == most
 
 
