@@ -13,6 +13,7 @@ import pytest
 from support.simulated.cluster import Cluster
 from support.simulated.collectives import Collectives
 from support.simulated.gradients import Gradients
+from support.simulated.network import US
 from support.simulated.scenario import HARSH, Scenario, Trial
 from support.simulated.switch import shipped_build
 
@@ -71,6 +72,17 @@ def test_little_is_left_out_where_it_would_gain_nothing(downlink):
     assert missing(trial.verify()).mean() < 0.01
 
 
+def test_stalls_of_a_host_do_not_end_a_trial_that_pays():
+    trial = with_slow_uplink(Scenario(seed=2, chunks=6144))
+    slow, random = trial.cluster.hosts[1], Random(2)
+    slow.downlink.rate = 3 * SLOW
+    for _ in range(50):
+        trial.cluster.clock.at(
+            random.randrange(20_000, 100_000) * US, slow.downlink.stall, 500 * US
+        )
+    assert missing(trial.verify())[1, 5:].mean(axis=1).min() > 0.3
+
+
 def test_the_budget_moves_to_the_rank_that_turns_slow():
     trial = with_slow_uplink(Scenario(chunks=4096))
     first, second = trial.cluster.hosts[1:3]
@@ -94,14 +106,17 @@ def test_a_tally_has_more_ranks_than_a_word():
     assert missing(with_slow_uplink(scenario, slow=(33,)).verify())[33].any()
 
 
-def results(values, op):
-    """Of five sums, in which rank 1 is slow and each rank gives values(rank)."""
+def results(values, op, demander=None):
+    """The last of five sums, in which rank 1 is slow and each rank gives values(rank).
+
+    The demander asks for that one to be complete.
+    """
 
     def program(rank):
         group = Collectives(rank, loss_bound=0.1)
-        for _ in range(5):
+        for complete in (False,) * 4 + (rank.rank == demander,):
             tensor = values(rank.rank).astype(np.float32)
-            yield from group.all_reduce(tensor, op)
+            yield from group.all_reduce(tensor, op, complete=complete)
         return tensor
 
     cluster = Cluster(shipped_build(32), 4, 0)
@@ -115,6 +130,10 @@ def results(values, op):
 def test_an_average_divides_by_the_ranks_that_arrived():
     values = np.random.default_rng(0).uniform(1, 2, 32 * lib.NS_BLOCK)
     np.testing.assert_allclose(results(lambda _: values, "avg"), values, rtol=1e-6)
+
+
+def test_the_slow_rank_leaves_nothing_out_of_a_sum_that_another_demands_complete():
+    assert (results(lambda _: np.ones(32 * lib.NS_BLOCK), "sum", demander=0) == 4).all()
 
 
 def test_the_smallest_chunks_are_the_ones_left_out():

@@ -33,6 +33,9 @@ for seed in range(*map(int, os.environ.get("NETSUM_SEEDS", "8").split(":"))):
     Trial(Scenario.at_random(seed)).verify()
 for more in ({"servers": 2}, {"leaves": (0, 1, 2), "spines": 2}):
     Trial(Scenario(jobs=(5,), slots=8, ring=16, faults=HARSH, workload=Gradients, **more)).verify()
+slow = Trial(Scenario(chunks=640, workload=partial(Gradients, tensors=5)))
+slow.cluster.hosts[1].uplink.rate = 1e7
+assert slow.verify().ranks[0].counters.left_out[1]
 for words in (32, 360):
     Trial(Scenario(jobs=(3, 2), words=words, slots=8, faults=HARSH, workload=Training)).verify()
 Trial(Scenario(jobs=(3,), words=360, workload=partial(Pipelined, large=33_000))).verify()

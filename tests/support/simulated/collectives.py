@@ -31,7 +31,7 @@ class Collectives:
 
     def __init__(self, rank, **options):
         self.queue = CallQueue(rank=rank.rank, world_size=rank.ranks, words=rank.words, **options)
-        self._check = Checker(rank.rank, rank.ranks)
+        self._check = Checker(rank.rank, rank.ranks, loss_bound=options.get("loss_bound", 0.0))
         rank.attach(self.queue)
 
     def start(self, name, *args, blocking=False, **options):

@@ -88,6 +88,10 @@ class FaultyLink:
         """From now on both wait in one queue, as two processes on a host do."""
         self._sender = other
 
+    def stall(self, duration):
+        """Nothing more leaves for so long, as when a host's core is taken."""
+        self._sender._free_at = self._clock.now + self.backlog + duration
+
     def send(self, datagram: bytes):
         chance, faults = self._random.random, self.faults
         if self.tap is not None:

@@ -12,6 +12,8 @@ enum { TRIAL = BATCH / 16, MOST = BATCH / 2 };
 enum { MOST_CONFIDENCE = 5 };
 /* In verdicts, between trials that fail. */
 enum { LONGEST_PAUSE = 128 };
+/* One stall of a host outweighs a batch's waits, so each verdict of a trial hands some on to the next. */
+enum { KEPT_QUARTERS = 3 };
 
 static uint64_t quota(const ns_engine *e, const ns_run *run, uint32_t count)
 {
@@ -86,9 +88,17 @@ static void judge(omission *o, uint32_t ranks)
     } else if (o->confidence == MOST_CONFIDENCE) {
         o->confidence--;
     } else if (!(o->confidence -= MIN(o->confidence, 2))) {
-        o->pause = o->next_pause = MIN(4 * o->next_pause + 2, LONGEST_PAUSE);
+        o->pause = o->next_pause = MIN(2 * o->next_pause + 1, LONGEST_PAUSE);
         o->pace = pace;
     }
+}
+
+static void fade(omission *o, int64_t quarters)
+{
+    o->full = (waits){o->full.count * quarters / 4, o->full.time * quarters / 4};
+    o->empty = (waits){o->empty.count * quarters / 4, o->empty.time * quarters / 4};
+    o->came_last = o->came_last * quarters / 4;
+    o->new_results = o->new_empty = 0;
 }
 
 void bounded_observe(ns_engine *e, uint64_t position)
@@ -105,13 +115,14 @@ void bounded_observe(ns_engine *e, uint64_t position)
     kind->time += MAX(-most, MIN(wait, most));
     kind->count++;
     o->came_last += !f->empty && e->results[ring_index(e, position)].last_rank == e->config.rank;
-    if (o->full.count + o->empty.count < BATCH)
+    o->new_empty += f->empty;
+    if (++o->new_results < BATCH)
         return;
     /* With no allowance there may be no empty ones for a long time, and the sums must not grow. */
-    bool few = o->confidence && o->empty.count < TRIAL;
-    if (few && o->full.count < LONGEST_PAUSE * BATCH)
+    bool few = o->confidence && o->new_empty < TRIAL;
+    if (few && o->new_results < LONGEST_PAUSE * BATCH)
         return;
+    bool in_trial = o->confidence;
     judge(o, e->config.ranks);
-    o->full = o->empty = (waits){0};
-    o->came_last = 0;
+    fade(o, in_trial && o->confidence ? KEPT_QUARTERS : 0);
 }

@@ -142,8 +142,9 @@ typedef struct {
 
 typedef struct {
     bool chosen[BATCH];
-    waits full, empty;          /* since the last verdict, by what this rank had sent */
+    waits full, empty;          /* by what this rank had sent. They fade with each verdict */
     int64_t came_last;          /* of the full ones */
+    uint32_t new_results, new_empty;    /* since the last verdict */
     uint64_t previous_at;       /* when the last chunk's result came, or 0 if it tells nothing */
     uint32_t confidence;        /* that leaving out pays. At 0 nothing is left out */
     uint32_t pause, next_pause; /* the verdicts until the next trial, and what they last began at */
