@@ -10,7 +10,6 @@ from typing import Any
 
 from benchmarks.performance.page import fill, markdown_table
 from netsum_sim import scenario, study
-from netsum_sim.trace.philly import HELD_OUT
 
 STORED = Path(__file__).with_suffix(".json")
 PAGE = Path(__file__).parents[2] / "docs/simulator.md"
@@ -18,9 +17,6 @@ DAY = "philly-day"
 COMPARED = ("dsa", "netsum", "unlimited")
 CASES: Mapping[str, tuple[str, Mapping[str, object]]] = {
     "tuning": ("philly", {}),
-    "tuning-long": ("philly", {"trace.compression": 3600}),
-    "held-out": ("philly", {"trace.start": HELD_OUT[0].start, "trace.compression": 5400}),
-    "smoke-long": ("smoke", {"iterations": 60, "scale": 0.5}),
     "shared-long": (
         "shared",
         {"kinds.long.iterations": 60, "kinds.short.iterations": 40, "scale": 0.25},
@@ -78,7 +74,13 @@ def tables(results: Mapping[str, Mapping[str, Runs]]) -> dict[str, str]:
         )
         for policy, run in results.get(DAY, {}).get("sampled", {}).items()
     ]
-    of_errors = ("Case", "Mean, %", "Jobs, %", "`dsa` / `netsum`", "`netsum` / `unlimited`")
+    of_errors = (
+        "Case",
+        "Mean's error, %",
+        "Jobs' error, %",
+        "`dsa` / `netsum`",
+        "`netsum` / `unlimited`",
+    )
     of_day = ("Contender", "Mean completion, h", "Mean slowdown", "Samples", "CPU-seconds")
     return {"sampled": markdown_table(of_errors, errors), "day": markdown_table(of_day, day)}
 

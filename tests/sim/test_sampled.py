@@ -92,6 +92,11 @@ def test_what_it_cannot_model_is_refused(name, share, message):
         simulate(scenario.changed(scenario.load(name), {"resample": share}), NETSUM)
 
 
+def test_it_cannot_be_recorded():
+    with pytest.raises(ScenarioError, match="cannot be recorded"):
+        simulate(two(100), NETSUM, record=True)
+
+
 def test_the_day_has_true_lengths_on_a_cluster_like_phillys():
     day, window = scenario.load("philly-day"), scenario.load("philly")
     assert max(job.seconds for job in day.placed) == 24 * 3600

@@ -75,7 +75,7 @@ class Sample(Simulation):
         self, scenario: Scenario, contender: Contender, seed: int, jobs: Sequence[Job]
     ) -> None:
         plans = [replace(job.plan, arrival=0, queued=0, after=()) for job in jobs]
-        super().__init__(scenario, contender, seed, plans)
+        super().__init__(scenario.model_copy(update={"interval": None}), contender, seed, plans)
         self._long = {job.plan.name: job for job in jobs}
         self._period = max(job.period for job in jobs)
         self._shortest = _PERIODS * self._period

@@ -1,5 +1,5 @@
 # The busiest day of Microsoft's Philly trace (Jeon et al., ATC 2019, CC BY 4.0): the jobs of all
-# teams, at their true lengths. The run is sampled, and takes about a minute for each contender.
+# teams, at their true lengths. The run is sampled, and takes a minute or two for each contender.
 trace: {start: 2017-11-11, length: 24h, gpus: 2, largest: 32}
 resample: 25%
 policies: [dsa, netsum, unlimited]
