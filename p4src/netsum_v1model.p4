@@ -7,6 +7,7 @@
 #define LESSER(a, b) (a < b ? a : b)
 #define COUNTER(bits) counter<bit<(bits)>>(1 << (bits), CounterType.packets)
 #define EXTRACT_PAYLOAD packet.extract(hdr.payload);
+#define APART
 typedef bit<3> queue_t;
 #include "shared/all.p4"
 

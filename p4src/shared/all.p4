@@ -2,6 +2,7 @@
 
 #include "sizes.p4"
 #include "headers.p4"
+#include "keys.p4"
 #include "metadata.p4"
 
 #include "../stateful/slot_words.p4"

@@ -19,10 +19,16 @@ control Addresses(inout headers_t hdr, in port_t port, in bit<16> instance, out 
 #endif
     @name(".no_address") action no_address() { unknown = true; }
 
+    keys_t keys;
+    action copy_keys() {
+        COPY_KEY(keys, group);
+        COPY_KEY(keys, target);
+    }
+
     @name(".addresses") table addresses {
         key = {
-            GROUP(hdr.netsum.owner): exact @name("group");
-            TARGET(hdr.netsum.owner): exact @name("rank");
+            KEY(keys, group): exact @name("group");
+            KEY(keys, target): exact @name("rank");
         }
         actions = { address; IN_PLANES(leaf_address) @defaultonly no_address; }
         const default_action = no_address;
@@ -70,15 +76,16 @@ control Addresses(inout headers_t hdr, in port_t port, in bit<16> instance, out 
         if (hdr.netsum.kind == KIND_ECHO) {
             echo_ip = hdr.ipv4.src;
             address(hdr.ethernet.src, echo_ip, hdr.udp.src);
-        } else if (RACKS && SWITCH_NUMBER(hdr.ethernet.dst) != SWITCH_NUMBER(SWITCH_MAC)) {
+        } else if (SWITCH_NUMBER(hdr.ethernet.dst) != SWITCH_NUMBER(SWITCH_MAC)) {
             // It climbs, and all switches that cables join have the same IP address.
             hdr.ipv4.src = hdr.ipv4.dst;
         } else {
             if (instance != 0) { TARGET(hdr.netsum.owner) = instance[7:0]; }
+            if (COPIED_KEYS) { copy_keys(); }
             addresses.apply();
             if (ROOTS && hdr.netsum.kind == KIND_RESULT && SPARED) { spare_words(); }
         }
         from_switch();
-        if (RACKS) { trunks.apply(); }
+        trunks.apply();
     }
 }

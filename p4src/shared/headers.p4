@@ -21,19 +21,11 @@ const bit<8> KIND_FLUSH = 9;
 const bit<8> KIND_SWEEP = 10;
 const bit<8> KIND_MAXIMUM = 14;
 // The other kinds up to 15 are the hosts' to define, and are delivered to their target.
-// A Tofino delivers the others too, and their target drops them.
-#ifdef TNA
-#define IS_KIND(kind) true
-#else
-#define IS_KIND(kind) (kind != 0 && kind[7:4] == 0)
-#endif
 
 const bit<8> FLAG_REDUCED = 1;
 const bit<8> FLAG_EVICTED = 2;
 const bit<8> FLAG_URGENT = 4;
 const bit<8> FLAG_CONGESTED = 8;
-const bit<8> FLAG_DROPPABLE = 16;
-const bit<8> FLAG_SMALL = 32;
 const bit<8> FLAG_OWNED = 64;
 const bit<8> FLAG_SOURCED = 128;
 
@@ -47,8 +39,6 @@ const bit<8> STATE_RUNNING = 0;
 const bit<3> CLASS_ORDINARY = 0;
 const bit<3> CLASS_CONTROL = 1;
 const bit<3> CLASS_RELIABLE = 2;
-const bit<3> CLASS_DROPPABLE = 3;
-const bit<3> CLASS_SMALL = 4;
 
 const bit<2> CONTEST_PRIORITY = 0;
 const bit<2> CONTEST_ALWAYS = 1;
@@ -119,7 +109,18 @@ header payload_t {
     EACH_WORD(WORD_FIELD)
 }
 
+#ifdef TNA
+// What a Tofino's ingress tells its egress. It never leaves the chip.
+header bridged_t {
+    @padding bit<7> padding;
+    bit<9> ingress_port;
+}
+#endif
+
 struct headers_t {
+#ifdef TNA
+    bridged_t bridged;
+#endif
     ethernet_t ethernet;
     ipv4_t ipv4;
     udp_t udp;

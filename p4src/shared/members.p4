@@ -19,8 +19,8 @@ control Members(in headers_t hdr, inout metadata_t meta) {
 
     @name(".members") table members {
         key = {
-            GROUP(hdr.netsum.owner): exact @name("group");
-            EPOCH(hdr.netsum.owner): exact @name("epoch");
+            KEY(meta.keys, group): exact @name("group");
+            KEY(meta.keys, epoch): exact @name("epoch");
             hdr.netsum.source: exact @name("rank");
             meta.ingress_port: exact @name("port");
             hdr.ipv4.src: exact @name("ip");

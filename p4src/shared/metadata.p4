@@ -71,6 +71,7 @@ struct metadata_t {
     bit<8> link_level;          // 1 for the latter, and at a plane's spine
     bit<1> well_formed;
     bit<1> has_words;           // the packet leaves with a payload
+    keys_t keys;                // of the packet as it came, until Routes copies them again
 
     // From the members table.
     bit<1> admitted;

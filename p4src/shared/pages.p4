@@ -17,9 +17,9 @@ control Pages(in headers_t hdr, inout metadata_t meta) {
 
     @name(".pages") table pages {
         key = {
-            GROUP(hdr.netsum.owner): exact @name("group");
+            KEY(meta.keys, group): exact @name("group");
             // Masked with (ring / 32 - 1), this is the page of seq mod ring.
-            hdr.netsum.seq[15:PAGE_BITS]: ternary @name("page");
+            KEY(meta.keys, page): ternary @name("page");
         }
         actions = { map_page; @defaultonly NoAction; }
         const default_action = NoAction;

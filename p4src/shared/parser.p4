@@ -49,9 +49,15 @@ state parse_udp {
 
 state parse_netsum {
     packet.extract(hdr.netsum);
-    transition select(hdr.netsum.version, hdr.udp.length) {
-        (VERSION, UDP_EMPTY): parse_empty;
-        (VERSION, UDP_FULL): parse_payload;
+    COPY_KEY(meta.keys, group);
+    COPY_KEY(meta.keys, epoch);
+    COPY_KEY(meta.keys, page);
+    COPY_KEY(meta.keys, lane);
+    // The kinds are 1 to 15.
+    transition select(hdr.netsum.version, hdr.netsum.kind, hdr.udp.length) {
+        (VERSION, 0, _): accept;
+        (VERSION, 0 &&& 0xf0, UDP_EMPTY): parse_empty;
+        (VERSION, 0 &&& 0xf0, UDP_FULL): parse_payload;
         default: accept;
     }
 }

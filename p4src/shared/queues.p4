@@ -1,7 +1,7 @@
 // Which of a port's queues a frame joins, and which frames a filling queue sheds. With both tables
 // empty there is one queue, and it drops only when full.
 //
-// A netsum packet's DSCP tells other switches the same: queue << 3 | drop precedence << 1.
+// A netsum packet's DSCP tells other switches the same: queue << 3.
 
 control Queues(inout headers_t hdr, in bit<8> layer, inout queue_t chosen) {
     // Higher goes first. Ordinary frames are not parsed as far as IPv4, so theirs is untouched.
@@ -21,33 +21,21 @@ control Queues(inout headers_t hdr, in bit<8> layer, inout queue_t chosen) {
 }
 
 // In egress, where the depth is known, and where a packet is what the slots made of it.
-control Shedding(inout headers_t hdr, in bit<19> depth, inout bool discard) {
+control Shedding(in headers_t hdr, in bit<19> depth, inout bool discard) {
     @name(".shed_frames") COUNTER(3) shed_frames;
     bit<3> traffic_class;
 
-    action classify(bit<3> found, bit<2> precedence) {
-        traffic_class = found;
-        hdr.ipv4.tos[4:3] = precedence;
-    }
+    action classify(bit<3> found) { traffic_class = found; }
 
-    #define SMALL (FLAG_DROPPABLE | FLAG_SMALL)
     @hidden table classes {
-        key = {
-            hdr.netsum.kind: ternary;
-            hdr.netsum.flags: ternary;
-        }
+        key = { hdr.netsum.kind: ternary; }
         actions = { classify; }
-        const default_action = classify(CLASS_CONTROL, 0);
+        const default_action = classify(CLASS_CONTROL);
         const entries = {
-            // Every rank needs a result, whatever it was summed from.
-            (KIND_RESULT, _): classify(CLASS_RELIABLE, 0);
-            (KIND_CONTRIBUTION, HAS(SMALL)): classify(CLASS_SMALL, 2);
-            (KIND_CONTRIBUTION, HAS(FLAG_DROPPABLE)): classify(CLASS_DROPPABLE, 1);
-            (KIND_CONTRIBUTION, _): classify(CLASS_RELIABLE, 0);
-            (KIND_MAXIMUM, _): classify(CLASS_RELIABLE, 0);
-            (KIND_PARTIAL, HAS(SMALL)): classify(CLASS_SMALL, 2);
-            (KIND_PARTIAL, HAS(FLAG_DROPPABLE)): classify(CLASS_DROPPABLE, 1);
-            (KIND_PARTIAL, _): classify(CLASS_RELIABLE, 0);
+            KIND_CONTRIBUTION: classify(CLASS_RELIABLE);
+            KIND_MAXIMUM: classify(CLASS_RELIABLE);
+            KIND_PARTIAL: classify(CLASS_RELIABLE);
+            KIND_RESULT: classify(CLASS_RELIABLE);
         }
     }
 

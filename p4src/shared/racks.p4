@@ -18,20 +18,22 @@ control Racks(in headers_t hdr, inout metadata_t meta) {
         meta.delegate = delegate;
     }
 
+#ifndef TNA
     @name(".udp_lane") action udp_lane(port_t port, bit<32> ip, bit<16> udp_port, bit<8> rack,
                                        bit<8> delegate) {
         lane(port, SWITCH_MAC + 1, rack, delegate);
         meta.spine_ip = ip;
         meta.spine_udp_port = udp_port;
     }
+#endif
 
     // Only a group over several racks has lanes.
     @name(".lanes") table lanes {
         key = {
-            GROUP(hdr.netsum.owner): exact @name("group");
-            hdr.netsum.seq[LANE_BITS - 1:0]: exact @name("lane");
+            KEY(meta.keys, group): exact @name("group");
+            KEY(meta.keys, lane): exact @name("lane");
         }
-        actions = { lane; udp_lane; @defaultonly NoAction; }
+        actions = { lane; IN_PLANES(udp_lane) @defaultonly NoAction; }
         const default_action = NoAction;
         size = LANES;
     }
@@ -47,7 +49,7 @@ control Racks(in headers_t hdr, inout metadata_t meta) {
 
     apply {
         lanes.apply();
-        if (meta.spine_udp_port != 0) {
+        if (PLANES && meta.spine_udp_port != 0) {
             if (hdr.ipv4.src == meta.spine_ip && hdr.udp.src == meta.spine_udp_port) {
                 meta.from_parent = 1;
             }

@@ -5,20 +5,26 @@
 control Routes(inout headers_t hdr, inout metadata_t meta) {
     @name(".to_rank") action to_rank(port_t port) {
         meta.egress_port = port;
-        if (RACKS) { SWITCH_NUMBER(hdr.ethernet.dst) = SWITCH_NUMBER(SWITCH_MAC); }
+        SWITCH_NUMBER(hdr.ethernet.dst) = SWITCH_NUMBER(SWITCH_MAC);
     }
     // The group's replica for rank r has instance 256 + r.
     @name(".to_group") action to_group(bit<16> multicast_group) {
         meta.multicast_group = multicast_group;
-        if (RACKS) { SWITCH_NUMBER(hdr.ethernet.dst) = SWITCH_NUMBER(SWITCH_MAC); }
+        SWITCH_NUMBER(hdr.ethernet.dst) = SWITCH_NUMBER(SWITCH_MAC);
     }
     @name(".no_route") action no_route() { meta.drop = DROP_NO_ROUTE; }
 
+    action copy_keys() {
+        COPY_KEY(meta.keys, group);
+        COPY_KEY(meta.keys, epoch);
+        COPY_KEY(meta.keys, target);
+    }
+
     @name(".routes") table routes {
         key = {
-            GROUP(hdr.netsum.owner): exact @name("group");
-            EPOCH(hdr.netsum.owner): exact @name("epoch");
-            TARGET(hdr.netsum.owner): exact @name("target");
+            KEY(meta.keys, group): exact @name("group");
+            KEY(meta.keys, epoch): exact @name("epoch");
+            KEY(meta.keys, target): exact @name("target");
         }
         actions = { to_rank; to_group; @defaultonly no_route; }
         const default_action = no_route;
@@ -32,12 +38,16 @@ control Routes(inout headers_t hdr, inout metadata_t meta) {
     }
 
     apply {
-        if (GROUP(hdr.netsum.owner) == 0) {
-            meta.drop = DROP_SPOILED;
-        } else if (RACKS && meta.climbs == 1) {
-            to_spine();
-        } else {
-            routes.apply();
+        // Ahead of the branch, which would otherwise keep a Tofino's words out of a stage.
+        if (COPIED_KEYS) { copy_keys(); }
+        if (meta.drop == DROP_NONE) {
+            if (GROUP(hdr.netsum.owner) == 0) {
+                meta.drop = DROP_SPOILED;
+            } else if (meta.climbs == 1) {
+                to_spine();
+            } else {
+                routes.apply();
+            }
         }
     }
 }

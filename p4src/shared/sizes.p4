@@ -25,15 +25,15 @@
 
 #define PORTS 512
 #define LANE_BITS 6         // a chunk's lane is the low bits of its seq
-// A Tofino is a star: with a leaf's fields, its compiler finds no containers for the header. Nor has
-// it room for receipts or maxima, so its results are whole and its reducers take the maxima.
+// A Tofino has no room for receipts or maxima, so its results are whole and its reducers take the
+// maxima. Planes are made of lent switches, and it is never one.
 #ifdef TNA
-#define RACKS false
+#define PLANES false
 #define ROOTS false
 #define MAXIMA false
 #define IN_PLANES(name)
 #else
-#define RACKS true
+#define PLANES true
 #define ROOTS true
 #define MAXIMA true
 #define IN_PLANES(name) name;

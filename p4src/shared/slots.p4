@@ -74,7 +74,7 @@ control Slots(inout headers_t hdr, inout metadata_t meta) {
         meta.event = EVENT_SPLIT;
         meta.change = SLOT_FREED;
     }
-    // Only a contribution knows whether its chunk is droppable, and which rack reduces it.
+    // Only a contribution knows which rack reduces its chunk.
     action drained() {
         flushed();
         meta.may_be_whole = 1;
@@ -152,11 +152,9 @@ control Slots(inout headers_t hdr, inout metadata_t meta) {
         // the words out of the first.
         if (meta.may_be_whole == 1 && GROUP(hdr.netsum.owner) != 0) {
             if (hdr.netsum.bitmap == meta.full) {
-                if (RACKS && meta.has_lane == 1) {
+                if (meta.has_lane == 1) {
                     rack_completed();
-                } else if (hdr.netsum.flags & FLAG_DROPPABLE != 0 ||
-                           BASELINE(through_reducer) == 1) {
-                    // The reducer may already have published a sum with ranks left out.
+                } else if (BASELINE(through_reducer) == 1) {
                     meta.event = EVENT_WHOLE;
                 } else {
                     completed();

@@ -8,7 +8,7 @@ control Tracker(inout headers_t hdr, inout metadata_t meta) {
     action behind() { hdr.netsum.aux = 0xffffffff; }
     action repeated() { meta.event = EVENT_REPEATED; }
     action overdue() { meta.event = EVENT_REPEATED; }
-    action reported() { hdr.netsum.aux = meta.seen; }
+    action reported() { APART { hdr.netsum.aux = meta.seen; } }
     action missing() {
         hdr.netsum.kind = KIND_RESEND;
         TARGET(hdr.netsum.owner) = hdr.netsum.source;
@@ -54,6 +54,7 @@ control Tracker(inout headers_t hdr, inout metadata_t meta) {
         }
     }
 
+    action locate_sweep() { APART { meta.slot = hdr.netsum.aux[SLOT_BITS - 1:0]; } }
     action locate() {
         meta.slot = meta.slot + meta.offset;
         meta.priority = meta.priority + meta.layer_term;
@@ -61,7 +62,7 @@ control Tracker(inout headers_t hdr, inout metadata_t meta) {
 
     apply {
         if (hdr.netsum.kind == KIND_SWEEP) {
-            meta.slot = hdr.netsum.aux[SLOT_BITS - 1:0];
+            locate_sweep();
         } else {
             locate();
         }

@@ -9,10 +9,8 @@ local KINDS = {
     "ASK", "HEARTBEAT", "ECHO", "FLUSH", "SWEEP",
     "HELD", "FETCH", "FENCE", "MAXIMUM", "AVOID",
 }
--- From the lowest bit up.
-local FLAGS = {
-    "REDUCED", "EVICTED", "URGENT", "CONGESTED", "DROPPABLE", "SMALL", "OWNED", "SOURCED",
-}
+-- From the lowest bit up. Two bits are unused.
+local FLAGS = { "REDUCED", "EVICTED", "URGENT", "CONGESTED", false, false, "OWNED", "SOURCED" }
 local OPS = { [0] = "SUM", "MAX32", "MAX64" }
 -- What a heartbeat carries in op.
 local STATES = { [0] = "RUNNING", "LEAVING", "PEER_LOST", "DEADLINE", "CORRUPT", "INTERRUPTED", "ENDED" }
@@ -38,7 +36,9 @@ for _, field in ipairs(HEADER) do
 end
 for place, name in ipairs(FLAGS) do
     local mask = math.floor(2 ^ (place - 1))
-    fields[name] = ProtoField.bool("netsum.flags." .. name:lower(), name, 8, nil, mask)
+    if name then
+        fields[name] = ProtoField.bool("netsum.flags." .. name:lower(), name, 8, nil, mask)
+    end
 end
 netsum.fields = fields
 
@@ -68,7 +68,7 @@ end
 local function set_flags(flags)
     local set = {}
     for place, name in ipairs(FLAGS) do
-        if has_bit(flags, place - 1) then set[#set + 1] = name end
+        if name and has_bit(flags, place - 1) then set[#set + 1] = name end
     end
     return set
 end
@@ -127,7 +127,9 @@ local function read_header(packet, tree)
         header[name] = packet(offset, bytes):uint()
         items[name] = tree:add(fields[name], packet(offset, bytes))
         if name == "flags" then
-            for _, flag in ipairs(FLAGS) do items.flags:add(fields[flag], packet(offset, bytes)) end
+            for _, flag in ipairs(FLAGS) do
+                if flag then items.flags:add(fields[flag], packet(offset, bytes)) end
+            end
         end
         offset = offset + bytes
     end

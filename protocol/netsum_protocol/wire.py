@@ -75,10 +75,6 @@ class Flag(IntFlag):
     URGENT = 4
     """A probe that goes to the reducer whatever the tracker says, or a heartbeat that wants one."""
     CONGESTED = 8
-    DROPPABLE = 16
-    """Of a chunk that may finish without some ranks. Only its reducer publishes it."""
-    SMALL = 32
-    """Of a droppable chunk of small gradients, which a filling queue sheds first."""
     OWNED = 64
     """Only the rank in rack_aux needs the result's words. The others may get a receipt."""
     SOURCED = 128
@@ -111,9 +107,7 @@ class TrafficClass(IntEnum):
     ORDINARY = 0
     CONTROL = 1
     RELIABLE = 2
-    """Results, and words that are not droppable."""
-    DROPPABLE = 3
-    SMALL = 4
+    """Contributions, partial sums and results."""
 
 
 class Contest(IntEnum):

@@ -71,7 +71,7 @@ def _netsum_sources():
     switch.group(5, HOSTS[:2], baseline={"contest": 3})
     switch.group(6, rig.DOWNLINKS)
     switch.queues({1: 3, 255: 7})
-    switch.shed(wire.TrafficClass.SMALL, 1)
+    switch.shed(wire.TrafficClass.RELIABLE, 1)
     program = shipped_build(WORDS).program
     counters = translate(program).memory.counters
     drops = next(block for name, block in counters.items() if name.endswith("drops"))

@@ -10,7 +10,7 @@ from netsum_controller.errors import InvalidError
 from netsum_controller.pool.links import Offer
 from netsum_controller.switches.entries import checked_address
 from netsum_controller.switches.fabric import SwitchConfig
-from netsum_controller.switches.pipeline import Pipeline
+from netsum_controller.switches.pipeline import TOFINO_TABLES, Pipeline
 from netsum_protocol import lending, wire
 from netsum_protocol.v1 import controller_pb2 as pb
 
@@ -90,7 +90,8 @@ class Terms:
 
 def _holds(lent: Pipeline, home: Pipeline) -> bool:
     """Whether all that is allocated within the one's sizes fits the other's."""
-    sizes = [(lent.sizes.get(table, 0), size) for table, size in home.sizes.items()]
+    tables = home.sizes.keys() - TOFINO_TABLES
+    sizes = [(lent.sizes.get(table, 0), home.sizes[table]) for table in tables]
     sizes += [(lent.slots, home.slots), (lent.tracker_pages, home.tracker_pages)]
     return lent.groups >= home.groups and all(has >= needed for has, needed in sizes)
 

@@ -84,6 +84,8 @@ class Wiring(FileModel):
     """The frames that may wait to leave a port. Selective dropping needs it."""
     path: int = Field(default=0, ge=0)
     """The chunks in flight that keep a worker's link busy. Zero means unknown."""
+    cpu_port: int | None = Field(default=None, ge=0, lt=wire.CPU_PORT)
+    """Where the controller's frames enter a Tofino."""
     ports: tuple[Port, ...] = ()
     trunks: tuple[Trunk, ...] = ()
 

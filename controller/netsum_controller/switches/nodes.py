@@ -105,6 +105,8 @@ def _port_entries(pipeline: Pipeline, topology: Topology, wiring: Wiring) -> Ent
     if not wiring.cabled:
         requests = key("hosts", mac=int.from_bytes(bindings.MAC, "big"))
         entries[requests] = action("forward", port=wire.CPU_PORT)
+    if wiring.cpu_port is not None and "cpu_ports" in pipeline.sizes:
+        entries[key("cpu_ports", port=wiring.cpu_port)] = action("from_controller")
     if topology.layer_queues and "queues" in pipeline.sizes:
         entries |= queue_entries()
     if topology.selective_dropping and wiring.queue and "shedding" in pipeline.sizes:

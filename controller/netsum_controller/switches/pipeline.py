@@ -15,7 +15,8 @@ MULTICAST = "multicast"
 """Multicast groups, as if they were a table: keyed by id, with (port, instance) replicas."""
 TABLES = (MULTICAST, "hosts", "addresses", "routes", "pages", "members")
 """What every build has."""
-OPTIONAL_TABLES = ("baselines", "queues", "shedding", "trunks", "parents", "lanes")
+TOFINO_TABLES = ("cpu_ports", "detours")
+OPTIONAL_TABLES = (*TOFINO_TABLES, "baselines", "queues", "shedding", "trunks", "parents", "lanes")
 _STEPS = (
     (MULTICAST, "addresses"),
     ("hosts", "routes", "pages"),

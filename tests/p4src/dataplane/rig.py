@@ -146,10 +146,10 @@ class Rig:
             {key("queues", layer=n): action("queue", priority=p) for n, p in priorities.items()}
         )
 
-    def shed(self, traffic_class, depth):
+    def shed(self, traffic_class, depth, change=p4runtime.Update.INSERT):
         """From that depth up."""
         row = key("shedding", **{"class": traffic_class})
-        update = deepcopy(self.pipeline.update(p4runtime.Update.INSERT, row, action("shed")))
+        update = deepcopy(self.pipeline.update(change, row, action("shed")))
         update.entity.table_entry.priority = 1
         depths = update.entity.table_entry.match.add(field_id=2).range
         depths.low, depths.high = depth.to_bytes(3, "big"), (2**19 - 2).to_bytes(3, "big")

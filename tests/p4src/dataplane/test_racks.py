@@ -24,7 +24,7 @@ def descend(rig, kind, words=(), **fields):
     return rig.inject(UPLINKS[0], words, kind=kind, **fields)
 
 
-@pytest.mark.parametrize("flags", [0, Flag.DROPPABLE])
+@pytest.mark.parametrize("flags", [0, Flag.CONGESTED])
 @pytest.mark.parametrize("seq", [64, 65])
 def test_a_racks_sum_climbs_on_its_lane(rig, seq, flags):
     fields = {"target": 1, "rack_aux": 3, "flags": flags, "global_rank": 700, "layer": 4}

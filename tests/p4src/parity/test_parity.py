@@ -19,7 +19,7 @@ OUTCOMES = {
     "events": range(12),
     "drops": range(1, 7),
     "occupancy": (1, 2),
-    "shed_frames": (TrafficClass.SMALL,),
+    "shed_frames": (TrafficClass.RELIABLE,),
 }
 """The indices in p4src/shared/metadata.p4 that the traffic must reach. One event is preemption."""
 

@@ -5,6 +5,7 @@ from itertools import cycle, islice
 from p4src.dataplane.rig import DOWNLINKS, UDP_SPINES, UDP_UPLINK, UPLINKS, Peer, Rig
 
 from netsum_controller.switches.entries import MODE_HOLD
+from netsum_p4runtime import p4runtime
 from netsum_protocol.wire import TARGET_ALL, Contest, Flag, Kind, TrafficClass
 
 LEAF, PLANE_LEAF = 900, 906
@@ -18,7 +19,6 @@ GROUPS = {
     PLANE_LEAF: {"ports": (0, 1, 2), "rack": 1, "plane": True},
     907: {"ports": (3, 4), "plane": True},
 }
-FLAGS = (0, 0, Flag.DROPPABLE, Flag.DROPPABLE | Flag.SMALL)
 RELAYED = [
     *((kind, 0) for kind in (Kind.PARTIAL, Kind.RESULT, Kind.PROBE, Kind.HEARTBEAT)),
     (Kind.HEARTBEAT, Flag.URGENT),
@@ -31,8 +31,7 @@ def run(words, device_type, random, rounds):
         rig.group(group, **settings)
     # One queue for all, and no depth that can be reached: BMv2's threads would decide the rest.
     rig.queues(dict.fromkeys(range(256), 5))
-    rig.shed(TrafficClass.SMALL, 0)
-    rig.shed(TrafficClass.DROPPABLE, 10_000)
+    rig.shed(TrafficClass.CONTROL, 10_000)
 
     for seq, (kind, flags) in enumerate(islice(cycle(RELAYED), rounds)):
         # Alone a chunk finds the slot free. In pairs they fight for it.
@@ -40,7 +39,7 @@ def run(words, device_type, random, rounds):
         arrivals = [(group, rank) for group in groups for rank in range(len(rig.ports[group]))]
         arrivals.append(random.choice(arrivals))
         random.shuffle(arrivals)
-        marks = {"flags": random.choice(FLAGS), "layer": random.randrange(256), "rack_aux": 1}
+        marks = {"layer": random.randrange(256), "rack_aux": 1}
         for group, rank in arrivals:
             rig.contribute(group, rank, 1000 * group + seq, target=seq % 2, **marks)
         for group in groups:
@@ -54,3 +53,8 @@ def run(words, device_type, random, rounds):
         for spine in map(Peer.at, UDP_SPINES):
             rig.inject(UDP_UPLINK, peer=spine, kind=kind, group=PLANE_LEAF, **relayed)
         rig.inject(seq % 3, kind=Kind.ECHO, target=seq % 2 * TARGET_ALL)
+
+    rig.shed(TrafficClass.RELIABLE, 0)
+    for kind in (Kind.PROBE, Kind.PARTIAL):
+        rig.send(LEAF, 0, kind, level=1)
+    rig.shed(TrafficClass.RELIABLE, 0, p4runtime.Update.DELETE)

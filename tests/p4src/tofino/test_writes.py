@@ -11,7 +11,7 @@ from netsum_protocol.v1 import controller_pb2 as pb
 PORTS = tuple(
     Port(number=4 * n, ip=f"10.0.0.{n + 1}", mac=f"02:00:00:00:00:{n:02x}") for n in range(16)
 )
-WIRING = Wiring(host="10.0.0.254", window=1024, ports=PORTS)
+WIRING = Wiring(host="10.0.0.254", window=1024, queue=4096, cpu_port=64, ports=PORTS)
 
 
 def exercise(build, referee):
@@ -45,8 +45,10 @@ def exercise(build, referee):
 def test_the_controller_writes_what_the_p4info_allows(chip):
     build, fit = Pipeline.load(chip.folder / P4INFO), Fit.load(chip)
     core, written = exercise(build, referee := Referee(build.info))
-    assert written == {table.preamble.alias for table in referee.tables.values()}
-    assert [name for name, held in referee.entries.items() if held] == ["hosts"]
+    unused = {"detours", "lanes", "parents", "trunks"}
+    assert written == {table.preamble.alias for table in referee.tables.values()} - unused
+    kept = {name for name, held in referee.entries.items() if held}
+    assert kept == {"hosts", "cpu_ports", "queues", "shedding"}
     status = core.status(0.0)
     assert (status.words, status.slots.total) == (fit.words, fit.slots)
 
