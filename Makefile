@@ -17,7 +17,7 @@ endif
 endif
 
 .DEFAULT_GOAL := help
-.PHONY: help screenshot demo testbed testbed-demo testbed-env test pytorch-suite test-pytorch model fuzz flips soak lint format bench shell p4 tofino traces lock demo-env dev-env
+.PHONY: help screenshot demo testbed testbed-demo testbed-env test pytorch-suite test-pytorch model fuzz flips soak lint format bench shell p4 tofino tofino-parity tofino-traces traces lock demo-env dev-env
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
@@ -78,6 +78,14 @@ p4: demo-env ## Recompile the data plane with the p4c on PATH
 
 tofino: demo-env ## Compile for Tofino 1 and 2, and fail unless the program fits (ARGS=--help)
 	@$(BIN)/python -m netsum_pipelines.tofino $(ARGS)
+
+tofino-parity tofino-traces: export NETSUM_TOFINO_OUTPUT ?= build/tofino
+tofino-parity: dev-env ## Compare the embedded switch with Intel's model of Tofino, or its traces
+	PYTHONPATH=tests $(BIN)/python -m p4src.tofino.record --compile-only
+	$(BIN)/python -m pytest tests/p4src/tofino/test_parity.py $(ARGS)
+
+tofino-traces: dev-env ## Record those traces again from the model, after a change to the P4
+	PYTHONPATH=tests $(BIN)/python -m p4src.tofino.record $(ARGS)
 
 traces: dev-env ## Record the parity traces again from BMv2, after a change to the P4
 	$(BIN)/python -m netsum_pipelines.compile --if-stale

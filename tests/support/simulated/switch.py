@@ -32,15 +32,16 @@ def shipped_build(words: int) -> Build:
 
 
 @cache
-def sums_only_build() -> Build:
-    """The build of 32 words, which like a Tofino's takes no maxima and spares no words."""
-    build = shipped_build(32)
+def sums_only_build(words: int = 32) -> Build:
+    """A shipped build that, like a Tofino's, takes no maxima and spares no words."""
+    build = shipped_build(words)
     program = json.loads(build.program)
     tests = [each["expression"]["value"] for each in program["pipelines"][0]["conditionals"]]
     (maximum,) = [test for test in tests if test["right"]["value"] == f"{wire.Kind.MAXIMUM:#04x}"]
     maximum["right"]["value"] = "0xff"
-    (spare,) = [each for each in program["actions"] if each["name"].endswith("spare_words")]
-    spare["primitives"] = []
+    for name in ("spare_words", "header_check_add"):
+        (action,) = [each for each in program["actions"] if each["name"].endswith(name)]
+        action["primitives"] = []
     return replace(build, program=json.dumps(program).encode())
 
 
