@@ -82,7 +82,7 @@ tofino: demo-env ## Compile for Tofino 1 and 2, and fail unless the program fits
 tofino-parity tofino-traces: export NETSUM_TOFINO_OUTPUT ?= build/tofino
 tofino-parity: dev-env ## Compare the embedded switch with Intel's model of Tofino, or its traces
 	PYTHONPATH=tests $(BIN)/python -m p4src.tofino.record --compile-only
-	$(BIN)/python -m pytest tests/p4src/tofino/test_parity.py $(ARGS)
+	$(BIN)/python -m pytest tests/p4src/tofino/test_parity.py tests/p4src/tofino/test_driven.py $(ARGS)
 
 tofino-traces: dev-env ## Record those traces again from the model, after a change to the P4
 	PYTHONPATH=tests $(BIN)/python -m p4src.tofino.record $(ARGS)

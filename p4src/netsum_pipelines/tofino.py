@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from netsum_os.files import write_whole
-from netsum_pipelines import GENERATED, P4INFO
+from netsum_pipelines import GENERATED, P4INFO, device_config
 from netsum_pipelines.compile import DIGEST, SOURCES, CompileError, source_digest
 
 TOP = "netsum_tna.p4"
 REPORT = "fit.json"
+DEVICE_CONFIG = "device_config.bin"
 COMPILER, ASSEMBLER = "p4c-barefoot", "bfas"
 SLOT_BITS = 14
 _SIZES = {"SLOT_BITS": SLOT_BITS, "TRACKER_BITS": 15, "PAGES": 2048}
@@ -103,6 +104,7 @@ def _run(tool: str, *arguments: str) -> None:
 
 def compile_for(chip: Chip, output: Path) -> Fit:
     """Compiles and assembles into output. Raises CompileError unless the program fits."""
+    (output / DEVICE_CONFIG).unlink(missing_ok=True)
     _run(
         COMPILER,
         *("--target", chip.target, "--arch", chip.architecture, "-g", "-o", str(output)),
@@ -120,6 +122,11 @@ def compile_for(chip: Chip, output: Path) -> Fit:
     _run(ASSEMBLER, "--no-warn", "--target", chip.target, "-o", str(pipe), str(assembly))
     version = json.loads((output / "manifest.json").read_text())["compiler_version"].split()[0]
     matches = re.search(r"match: \[ *(half|byte)", assembly.read_text()) is not None
+    if matches:
+        binary, context = pipe / f"{chip.target}.bin", pipe / "context.json"
+        device_config.check((output / P4INFO).read_text(), context.read_bytes())
+        packed = device_config.pack(binary.read_bytes(), context.read_bytes())
+        write_whole(output / DEVICE_CONFIG, packed)
     return Fit(version, words, 1 << SLOT_BITS, resources, chip.defines, matches)
 
 
@@ -156,7 +163,8 @@ def _fit(chip: Chip, keep: Path | None) -> Fit:
 def main() -> int:
     parser = argparse.ArgumentParser(description="Compile the data plane for Tofino 1 and 2.")
     parser.add_argument("--chip", type=int, choices=(1, 2), help="only this generation")
-    parser.add_argument("--output", type=Path, metavar="DIR", help="keep the compiler's output")
+    kept = f"keep the compiler's output, and the {DEVICE_CONFIG} that a controller loads"
+    parser.add_argument("--output", type=Path, metavar="DIR", help=kept)
     args = parser.parse_args()
     if missing := [tool for tool in (COMPILER, ASSEMBLER) if shutil.which(tool) is None]:
         print(

@@ -59,6 +59,7 @@ class Probes:
         self._links = links = topology.links
         self._host = topology.switches[0].host
         self._numbers = {switch.name: number for number, switch in enumerate(topology.switches)}
+        self._cpu_ports = {switch.name: switch.controller_port for switch in topology.switches}
         self._round = 0
         self._echoed = [0] * len(self._numbers)
         """The latest round whose echo each switch has returned."""
@@ -79,7 +80,7 @@ class Probes:
     def entries(self, switch: str) -> Entries:
         return {
             key("hosts", mac=way.mac): action(
-                "forward", port=way.port if switch == way.sender else wire.CPU_PORT
+                "forward", port=way.port if switch == way.sender else self._cpu_ports[switch]
             )
             for way in self._ways.values()
             if switch in (way.sender, way.receiver)

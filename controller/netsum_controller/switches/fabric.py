@@ -94,6 +94,10 @@ class Wiring(FileModel):
         return not self.ports or self.ports[0].udp_port is None
 
     @property
+    def controller_port(self) -> int:
+        return wire.CPU_PORT if self.cpu_port is None else self.cpu_port
+
+    @property
     def udp_ports(self) -> dict[int, int]:
         return {port.number: port.udp_port for port in self.ports if port.udp_port}
 

@@ -14,6 +14,7 @@ from netsum_controller.switches.interface import Switch
 from netsum_controller.switches.pipeline import Entries, Pipeline, action, key
 from netsum_controller.switches.queues import queue_entries, shedding_entries
 from netsum_controller.switches.sweeper import Sweeper
+from netsum_controller.switches.tofino import cpu_port_entries
 from netsum_protocol import bindings, wire
 
 WATCH_SECONDS = 5.0
@@ -94,7 +95,7 @@ class Node:
 
 
 def _port_entries(pipeline: Pipeline, topology: Topology, wiring: Wiring) -> Entries:
-    entries = {}
+    entries = cpu_port_entries(pipeline, topology, wiring)
     mac = mac_number(topology.mac(wiring.name))
     for link in topology.links:
         if wiring.name == link.leaf:
@@ -105,8 +106,6 @@ def _port_entries(pipeline: Pipeline, topology: Topology, wiring: Wiring) -> Ent
     if not wiring.cabled:
         requests = key("hosts", mac=int.from_bytes(bindings.MAC, "big"))
         entries[requests] = action("forward", port=wire.CPU_PORT)
-    if wiring.cpu_port is not None and "cpu_ports" in pipeline.sizes:
-        entries[key("cpu_ports", port=wiring.cpu_port)] = action("from_controller")
     if topology.layer_queues and "queues" in pipeline.sizes:
         entries |= queue_entries()
     if topology.selective_dropping and wiring.queue and "shedding" in pipeline.sizes:

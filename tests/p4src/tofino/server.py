@@ -156,7 +156,7 @@ class Server(ExitStack):
         self.referee, self.loaded, self.packets_out = None, [], []
         self.lock = threading.RLock()
         self._load, self._cpu_port, self._chip = load, cpu_port, None
-        self._cookie, self._bids, self._refused = None, {}, []
+        self._cookie, self.bids, self._refused = None, {}, []
 
     def __enter__(self):
         self._chips = self.enter_context(ExitStack())
@@ -211,7 +211,7 @@ class Server(ExitStack):
     @contextmanager
     def _serving(self, context, election_id=None, needs_program=True):
         with self.lock:
-            if election_id is not None and _id(election_id) != self._bids.get(self._primary()):
+            if election_id is not None and _id(election_id) != self.bids.get(self._primary()):
                 context.abort(Code.PERMISSION_DENIED, "not the primary")
             if needs_program and not self.referee:
                 context.abort(Code.FAILED_PRECONDITION, "no program")
@@ -240,17 +240,17 @@ class Server(ExitStack):
 
     def _primary(self):
         """The highest id of an open stream. One that has left is forgotten, and the next leads."""
-        return max(self._bids, key=self._bids.get, default=None)
+        return max(self.bids, key=self.bids.get, default=None)
 
     def _arbitrate(self, stream, bid):
         """The others hear nothing unless the primary changes, and nobody ever hears NOT_FOUND."""
-        before, earlier = self._primary(), self._bids.pop(stream, None)
+        before, earlier = self._primary(), self.bids.pop(stream, None)
         if bid is not None:
-            self._bids[stream] = bid
+            self.bids[stream] = bid
         primary = self._primary()
-        for each in self._bids:
+        for each in self.bids:
             if primary is not before or (each is stream and bid != earlier):
-                high, low = divmod(self._bids[primary], 1 << 64)
+                high, low = divmod(self.bids[primary], 1 << 64)
                 code = code_pb2.OK if each is primary else code_pb2.ALREADY_EXISTS
                 news = {"election_id": {"high": high, "low": low}, "status": {"code": code}}
                 each.put(p4runtime.StreamMessageResponse(arbitration=news))

@@ -9,14 +9,17 @@ from netsum_pipelines.tofino import CHIPS, Fit
 from netsum_protocol.v1 import controller_pb2 as pb
 
 PORTS = tuple(
-    Port(number=4 * n, ip=f"10.0.0.{n + 1}", mac=f"02:00:00:00:00:{n:02x}") for n in range(16)
+    Port(number=8 + 2 * n, ip=f"10.0.0.{n + 1}", mac=f"02:00:00:00:00:{n:02x}") for n in range(16)
 )
 WIRING = Wiring(host="10.0.0.254", window=1024, queue=4096, cpu_port=64, ports=PORTS)
+CPU_PORTS = {"tna": 64, "t2na": 0}
+"""Those in pipe 0."""
 
 
 def exercise(build, referee):
     """More jobs than the tracker has full rings for, under every policy."""
-    core = Core(build, WIRING, referee, seed=1)
+    wiring = WIRING.model_copy(update={"cpu_port": CPU_PORTS[build.info.pkg_info.arch]})
+    core = Core(build, wiring, referee, seed=1)
     core.resync()
     tickets = [
         core.join(
