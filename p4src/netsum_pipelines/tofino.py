@@ -151,8 +151,11 @@ def _fit(chip: Chip, keep: Path | None) -> Fit:
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(keep or scratch).absolute() / chip.folder.name
         output.mkdir(parents=True, exist_ok=True)
+        # The digest says that the output can be run, so a failed or faulty compile leaves none.
+        (output / DIGEST).unlink(missing_ok=True)
         fit = compile_for(chip, output)
-        write_whole(output / DIGEST, f"{digest}\n".encode())
+        if fit.parser_matches:
+            write_whole(output / DIGEST, f"{digest}\n".encode())
         chip.folder.mkdir(exist_ok=True)
         write_whole(chip.folder / P4INFO, (output / P4INFO).read_bytes())
     write_whole(chip.folder / REPORT, json.dumps(asdict(fit), indent=2).encode() + b"\n")

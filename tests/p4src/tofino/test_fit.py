@@ -3,11 +3,13 @@
 import os
 import subprocess
 import sys
+from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 from support.paths import ROOT
 
-from netsum_pipelines import SHIPPED_WORDS
+from netsum_pipelines import P4INFO, SHIPPED_WORDS, tofino
 from netsum_pipelines.compile import CompileError, is_stale
 from netsum_pipelines.tofino import CHIPS, Fit, count_resources, table
 
@@ -70,3 +72,23 @@ def test_a_refusal_fails_and_keeps_the_last_fit(tmp_path):
     assert (done.returncode, done.stdout) == (1, "")
     assert "Tofino 1" in done.stderr and "PHV allocation failed" in done.stderr
     assert Fit.load(CHIPS[0]) == before
+
+
+@pytest.mark.parametrize("fault", ["refusal", "no parser matches"])
+def test_output_that_cannot_run_is_stale_and_so_is_compiled_again(tmp_path, monkeypatch, fault):
+    fit = Fit.load(CHIPS[0])
+
+    def compile_for(chip, output):
+        (output / P4INFO).touch()
+        if fit is None:
+            raise CompileError("it does not fit")
+        return fit
+
+    monkeypatch.setattr(tofino, "GENERATED", tmp_path)
+    monkeypatch.setattr(tofino, "compile_for", compile_for)
+    tofino._fit(CHIPS[0], kept := tmp_path / "kept")
+    assert not is_stale(kept / "tofino1")
+    fit = None if fault == "refusal" else replace(fit, parser_matches=False)
+    with suppress(CompileError):
+        tofino._fit(CHIPS[0], kept)
+    assert is_stale(kept / "tofino1")
