@@ -13,7 +13,7 @@ from netsum_protocol.wire import HEADER_BYTES, Header, Kind
 
 
 def test_damage_gives_no_wrong_sum():
-    outcome = flips.campaign(7500, chunks=100)
+    outcome = flips.campaign(9500, chunks=100)
     assert (outcome.wrong, outcome.unfinished) == ([], [])
     assert outcome.jobs > len(flips.SETTINGS) and outcome.caught > 300
     assert all(outcome.flips[place] > 100 for place in flips.PLACES)
