@@ -6,6 +6,8 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
+from netsum.torch import versions
+
 TIMEOUT = timedelta(seconds=30)
 
 
@@ -18,7 +20,9 @@ for life in range(4):
     dist.init_process_group("netsum", timeout=TIMEOUT)
     rank = dist.get_rank()
     check(None, life)
-    check(dist.new_group(backend="gloo", timeout=TIMEOUT), life)
+    # On 2.5, a Gloo group may read its namesake's old addresses, even with no netsum group.
+    if life == 0 or not versions.is_before("2.6"):
+        check(dist.new_group(backend="gloo", timeout=TIMEOUT), life)
     for step in range(3 * (life == 0)):
         time.sleep(0.3 * (step == rank + 1))
         pair = dist.new_group([0, 1], timeout=TIMEOUT, use_local_synchronization=True)
