@@ -7,6 +7,7 @@ from netsum_controller import Core
 from netsum_controller.jobs import status
 from netsum_sim import series
 from netsum_sim.errors import ScenarioError
+from netsum_sim.links import STAR, host_name
 from netsum_sim.native import lib
 from netsum_sim.network import SECOND, Network, Switch
 from netsum_sim.pool.bridge import HostSwitch
@@ -24,8 +25,8 @@ class Recorder:
     def __init__(self, network: Network, slots: int, in_use: Callable[[Switch], int]) -> None:
         self.series = Series()
         self._network, self._slots, self._in_use = network, slots, in_use
-        hosts = enumerate(network.hosts, 1)
-        self._names = {"switch": "s1"} | {h.ip: f"h{n}" for n, h in hosts if h.name == h.ip}
+        hosts = enumerate(network.hosts)
+        self._names = {"switch": STAR} | {h.ip: host_name(n) for n, h in hosts if h.name == h.ip}
         self._ports = {
             (leaf.name, str(port.ip)): port.number
             for leaf in network.topology.leaves
