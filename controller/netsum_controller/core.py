@@ -11,7 +11,7 @@ from netsum_controller.errors import InvalidError
 from netsum_controller.jobs import reports, status, switch_status
 from netsum_controller.jobs.admission import Admission, PendingGroup, Waiter, checked_hints
 from netsum_controller.jobs.adoption import Adoption
-from netsum_controller.jobs.groups import Groups, GuestOf, default_ring
+from netsum_controller.jobs.groups import Groups, default_ring
 from netsum_controller.jobs.heartbeats import Accepts, Heartbeats
 from netsum_controller.jobs.holders import Holder
 from netsum_controller.jobs.joining import GroupStarter
@@ -225,10 +225,6 @@ class Core:
         """
         self._heartbeats.accepts = accepts
 
-    def limit_guests(self, guest_of: GuestOf) -> None:
-        """Holds each guest to half of the switch's tables. By default no job is a guest's."""
-        self._groups.guest_of = guest_of
-
     def renew(self, request: pb.RenewRequest, now: float, credential: str = "") -> pb.RenewResponse:
         job, group, member = self._jobs.lease(request.lease)
         hints = checked_hints(request.hints)
@@ -352,10 +348,18 @@ class Core:
         self._pool.excuse(until - self.lease_seconds)
 
     def log(
-        self, now: float, subject: str, text: str, job: str = "", failure: bool = False
+        self,
+        now: float,
+        subject: str,
+        text: str,
+        job: str = "",
+        failure: bool = False,
+        *,
+        team: str = "",
+        actor: str = "",
     ) -> None:
         with self._request(now):
-            self._recorder.log(now, subject, text, job, failure)
+            self._recorder.log(now, subject, text, job, failure, team=team, actor=actor)
 
     def status(self, now: float) -> pb.Status:
         if self._allocator.stale:
@@ -376,6 +380,9 @@ class Core:
             switches=switches,
             trunks=status.trunks(self._network),
             retired_slots=self._allocator.retired,
+            parameters=status.policy(self.policy).parameters,
+            teams=status.teams(self.state),
+            stored_settings=status.stored_settings(self.state),
         )
 
     def update(self, after_event: int, now: float) -> pb.Update:
@@ -390,21 +397,40 @@ class Core:
         detail.switches.extend(switch_status.of_job(self._network, job, self._words, now))
         return detail
 
-    def set_policy(self, policy: Policy, now: float, dry_run: bool = False) -> list[pb.Share]:
+    def set_policy(
+        self, policy: Policy, now: float, dry_run: bool = False, actor: str = ""
+    ) -> list[pb.Share]:
         with self._request(now):
-            return self._operator_changes.set_policy(policy, now, dry_run)
+            return self._operator_changes.set_policy(policy, now, dry_run, actor)
 
     def update_job(
-        self, name: str, settings: Mapping[str, str], now: float, dry_run: bool = False
+        self,
+        name: str,
+        texts: Mapping[str, str],
+        now: float,
+        dry_run: bool = False,
+        actor: str = "",
     ) -> pb.JobChange:
         with self._request(now):
-            return self._operator_changes.update(self._jobs.running(name), settings, now, dry_run)
+            return self._operator_changes.update_job(name, texts, now, dry_run, actor)
+
+    def update_team(
+        self,
+        name: str,
+        texts: Mapping[str, str],
+        now: float,
+        dry_run: bool = False,
+        actor: str = "",
+    ) -> pb.TeamChange:
+        with self._request(now):
+            return self._operator_changes.update_team(name, texts, now, dry_run, actor)
 
     def evict_job(
-        self, name: str, now: float, restore: bool = False, dry_run: bool = False
+        self, name: str, now: float, restore: bool = False, dry_run: bool = False, actor: str = ""
     ) -> pb.JobChange:
         with self._request(now):
-            return self._operator_changes.evict(self._jobs.running(name), not restore, now, dry_run)
+            job = self._jobs.running(name)
+            return self._operator_changes.evict(job, not restore, now, dry_run, actor)
 
     def _collect(self, now: float) -> None:
         self._jobs.collect(now)

@@ -1,6 +1,7 @@
 """What has happened: the log for operators, the standing warnings, and what is yet to be stored."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -8,6 +9,9 @@ from netsum_controller.errors import StoreError
 from netsum_controller.state import Changes, Event, State
 
 MAX_EVENTS = 1000
+REFUSAL = "access"
+"""The subject of an entry that says who was refused."""
+_NOISY_SHARE = 1 / 4
 _log = logging.getLogger(__name__)
 
 OnChange = Callable[[State, Changes], None]
@@ -24,13 +28,26 @@ class Recorder:
         self._on_change = on_change
 
     def log(
-        self, now: float, subject: str, text: str, job: str = "", failure: bool = False
+        self,
+        now: float,
+        subject: str,
+        text: str,
+        job: str = "",
+        failure: bool = False,
+        *,
+        team: str = "",
+        actor: str = "",
     ) -> None:
-        events = self._state.events
-        event = Event(events[-1].number + 1 if events else 1, now, subject, job, text, failure)
-        for kept in (events, self.changes.events):
-            kept.append(event)
-            del kept[:-MAX_EVENTS]
+        """Adds an entry. A running job's team need not be given."""
+        events, running = self._state.events, self._state.jobs.get(job)
+        number = events[-1].number + 1 if events else 1
+        team = team or (running.team if running else "")
+        event = Event(number, now, subject, job, text, failure, team, actor)
+        if len(events) >= MAX_EVENTS:
+            self._drop(_first_to_go(events))
+        events.append(event)
+        self.changes.events.append(event)
+        text += f" ({actor})" if actor else ""
         # A job's own ranks report its failure to its user.
         level = logging.WARNING if failure and not job else logging.INFO
         _log.log(level, "%s", f"job {job!r}: {text}" if job else text)
@@ -67,3 +84,34 @@ class Recorder:
         """
         with suppress(StoreError):
             self.store(now)
+
+    def _drop(self, event: Event) -> None:
+        self._state.events.remove(event)
+        if event in self.changes.events:
+            self.changes.events.remove(event)
+        else:
+            self.changes.dropped_events.append(event.number)
+
+
+def _kind(event: Event) -> str:
+    if event.actor:
+        return REFUSAL if event.subject == REFUSAL else "change"
+    return "job" if event.job else "fabric"
+
+
+def _first_to_go(events: list[Event]) -> Event:
+    """The oldest entry of the commonest kind, and of its noisy team and job if it has such.
+
+    So each kind can keep a quarter of the log, and a flood soon pushes out only itself.
+    """
+    sources: tuple[Callable[[Event], str], ...] = (
+        _kind,
+        lambda event: event.actor or event.team,
+        lambda event: event.job,
+    )
+    for source in sources:
+        keys = list(map(source, events))
+        noisiest, count = Counter(keys).most_common(1)[0]
+        if count >= _NOISY_SHARE * len(events):
+            events = [event for event, key in zip(events, keys, strict=True) if key == noisiest]
+    return events[0]

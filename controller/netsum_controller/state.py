@@ -39,6 +39,8 @@ class Member:
     ticket: str = field(default="", repr=False)
     """Names the switch that its host lends."""
     nat: bool = False
+    token: str = ""
+    """The id of the token that it joined with."""
 
 
 def leaves_of(members: Iterable[Member]) -> list[str]:
@@ -124,6 +126,30 @@ class Group:
         return [rack_of[member.switch] for member in self.members] if len(rack_of) > 1 else []
 
 
+@dataclass(frozen=True)
+class Team:
+    """What an operator says of a team. The limits hold for all of its jobs together."""
+
+    weight: float | None = None
+    """None means the largest weight of its running jobs."""
+    max_slots: int | None = None
+    max_groups: int | None = None
+    max_priority: int | None = None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Why a job is slow or has failed. controller.proto describes each field."""
+
+    cause: str = "unknown"
+    text: str = ""
+    rank: int | None = None
+    host: str = ""
+    switch: str = ""
+    rival: str = ""
+    figures: dict[str, float] = field(default_factory=dict)
+
+
 @dataclass
 class JobState:
     """A running or recent job."""
@@ -146,6 +172,9 @@ class JobState:
     measured_ratio: float = 0.0
     ranks: dict[str, Rank] = field(default_factory=dict)
     preempted_by: dict[str, int] = field(default_factory=dict)
+    team: str = ""
+    """Empty for the operator's own jobs."""
+    verdict: Verdict = field(default_factory=Verdict)
 
     @property
     def measured_path(self) -> int:
@@ -163,7 +192,7 @@ class JobState:
 
 @dataclass(frozen=True)
 class Event:
-    """An entry in the log of changes and failures."""
+    """An entry in the log of changes, refusals and failures."""
 
     number: int
     time: float
@@ -171,6 +200,9 @@ class Event:
     job: str
     text: str
     failure: bool
+    team: str = ""
+    actor: str = ""
+    """Who made the change, or was refused."""
 
 
 @dataclass
@@ -187,7 +219,11 @@ class State:
     parameters: dict[str, Any] = field(default_factory=dict)
     """The policy's, as policies.create takes them."""
     events: list[Event] = field(default_factory=list)
-    """The last of the log, oldest first."""
+    """What is kept of the log, oldest first."""
+    teams: dict[str, Team] = field(default_factory=dict)
+    """Those that have a setting."""
+    settings: dict[str, Settings] = field(default_factory=dict)
+    """What the next job of each name starts with, where that is not the default."""
 
 
 @dataclass
@@ -200,3 +236,7 @@ class Changes:
     """Whether jobs entered or left the recent ones."""
     policy: bool = False
     events: list[Event] = field(default_factory=list)
+    dropped_events: list[int] = field(default_factory=list)
+    """The numbers of stored events that the log keeps no longer."""
+    teams: set[str] = field(default_factory=set)
+    settings: set[str] = field(default_factory=set)

@@ -24,6 +24,11 @@ def asked_name(name: str) -> str:
     return re.sub(r"~[0-9]+\Z", "", name)
 
 
+def base_name(name: str) -> str:
+    """The name whose settings a job has, even if it asked for a name such as NAME~2."""
+    return re.sub(r"(~[0-9]+)+\Z", "", name)
+
+
 def _free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -13,6 +13,7 @@ from netsum_cli.display.tables import format_table, printable, switch_share
 from netsum_cli.errors import say
 from netsum_cli.operator.changes import DRY_RUN, add_dry_run, add_pairs, given_pairs, with_shares
 from netsum_cli.operator.connection import add_controller_option, connect, find_controller
+from netsum_protocol.launches import base_name
 from netsum_protocol.units import folded, format_settings
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     for name, action, meaning in (
         ("list", _list, "running, waiting and recent jobs"),
         ("show", _show, "explain a running or recent job"),
-        ("set", _set, "change a running job's weight, priority or slots"),
+        ("set", _set, "change a job's weight, priority or slots, now and for its later runs"),
         ("evict", _evict, "take its slots away: it goes on through its reducers"),
         ("restore", _restore, "give an evicted job its slots back"),
     ):
@@ -66,7 +67,11 @@ def _list(client: "Client", args: argparse.Namespace) -> str:
     rows += [(waiting.job, *[""] * 5, waiting.reason) for waiting in status.waiting]
     rows += map(row, reversed(status.recent))
     header = ("job", "ranks", "weight", "slots", "priority", "in switch", "state")
-    return format_table(header, rows, "<>>>>><") if rows else "no jobs"
+    table = format_table(header, rows, "<>>>>><") if rows else "no jobs"
+    stored = [(each.job, format_settings(asdict(each.settings))) for each in status.stored_settings]
+    return (
+        f"{table}\n\n{format_table(('job', 'stored settings'), stored, '<<')}" if stored else table
+    )
 
 
 def _facts(detail: "JobDetail") -> dict[str, str]:
@@ -125,7 +130,10 @@ def _changed(change: "JobChange", args: argparse.Namespace) -> str:
 
 def _set(client: "Client", args: argparse.Namespace) -> str:
     args.pairs = [(folded(key), value) for key, value in args.pairs]
-    return _changed(client.update_job(args.name, given_pairs(args), args.dry_run), args)
+    change = client.update_job(args.name, given_pairs(args), args.dry_run)
+    if not any(args.name in (share.job, base_name(share.job)) for share in change.shares):
+        say(f"no job named {args.name!r} is running, so this is for its next run")
+    return _changed(change, args)
 
 
 def _evict(client: "Client", args: argparse.Namespace) -> str:

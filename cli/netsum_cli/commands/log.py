@@ -1,4 +1,4 @@
-"""Prints the controller's log of changes and failures, oldest first."""
+"""Prints the controller's log of changes, refusals and failures, oldest first."""
 
 import argparse
 import json
@@ -22,6 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="go on with new events, even after the controller restarts",
     )
     parser.add_argument("--job", metavar="NAME", help="only the events about this job")
+    parser.add_argument("--team", metavar="NAME", help="only those about this team and its jobs")
     parser.add_argument("--json", action="store_true", help="print a JSON object on each line")
 
 
@@ -32,7 +33,7 @@ def execute(args: argparse.Namespace) -> int:
                 say(f"{printable(update)}; waiting for it")
                 continue
             for event in update.events:
-                if args.job in (None, event.job):
+                if args.job in (None, event.job) and args.team in (None, event.team):
                     print(json.dumps(asdict(event)) if args.json else event_line(event), flush=True)
             if not args.follow:
                 break

@@ -1,4 +1,4 @@
-"""Lists, shows or sets the policy that shares a running fabric's slots."""
+"""Lists, shows or changes the policy that shares a running fabric's slots."""
 
 import argparse
 import json
@@ -12,7 +12,7 @@ from netsum_cli.operator.changes import DRY_RUN, add_dry_run, add_pairs, given_p
 from netsum_cli.operator.connection import add_controller_option, connect, find_controller
 
 if TYPE_CHECKING:
-    from netsum.control.client import Client, Policy
+    from netsum.control.client import Client, Policy, PolicyChange
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,8 +23,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     setting = actions.add_parser("set", help="change the policy while jobs run")
     setting.add_argument("name", metavar="NAME")
     add_pairs(setting, "*", "parameters; those left out take their defaults")
-    add_dry_run(setting)
-    for subparser, action in ((listing, _list), (getting, _get), (setting, _set)):
+    tuning = actions.add_parser("tune", help="change some parameters, and keep the others")
+    add_pairs(tuning, "+", "parameters; the value `default` resets one")
+    reloading = actions.add_parser("reload", help="read the controller's policy file again")
+    changes = ((setting, _set), (tuning, _tune), (reloading, _reload))
+    for subparser, _ in changes:
+        add_dry_run(subparser)
+    for subparser, action in ((listing, _list), (getting, _get), *changes):
         add_controller_option(subparser)
         add_json(subparser)
         subparser.set_defaults(action=action)
@@ -52,7 +57,18 @@ def _get(client: "Client", args: argparse.Namespace) -> str:
 
 
 def _set(client: "Client", args: argparse.Namespace) -> str:
-    change = client.set_policy(args.name, given_pairs(args), dry_run=args.dry_run)
+    return _changed(client.set_policy(args.name, given_pairs(args), args.dry_run), args)
+
+
+def _tune(client: "Client", args: argparse.Namespace) -> str:
+    return _changed(client.tune_policy(given_pairs(args), args.dry_run), args)
+
+
+def _reload(client: "Client", args: argparse.Namespace) -> str:
+    return _changed(client.reload_policy(args.dry_run), args)
+
+
+def _changed(change: "PolicyChange", args: argparse.Namespace) -> str:
     if args.dry_run:
         say(DRY_RUN)
     if args.json:

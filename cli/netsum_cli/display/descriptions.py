@@ -66,6 +66,8 @@ def waiting_lines(status: "Status") -> list[str]:
 
 def event_line(event: "Event", clock: str = "%Y-%m-%d %H:%M:%S") -> str:
     subject = f"job {event.job}" if event.job else event.subject
+    subject = f"team {event.team}" if subject == "team" else subject
+    by = f" ({event.actor})" if event.actor else ""
     level = "FAIL" if event.failure else "info"
     when = datetime.fromtimestamp(event.time).strftime(clock)
-    return printable(f"{when}  {level}  {subject}: {event.text}")
+    return printable(f"{when}  {level}  {subject}: {event.text}{by}")

@@ -43,6 +43,7 @@ class PendingGroup:
     group: str
     world_size: int
     rendezvous: str = ""
+    team: str = ""
     stands_for: int = 0
     """In a group of hosts, the ranks that they hold."""
     servers: int = 0
@@ -68,6 +69,7 @@ class PendingGroup:
             group=request.group,
             world_size=request.world_size,
             rendezvous=request.rendezvous,
+            team=request.team,
             stands_for=request.stands_for,
             servers=request.servers,
             optional=request.optional and not request.HasField("resume"),
@@ -221,7 +223,7 @@ class Admission:
     def _member(self, request: pb.JoinRequest) -> Member:
         if not request.job:
             raise InvalidError("a job needs a name")
-        for what in ("job", "launch", "group", "rendezvous", "spawner", "ticket"):
+        for what in ("job", "launch", "group", "rendezvous", "spawner", "ticket", "team"):
             text = getattr(request, what)
             if len(text) > MAX_NAME or not text.isprintable():
                 raise InvalidError(f"a {what}'s name is at most {MAX_NAME} printable characters")

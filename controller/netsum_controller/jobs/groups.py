@@ -2,19 +2,16 @@
 
 import secrets
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from random import Random
 
 from netsum_controller.errors import FullError, InvalidError
 from netsum_controller.jobs.admission import PendingGroup
 from netsum_controller.policies.base import PAGE
-from netsum_controller.state import Group, Listed, State, leaves_of
+from netsum_controller.state import Group, Listed, State, Team, leaves_of
 from netsum_controller.switches.pipeline import Pipeline
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.wire import LANES, MAX_RANKS, WORD_BYTES
-
-GuestOf = Callable[[str], str]
-"""The guest who runs the job of this name, or "" if it is no guest's."""
 
 MAX_RING = 1 << 16
 _USUAL_RING = 1024
@@ -61,7 +58,6 @@ class Groups:
         lanes: int,
     ) -> None:
         check_ring(ring)
-        self.guest_of: GuestOf = lambda _: ""
         self._pipeline = pipeline
         self._state = state
         self._random = random
@@ -82,9 +78,11 @@ class Groups:
         self._free_pages = deque(page for page in range(self._pages) if page not in taken)
 
     def could_fit(self, pending: PendingGroup, beside: Collection[Group] = ()) -> bool:
-        """Whether a switch that held only these groups would have room."""
+        """Whether there would be room if the switch held only these groups of the same job."""
         ranks = _entries(pending) + sum(map(_entries, beside))
         fits = len(beside) < self._pipeline.groups and ranks <= self._rank_limit(len(beside))
+        most = self._most_groups(pending.team)
+        fits &= most is None or len(beside) < most
         return fits and not self._lacks_lanes(pending, beside)
 
     def reserve(self, group_id: int, ranks: int) -> None:
@@ -111,12 +109,14 @@ class Groups:
                 f"no room for the {pending.size} ranks of {pending}: "
                 f"the switch's tables hold {ranks} and can take {max(room, 0)} more"
             )
-        self._check_quota(pending)
+        free = self._pipeline.groups - groups
+        if pending.team:
+            self._check_team(pending, free, room)
         if self._lacks_lanes(pending, self.by_id.values()):
             most = self._most_spanning
             raise FullError(f"no room for {pending}: at most {most} groups may span racks")
         if pending.optional:
-            self._check_modest(pending, self._pipeline.groups - groups, room)
+            self._check_modest(pending, "job", self._groups_of(pending.job), free, room)
 
     def create(
         self, pending: PendingGroup, first_seq: int | None, resumed: pb.Membership | None = None
@@ -171,21 +171,33 @@ class Groups:
             return False
         return sum(map(_spans, beside)) >= self._most_spanning
 
-    def _check_quota(self, pending: PendingGroup) -> None:
-        """A guest's first group may have any size. With more, the guest keeps to half a table."""
-        if not (guest := self.guest_of(pending.job)):
-            return
-        held = [_entries(g) for g in self.by_id.values() if self.guest_of(g.job) == guest]
-        groups, ranks = self._pipeline.groups // 2, self._rank_limit(0) // 2
-        if held and (len(held) >= groups or sum(held) + _entries(pending) > ranks):
+    def _most_groups(self, team: str) -> int | None:
+        return self._state.teams.get(team, Team()).max_groups
+
+    def _check_team(self, pending: PendingGroup, free_groups: int, free_ranks: int) -> None:
+        """A team keeps to its max_groups. With none, its further groups leave room for others."""
+        jobs = (job for job in self._state.jobs.values() if job.team == pending.team)
+        own, most = (
+            [g for job in jobs for g in job.groups.values()],
+            self._most_groups(pending.team),
+        )
+        if most is None and own:
+            self._check_modest(pending, "team", own, free_groups, free_ranks)
+        elif most is not None and len(own) >= most:
             raise FullError(
-                f"no room for {pending}: a guest may hold {groups} groups and {ranks} ranks, "
-                f"and {guest} has {len(held)} and {sum(held)}"
+                f"no room for {pending}: team {pending.team!r} has max_groups={most}, "
+                f"and holds {len(own)}"
             )
 
-    def _check_modest(self, pending: PendingGroup, free_groups: int, free_ranks: int) -> None:
-        """A job holds no more than it leaves free, so every later job finds room."""
-        own = self._groups_of(pending.job)
+    def _check_modest(
+        self,
+        pending: PendingGroup,
+        holder: str,
+        own: Collection[Group],
+        free_groups: int,
+        free_ranks: int,
+    ) -> None:
+        """A job or a team holds no more than it leaves free, so every later one finds room."""
         tables = [
             ("groups", len(own), 1, free_groups),
             ("ranks", sum(map(_entries, own)), _entries(pending), free_ranks),
@@ -196,8 +208,8 @@ class Groups:
         for what, held, wanted, free in tables:
             if held + wanted > free - wanted:
                 raise FullError(
-                    f"no room for {pending}: its job holds {held} of the switch's {what}, "
-                    f"and leaves the other {free} to other jobs"
+                    f"no room for {pending}: its {holder} holds {held} of the switch's {what}, "
+                    f"and leaves the other {free} to other {holder}s"
                 )
 
     def _groups_of(self, name: str) -> Collection[Group]:

@@ -122,7 +122,7 @@ class GroupStarter:
         pending.no_room = why
         if not pending.missing:
             self._admission.queue.append(pending)
-            self._recorder.log(now, "job", pending.reason, pending.job)
+            self._recorder.log(now, "job", pending.reason, pending.job, team=pending.team)
 
     def _try_start(self, pending: PendingGroup, now: float) -> None:
         try:

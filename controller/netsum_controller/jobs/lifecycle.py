@@ -4,7 +4,7 @@ from copy import deepcopy
 from dataclasses import replace
 
 from netsum_controller.errors import NotFoundError, StoreError, SwitchError
-from netsum_controller.jobs import reports
+from netsum_controller.jobs import reports, settings
 from netsum_controller.jobs.admission import PendingGroup
 from netsum_controller.jobs.groups import Groups
 from netsum_controller.jobs.liveness import Liveness
@@ -90,7 +90,12 @@ class Jobs:
             job = deepcopy(earlier) or JobState(pending.job, pending.launch, now)
             state.last_job += 1
             state.jobs[job.name] = replace(
-                job, number=state.last_job, rendezvous=pending.rendezvous, finished=None
+                job,
+                number=state.last_job,
+                rendezvous=pending.rendezvous,
+                finished=None,
+                team=pending.team,
+                settings=settings.starting(state.settings, job.name),
             )
         job = state.jobs[pending.job]
         before = job.world_size, job.hints, job.ranks
@@ -171,7 +176,8 @@ class Jobs:
             job.finished, job.share = now, Share()
             self._state.recent[:] = [*self._state.recent, job][-RECENT_JOBS:]
             self._recorder.changes.recent = True
-            self._recorder.log(now, "job", "ended" if job.failure else "finished", job.name)
+            text = "ended" if job.failure else "finished"
+            self._recorder.log(now, "job", text, job.name, team=job.team)
 
     def collect(self, now: float) -> None:
         """Reads every group's counters."""
@@ -220,10 +226,10 @@ class Jobs:
 
     def _earlier_run(self, pending: PendingGroup, resumed: bool) -> JobState | None:
         """A launch that comes back under its name is the same job, and keeps its counts."""
-        name = (pending.job, pending.launch)
+        name = (pending.job, pending.launch, pending.team)
         for job in reversed(self._state.recent):
             expired = resumed and job.rendezvous == pending.rendezvous and _expired(job)
-            if (job.name, job.launch) == name and (job.launch or expired):
+            if (job.name, job.launch, job.team) == name and (job.launch or expired):
                 return job
         return None
 

@@ -1,21 +1,33 @@
 """An operator's changes. Each can be previewed, and is made whole or not at all."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
-from netsum_controller.errors import InvalidError, StoreError, SwitchError
+from netsum_controller.errors import InvalidError, NotFoundError, StoreError, SwitchError
 from netsum_controller.jobs import settings, status
-from netsum_controller.policies import Policy
+from netsum_controller.policies import Policy, Settings
+from netsum_controller.policies.loading import where
 from netsum_controller.recorder import Recorder
 from netsum_controller.routing.network import Network
 from netsum_controller.slots.allocator import Allocator
-from netsum_controller.state import JobState, State
+from netsum_controller.state import JobState, State, Team
+from netsum_protocol.launches import base_name
 from netsum_protocol.v1 import controller_pb2 as pb
 
 
+@dataclass(frozen=True)
+class _Configuration:
+    """All that an operator decides."""
+
+    policy: Policy
+    teams: Mapping[str, Team]
+    stored: Mapping[str, Settings]
+    jobs: Mapping[str, tuple[Settings, bool]]
+    """Each running job's settings, and whether it is evicted."""
+
+
 class OperatorChanges:
-    """Sets the policy, changes a job's settings, and evicts or restores a job."""
+    """Sets the policy, changes a team or a job's settings, and evicts or restores a job."""
 
     def __init__(
         self, state: State, recorder: Recorder, allocator: Allocator, network: Network
@@ -25,86 +37,122 @@ class OperatorChanges:
         self._allocator = allocator
         self._network = network
 
-    def set_policy(self, policy: Policy, now: float, dry_run: bool) -> list[pb.Share]:
+    def set_policy(self, policy: Policy, now: float, dry_run: bool, actor: str) -> list[pb.Share]:
         self._allocator.check_supported(policy)
-        shares = self._install(policy, self._state.jobs, now, dry_run, self._adopted(policy))
-        if not dry_run:
+
+        def log() -> None:
             self._recorder.warnings.pop(("policy", ""), None)
             words = [policy.name, *(f"{key}={value}" for key, value in policy)]
-            self._recorder.log(now, "policy", f"the policy is now {' '.join(words)}")
-        return shares
+            self._recorder.log(now, "policy", f"the policy is now {' '.join(words)}", actor=actor)
 
-    def update(
-        self, job: JobState, texts: Mapping[str, str], now: float, dry_run: bool
+        return self._install(replace(self._current(), policy=policy), now, dry_run, log)
+
+    def update_job(
+        self, name: str, texts: Mapping[str, str], now: float, dry_run: bool, actor: str
     ) -> pb.JobChange:
-        wanted = settings.changed(job.settings, texts, self._allocator.slots)
-        if wanted.min_slots > job.settings.min_slots:
-            others = (other.settings for other in self._state.jobs.values() if other is not job)
-            settings.check_room(wanted, others, self._allocator.slots)
+        """Changes NAME and all its launches for good, or one launch, NAME~2, until it ends."""
+        current, running, slots = self._current(), self._state.jobs, self._allocator.slots
+        job, stored, jobs = running.get(name), current.stored, dict(current.jobs)
+        if not job and name != base_name(name):
+            raise NotFoundError(
+                f"no job named {name[:200]!r} is running, and settings are kept for all the "
+                f"launches of {base_name(name)[:200]!r} together"
+            )
+        before = job.settings if job else stored.get(name, Settings())
+        wanted = settings.changed(before, texts, slots)
+        if wanted.min_slots > before.min_slots:
+            others = (other.settings for other in running.values() if other is not job)
+            settings.check_room(wanted, others, slots)
+        if name == base_name(name):
+            stored = settings.with_entry("job", stored, name, wanted)
+        for other in running.values():
+            if other is job:
+                jobs[name] = wanted, other.evicted
+            elif base_name(other.name) == name:
+                shared = {key: getattr(wanted, key) for key in texts if key != "min_slots"}
+                jobs[other.name] = replace(other.settings, **shared), other.evicted
         text = f"set {settings.spell(wanted, texts)}"
-        return self._change(job, replace(job, settings=wanted), text, now, dry_run)
-
-    def evict(self, job: JobState, evicted: bool, now: float, dry_run: bool) -> pb.JobChange:
-        text = "evicted from the switch" if evicted else "restored to the switch"
-        return self._change(job, replace(job, evicted=evicted), text, now, dry_run)
-
-    def _change(
-        self, job: JobState, wanted: JobState, text: str, now: float, dry_run: bool
-    ) -> pb.JobChange:
-        jobs = {**self._state.jobs, job.name: wanted}
-        differs = (job.settings, job.evicted) != (wanted.settings, wanted.evicted)
-        noted = self._updated(job, wanted) if differs else nullcontext()
-        shares = self._install(self._allocator.policy, jobs, now, dry_run, noted)
-        if not dry_run and differs:
-            self._recorder.log(now, "job", text, job.name)
-        return pb.JobChange(
-            settings=status.settings(wanted.settings), evicted=wanted.evicted, shares=shares
+        shares = self._install(
+            replace(current, stored=stored, jobs=jobs),
+            now,
+            dry_run,
+            lambda: self._recorder.log(now, "job", text, name, actor=actor),
         )
+        evicted = bool(job and job.evicted)
+        return pb.JobChange(settings=status.settings(wanted), evicted=evicted, shares=shares)
 
-    @contextmanager
-    def _adopted(self, policy: Policy) -> Iterator[None]:
-        before = self._allocator.policy
-        self._allocator.adopt(policy)
-        try:
-            yield
-        except StoreError:
-            self._allocator.adopt(before)
-            raise
+    def update_team(
+        self, name: str, texts: Mapping[str, str], now: float, dry_run: bool, actor: str
+    ) -> pb.TeamChange:
+        current = self._current()
+        wanted = settings.changed_team(current.teams.get(name, Team()), texts)
+        text = f"set {settings.spell(wanted, texts)}"
+        shares = self._install(
+            replace(current, teams=settings.with_entry("team", current.teams, name, wanted)),
+            now,
+            dry_run,
+            lambda: self._recorder.log(now, "team", text, team=name, actor=actor),
+        )
+        return pb.TeamChange(settings=status.team_settings(wanted), shares=shares)
 
-    @contextmanager
-    def _updated(self, job: JobState, wanted: JobState) -> Iterator[None]:
-        before = job.settings, job.evicted
-        job.settings, job.evicted = wanted.settings, wanted.evicted
-        self._recorder.changes.jobs.add(job.name)
-        try:
-            yield
-        except StoreError:
-            job.settings, job.evicted = before
-            raise
+    def evict(
+        self, job: JobState, evicted: bool, now: float, dry_run: bool, actor: str
+    ) -> pb.JobChange:
+        current = self._current()
+        text = "evicted from the switch" if evicted else "restored to the switch"
+        shares = self._install(
+            replace(current, jobs={**current.jobs, job.name: (job.settings, evicted)}),
+            now,
+            dry_run,
+            lambda: self._recorder.log(now, "job", text, job.name, actor=actor),
+        )
+        return pb.JobChange(settings=status.settings(job.settings), evicted=evicted, shares=shares)
+
+    def _current(self) -> _Configuration:
+        state = self._state
+        jobs = {name: (job.settings, job.evicted) for name, job in state.jobs.items()}
+        return _Configuration(self._allocator.policy, state.teams, state.settings, jobs)
+
+    def _adopt(self, wanted: _Configuration) -> None:
+        state, changes = self._state, self._recorder.changes
+        if wanted.policy is not self._allocator.policy:
+            self._allocator.adopt(wanted.policy)
+        changes.teams |= {name for name, _ in state.teams.items() ^ wanted.teams.items()}
+        changes.settings |= {name for name, _ in state.settings.items() ^ wanted.stored.items()}
+        state.teams, state.settings = dict(wanted.teams), dict(wanted.stored)
+        for name, job in state.jobs.items():
+            if (job.settings, job.evicted) != wanted.jobs[name]:
+                job.settings, job.evicted = wanted.jobs[name]
+                changes.jobs.add(name)
 
     def _install(
-        self,
-        policy: Policy,
-        jobs: Mapping[str, JobState],
-        now: float,
-        dry_run: bool,
-        noted: AbstractContextManager[None],
+        self, wanted: _Configuration, now: float, dry_run: bool, log: Callable[[], None]
     ) -> list[pb.Share]:
-        """noted puts the change in the state, and takes it out again if it cannot be stored."""
+        """Programs the switch and stores the change. It calls log if anything has changed."""
+        running, policy = self._state.jobs, wanted.policy
+        jobs = {
+            name: replace(running[name], settings=given, evicted=evicted)
+            for name, (given, evicted) in wanted.jobs.items()
+        }
         try:
-            plan = self._allocator.plan(policy, jobs, now)
+            plan = self._allocator.plan(policy, jobs, wanted.teams, now)
         except Exception as error:
-            raise InvalidError(f"policy {policy.name} failed on these jobs: {error!r}") from error
+            raise InvalidError(
+                f"policy {policy.name} failed on these jobs: {error!r}{where(error)}"
+            ) from error
         if not dry_run:
-            before = {name: job.share for name, job in self._state.jobs.items()}
+            before, shares = self._current(), {name: job.share for name, job in running.items()}
             self._allocator.apply(plan)
             self._network.flush(now)
             try:
                 self._network.require_any()
-                with noted:
-                    self._recorder.store(now)
+                self._adopt(wanted)
+                self._recorder.store(now)
             except (SwitchError, StoreError):
-                self._allocator.apply(before)
+                self._adopt(before)
+                self._allocator.apply(shares)
                 self._network.flush(now)
                 raise
-        return [status.share(self._state.jobs[name], share) for name, share in plan.items()]
+            if wanted != before or policy is not before.policy:
+                log()
+        return [status.share(running[name], share) for name, share in plan.items()]

@@ -8,8 +8,8 @@ from netsum_controller.jobs import reports
 from netsum_controller.policies import Policy, Range, Settings, Share
 from netsum_controller.pool.striping import Listing
 from netsum_controller.routing.network import Network
-from netsum_controller.slots.placement import fitted_window
-from netsum_controller.state import Event, Group, JobState, Member
+from netsum_controller.slots.placement import covered, fitted_window
+from netsum_controller.state import Event, Group, JobState, Member, State, Team
 from netsum_protocol.v1 import controller_pb2 as pb
 
 
@@ -81,7 +81,38 @@ def job(state: JobState, now: float) -> pb.Job:
         ranges=map(_slot_range, state.share.ranges),
         straggler=reports.straggler(state),
         mapped=[_slot_range(block) for group in state.groups.values() for block in group.blocks],
+        team=state.team,
+        started=state.started,
+        ended=state.finished,
+        verdict=pb.Verdict(**vars(state.verdict)),
     )
+
+
+def teams(state: State) -> list[pb.Team]:
+    """The teams that have a running job or a setting."""
+    running: dict[str, list[JobState]] = {name: [] for name in state.teams}
+    for each in state.jobs.values():
+        if each.team:
+            running.setdefault(each.team, []).append(each)
+    return [
+        pb.Team(
+            name=name,
+            settings=team_settings(state.teams.get(name, Team())),
+            jobs=len(jobs),
+            groups=sum(len(each.groups) for each in jobs),
+            slots=covered(p for each in jobs for p in each.share.ranges if not p.borrowed),
+        )
+        for name, jobs in sorted(running.items())
+    ]
+
+
+def team_settings(given: Team) -> pb.TeamSettings:
+    return pb.TeamSettings(**vars(given))
+
+
+def stored_settings(state: State) -> list[pb.StoredSettings]:
+    stored = sorted(state.settings.items())
+    return [pb.StoredSettings(job=name, settings=settings(given)) for name, given in stored]
 
 
 def job_detail(state: JobState, events: list[Event], now: float) -> pb.JobDetail:

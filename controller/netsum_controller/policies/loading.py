@@ -1,11 +1,13 @@
-"""Finds a user's own policies. Loading one runs its code, so the API never does it."""
+"""Finds a user's own policies. Loading one runs its code, so the API never names a file."""
 
+import importlib
 import inspect
 import logging
 import os
 import sys
 import traceback
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
@@ -18,6 +20,8 @@ _MODULE = "netsum_policy_"
 _log = logging.getLogger(__name__)
 _folders: list[str] = []
 """Those of policy files, which were added to sys.path."""
+_resident: dict[str, set[str]] = {}
+"""For each policy's folder, the modules that were imported before it was first used."""
 
 
 def load(spec: str) -> type[Policy]:
@@ -30,7 +34,13 @@ def load(spec: str) -> type[Policy]:
         source = path.read_bytes()
     except OSError as error:
         raise InvalidError(f"cannot read the policy file {path}: {error.strerror}") from None
-    _import_from(str(path.resolve().parent))
+    folder = str(path.resolve().parent)
+    _import_from(folder)
+    with _fresh_imports(folder):
+        return _run(source, path, name, spec)
+
+
+def _run(source: bytes, path: Path, name: str, spec: str) -> type[Policy]:
     module = ModuleType(f"{_MODULE}{path.stem}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # pydantic and dataclasses look annotations up there
@@ -43,6 +53,24 @@ def load(spec: str) -> type[Policy]:
     if not hasattr(module, name):
         raise InvalidError(f"{path} has no class named {name}")
     return _checked(getattr(module, name), spec, name.lower())
+
+
+@contextmanager
+def _fresh_imports(folder: str) -> Iterator[None]:
+    """Has the files beside a policy read again. If loading fails, the old modules come back."""
+    resident = _resident.setdefault(folder, set(sys.modules))
+    names = [n for n in sys.modules.copy() if n not in resident and _lies_in(n, folder)]
+    old = {name: sys.modules.pop(name) for name in names}
+    for module in old.values():
+        # Bytecode passes for current after an edit that keeps the file's size and second.
+        with suppress(OSError):
+            os.unlink(getattr(module, "__cached__", None) or "")
+    importlib.invalidate_caches()
+    try:
+        yield
+    except BaseException:
+        sys.modules.update(old)
+        raise
 
 
 def _import_from(folder: str) -> None:
@@ -79,6 +107,7 @@ def where(error: BaseException) -> str:
         f" ({os.path.basename(frame.f_code.co_filename)}, line {line})"
         for frame, line in traceback.walk_tb(error.__traceback__)
         if (name := frame.f_globals.get("__name__", "")).startswith(_MODULE)
+        or os.path.dirname(frame.f_code.co_filename) in _resident
         or any(_lies_in(name, folder) for folder in _folders)
     ]
     return "".join(places[-1:])

@@ -18,6 +18,7 @@ from grpc_reflection.v1alpha import reflection  # type: ignore[import-untyped]
 from netsum_controller.core import Core
 from netsum_controller.errors import InvalidError
 from netsum_controller.policies import Policy
+from netsum_controller.policies.catalogue import Catalogue
 from netsum_controller.server.access import addresses
 from netsum_controller.server.access.private import PrivateAccess
 from netsum_controller.server.access.users import checked_guests
@@ -154,8 +155,8 @@ class Controller:
     async def _run(self, core: Core, started: Future[None]) -> None:
         server = self._listeners.api_server(core.job_of_lease)
         core.set_credential_check(self._listeners.accepts)
-        core.limit_guests(self._listeners.guest_of)
-        service = Service(core, self._terms, self._choice.loaded)
+        catalogue = Catalogue(self._choice.loaded, self._choice.file)
+        service = Service(core, self._terms, catalogue)
         checks = health.aio.HealthServicer()
         page: WebServer | None = None
 

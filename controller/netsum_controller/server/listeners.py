@@ -80,10 +80,6 @@ class Listeners:
         """Whether a job that called with this token may still run."""
         return not self._tokens or self._tokens.grant(token) is not None
 
-    def guest_of(self, job: str) -> str:
-        """The guest who runs the job, or ""."""
-        return self._users.guest_of(job) if self._users else ""
-
     def api_server(self, job_of_lease: Callable[[str], str | None]) -> grpc.aio.Server:
         if callers := self._tokens or self._users:
             self._interceptor = AuthInterceptor(callers, self._addresses, job_of_lease)

@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import math
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import wait as wait_for_futures
 from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn, TypeVar
@@ -16,13 +17,16 @@ from netsum_controller.core import Core
 from netsum_controller.jobs import status
 from netsum_controller.jobs.admission import Waiter
 from netsum_controller.policies import Policy, create
+from netsum_controller.policies.catalogue import Catalogue, tuned
 from netsum_controller.routing.locating import caller_ip
 from netsum_controller.routing.probes import PROBE_SECONDS
 from netsum_controller.server import open_files
+from netsum_controller.server.access.actors import ACTOR
 from netsum_controller.server.clock import Clock
 from netsum_controller.server.lenders import Lenders
 from netsum_controller.server.offers import Terms
 from netsum_controller.server.streams import LeaseStreams
+from netsum_controller.threads import detached
 from netsum_protocol.bindings import NEEDS_PROOF
 from netsum_protocol.units import name_ranks
 from netsum_protocol.v1 import controller_pb2 as pb
@@ -36,6 +40,8 @@ _CUT_SECONDS = 0.25
 """A controller that stops cuts off every stream. It is gone before it would tell anyone of that."""
 _COUNTERS_SECONDS = 0.2
 _DEFAULT_WAIT_SECONDS = 60.0
+_LOAD_SECONDS = 8.0
+"""For a policy's file, within the 10 seconds that a client waits."""
 _WATCH_SECONDS = (0.05, 3600)
 _CODES = {
     errors.InvalidError: grpc.StatusCode.INVALID_ARGUMENT,
@@ -59,10 +65,10 @@ class Service(ControllerServicer):
     The core runs on one thread of its own. A waiting Join holds no thread, only an event.
     """
 
-    def __init__(self, core: Core, terms: Terms, policies: Mapping[str, type[Policy]]) -> None:
+    def __init__(self, core: Core, terms: Terms, catalogue: Catalogue) -> None:
         open_files.raise_limit()
         self._core = core
-        self._policies = {**policies, core.policy.name: type(core.policy)}
+        self._catalogue = catalogue
         self._loop = asyncio.get_running_loop()
         self._thread = ThreadPoolExecutor(1, "netsum-core")
         self._now = Clock()
@@ -183,7 +189,8 @@ class Service(ControllerServicer):
     async def ListPolicies(
         self, request: pb.ListPoliciesRequest, context: _Context
     ) -> pb.ListPoliciesResponse:
-        return pb.ListPoliciesResponse(policies=map(status.policy_info, self._policies.values()))
+        kinds = self._catalogue.loaded.values()
+        return pb.ListPoliciesResponse(policies=map(status.policy_info, kinds))
 
     async def GetPolicy(self, request: pb.GetPolicyRequest, context: _Context) -> pb.Policy:
         return status.policy(self._core.policy)
@@ -191,28 +198,60 @@ class Service(ControllerServicer):
     async def SetPolicy(
         self, request: pb.SetPolicyRequest, context: _Context
     ) -> pb.SetPolicyResponse:
-        def change(now: float) -> pb.SetPolicyResponse:
-            policy = create(request.name, request.parameters, self._policies)
-            shares = self._core.set_policy(policy, now, request.dry_run)
-            return pb.SetPolicyResponse(policy=status.policy(policy), shares=shares)
+        def change(now: float, actor: str) -> pb.SetPolicyResponse:
+            policy = create(request.name, request.parameters, self._catalogue.loaded)
+            return self._set_policy(policy, now, request.dry_run, actor)
 
-        return await self._answer(context, change)
+        return await self._change(context, change)
+
+    async def TunePolicy(
+        self, request: pb.TunePolicyRequest, context: _Context
+    ) -> pb.SetPolicyResponse:
+        def change(now: float, actor: str) -> pb.SetPolicyResponse:
+            policy = tuned(self._core.policy, request.parameters)
+            return self._set_policy(policy, now, request.dry_run, actor)
+
+        return await self._change(context, change)
+
+    async def ReloadPolicy(
+        self, request: pb.ReloadPolicyRequest, context: _Context
+    ) -> pb.SetPolicyResponse:
+        catalogue = self._catalogue
+        # Leases are renewed while the file runs.
+        loading = detached(catalogue.read_file, "netsum-policy")
+        await asyncio.to_thread(wait_for_futures, [loading], _LOAD_SECONDS)
+
+        def change(now: float, actor: str) -> pb.SetPolicyResponse:
+            if not loading.done():
+                raise errors.InvalidError(f"the policy file took over {_LOAD_SECONDS:g} s to load")
+            kind = loading.result()
+            reply = pb.SetPolicyResponse(policy=status.policy(self._core.policy))
+            if policy := catalogue.reloaded(self._core.policy, kind):
+                reply = self._set_policy(policy, now, request.dry_run, actor)
+            if not request.dry_run:
+                catalogue.accept(kind)
+                self._core.log(now, "policy", f"reloaded {catalogue.file.spec}", actor=actor)
+            return reply
+
+        return await self._change(context, change)
 
     async def GetJob(self, request: pb.GetJobRequest, context: _Context) -> pb.JobDetail:
         await self._read_counters()
         return await self._answer(context, lambda now: self._core.job_detail(request.name, now))
 
     async def UpdateJob(self, request: pb.UpdateJobRequest, context: _Context) -> pb.JobChange:
-        return await self._answer(
-            context,
-            lambda now: self._core.update_job(request.name, request.settings, now, request.dry_run),
-        )
+        update = partial(self._core.update_job, request.name, request.settings)
+        return await self._change(context, lambda now, actor: update(now, request.dry_run, actor))
+
+    async def UpdateTeam(self, request: pb.UpdateTeamRequest, context: _Context) -> pb.TeamChange:
+        update = partial(self._core.update_team, request.name, request.settings)
+        return await self._change(context, lambda now, actor: update(now, request.dry_run, actor))
 
     async def EvictJob(self, request: pb.EvictJobRequest, context: _Context) -> pb.JobChange:
-        return await self._answer(
-            context,
-            lambda now: self._core.evict_job(request.name, now, request.restore, request.dry_run),
-        )
+        def change(now: float, actor: str) -> pb.JobChange:
+            return self._core.evict_job(request.name, now, request.restore, request.dry_run, actor)
+
+        return await self._change(context, change)
 
     async def Watch(self, request: pb.WatchRequest, context: _Context) -> AsyncIterator[pb.Update]:
         interval, after = request.interval_seconds or 1.0, request.after_event
@@ -270,6 +309,11 @@ class Service(ControllerServicer):
             await self._run(lambda now: self._core.read_counters(now, done))
             await _wait(read, _COUNTERS_SECONDS)
 
+    async def _change(self, context: _Context, work: Callable[[float, str], _T]) -> _T:
+        """Answers with work(now, actor)."""
+        actor = ACTOR.get()
+        return await self._answer(context, lambda now: work(now, actor))
+
     async def _answer(self, context: _Context, work: Callable[[float], _T]) -> _T:
         try:
             return await self._request(work)
@@ -299,6 +343,12 @@ class Service(ControllerServicer):
 
     # These run on the core's thread.
 
+    def _set_policy(
+        self, policy: Policy, now: float, dry_run: bool, actor: str
+    ) -> pb.SetPolicyResponse:
+        shares = self._core.set_policy(policy, now, dry_run, actor)
+        return pb.SetPolicyResponse(policy=status.policy(policy), shares=shares)
+
     def _expire(self, waiter: Waiter, wait: float, now: float) -> str:
         """Gives up on a waiter that is still waiting, and says why."""
         if waiter.membership or waiter.error:
@@ -309,7 +359,7 @@ class Service(ControllerServicer):
         if pending.no_room and len(pending.came) == pending.size:
             why = f"queued for {wait:.3g} s, with {pending.no_room}"
             waiter.error = errors.FullError(why)
-        self._core.log(now, "job", why, pending.job, failure=True)
+        self._core.log(now, "job", why, pending.job, failure=True, team=pending.team)
         return why
 
     def _tick_or_sweep(self, now: float) -> None:

@@ -11,10 +11,10 @@ from netsum_controller.recorder import Recorder
 from netsum_controller.routing.network import Network
 from netsum_controller.slots.baselines import BaselineTable, hashed_blocks
 from netsum_controller.slots.pages import page_entries
-from netsum_controller.slots.placement import Placement, page_blocks, slots_of
+from netsum_controller.slots.placement import Placement, covered, page_blocks, slots_of
 from netsum_controller.slots.policy_timeout import PolicyTimeout
 from netsum_controller.slots.retirement import without
-from netsum_controller.state import Group, JobState, State
+from netsum_controller.state import Group, JobState, State, Team
 
 _NOTHING = Share()
 _MOVES = 4
@@ -85,14 +85,11 @@ class Allocator:
 
     def allocated(self) -> int:
         """Slots that at least one job may use."""
-        parts = [part for job in self._state.jobs.values() for part in job.share.ranges]
-        total = end = 0
-        for first, stop in sorted((p.first_slot, p.first_slot + p.slots) for p in parts):
-            total += max(0, stop - max(first, end))
-            end = max(end, stop)
-        return total
+        return covered(part for job in self._state.jobs.values() for part in job.share.ranges)
 
-    def plan(self, policy: Policy, jobs: Mapping[str, JobState], now: float) -> dict[str, Share]:
+    def plan(
+        self, policy: Policy, jobs: Mapping[str, JobState], teams: Mapping[str, Team], now: float
+    ) -> dict[str, Share]:
         """These jobs' shares under a policy. Raises what it raises, or ValueError if it errs."""
         views = {
             n: _view(j, self._moves.get(n, j.share), now) for n, j in jobs.items() if not j.evicted
@@ -173,7 +170,7 @@ class Allocator:
     def _ask(self, jobs: Mapping[str, JobState], now: float) -> None:
         name = self.policy.name
         try:
-            self._queue_moves(self.plan(self.policy, jobs, now))
+            self._queue_moves(self.plan(self.policy, jobs, self._state.teams, now))
         except Exception as error:
             warning = f"policy {name} failed, so the last allocation stays: {error!r}"
             self._recorder.warn(now, "policy", warning + where(error))

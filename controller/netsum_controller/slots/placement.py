@@ -12,6 +12,15 @@ def slots_of(ranges: Iterable[Range]) -> set[int]:
     return {slot for r in ranges for slot in range(r.first_slot, r.first_slot + r.slots)}
 
 
+def covered(ranges: Iterable[Range]) -> int:
+    """How many slots lie in at least one of the ranges."""
+    total = end = 0
+    for first, stop in sorted((r.first_slot, r.first_slot + r.slots) for r in ranges):
+        total += max(0, stop - max(first, end))
+        end = max(end, stop)
+    return total
+
+
 def page_blocks(group: Group) -> list[Range | None]:
     """The block for each page of the ring.
 

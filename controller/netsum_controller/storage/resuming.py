@@ -7,6 +7,7 @@ from netsum_controller import policies
 from netsum_controller.core import LEASE_SECONDS
 from netsum_controller.errors import InvalidError
 from netsum_controller.policies import Policy
+from netsum_controller.policies.catalogue import PolicyFile
 from netsum_controller.state import State
 from netsum_controller.storage.store import StartOptions, Store
 from netsum_controller.switches.pipeline import Pipeline
@@ -21,6 +22,7 @@ class PolicyChoice:
     """What the API may switch to."""
     given: str | None
     """For the next StartOptions."""
+    file: PolicyFile | None
 
 
 def choose_policy(given: Policy | str | None, state: State, earlier: StartOptions) -> PolicyChoice:
@@ -28,7 +30,7 @@ def choose_policy(given: Policy | str | None, state: State, earlier: StartOption
 
     The same command again keeps a live change. One that names another policy replaces it.
     """
-    loaded = policies.available()
+    loaded, file = policies.available(), None
     if isinstance(given, Policy):
         loaded[given.name] = type(given)
         spec = name = given.name
@@ -38,16 +40,17 @@ def choose_policy(given: Policy | str | None, state: State, earlier: StartOption
             spec = str(Path(spec).expanduser().absolute())
             found = policies.load(spec)
             loaded[found.name], name = found, found.name
+            file = PolicyFile(spec, name)
     if isinstance(given, Policy) or (given is not None and spec != earlier.policy):
         policy = given if isinstance(given, Policy) else policies.create(name, None, loaded)
-        return PolicyChoice(policy, loaded, spec)
+        return PolicyChoice(policy, loaded, spec, file)
     known = loaded[state.policy].model_fields if state.policy in loaded else {}
     parameters = {key: value for key, value in state.parameters.items() if key in known}
     try:
         policy = policies.create(state.policy, parameters, loaded)
     except InvalidError as error:
         raise InvalidError(f"the stored policy is unusable, so name another: {error}") from None
-    return PolicyChoice(policy, loaded, earlier.policy)
+    return PolicyChoice(policy, loaded, earlier.policy, file)
 
 
 def checked_build(pipeline: Pipeline, store: Store | None) -> dict[str, int]:

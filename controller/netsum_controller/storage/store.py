@@ -11,31 +11,49 @@ import fcntl
 import os
 import shutil
 import sqlite3
+from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from netsum_controller.errors import InvalidError
-from netsum_controller.recorder import MAX_EVENTS
-from netsum_controller.state import Changes, Event, JobState, State
+from netsum_controller.policies import Settings
+from netsum_controller.state import Changes, Event, JobState, State, Team
 from netsum_os.files import PRIVATE, make_private_folder, write_whole
 
+_T = TypeVar("_T")
+
 FILE = "state.sqlite"
-VERSION = 1
+VERSION = 2
 _ROOM_TO_OPEN = 1 << 20
 _APPLICATION = int.from_bytes(b"nsum", "big")
 _SCHEMA = f"""
     PRAGMA application_id = {_APPLICATION};
-    PRAGMA user_version = {VERSION};
+    PRAGMA user_version = 1;
     CREATE TABLE facts (name TEXT PRIMARY KEY, json TEXT NOT NULL);
     CREATE TABLE jobs (name TEXT PRIMARY KEY, json TEXT NOT NULL);
     CREATE TABLE recent (number INTEGER PRIMARY KEY, json TEXT NOT NULL);
     CREATE TABLE events (number INTEGER PRIMARY KEY, json TEXT NOT NULL);
 """
-_KEYS = {"facts": "name", "jobs": "name", "recent": "number", "events": "number"}
+_MIGRATIONS = {
+    1: """
+        CREATE TABLE teams (name TEXT PRIMARY KEY, json TEXT NOT NULL);
+        CREATE TABLE settings (name TEXT PRIMARY KEY, json TEXT NOT NULL);
+    """,
+}
+"""What turns each version into the next. A new file takes the same steps."""
+_KEYS = {
+    "facts": "name",
+    "jobs": "name",
+    "recent": "number",
+    "events": "number",
+    "teams": "name",
+    "settings": "name",
+}
 
 
 @dataclass(frozen=True)
@@ -76,12 +94,16 @@ class Store:
                 stack.callback(os.close, _lock(self.path.parent))
                 if not self.path.exists():
                     _create(self.path)
-                self._load()
+                version = self._load()
                 self._db = stack.enter_context(
                     closing(sqlite3.connect(self.path, check_same_thread=False))
                 )
                 # Some file systems find that they are full only when they are synced.
                 self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
+                for old in range(version, VERSION):
+                    self._db.executescript(
+                        f"BEGIN; {_MIGRATIONS[old]} PRAGMA user_version = {old + 1}; COMMIT;"
+                    )
             except OSError as error:
                 raise InvalidError(f"cannot keep state in {folder}: {error.strerror}") from None
             except sqlite3.Error as error:
@@ -120,21 +142,33 @@ class Store:
                     self._put("recent", number, recent[number])
             for event in changes.events:
                 self._put("events", event.number, event)
-                db.execute("DELETE FROM events WHERE number <= ?", (event.number - MAX_EVENTS,))
+            for number in changes.dropped_events:
+                db.execute("DELETE FROM events WHERE number = ?", (number,))
+            self._put_named("teams", state.teams, changes.teams)
+            self._put_named("settings", state.settings, changes.settings)
+
+    def _put_named(self, table: str, values: Mapping[str, object], names: set[str]) -> None:
+        for name in names:
+            if name in values:
+                self._put(table, name, values[name])
+            else:
+                self._db.execute(f"DELETE FROM {table} WHERE name = ?", (name,))
 
     def _put(self, table: str, key: str | int, value: object) -> None:
         statement = f"REPLACE INTO {table} ({_KEYS[table]}, json) VALUES (?, ?)"
         self._db.execute(statement, (key, to_json(value).decode()))
 
-    def _load(self) -> None:
+    def _load(self) -> int:
+        """Reads the state, and returns the file's version."""
         advice = "It was left as it is. Restore it, or move its folder away to start afresh"
         try:
             # Read-only, so that not even closing it writes to a file that is refused.
             with closing(
                 sqlite3.connect(f"{self.path.absolute().as_uri()}?mode=ro", uri=True)
             ) as db:
-                self._check(db)
-                self.state, self.launch = _read(db)
+                version = self._check(db)
+                self.state, self.launch = _read(db, version)
+                return version
         except ValidationError as error:
             first = error.errors()[0]
             where = ".".join(map(str, (error.title, *first["loc"])))
@@ -149,19 +183,20 @@ class Store:
                 f"{self.path} is damaged or unreadable ({error}). {advice}"
             ) from None
 
-    def _check(self, db: sqlite3.Connection) -> None:
-        def pragma(name: str) -> object:
+    def _check(self, db: sqlite3.Connection) -> int:
+        def pragma(name: str) -> Any:
             return db.execute(f"PRAGMA {name}").fetchone()[0]
 
         if pragma("application_id") != _APPLICATION:
             raise sqlite3.DatabaseError("it is not netsum's state")
-        if (version := pragma("user_version")) != VERSION:
+        if not 1 <= (version := int(pragma("user_version"))) <= VERSION:
             raise InvalidError(
-                f"{self.path} has format version {version}, and this netsum reads version "
+                f"{self.path} has format version {version}, and this netsum reads versions 1 to "
                 f"{VERSION}. It was left as it is. Use the newer netsum that wrote it"
             )
         if (verdict := pragma("integrity_check")) != "ok":
             raise sqlite3.DatabaseError(" ".join(str(verdict).split())[:200])
+        return version
 
 
 def _lock(folder: Path) -> int:
@@ -191,9 +226,13 @@ def _create(path: Path) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _read(db: sqlite3.Connection) -> tuple[State, StartOptions]:
+def _read(db: sqlite3.Connection, version: int) -> tuple[State, StartOptions]:
     def rows(table: str) -> list[str]:
         return [text for (text,) in db.execute(f"SELECT json FROM {table} ORDER BY rowid")]
+
+    def named(table: str, kind: type[_T]) -> dict[str, _T]:
+        parse = TypeAdapter(kind).validate_json
+        return {name: parse(text) for name, text in db.execute(f"SELECT name, json FROM {table}")}
 
     facts = dict(db.execute("SELECT name, json FROM facts"))
     state = TypeAdapter(State).validate_json(facts.get("state", "{}"))
@@ -201,4 +240,6 @@ def _read(db: sqlite3.Connection) -> tuple[State, StartOptions]:
     state.jobs = {j.name: j for j in sorted(map(job, rows("jobs")), key=lambda j: j.number)}
     state.recent = sorted(map(job, rows("recent")), key=lambda j: j.finished or 0.0)
     state.events = list(map(TypeAdapter(Event).validate_json, rows("events")))
+    if version > 1:
+        state.teams, state.settings = named("teams", Team), named("settings", Settings)
     return state, TypeAdapter(StartOptions).validate_json(facts.get("launch", "{}"))

@@ -23,7 +23,11 @@ from netsum.control.records import (
     SlotRange,
     Slots,
     Status,
+    Team,
+    TeamChange,
+    TeamSettings,
     Update,
+    Verdict,
     Waiting,
     from_message,
 )
@@ -49,12 +53,21 @@ __all__ = [
     "SlotRange",
     "Slots",
     "Status",
+    "Team",
+    "TeamChange",
+    "TeamSettings",
     "Update",
+    "Verdict",
     "Waiting",
 ]
 
 _R = TypeVar("_R")
 _T = TypeVar("_T")
+
+
+def _texts(settings: Mapping[str, object] | None, more: Mapping[str, object]) -> dict[str, str]:
+    given = {**(settings or {}), **more}
+    return {key: "default" if value is None else str(value) for key, value in given.items()}
 
 
 class Client:
@@ -105,6 +118,19 @@ class Client:
         request = pb.SetPolicyRequest(name=name, parameters=parameters, dry_run=dry_run)
         return from_message(PolicyChange, self._call(self._stub.SetPolicy, request))
 
+    def tune_policy(
+        self, params: Mapping[str, object] | None = None, dry_run: bool = False, **more: object
+    ) -> PolicyChange:
+        """Changes these parameters of the policy in force, and keeps the others."""
+        parameters = {key: str(value) for key, value in {**(params or {}), **more}.items()}
+        request = pb.TunePolicyRequest(parameters=parameters, dry_run=dry_run)
+        return from_message(PolicyChange, self._call(self._stub.TunePolicy, request))
+
+    def reload_policy(self, dry_run: bool = False) -> PolicyChange:
+        """Has the controller read its policy file again. If that fails, the old policy stays."""
+        request = pb.ReloadPolicyRequest(dry_run=dry_run)
+        return from_message(PolicyChange, self._call(self._stub.ReloadPolicy, request))
+
     def job(self, name: str) -> JobDetail:
         """The running job of that name, or else the last to finish."""
         return from_message(JobDetail, self._call(self._stub.GetJob, pb.GetJobRequest(name=name)))
@@ -117,10 +143,19 @@ class Client:
         **more: float | str | None,
     ) -> JobChange:
         """Sets weight, priority, min_slots or max_slots, by mapping or keyword. None resets one."""
-        given = {**(settings or {}), **more}
-        texts = {key: "default" if value is None else str(value) for key, value in given.items()}
-        request = pb.UpdateJobRequest(name=name, settings=texts, dry_run=dry_run)
+        request = pb.UpdateJobRequest(name=name, settings=_texts(settings, more), dry_run=dry_run)
         return from_message(JobChange, self._call(self._stub.UpdateJob, request))
+
+    def update_team(
+        self,
+        name: str,
+        settings: Mapping[str, object] | None = None,
+        dry_run: bool = False,
+        **more: float | str | None,
+    ) -> TeamChange:
+        """Sets weight, max_slots, max_groups or max_priority, as update_job does."""
+        request = pb.UpdateTeamRequest(name=name, settings=_texts(settings, more), dry_run=dry_run)
+        return from_message(TeamChange, self._call(self._stub.UpdateTeam, request))
 
     def evict_job(self, name: str, dry_run: bool = False) -> JobChange:
         """Takes a job's slots away. It goes on through its reducers until it is restored."""

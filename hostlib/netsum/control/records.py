@@ -39,6 +39,48 @@ class Settings:
 
 
 @dataclass(frozen=True)
+class StoredSettings:
+    """What the next job of a name starts with."""
+
+    job: str
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class TeamSettings:
+    """What an operator has set for a team."""
+
+    weight: float | None
+    max_slots: int | None
+    max_groups: int | None
+    max_priority: int | None
+
+
+@dataclass(frozen=True)
+class Team:
+    """A team, and what its running jobs hold."""
+
+    name: str
+    settings: TeamSettings
+    jobs: int
+    groups: int
+    slots: int
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Why a job is slow or has failed."""
+
+    cause: str = "unknown"
+    text: str = ""
+    rank: int | None = None
+    host: str = ""
+    switch: str = ""
+    rival: str = ""
+    figures: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Waiting:
     """A group that has not started, and why."""
 
@@ -70,6 +112,10 @@ class JobStatus:
     straggler: int | None
     mapped: list[SlotRange]
     borrowed: int = 0
+    team: str = ""
+    started: float = 0.0
+    ended: float | None = None
+    verdict: Verdict = field(default_factory=Verdict)
 
 
 @dataclass(frozen=True)
@@ -116,6 +162,9 @@ class Status:
     switches: list[SwitchState] = field(default_factory=list)
     trunks: list[TrunkState] = field(default_factory=list)
     retired_slots: list[int] = field(default_factory=list)
+    parameters: dict[str, str] = field(default_factory=dict)
+    teams: list[Team] = field(default_factory=list)
+    stored_settings: list[StoredSettings] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -175,8 +224,17 @@ class JobChange:
 
 
 @dataclass(frozen=True)
+class TeamChange:
+    """The result of changing a team."""
+
+    settings: TeamSettings
+    shares: list[Share]
+    """What each running job gets after the change."""
+
+
+@dataclass(frozen=True)
 class Event:
-    """An entry in the log of changes and failures."""
+    """An entry in the log of changes, refusals and failures."""
 
     number: int
     time: float
@@ -185,6 +243,8 @@ class Event:
     job: str
     text: str
     failure: bool
+    team: str = ""
+    actor: str = ""
 
 
 @dataclass(frozen=True)

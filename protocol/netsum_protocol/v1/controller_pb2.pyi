@@ -166,6 +166,7 @@ class JoinRequest(google.protobuf.message.Message):
     TICKET_FIELD_NUMBER: builtins.int
     BEHIND_NAT_FIELD_NUMBER: builtins.int
     OPTIONAL_FIELD_NUMBER: builtins.int
+    TEAM_FIELD_NUMBER: builtins.int
     job: builtins.str
     launch: builtins.str
     """The same on all ranks of one launch, and different between launches. May be empty."""
@@ -212,6 +213,8 @@ class JoinRequest(google.protobuf.message.Message):
     """The job can do without this group. It is refused, without queueing, if the job would then hold
     more of the switch's groups, ranks or lanes than it leaves free. Its ring shrinks likewise.
     """
+    team: builtins.str
+    """The job's team. Only an operator chooses it: anyone else's is that of their token or user."""
     @property
     def path(self) -> global___Path:
         """The path it tested."""
@@ -257,9 +260,10 @@ class JoinRequest(google.protobuf.message.Message):
         ticket: builtins.str = ...,
         behind_nat: builtins.bool = ...,
         optional: builtins.bool = ...,
+        team: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["hints", b"hints", "path", b"path", "place", b"place", "resume", b"resume"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["behind_nat", b"behind_nat", "group", b"group", "hints", b"hints", "host", b"host", "job", b"job", "launch", b"launch", "max_window", b"max_window", "optional", b"optional", "path", b"path", "place", b"place", "proof", b"proof", "queue", b"queue", "rank", b"rank", "rendezvous", b"rendezvous", "restarts", b"restarts", "resume", b"resume", "servers", b"servers", "spawner", b"spawner", "stands_for", b"stands_for", "ticket", b"ticket", "udp_port", b"udp_port", "wait_seconds", b"wait_seconds", "world_size", b"world_size"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["behind_nat", b"behind_nat", "group", b"group", "hints", b"hints", "host", b"host", "job", b"job", "launch", b"launch", "max_window", b"max_window", "optional", b"optional", "path", b"path", "place", b"place", "proof", b"proof", "queue", b"queue", "rank", b"rank", "rendezvous", b"rendezvous", "restarts", b"restarts", "resume", b"resume", "servers", b"servers", "spawner", b"spawner", "stands_for", b"stands_for", "team", b"team", "ticket", b"ticket", "udp_port", b"udp_port", "wait_seconds", b"wait_seconds", "world_size", b"world_size"]) -> None: ...
 
 global___JoinRequest = JoinRequest
 
@@ -980,6 +984,22 @@ global___GetStatusRequest = GetStatusRequest
 class Status(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class ParametersEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     POLICY_FIELD_NUMBER: builtins.int
     SLOTS_FIELD_NUMBER: builtins.int
     JOBS_FIELD_NUMBER: builtins.int
@@ -990,6 +1010,9 @@ class Status(google.protobuf.message.Message):
     SWITCHES_FIELD_NUMBER: builtins.int
     TRUNKS_FIELD_NUMBER: builtins.int
     RETIRED_SLOTS_FIELD_NUMBER: builtins.int
+    PARAMETERS_FIELD_NUMBER: builtins.int
+    TEAMS_FIELD_NUMBER: builtins.int
+    STORED_SETTINGS_FIELD_NUMBER: builtins.int
     policy: builtins.str
     words: builtins.int
     """Words in a packet."""
@@ -1019,6 +1042,18 @@ class Status(google.protobuf.message.Message):
     def retired_slots(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """Slots that kept spoiling sums, and that no job is given any more."""
 
+    @property
+    def parameters(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """The policy's, as in Policy."""
+
+    @property
+    def teams(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Team]:
+        """Those that have a running job or a setting, by name."""
+
+    @property
+    def stored_settings(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___StoredSettings]:
+        """What the next job of each of these names starts with."""
+
     def __init__(
         self,
         *,
@@ -1032,11 +1067,101 @@ class Status(google.protobuf.message.Message):
         switches: collections.abc.Iterable[global___SwitchState] | None = ...,
         trunks: collections.abc.Iterable[global___TrunkState] | None = ...,
         retired_slots: collections.abc.Iterable[builtins.int] | None = ...,
+        parameters: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        teams: collections.abc.Iterable[global___Team] | None = ...,
+        stored_settings: collections.abc.Iterable[global___StoredSettings] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["slots", b"slots"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["jobs", b"jobs", "policy", b"policy", "recent", b"recent", "retired_slots", b"retired_slots", "slots", b"slots", "switches", b"switches", "trunks", b"trunks", "waiting", b"waiting", "warnings", b"warnings", "words", b"words"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["jobs", b"jobs", "parameters", b"parameters", "policy", b"policy", "recent", b"recent", "retired_slots", b"retired_slots", "slots", b"slots", "stored_settings", b"stored_settings", "switches", b"switches", "teams", b"teams", "trunks", b"trunks", "waiting", b"waiting", "warnings", b"warnings", "words", b"words"]) -> None: ...
 
 global___Status = Status
+
+@typing.final
+class Team(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    SETTINGS_FIELD_NUMBER: builtins.int
+    JOBS_FIELD_NUMBER: builtins.int
+    GROUPS_FIELD_NUMBER: builtins.int
+    SLOTS_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    jobs: builtins.int
+    """Its running jobs, and their groups."""
+    groups: builtins.int
+    slots: builtins.int
+    """Slots that at least one of its jobs may use, without those they only borrow."""
+    @property
+    def settings(self) -> global___TeamSettings: ...
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        settings: global___TeamSettings | None = ...,
+        jobs: builtins.int = ...,
+        groups: builtins.int = ...,
+        slots: builtins.int = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["settings", b"settings"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["groups", b"groups", "jobs", b"jobs", "name", b"name", "settings", b"settings", "slots", b"slots"]) -> None: ...
+
+global___Team = Team
+
+@typing.final
+class TeamSettings(google.protobuf.message.Message):
+    """What an operator says of a team. The limits hold for all of its jobs together."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    WEIGHT_FIELD_NUMBER: builtins.int
+    MAX_SLOTS_FIELD_NUMBER: builtins.int
+    MAX_GROUPS_FIELD_NUMBER: builtins.int
+    MAX_PRIORITY_FIELD_NUMBER: builtins.int
+    weight: builtins.float
+    """Without it, the team has the largest weight of its running jobs."""
+    max_slots: builtins.int
+    max_groups: builtins.int
+    max_priority: builtins.int
+    def __init__(
+        self,
+        *,
+        weight: builtins.float | None = ...,
+        max_slots: builtins.int | None = ...,
+        max_groups: builtins.int | None = ...,
+        max_priority: builtins.int | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_max_groups", b"_max_groups", "_max_priority", b"_max_priority", "_max_slots", b"_max_slots", "_weight", b"_weight", "max_groups", b"max_groups", "max_priority", b"max_priority", "max_slots", b"max_slots", "weight", b"weight"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_max_groups", b"_max_groups", "_max_priority", b"_max_priority", "_max_slots", b"_max_slots", "_weight", b"_weight", "max_groups", b"max_groups", "max_priority", b"max_priority", "max_slots", b"max_slots", "weight", b"weight"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_max_groups", b"_max_groups"]) -> typing.Literal["max_groups"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_max_priority", b"_max_priority"]) -> typing.Literal["max_priority"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_max_slots", b"_max_slots"]) -> typing.Literal["max_slots"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_weight", b"_weight"]) -> typing.Literal["weight"] | None: ...
+
+global___TeamSettings = TeamSettings
+
+@typing.final
+class StoredSettings(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: builtins.int
+    SETTINGS_FIELD_NUMBER: builtins.int
+    job: builtins.str
+    @property
+    def settings(self) -> global___Settings: ...
+    def __init__(
+        self,
+        *,
+        job: builtins.str = ...,
+        settings: global___Settings | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["settings", b"settings"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["job", b"job", "settings", b"settings"]) -> None: ...
+
+global___StoredSettings = StoredSettings
 
 @typing.final
 class SwitchState(google.protobuf.message.Message):
@@ -1175,6 +1300,10 @@ class Job(google.protobuf.message.Message):
     STRAGGLER_FIELD_NUMBER: builtins.int
     MAPPED_FIELD_NUMBER: builtins.int
     BORROWED_FIELD_NUMBER: builtins.int
+    TEAM_FIELD_NUMBER: builtins.int
+    STARTED_FIELD_NUMBER: builtins.int
+    ENDED_FIELD_NUMBER: builtins.int
+    VERDICT_FIELD_NUMBER: builtins.int
     name: builtins.str
     launch: builtins.str
     world_size: builtins.int
@@ -1202,6 +1331,11 @@ class Job(google.protobuf.message.Message):
     """The rank that the others waited for longest, if one stands out."""
     borrowed: builtins.int
     """Other jobs' slots that it may use while they are idle."""
+    team: builtins.str
+    """Empty for the operator's own jobs."""
+    started: builtins.float
+    """Seconds since 1970."""
+    ended: builtins.float
     @property
     def settings(self) -> global___Settings: ...
     @property
@@ -1212,6 +1346,8 @@ class Job(google.protobuf.message.Message):
     def mapped(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SlotRange]:
         """What its groups' pages point at now: a part of its ranges."""
 
+    @property
+    def verdict(self) -> global___Verdict: ...
     def __init__(
         self,
         *,
@@ -1234,12 +1370,81 @@ class Job(google.protobuf.message.Message):
         straggler: builtins.int | None = ...,
         mapped: collections.abc.Iterable[global___SlotRange] | None = ...,
         borrowed: builtins.int = ...,
+        team: builtins.str = ...,
+        started: builtins.float = ...,
+        ended: builtins.float | None = ...,
+        verdict: global___Verdict | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_straggler", b"_straggler", "settings", b"settings", "straggler", b"straggler"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_straggler", b"_straggler", "borrowed", b"borrowed", "evicted", b"evicted", "failure", b"failure", "groups", b"groups", "launch", b"launch", "mapped", b"mapped", "name", b"name", "preempted", b"preempted", "priority", b"priority", "ranges", b"ranges", "reducer_chunks", b"reducer_chunks", "retransmits", b"retransmits", "seconds", b"seconds", "settings", b"settings", "slots", b"slots", "straggler", b"straggler", "switch_chunks", b"switch_chunks", "window", b"window", "world_size", b"world_size"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_ended", b"_ended", "_straggler", b"_straggler", "ended", b"ended", "settings", b"settings", "straggler", b"straggler", "verdict", b"verdict"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_ended", b"_ended", "_straggler", b"_straggler", "borrowed", b"borrowed", "ended", b"ended", "evicted", b"evicted", "failure", b"failure", "groups", b"groups", "launch", b"launch", "mapped", b"mapped", "name", b"name", "preempted", b"preempted", "priority", b"priority", "ranges", b"ranges", "reducer_chunks", b"reducer_chunks", "retransmits", b"retransmits", "seconds", b"seconds", "settings", b"settings", "slots", b"slots", "started", b"started", "straggler", b"straggler", "switch_chunks", b"switch_chunks", "team", b"team", "verdict", b"verdict", "window", b"window", "world_size", b"world_size"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_ended", b"_ended"]) -> typing.Literal["ended"] | None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_straggler", b"_straggler"]) -> typing.Literal["straggler"] | None: ...
 
 global___Job = Job
+
+@typing.final
+class Verdict(google.protobuf.message.Message):
+    """Why a job is slow or has failed, from its last half minute."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class FiguresEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.float
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.float = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    CAUSE_FIELD_NUMBER: builtins.int
+    TEXT_FIELD_NUMBER: builtins.int
+    RANK_FIELD_NUMBER: builtins.int
+    HOST_FIELD_NUMBER: builtins.int
+    SWITCH_FIELD_NUMBER: builtins.int
+    RIVAL_FIELD_NUMBER: builtins.int
+    FIGURES_FIELD_NUMBER: builtins.int
+    cause: builtins.str
+    """"unknown" while there is too little to go on, "healthy", "slow_rank", "slow_link",
+    "lossy_link", "short_of_slots", "switch_overloaded", "switch_down" or "failed".
+    """
+    text: builtins.str
+    """One sentence, with the figures behind it. It is shown and never parsed."""
+    rank: builtins.int
+    """The culprit, as far as the cause has one."""
+    host: builtins.str
+    switch: builtins.str
+    rival: builtins.str
+    """The job that has the slots or shares the link. The text has its name in quotes, as Python's."""
+    @property
+    def figures(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
+        """The sentence's figures, by name."""
+
+    def __init__(
+        self,
+        *,
+        cause: builtins.str = ...,
+        text: builtins.str = ...,
+        rank: builtins.int | None = ...,
+        host: builtins.str = ...,
+        switch: builtins.str = ...,
+        rival: builtins.str = ...,
+        figures: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_rank", b"_rank", "rank", b"rank"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_rank", b"_rank", "cause", b"cause", "figures", b"figures", "host", b"host", "rank", b"rank", "rival", b"rival", "switch", b"switch", "text", b"text"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_rank", b"_rank"]) -> typing.Literal["rank"] | None: ...
+
+global___Verdict = Verdict
 
 @typing.final
 class SlotRange(google.protobuf.message.Message):
@@ -1558,8 +1763,73 @@ class JobChange(google.protobuf.message.Message):
 global___JobChange = JobChange
 
 @typing.final
+class UpdateTeamRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class SettingsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    NAME_FIELD_NUMBER: builtins.int
+    SETTINGS_FIELD_NUMBER: builtins.int
+    DRY_RUN_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    dry_run: builtins.bool
+    @property
+    def settings(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """"weight", "max_slots", "max_groups" and "max_priority", as in UpdateJobRequest."""
+
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        settings: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        dry_run: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["dry_run", b"dry_run", "name", b"name", "settings", b"settings"]) -> None: ...
+
+global___UpdateTeamRequest = UpdateTeamRequest
+
+@typing.final
+class TeamChange(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SETTINGS_FIELD_NUMBER: builtins.int
+    SHARES_FIELD_NUMBER: builtins.int
+    @property
+    def settings(self) -> global___TeamSettings: ...
+    @property
+    def shares(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Share]:
+        """Every running job's share after the change."""
+
+    def __init__(
+        self,
+        *,
+        settings: global___TeamSettings | None = ...,
+        shares: collections.abc.Iterable[global___Share] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["settings", b"settings"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["settings", b"settings", "shares", b"shares"]) -> None: ...
+
+global___TeamChange = TeamChange
+
+@typing.final
 class Event(google.protobuf.message.Message):
-    """An entry in the log of changes and failures. The log keeps the last 1,000."""
+    """An entry in the log of changes, refusals and failures. The log keeps 1,000, and makes room at the
+    expense of whoever has filled it.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -1569,16 +1839,22 @@ class Event(google.protobuf.message.Message):
     JOB_FIELD_NUMBER: builtins.int
     TEXT_FIELD_NUMBER: builtins.int
     FAILURE_FIELD_NUMBER: builtins.int
+    TEAM_FIELD_NUMBER: builtins.int
+    ACTOR_FIELD_NUMBER: builtins.int
     number: builtins.int
-    """Counts up from 1."""
+    """Counts up from 1. Entries that have been dropped leave gaps."""
     time: builtins.float
     """Seconds since 1970."""
     subject: builtins.str
-    """"job", "policy", "switch" or "controller"."""
+    """"job", "team", "policy", "switch", "controller", "token", or "access" for a refusal."""
     job: builtins.str
     """The job it is about, if any."""
     text: builtins.str
     failure: builtins.bool
+    team: builtins.str
+    """The team it is about, if any."""
+    actor: builtins.str
+    """Who made the change or was refused. Empty for what nobody asked for."""
     def __init__(
         self,
         *,
@@ -1588,8 +1864,10 @@ class Event(google.protobuf.message.Message):
         job: builtins.str = ...,
         text: builtins.str = ...,
         failure: builtins.bool = ...,
+        team: builtins.str = ...,
+        actor: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["failure", b"failure", "job", b"job", "number", b"number", "subject", b"subject", "text", b"text", "time", b"time"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["actor", b"actor", "failure", b"failure", "job", b"job", "number", b"number", "subject", b"subject", "team", b"team", "text", b"text", "time", b"time"]) -> None: ...
 
 global___Event = Event
 
@@ -1798,6 +2076,58 @@ class SetPolicyRequest(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["dry_run", b"dry_run", "name", b"name", "parameters", b"parameters"]) -> None: ...
 
 global___SetPolicyRequest = SetPolicyRequest
+
+@typing.final
+class TunePolicyRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class ParametersEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    PARAMETERS_FIELD_NUMBER: builtins.int
+    DRY_RUN_FIELD_NUMBER: builtins.int
+    dry_run: builtins.bool
+    @property
+    def parameters(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """"default" resets one."""
+
+    def __init__(
+        self,
+        *,
+        parameters: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        dry_run: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["dry_run", b"dry_run", "parameters", b"parameters"]) -> None: ...
+
+global___TunePolicyRequest = TunePolicyRequest
+
+@typing.final
+class ReloadPolicyRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DRY_RUN_FIELD_NUMBER: builtins.int
+    dry_run: builtins.bool
+    def __init__(
+        self,
+        *,
+        dry_run: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["dry_run", b"dry_run"]) -> None: ...
+
+global___ReloadPolicyRequest = ReloadPolicyRequest
 
 @typing.final
 class Share(google.protobuf.message.Message):

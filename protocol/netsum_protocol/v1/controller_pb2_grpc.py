@@ -101,6 +101,16 @@ class ControllerStub(object):
                 request_serializer=netsum__protocol_dot_v1_dot_controller__pb2.SetPolicyRequest.SerializeToString,
                 response_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.SetPolicyResponse.FromString,
                 _registered_method=True)
+        self.TunePolicy = channel.unary_unary(
+                '/netsum.v1.Controller/TunePolicy',
+                request_serializer=netsum__protocol_dot_v1_dot_controller__pb2.TunePolicyRequest.SerializeToString,
+                response_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.SetPolicyResponse.FromString,
+                _registered_method=True)
+        self.ReloadPolicy = channel.unary_unary(
+                '/netsum.v1.Controller/ReloadPolicy',
+                request_serializer=netsum__protocol_dot_v1_dot_controller__pb2.ReloadPolicyRequest.SerializeToString,
+                response_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.SetPolicyResponse.FromString,
+                _registered_method=True)
         self.GetJob = channel.unary_unary(
                 '/netsum.v1.Controller/GetJob',
                 request_serializer=netsum__protocol_dot_v1_dot_controller__pb2.GetJobRequest.SerializeToString,
@@ -110,6 +120,11 @@ class ControllerStub(object):
                 '/netsum.v1.Controller/UpdateJob',
                 request_serializer=netsum__protocol_dot_v1_dot_controller__pb2.UpdateJobRequest.SerializeToString,
                 response_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.JobChange.FromString,
+                _registered_method=True)
+        self.UpdateTeam = channel.unary_unary(
+                '/netsum.v1.Controller/UpdateTeam',
+                request_serializer=netsum__protocol_dot_v1_dot_controller__pb2.UpdateTeamRequest.SerializeToString,
+                response_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.TeamChange.FromString,
                 _registered_method=True)
         self.EvictJob = channel.unary_unary(
                 '/netsum.v1.Controller/EvictJob',
@@ -221,6 +236,20 @@ class ControllerServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def TunePolicy(self, request, context):
+        """Changes some parameters of the policy in force, and keeps the others.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReloadPolicy(self, request, context):
+        """Reads the policy file that the controller was started with again, on its own host.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetJob(self, request, context):
         """Explains a running or recent job.
         """
@@ -229,7 +258,14 @@ class ControllerServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def UpdateJob(self, request, context):
-        """Changes a running job's settings: all of them, or none.
+        """Changes the settings of a job's name, whether or not it runs: all of them, or none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UpdateTeam(self, request, context):
+        """Changes a team's weight and limits, whether or not it has a job: all of them, or none.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -307,6 +343,16 @@ def add_ControllerServicer_to_server(servicer, server):
                     request_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.SetPolicyRequest.FromString,
                     response_serializer=netsum__protocol_dot_v1_dot_controller__pb2.SetPolicyResponse.SerializeToString,
             ),
+            'TunePolicy': grpc.unary_unary_rpc_method_handler(
+                    servicer.TunePolicy,
+                    request_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.TunePolicyRequest.FromString,
+                    response_serializer=netsum__protocol_dot_v1_dot_controller__pb2.SetPolicyResponse.SerializeToString,
+            ),
+            'ReloadPolicy': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReloadPolicy,
+                    request_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.ReloadPolicyRequest.FromString,
+                    response_serializer=netsum__protocol_dot_v1_dot_controller__pb2.SetPolicyResponse.SerializeToString,
+            ),
             'GetJob': grpc.unary_unary_rpc_method_handler(
                     servicer.GetJob,
                     request_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.GetJobRequest.FromString,
@@ -316,6 +362,11 @@ def add_ControllerServicer_to_server(servicer, server):
                     servicer.UpdateJob,
                     request_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.UpdateJobRequest.FromString,
                     response_serializer=netsum__protocol_dot_v1_dot_controller__pb2.JobChange.SerializeToString,
+            ),
+            'UpdateTeam': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateTeam,
+                    request_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.UpdateTeamRequest.FromString,
+                    response_serializer=netsum__protocol_dot_v1_dot_controller__pb2.TeamChange.SerializeToString,
             ),
             'EvictJob': grpc.unary_unary_rpc_method_handler(
                     servicer.EvictJob,
@@ -648,6 +699,60 @@ class Controller(object):
             _registered_method=True)
 
     @staticmethod
+    def TunePolicy(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/netsum.v1.Controller/TunePolicy',
+            netsum__protocol_dot_v1_dot_controller__pb2.TunePolicyRequest.SerializeToString,
+            netsum__protocol_dot_v1_dot_controller__pb2.SetPolicyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReloadPolicy(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/netsum.v1.Controller/ReloadPolicy',
+            netsum__protocol_dot_v1_dot_controller__pb2.ReloadPolicyRequest.SerializeToString,
+            netsum__protocol_dot_v1_dot_controller__pb2.SetPolicyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def GetJob(request,
             target,
             options=(),
@@ -691,6 +796,33 @@ class Controller(object):
             '/netsum.v1.Controller/UpdateJob',
             netsum__protocol_dot_v1_dot_controller__pb2.UpdateJobRequest.SerializeToString,
             netsum__protocol_dot_v1_dot_controller__pb2.JobChange.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdateTeam(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/netsum.v1.Controller/UpdateTeam',
+            netsum__protocol_dot_v1_dot_controller__pb2.UpdateTeamRequest.SerializeToString,
+            netsum__protocol_dot_v1_dot_controller__pb2.TeamChange.FromString,
             options,
             channel_credentials,
             insecure,

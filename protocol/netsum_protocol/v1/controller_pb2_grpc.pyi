@@ -110,6 +110,18 @@ class ControllerStub:
     ]
     """Returns once the switch is programmed. A request that is refused changes nothing."""
 
+    TunePolicy: grpc.UnaryUnaryMultiCallable[
+        netsum_protocol.v1.controller_pb2.TunePolicyRequest,
+        netsum_protocol.v1.controller_pb2.SetPolicyResponse,
+    ]
+    """Changes some parameters of the policy in force, and keeps the others."""
+
+    ReloadPolicy: grpc.UnaryUnaryMultiCallable[
+        netsum_protocol.v1.controller_pb2.ReloadPolicyRequest,
+        netsum_protocol.v1.controller_pb2.SetPolicyResponse,
+    ]
+    """Reads the policy file that the controller was started with again, on its own host."""
+
     GetJob: grpc.UnaryUnaryMultiCallable[
         netsum_protocol.v1.controller_pb2.GetJobRequest,
         netsum_protocol.v1.controller_pb2.JobDetail,
@@ -120,7 +132,13 @@ class ControllerStub:
         netsum_protocol.v1.controller_pb2.UpdateJobRequest,
         netsum_protocol.v1.controller_pb2.JobChange,
     ]
-    """Changes a running job's settings: all of them, or none."""
+    """Changes the settings of a job's name, whether or not it runs: all of them, or none."""
+
+    UpdateTeam: grpc.UnaryUnaryMultiCallable[
+        netsum_protocol.v1.controller_pb2.UpdateTeamRequest,
+        netsum_protocol.v1.controller_pb2.TeamChange,
+    ]
+    """Changes a team's weight and limits, whether or not it has a job: all of them, or none."""
 
     EvictJob: grpc.UnaryUnaryMultiCallable[
         netsum_protocol.v1.controller_pb2.EvictJobRequest,
@@ -226,6 +244,18 @@ class ControllerAsyncStub:
     ]
     """Returns once the switch is programmed. A request that is refused changes nothing."""
 
+    TunePolicy: grpc.aio.UnaryUnaryMultiCallable[
+        netsum_protocol.v1.controller_pb2.TunePolicyRequest,
+        netsum_protocol.v1.controller_pb2.SetPolicyResponse,
+    ]
+    """Changes some parameters of the policy in force, and keeps the others."""
+
+    ReloadPolicy: grpc.aio.UnaryUnaryMultiCallable[
+        netsum_protocol.v1.controller_pb2.ReloadPolicyRequest,
+        netsum_protocol.v1.controller_pb2.SetPolicyResponse,
+    ]
+    """Reads the policy file that the controller was started with again, on its own host."""
+
     GetJob: grpc.aio.UnaryUnaryMultiCallable[
         netsum_protocol.v1.controller_pb2.GetJobRequest,
         netsum_protocol.v1.controller_pb2.JobDetail,
@@ -236,7 +266,13 @@ class ControllerAsyncStub:
         netsum_protocol.v1.controller_pb2.UpdateJobRequest,
         netsum_protocol.v1.controller_pb2.JobChange,
     ]
-    """Changes a running job's settings: all of them, or none."""
+    """Changes the settings of a job's name, whether or not it runs: all of them, or none."""
+
+    UpdateTeam: grpc.aio.UnaryUnaryMultiCallable[
+        netsum_protocol.v1.controller_pb2.UpdateTeamRequest,
+        netsum_protocol.v1.controller_pb2.TeamChange,
+    ]
+    """Changes a team's weight and limits, whether or not it has a job: all of them, or none."""
 
     EvictJob: grpc.aio.UnaryUnaryMultiCallable[
         netsum_protocol.v1.controller_pb2.EvictJobRequest,
@@ -365,6 +401,22 @@ class ControllerServicer(metaclass=abc.ABCMeta):
         """Returns once the switch is programmed. A request that is refused changes nothing."""
 
     @abc.abstractmethod
+    def TunePolicy(
+        self,
+        request: netsum_protocol.v1.controller_pb2.TunePolicyRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[netsum_protocol.v1.controller_pb2.SetPolicyResponse, collections.abc.Awaitable[netsum_protocol.v1.controller_pb2.SetPolicyResponse]]:
+        """Changes some parameters of the policy in force, and keeps the others."""
+
+    @abc.abstractmethod
+    def ReloadPolicy(
+        self,
+        request: netsum_protocol.v1.controller_pb2.ReloadPolicyRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[netsum_protocol.v1.controller_pb2.SetPolicyResponse, collections.abc.Awaitable[netsum_protocol.v1.controller_pb2.SetPolicyResponse]]:
+        """Reads the policy file that the controller was started with again, on its own host."""
+
+    @abc.abstractmethod
     def GetJob(
         self,
         request: netsum_protocol.v1.controller_pb2.GetJobRequest,
@@ -378,7 +430,15 @@ class ControllerServicer(metaclass=abc.ABCMeta):
         request: netsum_protocol.v1.controller_pb2.UpdateJobRequest,
         context: _ServicerContext,
     ) -> typing.Union[netsum_protocol.v1.controller_pb2.JobChange, collections.abc.Awaitable[netsum_protocol.v1.controller_pb2.JobChange]]:
-        """Changes a running job's settings: all of them, or none."""
+        """Changes the settings of a job's name, whether or not it runs: all of them, or none."""
+
+    @abc.abstractmethod
+    def UpdateTeam(
+        self,
+        request: netsum_protocol.v1.controller_pb2.UpdateTeamRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[netsum_protocol.v1.controller_pb2.TeamChange, collections.abc.Awaitable[netsum_protocol.v1.controller_pb2.TeamChange]]:
+        """Changes a team's weight and limits, whether or not it has a job: all of them, or none."""
 
     @abc.abstractmethod
     def EvictJob(

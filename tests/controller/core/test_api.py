@@ -192,9 +192,9 @@ def test_a_job_that_is_unknown_finished_or_promised_too_much(shared, refused):
     refused(api.UpdateJob, request, Code.RESOURCE_EXHAUSTED, "promised 60 of the 64")
     shared.leave(other)
     for name, cause in (("other", "has finished"), ("nobody", "no job is named")):
-        request.name = name
-        refused(api.UpdateJob, request, Code.NOT_FOUND, cause)
         refused(api.EvictJob, pb.EvictJobRequest(name=name), Code.NOT_FOUND, cause)
+    request.name = "other~2"
+    refused(api.UpdateJob, request, Code.NOT_FOUND, "no job named 'other~2' is running")
     refused(api.GetJob, pb.GetJobRequest(), Code.NOT_FOUND, "no job is named")
 
 

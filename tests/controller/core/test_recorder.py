@@ -86,7 +86,29 @@ def test_the_log_tells_each_change_and_trouble_once_and_is_bounded():
     ]
     for _ in range(MAX_EVENTS):
         rig.core.log(5, "controller", "more")
-    assert [e.number for e in rig.core.update(0, 5).events] == list(range(9, MAX_EVENTS + 9))
+    events = rig.core.update(0, 5).events
+    assert (len(events), events[-1].number) == (MAX_EVENTS, MAX_EVENTS + 8)
+
+
+@pytest.mark.parametrize(
+    "noise",
+    [
+        lambda n: {"subject": "job", "job": "noisy"},
+        lambda n: {"subject": "job", "job": f"noisy {n}", "team": "red"},
+        lambda n: {"subject": "access", "actor": f"stranger {n}"},
+        lambda n: {"subject": "switch"},
+    ],
+    ids=["one job", "a team's many jobs", "refusals", "a switch"],
+)
+def test_a_flood_leaves_the_rest_of_the_log(noise):
+    rig = Rig()
+    rig.core.update_team("red", {"weight": "2"}, 0, actor="alice")
+    rig.leave(rig.start("quiet", team="blue"))
+    before = list(rig.core.state.events)
+    assert [(e.team, e.actor) for e in before] == [("red", "alice"), ("blue", ""), ("blue", "")]
+    for n in range(MAX_EVENTS + 100):
+        rig.core.log(0, text="noise", **noise(n))
+    assert rig.core.state.events[:3] == before and len(rig.core.state.events) == MAX_EVENTS
 
 
 def test_a_finished_job_is_explained():

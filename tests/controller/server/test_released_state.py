@@ -83,6 +83,17 @@ def test_its_jobs_go_on_under_its_policy(released):
         ]
 
 
+def test_it_keeps_teams_and_settings_once_it_is_migrated(released):
+    with Store(released / "state") as store:
+        rig = Rig(slots=store.launch.slots, state=store.state, on_change=store.save)
+        rig.core.update_team("red", {"max_slots": "16"}, 0)
+        rig.core.update_job("vision", {"priority": "9"}, 0)
+    with Store(released / "state") as store:
+        assert store.state.teams["red"].max_slots == 16
+        settings = store.state.settings["vision"]
+        assert (settings.priority, settings.max_slots) == (9, 32)
+
+
 def test_its_tokens_allow_what_they_did(released):
     tokens = json.loads((released / "tokens.json").read_text())
     grants = {role: Tokens(released / "tls").grant(token) for role, token in tokens.items()}

@@ -10,6 +10,7 @@ import pytest
 from controller.core.rig import Rig, pipeline
 
 from netsum_controller import InvalidError, Pipeline, Store, policies
+from netsum_controller.recorder import MAX_EVENTS
 from netsum_controller.state import Changes, State
 from netsum_controller.storage.resuming import checked_build, choose_policy
 from netsum_controller.storage.store import FILE, StartOptions
@@ -39,11 +40,19 @@ def test_what_was_stored_is_read_back(tmp_path):
         rig.core.set_policy(policies.create("static", {"slots_per_job": 8}), rig.now)
         rig.core.update_job("zebra", {"weight": "3"}, rig.now)
         rig.core.evict_job("évincé", rig.now)
+        for name in ("kept", "reset"):
+            rig.core.update_job(name, {"max_slots": "8"}, rig.now)
+            rig.core.update_team(name, {"weight": "2"}, rig.now)
+        rig.core.update_job("reset", {"max_slots": "default"}, rig.now)
+        rig.core.update_team("reset", {"weight": "default"}, rig.now)
+        for _ in range(MAX_EVENTS):
+            rig.core.log(rig.now, "job", "noise", "zebra")
         rig.tick()
         assert not rig.status().warnings
         assert {stat.S_IMODE(path.stat().st_mode) for path in folder.iterdir()} == {0o600}
     with Store(folder) as again:
         assert again.state == store.state
+        assert (set(again.state.teams), set(again.state.settings)) == ({"kept"}, {"kept", "zebra"})
         assert list(again.state.jobs) == list(store.state.jobs)
 
 
@@ -124,7 +133,7 @@ def overwrite(path, at):
 @pytest.mark.parametrize(
     ("harm", "cause"),
     [
-        (lambda path: execute(path.parent, "PRAGMA user_version = 2"), "format version 2"),
+        (lambda path: execute(path.parent, "PRAGMA user_version = 3"), "format version 3"),
         (lambda path: execute(path.parent, "PRAGMA application_id = 0"), "not netsum's"),
         (
             lambda path: execute(path.parent, "UPDATE jobs SET json = '{}'"),

@@ -7,6 +7,7 @@ from typing import Any
 
 import grpc
 
+from netsum_controller.server.access.actors import ACTOR
 from netsum_controller.server.access.private import PrivateAccess
 from netsum_controller.server.access.rights import Rights
 from netsum_controller.server.access.tokens import Tokens
@@ -100,6 +101,7 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
         if method.startswith("/grpc.reflection."):
             return rights
         rights.qualify(request)
+        ACTOR.set(rights.holder)
         if not rights.allows(request, map(self._job_of_lease, _leases(request))):
             await context.abort(
                 grpc.StatusCode.PERMISSION_DENIED,

@@ -59,6 +59,8 @@ class Rights:
 
         A retired slot is lost to every job, and only a rank's word says that it is faulty.
         """
+        if isinstance(request, pb.JoinRequest) and not self.operator:
+            request.team = self.prefix.removesuffix(":")
         match request:
             case pb.JoinRequest(job=job) if job and not job.startswith(self.prefix):
                 request.job = self.prefix + job

@@ -49,19 +49,12 @@ class Users:
 
     def __init__(self, jobs: Sequence[str], viewers: Sequence[str]) -> None:
         self._jobs, self._viewers = jobs, viewers
-        self._runners: set[str] = set()
-        """The guests who may run jobs, and have called."""
         self._callers = Callers()
         # Looking a user up may ask a server, so it is done once for each who is let in.
         self._known = {user: Rights("its owner", operator=True) for user in owners()}
 
     def close(self) -> None:
         self._callers.close()
-
-    def guest_of(self, job: str) -> str:
-        """The guest whose prefix the job's name has, or "". Any thread may ask."""
-        name, colon, _ = job.partition(":")
-        return name if colon and name in self._runners else ""
 
     def rights(self, client: Endpoint, hosts: Iterable[str], port: int) -> Rights:
         """The caller's rights. Raises PermissionError, with words for them, if there are none."""
@@ -80,7 +73,5 @@ class Users:
                     f"with --allow-jobs {name} or --allow-viewers {name}"
                 )
             prefix = f"{name}:" if runs else ""
-            if runs:
-                self._runners.add(name)
             self._known[user] = Rights(f"the user {name}", viewer=views, prefix=prefix)
         return self._known[user]
