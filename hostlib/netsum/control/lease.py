@@ -15,7 +15,7 @@ from netsum.engines.exit_monitor.client import EXIT_MONITOR
 from netsum.engines.interface import Engine
 from netsum.engines.pools import Address, Pool, Switch
 from netsum.errors import AdmissionError, ControllerError, DeadlineError, PathError
-from netsum.settings import Identity
+from netsum.settings import Identity, variable
 from netsum_os.addresses import split_address
 from netsum_protocol.bindings import NEEDS_PROOF
 from netsum_protocol.channel import Credentials
@@ -136,6 +136,7 @@ class Lease:
             optional=self._optional,
             place=place,
             stands_for=who.stands_for,
+            team=variable("NETSUM_TEAM"),
         )
         if origin:
             request.MergeFrom(origin)
