@@ -20,6 +20,7 @@ from netsum_sim.contenders import COMPARED, Contender, find
 from netsum_sim.errors import ScenarioError
 from netsum_sim.links import STAR, Cable, LinkSpec, OwnLink, host_name
 from netsum_sim.pool.spec import PoolSpec, Time
+from netsum_sim.teams import FalseHints, TeamName, TeamSpec
 from netsum_sim.trace.placement import Placed
 from netsum_sim.trace.spec import TraceSpec, forget, placed
 
@@ -106,6 +107,10 @@ class Kind(FileModel):
     """When its jobs come."""
     straggler: Time = 0.0
     """How late the last rank is, in each iteration."""
+    team: TeamName | None = None
+    """The team of its jobs. By default they are the operator's own."""
+    false_hints: FalseHints | None = None
+    """Its jobs give these hints from start to end, in place of their true ones."""
 
     @model_validator(mode="after")
     def _is_whole(self) -> "Kind":
@@ -151,6 +156,8 @@ class Scenario(FileModel):
     a pool always run it."""
     hints: bool = True
     """Jobs give the policy their remaining time, layers and communication ratio."""
+    teams: dict[str, TeamSpec] = Field(default_factory=dict)
+    """What the operator has set for the kinds' teams."""
     tick: Annotated[float, quantity(parse_time, "1us", "500ms")] | None = None
     """How often ranks report and the policy is asked. ticks.py has the default."""
     interval: Annotated[float, quantity(parse_time, "1us", "3600s")] | None = None
@@ -208,6 +215,8 @@ class Scenario(FileModel):
         if unknown := [name for name in self.mix if name not in self.kinds]:
             known = ", ".join(self.kinds)
             raise ErrorAt(("mix",), f"no kind is named {unknown[0]!r}; choose from {known}")
+        if unknown := sorted(self.teams.keys() - {kind.team for kind in self.kinds.values()}):
+            raise ErrorAt(("teams", unknown[0]), "no kind has this `team`")
         if self.words not in SHIPPED_WORDS:
             raise ErrorAt(("words",), f"choose from {', '.join(map(str, SHIPPED_WORDS))}")
         if self.ring & (self.ring - 1):

@@ -94,6 +94,8 @@ class Simulation:
                 ring=scenario.scaled_ring,
                 seed=seed,
             )
+            for name, team in scenario.teams.items():
+                self.core.update_team(name, team.texts(), 0)
         except RefusedError as error:
             self.close()
             raise ScenarioError(str(error)) from None
@@ -220,6 +222,7 @@ class Simulation:
         requests = [
             pb.JoinRequest(
                 job=job.name,
+                team=job.team,
                 rank=rank,
                 world_size=len(job.hosts),
                 servers=self._contender.servers,
@@ -279,7 +282,7 @@ class Simulation:
 
     def _renew(self, lease: str, job: JobPlan, report: pb.Report) -> None:
         hints = pb.Hints(**timeline.hints(self._scenario, job))
-        if hints.remaining_time:
+        if hints.remaining_time and not job.false_hints:
             hints.remaining_time = abs(self._began[job.name] + job.alone - self._now)
         self.core.renew(pb.RenewRequest(lease=lease, hints=hints, report=report), self._now)
 

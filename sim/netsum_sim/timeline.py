@@ -11,6 +11,7 @@ from netsum_sim import models
 from netsum_sim.errors import ScenarioError
 from netsum_sim.links import Cable
 from netsum_sim.scenario import MAX_SENDS, Kind, Layer, Scenario
+from netsum_sim.teams import FalseHints
 
 
 class Compute(NamedTuple):
@@ -55,6 +56,8 @@ class JobPlan:
     """The least time from its arrival until it has its hosts."""
     after: tuple[int, ...] = ()
     """The jobs, by number, that must leave its hosts before it starts."""
+    team: str = ""
+    false_hints: FalseHints | None = None
 
     @property
     def tensors(self) -> list[int]:
@@ -171,6 +174,8 @@ def job_plan(scenario: Scenario, number: int, seed: int, count: int) -> JobPlan:
         layers=len(layers),
         alone=_alone(scenario, steps, cables),
         comm_ratio=sending / max(computing, sending / 64),
+        team=kind.team or "",
+        false_hints=kind.false_hints,
     )
 
 
@@ -203,5 +208,7 @@ def result_bytes(scenario: Scenario) -> int:
 
 def hints(scenario: Scenario, job: JobPlan) -> dict[str, Any]:
     """What the job tells netsum.join."""
+    if job.false_hints:
+        return job.false_hints.model_dump() | {"layers": job.layers}
     told = {"remaining_time": job.alone, "layers": job.layers, "comm_ratio": job.comm_ratio}
     return told if scenario.hints else {}

@@ -41,7 +41,7 @@ class _Launch:
     def run(self, index: int) -> None:
         orders = self.orders[index]
         namespaces.enter(*orders.namespaces)
-        os.environ.update(orders.environment)
+        os.environ.update(orders.environment, NETSUM_TEAM=orders.team)
         self._ready.wait()
         due = self._start.value + orders.due
         time.sleep(max(0.0, due - time.monotonic()))

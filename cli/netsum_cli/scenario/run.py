@@ -69,6 +69,7 @@ def _orders(
         orders = partial(
             Orders,
             job=job.name,
+            team=job.team,
             seed=number,
             peers=processes[number],
             due=job.arrival + job.queued,
@@ -133,6 +134,8 @@ def run(
         connect(testbed.controller) as client,
     ):
         client.set_policy(policy.name, policy.model_dump(mode="json", exclude_unset=True))
+        for team, spec in scenario.teams.items():
+            client.update_team(team, spec.texts())
         folder, recorder = Path(name), Recorder(testbed, client, links=record)
         orders = [*_orders(scenario, contender, jobs, timeout, [*testbed.hosts.values()])]
         (folder / processes.ORDERS).write_text(json.dumps([vars(own) for own in orders]))

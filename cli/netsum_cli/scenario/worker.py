@@ -26,6 +26,7 @@ class Orders:
     environment: dict[str, str]
     """These two are its host's."""
     job: str
+    team: str
     rank: int
     peers: list[int]
     """The processes that are its job's workers."""
