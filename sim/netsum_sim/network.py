@@ -54,6 +54,10 @@ class Switch:
         self._ports[port] = Shaping(cable.rate, cable.queue, batch=0)
         self.device.shape(port, self._ports[port])
 
+    def set_capacity(self, frames: float) -> None:
+        """From now on it runs so many frames a second, and the others wait."""
+        lib.sim_switch_set_frame_time(self.node, round(SECOND / frames))
+
     def restart(self) -> None:
         """With empty tables, slots and queues."""
         self._preempted_before = self.preempted()
@@ -120,6 +124,8 @@ class Network:
         """What to call when a rank has finished tensors, by the rank's address."""
         self._scenario, self._random = scenario, Random(seed)
         self._nodes: dict[str, Any] = {}
+        self._plugs: dict[tuple[str, str], tuple[int, Cable]] = {}
+        """For each link that leaves a switch, its port there."""
 
     def all_switches(self) -> list[Switch]:
         return [*self.switches.values()]
@@ -144,6 +150,18 @@ class Network:
         loss = self._scenario.cable(one, other).loss if works else 1
         for ends in ((one, other), (other, one)):
             lib.sim_link_set_loss(self.links[ends], loss)
+
+    def set_loss(self, source: str, target: str, loss: float) -> None:
+        """Of one direction of a link."""
+        lib.sim_link_set_loss(self.links[source, target], loss)
+
+    def set_link_rate(self, one: str, other: str, rate: float) -> None:
+        """Of both directions, in bits a second."""
+        for source, target in ((one, other), (other, one)):
+            lib.sim_link_set_rate(self.c, self.links[source, target], rate)
+            if source in self.switches:
+                port, cable = self._plugs[source, target]
+                self.switches[source].plug(port, cable._replace(rate=rate))
 
     def close(self) -> None:
         lib.sim_network_free(self.c)
@@ -170,6 +188,7 @@ class Network:
                 )
             )
             if source in self.switches:
+                self._plugs[source, target] = out, link
                 self.switches[source].plug(out, link)
 
 

@@ -20,7 +20,7 @@ def topology(scenario: Scenario, servers: int) -> Topology:
     """Addresses rise with the hosts' numbers. The jobs' servers come after all workers' hosts."""
     window = max(1, min(cable.queue for cable in scenario.cables) // scenario.frame_bytes)
     path = math.ceil(scenario.path_chunks) if scenario.known_path else 0
-    switch = partial(Wiring, host=SWITCH_IP, window=window, path=path)
+    switch = partial(Wiring, host=SWITCH_IP, window=window, path=path, embedded=True)
     spines = scenario.racks.spine_names
     leaves: dict[str, list[Port]] = {}
     for host in range(scenario.worker_hosts + servers):

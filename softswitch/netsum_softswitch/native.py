@@ -40,6 +40,7 @@ class EntryPoints(NamedTuple):
     process: int
     release: int
     wakeup: int
+    work: int
 
 
 def entry_points() -> EntryPoints:
@@ -122,6 +123,9 @@ class Core:
         wanted = range(PRIORITIES) if priority is None else [priority]
         counts = [self._library.ss_core_queue_counts(self.pointer, port, each) for each in wanted]
         return QueueCounts(*(sum(getattr(c, name) for c in counts) for name in QueueCounts._fields))
+
+    def busy_ns(self) -> int:
+        return int(self._library.ss_core_busy_ns(self.pointer))
 
     def wakeup(self) -> int | None:
         due_ns: int = self._library.ss_core_wakeup(self.pointer)

@@ -43,6 +43,10 @@ p4info = _load("p4/config/v1/p4info")
 p4data = _load("p4/v1/p4data")
 p4runtime = _load("p4/v1/p4runtime")
 
+LOAD_COUNTER = 0x81000001
+"""A counter that the embedded switch has beside its program's, with an id from P4Runtime's range
+for vendors. Its one cell counts the microseconds in which a frame waited for it, or was run."""
+
 _SERVICE = p4runtime.DESCRIPTOR.services_by_name["P4Runtime"]
 _SHAPES = {"Read": "unary_stream", "StreamChannel": "stream_stream"}
 

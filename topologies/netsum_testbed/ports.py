@@ -145,6 +145,7 @@ def describe(plan: Plan, name: str, words: int, address: str, window: int) -> Sw
         window=min([window, *filter(None, limits)]),
         queue=queue_frames(plan, name, words),
         path=path if plan.known_path else 0,
+        embedded=plan.switch == "embedded",
         ports=tuple(ports),
         trunks=tuple(trunks),
     )

@@ -86,12 +86,19 @@ class Wiring(FileModel):
     """The chunks in flight that keep a worker's link busy. Zero means unknown."""
     cpu_port: int | None = Field(default=None, ge=0, lt=wire.CPU_PORT)
     """Where the controller's frames enter a Tofino."""
+    embedded: bool = False
+    """Says of a switch with cables that it is netsum's own. One with UDP ports always is."""
     ports: tuple[Port, ...] = ()
     trunks: tuple[Trunk, ...] = ()
 
     @property
     def cabled(self) -> bool:
         return not self.ports or self.ports[0].udp_port is None
+
+    @property
+    def reports_load(self) -> bool:
+        """Whether it has netsum_p4runtime's LOAD_COUNTER."""
+        return self.embedded or not self.cabled
 
     @property
     def controller_port(self) -> int:

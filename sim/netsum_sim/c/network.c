@@ -12,7 +12,7 @@ struct sim_network *sim_network_new(const struct sim_calls *calls, u32 words)
     if (!network)
         return NULL;
 #define BIND(name) network->name = (__typeof__(network->name))calls->name;
-    BIND(switch_process) BIND(switch_release) BIND(switch_wakeup)
+    BIND(switch_process) BIND(switch_release) BIND(switch_wakeup) BIND(switch_work)
     BIND(engine_submit) BIND(engine_receive) BIND(engine_poll) BIND(engine_wakeup)
     BIND(engine_destination) BIND(engine_pool_version) BIND(queue_advance) BIND(queue_offer)
     network->lookahead = NEVER;
@@ -53,6 +53,7 @@ void sim_network_free(struct sim_network *network)
             free_frames(link->oldest);
         }
         free_frames(node->packets_in);
+        free_frames(node->waiting);
         free(node->heads);
         free(node->out);
     }

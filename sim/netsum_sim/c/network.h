@@ -23,7 +23,9 @@ struct frame {
     struct frame *next;
     u64 arrives;
     size_t length;
-    u8 bytes[];
+    u64 came;                   /* when and by which port, while it waits in a switch */
+    u32 port;
+    _Alignas(8) u8 bytes[];
 };
 
 struct sim_link {
@@ -60,6 +62,8 @@ struct sim_node {
     /* A switch. */
     struct ss_core *core;
     struct frame *reserved;
+    u64 frame_time;
+    struct frame *waiting, *last_waiting; /* each until its `arrives` */
     u32 cpu_port;
     struct frame *packets_in, *last_packet_in;
     struct sim_node *host, *next_on_host;
@@ -109,6 +113,7 @@ struct sim_network {
     void (*switch_process)(struct ss_core *, u32, const u8 *, size_t, u64, struct ss_sink *);
     void (*switch_release)(struct ss_core *, u64, struct ss_sink *);
     u64 (*switch_wakeup)(const struct ss_core *);
+    void (*switch_work)(struct ss_core *, u64, u64);
     void (*engine_submit)(ns_engine *, ns_run *);
     void (*engine_receive)(ns_engine *, const u8 *, size_t, u64);
     size_t (*engine_poll)(ns_engine *, u8 *, u64);
@@ -165,6 +170,10 @@ bool take_arrivals(struct sim_node *node, u64 horizon, take_fn *take);
 
 /* host.c */
 void host_send(struct sim_node *host, struct frame *frame, u64 now);
+
+/* switch.c */
+/* Runs a copy of a frame, once those before it have had their time. */
+void switch_receive(struct sim_node *node, u32 port, const struct frame *frame, u64 now);
 
 /* sockets.c */
 /* Gives a frame to the host's switch that has its UDP port. Returns whether one has. */

@@ -7,7 +7,7 @@ struct sim_rank;
 
 /* The addresses of the real code: the switch's core, the host engine, and the queue of calls. */
 struct sim_calls {
-    uintptr_t switch_process, switch_release, switch_wakeup;
+    uintptr_t switch_process, switch_release, switch_wakeup, switch_work;
     uintptr_t engine_submit, engine_receive, engine_poll, engine_wakeup;
     uintptr_t engine_destination, engine_pool_version, queue_advance, queue_offer;
 };
@@ -52,6 +52,8 @@ void sim_network_free(struct sim_network *network);
 struct sim_node *sim_switch_new(struct sim_network *network, uintptr_t core, uint32_t cpu_port);
 /* Gives a switch another core. What the old one had queued is lost. */
 void sim_switch_restart(struct sim_node *node, uintptr_t core);
+/* A switch takes so long over each frame from now on, and those that come meanwhile wait. */
+void sim_switch_set_frame_time(struct sim_node *node, uint64_t frame_time);
 /* Has a switch run on a host, with no cables. A later call with a count of 0 closes its ports. */
 void sim_switch_bind(struct sim_node *node, struct sim_node *host, const struct sim_sockets *sockets);
 /* Port n must lead to the host whose address is first_ip + n. */
@@ -62,7 +64,7 @@ struct sim_node *sim_host_new(struct sim_network *network, uint32_t ip, uint64_t
  * its port 1 to itself, on which frames wait for nothing but the delay. */
 struct sim_link *sim_link_new(struct sim_node *from, uint32_t from_port, struct sim_node *to,
                               uint32_t to_port, const struct sim_cable *cable);
-/* Not for a link from a switch, whose core keeps the rate. */
+/* A switch's core must be given the same rate for that port. */
 void sim_link_set_rate(struct sim_network *network, struct sim_link *link, double rate);
 /* A loss of 1 cuts the link. */
 void sim_link_set_loss(struct sim_link *link, double loss);

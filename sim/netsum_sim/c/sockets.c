@@ -22,7 +22,7 @@ bool sockets_receive(struct sim_node *host, struct frame *frame)
         put(frame, TARGET_MAC, 6, sockets->mac);
         put(frame, SOURCE_MAC, 6, (u64)2 << 40 | (index + 1));
         put(frame, TARGET_PORT, 2, sockets->udp_port);
-        sim_inject(node, index + 1, frame->bytes, frame->length, host->now);
+        switch_receive(node, index + 1, frame, host->now);
         return true;
     }
     return false;

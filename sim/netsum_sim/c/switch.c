@@ -39,20 +39,72 @@ static void commit(struct ss_sink *sink, u32 port, ptrdiff_t length)
     link_carry(node->network, link, node->reserved, left);
 }
 
-static void process(struct sim_node *node, u32 port, struct frame *frame)
+static void set_wakeup(struct sim_node *node)
+{
+    u64 release = node->network->switch_wakeup(node->core);
+    node->wakeup = MIN(release, node->waiting ? node->waiting->arrives : NEVER);
+}
+
+static void run_frame(struct sim_node *node, u32 port, struct frame *frame)
 {
     node->network->switch_process(node->core, port, frame->bytes, frame->length, node->now,
                                   &node->sink);
     frame_give(node->network, frame);
 }
 
+static void run_waiting(struct sim_node *node, u64 horizon)
+{
+    for (struct frame *frame; (frame = node->waiting) && frame->arrives < horizon;) {
+        node->waiting = frame->next;
+        node->now = MAX(node->now, frame->arrives);
+        node->network->switch_work(node->core, frame->came, frame->arrives);
+        run_frame(node, frame->port, frame);
+    }
+}
+
+static void hold(struct sim_node *node, u32 port, struct frame *frame, u64 now)
+{
+    frame->next = NULL;
+    frame->port = port;
+    frame->came = now;
+    frame->arrives = MAX(now, node->waiting ? node->last_waiting->arrives : 0) + node->frame_time;
+    *(node->waiting ? &node->last_waiting->next : &node->waiting) = frame;
+    node->last_waiting = frame;
+}
+
+static void process(struct sim_node *node, u32 port, struct frame *frame)
+{
+    if (node->frame_time)
+        hold(node, port, frame, node->now);
+    else
+        run_frame(node, port, frame);
+}
+
+void switch_receive(struct sim_node *node, u32 port, const struct frame *frame, u64 now)
+{
+    struct frame *copy;
+    if (!node->frame_time) {
+        sim_inject(node, port, frame->bytes, frame->length, now);
+    } else if ((copy = frame_take(node->network))) {
+        memcpy(copy->bytes, frame->bytes, copy->length = frame->length);
+        hold(node, port, copy, now);
+        set_wakeup(node);
+    }
+}
+
+void sim_switch_set_frame_time(struct sim_node *node, u64 frame_time)
+{
+    node->frame_time = frame_time;
+}
+
 static void run(struct sim_node *node, u64 horizon)
 {
     if (!(node->in && take_arrivals(node, horizon, process)) && node->wakeup >= horizon)
         return;
+    run_waiting(node, horizon);
     node->now = MAX(node->now, horizon - 1);
     node->network->switch_release(node->core, node->now, &node->sink);
-    node->wakeup = node->network->switch_wakeup(node->core);
+    set_wakeup(node);
 }
 
 struct sim_node *sim_switch_new(struct sim_network *network, uintptr_t core, u32 cpu_port)
@@ -69,14 +121,14 @@ struct sim_node *sim_switch_new(struct sim_network *network, uintptr_t core, u32
 void sim_switch_restart(struct sim_node *node, uintptr_t core)
 {
     node->core = (struct ss_core *)core;
-    node->wakeup = NEVER;
+    set_wakeup(node);
 }
 
 void sim_inject(struct sim_node *node, u32 port, const u8 *frame, size_t length, u64 now)
 {
     node->now = MAX(node->now, now);
     node->network->switch_process(node->core, port, frame, length, node->now, &node->sink);
-    node->wakeup = node->network->switch_wakeup(node->core);
+    set_wakeup(node);
 }
 
 size_t sim_take_packet_in(struct sim_node *node, u8 *bytes, size_t room)

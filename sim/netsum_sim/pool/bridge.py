@@ -78,8 +78,7 @@ class BridgedNetwork(Network):
         return [*self._on_hosts]
 
     def set_rate(self, host: str, rate: float) -> None:
-        for ends in ((host, BRIDGE), (BRIDGE, host)):
-            lib.sim_link_set_rate(self.c, self.links[ends], rate * self._scenario.scale)
+        self.set_link_rate(host, BRIDGE, rate * self._scenario.scale)
 
     def overflowed(self) -> int:
         """The frames that found a queue full."""

@@ -52,6 +52,10 @@ void ss_core_process(struct ss_core *core, uint32_t port, const uint8_t *frame, 
 void ss_core_release(struct ss_core *core, uint64_t now_ns, struct ss_sink *sink);
 /* When to release queued packets, or UINT64_MAX. It needs no lock. */
 uint64_t ss_core_wakeup(const struct ss_core *core);
+/* Notes that a frame which came at since_ns has been run by until_ns. Neither call needs a lock. */
+void ss_core_work(struct ss_core *core, uint64_t since_ns, uint64_t until_ns);
+/* The time that those spans cover. */
+uint64_t ss_core_busy_ns(const struct ss_core *core);
 
 /* Frames, each after its port and its length as two 32-bit words. */
 struct ss_frames {

@@ -141,6 +141,14 @@ u64 ss_core_wakeup(const struct ss_core *core) {
     return next_ns;
 }
 
+void ss_core_work(struct ss_core *core, u64 since_ns, u64 until_ns) {
+    if (since_ns < core->busy_until_ns) since_ns = core->busy_until_ns;
+    if (since_ns < until_ns) core->busy_ns += until_ns - since_ns;
+    core->busy_until_ns = until_ns;
+}
+
+u64 ss_core_busy_ns(const struct ss_core *core) { return core->busy_ns; }
+
 void ss_core_release(struct ss_core *core, u64 now_ns, struct ss_sink *sink) {
     for (u32 s = 0; s < core->shaped_count; s++) {
         if (core->wakeups_ns[s] == SS_NEVER || ss_shaper_turn(core->shaped[s]) > now_ns) continue;

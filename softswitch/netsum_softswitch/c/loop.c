@@ -233,6 +233,20 @@ static u64 frames_run(const struct ss_loop *loop) {
     return frames;
 }
 
+/* A turn's work began when its oldest frame came, so that a wait for a processor counts too. */
+static void note_load(struct ss_loop *loop) {
+    u64 since_ns = SS_NEVER;
+    for (size_t i = 0; i < loop->ready_count; i++) {
+        struct ss_port *port = loop->ready[i]->port;
+        if (port->arrived_ns) since_ns = sooner(since_ns, port->arrived_ns);
+        port->arrived_ns = 0;
+    }
+    if (since_ns == SS_NEVER || !loop->core) return;
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    ss_core_work(loop->core, since_ns, ss_nanoseconds(now));
+}
+
 /* Lists the ports that have frames. False once the loop is to stop. */
 static bool wait_for_work(struct ss_loop *loop) {
     struct epoll_event events[EVENTS];
@@ -262,6 +276,7 @@ static void *run(void *argument) {
         last_frames = frames_run(loop) - before;
         release(loop);
         flush(loop);
+        note_load(loop);
     }
     return NULL;
 }

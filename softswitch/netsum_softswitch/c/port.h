@@ -3,6 +3,8 @@
 #define SS_PORT_H
 
 #include <stdatomic.h>
+#include <sys/socket.h>
+#include <time.h>
 
 #include "core.h"
 
@@ -31,11 +33,33 @@ struct ss_port {
     /* Leading bytes of a frame that corruption leaves alone. */
     size_t spared_bytes;
     _Atomic u64 received, sent, unsent;
+    /* When the kernel got the first frame of the last read, by the wall clock. 0 if unknown. */
+    u64 arrived_ns;
     void (*receive)(struct ss_port *port, struct ss_inbox *inbox, struct ss_receiver receiver);
     /* As in struct ss_sink, but there is always room. Frames may wait in the port until flush. */
     u8 *(*reserve)(struct ss_port *port, size_t size);
     void (*commit)(struct ss_port *port, ptrdiff_t length);
     void (*flush)(struct ss_port *port);
 };
+
+SS_INLINE u64 ss_nanoseconds(struct timespec time) {
+    return (u64)time.tv_sec * 1000000000 + (u64)time.tv_nsec;
+}
+
+/* Copies a message's ancillary data of one kind, and says whether it has any. */
+SS_INLINE bool ss_ancillary(struct msghdr *message, int level, int type, void *data, size_t size) {
+    struct cmsghdr *each = CMSG_FIRSTHDR(message);
+    while (each && (each->cmsg_level != level || each->cmsg_type != type))
+        each = CMSG_NXTHDR(message, each);
+    if (each) memcpy(data, CMSG_DATA(each), size);
+    return each != NULL;
+}
+
+/* For a socket with SO_TIMESTAMPNS. */
+SS_INLINE void ss_note_arrival(struct ss_port *port, struct msghdr *first) {
+    struct timespec time = {0};
+    ss_ancillary(first, SOL_SOCKET, SCM_TIMESTAMPNS, &time, sizeof time);
+    port->arrived_ns = ss_nanoseconds(time);
+}
 
 #endif

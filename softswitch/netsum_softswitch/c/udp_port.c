@@ -38,7 +38,8 @@ struct udp_port {
 };
 
 struct control {
-    _Alignas(struct cmsghdr) char bytes[CMSG_SPACE(sizeof(int))];
+    _Alignas(struct cmsghdr) char
+        bytes[CMSG_SPACE(sizeof(struct timespec)) + CMSG_SPACE(sizeof(int))];
 };
 
 static size_t get16(const u8 *at) { return ss_get(at, 0, 16); }
@@ -52,10 +53,8 @@ static void set_length(u8 *headers, size_t payload) {
 }
 
 static size_t segment_size(struct msghdr *message, size_t length) {
-    struct cmsghdr *control = CMSG_FIRSTHDR(message);
     int size = 0;
-    if (control && control->cmsg_level == SOL_UDP && control->cmsg_type == UDP_GRO)
-        memcpy(&size, CMSG_DATA(control), sizeof size);
+    ss_ancillary(message, SOL_UDP, UDP_GRO, &size, sizeof size);
     return size > 0 && (size_t)size < length ? (size_t)size : length;
 }
 
@@ -95,6 +94,7 @@ static void receive(struct ss_port *port, struct ss_inbox *inbox, struct ss_rece
             .msg_control = &controls[i], .msg_controllen = sizeof *controls};
     }
     int count = recvmmsg(port->fd, messages, SS_READS, MSG_DONTWAIT, NULL);
+    if (count > 0) ss_note_arrival(port, &messages->msg_hdr);
     for (int i = 0; i < count; i++) split((struct udp_port *)port, &messages[i], receiver);
 }
 
@@ -214,6 +214,7 @@ struct ss_port *ss_udp_port_new(int fd, u32 number, const u8 *mac, const u8 *ip,
     udp->segmenting = offload && !setsockopt(fd, SOL_UDP, UDP_SEGMENT, &(int){0}, sizeof(int));
     /* Where this fails, each read is simply one datagram. */
     if (offload) (void)setsockopt(fd, SOL_UDP, UDP_GRO, &(int){1}, sizeof(int));
+    (void)setsockopt(fd, SOL_SOCKET, SO_TIMESTAMPNS, &(int){1}, sizeof(int));
     memcpy(udp->controller_mac, controller_mac, SOURCE_MAC);
     u8 *headers = udp->template;
     memcpy(headers, mac, 6);

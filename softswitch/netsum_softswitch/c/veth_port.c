@@ -27,15 +27,14 @@ struct veth_port {
 };
 
 struct control {
-    _Alignas(struct cmsghdr) char bytes[CMSG_SPACE(sizeof(struct tpacket_auxdata))];
+    _Alignas(struct cmsghdr) char
+        bytes[CMSG_SPACE(sizeof(struct timespec)) + CMSG_SPACE(sizeof(struct tpacket_auxdata))];
 };
 
 /* The kernel moves a VLAN tag out of the frame. Puts it back, and returns the bytes that adds. */
 static size_t retag(struct msghdr *message, u8 *frame) {
-    struct cmsghdr *control = CMSG_FIRSTHDR(message);
-    struct tpacket_auxdata about;
-    if (!control) return 0;
-    memcpy(&about, CMSG_DATA(control), sizeof about);
+    struct tpacket_auxdata about = {0};
+    ss_ancillary(message, SOL_PACKET, PACKET_AUXDATA, &about, sizeof about);
     if (!(about.tp_status & TP_STATUS_VLAN_VALID)) return 0;
     u8 *tagged = memmove(frame - VLAN_BYTES, frame, MACS);
     ss_put(tagged + MACS, 0, 32, (u32)about.tp_vlan_tpid << 16 | about.tp_vlan_tci);
@@ -56,6 +55,7 @@ static void receive(struct ss_port *port, struct ss_inbox *inbox, struct ss_rece
                                               .msg_controllen = sizeof *controls};
     }
     int count = recvmmsg(port->fd, messages, SS_READS, MSG_DONTWAIT, NULL);
+    if (count > 0) ss_note_arrival(port, &messages->msg_hdr);
     for (int i = 0; i < count; i++) {
         if (messages[i].msg_hdr.msg_flags & MSG_TRUNC) continue;
         u8 *frame = data[i][1].iov_base;
@@ -148,6 +148,7 @@ struct ss_port *ss_veth_port_new(int fd, u32 number, bool offload) {
     veth->port = (struct ss_port){.fd = fd, .number = number, .spared_bytes = SPARED_BYTES,
                                   .receive = receive, .reserve = reserve, .commit = commit,
                                   .flush = flush};
+    (void)setsockopt(fd, SOL_SOCKET, SO_TIMESTAMPNS, &(int){1}, sizeof(int));
     veth->joins[0] = veth->joins[1] = offload;
     return &veth->port;
 }

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from netsum_p4runtime import p4runtime
+from netsum_p4runtime import LOAD_COUNTER, p4runtime
 from netsum_softswitch.entities.values import Message, by_id, decode, encode, in_program, selected
 from netsum_softswitch.errors import RequestError
 from netsum_softswitch.native import Core
@@ -36,7 +36,7 @@ def _rows(message: Message, block: Block) -> range:
 
 
 class Counters:
-    """A program's indirect counters, as P4Runtime reads and writes them."""
+    """A program's indirect counters and the switch's load, as P4Runtime reads and writes them."""
 
     def __init__(self, core: Core, info: Message, memory: StateLayout) -> None:
         self._core = core
@@ -50,6 +50,11 @@ class Counters:
         write_counts(self._core, block, _rows(message, block), message.data)
 
     def read(self, message: Message) -> Iterator[Message]:
+        if message.counter_id == LOAD_COUNTER:
+            busy = {"packet_count": self._core.busy_ns() // 1000}
+            cell = {"counter_id": LOAD_COUNTER, "index": {"index": 0}, "data": busy}
+            yield p4runtime.Entity(counter_entry=cell)
+            return
         for counter_id, block in selected(self._blocks, message.counter_id, "counter").items():
             rows = _rows(message, block)
             for index, counts in zip(rows, read_counts(self._core, block, rows), strict=True):
