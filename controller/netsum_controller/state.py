@@ -150,6 +150,18 @@ class Verdict:
     figures: dict[str, float] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Failure:
+    """One account of why a job failed. jobs/failures.py has the kinds, and chooses among them."""
+
+    kind: str
+    text: str
+    rank: int | None = None
+    """The rank that it says failed first."""
+    group: str = ""
+    host: str = ""
+
+
 @dataclass
 class JobState:
     """A running or recent job."""
@@ -175,6 +187,8 @@ class JobState:
     team: str = ""
     """Empty for the operator's own jobs."""
     verdict: Verdict = field(default_factory=Verdict)
+    failures: list[Failure] = field(default_factory=list)
+    """The first of each kind. failure is the text of the one nearest to the root cause."""
 
     @property
     def measured_path(self) -> int:

@@ -39,6 +39,7 @@ def memberships(
             endpoints=endpoints,
             pool=listing.for_rank(member.rank) if listing else None,
             key=group.key,
+            job_number=state.number,
         )
         for member in group.members
     ]

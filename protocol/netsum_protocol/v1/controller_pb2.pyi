@@ -311,6 +311,7 @@ class Membership(google.protobuf.message.Message):
     ENDPOINTS_FIELD_NUMBER: builtins.int
     POOL_FIELD_NUMBER: builtins.int
     KEY_FIELD_NUMBER: builtins.int
+    JOB_NUMBER_FIELD_NUMBER: builtins.int
     lease: builtins.str
     """Names this rank's lease in Renew, Keep and Leave."""
     lease_seconds: builtins.float
@@ -325,6 +326,8 @@ class Membership(google.protobuf.message.Message):
     servers: builtins.int
     key: builtins.int
     """A secret of the group's that every check depends on. It is 0 unless the controller uses TLS."""
+    job_number: builtins.int
+    """Tells this run of the job from others of its name, in Fail."""
     @property
     def places(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Place]:
         """Every rank's, in order."""
@@ -358,9 +361,10 @@ class Membership(google.protobuf.message.Message):
         endpoints: collections.abc.Iterable[global___Endpoint] | None = ...,
         pool: global___Pool | None = ...,
         key: builtins.int = ...,
+        job_number: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["pool", b"pool"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["endpoints", b"endpoints", "epoch", b"epoch", "first_seq", b"first_seq", "group", b"group", "key", b"key", "lease", b"lease", "lease_seconds", b"lease_seconds", "places", b"places", "pool", b"pool", "racks", b"racks", "reminder_seconds", b"reminder_seconds", "ring", b"ring", "servers", b"servers", "window", b"window"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["endpoints", b"endpoints", "epoch", b"epoch", "first_seq", b"first_seq", "group", b"group", "job_number", b"job_number", "key", b"key", "lease", b"lease", "lease_seconds", b"lease_seconds", "places", b"places", "pool", b"pool", "racks", b"racks", "reminder_seconds", b"reminder_seconds", "ring", b"ring", "servers", b"servers", "window", b"window"]) -> None: ...
 
 global___Membership = Membership
 
@@ -730,7 +734,7 @@ class LeaveRequest(google.protobuf.message.Message):
     def report(self) -> global___Report: ...
     @property
     def failure(self) -> global___Failure:
-        """Absent unless the rank's last call failed."""
+        """Absent unless the rank's last call, or its program, failed."""
 
     def __init__(
         self,
@@ -746,7 +750,7 @@ global___LeaveRequest = LeaveRequest
 
 @typing.final
 class Failure(google.protobuf.message.Message):
-    """Why a rank's call failed. The controller words it for the log and the status."""
+    """Why a rank failed. The controller words it for the log and the status."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -761,6 +765,10 @@ class Failure(google.protobuf.message.Message):
         DEADLINE: Failure._Cause.ValueType  # 2
         CORRUPTION: Failure._Cause.ValueType  # 3
         INTERRUPTED: Failure._Cause.ValueType  # 4
+        RAISED: Failure._Cause.ValueType  # 5
+        """The program raised an exception of its own."""
+        EXITED: Failure._Cause.ValueType  # 6
+        """The process exited with a status other than 0, or was killed."""
 
     class Cause(_Cause, metaclass=_CauseEnumTypeWrapper): ...
     OTHER: Failure.Cause.ValueType  # 0
@@ -768,17 +776,24 @@ class Failure(google.protobuf.message.Message):
     DEADLINE: Failure.Cause.ValueType  # 2
     CORRUPTION: Failure.Cause.ValueType  # 3
     INTERRUPTED: Failure.Cause.ValueType  # 4
+    RAISED: Failure.Cause.ValueType  # 5
+    """The program raised an exception of its own."""
+    EXITED: Failure.Cause.ValueType  # 6
+    """The process exited with a status other than 0, or was killed."""
 
     CAUSE_FIELD_NUMBER: builtins.int
     GROUP_FIELD_NUMBER: builtins.int
     RANK_FIELD_NUMBER: builtins.int
     DETAIL_FIELD_NUMBER: builtins.int
+    BLAMED_FIELD_NUMBER: builtins.int
     cause: global___Failure.Cause.ValueType
     group: builtins.str
     """The group and the rank as the program knows them. A lease in a group of hosts has others."""
     rank: builtins.int
     detail: builtins.str
     """The cause in words, without the job, the group or the rank. It is shown and never parsed."""
+    blamed: builtins.int
+    """The first rank of that group that was lost or late, if one is known."""
     def __init__(
         self,
         *,
@@ -786,8 +801,11 @@ class Failure(google.protobuf.message.Message):
         group: builtins.str = ...,
         rank: builtins.int = ...,
         detail: builtins.str = ...,
+        blamed: builtins.int | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cause", b"cause", "detail", b"detail", "group", b"group", "rank", b"rank"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_blamed", b"_blamed", "blamed", b"blamed"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_blamed", b"_blamed", "blamed", b"blamed", "cause", b"cause", "detail", b"detail", "group", b"group", "rank", b"rank"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_blamed", b"_blamed"]) -> typing.Literal["blamed"] | None: ...
 
 global___Failure = Failure
 
@@ -800,6 +818,44 @@ class LeaveResponse(google.protobuf.message.Message):
     ) -> None: ...
 
 global___LeaveResponse = LeaveResponse
+
+@typing.final
+class FailRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: builtins.int
+    LAUNCH_FIELD_NUMBER: builtins.int
+    JOB_NUMBER_FIELD_NUMBER: builtins.int
+    FAILURE_FIELD_NUMBER: builtins.int
+    job: builtins.str
+    """As in the JoinRequest."""
+    launch: builtins.str
+    job_number: builtins.int
+    """From the Membership. Without it, the launch's latest run is meant."""
+    @property
+    def failure(self) -> global___Failure: ...
+    def __init__(
+        self,
+        *,
+        job: builtins.str = ...,
+        launch: builtins.str = ...,
+        job_number: builtins.int = ...,
+        failure: global___Failure | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["failure", b"failure"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["failure", b"failure", "job", b"job", "job_number", b"job_number", "launch", b"launch"]) -> None: ...
+
+global___FailRequest = FailRequest
+
+@typing.final
+class FailResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___FailResponse = FailResponse
 
 @typing.final
 class LendRequest(google.protobuf.message.Message):
@@ -1024,7 +1080,7 @@ class Status(google.protobuf.message.Message):
 
     @property
     def recent(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Job]:
-        """The last 64 jobs to finish, oldest first, with their final counts."""
+        """Up to 64 jobs that have ended, oldest first, with their final counts. Failures stay longest."""
 
     @property
     def warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
@@ -1261,8 +1317,8 @@ class Slots(google.protobuf.message.Message):
     allocated: builtins.int
     """Slots that at least one job may use."""
     in_use: builtins.int
-    """Slots that hold a partial sum, on the switch with the most. It is exact on a quiet switch, and
-    an upper bound under traffic.
+    """Slots that hold a partial sum, on the switch with the most. It is exact on an embedded switch.
+    Others count on while they are read, so under traffic theirs is an estimate.
     """
     def __init__(
         self,
@@ -1325,7 +1381,7 @@ class Job(google.protobuf.message.Message):
     seconds: builtins.float
     """Since it started, or from start to finish."""
     failure: builtins.str
-    """The first failure that a rank reported, or the first lease that ran out."""
+    """Why it failed, beginning with the rank that failed first. Empty unless it has."""
     evicted: builtins.bool
     straggler: builtins.int
     """The rank that the others waited for longest, if one stands out."""

@@ -71,6 +71,11 @@ class ControllerStub(object):
                 request_serializer=netsum__protocol_dot_v1_dot_controller__pb2.LeaveRequest.SerializeToString,
                 response_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.LeaveResponse.FromString,
                 _registered_method=True)
+        self.Fail = channel.unary_unary(
+                '/netsum.v1.Controller/Fail',
+                request_serializer=netsum__protocol_dot_v1_dot_controller__pb2.FailRequest.SerializeToString,
+                response_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.FailResponse.FromString,
+                _registered_method=True)
         self.Keep = channel.stream_stream(
                 '/netsum.v1.Controller/Keep',
                 request_serializer=netsum__protocol_dot_v1_dot_controller__pb2.KeepRequest.SerializeToString,
@@ -185,6 +190,13 @@ class ControllerServicer(object):
 
     def Leave(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Fail(self, request, context):
+        """Reports the failure of a rank that has no lease, or has one no longer. The job may have ended.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -312,6 +324,11 @@ def add_ControllerServicer_to_server(servicer, server):
                     servicer.Leave,
                     request_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.LeaveRequest.FromString,
                     response_serializer=netsum__protocol_dot_v1_dot_controller__pb2.LeaveResponse.SerializeToString,
+            ),
+            'Fail': grpc.unary_unary_rpc_method_handler(
+                    servicer.Fail,
+                    request_deserializer=netsum__protocol_dot_v1_dot_controller__pb2.FailRequest.FromString,
+                    response_serializer=netsum__protocol_dot_v1_dot_controller__pb2.FailResponse.SerializeToString,
             ),
             'Keep': grpc.stream_stream_rpc_method_handler(
                     servicer.Keep,
@@ -526,6 +543,33 @@ class Controller(object):
             '/netsum.v1.Controller/Leave',
             netsum__protocol_dot_v1_dot_controller__pb2.LeaveRequest.SerializeToString,
             netsum__protocol_dot_v1_dot_controller__pb2.LeaveResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Fail(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/netsum.v1.Controller/Fail',
+            netsum__protocol_dot_v1_dot_controller__pb2.FailRequest.SerializeToString,
+            netsum__protocol_dot_v1_dot_controller__pb2.FailResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -66,6 +66,12 @@ class ControllerStub:
         netsum_protocol.v1.controller_pb2.LeaveResponse,
     ]
 
+    Fail: grpc.UnaryUnaryMultiCallable[
+        netsum_protocol.v1.controller_pb2.FailRequest,
+        netsum_protocol.v1.controller_pb2.FailResponse,
+    ]
+    """Reports the failure of a rank that has no lease, or has one no longer. The job may have ended."""
+
     Keep: grpc.StreamStreamMultiCallable[
         netsum_protocol.v1.controller_pb2.KeepRequest,
         netsum_protocol.v1.controller_pb2.KeepResponse,
@@ -199,6 +205,12 @@ class ControllerAsyncStub:
         netsum_protocol.v1.controller_pb2.LeaveRequest,
         netsum_protocol.v1.controller_pb2.LeaveResponse,
     ]
+
+    Fail: grpc.aio.UnaryUnaryMultiCallable[
+        netsum_protocol.v1.controller_pb2.FailRequest,
+        netsum_protocol.v1.controller_pb2.FailResponse,
+    ]
+    """Reports the failure of a rank that has no lease, or has one no longer. The job may have ended."""
 
     Keep: grpc.aio.StreamStreamMultiCallable[
         netsum_protocol.v1.controller_pb2.KeepRequest,
@@ -343,6 +355,14 @@ class ControllerServicer(metaclass=abc.ABCMeta):
         request: netsum_protocol.v1.controller_pb2.LeaveRequest,
         context: _ServicerContext,
     ) -> typing.Union[netsum_protocol.v1.controller_pb2.LeaveResponse, collections.abc.Awaitable[netsum_protocol.v1.controller_pb2.LeaveResponse]]: ...
+
+    @abc.abstractmethod
+    def Fail(
+        self,
+        request: netsum_protocol.v1.controller_pb2.FailRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[netsum_protocol.v1.controller_pb2.FailResponse, collections.abc.Awaitable[netsum_protocol.v1.controller_pb2.FailResponse]]:
+        """Reports the failure of a rank that has no lease, or has one no longer. The job may have ended."""
 
     @abc.abstractmethod
     def Keep(
