@@ -160,6 +160,15 @@ class Failure:
     """The rank that it says failed first."""
     group: str = ""
     host: str = ""
+class Basis:
+    """What a job's share was made from, which the next allocation starts from."""
+
+    proposed: Share
+    """What the policy returned, in its team's numbering of slots and before any limit."""
+    owned: Range | None = None
+    """Its team's own slots, if teams divide them."""
+    idle: bool = False
+    """Whether its team lends them."""
 
 
 @dataclass
@@ -176,6 +185,8 @@ class JobState:
     evicted: bool = False
     usage: Usage = field(default_factory=Usage)
     share: Share = field(default_factory=Share)
+    basis: Basis | None = None
+    """None while its share is just what the policy returned."""
     failure: str = ""
     finished: float | None = None
     number: int = 0

@@ -505,6 +505,9 @@ class Report(google.protobuf.message.Message):
     SLOWEST_RANK_FIELD_NUMBER: builtins.int
     SWITCHES_FIELD_NUMBER: builtins.int
     PATH_FIELD_NUMBER: builtins.int
+    PACE_FIELD_NUMBER: builtins.int
+    STALL_FIELD_NUMBER: builtins.int
+    JOB_RANKS_FIELD_NUMBER: builtins.int
     retransmits: builtins.int
     busy_seconds: builtins.float
     """Time with a collective in progress."""
@@ -513,7 +516,7 @@ class Report(google.protobuf.message.Message):
     corrupt: builtins.int
     """Sums from the switch that failed their checksum, and the seqs of the last 64, oldest first."""
     slowest_rank: builtins.int
-    """In a group of hosts: the rank of the job that has held this host up the most."""
+    """In a group of hosts: the rank of the job that has held this host up of late, if one has."""
     path: builtins.int
     """The chunks in flight that keep this rank's link busy. Zero means unknown."""
     @property
@@ -530,6 +533,16 @@ class Report(google.protobuf.message.Message):
     def switches(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SwitchReport]:
         """The switches of its latest Pool."""
 
+    @property
+    def pace(self) -> global___Pace: ...
+    @property
+    def stall(self) -> global___Stall:
+        """Present while a call has had no result for a second or more."""
+
+    @property
+    def job_ranks(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """Its rank in the whole job, if it knows that. In a group of hosts: those of all the ranks there."""
+
     def __init__(
         self,
         *,
@@ -543,12 +556,73 @@ class Report(google.protobuf.message.Message):
         slowest_rank: builtins.int | None = ...,
         switches: collections.abc.Iterable[global___SwitchReport] | None = ...,
         path: builtins.int = ...,
+        pace: global___Pace | None = ...,
+        stall: global___Stall | None = ...,
+        job_ranks: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_slowest_rank", b"_slowest_rank", "slowest_rank", b"slowest_rank"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_slowest_rank", b"_slowest_rank", "busy_seconds", b"busy_seconds", "comm_ratio", b"comm_ratio", "corrupt", b"corrupt", "corrupt_seqs", b"corrupt_seqs", "evicted_by", b"evicted_by", "path", b"path", "retransmits", b"retransmits", "slowest_rank", b"slowest_rank", "switches", b"switches", "waited_for", b"waited_for"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_slowest_rank", b"_slowest_rank", "pace", b"pace", "slowest_rank", b"slowest_rank", "stall", b"stall"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_slowest_rank", b"_slowest_rank", "busy_seconds", b"busy_seconds", "comm_ratio", b"comm_ratio", "corrupt", b"corrupt", "corrupt_seqs", b"corrupt_seqs", "evicted_by", b"evicted_by", "job_ranks", b"job_ranks", "pace", b"pace", "path", b"path", "retransmits", b"retransmits", "slowest_rank", b"slowest_rank", "stall", b"stall", "switches", b"switches", "waited_for", b"waited_for"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_slowest_rank", b"_slowest_rank"]) -> typing.Literal["slowest_rank"] | None: ...
 
 global___Report = Report
+
+@typing.final
+class Pace(google.protobuf.message.Message):
+    """A rank's time from the end of its first opening to the end of its latest. Only openings that are
+    sent alone count. All ranks leave those together, so their times can be compared.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    OPENINGS_FIELD_NUMBER: builtins.int
+    CAME_LAST_FIELD_NUMBER: builtins.int
+    SECONDS_FIELD_NUMBER: builtins.int
+    BUSY_SECONDS_FIELD_NUMBER: builtins.int
+    OPENING_SECONDS_FIELD_NUMBER: builtins.int
+    openings: builtins.int
+    came_last: builtins.int
+    """Those to which this rank came last."""
+    seconds: builtins.float
+    busy_seconds: builtins.float
+    """The part with a collective in progress, and the part of that in openings."""
+    opening_seconds: builtins.float
+    def __init__(
+        self,
+        *,
+        openings: builtins.int = ...,
+        came_last: builtins.int = ...,
+        seconds: builtins.float = ...,
+        busy_seconds: builtins.float = ...,
+        opening_seconds: builtins.float = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["busy_seconds", b"busy_seconds", "came_last", b"came_last", "opening_seconds", b"opening_seconds", "openings", b"openings", "seconds", b"seconds"]) -> None: ...
+
+global___Pace = Pace
+
+@typing.final
+class Stall(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SECONDS_FIELD_NUMBER: builtins.int
+    AWAITED_FIELD_NUMBER: builtins.int
+    SWITCH_SILENCE_FIELD_NUMBER: builtins.int
+    seconds: builtins.float
+    awaited: builtins.int
+    """The first of the group's ranks that are silent, or not known to have sent the oldest open chunk."""
+    switch_silence: builtins.float
+    """Since this rank's own heartbeat last came back from any switch."""
+    def __init__(
+        self,
+        *,
+        seconds: builtins.float = ...,
+        awaited: builtins.int | None = ...,
+        switch_silence: builtins.float = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_awaited", b"_awaited", "awaited", b"awaited"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_awaited", b"_awaited", "awaited", b"awaited", "seconds", b"seconds", "switch_silence", b"switch_silence"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_awaited", b"_awaited"]) -> typing.Literal["awaited"] | None: ...
+
+global___Stall = Stall
 
 @typing.final
 class SwitchReport(google.protobuf.message.Message):
@@ -562,6 +636,9 @@ class SwitchReport(google.protobuf.message.Message):
     PING_SECONDS_FIELD_NUMBER: builtins.int
     LEAST_PING_SECONDS_FIELD_NUMBER: builtins.int
     SILENT_FIELD_NUMBER: builtins.int
+    LOST_FIELD_NUMBER: builtins.int
+    BURSTS_FIELD_NUMBER: builtins.int
+    BURST_RATES_FIELD_NUMBER: builtins.int
     id: builtins.int
     chunks: builtins.int
     """Results of the chunks that it sent there."""
@@ -573,6 +650,14 @@ class SwitchReport(google.protobuf.message.Message):
     least_ping_seconds: builtins.float
     silent: builtins.bool
     """The switch does not answer this rank, which sends its chunks elsewhere for now."""
+    lost: builtins.int
+    """Chunks whose contribution or result was lost between this rank and the switch."""
+    bursts: builtins.int
+    """A burst is what the rank sends at once when nothing is in flight. A ping behind it gives the
+    rate of the way to the switch and back. These are the number timed, and the sum of their rates
+    in bytes a second.
+    """
+    burst_rates: builtins.float
     def __init__(
         self,
         *,
@@ -582,8 +667,11 @@ class SwitchReport(google.protobuf.message.Message):
         ping_seconds: builtins.float = ...,
         least_ping_seconds: builtins.float = ...,
         silent: builtins.bool = ...,
+        lost: builtins.int = ...,
+        bursts: builtins.int = ...,
+        burst_rates: builtins.float = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["chunks", b"chunks", "id", b"id", "least_ping_seconds", b"least_ping_seconds", "ping_seconds", b"ping_seconds", "pings", b"pings", "silent", b"silent"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["burst_rates", b"burst_rates", "bursts", b"bursts", "chunks", b"chunks", "id", b"id", "least_ping_seconds", b"least_ping_seconds", "lost", b"lost", "ping_seconds", b"ping_seconds", "pings", b"pings", "silent", b"silent"]) -> None: ...
 
 global___SwitchReport = SwitchReport
 
@@ -1384,7 +1472,7 @@ class Job(google.protobuf.message.Message):
     """Why it failed, beginning with the rank that failed first. Empty unless it has."""
     evicted: builtins.bool
     straggler: builtins.int
-    """The rank that the others waited for longest, if one stands out."""
+    """The verdict's rank, if its cause is "slow_rank"."""
     borrowed: builtins.int
     """Other jobs' slots that it may use while they are idle."""
     team: builtins.str
@@ -1954,8 +2042,11 @@ class Update(google.protobuf.message.Message):
     TIME_FIELD_NUMBER: builtins.int
     STATUS_FIELD_NUMBER: builtins.int
     EVENTS_FIELD_NUMBER: builtins.int
+    LATE_COUNTS_FIELD_NUMBER: builtins.int
     time: builtins.float
     """Seconds since 1970."""
+    late_counts: builtins.bool
+    """A lent switch did not give its counts in time, so the status has older ones for it."""
     @property
     def status(self) -> global___Status: ...
     @property
@@ -1966,9 +2057,10 @@ class Update(google.protobuf.message.Message):
         time: builtins.float = ...,
         status: global___Status | None = ...,
         events: collections.abc.Iterable[global___Event] | None = ...,
+        late_counts: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["status", b"status"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["events", b"events", "status", b"status", "time", b"time"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["events", b"events", "late_counts", b"late_counts", "status", b"status", "time", b"time"]) -> None: ...
 
 global___Update = Update
 
