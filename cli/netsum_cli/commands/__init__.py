@@ -10,6 +10,7 @@ COMMANDS = {
     "switch": "lend this host to a controller's pool, or run the embedded switch alone",
     "controller": "run the controller alone, for a switch that is already running",
     "token": "make, list or revoke the tokens of a controller with TLS",
+    "example": "be one rank of a small job, to try a fabric",
     "allreduce": "sum or average tensor files, one worker for each",
     "status": "show the policy, the slots and the jobs",
     "top": "show the slots and the jobs' rates, live",

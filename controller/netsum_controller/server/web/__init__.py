@@ -8,13 +8,17 @@ from dataclasses import dataclass
 from ssl import SSLContext
 from typing import Protocol
 
+from netsum_controller.server.web.first_job import Entrance
 from netsum_os.users import Endpoint
 from netsum_protocol.v1 import controller_pb2 as pb
 
 Authorize = Callable[[str | None], bool]
 """Whether a request with this token, or with none, may read."""
-CheckUser = Callable[[Endpoint, Endpoint], None]
-"""Takes a connection's client and server, and raises PermissionError unless its user may read."""
+CheckUser = Callable[[Endpoint, Endpoint], bool]
+"""Takes a connection's client and server, and raises PermissionError unless its user may read.
+
+Returns whether that user may also run jobs.
+"""
 
 
 class Source(Protocol):
@@ -38,11 +42,13 @@ async def serve(
     ssl_context: SSLContext | None = None,
     authorize: Authorize | None = None,
     check_user: CheckUser | None = None,
+    entrance: Entrance | None = None,
 ) -> WebServer:
     """Serves at HOST:PORT on the running loop. Raises InvalidError if it cannot listen there.
 
-    The caller decides whether that address needs TLS and tokens.
+    The caller decides whether that address needs TLS and tokens. Without an entrance, the page does
+    not say how to start a job.
     """
     from netsum_controller.server.web.site import start
 
-    return await start(service, listen, ssl_context, authorize, check_user)
+    return await start(service, listen, ssl_context, authorize, check_user, entrance)

@@ -44,16 +44,21 @@ def own_names_only(host: str) -> Middleware:
     return check
 
 
+def checked_user(request: web.Request, check_user: CheckUser) -> bool:
+    """Refuses a user who may not read, and returns whether they may also run jobs."""
+    client, server = (request.get_extra_info(end) for end in ("peername", "sockname"))
+    try:
+        if not (client and server):
+            raise PermissionError("the connection has closed")
+        return check_user(client[:2], server[:2])
+    except PermissionError as error:
+        raise web.HTTPForbidden(text=f"{error}\n") from None
+
+
 def users_only(check_user: CheckUser) -> Middleware:
     @web.middleware
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
-        client, server = (request.get_extra_info(end) for end in ("peername", "sockname"))
-        try:
-            if not (client and server):
-                raise PermissionError("the connection has closed")
-            check_user(client[:2], server[:2])
-        except PermissionError as error:
-            raise web.HTTPForbidden(text=f"{error}\n") from None
+        checked_user(request, check_user)
         return await handler(request)
 
     return check

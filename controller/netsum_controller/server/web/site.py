@@ -2,6 +2,7 @@
 
 import secrets
 import socket
+from dataclasses import asdict
 from importlib.resources import files
 from ipaddress import ip_address
 from ssl import SSLContext
@@ -13,6 +14,8 @@ from prometheus_client.exposition import choose_encoder
 from netsum_controller.errors import InvalidError, RefusedError
 from netsum_controller.server.access import addresses
 from netsum_controller.server.web import Authorize, CheckUser, Source, WebServer, guards
+from netsum_controller.server.web.colours import Colours
+from netsum_controller.server.web.first_job import Entrance, steps
 from netsum_controller.server.web.metrics import Metrics
 from netsum_os.addresses import join_address
 from netsum_protocol.v1 import controller_pb2 as pb
@@ -23,8 +26,11 @@ _CLOSE_SECONDS = 1.0
 
 
 class _Site:
-    def __init__(self, service: Source) -> None:
-        self._service = service
+    def __init__(
+        self, service: Source, entrance: Entrance | None, check_user: CheckUser | None
+    ) -> None:
+        self._service, self._entrance, self._check_user = service, entrance, check_user
+        self._colours = Colours()
         # Event numbers may start again with the controller. This tells a page that they have.
         self._instance = secrets.token_hex(8)
         static = files(__package__) / "static"
@@ -42,11 +48,18 @@ class _Site:
         if not (after.isdecimal() and len(after) <= 20 and int(after) <= _LAST_EVENT):
             raise web.HTTPBadRequest(text="after is the number of an event, or 0.\n")
         known = request.query.get("instance", self._instance) == self._instance
+        message = await self._read(int(after) if known else 0)
         update = MessageToDict(
-            await self._read(int(after) if known else 0),
-            always_print_fields_with_no_presence=True,
-            preserving_proto_field_name=True,
+            message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
         )
+        if status := update.get("status"):
+            jobs = (*status["jobs"], *status["recent"])
+            for job, colour in zip(jobs, self._colours.of(message.status), strict=True):
+                job["colour"] = colour
+        if self._entrance:
+            may_run = not self._check_user or guards.checked_user(request, self._check_user)
+            update["first_job"] = [asdict(step) for step in steps(self._entrance, may_run)]
+            update["embedded_switch"] = self._entrance.deployment.embedded_switch
         return web.json_response({"instance": self._instance, **update})
 
     async def metrics(self, request: web.Request) -> web.Response:
@@ -78,8 +91,9 @@ async def start(
     ssl_context: SSLContext | None,
     authorize: Authorize | None,
     check_user: CheckUser | None,
+    entrance: Entrance | None,
 ) -> WebServer:
-    site = _Site(service)
+    site = _Site(service, entrance, check_user)
     host, listener = _bind(listen)
     address, port = listener.getsockname()[:2]
     app = web.Application()
