@@ -73,6 +73,10 @@ class Rank:
         self.step_times = array("d", [self._clock.now / SECOND])
         """When it began, and when each of its steps ended."""
         self.first_call = 0.0
+        self.slowdown = 1.0
+        """Multiplies the time that it computes."""
+        self.pause = 0.0
+        """Seconds that are added to the next time only."""
         self._busy_since = 0.0
         made = engine.lib.ns_engine_new(engine.ffi.new("ns_config *", config), self._clock.now)
         self._engine = engine.ffi.gc(allocated(made), engine.lib.ns_engine_free)
@@ -87,7 +91,8 @@ class Rank:
         sums: list[simpy.Event] = []
         for at, step in enumerate(steps):
             if isinstance(step, Compute):
-                yield self._clock.timeout(round(step.seconds * SECOND))
+                seconds, self.pause = step.seconds * self.slowdown + self.pause, 0.0
+                yield self._clock.timeout(round(seconds * SECOND))
             elif isinstance(step, Send):
                 term = layer_term(step.layer, layers)
                 sums.append(self._send(step.words, term, isinstance(steps[at + 1], Wait)))

@@ -60,7 +60,7 @@ class BridgedNetwork(Network):
             )
             allocated(lib.sim_link_new(node, 1, node, 1, ffi.new("struct sim_cable *", _LOOPBACK)))
         self._on_hosts: list[HostSwitch] = []
-        home = self.start_switch(0, wire.MAX_RANKS)
+        self.home = home = self.start_switch(0, wire.MAX_RANKS)
         ports = tuple(Port(number=n, udp_port=udp) for n, udp in enumerate(home.udp_ports, 1))
         wiring = Wiring(host=home.host.ip, window=home.window, ports=ports)
         self.topology, self.switches[wiring.name] = Topology(switches=(wiring,)), home

@@ -1,6 +1,7 @@
 """The switches that hosts lend to the controller, and what a scenario does to the spares."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
 from netsum_controller import Core, RefusedError
 from netsum_controller.pool.links import Answer, Offer, Order, carry_out
@@ -16,7 +17,7 @@ class Lender:
     """One lent switch, and the controller's link to it, which takes no time."""
 
     def __init__(self, core: Core, switch: HostSwitch, offer: Offer, now: float) -> None:
-        self._core, self._switch, self._offer = core, switch, offer
+        self._core, self.switch, self._offer = core, switch, offer
         self._cut = self._leaving = False
         self._held: Order | None = None
         self._dial(now)
@@ -25,19 +26,24 @@ class Lender:
         if self._cut:
             self._held = order
             return None
-        return carry_out(order, self._switch)
+        return carry_out(order, self.switch)
 
     def close(self, reason: str) -> None:
         self._closed = True
         if self._leaving:
-            self._switch.stop()
+            self.switch.stop()
+
+    @property
+    def name(self) -> str:
+        """As the controller shows it."""
+        return self._lent.name
 
     def leave(self, now: float) -> None:
         self._leaving = True
         self._core.withdraw_switch(self._lent, now)
 
     def kill(self, now: float) -> None:
-        self._switch.stop()
+        self.switch.stop()
         self._core.lose_switch(self._lent, "its connection closed", now)
 
     def cut(self, now: float) -> None:
@@ -49,7 +55,7 @@ class Lender:
             self._dial(now)
         elif order := self._held:
             self._held = None
-            self._core.switch_answered(self._lent, carry_out(order, self._switch), now)
+            self._core.switch_answered(self._lent, carry_out(order, self.switch), now)
 
     def _dial(self, now: float) -> None:
         self._held, self._closed = None, False
@@ -81,6 +87,9 @@ class Lenders:
         }
         self._own: dict[str, list[Lender]] = {}
 
+    def __iter__(self) -> Iterator[Lender]:
+        return chain(*self._spares.values(), *self._own.values())
+
     def ticket(self, job: str, host: int) -> str:
         """By which a rank claims its host's switch."""
         return f"{job} {host}"
@@ -95,6 +104,11 @@ class Lenders:
     def end(self, job: str) -> None:
         for lender in self._own.pop(job):
             lender.kill(self._now)
+
+    def on(self, host: int, job: str) -> list[Lender]:
+        """Those of a host that serve the job."""
+        serving = chain(self._own[job], *self._spares.values())
+        return [lender for lender in serving if lender.switch.host == self._network.hosts[host]]
 
     def changes(self, settle: Callable[[], None]) -> Process:
         """settle is called after each."""

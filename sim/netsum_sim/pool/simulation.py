@@ -27,19 +27,29 @@ class PoolSimulation(Simulation):
     network: BridgedNetwork
     _caller = PoolCaller
 
-    def __init__(self, scenario: Scenario, pool: PoolSpec, contender: Contender, seed: int) -> None:
+    def __init__(
+        self,
+        scenario: Scenario,
+        pool: PoolSpec,
+        contender: Contender,
+        seed: int,
+        jobs: Sequence[JobPlan] = (),
+    ) -> None:
         self._pool = pool
-        super().__init__(scenario, contender, seed)
+        super().__init__(scenario, contender, seed, jobs)
         self._troubled = bool(pool.changes)
         wide = max(scenario.world_sizes) > MAX_RANKS
         self._lenders = Lenders(pool, self.network, self.core, wide)
 
     def run(self, limit: float | None = None) -> Outcome:
-        self._clock.process(self._lenders.changes(self._settle))
-        self._clock.process(self._report_on_switches())
         outcome = super().run(limit)
         found = loads.measure(self._scenario, self._pool, self.network, self._jobs, outcome.jobs)
         return replace(outcome, pool=found)
+
+    def _start(self, limit: float | None) -> None:
+        self._clock.process(self._lenders.changes(self._settle))
+        self._clock.process(self._report_on_switches())
+        super()._start(limit)
 
     def _report_on_switches(self) -> Process:
         """At the library's own pace, for which the controller's balancing is made."""

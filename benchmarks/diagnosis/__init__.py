@@ -1,0 +1,1 @@
+"""How often the controller's verdict on a job names the fault that was put there."""
