@@ -160,6 +160,9 @@ class Failure:
     """The rank that it says failed first."""
     group: str = ""
     host: str = ""
+
+
+@dataclass(frozen=True)
 class Basis:
     """What a job's share was made from, which the next allocation starts from."""
 
