@@ -250,6 +250,10 @@ class Core:
             self._jobs.depart(group, member, failure, now)
             self._starter.start_queued(now)
 
+    def fail(self, request: pb.FailRequest, now: float) -> None:
+        with self._request(now):
+            self._jobs.fail(request, now)
+
     def tick(self, now: float) -> None:
         """Ends leases that ran out, gives the policy fresh counts, and sweeps."""
         with self._request(now):
@@ -337,7 +341,7 @@ class Core:
         self._network.flush(now)
         self._jobs.collect(now)
         for node in nodes:
-            if node.in_use(now):
+            if node.may_hold_sums(now):
                 node.sweeper.mark_used(self._all_slots)
         self._network.require_any()
 
@@ -366,7 +370,7 @@ class Core:
             self.sweep()
         self._collect(now)
         slots = pb.Slots(total=self._allocator.slots, allocated=self._allocator.allocated())
-        switches = switch_status.switches(self._network, self._words, now)
+        switches = switch_status.switches(self._network, self._words, slots.total, now)
         slots.in_use = max(switch.slots_in_use for switch in switches)
         waiting = self._admission.waiting()
         return pb.Status(

@@ -4,7 +4,7 @@ from copy import deepcopy
 from dataclasses import replace
 
 from netsum_controller.errors import NotFoundError, StoreError, SwitchError
-from netsum_controller.jobs import reports, settings
+from netsum_controller.jobs import failures, recent, reports, settings
 from netsum_controller.jobs.admission import PendingGroup
 from netsum_controller.jobs.groups import Groups
 from netsum_controller.jobs.liveness import Liveness
@@ -15,19 +15,8 @@ from netsum_controller.slots.allocator import Allocator
 from netsum_controller.slots.placement import slots_of
 from netsum_controller.slots.retirement import MAX_RETIRED, FaultDetector
 from netsum_controller.state import Group, JobState, Member, State
-from netsum_protocol.launches import MAX_NAME
+from netsum_protocol.launches import MAX_NAME, asked_name
 from netsum_protocol.v1 import controller_pb2 as pb
-
-RECENT_JOBS = 64
-EXPIRED = "its lease ran out"
-_MAX_DETAIL = 1000
-_CAUSES = {
-    pb.Failure.PEER_LOST: "it lost a peer",
-    pb.Failure.DEADLINE: "a call timed out",
-    pb.Failure.CORRUPTION: "chunks keep failing their check",
-    pb.Failure.INTERRUPTED: "a call was interrupted",
-}
-"""The words for a failure that comes with no detail."""
 
 
 class Jobs:
@@ -50,6 +39,8 @@ class Jobs:
         self._allocator = allocator
         self._network = network
         self._faults = FaultDetector()
+        for job in (*state.recent, *state.jobs.values()):
+            failures.migrate(job)
         for group in groups.by_id.values():
             self._enrol(group)
 
@@ -67,8 +58,8 @@ class Jobs:
 
     def find(self, name: str) -> JobState:
         """The running job of that name, or else the last to finish."""
-        recent = (job for job in reversed(self._state.recent) if job.name == name)
-        job = self._state.jobs.get(name) or next(recent, None)
+        ended = (job for job in reversed(self._state.recent) if job.name == name)
+        job = self._state.jobs.get(name) or next(ended, None)
         if not job:
             raise NotFoundError(f"no job is named {name[:200]!r}")
         return job
@@ -129,7 +120,7 @@ class Jobs:
         size = f"{pending.world_size} rank{'s' * (pending.world_size > 1)}"
         self._log(now, group, f"{'resumed' if resumed else 'started'} with {size}")
         if resumed:
-            _forgive(job)
+            failures.forgive(job)
         else:  # It has just been stored, and a job of many groups is long.
             self._recorder.changes.jobs.discard(job.name)
         return group
@@ -142,13 +133,34 @@ class Jobs:
         member.lease, member.expires = lease, expires
         member.left = reports.rank_record(job, group, member).left = False
         self.leases[lease] = group, member
-        _forgive(job)
+        failures.forgive(job)
         self._log(now, group, f"rank {member.rank} regained its lease")
 
     def expire(self, group: Group, member: Member, now: float) -> None:
         """Removes a rank whose lease has run out."""
-        failure = pb.Failure(group=group.name, rank=member.rank, detail=EXPIRED)
-        self.depart(group, member, failure, now)
+        job = self._state.jobs[group.job]
+        # When a launcher kills the survivors, all the leases run out together.
+        cut_off = (group.members[rank] for rank in self.liveness[group.id].cut_off)
+        first = next((peer for peer in cut_off if not peer.left), member)
+        failures.add(job, failures.expired(group, first, of_hosts=group.name.endswith("/hosts")))
+        self._log(now, group, f"rank {member.rank}: {failures.EXPIRED}", failure=True)
+        self.depart(group, member, None, now)
+
+    def fail(self, request: pb.FailRequest, now: float) -> None:
+        """Takes the failure of a rank that has no lease. Its job may have ended."""
+        runs = [
+            job
+            for job in (*self._state.recent, *self._state.jobs.values())
+            if request.job in (job.name, asked_name(job.name)) and job.launch == request.launch
+        ]
+        numbered = [job for job in runs if job.number == request.job_number]
+        if not (found := numbered or (request.launch and runs)):
+            raise NotFoundError(f"job {request.job[:MAX_NAME]!r} has had no such run of late")
+        job, report = found[-1], request.failure
+        failures.add(job, failures.reported(report))
+        self._recorder.changes.jobs.add(job.name)
+        text = failures.prefix(report.group) + failures.in_words(report)
+        self._recorder.log(now, "job", text, job.name, failure=True, team=job.team)
 
     def depart(self, group: Group, member: Member, failure: pb.Failure | None, now: float) -> None:
         """Ends a rank's lease, and with the last one its group."""
@@ -157,11 +169,9 @@ class Jobs:
         del self.leases[member.lease]
         self._recorder.changes.jobs.add(job.name)
         if failure is not None:
-            detail = failure.detail[:_MAX_DETAIL] or _CAUSES.get(failure.cause, "a call failed")
-            text = f"rank {failure.rank}: {detail}"
-            where = f"group {failure.group[:MAX_NAME]!r}, " if failure.group else ""
-            job.failure = job.failure or where + text
-            self._log(now, group, text if failure.group == group.name else where + text, True)
+            failures.add(job, failures.reported(failure))
+            where = "" if failure.group == group.name else failures.prefix(failure.group)
+            self._log(now, group, where + failures.in_words(failure), failure=True)
         # Ranks that have left still answer their peers, so the entries stay for the last one.
         if not all(peer.left for peer in group.members):
             return
@@ -174,7 +184,7 @@ class Jobs:
                 node.sweeper.suspect(slots_of(group.blocks))
         if not job.groups:
             job.finished, job.share = now, Share()
-            self._state.recent[:] = [*self._state.recent, job][-RECENT_JOBS:]
+            recent.remember(self._state.recent, job)
             self._recorder.changes.recent = True
             text = "ended" if job.failure else "finished"
             self._recorder.log(now, "job", text, job.name, team=job.team)
@@ -225,12 +235,16 @@ class Jobs:
         return bool(bad or silent)
 
     def _earlier_run(self, pending: PendingGroup, resumed: bool) -> JobState | None:
-        """A launch that comes back under its name is the same job, and keeps its counts."""
+        """A launch that comes back under its name is the same job, and keeps its counts.
+
+        After a failure it starts afresh, as when a launcher restarts it, and the failure is kept.
+        """
         name = (pending.job, pending.launch, pending.team)
         for job in reversed(self._state.recent):
-            expired = resumed and job.rendezvous == pending.rendezvous and _expired(job)
+            alike = job.launch or job.rendezvous == pending.rendezvous
+            expired = resumed and alike and failures.only_expired(job)
             if (job.name, job.launch, job.team) == name and (job.launch or expired):
-                return job
+                return job if expired or not job.failure else None
         return None
 
     def _enrol(self, group: Group) -> None:
@@ -254,12 +268,3 @@ class Jobs:
         self._recorder.changes.jobs.add(group.job)
         where = f"group {group.name!r}: " if group.name else ""
         self._recorder.log(now, "job", where + text, group.job, failure)
-
-
-def _expired(job: JobState) -> bool:
-    return job.failure.endswith(f": {EXPIRED}")
-
-
-def _forgive(job: JobState) -> None:
-    """A lease that is regained was no failure."""
-    job.failure = "" if _expired(job) else job.failure

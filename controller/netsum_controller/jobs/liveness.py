@@ -16,6 +16,8 @@ class Liveness:
     """The open Keep calls, by rank."""
     ended: frozenset[int] = frozenset()
     """The ranks that have called Leave, or whose last hold was cut off. Any thread may read it."""
+    cut_off: list[int] = field(default_factory=list)
+    """The ranks whose last hold was cut off, in that order."""
     failed: bool = False
     """A rank has left with a failure, so nobody waits for the silent ones."""
     heard: float = -math.inf
@@ -32,11 +34,14 @@ class Liveness:
     def hold(self, rank: int) -> None:
         self.holds[rank] += 1
         self.ended -= {rank}
+        if rank in self.cut_off:
+            self.cut_off.remove(rank)
 
     def cut(self, rank: int) -> None:
         self.holds[rank] -= 1
         if not self.holds[rank]:
             self.ended |= {rank}
+            self.cut_off.append(rank)
 
     def leases(self, rank: int) -> int:
         """For how many leases the rank may be silent."""

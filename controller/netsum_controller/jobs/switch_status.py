@@ -11,7 +11,7 @@ from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.wire import WORD_BYTES
 
 
-def switches(network: Network, words: int, now: float) -> list[pb.SwitchState]:
+def switches(network: Network, words: int, slots: int, now: float) -> list[pb.SwitchState]:
     """The fabric's leaves, its spines, and then the lent switches. It reads the fabric's."""
     in_use = {node: node.in_use(now) for node in network.nodes.values()}
     lanes, pool = network.routing.loads(), network.pool
@@ -40,6 +40,8 @@ def switches(network: Network, words: int, now: float) -> list[pb.SwitchState]:
             by_name[name].groups += 1
     for state in states:
         state.share /= max(state.groups, 1)
+        # Other switches than the embedded one count on while they are read.
+        state.slots_in_use = min(state.slots_in_use, slots)
     return states
 
 

@@ -159,6 +159,10 @@ class Service(ControllerServicer):
         await self._answer(context, lambda now: self._core.leave(request, now))
         return pb.LeaveResponse()
 
+    async def Fail(self, request: pb.FailRequest, context: _Context) -> pb.FailResponse:
+        await self._answer(context, lambda now: self._core.fail(request, now))
+        return pb.FailResponse()
+
     # The stubs do not know that a handler may write its replies to the context.
     async def Keep(  # type: ignore[override]
         self, requests: AsyncIterator[pb.KeepRequest], context: _Context

@@ -30,6 +30,16 @@ def occupancy_cells(pipeline: Pipeline) -> tuple[Cell, Cell]:
     return (occupancy, SLOT_FREED), (occupancy, SLOT_TAKEN)
 
 
+def occupancy_request(pipeline: Pipeline) -> Any:
+    """The entity that reads both at once. An embedded switch passes no packet meanwhile."""
+    return p4runtime.Entity(counter_entry={"counter_id": pipeline.counter_id("occupancy")})
+
+
+def occupancy(pipeline: Pipeline, found: Mapping[Cell, int]) -> int:
+    freed, taken = occupancy_cells(pipeline)
+    return min(max(0, found[taken] - found[freed]), pipeline.slots)
+
+
 def heartbeat_cell(pipeline: Pipeline, group_id: int) -> Cell:
     """Heartbeats are counted under a group's first event."""
     return pipeline.counter_id("events"), group_id * pipeline.events_per_group
@@ -80,10 +90,16 @@ class Counters:
         self._prefix = f"{label}/" if label else ""
 
     def in_use(self) -> int:
-        """Slots that hold a partial sum. Exact while no packet is passing, else never too few."""
+        """Slots that hold a partial sum, from one reading of both counts."""
+        found = values(self._switch.read([occupancy_request(self._pipeline)]))
+        if not found.keys() >= set(occupancy_cells(self._pipeline)):
+            raise SwitchError("the switch did not give its counts of slots taken and freed")
+        return occupancy(self._pipeline, found)
+
+    def most_in_use(self) -> int:
+        """Never too few, on any switch: it adds every slot that is taken between two readings."""
         freed, taken = occupancy_cells(self._pipeline)
-        found = self.read([freed]) | self.read([taken])
-        return max(0, found[taken] - found[freed])
+        return occupancy(self._pipeline, self.read([freed]) | self.read([taken]))
 
     def collect(self, groups: Iterable[tuple[JobState, Group, bool]]) -> None:
         """Adds to each job what the switch has counted for the group since it was last read.

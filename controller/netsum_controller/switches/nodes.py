@@ -41,7 +41,6 @@ class Node:
         self.installer = Installer(pipeline)
         self.counters = Counters(pipeline, switch, self.label)
         self.sweeper = Sweeper(switch.packet_out, wiring.host)
-        self._slots = pipeline.slots
         self._recorder = recorder
         self._watch_at = -math.inf
         self._drained = False
@@ -74,7 +73,7 @@ class Node:
     def sweep(self, now: float) -> None:
         if self.sweeper.pending and self.installer.in_sync:
             with self.attempt(now):
-                self.sweeper.sweep(self.counters.in_use())
+                self.sweeper.sweep(self.counters.most_in_use())
 
     def watch(self, now: float, unused: bool) -> None:
         """Finds a silent switch, and once no job is left, the sums that jobs left behind."""
@@ -83,15 +82,20 @@ class Node:
         if self.error or not (draining or now >= self._watch_at):
             return
         self._watch_at = now + WATCH_SECONDS
-        if self.in_use(now) and unused:
+        if self.may_hold_sums(now) and unused:
             self.sweeper.suspect_all()
         self._drained = unused and not self.sweeper.pending
 
     def in_use(self, now: float) -> int:
         """The slots that hold a partial sum, or zero if the switch cannot say."""
         with self.attempt(now):
-            return min(self.counters.in_use(), self._slots)
+            return self.counters.in_use()
         return 0
+
+    def may_hold_sums(self, now: float) -> bool:
+        with self.attempt(now):
+            return bool(self.counters.most_in_use())
+        return False
 
 
 def _port_entries(pipeline: Pipeline, topology: Topology, wiring: Wiring) -> Entries:

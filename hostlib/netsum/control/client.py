@@ -103,6 +103,10 @@ class Client:
     def status(self) -> Status:
         return from_message(Status, self._call(self._stub.GetStatus, pb.GetStatusRequest()))
 
+    def report_failure(self, request: pb.FailRequest) -> None:
+        """Tells of a rank that failed where it had no lease. The library and launchers call it."""
+        self._call(self._stub.Fail, request)
+
     def policies(self) -> list[PolicyInfo]:
         reply = self._call(self._stub.ListPolicies, pb.ListPoliciesRequest())
         return [from_message(PolicyInfo, info) for info in reply.policies]

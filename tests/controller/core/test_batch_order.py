@@ -84,4 +84,4 @@ def test_traffic_between_two_counters_does_not_hide_a_stranded_slot(order):
                 self.counts = {cell: count + 10 for cell, count in self.counts.items()}
                 yield answer
 
-    assert Counters(pipeline(), Busy()).in_use() >= 1
+    assert Counters(pipeline(), Busy()).most_in_use() >= 1

@@ -170,6 +170,8 @@ def test_one_rank_restores_a_job_that_was_removed():
     regained = regain(rig, ranks[1])
     assert regained.pool.version != ranks[1].membership.pool.version
     regained.pool.version = ranks[1].membership.pool.version
+    assert regained.job_number == rig.core.state.jobs["a"].number
+    regained.job_number = ranks[1].membership.job_number
     assert regained == ranks[1].membership
     assert rig.summed(ranks, range(3, 5)) == 2
     with pytest.raises(NotFoundError):

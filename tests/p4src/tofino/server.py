@@ -96,7 +96,12 @@ class Referee:
         cell = p4runtime.CounterEntry()
         cell.CopyFrom(entity.counter_entry)
         counter = self.counters[cell.counter_id]
-        assert cell.HasField("index") and cell.index.index < counter.size
+        if not cell.HasField("index"):
+            cells = (
+                {"counter_id": cell.counter_id, "index": {"index": n}} for n in range(counter.size)
+            )
+            return self.read([p4runtime.Entity(counter_entry=each) for each in cells])
+        assert cell.index.index < counter.size
         if self._chip:
             cell.data.packet_count = self._chip.count(counter.preamble.alias, cell.index.index)
         return [p4runtime.Entity(counter_entry=cell)]
