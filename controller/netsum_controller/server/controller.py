@@ -7,6 +7,7 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -27,6 +28,7 @@ from netsum_controller.server.listeners import Listeners
 from netsum_controller.server.offers import LentBuild, Terms
 from netsum_controller.server.service import Service
 from netsum_controller.server.web import WebServer
+from netsum_controller.server.web.first_job import Deployment, Entrance
 from netsum_controller.slots.policy_timeout import POLICY_SECONDS
 from netsum_controller.state import Changes, State
 from netsum_controller.storage.resuming import (
@@ -50,7 +52,8 @@ class Controller:
 
     policy may be a name or FILE.py:Class. With a store, the controller resumes its jobs and policy,
     and a port of 0 means the one it had before. docs/cluster.md explains the other arguments.
-    Only a fabric of hardware needs lent_build, and takes no lent switch without it.
+    Only a fabric of hardware needs lent_build, and takes no lent switch without it. The page tells
+    its readers what deployment says.
 
     Bad arguments raise InvalidError, a ValueError. If no leaf can be programmed, it raises
     SwitchError. Closing leaves the switches as they are, so running jobs go on.
@@ -76,6 +79,7 @@ class Controller:
         store: Store | None = None,
         lease_seconds: float | None = None,
         lent_build: LentBuild | None = None,
+        deployment: Deployment | None = None,
     ) -> None:
         state, earlier = (store.state, store.launch) if store else (State(), StartOptions())
         if (tls or insecure) and (allow_jobs or allow_viewers):
@@ -92,6 +96,12 @@ class Controller:
         pipeline = common_pipeline(fabric)
         self._choice = choose_policy(policy, state, earlier)
         self._store = store
+        self._entrance = partial(
+            Entrance,
+            tls=tls if isinstance(tls, Path) else None,
+            cabled_hosts=[port.ip for leaf in fabric.leaves for port in leaf.ports if port.ip],
+            deployment=deployment or Deployment(),
+        )
         self._launch = replace(
             earlier,
             advertise=advertise,
@@ -168,8 +178,10 @@ class Controller:
             _add_services(server, service, checks)
             # The ports come first: a controller that cannot serve must not touch the switch.
             port = self._listeners.bind(server)
+            self.address = join_address(self._listeners.name, port)
             try:
-                page = await self._listeners.serve_page(service, self._launch.web)
+                entrance = self._entrance(self.address)
+                page = await self._listeners.serve_page(service, self._launch.web, entrance)
                 self._connections.connect(core.packet_in)
                 await service.resync()
                 self._record_addresses(port, page)
@@ -212,7 +224,6 @@ class Controller:
                 _log.warning("cannot store the last counts in %s: %s", self._store.path, error)
 
     def _record_addresses(self, port: int, page: WebServer | None) -> None:
-        self.address = join_address(self._listeners.name, port)
         self.web_url = self._listeners.public_url(page.url) if page else None
         if self._store:
             self._store.launch = replace(

@@ -15,6 +15,7 @@ from netsum_controller.server.access.interceptor import AuthInterceptor
 from netsum_controller.server.access.private import PrivateAccess
 from netsum_controller.server.access.tokens import Tokens
 from netsum_controller.server.access.users import Users
+from netsum_controller.server.web.first_job import Entrance
 from netsum_os import keepalive
 from netsum_os.addresses import join_address
 from netsum_os.users import Endpoint, loopback_addresses
@@ -103,7 +104,9 @@ class Listeners:
             self._interceptor.port = port
         return port
 
-    async def serve_page(self, source: web.Source, earlier: str | None) -> web.WebServer | None:
+    async def serve_page(
+        self, source: web.Source, earlier: str | None, entrance: Entrance
+    ) -> web.WebServer | None:
         """Starts the page, if there is one.
 
         It takes its earlier port if that is free. Jobs should not lose their controller over it.
@@ -112,6 +115,7 @@ class Listeners:
             return None
         serve = partial(
             web.serve,
+            entrance=entrance,
             ssl_context=self._identity.web if self._identity else None,
             authorize=self._tokens.may_view if self._tokens else None,
             check_user=partial(_check_viewer, self._users) if self._users else None,
@@ -132,7 +136,8 @@ class Listeners:
         return parts.geturl()
 
 
-def _check_viewer(users: Users, client: Endpoint, server: Endpoint) -> None:
+def _check_viewer(users: Users, client: Endpoint, server: Endpoint) -> bool:
     rights = users.rights(client, server[:1], server[1])
     if not rights.sees_all:
         raise PermissionError(f"{rights.limits}. The page needs --allow-viewers")
+    return rights.operator or bool(rights.prefix)
