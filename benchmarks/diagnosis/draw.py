@@ -7,8 +7,8 @@ from random import Random
 from benchmarks.diagnosis.cases import CAUSES, JOB, OTHER, Case, Fabric, Fault, Job
 
 HEALTHY = ("plain", "jitter", "saturated", "shared_hosts", "old_pause")
-_TURNS = (*CAUSES, "healthy", "healthy")
-"""Seeds take these in turn."""
+_TURNS = (*CAUSES, "short_of_slots", "healthy", "healthy")
+"""Seeds take these in turn. Most rivals do no harm, so there are more of them."""
 _FORGOTTEN = 35.0
 """A pause that ended so long ago is no part of the last half minute."""
 

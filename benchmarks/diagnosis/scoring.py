@@ -1,4 +1,4 @@
-"""Whether a fault slowed its job, and whether the verdicts were right and blamed only the guilty."""
+"""Whether a fault slowed its job, and whether a verdict was right or blamed a healthy rank."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
