@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from netsum_cc import BuildError
 from netsum_controller import Controller, Fabric, Pipeline, RefusedError
+from netsum_controller.server.web.first_job import Deployment
 from netsum_os.users import Callers
 from netsum_protocol import wire
 from netsum_testbed import network, sandbox
@@ -58,6 +59,7 @@ def _start(
         listen=CONTROLLER_ON_HOSTS,
         web="127.0.0.1:0",
         insecure=True,  # Only the management links and the relay lead to that address.
+        deployment=Deployment(embedded_switch=True, testbed_hosts=plan.topology.hosts),
     )
     stack.enter_context(controller)
     page = urlsplit(controller.web_url or "").netloc

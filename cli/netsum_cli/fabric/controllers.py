@@ -12,6 +12,7 @@ from netsum_cli.fabric.builds import lent_build
 from netsum_cli.fabric.serving import NO_WEB, ServingOptions
 from netsum_controller import Controller, Fabric, InvalidError, RefusedError, Store
 from netsum_controller.server.access import addresses
+from netsum_controller.server.web.first_job import Deployment
 from netsum_os.addresses import join_address
 
 _GIL_SECONDS = 0.0005
@@ -63,6 +64,7 @@ def start_controller(
     slots: int | None,
     serving: ServingOptions,
     store: Store | None,
+    embedded_switch: bool = False,
 ) -> Controller:
     # The server's thread waits this long after each system call, while the core's is computing.
     sys.setswitchinterval(_GIL_SECONDS)
@@ -80,4 +82,5 @@ def start_controller(
         store=store,
         lease_seconds=serving.lease,
         lent_build=lent_build,
+        deployment=Deployment(embedded_switch),
     )

@@ -104,7 +104,9 @@ def served_fabric(
             switch = stack.enter_context(embedded_switch(options, host, earlier_ports=earlier))
             fabric = Fabric(switches=(switch,))
             controller = stack.enter_context(
-                start_controller(fabric, options.policy, options.slots, serving, store)
+                start_controller(
+                    fabric, options.policy, options.slots, serving, store, embedded_switch=True
+                )
             )
         if listed_as:
             stack.enter_context(
