@@ -9,7 +9,7 @@ from netsum_controller.policies import Policy, Settings
 from netsum_controller.policies.loading import where
 from netsum_controller.recorder import Recorder
 from netsum_controller.routing.network import Network
-from netsum_controller.slots.allocator import Allocator
+from netsum_controller.slots.allocator import Allocator, held
 from netsum_controller.state import JobState, State, Team
 from netsum_protocol.launches import base_name
 from netsum_protocol.v1 import controller_pb2 as pb
@@ -134,15 +134,17 @@ class OperatorChanges:
             name: replace(running[name], settings=given, evicted=evicted)
             for name, (given, evicted) in wanted.jobs.items()
         }
-        try:
-            plan = self._allocator.plan(policy, jobs, wanted.teams, now)
-        except Exception as error:
+        plan = self._allocator.plan(policy, jobs, wanted.teams, now)
+        # A policy that is failing already must not stand in the way of a limit.
+        failing = policy is self._allocator.policy and ("policy", "") in self._recorder.warnings
+        if plan.failures and not failing:
+            error = next(iter(plan.failures.values()))
             raise InvalidError(
                 f"policy {policy.name} failed on these jobs: {error!r}{where(error)}"
             ) from error
         if not dry_run:
-            before, shares = self._current(), {name: job.share for name, job in running.items()}
-            self._allocator.apply(plan)
+            before, grants = self._current(), {name: held(job) for name, job in running.items()}
+            self._allocator.apply(plan.grants)
             self._network.flush(now)
             try:
                 self._network.require_any()
@@ -150,9 +152,9 @@ class OperatorChanges:
                 self._recorder.store(now)
             except (SwitchError, StoreError):
                 self._adopt(before)
-                self._allocator.apply(shares)
+                self._allocator.apply(grants)
                 self._network.flush(now)
                 raise
             if wanted != before or policy is not before.policy:
                 log()
-        return [status.share(running[name], share) for name, share in plan.items()]
+        return [status.share(running[name], grant.share) for name, grant in plan.grants.items()]

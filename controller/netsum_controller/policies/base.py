@@ -14,6 +14,10 @@ PAGE = 32
 """Seqs in a page, and the most slots that one points at."""
 MIN_PRIORITY = 2
 MAX_PRIORITY = 255
+NEUTRAL_PRIORITY = 128
+"""From here up, an operator's priority favours a job: no hint of a team's job can reach it."""
+MAX_RATIO = 64.0
+"""The most that a rank measures as its comm_ratio, and so the most that a job may claim."""
 
 
 @dataclass(frozen=True)
@@ -26,9 +30,11 @@ class Range:
     layer_cap: int = 0
     """The most that a packet's layer term may add to the priority."""
     hold: bool = False
-    """A resident keeps its priority, instead of losing a step for each chunk it turns away."""
+    """A resident that turns these chunks away keeps its priority, instead of losing a step."""
     borrowed: bool = False
     """They are another job's, so the status counts them apart."""
+    tier: int | None = None
+    """Set by the controller on another team's slots: the priority by which groups choose them."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +113,7 @@ class JobView:
     settings: Settings
     usage: Usage
     share: Share
-    """What it has now."""
+    """What the policy last gave it, before the controller applied any limit."""
     hosts: frozenset[str] = frozenset()
     """Its ranks' addresses. Jobs with one in common share that host's link."""
     path: int = 0
@@ -119,10 +125,13 @@ class View:
     """Everything that a policy decides from."""
 
     slots: int
+    """Those of the jobs' team, numbered from 0. With no teams, all that a switch has."""
     jobs: tuple[JobView, ...]
     """In the order they started. Evicted jobs are left out."""
     path: int = 0
     """The chunks in flight that keep a link busy, if the fabric file says. Otherwise zero."""
+    team: str = ""
+    """The team that all these jobs belong to. Empty for the operator's own."""
 
 
 Allocation = Mapping[str, Share]
@@ -142,12 +151,16 @@ class Policy(BaseModel):
     def allocate(self, view: View) -> Allocation:
         """Each job's share.
 
-        Called on each join, leave and tick. If it raises, the last allocation stays.
+        Called for each team, on each join, leave and tick. If it raises, the last allocation stays.
         """
 
     def runs_baseline(self) -> Baseline | None:
         """What its parameters ask for, so that a build with no baselines can refuse it at once."""
         return None
+
+    def borrows(self) -> bool:
+        """Whether a team's slots may include those of idle teams, who take them back at will."""
+        return not self.runs_baseline()
 
     @classmethod
     def summary(cls) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from math import ceil, frexp, ldexp
 
 from netsum_controller.policies.base import (
     MAX_PRIORITY,
@@ -12,6 +13,8 @@ from netsum_controller.policies.base import (
     View,
 )
 from netsum_controller.policies.baselines import Baseline
+
+_FEW_JOBS = 16
 
 
 def limit(job: JobView, slots: int) -> int:
@@ -48,6 +51,22 @@ def divide(view: View) -> list[int]:
     for i in [i for i, size in enumerate(sizes) if not size and most[i]][:left]:
         sizes[i] = 1
     return sizes
+
+
+def reserved(view: View) -> int:
+    """The slots that have an owner. All may borrow the rest.
+
+    Among many jobs, the slots for each unit of weight are rounded down to 2 or 3 times a power of
+    two. That keeps the ratios, and most joins then move nobody.
+    """
+    if len(view.jobs) <= _FEW_JOBS or view.slots < 2 * len(view.jobs):
+        return view.slots
+    weight = sum(job.settings.weight for job in view.jobs)
+    fraction, exponent = frexp(view.slots / weight)
+    rate = ldexp(0.75 if fraction >= 0.75 else 0.5, exponent)
+    floors = zip(view.jobs, minimums(view), strict=True)
+    beyond = sum(max(0.0, least - rate * job.settings.weight) for job, least in floors)
+    return min(view.slots, ceil(rate * weight + beyond))
 
 
 def pack(view: View, sizes: Mapping[str, int]) -> dict[str, int]:

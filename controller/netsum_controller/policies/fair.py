@@ -1,7 +1,6 @@
 """Guaranteed shares that leave no slot idle."""
 
 from dataclasses import replace
-from math import ceil, frexp, ldexp
 from typing import ClassVar
 
 from pydantic import Field
@@ -16,9 +15,8 @@ from netsum_controller.policies.base import (
     Share,
     View,
 )
-from netsum_controller.policies.dividing import divide, limit, minimums, pack
+from netsum_controller.policies.dividing import divide, limit, pack, reserved
 
-_FEW_JOBS = 16
 _BEST_BORROWER = 127
 """Far enough below an owner that its chunks never decay to a borrower's priority."""
 
@@ -30,8 +28,11 @@ class Fair(Policy):
 
     borrow: bool = Field(default=True, description="Jobs may use each other's idle slots.")
 
+    def borrows(self) -> bool:
+        return self.borrow
+
     def allocate(self, view: View) -> Allocation:
-        parts = divide(replace(view, slots=_reserved(view)) if self.borrow else view)
+        parts = divide(replace(view, slots=reserved(view)) if self.borrow else view)
         sizes = {job.name: size for job, size in zip(view.jobs, parts, strict=True)}
         starts = pack(view, sizes)
         return {
@@ -48,19 +49,3 @@ class Fair(Policy):
                 ranges.append(Range(start, count, priority, borrowed=True))
                 more -= count
         return Share(tuple(ranges))
-
-
-def _reserved(view: View) -> int:
-    """The slots that have an owner. All may borrow the rest.
-
-    Among many jobs, the slots for each unit of weight are rounded down to 2 or 3 times a power of
-    two. That keeps the ratios, and most joins then move nobody.
-    """
-    if len(view.jobs) <= _FEW_JOBS or view.slots < 2 * len(view.jobs):
-        return view.slots
-    weight = sum(job.settings.weight for job in view.jobs)
-    fraction, exponent = frexp(view.slots / weight)
-    rate = ldexp(0.75 if fraction >= 0.75 else 0.5, exponent)
-    floors = zip(view.jobs, minimums(view), strict=True)
-    beyond = sum(max(0.0, least - rate * job.settings.weight) for job, least in floors)
-    return min(view.slots, ceil(rate * weight + beyond))

@@ -1,6 +1,7 @@
 """The default policy: one pool with preemption by priority, after DSA."""
 
 from dataclasses import replace
+from itertools import groupby
 from math import ceil, log2
 from typing import Any, ClassVar, Literal
 
@@ -9,6 +10,7 @@ from pydantic import Field
 from netsum_controller.policies.base import (
     MAX_PRIORITY,
     MIN_PRIORITY,
+    NEUTRAL_PRIORITY,
     Allocation,
     JobView,
     Policy,
@@ -26,9 +28,6 @@ from netsum_controller.policies.baselines import (
 from netsum_controller.policies.dividing import limit, pooled
 from netsum_controller.policies.windows import behind, parts, paths
 from netsum_protocol.wire import PRIORITY_STEPS_PER_DOUBLING
-
-_NEUTRAL = 128
-"""The priority of a job with one second left, which communicates for as long as it computes."""
 
 
 class Preempt(Policy):
@@ -83,12 +82,10 @@ class Preempt(Policy):
         return for_preempt(contest=self.contest, tracker=self.tracker, reminder=self.reminder)
 
     def allocate(self, view: View) -> Allocation:
-        shares = pooled(
-            view,
-            lambda job: Range(0, view.slots, self._bounded(job), self.layer_cap),
-            self.runs_baseline(),
-            self.hashed,
-        )
+        pools = {j.name: Range(0, view.slots, self._bounded(j), self.layer_cap) for j in view.jobs}
+        if view.team:
+            pools |= _heaviest_first(view, pools)
+        shares = pooled(view, lambda job: pools[job.name], self.runs_baseline(), self.hashed)
         limits = self._limits(view)
         return {name: replace(share, **limits.get(name, {})) for name, share in shares.items()}
 
@@ -123,6 +120,23 @@ class Preempt(Policy):
         # A job that does not say how long it has left is expected to need as much again.
         seconds = job.hints.remaining_time or max(job.usage.busy_seconds, self.min_service)
         doublings = log2(job.settings.weight) + log2(job.hints.comm_ratio or 1) - log2(seconds)
-        exact = _NEUTRAL + PRIORITY_STEPS_PER_DOUBLING * doublings
+        exact = NEUTRAL_PRIORITY + PRIORITY_STEPS_PER_DOUBLING * doublings
         current = job.share.ranges[-1].priority if job.share.ranges else 0
         return current if current and abs(exact - current) < self.hysteresis else round(exact)
+
+
+def _heaviest_first(view: View, pools: dict[str, Range]) -> dict[str, Range]:
+    """Lowers each job to below all heavier ones, so that no hint outranks an operator's weight."""
+    jobs = [job for job in view.jobs if job.settings.priority is None]
+    jobs.sort(key=lambda job: -job.settings.weight)
+    lowered, ceiling = {}, MAX_PRIORITY
+    for _, equals in groupby(jobs, key=lambda job: job.settings.weight):
+        least = ceiling
+        for job in equals:
+            pool = pools[job.name]
+            if pool.priority + pool.layer_cap > ceiling:
+                priority = max(ceiling - pool.layer_cap, MIN_PRIORITY)
+                pool = lowered[job.name] = Range(0, pool.slots, priority, ceiling - priority)
+            least = min(least, pool.priority)
+        ceiling = max(least - PRIORITY_STEPS_PER_DOUBLING, MIN_PRIORITY)
+    return lowered

@@ -20,6 +20,9 @@ class Static(Policy):
         "0 divides the memory among the running jobs.",
     )
 
+    def borrows(self) -> bool:
+        return False
+
     def allocate(self, view: View) -> Allocation:
         sizes = self._sizes(view)
         starts, shares = pack(view, sizes), {}

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from statistics import median_high
 
-from netsum_controller.policies.base import JobView, View
+from netsum_controller.policies.base import NEUTRAL_PRIORITY, JobView, View
 from netsum_controller.policies.dividing import divide, limit
 
 _LEAST_DUTY = 1 / 64
@@ -46,17 +46,26 @@ def _duty(job: JobView) -> float:
 def behind(view: View, idle: float, trickle: int) -> set[str]:
     """The jobs with a link that shorter jobs leave idle for less than this share of the time.
 
-    Only jobs that say how long they have left take part. trickle is such a job's window.
+    Only jobs that say how long they have left take part. trickle is such a job's window. In a
+    team, a job never gives way to one that the operator ranks lower.
     """
     known = [job for job in view.jobs if job.hints.remaining_time]
     left: dict[str, float] = {}
     found = set()
-    for job in sorted(known, key=lambda job: _turn(job, trickle)):
+    known.sort(key=lambda job: _turn(job, trickle))
+    if view.team:
+        known.sort(key=_standing, reverse=True)
+    for job in known:
         if any(left.get(host, 1) < idle for host in job.hosts):
             found.add(job.name)
         else:
             left |= {host: left.get(host, 1) / (1 + job.hints.comm_ratio) for host in job.hosts}
     return found
+
+
+def _standing(job: JobView) -> tuple[float, float]:
+    """An operator's priority that is just the neutral one still ranks above every hint."""
+    return job.settings.priority or NEUTRAL_PRIORITY - 0.5, job.settings.weight
 
 
 def _turn(job: JobView, trickle: int) -> float:

@@ -2,34 +2,39 @@
 
 from bisect import insort
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from itertools import islice
 
-from netsum_controller.policies import JobView, Policy, Range, Share, View
-from netsum_controller.policies.base import MAX_PRIORITY, MIN_PRIORITY
+from netsum_controller.policies import Policy, Range, Share
 from netsum_controller.policies.loading import where
 from netsum_controller.recorder import Recorder
 from netsum_controller.routing.network import Network
 from netsum_controller.slots.baselines import BaselineTable, hashed_blocks
 from netsum_controller.slots.pages import page_entries
 from netsum_controller.slots.placement import Placement, covered, page_blocks, slots_of
+from netsum_controller.slots.planner import Grant, Plan, Planner
 from netsum_controller.slots.policy_timeout import PolicyTimeout
 from netsum_controller.slots.retirement import without
 from netsum_controller.state import Group, JobState, State, Team
 
-_NOTHING = Share()
 _MOVES = 4
 """Jobs moved at a time, unless an operator is waiting for all of them."""
 _FEW_JOBS = 32
 """Among more, a policy that needs to see every job is asked just after a join, not during it."""
 
 
+def held(job: JobState) -> Grant:
+    return Grant(job.share, job.basis)
+
+
 class Allocator:
-    """The slot allocator: it asks the policy for shares, and lays groups out on them.
+    """The slot allocator: it has shares planned, and lays groups out on them.
 
     Only a group whose share changed is laid out again, whatever the number of jobs.
 
     A join may change every job's share. Those jobs move a few at a time, so that no request waits
-    for all of them. Until then old and new ranges may overlap, which costs only speed.
+    for all of them. Until then old and new ranges may overlap, which costs only speed. The jobs of
+    a team with max_slots move together, so that they are never on more.
     """
 
     def __init__(
@@ -44,11 +49,11 @@ class Allocator:
         baselines: BaselineTable,
         path: int = 0,
     ) -> None:
-        self.slots, self.path = slots, path
+        self.slots = slots
         self.resizes = 0
         """How many times a group's window has changed."""
-        self._moves: dict[str, Share] = {}
-        """Shares that the policy has given, and that are not laid out yet."""
+        self._moves: dict[str, Grant] = {}
+        """Grants that are not laid out yet."""
         self.retired: list[int] = []
         """Slots that no group is given, whatever its share."""
         self.stale = False
@@ -56,16 +61,19 @@ class Allocator:
         self._state = state
         self._recorder = recorder
         self._network = network
-        self._policy_timeout = policy_timeout
+        self._planner = Planner(slots, path, policy_timeout, baselines)
         self._placement = Placement(slots)
         self._baselines = baselines
         self.check_supported(policy)
         self.adopt(policy)
         for job in state.jobs.values():
             # The state may come from a controller that had more slots.
-            if any(part.first_slot + part.slots > slots for part in job.share.ranges):
-                job.share = _NOTHING
+            ranges = (*job.share.ranges, *held(job).proposed.ranges)
+            if any(part.first_slot + part.slots > slots for part in ranges):
+                job.share, job.basis = Grant()
             job.share = baselines.supported(job.share)
+            if job.basis:
+                job.basis = replace(job.basis, proposed=baselines.supported(job.basis.proposed))
             for group in job.groups.values():
                 group.blocks = group.blocks if job.share.ranges else []
                 self._placement.add(group.blocks)
@@ -89,28 +97,11 @@ class Allocator:
 
     def plan(
         self, policy: Policy, jobs: Mapping[str, JobState], teams: Mapping[str, Team], now: float
-    ) -> dict[str, Share]:
-        """These jobs' shares under a policy. Raises what it raises, or ValueError if it errs."""
-        views = {
-            n: _view(j, self._moves.get(n, j.share), now) for n, j in jobs.items() if not j.evicted
-        }
-        try:
-            allocation = self._policy_timeout.allocate(
-                policy, View(self.slots, tuple(views.values()), self.path), now
-            )
-        except SystemExit as error:
-            raise ValueError(f"allocate called exit({error.code!r})") from error
-        if not isinstance(allocation, Mapping):
-            raise ValueError(f"allocate must return a Share for each name, not {allocation!r}")
-        for name, share in allocation.items():
-            if name not in jobs:
-                raise ValueError(f"no job is named {name!r}")
-            if name in views and share != views[name].share:
-                _check(share, self.slots)
-                self._baselines.check_share(share)
-        return {
-            name: allocation.get(name, _NOTHING) if name in views else _NOTHING for name in jobs
-        }
+    ) -> Plan:
+        """What these jobs would be given, under a policy and these teams' settings."""
+        return self._planner.plan(
+            policy, jobs, teams, lambda job: self._moves.get(job.name) or held(job), now
+        )
 
     def reallocate(self, now: float) -> None:
         self.stale = True
@@ -152,8 +143,8 @@ class Allocator:
                 self.catch_up(now)
         self._spread(group.blocks)
 
-    def apply(self, plan: Mapping[str, Share]) -> None:
-        self._queue_moves(plan)
+    def apply(self, grants: Mapping[str, Grant]) -> None:
+        self._queue_moves(grants)
         for name in list(self._moves):
             self._move(name)
 
@@ -165,31 +156,41 @@ class Allocator:
                     self._place(group, job.share)
 
     def _stands_alone(self, job: JobState) -> bool:
-        return self.policy.independent and not job.settings.min_slots
+        if job.team or job.settings.min_slots or not self.policy.independent:
+            return False
+        return not any(other.team for other in self._state.jobs.values())
 
     def _ask(self, jobs: Mapping[str, JobState], now: float) -> None:
-        name = self.policy.name
-        try:
-            self._queue_moves(self.plan(self.policy, jobs, self._state.teams, now))
-        except Exception as error:
-            warning = f"policy {name} failed, so the last allocation stays: {error!r}"
+        name, plan = self.policy.name, self.plan(self.policy, jobs, self._state.teams, now)
+        self._queue_moves(plan.grants)
+        if plan.failures:
+            team, error = next(iter(plan.failures.items()))
+            whose = f" for team {team!r}" if team else ""
+            warning = f"policy {name} failed{whose}, so the last allocation stays: {error!r}"
             self._recorder.warn(now, "policy", warning + where(error))
         else:
             self._recorder.clear(now, "policy", f"policy {name} works again")
 
-    def _queue_moves(self, plan: Mapping[str, Share]) -> None:
-        for name, share in plan.items():
-            current = self._state.jobs[name].share
-            if share is current or share == current:
+    def _queue_moves(self, grants: Mapping[str, Grant]) -> None:
+        for name, grant in grants.items():
+            job = self._state.jobs[name]
+            if grant.share is job.share or grant.share == job.share:
                 self._moves.pop(name, None)
+                if grant.basis != job.basis:
+                    job.basis = grant.basis
+                    self._recorder.changes.jobs.add(name)
             else:
-                self._moves[name] = share
+                self._moves[name] = grant
 
     def _move(self, name: str) -> None:
-        job = self._state.jobs[name]
-        job.share = self._moves.pop(name)
-        for group in job.groups.values():
-            self._place(group, job.share)
+        jobs, names = self._state.jobs, [name] if name in self._moves else []
+        team = self._state.teams.get(jobs[name].team)
+        if names and team and team.max_slots is not None:
+            names = [other for other in self._moves if jobs[other].team == jobs[name].team]
+        for job in map(jobs.__getitem__, names):
+            job.share, job.basis = self._moves.pop(job.name)
+            for group in job.groups.values():
+                self._place(group, job.share)
 
     def _place(self, group: Group, share: Share) -> None:
         before, blocks, window = page_blocks(group), group.blocks, group.window
@@ -224,37 +225,3 @@ class Allocator:
                     if not self._placement.any_unused(freed):
                         return
                     self._place(group, job.share)
-
-
-def _view(job: JobState, share: Share, now: float) -> JobView:
-    return JobView(
-        name=job.name,
-        world_size=job.world_size,
-        age=max(0.0, now - job.started),
-        demand=sum(group.max_window for group in job.groups.values()),
-        hints=job.effective_hints,
-        settings=job.settings,
-        usage=job.usage,
-        share=share,
-        hosts=frozenset(m.host for group in job.groups.values() for m in group.members),
-        path=job.measured_path,
-    )
-
-
-def _check(share: Share, slots: int) -> None:
-    """The switch checks no index and lets a priority wrap, so nothing unchecked may reach it."""
-    if not (isinstance(share, Share) and isinstance(share.ranges, tuple | list)):
-        raise ValueError(f"a share is written Share((Range(...),)), not {share!r}")
-    for name, limit in (("window", share.window), ("span", share.span)):
-        if limit is not None and not (isinstance(limit, int) and limit >= 1):
-            raise ValueError(f"a {name} is a whole number from 1, not {limit}")
-    for part in share.ranges:
-        numbers = (part.first_slot, part.slots, part.priority, part.layer_cap)
-        if not all(isinstance(number, int) and number >= 0 for number in numbers):
-            raise ValueError(f"{part} needs whole numbers from 0")
-        if not (isinstance(part.hold, bool) and isinstance(part.borrowed, bool)):
-            raise ValueError(f"{part} needs True or False for hold and borrowed")
-        if part.first_slot + part.slots > slots:
-            raise ValueError(f"{part} runs past the {slots} slots")
-        if not MIN_PRIORITY <= part.priority <= MAX_PRIORITY - part.layer_cap:
-            raise ValueError(f"{part} has priorities outside {MIN_PRIORITY} to {MAX_PRIORITY}")

@@ -21,6 +21,11 @@ def covered(ranges: Iterable[Range]) -> int:
     return total
 
 
+def preference(part: Range) -> int:
+    """Groups take the slots with the highest first."""
+    return part.priority if part.tier is None else part.tier
+
+
 def page_blocks(group: Group) -> list[Range | None]:
     """The block for each page of the ring.
 
@@ -53,7 +58,7 @@ def fitted_window(group: Group, share: Share) -> int:
 
 def _tiered(share: Share) -> bool:
     """Whether some of its slots are better than others, so that even a few are worth a page."""
-    return len({part.priority for part in share.ranges}) > 1
+    return len(set(map(preference, share.ranges))) > 1
 
 
 def cut_blocks(part: Range, size: int, tails: bool) -> list[tuple[int, int]]:
@@ -113,12 +118,20 @@ class Placement:
         self.add(group.blocks)
 
     def _apart(self, group: Group, share: Share) -> list[Range]:
-        """Takes blocks by priority, then the least loaded, then those the group already has."""
+        """Takes blocks by priority, then the least loaded, then its team's, then those it has."""
         size, count = _shape(group, share)
         had = {block.first_slot for block in group.blocks}
         tails = _tiered(share)
         candidates = sorted(
-            (-part.priority, -slots, self._weight(first, slots), first not in had, first, index)
+            (
+                -preference(part),
+                -slots,
+                self._weight(first, slots),
+                part.tier is not None,
+                first not in had,
+                first,
+                index,
+            )
             for index, part in enumerate(share.ranges if count else ())
             for first, slots in cut_blocks(part, size, tails)
         )
