@@ -1,6 +1,5 @@
 """Turns a policy's allocation into pages."""
 
-from bisect import insort
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import islice
@@ -14,7 +13,7 @@ from netsum_controller.slots.pages import page_entries
 from netsum_controller.slots.placement import Placement, covered, page_blocks, slots_of
 from netsum_controller.slots.planner import Grant, Plan, Planner
 from netsum_controller.slots.policy_timeout import PolicyTimeout
-from netsum_controller.slots.retirement import without
+from netsum_controller.slots.retirement import MAX_RETIRED, without
 from netsum_controller.state import Group, JobState, State, Team
 
 _MOVES = 4
@@ -54,8 +53,8 @@ class Allocator:
         """How many times a group's window has changed."""
         self._moves: dict[str, Grant] = {}
         """Grants that are not laid out yet."""
-        self.retired: list[int] = []
-        """Slots that no group is given, whatever its share."""
+        self._retired: dict[str, set[int]] = {}
+        """By team, the slots that its groups are not given. Those of team "" are given to none."""
         self.stale = False
         """Whether jobs have come or gone since the policy was last asked."""
         self._state = state
@@ -90,6 +89,10 @@ class Allocator:
     @property
     def behind(self) -> bool:
         return self.stale or bool(self._moves)
+
+    @property
+    def retired(self) -> list[int]:
+        return sorted(set().union(*self._retired.values()))
 
     def allocated(self) -> int:
         """Slots that at least one job may use."""
@@ -148,11 +151,15 @@ class Allocator:
         for name in list(self._moves):
             self._move(name)
 
-    def retire(self, slot: int) -> None:
-        insort(self.retired, slot)
+    def room_to_retire(self, team: str) -> int:
+        return MAX_RETIRED - len(self._retired.get(team, ()))
+
+    def retire(self, slot: int, team: str = "") -> None:
+        """A team's reports may be false, so they put a slot out of use only for that team."""
+        self._retired.setdefault(team, set()).add(slot)
         for job in self._state.jobs.values():
             for group in job.groups.values():
-                if slot in slots_of(group.blocks):
+                if team in ("", job.team) and slot in slots_of(group.blocks):
                     self._place(group, job.share)
 
     def _stands_alone(self, job: JobState) -> bool:
@@ -194,7 +201,8 @@ class Allocator:
 
     def _place(self, group: Group, share: Share) -> None:
         before, blocks, window = page_blocks(group), group.blocks, group.window
-        usable = without(share, self.retired)
+        retired = (self._retired.get(team, ()) for team in ("", self._state.jobs[group.job].team))
+        usable = without(share, sorted(set().union(*retired)))
         self._placement.place(group, usable, hashed_blocks(group, usable) if share.hashed else None)
         self.resizes += group.window != window
         self._recorder.changes.jobs.add(group.job)
