@@ -7,7 +7,7 @@ from functools import partial
 from random import Random
 
 from netsum_controller import policies
-from netsum_controller.errors import InvalidError
+from netsum_controller.errors import InvalidError, NotFoundError
 from netsum_controller.jobs import reports, status, switch_status
 from netsum_controller.jobs.admission import Admission, PendingGroup, Waiter, checked_hints
 from netsum_controller.jobs.adoption import Adoption
@@ -19,6 +19,7 @@ from netsum_controller.jobs.lease_recovery import LeaseRecovery
 from netsum_controller.jobs.lifecycle import Jobs
 from netsum_controller.jobs.liveness import HELD_LEASES
 from netsum_controller.jobs.operator_changes import OperatorChanges
+from netsum_controller.jobs.revocation import NO_TOKEN, Caller, Revocations
 from netsum_controller.policies import Policy
 from netsum_controller.pool.lent import LentSwitch
 from netsum_controller.pool.links import Answer, Link, Offer
@@ -125,6 +126,7 @@ class Core:
             jobs=self._jobs,
             network=network,
         )
+        self._revocations = Revocations(state, recorder, self._jobs, self._starter)
         self._operator_changes = OperatorChanges(state, recorder, self._allocator, network)
 
     @property
@@ -142,8 +144,8 @@ class Core:
 
     @property
     def resizes(self) -> int:
-        """A count that grows whenever a group's window or pool changes."""
-        return self._allocator.resizes + self._pool.changes
+        """A count that grows whenever a group's window or pool changes, or a job is ended."""
+        return self._allocator.resizes + self._pool.changes + self._revocations.ended
 
     @property
     def next_expiry(self) -> float:
@@ -160,10 +162,17 @@ class Core:
         overdue = map(self._heartbeats.overdue_at, self._groups.by_id.values())
         return min([self._pool.idle_until(now), *overdue])
 
-    def job_of_lease(self, lease: str) -> str | None:
-        """The name of the job that has the lease. Any thread may ask."""
+    def job_of_lease(self, lease: str) -> tuple[str, str | None] | None:
+        """The name of the lease's job, and its team if the rank has a token. Any thread may ask."""
         held = self._jobs.leases.get(lease)
-        return held[0].job if held else None
+        job = self.state.jobs.get(held[0].job) if held else None
+        return (job.name, job.team if held[1].token else None) if held and job else None
+
+    def names_of(self, team: str) -> set[str]:
+        """The names that the team's jobs have, or had last."""
+        teams = {job.name: job.team for job in self.state.recent}
+        teams |= {name: owner.team for name, owner in self._admission.owners().items()}
+        return {name for name, its in teams.items() if its == team}
 
     def window_of_lease(self, lease: str) -> int | None:
         """The window of the lease's group. Any thread may ask."""
@@ -186,11 +195,19 @@ class Core:
         return self._network.locator.locate(request, caller, now)
 
     def join(
-        self, request: pb.JoinRequest, now: float, on_settled: Callable[[], object] | None = None
+        self,
+        request: pb.JoinRequest,
+        now: float,
+        on_settled: Callable[[], object] | None = None,
+        token: str = "",
     ) -> Waiter:
-        """Admits a rank. The last rank's call starts the group, or else queues it."""
+        """Admits a rank. The last rank's call starts the group, or else queues it.
+
+        token is the id of the one that it calls with.
+        """
+        self._revocations.check(token)
         waiter = self._admission.admit(request)
-        waiter.on_settled = on_settled
+        waiter.on_settled, waiter.member.token = on_settled, token
         with self._request(now):
             self._starter.arrive(waiter, request.queue, now)
         return waiter
@@ -204,31 +221,40 @@ class Core:
         elif not waiter.membership and not waiter.error:
             self._admission.withdraw(waiter)
 
-    def regain(self, request: pb.JoinRequest, now: float) -> pb.Membership:
+    def regain(self, request: pb.JoinRequest, now: float, token: str = "") -> pb.Membership:
         """A join that resumes an earlier membership. It waits for no other rank."""
+        self._revocations.check(token, request.resume.lease)
         with self._request(now):
-            group = self._lease_recovery.regain(request, now, now + self.lease_seconds)
+            group = self._lease_recovery.regain(request, token, now, now + self.lease_seconds)
         membership = self._memberships(group)[request.rank]
         if not membership.HasField("pool"):
             membership.pool.CopyFrom(request.resume.pool)
         return membership
 
-    def holder(self, credential: str = "") -> Holder:
+    def holder(self, caller: Caller = NO_TOKEN) -> Holder:
         """Begins the stream through which a process keeps its leases. Any thread may call it."""
-        renew = partial(self.renew, credential=credential)
+        renew = partial(self.renew, caller=caller)
         return Holder(self._jobs, self._pool, self.lease_seconds, renew)
 
-    def set_credential_check(self, accepts: Accepts) -> None:
-        """Sets the check of the credential with which a lease was last renewed.
-
-        Heartbeats keep only the leases whose credentials it accepts: by default, empty ones.
-        """
+    def set_token_check(self, accepts: Accepts) -> None:
+        """Heartbeats keep only the leases whose tokens' ids this accepts. By default, all."""
         self._heartbeats.accepts = accepts
 
-    def renew(self, request: pb.RenewRequest, now: float, credential: str = "") -> pb.RenewResponse:
+    def revoke(self, token: str, now: float) -> None:
+        """Ends the jobs of the token with this id, and refuses its ranks from now on."""
+        with self._request(now):
+            self._revocations.revoke(token, now)
+            self._starter.start_queued(now)
+
+    def renew(
+        self, request: pb.RenewRequest, now: float, caller: Caller = NO_TOKEN
+    ) -> pb.RenewResponse:
         job, group, member = self._jobs.lease(request.lease)
         hints = checked_hints(request.hints)
         member.expires = now + self.lease_seconds
+        if caller.token and not member.token:  # It joined before jobs had teams.
+            member.token, job.team = caller.token, caller.team
+            self._recorder.changes.jobs.add(job.name)
         if hints != member.hints:
             member.hints = hints
             reports.merge_hints(job, hints)
@@ -236,7 +262,6 @@ class Core:
             self._recorder.commit(now)
         liveness = self._jobs.liveness[group.id]
         liveness.ended -= {member.rank}
-        liveness.credentials[member.rank] = credential
         return status.limits(job, group, member, self._pool.listing(group), liveness.ended)
 
     def leave(self, request: pb.LeaveRequest, now: float) -> None:
@@ -394,8 +419,12 @@ class Core:
         events = map(status.event, self._recorder.since(after_event))
         return pb.Update(time=now, status=current, events=events)
 
-    def job_detail(self, name: str, now: float) -> pb.JobDetail:
-        job = self._jobs.find(name)
+    def job_detail(self, name: str, now: float, team: str | None = None) -> pb.JobDetail:
+        """The running job of that name, or else the last to end. With a team, only among its."""
+        jobs = (*self.state.jobs.values(), *reversed(self.state.recent))
+        job = next((job for job in jobs if job.name == name and team in (None, job.team)), None)
+        if not job:
+            raise NotFoundError(f"no job is named {name[:200]!r}")
         self._collect(now)
         detail = status.job_detail(job, self.state.events, now)
         detail.switches.extend(switch_status.of_job(self._network, job, self._words, now))

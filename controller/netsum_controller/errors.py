@@ -25,6 +25,10 @@ class NotFoundError(RefusedError):
     """No such lease or job."""
 
 
+class RevokedError(RefusedError):
+    """The caller's token, or that of another rank of its job, has been revoked."""
+
+
 class SwitchError(RefusedError):
     """The switch is out of reach, or turned a request down."""
 

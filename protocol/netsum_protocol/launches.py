@@ -8,6 +8,10 @@ from collections.abc import Sequence
 MAX_NAME = 200
 MADE_UP = "~"
 """Begins the id that netsum makes up for a launch that was given none."""
+REVOKED = "its token was revoked"
+"""Why a job has ended, in the same words for its ranks and its operator."""
+REVOKED_TRAILER = "netsum-revoked"
+"""The trailing metadata of a call that is refused for that reason."""
 
 
 def is_given(launch: str) -> bool:

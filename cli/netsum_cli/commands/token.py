@@ -15,13 +15,25 @@ if TYPE_CHECKING:
 def configure(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
     creating = actions.add_parser("create", help="print a new token, by default an operator's")
+    creating.add_argument(
+        "--team", metavar="NAME", help="one that runs and sees this team's jobs, named TEAM:JOB"
+    )
     role = creating.add_mutually_exclusive_group()
-    role.add_argument("--job", metavar="NAME", help="one that only runs and sees this job")
+    role.add_argument(
+        "--job",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="one that only runs and sees this job; may be repeated, or a pattern such as 'red-*'",
+    )
     role.add_argument("--viewer", action="store_true", help="one that sees all and changes nothing")
     role.add_argument("--lender", action="store_true", help="one that only lends a spare switch")
     listing = actions.add_parser("list", help="the tokens' ids, and what each allows")
-    revoking = actions.add_parser("revoke", help="end a token")
-    revoking.add_argument("id", metavar="ID", help="as `netsum token list` shows it")
+    listing.add_argument("--revoked", action="store_true", help="those that have been revoked")
+    revoking = actions.add_parser("revoke", help="end a token, and the jobs that run with it")
+    which = revoking.add_mutually_exclusive_group(required=True)
+    which.add_argument("id", nargs="?", metavar="ID", help="as `netsum token list` shows it")
+    which.add_argument("--team", metavar="NAME", help="every token of this team")
     for subparser, action in ((creating, _create), (listing, _list), (revoking, _revoke)):
         subparser.add_argument(
             "--tls",
@@ -34,12 +46,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _create(tokens: "Tokens", args: argparse.Namespace) -> None:
-    role: Role = "viewer" if args.viewer else "lender" if args.lender else "operator"
-    role = role if args.job is None else "job"
-    token, grant = tokens.create(role, args.job or "")
+    role: Role = "job" if args.job or args.team is not None else "operator"
+    role = "viewer" if args.viewer else "lender" if args.lender else role
+    token, grant = tokens.create(role, *args.job, team=args.team)
     print(token)
     say(
-        f"made {role} token {grant.id} for the controller with --tls {args.tls}. "
+        f"made {grant} for the controller with --tls {args.tls}. "
         "Put it in NETSUM_TOKEN; it cannot be shown again"
     )
 
@@ -47,12 +59,21 @@ def _create(tokens: "Tokens", args: argparse.Namespace) -> None:
 def _list(tokens: "Tokens", args: argparse.Namespace) -> None:
     if not args.tls.is_dir():
         raise UsageError(f"{args.tls}: no such folder")
-    rows = [(g.id, g.role, g.job, f"{g.created:%Y-%m-%d %H:%M}") for g in tokens.grants()]
-    print(format_table(("id", "role", "job", "created (UTC)"), rows, "<<<<"))
+    rows = [
+        (g.id, g.role, g.team, ", ".join(g.names), f"{g.created:%Y-%m-%d %H:%M}")
+        for g in tokens.grants(args.revoked)
+    ]
+    print(format_table(("id", "role", "team", "jobs", "created (UTC)"), rows, "<<<<<"))
 
 
 def _revoke(tokens: "Tokens", args: argparse.Namespace) -> None:
-    tokens.revoke(args.id)
+    ids = [args.id]
+    if args.team is not None:
+        ids = [grant.id for grant in tokens.grants() if grant.team and grant.team == args.team]
+    if not ids:
+        raise UsageError(f"{args.tls} has no token of the team {args.team!r}")
+    for each in ids:
+        say(f"revoked {tokens.revoke(each)}")
 
 
 def execute(args: argparse.Namespace) -> int:

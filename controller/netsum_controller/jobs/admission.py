@@ -7,7 +7,13 @@ from dataclasses import dataclass, field
 from ipaddress import IPv4Address
 from itertools import cycle
 
-from netsum_controller.errors import ConflictError, InvalidError, RefusedError, UnprovedError
+from netsum_controller.errors import (
+    ConflictError,
+    FullError,
+    InvalidError,
+    RefusedError,
+    UnprovedError,
+)
 from netsum_controller.jobs.names import JobNames, Owner
 from netsum_controller.policies import Hints
 from netsum_controller.state import JobState, Member
@@ -18,6 +24,8 @@ from netsum_protocol.launches import MAX_NAME
 from netsum_protocol.units import name_ranks
 from netsum_protocol.v1 import controller_pb2 as pb
 
+MAX_WAITING_GROUPS, MAX_WAITING_RANKS = 1024, 8192
+"""Of one team. Every join takes longer for each that waits."""
 _GIVE_A_LAUNCH = "If two launches share the name, give each its own NETSUM_LAUNCH"
 
 
@@ -163,7 +171,7 @@ class Admission:
 
     def admit(self, request: pb.JoinRequest) -> Waiter:
         """Adds the rank to its pending group. A waiter with an error ends that group instead."""
-        member, owners = self._member(request), self._owners()
+        member, owners = self._member(request), self.owners()
         name = self._names.choose(request, owners)
         self._check_address(request, name)
         pending = self._pending.get(name, {}).get(request.group) or PendingGroup.of(
@@ -177,6 +185,8 @@ class Admission:
             )
             return waiter
         _check_fits(request, pending, self._jobs.get(name))
+        if request.team and not pending.waiters:
+            self._check_backlog(pending)
         pending.waiters[request.rank] = waiter
         pending.came.add(request.rank)
         if not pending.missing:
@@ -205,8 +215,18 @@ class Admission:
         if not waiting:
             self._pending.pop(pending.job, None)
 
-    def _owners(self) -> dict[str, Owner]:
+    def owners(self) -> dict[str, Owner]:
+        """What holds each name."""
         return {**{pending.job: pending for pending in self.waiting()}, **self._jobs}
+
+    def _check_backlog(self, pending: PendingGroup) -> None:
+        others = [g for g in self.waiting() if g.team == pending.team]
+        ranks = pending.size + sum(group.size for group in others)
+        if len(others) >= MAX_WAITING_GROUPS or ranks > MAX_WAITING_RANKS:
+            raise FullError(
+                f"no room for {pending}: team {pending.team!r} may have {MAX_WAITING_GROUPS} "
+                f"groups waiting to start, with {MAX_WAITING_RANKS} ranks in all"
+            )
 
     def _check_address(self, request: pb.JoinRequest, name: str) -> None:
         """A proof shows that whoever had the address before has lost it."""

@@ -176,11 +176,7 @@ class Groups:
 
     def _check_team(self, pending: PendingGroup, free_groups: int, free_ranks: int) -> None:
         """A team keeps to its max_groups. With none, its further groups leave room for others."""
-        jobs = (job for job in self._state.jobs.values() if job.team == pending.team)
-        own, most = (
-            [g for job in jobs for g in job.groups.values()],
-            self._most_groups(pending.team),
-        )
+        own, most = self._groups_of_team(pending.team), self._most_groups(pending.team)
         if most is None and own:
             self._check_modest(pending, "team", own, free_groups, free_ranks)
         elif most is not None and len(own) >= most:
@@ -215,6 +211,10 @@ class Groups:
     def _groups_of(self, name: str) -> Collection[Group]:
         return self._state.jobs[name].groups.values() if name in self._state.jobs else ()
 
+    def _groups_of_team(self, team: str) -> list[Group]:
+        jobs = (job for job in self._state.jobs.values() if job.team == team)
+        return [group for job in jobs for group in job.groups.values()]
+
     def _rank_limit(self, other_groups: int) -> int:
         sizes = self._pipeline.sizes
         return min(sizes["members"], sizes["addresses"], sizes["routes"] - other_groups - 1)
@@ -231,9 +231,14 @@ class Groups:
         return group_id, epoch
 
     def _page_count(self, pending: PendingGroup) -> int:
-        """Rings shrink before pages run out, so that later groups still get one each."""
+        """Rings shrink before pages run out, so that later groups still get one each.
+
+        A team leaves as many free as it holds, so that its many jobs do not shorten others' rings.
+        """
         reserve = min(self._pipeline.groups - len(self.by_id), self._pages // 4)
-        if pending.optional:
+        if pending.team:
+            reserve += sum(len(group.tracker_pages) for group in self._groups_of_team(pending.team))
+        elif pending.optional:
             reserve += sum(len(group.tracker_pages) for group in self._groups_of(pending.job))
         pages = max(1, self._ring // PAGE)
         while pages > 1 and 2 * pages > len(self._free_pages) - reserve:

@@ -9,7 +9,7 @@ from netsum_controller.switches.counters import heartbeat_cell
 from netsum_controller.switches.pipeline import Pipeline
 
 Accepts = Callable[[str], bool]
-"""Whether the credential that a lease was renewed with is good. An unknown one is empty."""
+"""Whether the token with this id is in force. A rank that has shown none has an empty id."""
 
 _QUIET_SECONDS = 1.0
 """Two ticks, or five heartbeats. A dead rank's exit monitor is this quiet by its lease's end."""
@@ -45,7 +45,7 @@ class Heartbeats:
         liveness: dict[int, Liveness],
         lease_seconds: float,
     ) -> None:
-        self.accepts: Accepts = lambda credential: not credential
+        self.accepts: Accepts = lambda _: True
         self._pipeline, self._network, self._liveness = pipeline, network, liveness
         self._lease_seconds = lease_seconds
         self._counts: dict[int, int] = {}
@@ -64,7 +64,8 @@ class Heartbeats:
         for group_id, count in self._counts.items():
             liveness = self._liveness[group_id]
             changed = count != before.get(group_id, count)
-            if changed and all(map(self.accepts, {*liveness.credentials.values()} or {""})):
+            tokens = {member.token for member in overdue[group_id].members if not member.left}
+            if changed and all(map(self.accepts, tokens)):
                 liveness.heard = now
 
     def expiry(self, group: Group, member: Member, otherwise: float) -> float:

@@ -84,6 +84,11 @@ class Holder:
             for held in list(self._held.values())
         )
 
+    @property
+    def gone(self) -> list[str]:
+        """The leases whose groups have ended. It may also be asked during update."""
+        return [lease for lease, held in list(self._held.items()) if held.liveness.removed]
+
     def changed_limits(self) -> dict[str, pb.RenewResponse]:
         """By lease, those that the process has yet to hear."""
         changed = {}

@@ -1,6 +1,6 @@
 """Starts a group once its ranks have gathered and there is room, and tells them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from netsum_controller.errors import FullError, InvalidError, RefusedError, StoreError, SwitchError
 from netsum_controller.jobs.admission import Admission, PendingGroup, Waiter
@@ -104,6 +104,15 @@ class GroupStarter:
                 for rank, membership in enumerate(self._memberships(group)):
                     pending.waiters[rank].membership = membership
                 self._tell(pending, None)
+
+    def refuse(self, token: str, jobs: Container[str], error: RefusedError) -> None:
+        """Sends away the groups of these jobs that have yet to begin, and any with this token."""
+        for pending in self._admission.waiting():
+            if pending.job in jobs or any(member.token == token for member in pending.members):
+                self._settle(pending, error)
+        for each in [each for each in self.starting if each[0].job in jobs]:
+            self.starting.remove(each)
+            self._tell(each[0], error)
 
     def announce(self) -> None:
         settled, self._settled = self._settled, []

@@ -46,7 +46,7 @@ class LeaseRecovery:
             for port in leaf.ports
         }
 
-    def regain(self, request: pb.JoinRequest, now: float, expires: float) -> Group:
+    def regain(self, request: pb.JoinRequest, token: str, now: float, expires: float) -> Group:
         granted = request.resume
         self._check(request)
         members = [self._member(request, rank) for rank in range(len(granted.endpoints))]
@@ -55,7 +55,7 @@ class LeaseRecovery:
         if port and port.udp_port != request.path.udp_port:
             raise InvalidError(f"the switch has no UDP port {request.path.udp_port} for this rank")
         group = self._groups.by_id.get(granted.group)
-        if group and not _is_of(group, request, me):
+        if group and not (_is_of(group, request, me) and self._is_teams(group.job, request)):
             raise ConflictError(f"its group's id, {group.id}, has gone to another job")
         held = self._jobs.leases.get(granted.lease)
         if held and (held[0] is not group or held[1].rank != me.rank):
@@ -66,10 +66,10 @@ class LeaseRecovery:
                 self._jobs.reinstate(group, member, granted.lease, now, expires)
             elif not held:
                 raise ConflictError(f"rank {me.rank} of job {group.job!r} has another lease")
-            member.ticket, member.nat = request.ticket, request.behind_nat
+            member.ticket, member.nat, member.token = request.ticket, request.behind_nat, token
             self._network.pool.reconsider(group)
             return group
-        me.lease, me.left = granted.lease, False
+        me.lease, me.left, me.token = granted.lease, False, token
         me.ticket, me.nat = request.ticket, request.behind_nat
         pending = PendingGroup.of(request, self._name(request))
         pending.waiters = {m.rank: Waiter(pending, m, pb.Place()) for m in members}
@@ -79,6 +79,9 @@ class LeaseRecovery:
         self._adoption.claim(granted.group, granted.epoch, me)
         return self._jobs.start(pending, None, now, expires, granted)
 
+    def _is_teams(self, job: str, request: pb.JoinRequest) -> bool:
+        return self._state.jobs[job].team == request.team
+
     def _check(self, request: pb.JoinRequest) -> None:
         granted, size = request.resume, request.world_size + request.servers
         names: tuple[str, ...] = (
@@ -86,6 +89,7 @@ class LeaseRecovery:
             request.launch,
             request.group,
             request.rendezvous,
+            request.team,
             granted.lease,
         )
         names += (request.ticket, *(switch.host for switch in granted.pool.switches))
@@ -132,12 +136,13 @@ class LeaseRecovery:
 
     def _name(self, request: pb.JoinRequest) -> str:
         """The job that runs the launch's other groups, or else the first name that is free."""
-        launch = request.launch, request.rendezvous
+        launch = request.launch, request.rendezvous, request.team
         for job in self._state.jobs.values():
-            mine = _is_named(job.name, request) and (job.launch, job.rendezvous) == launch
+            mine = _is_named(job.name, request) and (job.launch, job.rendezvous, job.team) == launch
             if mine and all(group.name != request.group for group in job.groups.values()):
                 return job.name
-        others = (g.job for g in self._admission.waiting() if (g.launch, g.rendezvous) != launch)
+        waiting = self._admission.waiting()
+        others = (g.job for g in waiting if (g.launch, g.rendezvous, g.team) != launch)
         taken = {*self._state.jobs, *others}
         return next(name for n in count(1) if (name := nth_name(request.job, n)) not in taken)
 

@@ -22,8 +22,6 @@ class Liveness:
     """A rank has left with a failure, so nobody waits for the silent ones."""
     heard: float = -math.inf
     """When the switches last showed new heartbeats. They are asked only if renewals are overdue."""
-    credentials: dict[int, str] = field(default_factory=dict, repr=False)
-    """What each rank last renewed with."""
     counted: set[int] = field(default_factory=set)
     """The ranks of a resumed group whose next report repeats totals that the job has already."""
     busy_until: float = math.inf

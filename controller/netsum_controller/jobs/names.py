@@ -14,6 +14,7 @@ class Owner(Protocol):
 
     launch: str
     rendezvous: str
+    team: str
 
 
 class JobNames:
@@ -53,4 +54,4 @@ class JobNames:
         machine, _, process = request.spawner.rpartition("/")
         same_spawner = self._spawners.get(name, {}).get(machine, process) == process
         same_id = (owner.launch, owner.rendezvous) == (request.launch, request.rendezvous)
-        return same_id and same_spawner
+        return same_id and same_spawner and owner.team == request.team

@@ -22,6 +22,8 @@ from netsum_controller.policies import Policy
 from netsum_controller.policies.catalogue import Catalogue
 from netsum_controller.server.access import addresses
 from netsum_controller.server.access.private import PrivateAccess
+from netsum_controller.server.access.teamless import give_teams
+from netsum_controller.server.access.tokens import Tokens
 from netsum_controller.server.access.users import checked_guests
 from netsum_controller.server.connections import Connections, common_pipeline
 from netsum_controller.server.listeners import Listeners
@@ -102,6 +104,8 @@ class Controller:
             cabled_hosts=[port.ip for leaf in fabric.leaves for port in leaf.ports if port.ip],
             deployment=deployment or Deployment(),
         )
+        if store and store.teamless:
+            give_teams(store.teamless, Tokens(tls) if isinstance(tls, Path) else None, earlier)
         self._launch = replace(
             earlier,
             advertise=advertise,
@@ -163,10 +167,9 @@ class Controller:
         self._connections.close()
 
     async def _run(self, core: Core, started: Future[None]) -> None:
-        server = self._listeners.api_server(core.job_of_lease)
-        core.set_credential_check(self._listeners.accepts)
         catalogue = Catalogue(self._choice.loaded, self._choice.file)
         service = Service(core, self._terms, catalogue)
+        server = self._listeners.api_server(core, service)
         checks = health.aio.HealthServicer()
         page: WebServer | None = None
 
@@ -185,17 +188,19 @@ class Controller:
                 self._connections.connect(core.packet_in)
                 await service.resync()
                 self._record_addresses(port, page)
+                await self._listeners.check_tokens()
             finally:
                 # gRPC gives the port back only when a server that was started stops.
                 await server.start()
             if self._store:
                 await service.log("controller", f"started with {len(core.state.jobs)} stored jobs")
             await report(True)
-            names = self._connections.switches
+            names, watch = self._connections.switches, self._listeners.token_watch
             tasks = [
                 asyncio.create_task(task)
                 for task in (
                     service.keep_ticking(),
+                    *([watch.keep_checking()] if watch else []),
                     *([service.keep_probing()] if len(names) > 1 else []),
                     *(self._connections.keep(name, service.resync, report) for name in names),
                 )
@@ -209,6 +214,7 @@ class Controller:
         finally:
             if page:
                 await page.close()
+            service.refusals.flush()
             service.lenders.stop()
             await server.stop(None)
             # gRPC's own tasks end by themselves, and log an error if the loop's end cancels them.

@@ -16,6 +16,7 @@ from netsum_controller.core import Core
 from netsum_controller.pool.links import Answer, Order
 from netsum_controller.routing.locating import caller_ip
 from netsum_controller.server import open_files
+from netsum_controller.server.access.rights import RIGHTS
 from netsum_controller.server.offers import Terms
 from netsum_p4runtime import p4runtime
 from netsum_protocol import lending
@@ -28,7 +29,7 @@ _HEARTBEATS_IN_A_ROUND = 64
 _PROOF_COPIES = 3
 _LONGEST_ERROR = 500
 MAX_LOANS = 128
-"""The switches that one job, or one guest, may lend from one address."""
+"""The switches that one job, or one team, may lend from one address."""
 
 _Context = grpc.aio.ServicerContext[Any, Any]
 OnCore = Callable[[Callable[[float], None]], Awaitable[None]]
@@ -44,7 +45,7 @@ class _Stream:
         """Why it is over. None means that the lender has left in good order."""
         self.offer = pb.Offer()
         self.owner: tuple[str, str] | None = None
-        """The caller's address, and the job or the guest that it lends to."""
+        """The caller's address, and the job or the team that it lends to."""
         self.lent: Any = None
         """The core's handle, which the core's thread sets."""
         self.asked: int | None = None
@@ -149,7 +150,8 @@ class Lenders:
             earlier.end(why := errors.SwitchError("it has called again"))
             self._forget(earlier, str(why))
         if offer.job:
-            stream.owner = caller, offer.job.partition(":")[0]
+            rights = RIGHTS.get()
+            stream.owner = caller, rights.team if rights and rights.team else offer.job
             if sum(each.owner == stream.owner for each in self._streams) > MAX_LOANS:
                 raise errors.FullError(f"one host lends a job at most {MAX_LOANS} switches")
         stream.offer = offer

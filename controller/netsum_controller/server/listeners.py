@@ -1,20 +1,25 @@
 """Where a controller's API and page listen, and what guards them."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import grpc
 
+from netsum_controller.core import Core
 from netsum_controller.errors import InvalidError
 from netsum_controller.server import web
 from netsum_controller.server.access import addresses
 from netsum_controller.server.access.interceptor import AuthInterceptor
 from netsum_controller.server.access.private import PrivateAccess
+from netsum_controller.server.access.refusals import Refusals
+from netsum_controller.server.access.rights import Rights
+from netsum_controller.server.access.token_watch import TokenWatch
 from netsum_controller.server.access.tokens import Tokens
-from netsum_controller.server.access.users import Users
+from netsum_controller.server.access.users import StrangerError, Users
+from netsum_controller.server.service import Service
 from netsum_controller.server.web.first_job import Entrance
 from netsum_os import keepalive
 from netsum_os.addresses import join_address
@@ -56,6 +61,7 @@ class Listeners:
         self._identity = None
         self._by_user = not (tls or insecure)
         self._users: Users | None = None
+        self.token_watch: TokenWatch | None = None
         self._interceptor: AuthInterceptor | None = None
         if isinstance(tls, PrivateAccess):
             self._identity, self._tokens = tls.identity, tls
@@ -77,13 +83,14 @@ class Listeners:
         if self._users:
             self._users.close()
 
-    def accepts(self, token: str) -> bool:
-        """Whether a job that called with this token may still run."""
-        return not self._tokens or self._tokens.grant(token) is not None
-
-    def api_server(self, job_of_lease: Callable[[str], str | None]) -> grpc.aio.Server:
+    def api_server(self, core: Core, service: Service) -> grpc.aio.Server:
+        if isinstance(self._tokens, Tokens):
+            self.token_watch = TokenWatch(self._tokens, core, service.request)
+            core.set_token_check(self.token_watch.accepts)
         if callers := self._tokens or self._users:
-            self._interceptor = AuthInterceptor(callers, self._addresses, job_of_lease)
+            self._interceptor = AuthInterceptor(
+                callers, self._addresses, core.job_of_lease, service.refusals, self.check_tokens
+            )
         else:
             assert not self._by_user, "open comes first"
         return grpc.aio.server(
@@ -91,6 +98,10 @@ class Listeners:
             # Without this, two controllers could both listen on one port and split its calls.
             options=[("grpc.so_reuseport", 0), *keepalive.AT_CONTROLLER, *_BACKLOG],
         )
+
+    async def check_tokens(self) -> None:
+        if self.token_watch:
+            await self.token_watch.check()
 
     def bind(self, server: grpc.aio.Server) -> int:
         try:
@@ -105,7 +116,7 @@ class Listeners:
         return port
 
     async def serve_page(
-        self, source: web.Source, earlier: str | None, entrance: Entrance
+        self, source: Service, earlier: str | None, entrance: Entrance
     ) -> web.WebServer | None:
         """Starts the page, if there is one.
 
@@ -113,12 +124,13 @@ class Listeners:
         """
         if not self._page:
             return None
+        tokens, users = self._tokens, self._users
         serve = partial(
             web.serve,
             entrance=entrance,
             ssl_context=self._identity.web if self._identity else None,
-            authorize=self._tokens.may_view if self._tokens else None,
-            check_user=partial(_check_viewer, self._users) if self._users else None,
+            authorize=partial(_may_view, tokens, source.refusals) if tokens else None,
+            check_user=partial(_check_viewer, users, source.refusals) if users else None,
         )
         if (kept := addresses.same_again(self._page, earlier)) != self._page:
             try:
@@ -136,8 +148,25 @@ class Listeners:
         return parts.geturl()
 
 
-def _check_viewer(users: Users, client: Endpoint, server: Endpoint) -> bool:
-    rights = users.rights(client, server[:1], server[1])
+def _may_view(tokens: Tokens | PrivateAccess, refusals: Refusals, token: str | None) -> bool:
+    """A browser always asks with no token first, which is not worth an entry."""
+    if grant := tokens.grant(token):
+        rights = Rights.of_token(grant)
+        if rights.sees_all:
+            return True
+        refusals.of(rights, f"the page is refused: {rights.limits}")
+    elif token:
+        refusals.of_stranger("a visitor", "the page is refused: the token is unknown or revoked")
+    return False
+
+
+def _check_viewer(users: Users, refusals: Refusals, client: Endpoint, server: Endpoint) -> bool:
+    try:
+        rights = users.rights(client, server[:1], server[1])
+    except StrangerError as error:
+        refusals.of_stranger(error.actor, "the page is refused: the user is no guest")
+        raise
     if not rights.sees_all:
+        refusals.of(rights, f"the page is refused: {rights.limits}")
         raise PermissionError(f"{rights.limits}. The page needs --allow-viewers")
     return rights.operator or bool(rights.prefix)

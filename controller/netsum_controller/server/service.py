@@ -18,16 +18,21 @@ from netsum_controller.jobs import status
 from netsum_controller.jobs.admission import Waiter
 from netsum_controller.policies import Policy, create
 from netsum_controller.policies.catalogue import Catalogue, tuned
+from netsum_controller.recorder import REFUSAL
 from netsum_controller.routing.locating import caller_ip
 from netsum_controller.routing.probes import PROBE_SECONDS
 from netsum_controller.server import open_files
-from netsum_controller.server.access.actors import ACTOR
+from netsum_controller.server.access import views
+from netsum_controller.server.access.interceptor import address_of, describe_call
+from netsum_controller.server.access.refusals import Refusal, Refusals
+from netsum_controller.server.access.rights import RIGHTS, Rights
 from netsum_controller.server.clock import Clock
 from netsum_controller.server.lenders import Lenders
 from netsum_controller.server.offers import Terms
 from netsum_controller.server.streams import LeaseStreams
 from netsum_controller.threads import detached
 from netsum_protocol.bindings import NEEDS_PROOF
+from netsum_protocol.launches import MAX_NAME, REVOKED_TRAILER
 from netsum_protocol.units import name_ranks
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.v1.controller_pb2_grpc import ControllerServicer
@@ -50,9 +55,12 @@ _CODES = {
     errors.FullError: grpc.StatusCode.RESOURCE_EXHAUSTED,
     errors.StoreError: grpc.StatusCode.RESOURCE_EXHAUSTED,
     errors.NotFoundError: grpc.StatusCode.NOT_FOUND,
+    errors.RevokedError: grpc.StatusCode.UNAUTHENTICATED,
     # UNAVAILABLE is left to mean that the controller itself is out of reach.
     errors.SwitchError: grpc.StatusCode.FAILED_PRECONDITION,
 }
+_TRAILERS = {errors.UnprovedError: NEEDS_PROOF, errors.RevokedError: REVOKED_TRAILER}
+_LOGGED_AT_JOIN = (errors.InvalidError, errors.ConflictError, errors.FullError)
 
 _T = TypeVar("_T")
 _Context = grpc.aio.ServicerContext[Any, Any]
@@ -76,7 +84,8 @@ class Service(ControllerServicer):
         self._held: dict[asyncio.Event, pb.RenewRequest] = {}
         """Renewals whose answers wait for a change of window."""
         self._streams = LeaseStreams(self._now, self._answer)
-        self.lenders = Lenders(core, terms, self._request)
+        self.lenders = Lenders(core, terms, self.request)
+        self.refusals = Refusals(self._log_refusal)
         self._resizes = core.resizes
         # So the first tick gives stored jobs a fresh lease.
         self._last_tick = self._next_tick = -math.inf
@@ -104,26 +113,34 @@ class Service(ControllerServicer):
         return await self._answer(context, lambda now: self._core.locate(request, caller, now))
 
     async def Join(self, request: pb.JoinRequest, context: _Context) -> pb.Membership:
-        if request.HasField("resume"):
-            return await self._answer(context, lambda now: self._core.regain(request, now))
+        rights = _rights(context)
+        try:
+            if request.HasField("resume"):
+                return await self.request(lambda now: self._core.regain(request, now, rights.token))
+            return await self._join(request, rights.token, context)
+        except errors.RefusedError as error:
+            if type(error) in _LOGGED_AT_JOIN:
+                self.refusals.of(rights, f"Join is refused: {error}", request.job[:MAX_NAME])
+            await _refuse(context, error)
+
+    async def _join(self, request: pb.JoinRequest, token: str, context: _Context) -> pb.Membership:
         wait = request.wait_seconds or _DEFAULT_WAIT_SECONDS
         if not 0 < wait < math.inf:
-            await _refuse(context, errors.InvalidError(f"cannot wait for {wait} seconds"))
+            raise errors.InvalidError(f"cannot wait for {wait} seconds")
         settled = asyncio.Event()
         # Filled on the core's thread, so that it is there even if this call is cancelled first.
         waiters: list[Waiter] = []
 
         def join(now: float) -> None:
-            waiters.append(
-                self._core.join(request, now, lambda: self._loop.call_soon_threadsafe(settled.set))
-            )
+            wake = partial(self._loop.call_soon_threadsafe, settled.set)
+            waiters.append(self._core.join(request, now, wake, token))
 
         def cancel(now: float) -> None:
             for waiter in waiters:
                 self._core.cancel(waiter, now)
 
         try:
-            await self._answer(context, join)
+            await self.request(join)
             await _wait(settled, wait)
             waiter = waiters[0]
             late = (
@@ -136,7 +153,7 @@ class Service(ControllerServicer):
         if waiter.membership:
             return waiter.membership
         if waiter.error:
-            await _refuse(context, waiter.error)
+            raise waiter.error.with_traceback(None)
         await context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, late)
 
     async def Renew(self, request: pb.RenewRequest, context: _Context) -> pb.RenewResponse:
@@ -144,8 +161,8 @@ class Service(ControllerServicer):
             await _refuse(
                 context, errors.InvalidError(f"cannot wait for {request.wait_seconds} seconds")
             )
-        token = _token(context)
-        reply = await self._answer(context, lambda now: self._core.renew(request, now, token))
+        caller = _rights(context).caller
+        reply = await self._answer(context, lambda now: self._core.renew(request, now, caller))
         if request.wait_seconds and self._core.window_of_lease(request.lease) == request.window:
             resized = asyncio.Event()
             self._held[resized] = request
@@ -167,7 +184,7 @@ class Service(ControllerServicer):
     async def Keep(  # type: ignore[override]
         self, requests: AsyncIterator[pb.KeepRequest], context: _Context
     ) -> None:
-        holder = self._core.holder(_token(context))
+        holder = self._core.holder(_rights(context).caller)
 
         def release() -> None:
             with suppress(RuntimeError):  # The controller is closing.
@@ -188,7 +205,7 @@ class Service(ControllerServicer):
 
     async def GetStatus(self, request: pb.GetStatusRequest, context: _Context) -> pb.Status:
         await self._read_counters()
-        return await self._answer(context, self._core.status)
+        return await self._answer(context, partial(views.status, self._core, _rights(context)))
 
     async def ListPolicies(
         self, request: pb.ListPoliciesRequest, context: _Context
@@ -206,7 +223,7 @@ class Service(ControllerServicer):
             policy = create(request.name, request.parameters, self._catalogue.loaded)
             return self._set_policy(policy, now, request.dry_run, actor)
 
-        return await self._change(context, change)
+        return await self._change(request, context, change)
 
     async def TunePolicy(
         self, request: pb.TunePolicyRequest, context: _Context
@@ -215,7 +232,7 @@ class Service(ControllerServicer):
             policy = tuned(self._core.policy, request.parameters)
             return self._set_policy(policy, now, request.dry_run, actor)
 
-        return await self._change(context, change)
+        return await self._change(request, context, change)
 
     async def ReloadPolicy(
         self, request: pb.ReloadPolicyRequest, context: _Context
@@ -237,25 +254,30 @@ class Service(ControllerServicer):
                 self._core.log(now, "policy", f"reloaded {catalogue.file.spec}", actor=actor)
             return reply
 
-        return await self._change(context, change)
+        return await self._change(request, context, change)
 
     async def GetJob(self, request: pb.GetJobRequest, context: _Context) -> pb.JobDetail:
         await self._read_counters()
-        return await self._answer(context, lambda now: self._core.job_detail(request.name, now))
+        view = partial(views.job_detail, self._core, _rights(context), request.name)
+        return await self._answer(context, view)
 
     async def UpdateJob(self, request: pb.UpdateJobRequest, context: _Context) -> pb.JobChange:
         update = partial(self._core.update_job, request.name, request.settings)
-        return await self._change(context, lambda now, actor: update(now, request.dry_run, actor))
+        return await self._change(
+            request, context, lambda now, actor: update(now, request.dry_run, actor)
+        )
 
     async def UpdateTeam(self, request: pb.UpdateTeamRequest, context: _Context) -> pb.TeamChange:
         update = partial(self._core.update_team, request.name, request.settings)
-        return await self._change(context, lambda now, actor: update(now, request.dry_run, actor))
+        return await self._change(
+            request, context, lambda now, actor: update(now, request.dry_run, actor)
+        )
 
     async def EvictJob(self, request: pb.EvictJobRequest, context: _Context) -> pb.JobChange:
         def change(now: float, actor: str) -> pb.JobChange:
             return self._core.evict_job(request.name, now, request.restore, request.dry_run, actor)
 
-        return await self._change(context, change)
+        return await self._change(request, context, change)
 
     async def Watch(self, request: pb.WatchRequest, context: _Context) -> AsyncIterator[pb.Update]:
         interval, after = request.interval_seconds or 1.0, request.after_event
@@ -313,18 +335,32 @@ class Service(ControllerServicer):
             await self._run(lambda now: self._core.read_counters(now, done))
             await _wait(read, _COUNTERS_SECONDS)
 
-    async def _change(self, context: _Context, work: Callable[[float, str], _T]) -> _T:
+    async def _change(
+        self, request: Any, context: _Context, work: Callable[[float, str], _T]
+    ) -> _T:
         """Answers with work(now, actor)."""
-        actor = ACTOR.get()
-        return await self._answer(context, lambda now: work(now, actor))
+        rights = _rights(context)
+        try:
+            return await self.request(lambda now: work(now, rights.actor))
+        except errors.RefusedError as error:
+            if not request.dry_run:
+                call = describe_call(type(request).__name__.removesuffix("Request"), request)
+                self.refusals.of(rights, f"{call} is refused: {error}")
+            await _refuse(context, error)
+
+    def _log_refusal(self, refusal: Refusal) -> None:
+        """The refused call does not wait for it."""
+        log = partial(self._core.log, team=refusal.team, actor=refusal.actor)
+        with suppress(RuntimeError):  # The controller is closing.
+            self._thread.submit(lambda: log(self._now(), REFUSAL, refusal.text, refusal.job, True))
 
     async def _answer(self, context: _Context, work: Callable[[float], _T]) -> _T:
         try:
-            return await self._request(work)
+            return await self.request(work)
         except errors.RefusedError as error:
             await _refuse(context, error)
 
-    async def _request(self, work: Callable[[float], _T]) -> _T:
+    async def request(self, work: Callable[[float], _T]) -> _T:
         """Runs work that may give the next tick something to do."""
         try:
             return await self._run(work)
@@ -382,9 +418,9 @@ class Service(ControllerServicer):
         self._idle_until = min(now + _IDLE_TICK_SECONDS, self._core.idle_until(now), expiry)
 
 
-def _token(context: _Context) -> str:
-    header = str(dict(tuple(context.invocation_metadata() or ())).get("authorization", ""))
-    return header.partition(" ")[2].strip()
+def _rights(context: _Context) -> Rights:
+    """Where nobody is checked, every caller is an operator who is known only by an address."""
+    return RIGHTS.get() or Rights(address_of(context), operator=True)
 
 
 async def _wait(event: asyncio.Event, seconds: float) -> None:
@@ -393,5 +429,5 @@ async def _wait(event: asyncio.Event, seconds: float) -> None:
 
 
 async def _refuse(context: _Context, error: errors.RefusedError) -> NoReturn:
-    trailers = ((NEEDS_PROOF, ""),) if isinstance(error, errors.UnprovedError) else ()
+    trailers = ((_TRAILERS[type(error)], ""),) if type(error) in _TRAILERS else ()
     await context.abort(_CODES[type(error)], str(error)[:2000], trailers)

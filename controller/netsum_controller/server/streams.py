@@ -55,14 +55,15 @@ class LeaseStreams:
                 stream.push.cancel()
 
     def push_windows(self) -> None:
-        """Soon tells each process whose windows have changed."""
+        """Soon tells each process whose windows have changed, or whose job has been ended."""
         loop = asyncio.get_running_loop()
         self._search = self._search or loop.call_later(_PUSH_SECONDS, self._find_resized)
 
     def _find_resized(self) -> None:
         self._search = None
         for stream in self._streams:
-            if (not stream.push or stream.push.done()) and stream.holder.resized:
+            idle = not stream.push or stream.push.done()
+            if idle and (stream.holder.resized or stream.holder.gone):
                 stream.push = asyncio.create_task(_push(stream))
 
 
@@ -71,3 +72,6 @@ async def _push(stream: _Stream) -> None:
         while limits := stream.holder.changed_limits():
             with suppress(grpc.aio.BaseError):  # The call has just ended.
                 await stream.context.write(pb.KeepResponse(limits=limits))
+        if gone := stream.holder.gone:
+            with suppress(grpc.aio.BaseError):
+                await stream.context.write(pb.KeepResponse(lost=gone))

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from netsum_controller.errors import InvalidError
 from netsum_controller.policies import Settings
@@ -86,6 +86,8 @@ class Store:
     state: State
     launch: StartOptions
     """Stored with the next change."""
+    teamless: list[JobState]
+    """The state's jobs that were stored before jobs had teams."""
 
     def __init__(self, folder: Path | str) -> None:
         self.path = Path(folder) / FILE
@@ -168,6 +170,7 @@ class Store:
             ) as db:
                 version = self._check(db)
                 self.state, self.launch = _read(db, version)
+                self.teamless = _teamless(db, self.state)
                 return version
         except ValidationError as error:
             first = error.errors()[0]
@@ -224,6 +227,13 @@ def _create(path: Path) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _teamless(db: sqlite3.Connection, state: State) -> list[JobState]:
+    rows = db.execute("SELECT json FROM jobs UNION ALL SELECT json FROM recent")
+    stored = (from_json(text) for (text,) in rows)
+    numbers = {job.get("number", 0) for job in stored if "team" not in job}
+    return [job for job in (*state.jobs.values(), *state.recent) if job.number in numbers]
 
 
 def _read(db: sqlite3.Connection, version: int) -> tuple[State, StartOptions]:

@@ -1,7 +1,7 @@
 """The controller's address, and the words for a call to it that fails."""
 
 import os
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 import grpc
 
@@ -46,6 +46,10 @@ def answer(call: "grpc.Future[_T]") -> _T:
         return call.result()
     finally:
         call.cancel()
+
+
+def has_trailer(error: grpc.RpcError, key: str) -> bool:
+    return key in dict(cast("Any", error.trailing_metadata() or ()))
 
 
 def explain(error: grpc.RpcError, address: str, seconds: float, tls: bool) -> str:

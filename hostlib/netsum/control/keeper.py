@@ -10,10 +10,11 @@ from typing import Protocol
 
 import grpc
 
-from netsum.control.contact import explain
+from netsum.control.contact import explain, has_trailer
 from netsum.engines.interface import Engine
 from netsum.engines.pools import Pool
 from netsum.engines.progress import PROGRESS
+from netsum_protocol.launches import REVOKED_TRAILER
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.v1.controller_pb2_grpc import ControllerStub
 
@@ -40,6 +41,9 @@ class Renewable(Protocol):
 
     def regain(self) -> pb.Membership | None:
         """Asks for the lease again."""
+
+    def revoke(self) -> None:
+        """Hears that its token has been revoked."""
 
 
 @dataclass(eq=False)
@@ -127,6 +131,9 @@ class Keeper:
         except grpc.RpcError as error:
             reason = explain(error, self._address, REPLY_SECONDS, self._tls)
             self.trouble = f"its lease cannot be renewed: {reason}"
+            if has_trailer(error, REVOKED_TRAILER):
+                for kept in self._kept.copy().values():
+                    kept.lease.revoke()
         finally:
             PROGRESS.allow_rest(self, 0)
             self.breaks += 1
@@ -149,6 +156,9 @@ class Keeper:
             else:
                 del stream.ended[name]
         if not reply.renewed:
+            if reply.lost:  # The next request learns why, so it is due now.
+                stream.asked_at = 0.0
+                stream.wanted.set()
             return
         stream.lost = list(filter(self._regainable, dict.fromkeys([*stream.lost, *reply.lost])))
         # A group that is cut off from the controller must be heard before its lease runs out.

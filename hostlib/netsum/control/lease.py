@@ -4,12 +4,17 @@ import contextlib
 import socket
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, cast
 
 import grpc
 
 from netsum.control.connection import Connection, TestedPath
-from netsum.control.contact import answer, controller_address, controller_credentials, explain
+from netsum.control.contact import (
+    answer,
+    controller_address,
+    controller_credentials,
+    explain,
+    has_trailer,
+)
 from netsum.control.keeper import REPLY_SECONDS
 from netsum.engines.exit_monitor.client import EXIT_MONITOR
 from netsum.engines.interface import Engine
@@ -19,7 +24,9 @@ from netsum.settings import Identity, variable
 from netsum_os.addresses import split_address
 from netsum_protocol.bindings import NEEDS_PROOF
 from netsum_protocol.channel import Credentials
+from netsum_protocol.launches import REVOKED, REVOKED_TRAILER
 from netsum_protocol.v1 import controller_pb2 as pb
+from netsum_protocol.wire import State
 
 _CONNECT_SECONDS = 5.0
 _RETRY_SECONDS = 0.1
@@ -62,6 +69,9 @@ class Lease:
         """The latest, if the group has one."""
         self.lost = False
         """Whether the lease has ended for good: no switch serves this rank any more."""
+        self.revoked = False
+        """Whether that is because the controller has ended the job."""
+        self._engine: Engine | None = None
         self._closed = False
         self._hinted = hints, time.monotonic()
         """The hints, and when their remaining time was given. One value, as two threads use it."""
@@ -98,6 +108,7 @@ class Lease:
             return answer(ask(request, timeout=seconds - wait))
         except grpc.RpcError as error:
             reason = explain(error, self.address, seconds, self._tls)
+            reason = REVOKED if has_trailer(error, REVOKED_TRAILER) else reason
             raise ControllerError(f"{self._who}: {reason}") from error
 
     def locate(self, request: pb.LocateRequest, wait: float) -> pb.Location:
@@ -198,11 +209,13 @@ class Lease:
         try:
             yield
         except grpc.RpcError as error:
+            if has_trailer(error, REVOKED_TRAILER):
+                raise ControllerError(f"{self._who}: {REVOKED}") from None
             if error.code() in _UNREACHED:
                 reason = explain(error, self.address, wait, self._tls)
                 raise ControllerError(f"{self._who}: {reason}") from error
             late = error.code() == grpc.StatusCode.DEADLINE_EXCEEDED
-            unproved = NEEDS_PROOF in dict(cast("Any", error.trailing_metadata() or ()))
+            unproved = has_trailer(error, NEEDS_PROOF)
             kind = DeadlineError if late else UnprovedError if unproved else AdmissionError
             raise kind(f"{self._who}: cannot join: {error.details()}") from None
 
@@ -233,7 +246,14 @@ class Lease:
     def keep(self, report: Callable[[], pb.Report], engine: Engine) -> None:
         """Renews in the background until close, and passes the group's limits to the engine."""
         assert self._membership
+        self._engine = engine
         self.connection.keeper.add(self._membership, self, report, engine)
+
+    def revoke(self) -> None:
+        """Fails the rank's calls, now and later. The cause comes first, for them to find."""
+        self._refusal, self.revoked, self.lost = REVOKED, True, True
+        if self._engine:
+            self._engine.stop(State.INTERRUPTED, 1 << self._who.rank)
 
     def regain(self) -> pb.Membership | None:
         """The lease ran out while this process was paused, or the controller is a new one."""
@@ -247,6 +267,9 @@ class Lease:
         except ValueError:  # The channel has just been closed.
             return None
         except grpc.RpcError as error:
+            if has_trailer(error, REVOKED_TRAILER):
+                self.revoke()
+                return None
             reason = explain(error, self.address, _CONNECT_SECONDS, self._tls)
             self._refusal = f"its lease has ended, and cannot be regained: {reason}"
             self.lost = error.code() in _FINAL

@@ -6,6 +6,7 @@ from controller.core.rig import WIRING, Rig, frame_of, pipeline
 from netsum_controller import Core
 from netsum_controller.errors import ConflictError, InvalidError, NotFoundError
 from netsum_controller.jobs.liveness import HELD_LEASES
+from netsum_controller.jobs.revocation import Caller
 from netsum_protocol import wire
 from netsum_protocol.v1 import controller_pb2 as pb
 
@@ -89,12 +90,12 @@ def test_a_rank_cannot_take_the_tracker_by_resuming_with_a_long_ring():
     assert rig.core.state.jobs["a"].groups[rank.membership.group].tracker_pages == []
 
 
-def test_heartbeats_do_not_keep_a_job_whose_token_is_revoked():
+def test_heartbeats_do_not_keep_a_job_whose_token_is_unknown():
     rig, tokens = Rig(), {"secret"}
-    rig.core.set_credential_check(tokens.__contains__)
+    rig.core.set_token_check(tokens.__contains__)
     ranks = rig.start("a")
     for rank in ranks:
-        rig.core.renew(pb.RenewRequest(lease=rank.lease), rig.now, "secret")
+        rig.core.renew(pb.RenewRequest(lease=rank.lease), rig.now, Caller("secret"))
     run_for(rig, 8, ranks)
     assert jobs(rig) == [("a", "")]
     tokens.clear()

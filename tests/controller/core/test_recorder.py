@@ -62,7 +62,7 @@ def test_a_core_goes_on_from_a_stored_state_even_with_fewer_slots(slots):
     assert rig.core.policy == policies.Fair(borrow=False)
     assert [job.slots for job in rig.status().jobs] == [slots * 3 // 4, slots // 4]
     assert rig.summed(a, range(8)) == rig.summed(b, range(8)) == 8
-    assert rig.core.job_of_lease(b[0].lease) == "b"
+    assert rig.core.job_of_lease(b[0].lease) == ("b", None)
 
 
 def test_the_log_tells_each_change_and_trouble_once_and_is_bounded():

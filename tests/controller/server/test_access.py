@@ -142,7 +142,7 @@ def test_the_page_needs_a_token_that_sees_every_job(site):
             return reply.read()
 
     assert b"theirs" in fetch(site.tokens.create("viewer")[0])
-    for token in ("", site.tokens.create("job", "mine")[0]):
+    for token in ("", site.tokens.create("job", "mine")[0], site.tokens.create("lender")[0]):
         with pytest.raises(urllib.error.HTTPError, match="401"):
             fetch(token)
 
@@ -222,7 +222,7 @@ def test_the_commands_make_list_and_revoke_a_token(cli, inline, monkeypatch):
     assert "lender" in printed
     assert "équipe 1" in row
     inline("token", "revoke", row.split()[0])
-    with pytest.raises(netsum.ControllerError, match="does not know this token"):
+    with pytest.raises(netsum.ControllerError, match="its token was revoked"):
         netsum.join("équipe 1", 0, 1, address)
 
     script = cli.script("import netsum; netsum.join().close()")

@@ -137,7 +137,6 @@ def test_each_token_lends_only_what_it_should(site):
     assert allowed("viewer") == set()
     # With no ticket, the core would take it for a spare.
     assert verdict(site.api("job", "mine"), offer(job="mine")) == Code.PERMISSION_DENIED
-    assert not site.tokens.may_view(site.credentials("lender").token)
 
 
 @pytest.mark.parametrize(

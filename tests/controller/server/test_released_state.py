@@ -97,8 +97,8 @@ def test_it_keeps_teams_and_settings_once_it_is_migrated(released):
 def test_its_tokens_allow_what_they_did(released):
     tokens = json.loads((released / "tokens.json").read_text())
     grants = {role: Tokens(released / "tls").grant(token) for role, token in tokens.items()}
-    assert {role: (grant.role, grant.job) for role, grant in grants.items()} == {
-        "operator": ("operator", ""),
-        "viewer": ("viewer", ""),
-        "job": ("job", "vision"),
+    assert {role: (grant.role, grant.team, grant.names) for role, grant in grants.items()} == {
+        "operator": ("operator", "", []),
+        "viewer": ("viewer", "", []),
+        "job": ("job", "vision", ["vision"]),
     }

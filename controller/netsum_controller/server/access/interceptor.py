@@ -3,16 +3,17 @@
 import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
-from typing import Any
+from typing import Any, NoReturn
 
 import grpc
 
-from netsum_controller.server.access.actors import ACTOR
 from netsum_controller.server.access.private import PrivateAccess
-from netsum_controller.server.access.rights import Rights
+from netsum_controller.server.access.refusals import Refusals
+from netsum_controller.server.access.rights import RIGHTS, LeasedJob, Rights
 from netsum_controller.server.access.tokens import Tokens
-from netsum_controller.server.access.users import Users
+from netsum_controller.server.access.users import StrangerError, Users
 from netsum_os.users import grpc_peer
+from netsum_protocol.launches import MAX_NAME, REVOKED_TRAILER
 from netsum_protocol.v1 import controller_pb2 as pb
 
 _RECHECK_SECONDS = 0.25
@@ -26,6 +27,7 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
     Health checks are open to all, and reflection to any caller who has some rights.
 
     It knows callers by their tokens, or as the users who connect to hosts and port.
+    end_revoked returns once the jobs of every revoked token have ended.
     """
 
     port = 0
@@ -35,11 +37,14 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
         self,
         callers: Tokens | PrivateAccess | Users,
         hosts: Collection[str],
-        job_of_lease: Callable[[str], str | None],
+        job_of_lease: Callable[[str], LeasedJob | None],
+        refusals: Refusals,
+        end_revoked: Callable[[], Awaitable[None]],
     ) -> None:
         self._callers = callers
         self._hosts = hosts
         self._job_of_lease = job_of_lease
+        self._refusals, self._end_revoked = refusals, end_revoked
         self._lending: set[str] = set()
         """The tokens that were just found good. One serves the heartbeats of a thousand lenders."""
 
@@ -54,11 +59,8 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
         codecs = handler.request_deserializer, handler.response_serializer
 
         async def unary(request: Any, context: _Context) -> Any:
-            rights = await self._admit(method, request, context)
-            reply = await handler.unary_unary(request, context)
-            if isinstance(reply, pb.JobDetail) and not rights.sees_all:
-                reply.ClearField("switches")  # A spare's name and load are the operator's to see.
-            return rights.narrowed(reply) if isinstance(reply, pb.Status) else reply
+            await self._admit(method, request, context)
+            return await handler.unary_unary(request, context)
 
         async def admitted(requests: AsyncIterator[Any], context: _Context) -> AsyncIterator[Any]:
             header = _header(context)
@@ -96,35 +98,61 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
             return grpc.stream_stream_rpc_method_handler(stream, *codecs)
         return grpc.unary_stream_rpc_method_handler(stream, *codecs)
 
-    async def _admit(self, method: str, request: Any, context: _Context) -> Rights:
-        rights = await self._rights(context)
+    async def _admit(self, method: str, request: Any, context: _Context) -> None:
+        call = method.rpartition("/")[2]
+        rights = await self._rights(call, context)
         if method.startswith("/grpc.reflection."):
-            return rights
+            return
         rights.qualify(request)
-        ACTOR.set(rights.holder)
+        RIGHTS.set(rights)
         if not rights.allows(request, map(self._job_of_lease, _leases(request))):
+            self._refusals.of(rights, f"{describe_call(call, request)} is refused: {rights.limits}")
             await context.abort(
-                grpc.StatusCode.PERMISSION_DENIED,
-                f"{method.rpartition('/')[2]} is refused: {rights.limits}",
+                grpc.StatusCode.PERMISSION_DENIED, f"{call} is refused: {rights.limits}"
             )
-        return rights
 
-    async def _rights(self, context: _Context) -> Rights:
+    async def _rights(self, call: str, context: _Context) -> Rights:
         if isinstance(self._callers, Users):
             try:
                 return self._callers.rights(grpc_peer(context.peer()), self._hosts, self.port)
-            except PermissionError as error:
+            except StrangerError as error:
+                self._refusals.of_stranger(error.actor, f"{call} is refused: the user is no guest")
                 await context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
         header = _header(context)
         scheme, _, token = header.partition(" ")
-        grant = self._callers.grant(token.strip()) if scheme.lower() == "bearer" else None
-        if grant is None:
-            problem = "does not know this token" if header else "needs a token"
-            await context.abort(
-                grpc.StatusCode.UNAUTHENTICATED,
-                f"the controller {problem}: set NETSUM_TOKEN to one from `netsum token create`",
-            )
-        return Rights.of_token(grant)
+        token = token.strip() if scheme.lower() == "bearer" else ""
+        if grant := self._callers.grant(token):
+            return Rights.of_token(grant)
+        if grant := self._callers.revoked_grant(token):
+            await self._refuse_revoked(Rights.of_token(grant), context)
+        problem = "does not know this token" if header else "needs a token"
+        text = f"{call} is refused: the controller {problem}"
+        self._refusals.of_stranger(address_of(context), text)
+        await context.abort(
+            grpc.StatusCode.UNAUTHENTICATED,
+            f"the controller {problem}: set NETSUM_TOKEN to one from `netsum token create`",
+        )
+
+    async def _refuse_revoked(self, rights: Rights, context: _Context) -> NoReturn:
+        """Its jobs leave the switch first, so that no rank blames a peer who has heard sooner."""
+        await asyncio.shield(self._end_revoked())
+        text = f"a call from {address_of(context)} is refused: the token was revoked"
+        self._refusals.of(rights, text)
+        await context.abort(
+            grpc.StatusCode.UNAUTHENTICATED,
+            "this token was revoked: ask the controller's operator for another",
+            ((REVOKED_TRAILER, ""),),
+        )
+
+
+def address_of(context: _Context) -> str:
+    return grpc_peer(context.peer())[0]
+
+
+def describe_call(call: str, request: Any) -> str:
+    """The call's name, with that of the job, team or policy that it is about."""
+    name = getattr(request, "job", "") or getattr(request, "name", "")
+    return f"{call} of {name[:MAX_NAME]!r}" if name else call
 
 
 def _header(context: _Context) -> str:

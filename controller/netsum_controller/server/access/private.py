@@ -1,5 +1,6 @@
 """The TLS and the tokens of a controller that serves one job, and keeps nothing in files."""
 
+import glob
 from collections.abc import Iterable
 from datetime import datetime, timezone
 
@@ -15,10 +16,12 @@ class PrivateAccess:
 
         self.identity, self.authority = fresh_identity([host])
         self._digests = frozenset(digests)
-        self._grant = Grant(id="private", role="job", job=job, created=datetime.now(timezone.utc))
+        self._grant = Grant(
+            id="private", role="job", jobs=(glob.escape(job),), created=datetime.now(timezone.utc)
+        )
 
     def grant(self, token: str | None) -> Grant | None:
         return self._grant if token and token_digest(token) in self._digests else None
 
-    def may_view(self, token: str | None) -> bool:
-        return False
+    def revoked_grant(self, token: str) -> Grant | None:
+        return None

@@ -5,12 +5,21 @@ import os
 import pwd
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from netsum_controller.errors import InvalidError
 from netsum_controller.server.access.rights import Rights
 from netsum_os.users import Callers, Endpoint, owners, user_name
 
 EVERYONE = "all"
+
+
+class StrangerError(PermissionError):
+    """A user who is not let in."""
+
+    def __init__(self, actor: str, message: str) -> None:
+        super().__init__(message)
+        self.actor = actor
 
 
 def checked_guests(given: Sequence[str] | None, earlier: Sequence[str]) -> tuple[str, ...]:
@@ -51,27 +60,30 @@ class Users:
         self._jobs, self._viewers = jobs, viewers
         self._callers = Callers()
         # Looking a user up may ask a server, so it is done once for each who is let in.
-        self._known = {user: Rights("its owner", operator=True) for user in owners()}
+        self._known = {user: Rights(f"user {user_name(user)}", operator=True) for user in owners()}
 
     def close(self) -> None:
         self._callers.close()
 
     def rights(self, client: Endpoint, hosts: Iterable[str], port: int) -> Rights:
-        """The caller's rights. Raises PermissionError, with words for them, if there are none."""
+        """The caller's rights. Raises StrangerError, with words for them, if there are none."""
         user = self._callers.user(client, hosts, port)
         if user is None:
-            raise PermissionError(
+            raise StrangerError(
+                "an unknown user",
                 "the controller answers only the user who started it, and the kernel does not "
-                "tell it who is calling. Its owner can use tokens instead, with --tls"
+                "tell it who is calling. Its owner can use tokens instead, with --tls",
             )
         if user not in self._known:
             name, names = user_name(user), _names(user)
             runs, views = (not names.isdisjoint(each) for each in (self._jobs, self._viewers))
             if not (runs or views):
-                raise PermissionError(
+                raise StrangerError(
+                    f"user {name}",
                     "the controller answers only the user who started it. They can let you in "
-                    f"with --allow-jobs {name} or --allow-viewers {name}"
+                    f"with --allow-jobs {name} or --allow-viewers {name}",
                 )
-            prefix = f"{name}:" if runs else ""
-            self._known[user] = Rights(f"the user {name}", viewer=views, prefix=prefix)
+            rights = Rights(f"user {name}", viewer=views)
+            guest = replace(rights, team=name, prefix=f"{name}:", jobs=("*",))
+            self._known[user] = guest if runs else rights
         return self._known[user]
