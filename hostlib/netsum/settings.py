@@ -37,6 +37,8 @@ class Identity:
     world_size: int
     stands_for: int = 0
     """In a group of hosts, the ranks that they hold."""
+    global_ranks: tuple[int, ...] = ()
+    """In one of PyTorch's groups, the rank that each of its ranks has in the job."""
 
     def __str__(self) -> str:
         group = f", group {self.group!r}" if self.group else ""
