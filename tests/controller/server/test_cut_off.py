@@ -20,7 +20,7 @@ def test_heartbeats_keep_a_jobs_leases_unless_its_token_is_unknown(tmp_path, mon
     monkeypatch.setenv("NETSUM_TOKEN", tokens.create()[0])
     with Live(tls=tls, lease_seconds=2) as live:
         ranks = []
-        # The unknown token's job renews last, so by its end the other's lease would have run out too.
+        # The second job renews last, so by its end the other's lease would have run out too.
         for job in ("kept", "unknown"):
             token, _ = tokens.create("job", job)
             with connect(live.controller.address, Credentials(token, authority)) as channel:

@@ -236,7 +236,7 @@ def test_revoking_a_token_takes_its_switches_out(site, monkeypatch):
     with Lender(Loan(site.address, credentials)) as lender:
         assert [(each.role, each.host) for each in site.lent()] == [("spare", "127.0.0.1")]
         site.tokens.revoke(site.tokens.grant(credentials.token).id)
-        assert "does not know this token" in lender.wait_for_refusal()
+        assert "this token was revoked" in lender.wait_for_refusal()
         until(lambda: not site.lent())
 
 
