@@ -93,8 +93,10 @@ class Service(ControllerServicer):
         """Ticks are put off until then, or until a request comes."""
 
     async def status_update(self, after_event: int = 0) -> pb.Update:
-        await self._read_counters()
-        return await self._run(lambda now: self._core.update(after_event, now))
+        fresh = await self._read_counters()
+        update = await self._run(lambda now: self._core.update(after_event, now))
+        update.late_counts = not fresh
+        return update
 
     async def job_detail(self, name: str) -> pb.JobDetail:
         """A running or recent job. Raises NotFoundError if none has the name."""
@@ -327,13 +329,15 @@ class Service(ControllerServicer):
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
 
-    async def _read_counters(self) -> None:
-        """Gives the lent switches a moment to send fresh counts."""
-        if self.lenders.any:
-            read = asyncio.Event()
-            done = partial(self._loop.call_soon_threadsafe, read.set)
-            await self._run(lambda now: self._core.read_counters(now, done))
-            await _wait(read, _COUNTERS_SECONDS)
+    async def _read_counters(self) -> bool:
+        """Gives the lent switches a moment to send fresh counts, and returns whether all did."""
+        if not self.lenders.any:
+            return True
+        read = asyncio.Event()
+        done = partial(self._loop.call_soon_threadsafe, read.set)
+        await self._run(lambda now: self._core.read_counters(now, done))
+        await _wait(read, _COUNTERS_SECONDS)
+        return read.is_set()
 
     async def _change(
         self, request: Any, context: _Context, work: Callable[[float, str], _T]
