@@ -11,6 +11,7 @@ from netsum.codec.dtypes import Array
 from netsum.collectives.calls import Call, Checker
 from netsum.errors import Error
 from netsum.session.backend import Backend, Stats
+from netsum.session.exceptions import is_failure
 from netsum.session.work import Work
 
 T = TypeVar("T")
@@ -87,7 +88,7 @@ class Group:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self._backend.close(error)
+        self._backend.close(error if is_failure(error) else None)
 
     def __repr__(self) -> str:
         return f"<netsum.Group: {self._backend.who} of {self.world_size}>"

@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from netsum.control.lease import Lease
 from netsum.errors import AdmissionError, Error
 from netsum.hierarchy.hosts import Hosts, this_host
@@ -15,6 +17,7 @@ from netsum.local import Listener, meet
 from netsum.local.library import MOST_RANKS
 from netsum.session.backend import Backend
 from netsum.session.endpoint import Endpoint
+from netsum.session.failures import FailureReporter
 from netsum.session.local import LocalSession
 from netsum.session.session import Session
 from netsum.session.transport import Transport
@@ -61,8 +64,10 @@ def join(
                 local.relay(error)
                 raise
             undo.callback(uplink.session.close)
-        local.run("barrier", [], [], deadline=own.deadline + GRACE_SECONDS)
-        backend = HierarchicalSession(who, hosts, local, uplink, precision)
+        number = np.array([uplink.session.transport.endpoint.job_number if uplink else 0], np.int64)
+        local.run("broadcast", [number], [number], deadline=own.deadline + GRACE_SECONDS)
+        reporter = FailureReporter(who, lease, int(number[0]))
+        backend = HierarchicalSession(who, hosts, local, uplink, precision, reporter)
         undo.pop_all()
         return backend
 

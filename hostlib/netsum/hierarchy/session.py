@@ -20,7 +20,9 @@ from netsum.hierarchy.uplink import Uplink
 from netsum.hierarchy.watchdog import WATCHDOG
 from netsum.local import Communicator
 from netsum.session.backend import Stats
-from netsum.session.exit_hook import ExitHook, fatal_ctrl_c
+from netsum.session.exceptions import farewell
+from netsum.session.exit_hook import ExitHook, fatal_exception
+from netsum.session.failures import FailureReporter
 from netsum.session.work import Work, WorkQueue
 from netsum.settings import Identity
 from netsum_protocol.v1 import controller_pb2 as pb
@@ -38,10 +40,11 @@ class HierarchicalSession:
         local: Communicator,
         uplink: Uplink | None,
         precision: str,
+        reporter: FailureReporter,
     ) -> None:
         """Takes over the communicator and the uplink. precision is that between the hosts."""
         self.who, self._hosts, self._precision = who, hosts, precision
-        self._local, self._uplink = local, uplink
+        self._local, self._uplink, self._reporter = local, uplink, reporter
         self._failures = Failures(local, uplink)
         self._queue = WorkQueue(self._failures.abort)
         self._lock = threading.RLock()
@@ -107,8 +110,9 @@ class HierarchicalSession:
         if self._closing or self._local.forked:
             return
         self._check_may_block()
-        self._closing, cause = True, cause or fatal_ctrl_c()
+        self._closing, cause = True, cause or fatal_exception()
         self._exit_hook.cancel()
+        self._local.leave_note(farewell(self.who.rank, cause))
         try:
             self._queue.close(cause)
         finally:
@@ -124,8 +128,12 @@ class HierarchicalSession:
             self._failures.check()
             self._local.close()
         finally:
+            failure = self._reporter.on_leaving(cause, self.failure, self._failures.interrupted)
             if self._uplink:
-                self._uplink.close(cause, self.failure, self._failures.interrupted, self.timeout)
+                self._uplink.close(cause, failure, self.timeout)
+            # The leader reports what the whole host has met, but may have left before this.
+            elif failure and not failure.HasField("blamed"):
+                self._reporter.send(failure)
 
     def _check_may_block(self) -> None:
         waits_for_itself = threading.get_ident() in (self._caller, self._queue.thread_id)

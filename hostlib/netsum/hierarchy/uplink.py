@@ -10,10 +10,10 @@ from netsum.collectives.calls import Checker
 from netsum.engines.native import NativeEngine
 from netsum.errors import CorruptionError, DeadlineError, Error, PeerLostError
 from netsum.hierarchy.hosts import Hosts
-from netsum.session.reports import describe_failure
 from netsum.session.session import Session
 from netsum.settings import Identity
 from netsum_protocol.units import name_ranks
+from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.wire import State
 
 # A note has a mark, which no single host's bit looks like, and says whether the ranks were late. It
@@ -65,10 +65,10 @@ class Uplink:
             engine.stop(State.INTERRUPTED, 1 << hosts.host)
 
     def close(
-        self, cause: BaseException | None, failure: Error | None, interrupted: bool, timeout: float
+        self, cause: BaseException | None, failure: pb.Failure | None, timeout: float
     ) -> None:
         """Leaves, and tells the controller of the job's failure, if any, in the job's own ranks."""
-        self.session.transport.failure = describe_failure(self._who, failure, interrupted)
+        self.session.transport.failure = failure
         self.session.timeout = timeout
         self.session.close(cause, warn=False)
 

@@ -168,6 +168,10 @@ class Communicator:
         self._handle.relay(failures.note(error))
         self.check()
 
+    def leave_note(self, cause: str) -> None:
+        """Words the error of peers that miss this rank once it has left or failed, unless empty."""
+        self._handle.leave_note(cause.encode())
+
     def check_process(self) -> None:
         """Raises Error in a forked child."""
         if self.forked:

@@ -22,7 +22,8 @@ class Names:
 
     def __init__(self, who: Identity, numbers: Sequence[int] | None) -> None:
         self.rank, self._numbers = who.rank, numbers or range(who.world_size)
-        self.me = str(replace(who, rank=self._numbers[who.rank]))
+        self.number = self._numbers[who.rank]
+        self.me = str(replace(who, rank=self.number))
 
     def numbers(self, ranks: Sequence[int]) -> tuple[int, ...]:
         return tuple(self._numbers[rank] for rank in ranks)
@@ -119,6 +120,8 @@ def ending(
         late = late if mine else f"{names.text([witness])}'s call timed out"
         cause = f"waiting for {them}" if ranks else "with no rank behind: the timeout is too short"
         return DeadlineError(f"{who}: {late}, {cause}", numbers)
+    if noted and status in (Status.INTERRUPTED, Status.GONE):
+        return PeerLostError(f"{who}: {noted.decode(errors='ignore')}", numbers)
     if status == Status.INTERRUPTED:
         return PeerLostError(f"{who}: {them} failed or was interrupted", numbers)
     if status == Status.GONE:

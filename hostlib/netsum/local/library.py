@@ -117,6 +117,8 @@ class Handle:
     """Looks for deaths. Gives the group's end, its witness, a bitmap of the blamed, and a note."""
     relay: Callable[[bytes], None]
     """Ends the group with a note, of which 511 bytes are kept."""
+    leave_note: Callable[[bytes], None]
+    """Keeps a note for the ranks that come to miss this one. The group goes on."""
     interrupt: Callable[[], None]
     release: Callable[[bool], int]
     """Unmaps the memory. With True it first leaves the group, unless state is other than DONE."""

@@ -10,7 +10,7 @@ from netsum.codec.dtypes import Array
 from netsum.collectives.calls import Call
 from netsum.errors import Error
 from netsum.session.backend import Backend, Stats
-from netsum.session.exit_hook import ExitHook, fatal_ctrl_c, without_exit_hooks
+from netsum.session.exit_hook import ExitHook, fatal_exception, without_exit_hooks
 from netsum.session.work import Work, WorkQueue
 from netsum.settings import Identity
 
@@ -122,7 +122,7 @@ class DeferredSession:
             return
         if threading.get_ident() == self._queue.thread_id:
             raise Error(f"{self.who}: a callback cannot wait for the group to close")
-        self._closing, cause = True, cause or fatal_ctrl_c()
+        self._closing, cause = True, cause or fatal_exception()
         self._exit_hook.cancel()
         try:
             self._queue.close(cause)

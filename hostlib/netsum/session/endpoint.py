@@ -79,7 +79,7 @@ class Endpoint:
                 m = self._join(sock, path, seen, window, mine)
             except UnprovedError:
                 m = self._join(sock, path, self._locate(sock, path), window, mine)
-            self.places = m.places
+            self.places, self.job_number = m.places, m.job_number
             if m.lease:
                 self.config = config = Config(
                     words=path.words,

@@ -1,6 +1,7 @@
 """Closes a group that is still open when its process exits."""
 
 import atexit
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -8,7 +9,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from multiprocessing.util import Finalize
 
+from netsum.session.exceptions import is_failure
+
 _wanted = ContextVar("exit hooks are wanted", default=True)
+_child_failures: dict[int, BaseException | None] = {}
+"""By process id, what a child of multiprocessing was raising as its finalizers ran."""
 
 
 @contextmanager
@@ -21,11 +26,15 @@ def without_exit_hooks() -> Iterator[None]:
         _wanted.reset(token)
 
 
-def fatal_ctrl_c() -> KeyboardInterrupt | None:
-    """The one that a script is exiting by, if any. At a prompt, the last error ended nothing."""
-    last = getattr(sys, "last_value", None)
-    exiting = not threading.main_thread().is_alive() and not hasattr(sys, "ps1")
-    return last if exiting and isinstance(last, KeyboardInterrupt) else None
+def fatal_exception() -> BaseException | None:
+    """The one that the process is failing by, if any. At a prompt, the last error ended nothing.
+
+    Python keeps no trace of sys.exit, except in a child of multiprocessing.
+    """
+    if threading.main_thread().is_alive() or hasattr(sys, "ps1"):
+        return None
+    last = _child_failures.get(os.getpid()) or getattr(sys, "last_value", None)
+    return last if is_failure(last) else None
 
 
 class ExitHook:
@@ -38,12 +47,16 @@ class ExitHook:
     def __init__(self, callback: Callable[[], object]) -> None:
         self._callbacks = [callback] if _wanted.get() else []
         atexit.register(self._call)
-        self._finalizer = Finalize(None, lambda: _ExitThread(self._call).start(), exitpriority=0)
+        self._finalizer = Finalize(None, self._finalize, exitpriority=0)
 
     def cancel(self) -> None:
         self._callbacks.clear()
         atexit.unregister(self._call)
         self._finalizer.cancel()
+
+    def _finalize(self) -> None:
+        _child_failures[os.getpid()] = sys.exc_info()[1]
+        _ExitThread(self._call).start()
 
     def _call(self) -> None:
         for callback in self._callbacks[:]:

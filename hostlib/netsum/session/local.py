@@ -12,7 +12,8 @@ from netsum.errors import Error
 from netsum.local import Communicator
 from netsum.local.library import Array
 from netsum.session.backend import Stats
-from netsum.session.exit_hook import ExitHook, fatal_ctrl_c
+from netsum.session.exceptions import farewell
+from netsum.session.exit_hook import ExitHook, fatal_exception
 from netsum.session.work import Work, WorkQueue
 
 if TYPE_CHECKING:
@@ -120,7 +121,8 @@ class LocalSession:
         self._check_may_block()
         self._closing = True
         self._exit_hook.cancel()
-        cause = cause or fatal_ctrl_c()
+        cause = cause or fatal_exception()
+        self.communicator.leave_note(farewell(self.communicator.names.number, cause))
         try:
             self._queue.close(cause)
         finally:

@@ -3,28 +3,11 @@
 import time
 
 from netsum.control.comm_ratio import IDLE_RATIO
-from netsum.errors import CorruptionError, DeadlineError, Error, PeerLostError
 from netsum.session.endpoint import Endpoint
 from netsum.session.runner import Runner
-from netsum.settings import Identity
 from netsum_protocol.v1 import controller_pb2 as pb
 
-_CAUSES = {
-    PeerLostError: pb.Failure.PEER_LOST,
-    DeadlineError: pb.Failure.DEADLINE,
-    CorruptionError: pb.Failure.CORRUPTION,
-}
 _NOTHING = pb.Report()
-
-
-def describe_failure(who: Identity, error: Error | None, interrupted: bool) -> pb.Failure | None:
-    """Returns a rank's failure as the controller takes it, or None if no call has failed."""
-    if not error:
-        return None
-    other = pb.Failure.INTERRUPTED if interrupted else pb.Failure.OTHER
-    cause = next((cause for kind, cause in _CAUSES.items() if isinstance(error, kind)), other)
-    detail = str(error).removeprefix(f"{who}: ")
-    return pb.Failure(cause=cause, group=who.group, rank=who.rank, detail=detail)
 
 
 class Reporter:

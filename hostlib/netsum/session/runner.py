@@ -16,6 +16,7 @@ from netsum.errors import (
     PeerLostError,
 )
 from netsum.native import lib
+from netsum.session.exceptions import noted
 from netsum.settings import Identity
 from netsum_protocol.units import name_ranks, ranks_of
 from netsum_protocol.wire import State
@@ -33,7 +34,9 @@ _log = logging.getLogger("netsum")
 
 
 def _someone_left(health: Health) -> bool:
-    """A rank that leaves is its own witness."""
+    """A rank that leaves is its own witness, or has left a note of its program's exception."""
+    if health.state == State.INTERRUPTED:
+        return bool(noted(health.note))
     return health.state == State.PEER_LOST and health.blame == 1 << health.witness
 
 
@@ -75,6 +78,8 @@ class Runner:
         """Whether the failure is this rank's own interruption, such as Ctrl-C."""
         self.orderly = True
         """No call has failed, or only for want of a rank that left: earlier ones can end well."""
+        self.note = 0
+        """Tells the peers of the exception for which this rank is leaving."""
         self.timeout = timeout
         self._engine, self._queue, self._who, self._lease = engine, queue, who, lease
         engine.attach(queue.c)
@@ -121,7 +126,14 @@ class Runner:
             self.interrupted = not isinstance(cause, Error)
             interrupted = Error(f"{self._who}: a call was cut short by {type(cause).__name__}")
             self.failure = cause if isinstance(cause, Error) else interrupted
-        self._engine.stop(State.INTERRUPTED, 1 << self._who.rank)
+        self.stop(State.INTERRUPTED, 1 << self._who.rank)
+
+    def stop(self, state: State, blame: int = 0) -> None:
+        """Stops the engine, with the note in place of this state if there is one."""
+        if self.note:
+            self._engine.interrupt(self.note)
+        else:
+            self._engine.stop(state, blame)
 
     def settle(self) -> None:
         """Serves the peers, for a timeout at most, until none can need a result from this rank."""
@@ -195,10 +207,15 @@ class Runner:
             late = f"the call timed out after {self.timeout:g} s"
             late = late if mine else f"rank {health.witness}'s call timed out"
             return DeadlineError(f"{who}: {late}, {cause}", ranks)
+        raised = noted(health.note) if health.state == State.INTERRUPTED else None
+        if health.state == State.LEAVING or (raised and mine):
+            return Error(f"{who}: the group is closed")
+        if raised:
+            return PeerLostError(
+                f"{who}: rank {health.witness} failed: {raised}", (health.witness,)
+            )
         if health.state == State.INTERRUPTED:
             return PeerLostError(f"{who}: {name_ranks(ranks)} failed or was interrupted", ranks)
-        if health.state == State.LEAVING:
-            return Error(f"{who}: the group is closed")
         if _someone_left(health):
             return PeerLostError(f"{who}: {name_ranks(ranks)} left before this call", ranks)
         ended = "its process has ended" if len(ranks) == 1 else "their processes have ended"

@@ -8,9 +8,10 @@ from netsum.codec.dtypes import Array
 from netsum.collectives.calls import Call
 from netsum.collectives.queue import CallQueue
 from netsum.errors import Error
+from netsum.session import exceptions
 from netsum.session.backend import Stats
-from netsum.session.exit_hook import ExitHook, fatal_ctrl_c
-from netsum.session.reports import describe_failure
+from netsum.session.exit_hook import ExitHook, fatal_exception
+from netsum.session.failures import FailureReporter
 from netsum.session.runner import Runner
 from netsum.session.sequencer import Sequencer
 from netsum.session.transport import Transport
@@ -48,6 +49,9 @@ class Session:
         self.sequencer = Sequencer(who, self.runner, calls, transport.engine)
         self.all_reduce_again: Callable[[Array, str], bool] = self.sequencer.all_reduce_again
         self.exit_hook = ExitHook(self.close)
+        # A group of hosts is told of failures in the job's own ranks, through its transport.
+        lease, number = transport.endpoint.lease, transport.endpoint.job_number
+        self._reporter = None if who.stands_for else FailureReporter(who, lease, number)
 
     @property
     def timeout(self) -> float:
@@ -94,18 +98,22 @@ class Session:
         calls.check_may_block()
         calls.stop_posting()
         self.exit_hook.cancel()
-        cause = cause or fatal_ctrl_c()
+        cause = cause or fatal_exception()
+        if self._reporter and (own := exceptions.for_peers(cause)):
+            runner.note = exceptions.note_of(own)
         try:
             calls.queue.close(cause)
             # A peer may still need a result that only this rank holds, even if a later call failed.
-            engine.stop(wire.State.LEAVING)
+            runner.stop(wire.State.LEAVING)
             with calls.lock:
                 runner.settle()
         except BaseException as error:
             runner.abort(error)
             raise
         finally:
-            failure = describe_failure(self.who, runner.failure, runner.interrupted)
+            failure = None
+            if self._reporter:
+                failure = self._reporter.on_leaving(cause, runner.failure, runner.interrupted)
             with calls.lock:
                 engine.close()
             self.transport.leave(failure)

@@ -275,8 +275,36 @@ static PyObject *failure(PyObject *self, PyObject *unused)
     if (!witness)
         return none();
     const member *m = &g->members[witness - 1];
+    const char *note = m->note;
+    if (atomic_load(&m->failure) == GONE) {
+        note = "";
+        for (int rank = 0; rank < g->ranks && !*note; rank++)
+            if (has_rank(&m->blamed, rank))
+                note = g->members[rank].note;
+    }
     return Py_BuildValue("iiNy", atomic_load(&m->failure), witness - 1,
-                         bytes_of(&m->blamed, sizeof m->blamed), m->note);
+                         bytes_of(&m->blamed, sizeof m->blamed), note);
+}
+
+/* Nobody reads a rank's note until it has failed or left. Says whether it was in time. */
+static bool write_note(group *g, const char *note)
+{
+    if (!g->header || has_failed(g))
+        return false;
+    size_t length = MIN(strlen(note), NOTE_BYTES - 1);
+    memcpy(g->members[g->rank].note, note, length);
+    g->members[g->rank].note[length] = 0;
+    return true;
+}
+
+static PyObject *leave_note(PyObject *self, PyObject *arguments)
+{
+    const char *note;
+    if (!PyArg_ParseTuple(arguments, "y", &note))
+        return NULL;
+    if (*note)
+        write_note(&handle_of(self)->group, note);
+    return none();
 }
 
 static PyObject *relay(PyObject *self, PyObject *arguments)
@@ -285,10 +313,8 @@ static PyObject *relay(PyObject *self, PyObject *arguments)
     const char *note;
     if (!PyArg_ParseTuple(arguments, "y", &note))
         return NULL;
-    if (g->header && !has_failed(g)) {
-        memcpy(g->members[g->rank].note, note, MIN(strlen(note), NOTE_BYTES - 1));
+    if (write_note(g, note))
         group_blame(g, RELAYED, g->rank);
-    }
     return none();
 }
 
@@ -403,7 +429,7 @@ static PyObject *methods_of(PyObject *capsule)
         METHOD(failure, METH_NOARGS),      METHOD(interrupt, METH_NOARGS),
         METHOD(release, METH_VARARGS),     METHOD(post_transfer, METH_VARARGS),
         METHOD(progress, METH_NOARGS),     METHOD(nudge, METH_VARARGS),
-        METHOD(relay, METH_VARARGS),
+        METHOD(relay, METH_VARARGS),       METHOD(leave_note, METH_VARARGS),
     };
     PyObject *dict = PyDict_New();
     for (size_t i = 0; dict && i < sizeof methods / sizeof *methods; i++) {

@@ -47,7 +47,7 @@ typedef struct {
     _Atomic bool left;
     _Atomic uint32_t failure; /* a status, which is set once */
     rank_set blamed;
-    char note[NOTE_BYTES]; /* the error, if the failure is RELAYED */
+    char note[NOTE_BYTES]; /* the error, if the failure is RELAYED, or else why it left */
     _Atomic uint64_t filled, drained; /* the cells that have passed through its inbox */
 } member;
 

@@ -17,7 +17,7 @@ from netsum.collectives.descriptors import Collective
 from netsum.collectives.feedback import used_up
 from netsum.errors import DeadlineError, Error
 from netsum.session.backend import Stats
-from netsum.session.exit_hook import ExitHook, fatal_ctrl_c
+from netsum.session.exit_hook import ExitHook, fatal_exception
 from netsum.session.work import Work, WorkQueue
 from netsum.settings import Identity
 from netsum.torch.calls.arguments import rooted
@@ -81,7 +81,7 @@ class GlooSession:
         if not self._closing and threading.get_ident() != self._queue.thread_id:
             self._closing = True
             self._exit_hook.cancel()
-            self._queue.close(cause or fatal_ctrl_c())
+            self._queue.close(cause or fatal_exception())
 
     def stats(self) -> Stats:
         return Stats(seconds=self._seconds)
