@@ -13,7 +13,7 @@ from netsum_controller.recorder import Recorder
 from netsum_controller.routing.network import Network
 from netsum_controller.slots.allocator import Allocator
 from netsum_controller.slots.placement import slots_of
-from netsum_controller.slots.retirement import MAX_RETIRED, FaultDetector
+from netsum_controller.slots.retirement import FaultDetector
 from netsum_controller.state import Group, JobState, Member, State
 from netsum_protocol.launches import MAX_NAME, asked_name
 from netsum_protocol.v1 import controller_pb2 as pb
@@ -218,12 +218,13 @@ class Jobs:
             counted.remove(member.rank)
             reports.start_from(group, member, report, self._groups.owners)
         reports.record(job, group, member, report, self._groups.owners)
-        room = MAX_RETIRED - len(self._allocator.retired)
+        room = self._allocator.room_to_retire(job.team)
         bad = self._faults.record(group, member, report)[:room]
         for slot in bad:
-            self._allocator.retire(slot)
+            self._allocator.retire(slot, job.team)
             where = ", ".join(node.wiring.name for node in self._network.nodes_of(group))
             text = f"slot {slot} keeps spoiling sums of job {group.job!r}, and is out of use"
+            text += f" for team {job.team!r}" if job.team else ""
             text += "" if self._network.star else f". The fault is in one of {where}"
             self._recorder.warn(now, "switch", text, f"slot {slot}")
         silent = self._network.pool.record(group, member.rank, report, now)
