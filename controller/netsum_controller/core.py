@@ -275,9 +275,10 @@ class Core:
             self._jobs.depart(group, member, failure, now)
             self._starter.start_queued(now)
 
-    def fail(self, request: pb.FailRequest, now: float) -> None:
+    def fail(self, request: pb.FailRequest, now: float, team: str | None = None) -> None:
+        """With a team, only its jobs are meant."""
         with self._request(now):
-            self._jobs.fail(request, now)
+            self._jobs.fail(request, now, team)
 
     def tick(self, now: float) -> None:
         """Ends leases that ran out, gives the policy fresh counts, and sweeps."""

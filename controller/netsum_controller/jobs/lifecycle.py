@@ -146,12 +146,13 @@ class Jobs:
         self._log(now, group, f"rank {member.rank}: {failures.EXPIRED}", failure=True)
         self.depart(group, member, None, now)
 
-    def fail(self, request: pb.FailRequest, now: float) -> None:
+    def fail(self, request: pb.FailRequest, now: float, team: str | None) -> None:
         """Takes the failure of a rank that has no lease. Its job may have ended."""
         runs = [
             job
             for job in (*self._state.recent, *self._state.jobs.values())
             if request.job in (job.name, asked_name(job.name)) and job.launch == request.launch
+            if team in (None, job.team)
         ]
         numbered = [job for job in runs if job.number == request.job_number]
         if not (found := numbered or (request.launch and runs)):

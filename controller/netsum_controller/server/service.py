@@ -179,7 +179,9 @@ class Service(ControllerServicer):
         return pb.LeaveResponse()
 
     async def Fail(self, request: pb.FailRequest, context: _Context) -> pb.FailResponse:
-        await self._answer(context, lambda now: self._core.fail(request, now))
+        rights = _rights(context)
+        team = None if rights.operator else rights.team
+        await self._answer(context, lambda now: self._core.fail(request, now, team))
         return pb.FailResponse()
 
     # The stubs do not know that a handler may write its replies to the context.

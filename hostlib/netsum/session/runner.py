@@ -198,6 +198,8 @@ class Runner:
         return self.failure.with_traceback(None)
 
     def _explain(self, health: Health) -> Error:
+        if self._lease.revoked:
+            return ControllerError(f"{self._who}: {self._lease.trouble}")
         who, ranks, mine = self._who, ranks_of(health.blame), health.witness == self._who.rank
         witness = "" if mine else f", as rank {health.witness} found"
         if health.state == State.CORRUPT:

@@ -19,6 +19,7 @@ from netsum.torch.bootstrap.roll_call import RollCall
 from netsum.torch.carriers.gloo import Gloo
 from netsum.torch.carriers.gloo_session import GlooSession
 from netsum_protocol.channel import Credentials
+from netsum_protocol.launches import REVOKED
 from netsum_protocol.v1 import controller_pb2 as pb
 
 _JOIN_SECONDS = 30.0
@@ -128,6 +129,8 @@ class _Joiner:
 
     def _over_gloo(self, trouble: str) -> Backend:
         self.release()
+        if REVOKED in trouble:  # The job is to end, and not to find another way.
+            raise errors.ControllerError(f"{self._who}: {REVOKED}")
         return self._on_gloo(trouble)
 
     def join(self, deadline: float) -> Backend:
