@@ -59,6 +59,7 @@ class Membership:
                 group="" if self.whole else f"{options.group_id}@{self.global_ranks[0]}",
                 rank=options.group_rank,
                 world_size=options.group_size,
+                global_ranks=tuple(self.global_ranks),
             )
             self.gloo = Gloo(self._job.network, token, options)
             self.group, self.carrier = self._join(options, token)
