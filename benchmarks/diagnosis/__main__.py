@@ -4,34 +4,50 @@ import argparse
 import logging
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pprint import pprint
 
-from benchmarks.diagnosis import report, simulated
+from benchmarks.diagnosis import real, report, simulated
 from benchmarks.diagnosis.cases import Case
 from benchmarks.diagnosis.draw import draw
 from benchmarks.diagnosis.fixed import FIXED
 from benchmarks.diagnosis.scoring import Score, score
 
 _FIRST_HELD_OUT = 1_000_000
+_FIRST_REAL = 500_000
+"""Added to the first seed, so that the two worlds have different cases."""
 
 
 def _cases(args: argparse.Namespace) -> list[Case]:
     fixed = {case.name: case for case in FIXED}
-    first = _FIRST_HELD_OUT if args.held_out else 0
-    names = args.seed or [*fixed, *range(first, first + args.seeds)]
-    cases = [fixed.get(name) or draw(int(name), 16) for name in names]
+    first = _FIRST_HELD_OUT * args.held_out + _FIRST_REAL * args.real
+    count = args.seeds or (45 if args.real else 270)
+    cases = [
+        fixed.get(name) or (real.adapted(draw(int(name), 5)) if args.real else draw(int(name), 16))
+        for name in args.seed or [*fixed, *range(first, first + count)]
+    ]
     return [case for case in cases if not args.kind or case.kind in args.kind]
 
 
-def _scores(cases: list[Case], trace: bool) -> Iterator[Score]:
-    for case in cases:
-        yield score(case, simulated.run(case, trace), simulated.run, measure=case not in FIXED)
+def _scores(args: argparse.Namespace) -> Iterator[Score]:
+    run = real.run if args.real else simulated.run
+
+    def one(case: Case) -> Score:
+        return score(case, run(case, args.trace), run, measure=case not in FIXED)
+
+    if not args.real:
+        yield from map(one, _cases(args))
+        return
+    with ThreadPoolExecutor(args.together) as threads:
+        yield from threads.map(one, _cases(args))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.diagnosis", description=__doc__)
     parser.add_argument("--seed", nargs="+", help="run only these seeds, or fixed cases")
-    parser.add_argument("--seeds", type=int, default=200, help="how many to run")
+    parser.add_argument("--seeds", type=int, help="how many to run")
+    parser.add_argument("--real", action="store_true", help="run processes, not the simulator")
+    parser.add_argument("--together", type=int, default=4, help="how many real cases at once")
     parser.add_argument("--kind", nargs="+", help="run only these rows of the table")
     parser.add_argument("--held-out", action="store_true", help="not the seeds for development")
     parser.add_argument("--trace", action="store_true", help="print each case and its verdicts")
@@ -39,7 +55,7 @@ def main() -> int:
 
     logging.disable(logging.WARNING)
     scores = []
-    for each in _scores(_cases(args), args.trace):
+    for each in _scores(args):
         scores.append(each)
         if args.trace:
             pprint(each.case)

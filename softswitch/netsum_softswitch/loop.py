@@ -3,7 +3,8 @@
 import os
 import socket
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -68,6 +69,7 @@ class Loop:
         self._captures: dict[int, Path] = {}
         self._shaping: dict[int, Shaping] = {}
         self._core: Core | None = None
+        self._running = False
 
     def add(self, number: int, port: Any, faults: Faults | None = None) -> None:
         """Before the first run. The port's socket must stay open until close."""
@@ -76,8 +78,18 @@ class Loop:
         self._numbers.add(number)
 
     def shape(self, number: int, shaping: Shaping) -> None:
-        """Before the first run. Every core that runs gets this rate and queue for that port."""
-        self._shaping[number] = shaping
+        """Every core that runs gets this rate and queue for that port."""
+        with self._paused(number):
+            self._shaping[number] = shaping
+            if self._core:
+                self._core.shape(number, shaping)
+
+    def set_loss(self, number: int, coming: float, going: float) -> None:
+        """The chances that a frame is lost on its way into a port, and out of it."""
+        if not (0 <= coming <= 1 and 0 <= going <= 1):
+            raise ValueError(f"a loss is a probability, 0 to 1, not {coming} or {going}")
+        with self._paused(number):
+            self._library.ss_loop_set_loss(self._pointer, number, coming, going)
 
     def join(self, one: int, other: int) -> None:
         """Before the first run. What enters either port leaves the other, and meets no core."""
@@ -99,8 +111,25 @@ class Loop:
                     self._pointer, core.pointer if core else ffi.NULL
                 )
                 # The threads have left the old core, which may now be freed.
-                self._core = core
+                self._core, self._running = core, not error
                 _check(error)
+
+    @contextmanager
+    def _paused(self, number: int) -> Iterator[None]:
+        """For a change to a port. Frames wait in their sockets meanwhile."""
+        with self._lock:
+            self._check_open(number)
+            self._library.ss_loop_stop(self._pointer)
+            try:
+                yield
+            finally:
+                if self._running:
+                    core = self._core.pointer if self._core else ffi.NULL
+                    _check(self._library.ss_loop_start(self._pointer, core))
+
+    def _check_open(self, number: int) -> None:
+        if number not in self._numbers:
+            raise KeyError(f"the switch has no open port {number}")
 
     def counts(self, number: int) -> PortCounts:
         counts = self._counts(number)
@@ -121,8 +150,7 @@ class Loop:
 
     def _counts(self, number: int) -> Any:
         with self._lock:
-            if number not in self._numbers:
-                raise KeyError(f"the switch has no open port {number}")
+            self._check_open(number)
             return self._library.ss_loop_counts(self._pointer, number)
 
     def close(self) -> None:

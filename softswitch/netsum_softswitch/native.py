@@ -114,7 +114,7 @@ class Core:
         ]
 
     def shape(self, port: int, shaping: Shaping) -> None:
-        """Before a loop runs this core."""
+        """Not while a loop runs this core."""
         limits = ffi.new("struct ss_shaping *", asdict(shaping))
         if not self._library.ss_core_shape(self.pointer, port, limits):
             allocated(ffi.NULL)

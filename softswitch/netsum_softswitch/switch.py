@@ -121,6 +121,14 @@ class SoftSwitch:
         """The running program, if any: for its queue counts and registers, and to inject faults."""
         return self._service.device
 
+    def shape(self, port: int, shaping: Shaping) -> None:
+        """Gives a port of the running switch another rate and queue."""
+        self._loop.shape(port, shaping)
+
+    def set_loss(self, port: int, coming: float, going: float) -> None:
+        """Replaces the chances that a frame is lost on its way into a port, and out of it."""
+        self._loop.set_loss(port, coming, going)
+
     def counts(self, port: int) -> PortCounts:
         return self._loop.counts(port)
 

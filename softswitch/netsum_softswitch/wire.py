@@ -46,7 +46,7 @@ class Wire:
     def __enter__(self) -> "Wire":
         with ExitStack() as stack:
             sockets = {n: stack.enter_context(self._ports.open(n)) for n in self._ports.numbers}
-            loop = Loop()
+            loop = self._loop = Loop()
             stack.callback(loop.close)
             for number, faults in ((self._near, self._faults), (self._far, None)):
                 loop.add(number, self._ports.wrap(number, sockets[number]), faults)
@@ -61,6 +61,10 @@ class Wire:
 
     def __exit__(self, *exception: object) -> None:
         self._stack.close()
+
+    def set_loss(self, from_a: float, to_a: float) -> None:
+        """Replaces the chances that a frame is lost each way."""
+        self._loop.set_loss(self._near, from_a, to_a)
 
     def queue_counts(self) -> QueueCounts:
         return self._core.queue_counts(self._near) if self._core else QueueCounts(0, 0, 0)

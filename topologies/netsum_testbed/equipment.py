@@ -1,12 +1,13 @@
 """The running switches, bridges and links, as the prompt and a Testbed break and measure them."""
 
 import contextlib
+from dataclasses import replace
 from typing import Any
 
 from netsum_testbed import bypass, commands, network, ports
 from netsum_testbed.bmv2 import Bmv2
 from netsum_testbed.errors import TestbedError
-from netsum_testbed.plan import End, Plan, cables
+from netsum_testbed.plan import Cable, End, Plan, cables
 from netsum_testbed.switches import Embedded, Switch, kernel_bytes
 from netsum_testbed.traffic import LinkCounts, Traffic
 
@@ -48,6 +49,19 @@ class Equipment:
                 network.set_interface(end.interface, up, self.net[end.node])
         if cable.near.node in self.topology.hosts:
             network.pin_switch(self.net[cable.near.node])
+
+    def set_rate(self, host: str, rate: float) -> None:
+        cable = self._cable_of(host)
+        cable = replace(cable, link=cable.link.model_copy(update={"rate": rate}))
+        switch = self._switch(cable.far.node)
+        shaping = switch.plugs[cable.far.port]._replace(cable=cable).shaping
+        assert shaping
+        switch.embedded.shape(cable.far.port, shaping)
+        network.run(*commands.shape(cable.near.interface, cable), node=self.net[host])
+
+    def set_loss(self, host: str, up: float, down: float) -> None:
+        far = self._cable_of(host).far
+        self._switch(far.node).embedded.set_loss(far.port, up, down)
 
     def set_switch(self, name: str, up: bool) -> None:
         switch = self._switch(name)
@@ -91,6 +105,11 @@ class Equipment:
         if end.node not in self._queues:
             self._queues[end.node] = network.Queues(self.net[end.node], self._stack)
         return self._queues[end.node].drops(end.interface), 0
+
+    def _cable_of(self, host: str) -> Cable:
+        if host not in self.topology.hosts:
+            raise TestbedError(f"no host is named {host!r}")
+        return next(cable for cable in self._cables if cable.near.node == host)
 
     def _switch(self, name: str) -> Switch:
         if name not in self.switches:

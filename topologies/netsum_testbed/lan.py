@@ -61,13 +61,14 @@ class Lan:
         self._count, self._link, self._networks = count, link or LinkSettings(), networks
         self._seed = seed
         self._faulty = bool(ports.faults_of(self._link, seed, 0))
+        self._relays: list[subprocess.Popen[bytes]] = []
 
     def __enter__(self) -> "Lan":
         requirements.require_lan()
         with contextlib.ExitStack() as stack:
             end = [*map(stack.enter_context, socket.socketpair())][1].fileno()
             centre, _ = _hold(stack, sandbox.command_line(end, *_HOLD), pass_fds=[end])
-            self._centre = entering(f"{centre}/user", f"{centre}/net")
+            self._centre = entering(*_namespaces(centre))
             self.hosts = [self._host(stack, number + 1) for number in range(self._count)]
             commands.run(self._centre, commands.NO_IPV6, _NO_FIREWALL)
             members = [self._bridge(stack, network) for network in range(self._networks)]
@@ -80,7 +81,7 @@ class Lan:
 
     def _host(self, stack: contextlib.ExitStack, number: int) -> LanHost:
         held, _ = _hold(stack, [*self._centre, "unshare", "--net", *_HOLD])
-        namespaces = f"{held}/user", f"{held}/net"
+        namespaces = _namespaces(held)
         enter = entering(*namespaces)
         commands.run(enter, commands.NO_IPV6, "ip link set dev lo up")
         return LanHost(f"h{number}", f"10.0.0.{number}", "eth0", enter, namespaces)
@@ -91,7 +92,9 @@ class Lan:
         if self._faulty:
             link = _cable(self.hosts[0], network, self._link).link.model_dump_json()
             relay = [sys.executable, "-m", "netsum_testbed.lan_faults", link, str(self._seed)]
-            members = _hold(stack, [*self._centre, *relay, *members])[1].split()
+            holder, line = _hold(stack, [*self._centre, *relay, *members])
+            self._relays.append(holder)
+            members = line.split()
         commands.run(self._centre, *commands.bridge(f"bridge{network}", members))
         return members
 
@@ -120,6 +123,17 @@ class Lan:
         commands.run(self._centre, *commands.shape(cable.far.interface, cable))
         commands.run(host.enter, *commands.shape(host.interface, cable))
 
+    def set_loss(self, host: LanHost, up: float, down: float) -> None:
+        """The chances that a frame is lost on eth0's link, from the host and to it."""
+        if not self._relays:
+            raise TestbedError("a link's loss can change only if the links have a fault or a delay")
+        relay, losses = self._relays[0], [LinkSettings(loss=loss).loss for loss in (up, down)]
+        assert relay.stdin
+        assert relay.stdout
+        relay.stdin.write(f"{self.hosts.index(host)} {losses[0]} {losses[1]}\n".encode())
+        relay.stdin.flush()
+        relay.stdout.readline()
+
     def cut(self, host: Host) -> None:
         """Drops all that crosses eth0's link, with no sign to any host."""
         commands.run(self._centre, f"ip link set dev {self._members[host]} nomaster")
@@ -128,8 +142,14 @@ class Lan:
         commands.run(self._centre, f"ip link set dev {self._members[host]} master bridge0")
 
 
-def _hold(stack: contextlib.ExitStack, command: Sequence[str], **options: Any) -> tuple[str, str]:
-    """The folder of the command's namespaces, and the line that it prints once they are ready."""
+def _namespaces(holder: "subprocess.Popen[bytes]") -> tuple[str, str]:
+    return f"/proc/{holder.pid}/ns/user", f"/proc/{holder.pid}/ns/net"
+
+
+def _hold(
+    stack: contextlib.ExitStack, command: Sequence[str], **options: Any
+) -> tuple["subprocess.Popen[bytes]", str]:
+    """The command's process, and the line that it prints once its namespaces are ready."""
     holder = subprocess.Popen(
         command,
         stdin=subprocess.PIPE,
@@ -144,4 +164,4 @@ def _hold(stack: contextlib.ExitStack, command: Sequence[str], **options: Any) -
         if holder.wait() == sandbox.REFUSED:
             raise TestbedError(str(requirements.Check(*requirements.RIGHTS, False)))
         raise TestbedError(f"cannot build the network: a process exited with {holder.returncode}")
-    return f"/proc/{holder.pid}/ns", line.decode()
+    return holder, line.decode()

@@ -1,7 +1,8 @@
 """The process beside a Lan's bridges that relays its links with faults, until its input ends.
 
 Its arguments are the links' settings, the seed and the interfaces. It prints the interfaces that
-the bridges get in their place.
+the bridges get in their place. Each line of input then has a link's index and its new losses, from
+its host and to it, and is answered with an empty line.
 """
 
 import contextlib
@@ -19,5 +20,9 @@ if __name__ == "__main__":
             ports.Attachment(interface, cable, ports.faults_of(link, seed, index))
             for index, interface in enumerate(sys.argv[3:])
         ]
-        print(*(ports.behind_wire(p, None, stack, offloads=True)[0] for p in plugs), flush=True)
-        sys.stdin.read()
+        relays = [ports.behind_wire(plug, None, stack, offloads=True) for plug in plugs]
+        print(*(interface for interface, _ in relays), flush=True)
+        wires = [wire for _, wire in relays if wire]
+        for index, up, down in map(str.split, sys.stdin):
+            wires[int(index)].set_loss(float(up), float(down))
+            print(flush=True)

@@ -64,6 +64,10 @@ class Switch(ABC):
         """Coming in, without the sender's queue, and going out."""
         raise TestbedError("only the embedded switch counts frames and losses")
 
+    @property
+    def embedded(self) -> SoftSwitch:
+        raise TestbedError("only the embedded switch's links can change while it runs")
+
     @abstractmethod
     def queue_counts(self, port: int) -> QueueCounts:
         """The drops are those of all of the switch's lives."""
@@ -85,6 +89,12 @@ class Embedded(Switch):
         if not (self._switch and self._switch.device):
             raise TestbedError(f"{self.name} runs no program")
         return self._switch.device
+
+    @property
+    def embedded(self) -> SoftSwitch:
+        if not self._switch:
+            raise TestbedError(f"{self.name} is stopped")
+        return self._switch
 
     def byte_counts(self, port: int) -> tuple[int, int]:
         return self._totals(port)[:2]

@@ -21,6 +21,7 @@ from netsum_testbed import requirements, sandbox
 from netsum_testbed.channel import Channel
 from netsum_testbed.errors import TestbedError
 from netsum_testbed.hosts import Host, entering, run_ranks
+from netsum_testbed.links import LinkSettings
 from netsum_testbed.plan import End, Plan, addresses
 from netsum_testbed.traffic import LinkCounts, Traffic
 
@@ -109,6 +110,14 @@ class Testbed:
 
     def restore_link(self, one: str, other: str) -> None:
         self._call("set_link", one, other, True)
+
+    def set_rate(self, host: str, rate: float | str) -> None:
+        """Of a host's link to an embedded switch, until that restarts. Raises ValueError too."""
+        self._call("set_rate", host, LinkSettings.model_validate({"rate": rate}).rate)
+
+    def set_loss(self, host: str, up: float, down: float) -> None:
+        """Likewise, the chances that a frame is lost on its way from the host, and to it."""
+        self._call("set_loss", host, *(LinkSettings(loss=loss).loss for loss in (up, down)))
 
     def fail_switch(self, name: str) -> None:
         """Stops a P4 switch, and its P4Runtime server. Its links stay up."""

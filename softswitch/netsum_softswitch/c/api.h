@@ -102,6 +102,8 @@ struct ss_port *ss_frame_port_new(int fd, uint32_t number);
 struct ss_loop *ss_loop_new(uint32_t threads, size_t busy_frames);
 /* Only while stopped. The loop owns the port from here on. faults may be NULL. */
 int ss_loop_add(struct ss_loop *loop, struct ss_port *port, const struct ss_faults *faults);
+/* Only while stopped, for a port that was added. The chances that a frame is lost each way. */
+void ss_loop_set_loss(struct ss_loop *loop, uint32_t number, double in, double out);
 /* Only while stopped, for ports that were added. What enters one leaves the other. */
 void ss_loop_join(struct ss_loop *loop, uint32_t one, uint32_t other);
 /* Only while stopped, for a port that was added. Writes what the core sees and emits there. */

@@ -312,6 +312,17 @@ struct ss_loop *ss_loop_new(u32 threads, size_t busy_frames) {
     return NULL;
 }
 
+static void add_link(struct port_state *state, const struct ss_faults *faults) {
+    u32 number = state->port->number;
+    size_t spared = state->port->spared_bytes;
+    struct ss_faults coming = *faults;
+    coming.lag = 0;
+    ss_link_init(&state->in, &coming, 2 * number, spared, (struct ss_receiver){to_core, state});
+    ss_link_init(&state->out, faults, 2 * number + 1, spared, (struct ss_receiver){to_port, state});
+    state->faulty = true;
+    state->loop->faulty[state->loop->faulty_count++] = state;
+}
+
 int ss_loop_add(struct ss_loop *loop, struct ss_port *port, const struct ss_faults *faults) {
     u32 number = port->number;
     struct port_state *state = calloc(1, sizeof *state);
@@ -324,17 +335,18 @@ int ss_loop_add(struct ss_loop *loop, struct ss_port *port, const struct ss_faul
         free(port);
         return error;
     }
-    *state = (struct port_state){.loop = loop, .port = port, .faulty = faults != NULL};
+    *state = (struct port_state){.loop = loop, .port = port};
     state->owner = &loop->threads[ss_port_thread(number, loop->thread_count)];
     loop->ports[number] = state;
-    if (!faults) return 0;
-    size_t spared = port->spared_bytes;
-    struct ss_faults coming = *faults;
-    coming.lag = 0;
-    ss_link_init(&state->in, &coming, 2 * number, spared, (struct ss_receiver){to_core, state});
-    ss_link_init(&state->out, faults, 2 * number + 1, spared, (struct ss_receiver){to_port, state});
-    loop->faulty[loop->faulty_count++] = state;
+    if (faults) add_link(state, faults);
     return 0;
+}
+
+void ss_loop_set_loss(struct ss_loop *loop, u32 number, double in, double out) {
+    struct port_state *state = loop->ports[number];
+    if (!state->faulty) add_link(state, &(struct ss_faults){0});
+    state->in.faults.loss = in;
+    state->out.faults.loss = out;
 }
 
 void ss_loop_join(struct ss_loop *loop, u32 one, u32 other) {
