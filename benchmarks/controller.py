@@ -1,6 +1,8 @@
 """How long a join takes as jobs pile up, and how soon a change reaches the switch and ranks.
 
 python benchmarks/controller.py [POLICY...]
+
+Jobs join with no team, and then in 4 teams and in a team each.
 """
 
 import sys
@@ -32,7 +34,8 @@ def milliseconds(call: Callable[[], object]) -> float:
 class Ranks:
     """Jobs of one rank each, which hold leases and send nothing."""
 
-    def __init__(self, api: ControllerStub) -> None:
+    def __init__(self, api: ControllerStub, teams: int = 0) -> None:
+        self._teams = teams
         self.members: list[pb.Membership] = []
         self._api = api
         self._path = api.GetPath(pb.GetPathRequest())
@@ -41,6 +44,7 @@ class Ranks:
     def join(self) -> None:
         request = pb.JoinRequest(
             job=f"job{len(self.members)}",
+            team=f"team{len(self.members) % self._teams}" if self._teams else "",
             world_size=1,
             host="127.0.0.1",
             udp_port=10000 + len(self.members),
@@ -59,9 +63,9 @@ class Ranks:
             self._renewed[at] = now
 
 
-def joins(policy: str) -> None:
+def joins(policy: str, teams: int) -> None:
     with embedded_fabric(FabricOptions(policy=policy)) as address, connect(address) as channel:
-        ranks, times, work = Ranks(ControllerStub(channel)), [], []
+        ranks, times, work = Ranks(ControllerStub(channel), teams), [], []
         for _ in range(JOBS):
             began = time.process_time()
             times.append(milliseconds(ranks.join))
@@ -71,7 +75,8 @@ def joins(policy: str) -> None:
     for what, samples in (("elapsed", times), ("CPU", work)):
         first, last = samples[:SAMPLE], samples[-SAMPLE:]
         print(
-            f"{policy}, {what}: of {JOBS} joins, the first {SAMPLE} take {median(first):.1f} ms "
+            f"{policy}, {teams} teams, {what}: "
+            f"of {JOBS} joins, the first {SAMPLE} take {median(first):.1f} ms "
             f"and the last {median(last):.1f} ms, a ratio of {median(last) / median(first):.2f} "
             f"(target 1), or {mean(last) / mean(first):.2f} by means; "
             f"at worst {max(samples):.0f} ms"
@@ -109,5 +114,6 @@ def changes() -> None:
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or BUILT_IN:
-        joins(name)
+        for teams in (0, 4, JOBS):
+            joins(name, teams)
     changes()

@@ -10,7 +10,7 @@ from netsum_controller.recorder import Recorder
 from netsum_controller.routing.network import Network
 from netsum_controller.slots.baselines import BaselineTable, hashed_blocks
 from netsum_controller.slots.pages import page_entries
-from netsum_controller.slots.placement import Placement, covered, page_blocks, slots_of
+from netsum_controller.slots.placement import Placement, covered, page_blocks, slots_of, widened
 from netsum_controller.slots.planner import Grant, Plan, Planner
 from netsum_controller.slots.policy_timeout import PolicyTimeout
 from netsum_controller.slots.retirement import MAX_RETIRED, without
@@ -180,12 +180,8 @@ class Allocator:
 
     def _queue_moves(self, grants: Mapping[str, Grant]) -> None:
         for name, grant in grants.items():
-            job = self._state.jobs[name]
-            if grant.share is job.share or grant.share == job.share:
+            if grant == held(self._state.jobs[name]):
                 self._moves.pop(name, None)
-                if grant.basis != job.basis:
-                    job.basis = grant.basis
-                    self._recorder.changes.jobs.add(name)
             else:
                 self._moves[name] = grant
 
@@ -201,8 +197,10 @@ class Allocator:
 
     def _place(self, group: Group, share: Share) -> None:
         before, blocks, window = page_blocks(group), group.blocks, group.window
-        retired = (self._retired.get(team, ()) for team in ("", self._state.jobs[group.job].team))
-        usable = without(share, sorted(set().union(*retired)))
+        job = self._state.jobs[group.job]
+        usable = widened(group, share) if job.basis and not job.basis.idle else share
+        retired = (self._retired.get(team, ()) for team in ("", job.team))
+        usable = without(usable, sorted(set().union(*retired)))
         self._placement.place(group, usable, hashed_blocks(group, usable) if share.hashed else None)
         self.resizes += group.window != window
         self._recorder.changes.jobs.add(group.job)

@@ -28,7 +28,7 @@ def on_holding(proposed: Share, job: JobState, team: Team, holding: Holding, slo
         loan = replace(part, hold=True, borrowed=True, tier=preference(part))
         if not (ordered and part.priority >= NEUTRAL_PRIORITY):
             loan = replace(loan, priority=MIN_PRIORITY, layer_cap=0)
-        elif (job.settings.priority or 0) >= NEUTRAL_PRIORITY:
+        elif part.priority <= (job.settings.priority or 0):
             favoured = loan
         ranges += [
             replace(loan if at.borrowed else part, first_slot=at.first_slot, slots=at.slots)
@@ -36,7 +36,8 @@ def on_holding(proposed: Share, job: JobState, team: Team, holding: Holding, slo
             if may_borrow or not at.borrowed
         ]
     share = replace(proposed, ranges=tuple(ranges))
-    if favoured and may_borrow and team.max_slots is None and team.max_priority is None:
+    unlimited = team.max_slots is None and (team.max_priority or MAX_PRIORITY) > _TENANT
+    if favoured and may_borrow and unlimited:
         return _with_others(share, favoured, job, holding, slots)
     return share
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import product
 
 from netsum_controller.policies import Range, Share
 from netsum_controller.policies.base import PAGE
@@ -54,6 +55,23 @@ def fitted_window(group: Group, share: Share) -> int:
     pages = len(group.tracker_pages)
     shortest_lap = pages // -(-pages // count)
     return min(window, size * shortest_lap)
+
+
+def widened(group: Group, share: Share) -> Share:
+    """Joins a busy team's few slots to a loan beside them, if the group needs more than they are.
+
+    A page points at one block, with one priority. That is then the loan's, which is enough on the
+    team's own slots, since they are lent to nobody.
+    """
+    loans = [part for part in share.ranges if part.tier is not None]
+    for own, loan in product(share.ranges, loans):
+        first = min(own.first_slot, loan.first_slot)
+        size = max(own.first_slot + own.slots, loan.first_slot + loan.slots) - first
+        beside = size == own.slots + loan.slots and own.tier is None and loan.tier == own.priority
+        if beside and own.slots < min(PAGE, _asked_window(group, share), share.span or PAGE):
+            rest = (part for part in share.ranges if part is not own and part is not loan)
+            return replace(share, ranges=(replace(loan, first_slot=first, slots=size), *rest))
+    return share
 
 
 def _tiered(share: Share) -> bool:

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from netsum_controller.policies import Hints, JobView, Range, Settings, Share, Usage, View
+from netsum_controller.policies.base import NEUTRAL_PRIORITY
 from netsum_controller.policies.dividing import divide, limit, pack, reserved
 from netsum_controller.state import Basis, JobState, Team
 
-_IDLE_BELOW, _BUSY_FROM = 1 / 16, 1 / 8
+_IDLE_BELOW, _BUSY_FROM = 1 / 4, 1 / 3
 """Of a team's measured time in calls over its time between them. In between, it stays as it was."""
 _LEAST_RATIO = 1 / 64
 """The least that a rank measures. Many idle jobs must not add up to a busy team."""
@@ -44,8 +45,8 @@ def divide_between(
     claims = [
         _claim(name, jobs, given.get(name, Team()), last.get(name)) for name, jobs in teams.items()
     ]
-    # With fewer slots than teams, the heaviest have one each, and then the earliest.
-    claims.sort(key=lambda claim: -claim.settings.weight)
+    # With fewer slots than teams, the first in this order have one each.
+    claims.sort(key=lambda c: (not any(map(_is_favoured, teams[c.name])), -c.settings.weight))
     sizes = _sizes(claims, slots)
     starts = pack(View(slots, tuple(claims)), sizes)
     owned = {name: Range(starts.get(name, 0), size) for name, size in sizes.items()}
@@ -56,6 +57,10 @@ def divide_between(
 
 def demand(job: JobState) -> int:
     return sum(group.max_window for group in job.groups.values())
+
+
+def _is_favoured(job: JobState) -> bool:
+    return (job.settings.priority or 0) >= NEUTRAL_PRIORITY
 
 
 def outside(taken: Iterable[Range], slots: int) -> list[Range]:
