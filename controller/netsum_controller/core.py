@@ -7,6 +7,7 @@ from functools import partial
 from random import Random
 
 from netsum_controller import policies
+from netsum_controller.diagnosis.reviews import Reviews
 from netsum_controller.errors import InvalidError, NotFoundError
 from netsum_controller.jobs import reports, status, switch_status
 from netsum_controller.jobs.admission import Admission, PendingGroup, Waiter, checked_hints
@@ -112,6 +113,7 @@ class Core:
         self._jobs = Jobs(state, recorder, groups, self._allocator, network)
         self._heartbeats = Heartbeats(pipeline, network, self._jobs.liveness, lease_seconds)
         self._groups = groups
+        self._reviews = Reviews(state, network, pipeline.words, slots)
         self._starter = GroupStarter(
             self._admission, groups, self._jobs, recorder, network, self._start, self._memberships
         )
@@ -258,6 +260,7 @@ class Core:
         if hints != member.hints:
             member.hints = hints
             reports.merge_hints(job, hints)
+        self._reviews.record(job, group, member.rank, request.report, now)
         if self._jobs.record(group, member, request.report, now):
             self._recorder.commit(now)
         liveness = self._jobs.liveness[group.id]
@@ -265,14 +268,17 @@ class Core:
         return status.limits(job, group, member, self._pool.listing(group), liveness.ended)
 
     def leave(self, request: pb.LeaveRequest, now: float) -> None:
-        _, group, member = self._jobs.lease(request.lease)
+        job, group, member = self._jobs.lease(request.lease)
         liveness = self._jobs.liveness[group.id]
         liveness.ended |= {member.rank}
         failure = request.failure if request.HasField("failure") else None
         liveness.failed |= failure is not None
         with self._request(now):
             self._jobs.record(group, member, request.report, now)
+            self._reviews.record(job, group, member.rank, request.report, now)
             self._jobs.depart(group, member, failure, now)
+            if not job.groups:
+                self._reviews.conclude(job, now)
             self._starter.start_queued(now)
 
     def fail(self, request: pb.FailRequest, now: float, team: str | None = None) -> None:
@@ -296,6 +302,7 @@ class Core:
                 node.watch(now, unused=not self.state.jobs)
             self._network.reroute(now)
             self._pool.tick(now, self._network.up, self._groups.reserved)
+            self._reviews.review(now)
         self.sweep()
 
     def add_switch(self, offer: Offer, link: Link, now: float) -> LentSwitch:
@@ -469,6 +476,7 @@ class Core:
     def _collect(self, now: float) -> None:
         self._jobs.collect(now)
         self._pool.flush(now)
+        self._reviews.review(now)
 
     def _expiry(self, group: Group, member: Member) -> float:
         more = self._jobs.liveness[group.id].leases(member.rank) - 1

@@ -59,8 +59,6 @@ class Rank:
     waited_for: float = 0.0
     """The seconds that its peers waited for it, on average."""
     left: bool = False
-    slowest_rank: int | None = None
-    """If it stands for a host: the rank of the job that holds that host up the most."""
 
 
 @dataclass(frozen=True)

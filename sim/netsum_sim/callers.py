@@ -67,6 +67,7 @@ class Caller(Rank):
         self._tensors, self._rank, self._scale = words, config["rank"], scale
         self._checker = Checker(self._rank, self._ranks)
         self._queue = CallQueue(rank=self._rank, world_size=self._ranks, words=config["words"])
+        self._queue_status = self._queue.status
         lib.sim_rank_attach(self._c, address(self._queue.c))
         self._open: deque[_Open] = deque()
         self._verified = self._wrong = 0

@@ -12,6 +12,8 @@ import simpy
 
 from netsum import native as engine
 from netsum.collectives.calls import layer_term
+from netsum.control.reports import compose
+from netsum.engines.readings import read_counters, read_health, read_switches
 from netsum_protocol import wire
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_sim.native import address, allocated, ffi, lib
@@ -64,6 +66,8 @@ class Rank:
     ) -> None:
         self._network, self._clock, self._pattern = network, network.clock, words
         self._ranks: int = config["ranks"]
+        self._racks = tuple(config.get("racks", ()))
+        self._queue_status: Any = None
         self._pending: deque[simpy.Event] = deque()
         self._sent = 0
         self.busy = 0.0
@@ -121,6 +125,20 @@ class Rank:
         counters, health = engine.ffi.new("ns_counters *"), engine.ffi.new("ns_health *")
         engine.lib.ns_engine_inspect(self._engine, self._clock.now, counters, health)
         return counters, health
+
+    def report(self, comm_ratio: float = 0.0, switches: bool = True) -> pb.Report:
+        """What the library would tell the controller."""
+        counters, health = self.inspect()
+        rows = engine.ffi.new("ns_switch_counters[]", engine.lib.NS_MAX_SWITCHES)
+        count = engine.lib.ns_engine_switches(self._engine, rows) if switches else 0
+        return compose(
+            read_counters(counters),
+            read_health(counters, health, self._racks),
+            read_switches(rows, count),
+            self._queue_status,
+            self.busy_seconds,
+            comm_ratio,
+        )
 
     def close(self) -> None:
         del self._network.listeners[address(self._c)]

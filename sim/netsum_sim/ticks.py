@@ -8,6 +8,7 @@ from netsum.control.comm_ratio import CommRatioMeter
 from netsum_controller.server.service import TICK_SECONDS
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_sim.network import SECOND
+from netsum_sim.pool.callers import PoolCaller
 from netsum_sim.ranks import Process, Rank
 from netsum_sim.timeline import JobPlan
 
@@ -57,13 +58,9 @@ class Ticks:
         meter = self._meters[job.name].setdefault(rank, CommRatioMeter())
         faster = TICK_SECONDS / self._seconds(job.alone)
         elapsed = (self._clock.now - rank.first_call) / SECOND
-        counters, health = rank.inspect()
-        return pb.Report(
-            busy_seconds=busy,
-            retransmits=counters.retransmits,
-            path=health.path,
-            comm_ratio=meter.ratio(busy * faster, elapsed * faster),
-        )
+        ratio = meter.ratio(busy * faster, elapsed * faster)
+        # A pool's ranks report on their switches at a pace of their own.
+        return rank.report(ratio, switches=not isinstance(rank, PoolCaller))
 
     def _seconds(self, span: float) -> float:
         return self._fixed or min(TICK_SECONDS, span / TICKS_A_JOB)

@@ -13,8 +13,6 @@ _IDLE_RATIO = 1 / 64
 """The least that a rank measures. Hundreds of idle groups must not add up to a busy job."""
 _STEADY_PATH = 0.9
 """A path that falls by less is kept, so that windows do not change with every report."""
-# A straggler is waited for this long, this much of the busy time, and this much longer than others.
-_LEAST_WAIT, _LEAST_PART, _LEAD = 0.05, 0.1, 2.0
 
 
 def merge_hints(job: JobState, hints: Hints) -> None:
@@ -64,8 +62,6 @@ def record(
     )
     mine = rank_record(job, group, member)
     mine.retransmits = min(mine.retransmits + retransmits, _MAX_COUNT)
-    if report.HasField("slowest_rank") and report.slowest_rank < job.world_size:
-        mine.slowest_rank = report.slowest_rank
     for peer in (group.members[rank] for rank in report.waited_for if rank < len(group.members)):
         before = member.waited_for.get(peer.rank, 0.0)
         waited = _growth(report.waited_for[peer.rank], before)
@@ -88,20 +84,6 @@ def record(
             job.measured_ratio = sum(ratio for ratio in ratios if ratio > _IDLE_RATIO) or max(
                 ratios
             )
-
-
-def straggler(job: JobState) -> int | None:
-    """The rank of the job's largest group that the others waited for, if one stands out."""
-    main = max(job.ranks.values(), key=lambda rank: rank.rank, default=None)
-    if not main or not main.rank:
-        return None
-    ranks = [rank for rank in job.ranks.values() if rank.group == main.group]
-    first, *others = sorted(ranks, key=lambda rank: -rank.waited_for)
-    second = others[0].waited_for if others else 0.0
-    bar = max(_LEAST_WAIT, _LEAST_PART * job.usage.busy_seconds, _LEAD * second)
-    if first.waited_for < bar:
-        return None
-    return first.rank if first.slowest_rank is None else first.slowest_rank
 
 
 def _key(group: Group, member: Member) -> str:

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Literal, get_args, get_origin
 
-from netsum_controller.jobs import reports
 from netsum_controller.policies import Policy, Range, Settings, Share
 from netsum_controller.pool.striping import Listing
 from netsum_controller.routing.network import Network
@@ -80,7 +79,7 @@ def job(state: JobState, now: float) -> pb.Job:
         settings=settings(state.settings),
         evicted=state.evicted,
         ranges=map(_slot_range, state.share.ranges),
-        straggler=reports.straggler(state),
+        straggler=state.verdict.rank if state.verdict.cause == "slow_rank" else None,
         mapped=[_slot_range(block) for group in state.groups.values() for block in group.blocks],
         team=state.team,
         started=state.started,

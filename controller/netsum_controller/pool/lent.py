@@ -12,10 +12,12 @@ from netsum_controller.switches.installer import Installer
 from netsum_controller.switches.leftovers import group_entries
 from netsum_controller.switches.pipeline import Entries, Pipeline
 from netsum_controller.switches.sweeper import Sweeper
+from netsum_p4runtime import LOAD_COUNTER
 
 ANSWER_SECONDS = 5.0
 """A switch that takes longer over an order is down until it answers."""
 RETRY_SECONDS = 5.0
+LOAD_CELL = LOAD_COUNTER, 0
 _MAX_PROBLEM = 500
 _MAX_COUNT = (1 << 48) - 1
 """A lender's counts are its own word, and must not overflow a job's totals."""
@@ -69,6 +71,8 @@ class LentSwitch:
         self.leaving = False
         self.in_use = 0
         """The slots that held a partial sum at its last answer."""
+        self.load: tuple[int, float] | None = None
+        """The microseconds for which it had been busy at its last answer, and when that was."""
         self.orders = self.answers = 0
         self._pipeline = pipeline
         self._frames: list[bytes] = []
@@ -136,11 +140,9 @@ class LentSwitch:
             self._sent, self._next = self._next, _Asked()
             self._sent.at = now
             cells = {c for seat in self._sent.counted for c in self._cells(seat).values()}
-            reads = [[cell] for cell in counters.occupancy_cells(self._pipeline)]
-            reads[-1] += sorted(cells)
-            order = Order(
-                self.installer.changes(), [*self._frames], list(map(counters.requests, reads))
-            )
+            counts = counters.requests([*sorted(cells), LOAD_CELL])
+            reads = [counters.occupancy_request(self._pipeline), *counts]
+            order = Order(self.installer.changes(), [*self._frames], [reads])
             self._frames.clear()
         else:
             return None
@@ -170,8 +172,8 @@ class LentSwitch:
             self._credit(seat, {name: values[cell] for name, cell in self._cells(seat).items()})
         for seat in sent.written - self._next.written:
             seat.ready = True
-        freed, taken = counters.occupancy_cells(self._pipeline)
-        self.in_use = min(max(0, values[taken] - values[freed]), self._pipeline.slots)
+        self.in_use = counters.occupancy(self._pipeline, values)
+        self.load = values[LOAD_CELL], now
         # A slot is swept only after its page has moved.
         if not self.installer.behind:
             if self.in_use and not self.seats:

@@ -79,6 +79,8 @@ class Health:
     """What the witness gave to Engine.interrupt, if that is how it stopped."""
     path: int = 0
     """The chunks in flight that keep this rank's link busy, or 0 until that is measured."""
+    stalled: float = 0.0
+    """The seconds for which chunks have been open with no result."""
 
 
 class Engine(Protocol):

@@ -3,22 +3,20 @@
 import math
 import socket
 import threading
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from typing import Any
 
 from netsum.engines.interface import Config, Counters, Health
 from netsum.engines.pools import Pool, SwitchCounters
 from netsum.engines.progress import PROGRESS
 from netsum.engines.racks import in_group, in_rack
+from netsum.engines.readings import NANOSECONDS, read_counters, read_health, read_switches
 from netsum.native import ffi, lib
 from netsum_protocol.wire import State
 
-_NANOSECONDS = 1e9
-_TOTALS = [field.name for field in fields(Counters) if field.type is int]
-
 
 def _nanoseconds(seconds: float) -> int:
-    return math.ceil(seconds * _NANOSECONDS)
+    return math.ceil(seconds * NANOSECONDS)
 
 
 class NativeEngine:
@@ -34,7 +32,6 @@ class NativeEngine:
         self._counters, self._health = ffi.new("ns_counters *"), ffi.new("ns_health *")
         self._switches: list[SwitchCounters] = []
         self._racks = config.racks
-        self._ranks = config.ranks
         given = asdict(config) | {"reminder": _nanoseconds(config.reminder)}
         c_config = ffi.new("ns_config *", {name: value for name, value in given.items() if value})
         self._pooled, c_pool = pool is not None, pool.to_c() if pool else ffi.NULL
@@ -75,17 +72,7 @@ class NativeEngine:
         with self._lock:
             if self._driver and self._pooled:
                 rows = ffi.new("ns_switch_counters[]", lib.NS_MAX_SWITCHES)
-                self._switches = [
-                    SwitchCounters(
-                        id=row.id,
-                        chunks=row.chunks,
-                        silent=bool(row.silent),
-                        pings=row.pings,
-                        ping_seconds=row.ping_time / _NANOSECONDS,
-                        least_ping_seconds=row.least_ping / _NANOSECONDS,
-                    )
-                    for row in rows[0 : lib.ns_driver_switches(self._driver, rows)]
-                ]
+                self._switches = read_switches(rows, lib.ns_driver_switches(self._driver, rows))
             return self._switches
 
     def set_reminder(self, seconds: float) -> None:
@@ -122,34 +109,7 @@ class NativeEngine:
             c, h = self._counters, self._health
             if self._driver:
                 lib.ns_driver_inspect(self._driver, c, h)
-            evicted_by = {}
-            if c.partials:
-                evicted_by = {group: n for group, n in enumerate(c.evicted_by) if n}
-            ranks = range(self._ranks if c.contributions else 0)
-            left_out = {rank: n for rank in ranks if (n := c.left_out[rank])}
-            totals = {name: getattr(c, name) for name in _TOTALS}
-            silence = h.switch_silence / _NANOSECONDS
-            blame, behind = h.blame, h.behind
-            if self._racks:
-                blame = in_group(self._racks, h.blame_rack, blame)
-                behind = in_group(self._racks, h.behind_rack, behind)
-            kept, bad = len(c.bad_seq), c.bad_sums
-            seqs = tuple(c.bad_seq[n % kept] for n in range(max(0, bad - kept), bad))
-            return (
-                Counters(**totals, evicted_by=evicted_by, left_out=left_out),
-                Health(
-                    state=State(h.state),
-                    blame=blame,
-                    witness=h.witness,
-                    behind=behind,
-                    corrupt=h.corrupt,
-                    switch_silence=silence,
-                    bad_sums=bad,
-                    bad_seqs=seqs,
-                    note=h.blame,
-                    path=h.path,
-                ),
-            )
+            return read_counters(c), read_health(c, h, self._racks)
 
     def close(self) -> None:
         self.inspect()

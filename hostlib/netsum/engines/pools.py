@@ -40,3 +40,6 @@ class SwitchCounters(NamedTuple):
     pings: int = 0
     ping_seconds: float = 0.0
     least_ping_seconds: float = 0.0
+    lost: int = 0
+    bursts: int = 0
+    burst_rates: float = 0.0

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 from netsum.collectives.calls import Checker
 from netsum.engines.native import NativeEngine
-from netsum.errors import CorruptionError, DeadlineError, Error, PeerLostError
+from netsum.errors import ControllerError, CorruptionError, DeadlineError, Error, PeerLostError
+from netsum.hierarchy.holdups import Holdups
 from netsum.hierarchy.hosts import Hosts
 from netsum.session.session import Session
 from netsum.settings import Identity
@@ -40,15 +41,16 @@ class Uplink:
         self.session = session
         self.checker = Checker(hosts.host, hosts.count, precision=precision)
         self._who, self._hosts, self._engine = who, hosts, session.transport.engine
-        self._held_up = [0.0] * len(hosts.local)
-        """For each rank here, the seconds that the others have waited for it alone."""
+        self._reporter = session.transport.reporter
+        self._reporter.job_ranks = [
+            (who.global_ranks or range(who.world_size))[r] for r in hosts.local
+        ]
+        self._holdups = Holdups(len(hosts.local))
 
     def record_arrivals(self, times: Sequence[float]) -> None:
         """Takes when each rank here came to a call, so the controller can name a straggler."""
-        *earlier, last = sorted(times)
-        self._held_up[times.index(last)] += last - (earlier[-1] if earlier else last)
-        slowest = self._held_up.index(max(self._held_up))
-        self.session.transport.reporter.slowest_rank = self._hosts.local[slowest]
+        place = self._holdups.add(times)
+        self._reporter.slowest_rank = None if place is None else self._reporter.job_ranks[place]
 
     def stop(self, error: Error | None = None) -> None:
         """Ends the calls between hosts, and tells the others whom to blame on this one.
@@ -85,6 +87,8 @@ class Uplink:
         return type(error)(f"{self._who}: {detail}")
 
     def _read_health(self, timeout: float, why_late: str) -> Error:
+        if (lease := self.session.transport.endpoint.lease).revoked:
+            return ControllerError(f"{self._who}: {lease.trouble}")
         who, hosts, health = self._who, self._hosts, self._engine.inspect()[1]
         blamed = [host for host in range(hosts.count) if health.blame >> host & 1]
         there = hosts.ranks[health.witness]

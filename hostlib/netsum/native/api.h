@@ -218,11 +218,18 @@ typedef struct {
     uint32_t gathered_bytes;    /* a lone call opens with whole tensors if all ranks' fit in this */
 } ns_queue_config;
 
+/* From the end of the first lone opening to the end of the latest, as in controller.proto. */
+typedef struct {
+    uint64_t openings, came_last;
+    uint64_t time, busy_time, opening_time;
+} ns_pace;
+
 /* Any thread may read it. */
 typedef struct {
     int64_t busy;               /* the time spent in calls; during one, that less now and less 1 */
     uint64_t first_call;
     uint64_t waited_for[NS_MAX_WORLD];  /* for lone openings, by the rank that came last */
+    ns_pace pace;
     uint64_t memory, most_memory;       /* bytes held for segments */
     int32_t out_of_memory;      /* the caller must then stop the engine, and fail the queue */
 } ns_queue_status;
@@ -302,6 +309,7 @@ typedef struct {
     uint64_t switch_silence;    /* since this rank's own heartbeat last came back */
     uint32_t blame_rack, behind_rack;   /* the rack whose ranks each bitmap counts */
     uint32_t path;              /* the chunks in flight that keep its link busy; 0 until measured */
+    uint64_t stalled;           /* for how long chunks have been open with no result */
 } ns_health;
 
 /* The switches among which a group's chunks are striped, as in controller.proto. */
@@ -319,6 +327,7 @@ typedef struct {
 typedef struct {
     uint32_t id, silent;
     uint64_t chunks, pings, ping_time, least_ping;
+    uint64_t lost, bursts, burst_rates;
 } ns_switch_counters;
 
 /* Each lane's index among the switches. A chunk's lane is position / stripe % NS_POOL_LANES. */

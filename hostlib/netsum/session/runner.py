@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from typing import Any
 
 from netsum.collectives.queue import CallQueue, Ticket
 from netsum.control.lease import Lease
@@ -95,10 +96,8 @@ class Runner:
         return self._queue.status.first_call / 1e9 or None
 
     @property
-    def waited_for(self) -> dict[int, float]:
-        """Seconds spent waiting for collectives to open, by the rank that came last."""
-        times = self._queue.status.waited_for[0 : self._who.world_size]
-        return {rank: waited / 1e9 for rank, waited in enumerate(times) if waited}
+    def queue_status(self) -> Any:
+        return self._queue.status
 
     def finish(self, ticket: Ticket) -> None:
         """Waits for a call that has been posted, or raises by the deadline."""

@@ -797,7 +797,9 @@ class KeepResponse(google.protobuf.message.Message):
 
     @property
     def lost(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Leases that have ended, or are another controller's. Only an answer has them."""
+        """Leases that have ended, or are another controller's. Sent unasked, it means that the next
+        request is due now.
+        """
 
     def __init__(
         self,
@@ -1720,7 +1722,8 @@ class JobDetail(google.protobuf.message.Message):
     @property
     def preempted_by(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]:
         """Its partial sums that lost their slot, by the winning job's name, as its ranks report them.
-        The reducers count these, so they can add up to less than the job's preempted.
+        The reducers count these, so they can add up to less than the job's preempted. A tenant sees
+        other teams' under "a job of another team".
         """
 
     @property

@@ -32,7 +32,8 @@ class ControllerStub(object):
     RESOURCE_EXHAUSTED   the tables or the slots have no room, or the change cannot be stored
     DEADLINE_EXCEEDED    Join waited for wait_seconds, 60 by default
     NOT_FOUND            the lease has ended, or no such job is running
-    UNAUTHENTICATED      the call has no valid token
+    UNAUTHENTICATED      the call has no valid token; with the trailing metadata "netsum-revoked",
+    the job's token was revoked and its ranks are to stop
     PERMISSION_DENIED    the caller's token or user does not allow the call
     FAILED_PRECONDITION  the switch is out of reach, or refused a write
     In grpc.health.v1.Health, the empty name is SERVING while the controller runs, and
@@ -150,7 +151,8 @@ class ControllerServicer(object):
     RESOURCE_EXHAUSTED   the tables or the slots have no room, or the change cannot be stored
     DEADLINE_EXCEEDED    Join waited for wait_seconds, 60 by default
     NOT_FOUND            the lease has ended, or no such job is running
-    UNAUTHENTICATED      the call has no valid token
+    UNAUTHENTICATED      the call has no valid token; with the trailing metadata "netsum-revoked",
+    the job's token was revoked and its ranks are to stop
     PERMISSION_DENIED    the caller's token or user does not allow the call
     FAILED_PRECONDITION  the switch is out of reach, or refused a write
     In grpc.health.v1.Health, the empty name is SERVING while the controller runs, and
@@ -410,7 +412,8 @@ class Controller(object):
     RESOURCE_EXHAUSTED   the tables or the slots have no room, or the change cannot be stored
     DEADLINE_EXCEEDED    Join waited for wait_seconds, 60 by default
     NOT_FOUND            the lease has ended, or no such job is running
-    UNAUTHENTICATED      the call has no valid token
+    UNAUTHENTICATED      the call has no valid token; with the trailing metadata "netsum-revoked",
+    the job's token was revoked and its ranks are to stop
     PERMISSION_DENIED    the caller's token or user does not allow the call
     FAILED_PRECONDITION  the switch is out of reach, or refused a write
     In grpc.health.v1.Health, the empty name is SERVING while the controller runs, and

@@ -24,7 +24,8 @@ class ControllerStub:
       RESOURCE_EXHAUSTED   the tables or the slots have no room, or the change cannot be stored
       DEADLINE_EXCEEDED    Join waited for wait_seconds, 60 by default
       NOT_FOUND            the lease has ended, or no such job is running
-      UNAUTHENTICATED      the call has no valid token
+      UNAUTHENTICATED      the call has no valid token; with the trailing metadata "netsum-revoked",
+                           the job's token was revoked and its ranks are to stop
       PERMISSION_DENIED    the caller's token or user does not allow the call
       FAILED_PRECONDITION  the switch is out of reach, or refused a write
     In grpc.health.v1.Health, the empty name is SERVING while the controller runs, and
@@ -165,7 +166,8 @@ class ControllerAsyncStub:
       RESOURCE_EXHAUSTED   the tables or the slots have no room, or the change cannot be stored
       DEADLINE_EXCEEDED    Join waited for wait_seconds, 60 by default
       NOT_FOUND            the lease has ended, or no such job is running
-      UNAUTHENTICATED      the call has no valid token
+      UNAUTHENTICATED      the call has no valid token; with the trailing metadata "netsum-revoked",
+                           the job's token was revoked and its ranks are to stop
       PERMISSION_DENIED    the caller's token or user does not allow the call
       FAILED_PRECONDITION  the switch is out of reach, or refused a write
     In grpc.health.v1.Health, the empty name is SERVING while the controller runs, and
@@ -305,7 +307,8 @@ class ControllerServicer(metaclass=abc.ABCMeta):
       RESOURCE_EXHAUSTED   the tables or the slots have no room, or the change cannot be stored
       DEADLINE_EXCEEDED    Join waited for wait_seconds, 60 by default
       NOT_FOUND            the lease has ended, or no such job is running
-      UNAUTHENTICATED      the call has no valid token
+      UNAUTHENTICATED      the call has no valid token; with the trailing metadata "netsum-revoked",
+                           the job's token was revoked and its ranks are to stop
       PERMISSION_DENIED    the caller's token or user does not allow the call
       FAILED_PRECONDITION  the switch is out of reach, or refused a write
     In grpc.health.v1.Health, the empty name is SERVING while the controller runs, and

@@ -6,11 +6,10 @@ from netsum import native as engine
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_sim.callers import Caller
 from netsum_sim.errors import SimulationError
-from netsum_sim.network import SECOND
 
 
 class PoolCaller(Caller):
-    """It takes its pool from the controller, and reports on each switch."""
+    """It takes its pool from the controller."""
 
     _pool = pb.Pool()
 
@@ -24,21 +23,6 @@ class PoolCaller(Caller):
         given = engine.ffi.new("ns_pool *", fields)
         if not engine.lib.ns_engine_set_pool(self._engine, given, self._clock.now):
             raise SimulationError(f"the engine refused the controller's pool: {fields}")
-
-    def report(self) -> pb.Report:
-        counters = engine.ffi.new("ns_switch_counters[]", engine.lib.NS_MAX_SWITCHES)
-        switches = [
-            pb.SwitchReport(
-                id=each.id,
-                chunks=each.chunks,
-                pings=each.pings,
-                ping_seconds=each.ping_time / SECOND,
-                least_ping_seconds=each.least_ping / SECOND,
-                silent=bool(each.silent),
-            )
-            for each in counters[0 : engine.lib.ns_engine_switches(self._engine, counters)]
-        ]
-        return pb.Report(busy_seconds=self.busy_seconds, switches=switches)
 
     def shares(self) -> dict[str, float]:
         """Each host's part of this rank's chunks."""

@@ -302,12 +302,31 @@ static uint64_t later_chunks(const ns_queue *q, uint32_t pages)
     return ns_chunks(&later, q->config.words);
 }
 
+/* The first opening only starts the pace, since the ranks may have begun far apart. */
+static void time_opening(ns_queue *q)
+{
+    opening *o = &q->opening;
+    ns_pace *pace = &q->status.pace;
+    uint32_t last = (uint32_t)q->flight.first->run.last_rank;
+    uint64_t busy = (uint64_t)q->status.busy + 1 + q->now;
+    q->status.waited_for[last] += q->now - o->began;
+    if (o->opened_at) {
+        pace->time += q->now - o->opened_at;
+        pace->busy_time += busy - o->busy;
+        pace->opening_time += q->now - o->began;
+        pace->came_last += last == q->config.rank;
+        pace->openings++;
+    }
+    o->opened_at = q->now;
+    o->busy = busy;
+}
+
 /* Ranks whose first calls differ may have sent lists of different lengths. The first page says so, and
  * the shorter are made up with zeros, so that all stay in step. */
 static void on_first_page(ns_queue *q, segment *none, void *unused)
 {
     (void)none, (void)unused;
-    q->status.waited_for[q->flight.first->run.last_rank] += q->now - q->opening.began;
+    time_opening(q);
     uint32_t pages = q->opening.pages, most = pages;
     for (uint32_t rank = 0; rank < q->config.ranks; rank++)
         most = MAX(most, summary_of(q, rank).pages);

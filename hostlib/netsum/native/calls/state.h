@@ -81,6 +81,7 @@ typedef struct {
     bool alone;                 /* nothing else was in flight when it was sent */
     bool more;                  /* agreed: every rank may post another call before these end */
     uint64_t began;
+    uint64_t opened_at, busy;   /* when the last lone one ended, or 0, and the time in calls by then */
 } opening;
 
 struct ns_queue {

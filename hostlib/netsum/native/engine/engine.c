@@ -54,6 +54,8 @@ void ns_engine_inspect(const ns_engine *e, uint64_t now, ns_counters *counters, 
                           .witness = e->witness, .switch_silence = switch_silence(e, now),
                           .corrupt = ns_corruption_evidence(&e->corruption),
                           .path = gauge_path(&e->gauge)};
+    if (e->state == STATE_RUNNING && e->base < e->next)
+        health->stalled = now - MIN(now, MAX(e->result_at, sent_chunk_of(e, e->base)->sent_at));
     health->behind = peers_awaited(e, &health->behind_rack);
 }
 
@@ -137,6 +139,8 @@ size_t ns_engine_poll(ns_engine *e, uint8_t *packet, uint64_t now)
         size = heartbeats_write_sounding(e, packet);
     if (!size)
         size = worker_send_next(e, packet, now);
+    if (!size && e->burst.bytes)
+        size = heartbeats_write_burst_ping(e, packet, now);
     e->counters.bytes_sent += size;
     return size;
 }

@@ -19,8 +19,11 @@ enum { PROGRESS_DELAY = 200 };
 /* A seq this far ahead stands for no position at all. */
 enum { FAR = 1 << 30 };
 enum { LANE_STRIDE = 37 };
-/* In seq_offset, they tell a hail and a sounding from a ping. */
-enum { HAIL = 1, SOUNDING };
+/* In seq_offset, they tell a hail, a sounding and a burst's ping from any other. */
+enum { HAIL = 1, SOUNDING, BURST };
+/* A burst is timed if it has the words of so many chunks, and at most once in so many units of the
+ * timers' granularity. */
+enum { BURST_CHUNKS = 8, BURST_EVERY = 50 };
 /* In a running rack's heartbeat, rack_aux says what the ranks in the bitmap are. */
 enum { SLOWEST, DEAD, SILENT };
 
@@ -168,6 +171,22 @@ size_t heartbeats_write_ping(ns_engine *e, uint8_t layer, uint8_t *packet, uint6
     return write_checked(e, h, packet);
 }
 
+size_t heartbeats_write_burst_ping(ns_engine *e, uint8_t *packet, uint64_t now)
+{
+    burst sent = e->burst;
+    e->burst.bytes = 0;
+    if (sent.bytes < BURST_CHUNKS * 4 * (uint64_t)e->config.words || e->state != STATE_RUNNING)
+        return 0;
+    sent.path = pool_rotate(e, &e->pool.bursts);
+    e->timed_burst = sent;
+    e->burst_at = now + BURST_EVERY * e->rtt.granularity;
+    header h = to_self(e, sent.path);
+    h.aux = (uint32_t)sent.began;
+    h.seq_offset = BURST;
+    h.layer = sent.layer;
+    return write_checked(e, h, packet);
+}
+
 /* It is as long as a chunk, so a path that only passes headers is silent too. */
 size_t heartbeats_write_hail(ns_engine *e, uint8_t index, uint8_t *packet, uint64_t now)
 {
@@ -222,6 +241,22 @@ static void on_ping(ns_engine *e, const header *h, uint64_t now)
     uint64_t idle = e->gauge.idle_time = MIN(pool_idle_time(e, taken), BEAT);
     congestion_on_ping(&e->congestion, &e->rtt, idle, e->counters.chunks - p->results,
                        e->config.window);
+}
+
+/* Rates are added up, and not times, so that one stall of the host spoils only one burst. */
+static void on_burst_ping(ns_engine *e, const header *h, uint64_t now)
+{
+    burst *b = &e->timed_burst;
+    path *taken = &e->pool.paths[b->path];
+    if (!b->bytes || h->aux != (uint32_t)b->began || h->bitmap != taken->to.id || now <= b->began)
+        return;
+    uint64_t time = now - b->began, idle = pool_idle_time(e, taken);
+    if (idle != NEVER) {
+        time -= MIN(idle, time * 7 / 8);
+        taken->burst_rates += (uint64_t)MIN(1e9 * (double)b->bytes / (double)time, 1e12);
+        taken->bursts++;
+    }
+    b->bytes = 0;
 }
 
 static void on_echo(ns_engine *e, const header *h, uint64_t now)
@@ -315,6 +350,8 @@ void heartbeats_receive(ns_engine *e, const header *h, uint64_t now)
     } else if (h->flags & FLAG_URGENT && h->op == STATE_RUNNING) {
         if (h->seq_offset == SOUNDING)
             loss_on_sounding(&e->loss, h->aux);
+        else if (h->seq_offset == BURST)
+            on_burst_ping(e, h, now);
         else
             on_ping(e, h, now);
         return;

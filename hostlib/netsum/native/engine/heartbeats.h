@@ -12,6 +12,8 @@ static inline bool heartbeat_is_due(const ns_engine *e, uint64_t now)
 size_t heartbeats_write(ns_engine *e, uint8_t *packet, uint64_t now);
 /* A ping goes ahead of the next chunk, and in its layer. */
 size_t heartbeats_write_ping(ns_engine *e, uint8_t layer, uint8_t *packet, uint64_t now);
+/* Ends the burst, and returns 0 if it was too short to time. */
+size_t heartbeats_write_burst_ping(ns_engine *e, uint8_t *packet, uint64_t now);
 size_t heartbeats_write_hail(ns_engine *e, uint8_t index, uint8_t *packet, uint64_t now);
 size_t heartbeats_write_sounding(ns_engine *e, uint8_t *packet);
 size_t heartbeats_write_avoid(ns_engine *e, int level, uint32_t id, uint8_t *packet);

@@ -138,7 +138,7 @@ void pool_start(ns_engine *e)
 {
     pool_hold(e, &(ns_pool){.stripe = 1, .count = 1, .switches = {{.id = 1}}});
     /* Ranks start at different switches, so together they soon visit all. */
-    e->pool.pings = e->pool.beats[0] = e->config.rank;
+    e->pool.pings = e->pool.bursts = e->pool.beats[0] = e->config.rank;
     e->pool.watch_at = NEVER;
     e->pool.beat_path = NO_PATH;
 }
@@ -221,7 +221,8 @@ uint32_t ns_engine_switches(const ns_engine *e, ns_switch_counters *out)
         const path *p = &e->pool.paths[pool_find(e, latest->switches[i].id)];
         out[i] = (ns_switch_counters){.id = p->to.id, .silent = is_silent_path(p),
                                       .chunks = p->chunks, .pings = p->pings,
-                                      .ping_time = p->ping_time,
+                                      .ping_time = p->ping_time, .lost = p->lost,
+                                      .bursts = p->bursts, .burst_rates = p->burst_rates,
                                       .least_ping = p->least_ping == NEVER ? 0 : p->least_ping};
     }
     return latest->count;

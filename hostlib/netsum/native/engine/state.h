@@ -40,6 +40,7 @@ typedef struct {
     uint8_t path;
     bool empty;                 /* it is left out under a loss bound, however often it is sent */
     bool resent;
+    bool unseen;                /* the switch said that it never came */
     bool rerouted;              /* it was sent to another switch first */
     bool alone;                 /* no chunk was in flight when it was sent */
     bool slower_queue;          /* what overtook it may have had a faster queue */
@@ -97,6 +98,13 @@ typedef struct {
     bool outstanding;
 } ping;
 
+/* A burst: the chunks that a rank sends at once when none is in flight. They wait for no peer, so a
+ * ping behind them times the rank's own link, however slow the others are. */
+typedef struct {
+    uint64_t began, bytes;
+    uint8_t layer, path;
+} burst;
+
 /* A hail is a ping that only asks whether a switch is there. So many without an answer make it
  * silent. */
 #define HAIL_EVERY (100 * MS)
@@ -110,6 +118,7 @@ typedef struct {
     uint32_t in_flight, lanes;
     ping ping;
     uint64_t chunks, pings, ping_time, least_ping;
+    uint64_t lost, bursts, burst_rates;
     uint64_t hailed_at;
     uint64_t avoid_until;       /* by the last AVOID */
     uint32_t unanswered;        /* hails, since it was last heard */
@@ -123,7 +132,7 @@ typedef struct {
     uint8_t destination;        /* the path of the packet that was written last */
     uint8_t beat_path;          /* that of the last heartbeat, until it has come back */
     uint32_t loaded;            /* the paths that have lanes */
-    uint32_t beats[2], notices, pings;      /* each takes the paths in turn */
+    uint32_t beats[2], notices, pings, bursts;  /* each takes the paths in turn */
     uint64_t watch_at;
     uint64_t hails_due, notices_due[2];     /* sets of paths */
     uint8_t lanes[NS_POOL_LANES];
@@ -174,6 +183,8 @@ struct ns_engine {
     congestion congestion;
     gauge gauge;
     uint64_t pinged;            /* next, when the last ping was sent */
+    burst burst, timed_burst;   /* the one being sent, and the one whose ping is out; or no bytes */
+    uint64_t burst_at;          /* no other is timed sooner */
     uint32_t lags[LANES][2];    /* how long each lane's last two results trailed later ones */
 
     outbox_entry *outbox;

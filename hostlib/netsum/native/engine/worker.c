@@ -100,6 +100,16 @@ static bool has_room(const ns_engine *e, uint64_t position)
     return e->in_flight + left <= window && p->in_flight + left <= part;
 }
 
+static void add_to_burst(ns_engine *e, const sent_chunk *f, size_t size)
+{
+    if (f->alone && f->sent_at >= e->burst_at && !has_fixed_window(e))
+        e->burst = (burst){.began = f->sent_at};
+    else if (!e->burst.bytes)
+        return;
+    e->burst.bytes += size;
+    e->burst.layer = f->layer;
+}
+
 size_t worker_send_next(ns_engine *e, uint8_t *packet, uint64_t now)
 {
     ns_run *run = e->sending;
@@ -133,7 +143,9 @@ size_t worker_send_next(ns_engine *e, uint8_t *packet, uint64_t now)
     roots_assign(e, f);
     if (!e->in_flight++)
         prober_restart_stall(e, now);
-    return worker_write_contribution(e, position, packet);
+    size_t size = worker_write_contribution(e, position, packet);
+    add_to_burst(e, f, size);
+    return size;
 }
 
 /* A result that was spared its words leaves this rank's own in scratch. A source's are the result.
@@ -202,6 +214,7 @@ static void leave_path(ns_engine *e, uint64_t position, const sum *result)
     bool from_switch = !(result->flags & (FLAG_REDUCED | FLAG_URGENT));
     p->in_flight--;
     p->chunks++;
+    p->lost += !f->rerouted && (f->unseen || (result->flags & FLAG_URGENT && f->probes));
     if (from_switch)
         hear_path(p);
     if (f->rerouted || (is_striped(e) && !from_switch && f->probes))
@@ -260,6 +273,9 @@ void worker_on_ask(ns_engine *e, const header *h, uint64_t position)
     const sum *result = &e->results[ring_index(e, position)];
     loss_notice(&e->loss);
     bool will_do = holds_result(e, position) && !(result->receipt && h->source == result->root);
+    /* A switch that takes no maxima has seen none. */
+    if (h->kind == KIND_RESEND && awaits_result(e, position))
+        sent_chunk_of(e, position)->unseen = sent_chunk_of(e, position)->op == OP_SUM;
     uint8_t kind = h->kind == KIND_RESEND ? KIND_CONTRIBUTION : will_do ? KIND_RESULT : KIND_PARTIAL;
     outbox_add(e, (outbox_entry){.position = position, .kind = kind, .target = h->source});
 }

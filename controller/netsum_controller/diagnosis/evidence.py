@@ -1,0 +1,161 @@
+"""Turns the totals that a rank reports into recent rates.
+
+Reports may be late, absent or false, so only growth counts, and only if it is finite.
+"""
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from netsum_protocol.v1 import controller_pb2 as pb
+
+WINDOW_SECONDS = 30.0
+HALF_LIFE = 4.0
+"""Evidence counts half after so many seconds, so a change shows in about that time."""
+_LOSS_HALF_LIFE = 8.0
+"""Losses are few, and take longer to count."""
+_FRESH_SECONDS = 3.0
+"""A rank in a call reports every second."""
+_LARGEST = 1e30
+_NOTHING, _NO_SWITCH = pb.Report(), pb.SwitchReport()
+
+
+def fade(seconds: float, half_life: float = HALF_LIFE) -> float:
+    return math.exp2(-max(0.0, seconds) / half_life)
+
+
+def growth(before: float, after: float) -> float:
+    return after - before if 0 <= before < after < _LARGEST else 0.0
+
+
+@dataclass(slots=True)
+class Ratio:
+    """One fading sum over another."""
+
+    part: float = 0.0
+    whole: float = 0.0
+
+    def add(self, part: float, whole: float, kept: float) -> None:
+        self.part, self.whole = kept * self.part + part, kept * self.whole + whole
+
+    @property
+    def value(self) -> float:
+        return self.part / self.whole if self.whole > 1e-9 else 0.0
+
+
+class Stretch(NamedTuple):
+    """A rank's time from the end of one opening to the end of a later one."""
+
+    at: float
+    seconds: float
+    outside: float
+    """The part of it that was spent outside calls."""
+    waiting: float
+    """The part that was spent in openings."""
+    openings: int
+    came_last: int
+
+
+@dataclass(slots=True)
+class Way:
+    """What a rank has seen of its way to one switch and back."""
+
+    chunks: float = 0.0
+    """Fading at the usual pace."""
+    loss: Ratio = field(default_factory=Ratio)
+    lost_at: float = -math.inf
+    rate: Ratio = field(default_factory=Ratio)
+    """Bytes a second, over bursts."""
+    round_trip: float = 0.0
+
+
+class RankEvidence:
+    """One rank of one group. Taking a report costs nothing until the next review."""
+
+    __slots__ = (
+        "_digested",
+        "_digested_at",
+        "_paced",
+        "busy",
+        "latest",
+        "moved_at",
+        "reported_at",
+        "speed",
+        "stretches",
+        "ways",
+    )
+
+    def __init__(self) -> None:
+        self.latest = self._digested = _NOTHING
+        self._paced = _NOTHING.pace
+        self.reported_at = self._digested_at = self.moved_at = -math.inf
+        self.busy = Ratio()
+        """The part of its time that is spent in calls."""
+        self.speed = Ratio()
+        """Chunks for each second of a call, once that is open."""
+        self.stretches: deque[Stretch] = deque()
+        self.ways: dict[int, Way] = {}
+        """By the switch's id."""
+
+    def take(self, report: pb.Report, now: float) -> None:
+        if report.switches:  # An idle rank leaves them out.
+            self.latest, self.reported_at = report, now
+
+    def stall(self, now: float) -> pb.Stall | None:
+        """The call in which it stands still now, if any."""
+        fresh = now - self.reported_at < _FRESH_SECONDS
+        return self.latest.stall if fresh and 0 < self.latest.stall.seconds < _LARGEST else None
+
+    def digest(self, now: float) -> None:
+        before, after, at = self._digested, self.latest, self.reported_at
+        if after is not before:
+            seconds = at - self._digested_at
+            if before is _NOTHING:
+                seconds = max(growth(0, after.pace.seconds), growth(0, after.busy_seconds))
+            self._digested, self._digested_at = after, at
+            # A controller that has just started gets totals of any age.
+            if before is _NOTHING and seconds > WINDOW_SECONDS:
+                self._paced = after.pace
+            else:
+                self._add(before, after, max(seconds, 0.0))
+                self._add_stretch(after.pace)
+        while self.stretches and self.stretches[0].at < now - WINDOW_SECONDS:
+            self.stretches.popleft()
+
+    def _add(self, before: pb.Report, after: pb.Report, seconds: float) -> None:
+        earlier = {switch.id: switch for switch in before.switches}
+        kept, losses_kept = fade(seconds), fade(seconds, _LOSS_HALF_LIFE)
+        ways, moved = {}, 0.0
+        for switch in after.switches:
+            last = earlier.get(switch.id, _NO_SWITCH)
+            way = ways[switch.id] = self.ways.get(switch.id) or Way()
+            chunks = growth(last.chunks, switch.chunks)
+            lost = min(growth(last.lost, switch.lost), chunks)
+            bursts = growth(last.bursts, switch.bursts)
+            moved += chunks
+            way.chunks = kept * way.chunks + chunks
+            way.loss.add(lost, chunks, losses_kept)
+            way.lost_at = self.reported_at if lost else way.lost_at
+            way.rate.add(bursts and growth(last.burst_rates, switch.burst_rates), bursts, kept)
+            way.round_trip = growth(0, switch.least_ping_seconds)
+        self.ways = ways
+        # Time in which everything stands still says nothing of how calls usually go.
+        if moved:
+            self.moved_at = self.reported_at
+            busy = growth(before.busy_seconds, after.busy_seconds)
+            waiting = growth(before.pace.opening_seconds, after.pace.opening_seconds)
+            self.busy.add(busy, seconds, kept)
+            self.speed.add(moved, max(0.0, busy - waiting), kept)
+
+    def _add_stretch(self, pace: pb.Pace) -> None:
+        last, self._paced = self._paced, pace
+        openings, seconds = pace.openings - last.openings, growth(last.seconds, pace.seconds)
+        if openings > 0 and seconds > 1e-9:
+            busy = min(growth(last.busy_seconds, pace.busy_seconds), seconds)
+            waiting = min(growth(last.opening_seconds, pace.opening_seconds), busy)
+            came_last = min(max(0, pace.came_last - last.came_last), openings)
+            outside, waiting = 1 - busy / seconds, waiting / seconds
+            self.stretches.append(
+                Stretch(self.reported_at, seconds, outside, waiting, openings, came_last)
+            )

@@ -1,0 +1,77 @@
+"""Chooses a job's verdict among what is found in its scene."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from netsum_controller.diagnosis import links, ranks, slots, switches
+from netsum_controller.diagnosis.evidence import WINDOW_SECONDS
+from netsum_controller.diagnosis.scene import Finding, Scene, bit_rate, percent
+from netsum_controller.state import Verdict
+
+_FEW_OPENINGS = 4
+_FEW_CHUNKS = 256
+
+
+class Surroundings(NamedTuple):
+    """What is the same for all jobs at one review."""
+
+    now: float
+    chunk_bytes: int
+    holders: slots.Holders
+    sharer: Callable[[str, str], str]
+    """Given a job and a host, another job that keeps that host's link busy, if one does."""
+
+
+def judge(scene: Scene, around: Surroundings) -> Verdict:
+    found = sorted(_findings(scene, around), key=lambda finding: -finding.cost)
+    if not found:
+        return _no_cause(scene, around)
+    first, *others = (finding.verdict for finding in found)
+    # Faults of ranks and links are independent. Most other findings may follow from the first.
+    for other in others:
+        own = other.cause in ("slow_rank", "slow_link", "lossy_link") and not other.rival
+        if own and other.host and (other.host, other.rank) != (first.host, first.rank):
+            return replace(first, text=f"{first.text}; also, {other.text}")
+    return first
+
+
+def _findings(scene: Scene, around: Surroundings) -> Iterator[Finding]:
+    now, moving = around.now, False
+    for group in scene.groups:
+        yield from switches.switch_down(group, now)
+        yield from links.dead_link(group, now, ranks.STOPPED)
+        yield from ranks.absent_rank(scene, group, now)
+        if group.in_calls and len(group.workers) > 1:
+            moving, ways = True, links.ways_of(group)
+            yield from ranks.slow_rank(scene, group)
+            yield from switches.switch_overloaded(group)
+            yield from links.lossy_link(group, ways, now)
+            yield from links.slow_link(
+                group, ways, around.chunk_bytes, lambda host: around.sharer(scene.job.name, host)
+            )
+    if moving:
+        yield from slots.short_of_slots(scene, around.holders, around.chunk_bytes)
+
+
+def _no_cause(scene: Scene, around: Surroundings) -> Verdict:
+    known = [rank for group in scene.groups for rank in group.ranks.values()]
+    stalls = [stall.seconds for rank in known if (stall := rank.stall(around.now))]
+    if (stalled := max(stalls, default=0.0)) >= ranks.STALL_SECONDS:
+        text = f"a call has stood still for {stalled:.0f} s, and no one rank or switch explains it"
+        return Verdict(text=text, figures={"stalled_seconds": stalled})
+    if not scene.in_calls:
+        return Verdict(text=f"no call has gone through a switch in the last {WINDOW_SECONDS:.0f} s")
+    main = max(scene.groups, key=lambda group: group.in_calls)
+    heard = [rank for rank in main.ranks.values() if rank.moved_at > around.now - WINDOW_SECONDS]
+    if len(heard) < len(main.workers):
+        return Verdict(text=f"only {len(heard)} of {len(main.workers)} ranks have reported of late")
+    openings = sum(stretch.openings for stretch in heard[0].stretches)
+    if openings < _FEW_OPENINGS and sum(way.chunks for way in heard[0].ways.values()) < _FEW_CHUNKS:
+        return Verdict(text="it has made too few calls of late to say")
+    rate = main.speed * around.chunk_bytes
+    text = (
+        f"nothing is wrong: calls take {percent(scene.in_calls)} of its time, "
+        f"and move {bit_rate(rate)} for each rank"
+    )
+    return Verdict("healthy", text, figures={"in_calls": scene.in_calls, "bytes_per_second": rate})

@@ -1,0 +1,147 @@
+"""Finds a rank that the others wait for.
+
+Ranks leave an opening together. So one that computes slowly spends more of the time until the next
+outside calls, and less of it waiting there. One behind a slow or lossy link also comes last, but is
+inside calls for as long as its peers.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from statistics import median, median_low
+from typing import NamedTuple
+
+from netsum_controller.diagnosis.evidence import Stretch, fade
+from netsum_controller.diagnosis.scene import Finding, GroupScene, Scene, Who, duration, percent
+from netsum_controller.state import Verdict
+
+STALL_SECONDS = 3.0
+STOPPED = 2.0
+"""The cost of whatever holds a job still, which is above any other."""
+_LEAST_LEAD = 0.06
+"""Of the job's time."""
+_SIGMAS = 3.5
+"""A lead must be so many times what chance gives ranks that are alike."""
+_LONGEST_WEIGHT = 2.0
+"""No stretch counts for more seconds, so an outage soon fades."""
+_HALF_LIVES = (3.0, 12.0)
+"""A large lead shows soon in the first, and a small one stands out from chance in the second."""
+_FEW_STRETCHES, _FEW_OPENINGS, _MOSTLY = 3, 4, 0.75
+"""With fewer stretches, a rank must have come last to most of some openings."""
+_MOST_WITNESSES = 16
+
+
+class _Pace(NamedTuple):
+    outside: float
+    waiting: float
+    error: float
+    """The standard error of outside."""
+
+
+def _pace(stretches: Sequence[Stretch], half_life: float) -> _Pace:
+    """The stretch with the most time outside calls counts as the next, so one pause is nothing."""
+    newest = stretches[-1].at
+    weights = [min(s.seconds, _LONGEST_WEIGHT) * fade(newest - s.at, half_life) for s in stretches]
+    whole, outsides = sum(weights), [s.outside for s in stretches]
+    most = sorted(outsides)[-2] if len(outsides) >= _FEW_STRETCHES else 1.0
+    # Steps from one stretch to the next show chance, and hardly a lasting change.
+    steps = sorted(abs(a - b) for a, b in pairwise(outsides))[:-2]
+    spread = math.sqrt(sum(step * step for step in steps) / len(steps) / 2) if steps else 0.0
+    return _Pace(
+        outside=sum(w * min(part, most) for w, part in zip(weights, outsides, strict=True)) / whole,
+        waiting=sum(w * s.waiting for w, s in zip(weights, stretches, strict=True)) / whole,
+        error=spread * math.hypot(*weights) / whole,
+    )
+
+
+def _process(scene: GroupScene, rank: int) -> object:
+    """Equal for one process in all of its groups, as far as that can be told."""
+    known = scene.who(rank).rank
+    return scene.workers[rank].host if known is None else known
+
+
+def _elsewhere(job: Scene, group: GroupScene) -> dict[int, float]:
+    """The part of each rank's time that it spends in the calls of the job's other groups."""
+    busy: defaultdict[object, float] = defaultdict(float)
+    for other in job.groups:
+        if other is not group and other.in_calls:
+            for rank, known in other.ranks.items():
+                busy[_process(other, rank)] += known.busy.value
+    return {rank: busy[_process(group, rank)] for rank in group.ranks} if busy else {}
+
+
+def _culprit(group: GroupScene, rank: int) -> Who:
+    report = group.ranks[rank].latest
+    if report.HasField("slowest_rank") and report.slowest_rank < group.job.world_size:
+        return Who(report.slowest_rank, f"rank {report.slowest_rank}")
+    return group.who(rank)
+
+
+def slow_rank(job: Scene, group: GroupScene) -> Iterator[Finding]:
+    paced = {rank: known.stretches for rank, known in group.ranks.items() if known.stretches}
+    busy = {rank: group.ranks[rank].busy.value for rank in paced}
+    # Most groups end here, and cost no more.
+    if len(paced) < 2 or max(busy.values()) - min(busy.values()) < _LEAST_LEAD / 2:
+        return
+    elsewhere = _elsewhere(job, group)
+    order = sorted(paced, key=lambda rank: busy[rank] + elsewhere.get(rank, 0))
+    witnesses = {*order[:3], *order[:: -(-len(order) // _MOST_WITNESSES)]}
+    for half_life in _HALF_LIVES:
+        paces = {rank: _pace(paced[rank], half_life) for rank in witnesses}
+        own = {rank: pace.outside - elsewhere.get(rank, 0) for rank, pace in paces.items()}
+        rank = max(own, key=own.__getitem__)
+        peers = [peer for peer in paces if peer != rank]
+        lead = min(
+            own[rank] - median_low(own[peer] for peer in peers),
+            -median_low(-paces[peer].waiting for peer in peers) - paces[rank].waiting,
+        )
+        chance = median(pace.error for pace in paces.values()) * math.sqrt(1 + 1 / len(peers))
+        if lead >= max(_LEAST_LEAD, _SIGMAS * chance) and _is_regular(paced[rank]):
+            usual = median_low(paces[peer].outside for peer in peers)
+            yield Finding(lead, _late(group, rank, lead, paces[rank].outside, usual))
+            return
+
+
+def _is_regular(stretches: Sequence[Stretch]) -> bool:
+    openings = sum(each.openings for each in stretches)
+    came_last = sum(each.came_last for each in stretches)
+    return openings >= _FEW_OPENINGS and (
+        len(stretches) >= _FEW_STRETCHES or came_last >= _MOSTLY * openings
+    )
+
+
+def _late(group: GroupScene, rank: int, lead: float, outside: float, usual: float) -> Verdict:
+    who, host = _culprit(group, rank), group.workers[rank].host
+    text = (
+        f"{who.words} on {host} computes slowly: it spends {percent(outside)} of the time outside "
+        f"calls and the others {percent(usual)}, so they wait for it {percent(lead)} of the time"
+    )
+    figures = {"waiting": lead, "outside_calls": outside, "usual_outside_calls": usual}
+    return Verdict("slow_rank", text, who.rank, host, figures=figures)
+
+
+def absent_rank(job: Scene, group: GroupScene, now: float) -> Iterator[Finding]:
+    """A rank that has not come to a call in which the others stand."""
+    stalls = [stall for known in group.ranks.values() if (stall := known.stall(now))]
+    seconds = max((stall.seconds for stall in stalls), default=0.0)
+    if seconds < STALL_SECONDS:
+        return
+    # A rank that hears no switch finds all of its peers silent.
+    votes = Counter(s.awaited for s in stalls if s.HasField("awaited") and s.switch_silence < 1)
+    waiting = {
+        _process(each, rank)
+        for each in job.groups
+        for rank, known in each.ranks.items()
+        if known.stall(now)
+    }
+    for rank, _ in votes.most_common():
+        if rank < len(group.workers) and _process(group, rank) not in waiting:
+            who, host = group.who(rank), group.workers[rank].host
+            text = (
+                f"{who.words} on {host} is busy or paused: the others have waited "
+                f"{duration(seconds)} for it in one call"
+            )
+            figures = {"stalled_seconds": seconds}
+            yield Finding(STOPPED, Verdict("slow_rank", text, who.rank, host, figures=figures))
+            return

@@ -1,0 +1,56 @@
+"""Finds a switch that is down, or that cannot keep up."""
+
+from collections.abc import Iterator
+
+from netsum_controller.diagnosis.evidence import WINDOW_SECONDS
+from netsum_controller.diagnosis.ranks import STOPPED
+from netsum_controller.diagnosis.scene import Finding, GroupScene, duration, percent
+from netsum_controller.state import Verdict
+
+_OVERLOADED = 0.85
+"""The part of the time with chunks for it in which such a switch is busy."""
+_LEAST_LOAD = 0.15
+_LEAST_IN_CALLS = 0.1
+_LEAST_SHARE = 0.05
+_DETOUR_COST, _PAST_COST = 0.035, 0.03
+"""A job that goes on has other causes first."""
+
+
+def switch_down(group: GroupScene, now: float) -> Iterator[Finding]:
+    stalled = any(known.stall(now) for known in group.ranks.values())
+    for name, outage in group.outages.items():
+        seconds, ago = outage.seen_at - outage.since, now - outage.seen_at
+        figures = {"down_seconds": seconds}
+        if ago > WINDOW_SECONDS or (outage.share < _LEAST_SHARE and not stalled):
+            continue
+        if ago:
+            cost, text = _PAST_COST, f"was down for {duration(seconds)}, until {ago:.0f} s ago"
+            if seconds < 1:
+                continue
+        elif stalled or outage.share == 1:
+            cost, text = STOPPED + outage.share, f"has been down for {seconds:.0f} s"
+        else:
+            cost = _DETOUR_COST
+            text = (
+                f"has been down for {seconds:.0f} s, and the others carry its "
+                f"{percent(outage.share)} of the chunks"
+            )
+            figures["share"] = outage.share
+        text = f"switch {name} {text}"
+        yield Finding(cost, Verdict("switch_down", text, None, outage.host, name, figures=figures))
+
+
+def switch_overloaded(group: GroupScene) -> Iterator[Finding]:
+    switches = [switch for plane in group.planes.values() for switch in plane if switch.demand]
+    if not switches or group.in_calls < _LEAST_IN_CALLS:
+        return
+    switch = max(switches, key=lambda switch: switch.load / switch.demand)
+    if switch.load >= max(_LEAST_LOAD, _OVERLOADED * switch.demand):
+        during = min(1.0, switch.load / switch.demand)
+        text = (
+            f"switch {switch.name} is overloaded: it is busy for {percent(during)} of the time "
+            f"in calls, which take {percent(group.in_calls)} of the job's time"
+        )
+        figures = {"load": during, "in_calls": group.in_calls}
+        verdict = Verdict("switch_overloaded", text, None, switch.host, switch.name, "", figures)
+        yield Finding(0.95 * group.in_calls, verdict)
