@@ -7,6 +7,7 @@ from itertools import pairwise
 from benchmarks.diagnosis.cases import CAUSES, JOB, Fault
 from benchmarks.diagnosis.draw import HEALTHY
 from benchmarks.diagnosis.scoring import LEAST_SLOWDOWN, Score, names_a_shared_link
+from benchmarks.performance.page import markdown_table
 
 LEAST_RIGHT, MOST_BLAMED = 0.95, 0.01
 _ANSWERS = (*CAUSES, "healthy", "shared_link", "unknown", "failed")
@@ -49,6 +50,25 @@ def summary(scores: Sequence[Score]) -> Iterator[str]:
         band = [s for s in counted if s.slowdown and low <= min(s.slowdown, 1e9) < high]
         yield f"  steps {low} to {high} times as long: {right(band)}"
     yield f"a healthy rank blamed: {sum(s.blamed for s in scores)} of {len(scores)}, {blamed:.1%}"
+
+
+def table(scores: Sequence[Score]) -> str:
+    """For the manual."""
+    rows = {f"`{cause}`": [s for s in scores if s.case.kind == cause] for cause in CAUSES}
+    rows |= {"Healthy": [s for s in scores if s.case.kind in HEALTHY], "All": [*scores]}
+    correct, blamed = rates(scores)
+    lines = [
+        [
+            name,
+            right([s for s in drawn if s.counts]),
+            str(sum(not s.counts for s in drawn)),
+            f"{sum(s.blamed for s in drawn)} of {len(drawn)}",
+        ]
+        for name, drawn in rows.items()
+    ]
+    lines[-1][1] += f", {correct:.1%}" + " (**missed**)" * (correct < LEAST_RIGHT)
+    lines[-1][3] += f", {blamed:.1%}" + " (**missed**)" * (blamed >= MOST_BLAMED)
+    return markdown_table(("Truth", "Right", "Harmless", "A healthy rank blamed"), lines)
 
 
 def _fault(fault: Fault, score: Score) -> str:

@@ -73,7 +73,8 @@ def names(verdict: Verdict, fault: Fault | None, reading: Reading) -> bool:
 
 def names_a_shared_link(verdict: Verdict, case: Case, reading: Reading) -> bool:
     """Whether it says only that the other job is on a link which both do use."""
-    if verdict.cause != "slow_link" or not verdict.rival or verdict.rank is not None:
+    others = {job.name for job in case.jobs} if len(case.jobs) > 1 else set()
+    if verdict.cause != "slow_link" or verdict.rival not in others or verdict.rank is not None:
         return False
     fabric = case.fabric
     for_all = {0, *range(fabric.hosts, fabric.hosts + fabric.spares)} if fabric.spares else set()

@@ -3,6 +3,7 @@
 import random
 import socket
 import struct
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from softswitch.programs import Program, assign, mirror
 from softswitch.running import HOST, MAC, UDP_PORT, captured, plugged, running
 from support.waiting import until
 
-from netsum_softswitch import Faults
+from netsum_p4runtime import LOAD_COUNTER
+from netsum_softswitch import Faults, Shaping
 
 HEADERS = 42
 UDP_SEGMENT = 103
@@ -57,6 +59,42 @@ def test_datagrams_keep_their_bounds_order_and_address(offload):
             one.send(bytes(size))
         assert [len(one.recv(65536)) for _ in range(2)] == [65507, HEADERS]
         until(lambda: switch.counts(1) == (total + 3, total + 2, 1))
+
+
+def test_the_load_is_the_time_that_frames_waited_for_the_switch():
+    def load():
+        return client.read(counter_entry={"counter_id": LOAD_COUNTER})[0].data.packet_count / 1e6
+
+    with running(mirror().config()) as (switch, _, client), plugged(switch, 1) as host:
+        # The kernel takes a moment to begin stamping frames.
+        until(lambda: host.send(b"first") and host.recv(2000) and load())
+        before, began = load(), time.time()
+        with switch._loop._paused(1):
+            host.send(b"waits")
+            sent = time.time()
+            until(lambda: time.time() > sent + 0.05)
+            host.send(b"is not counted twice")
+        assert host.recv(2000)
+        until(lambda: load() - before >= 0.05)
+        assert load() - before <= time.time() - began
+
+
+def test_a_running_port_takes_a_loss_each_way_and_a_rate():
+    with running(mirror().config()) as (switch, _, _), plugged(switch, 1) as host:
+        for chances, lost in (((1, 0), (1, 0)), ((0, 1), (1, 1))):
+            switch.set_loss(1, *chances)
+            host.send(b"lost")
+            until(lambda lost=lost: switch.losses(1)[:2] == lost)
+        switch.set_loss(1, 0, 0)
+        switch.shape(1, Shaping(rate=1e3, queue=0))
+        host.send(bytes(1000))
+        host.send(b"finds no room")
+        assert len(host.recv(2000)) == HEADERS + 1000
+        until(lambda: switch.device.queue_counts(1).overflowed == 1)
+        with pytest.raises(ValueError, match="probability"):
+            switch.set_loss(1, 2, 0)
+        with pytest.raises(KeyError, match="no open port 9"):
+            switch.set_loss(9, 0, 0)
 
 
 def test_only_whole_udp_datagrams_leave():

@@ -37,6 +37,17 @@ def test_a_cut_link_drops_in_silence_and_spares_the_second_network():
     assert not os.path.exists(one.namespace)
 
 
+def test_a_link_begins_to_lose_frames_in_one_direction():
+    with lan(2, delay="1ms") as net, udp(net.hosts[0]) as a, udp(net.hosts[1]) as b:
+        assert arrives(a, b)
+        net.set_loss(net.hosts[0], up=0, down=1)
+        b.sendto(b"lost", a.getsockname())
+        assert arrives(a, b)
+        a.settimeout(0.05)
+        with pytest.raises(TimeoutError):
+            a.recv(2000)
+
+
 @pytest.mark.parametrize("slow", [0, 1], ids=["up", "down"])
 def test_a_rate_holds_in_both_directions(slow):
     with lan(2, rate="1gbit") as net, udp(net.hosts[0]) as a, udp(net.hosts[1]) as b:

@@ -54,6 +54,21 @@ def test_a_delay_applies_in_both_directions(testbed):
     assert float(re.search(r"time=([\d.]+) ms", ping(testbed, "h1", "h3").stdout)[1]) >= 60
 
 
+def test_a_hosts_link_changes_its_loss_and_its_rate_while_it_runs(testbed, switch):
+    if switch != "embedded":
+        with pytest.raises(TestbedError, match="only the embedded switch's links"):
+            testbed.set_loss("h1", 0, 0)
+        return
+    testbed.set_loss("h4", up=0, down=0)
+    assert ping(testbed, "h4", "h1").returncode == 0
+    testbed.set_loss("h4", up=1, down=1)
+    for rate, shown in (("5mbit", "5Mbit"), ("20mbit", "20Mbit")):
+        testbed.set_rate("h2", rate)
+        assert f"rate {shown}" in testbed.hosts["h2"].run("tc", "qdisc", "show").stdout
+    with pytest.raises(TestbedError, match="no host is named 's1'"):
+        testbed.set_rate("s1", "5mbit")
+
+
 def test_a_link_is_cut_and_mended_and_counts_its_bytes(testbed):
     testbed.fail_link("s1", "b1")
     assert ping(testbed, "h1", "h3", seconds=1).returncode == 1
