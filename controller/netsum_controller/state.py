@@ -158,6 +158,8 @@ class Failure:
     """The rank that it says failed first."""
     group: str = ""
     host: str = ""
+    witness: int | None = None
+    """The rank whose call failed for want of another."""
 
 
 @dataclass(frozen=True)
@@ -200,7 +202,7 @@ class JobState:
     """Empty for the operator's own jobs."""
     verdict: Verdict = field(default_factory=Verdict)
     failures: list[Failure] = field(default_factory=list)
-    """The first of each kind. failure is the text of the one nearest to the root cause."""
+    """The first of each kind and witness. failure is the text of the one nearest to the root cause."""
 
     @property
     def measured_path(self) -> int:
