@@ -1,14 +1,23 @@
-// What the page remembers between updates: each job's colour, and its rates.
+// What the page remembers between updates: each job's rates, and how far they can be trusted.
 
 export const KEPT_SECONDS = 300;
-const COLOURS = 8;
 const WORD_BYTES = 4;
 // JSON carries 64-bit numbers as strings.
 const COUNTS = ["switch_chunks", "reducer_chunks", "preempted", "retransmits"];
 
+// Why the update's counts are not all of this moment, if they are not.
+function doubtAbout({ status, late_counts }) {
+  const lent = (each) => ["spare", "worker"].includes(each.role);
+  const down = status.switches.some((each) => !each.up && (each.groups || !lent(each)));
+  if (down) return "a switch is down";
+  return late_counts ? "a switch's counts are late" : "";
+}
+
 export class History {
-  // Oldest first. Each has the rates, by job, from `start` to `end`.
+  // Oldest first. Each has the rates, by job, from `start` to `end`, and any `doubt` about them.
   samples = [];
+  // About the last update's counts.
+  doubt = "";
   #jobs = new Map();
   #time = null;
 
@@ -17,43 +26,40 @@ export class History {
     this.#time = null;
   }
 
-  // Gives every job in the update numeric counts, a `colour` and its `rates`.
-  add({ time, status }) {
-    const all = [...status.recent, ...status.jobs];
-    for (const job of all) {
-      job.key = JSON.stringify([job.name, job.launch]);
-      job.colour = this.#jobs.get(job.key)?.colour;
-      for (const name of COUNTS) job[name] = Number(job[name]);
-    }
-    for (const job of status.jobs) job.colour ??= rarestColour(status.jobs, all);
-    for (const job of status.recent) job.colour ??= "var(--faint)";
+  // The sample that ends with the last update, if there is one.
+  get latest() {
+    return this.samples.findLast(({ end }) => end === this.#time);
+  }
 
-    const jobs = new Map(all.map((job) => [job.key, job]));
+  // Gives every job in the update numeric counts, a `key`, a CSS `colour` and its `rates`.
+  add(update) {
+    const { time, status } = update;
+    const jobs = new Map();
+    for (const job of [...status.recent, ...status.jobs]) {
+      job.key = JSON.stringify([job.name, job.started]);
+      job.colour = `var(--job-${job.colour})`;
+      for (const name of COUNTS) job[name] = Number(job[name]);
+      jobs.set(job.key, job);
+    }
+    const doubt = doubtAbout(update);
     if (this.#time !== null && time > this.#time) {
       const rates = new Map();
       for (const [key, job] of jobs) {
         job.rates = measure(this.#jobs.get(key), job, time - this.#time, status.words);
         if (job.rates.bytes || job.rates.preempted) rates.set(key, job.rates);
       }
-      this.samples.push({ start: this.#time, end: time, rates });
+      const late = this.doubt && "counts are catching up";
+      this.samples.push({ start: this.#time, end: time, rates, doubt: doubt || late });
     }
     this.samples = this.samples.filter(({ end }) => time - KEPT_SECONDS < end && end <= time);
+    this.doubt = doubt;
     this.#jobs = jobs;
     this.#time = time;
   }
 }
 
-function rarestColour(running, all) {
-  const colours = Array.from({ length: COLOURS }, (_, index) => `var(--job-${index})`);
-  const users = (jobs, colour) => jobs.filter((job) => job.colour === colour).length;
-  const cost = (colour) => users(running, colour) * all.length + users(all, colour);
-  return colours.reduce((best, colour) => (cost(colour) < cost(best) ? colour : best));
-}
-
 function measure(before, job, seconds, words) {
-  // Counts go back only when a new job has taken the name.
-  const same = before && COUNTS.every((name) => before[name] <= job[name]);
-  const rate = (name) => (job[name] - (same ? before[name] : 0)) / seconds;
+  const rate = (name) => Math.max(0, job[name] - (before?.[name] ?? 0)) / seconds;
   return {
     name: job.name,
     colour: job.colour,
@@ -61,4 +67,13 @@ function measure(before, job, seconds, words) {
     switchBytes: rate("switch_chunks") * words * WORD_BYTES,
     preempted: rate("preempted"),
   };
+}
+
+export const total = (sample, field) =>
+  [...sample.rates.values()].reduce((sum, rates) => sum + rates[field], 0);
+
+// A rate in words. When counts are missing, one of zero says nothing.
+export function stated(rate, doubt, format) {
+  if (!doubt) return format(rate);
+  return rate ? `about ${format(rate)}` : "unknown";
 }

@@ -1,49 +1,80 @@
-// The table of running jobs, followed by the last to finish.
+// The tables of running jobs, of ended jobs and of teams.
 
-import { byteRate, count, duration, empty, html, jobName, percent, tag } from "./dom.js";
+import { byteRate, count, duration, html, jobName, moment, percent, table, tag } from "./dom.js";
+import { stated } from "./history.js";
 
-const RECENT_SHOWN = 5;
+const FINISHED_SHOWN = 5;
 
-function state(job, running) {
-  if (job.failure) return [tag("failure", "failed"), html("small", {}, job.failure)];
-  if (!running) return "finished";
-  return job.evicted ? tag("warning", "evicted") : "running";
+// The words are the controller's. The page only marks those that name a problem.
+function verdict(job) {
+  const { cause = "", text = "" } = job.verdict ?? {};
+  const line = (kind, ...content) => html("p", { class: `verdict ${kind}` }, ...content);
+  if (cause === "failed" || job.failure) {
+    return line("problem", tag("failure", "failed"), cause === "failed" ? text : job.failure);
+  }
+  if (!text || (cause === "unknown" && "ended" in job)) return null;
+  if (["healthy", "unknown"].includes(cause)) return line("", text);
+  return line("problem", tag("warning", cause.replaceAll("_", " ")), text);
 }
 
-const COLUMNS = {
+const identity = (jobs) => ({
+  Job: jobName,
+  ...(jobs.some((job) => job.team) && { Team: (job) => job.team && html("bdi", {}, job.team) }),
   Ranks: (job) => count(job.world_size),
-  Slots: (job, running) => running && count(job.slots) + (job.borrowed ? `+${count(job.borrowed)}` : ""),
-  Priority: (job, running) => running && count(job.priority),
-  Weight: (job, running) => running && String(job.settings?.weight ?? 1),
-  Throughput: (job, running) => running && job.rates && byteRate(job.rates.bytes),
+});
+
+const TOTALS = {
   "In switch": (job) => percent(job.switch_chunks, job.switch_chunks + job.reducer_chunks),
   Preempted: (job) => count(job.preempted),
   Retransmits: (job) => count(job.retransmits),
-  Straggler: (job) => "straggler" in job && tag("warning", `rank ${job.straggler}`),
   Time: (job) => duration(job.seconds),
-  State: state,
 };
 
-function row(job, running) {
-  return html(
-    "tr",
-    { class: running ? "running" : "finished" },
-    html("th", { scope: "row" }, jobName(job)),
-    Object.entries(COLUMNS).map(([name, cell]) =>
-      html("td", { "data-column": name }, cell(job, running) || "–"),
-    ),
-  );
+function slots({ evicted, slots, borrowed }) {
+  if (evicted) return tag("warning", "evicted");
+  return count(slots) + (borrowed ? `+${count(borrowed)}` : "");
 }
 
-export function jobTable({ jobs, recent }) {
-  const rows = [
-    ...jobs.map((job) => row(job, true)),
-    ...recent.slice(-RECENT_SHOWN).reverse().map((job) => row(job, false)),
+export function runningTable(jobs, doubt) {
+  const columns = {
+    ...identity(jobs),
+    Slots: slots,
+    Priority: (job) => count(job.priority),
+    Weight: (job) => String(job.settings.weight),
+    Throughput: (job) => job.rates && stated(job.rates.bytes, doubt, byteRate),
+    ...TOTALS,
+  };
+  return table(jobs, columns, verdict);
+}
+
+// Every failed job, and the last few of the others unless the reader asks for `all`.
+export function endedTable(recent, all) {
+  const jobs = recent.toReversed();
+  const older = jobs.filter((job) => !job.failure).slice(FINISHED_SHOWN);
+  const columns = {
+    ...identity(jobs),
+    ...TOTALS,
+    Started: (job) => moment(job.started),
+    Ended: (job) => moment(job.ended),
+    Result: (job) => (job.failure ? html("b", { class: "failure" }, "failed") : "finished"),
+  };
+  const label = `${all ? "Hide" : "Show"} ${count(older.length)} more that finished`;
+  return [
+    table(all ? jobs : jobs.filter((job) => !older.includes(job)), columns, verdict),
+    older.length > 0 && html("button", { id: "older", "aria-expanded": all }, label),
   ];
-  if (!rows.length) {
-    const command = html("code", {}, "netsum run -n 2 -- python train.py");
-    return empty("No jobs yet. With NETSUM_CONTROLLER set, start one: ", command);
-  }
-  const names = ["Job", ...Object.keys(COLUMNS)].map((name) => html("th", { scope: "col" }, name));
-  return html("table", {}, html("thead", {}, html("tr", {}, names)), html("tbody", {}, rows));
+}
+
+export function teamTable(teams) {
+  const limit = (name) => (team) => (name in team.settings ? count(team.settings[name]) : "none");
+  return table(teams, {
+    Team: (team) => html("bdi", {}, team.name),
+    Weight: (team) => String(team.settings.weight ?? "its jobs' largest"),
+    Jobs: (team) => count(team.jobs),
+    Slots: (team) => count(team.slots),
+    "Slot limit": limit("max_slots"),
+    Groups: (team) => count(team.groups),
+    "Group limit": limit("max_groups"),
+    "Priority limit": limit("max_priority"),
+  });
 }

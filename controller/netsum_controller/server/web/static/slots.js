@@ -1,10 +1,13 @@
 // The slot map: a lane for each job, over one axis of slots. Where lanes overlap, jobs share.
 
-import { count, empty, html, jobName } from "./dom.js";
+import { count, counted, empty, html, jobName } from "./dom.js";
 
 const end = (range) => range.first_slot + range.slots;
 
 const overlap = (a, b) => a.first_slot < end(b) && b.first_slot < end(a);
+
+// As in a bdi element, a name's direction does not reach the words around it.
+const isolated = (name) => `\u2068${name}\u2069`;
 
 // Cuts a range wherever the other jobs' ranges begin or end, and says who else may use each run.
 function runs(range, others) {
@@ -30,9 +33,10 @@ function runs(range, others) {
 
 function describe(run, range) {
   const names = [...run.with];
-  const who = names.length > 3 ? `${names.length} jobs` : names.join(", ");
-  const standing = range.borrowed ? "borrowed" : `priority ${range.priority}`;
-  if (run.kind === "alone") return range.borrowed ? standing : `${standing}, its own`;
+  const who = names.length > 2 ? `${names.length} jobs` : names.map(isolated).join(" and ");
+  if (range.borrowed) return "borrowed while idle";
+  const standing = `at priority ${range.priority}`;
+  if (run.kind === "alone") return `${standing}, its own`;
   return `${standing}, ${run.kind === "first" ? "shared with" : "preemptible by"} ${who}`;
 }
 
@@ -42,32 +46,29 @@ function lane(job, all, total) {
     left: `${(100 * range.first_slot) / total}%`,
     width: `${(100 * range.slots) / total}%`,
   });
-  const span = (range) => `Slots ${count(range.first_slot)} to ${count(end(range) - 1)}`;
+  const slotsByText = new Map();
   const bars = job.ranges.flatMap((range) =>
     runs(range, others).map((run) => {
       const text = describe(run, range);
-      return html(
-        "div",
-        { class: `run ${run.kind}`, title: `${span(run)}: ${text}`, style: place(run) },
-        html("span", {}, text),
-      );
+      slotsByText.set(text, (slotsByText.get(text) ?? 0) + run.slots);
+      return html("div", { class: `run ${run.kind}`, style: place(run) });
     }),
   );
-  const mapped = job.mapped.map((range) =>
-    html("div", { class: "mapped", title: `${span(range)}: mapped now`, style: place(range) }),
-  );
-  const none = `${job.evicted ? "Evicted" : "No slots"}: its reducers do its sums`;
+  const mapped = job.mapped.map((range) => html("div", { class: "mapped", style: place(range) }));
+  const caption =
+    [...slotsByText].map(([text, slots]) => `${counted(slots, "slot")} ${text}`).join("; ") ||
+    `${job.evicted ? "Evicted" : "No slots"}: its reducers do its sums`;
   return html(
     "div",
     { class: "lane", style: { "--job": job.colour } },
     jobName(job),
-    html("div", { class: "track" }, bars.length ? [...bars, ...mapped] : html("span", {}, none)),
+    html("small", {}, caption),
+    html("div", { class: "track" }, bars, mapped),
   );
 }
 
 export function slotMap({ jobs, slots: { total } }) {
   if (!total) return [empty("This fabric has no slots. Reducers do every sum.")];
-  if (!jobs.length) return [empty(`All ${count(total)} slots are free.`)];
   const all = jobs.flatMap((job) => job.ranges.map((range) => ({ ...range, name: job.name })));
   const parts = [4, 2, 1].find((parts) => total % parts === 0);
   const ticks = Array.from({ length: parts + 1 }, (_, index) => count((total * index) / parts));

@@ -15,16 +15,17 @@ function health({ up, slow }) {
 }
 
 function row(each, largest) {
-  const { name, role, host, job, groups, share, problem } = each;
+  const { name, role, host, job, groups, share, problem, up } = each;
   const place = [role, host && ` on ${host}`, job && " for "].join("");
   const bar = html("i", { style: { "--part": `${largest && (100 * share) / largest}%` } });
+  const use = groups ? `${percent(share, 1)} share` : "unused";
   return html(
     "li",
     {},
-    html("bdi", { title: name }, name),
-    html("span", { class: "place", title: place + job }, place, html("bdi", {}, job)),
-    html("span", { class: "share" }, bar, html("span", {}, groups ? `${percent(share, 1)} share` : "unused")),
-    html("span", { class: "load" }, groups ? byteRate(each.bytes_per_second) : "–"),
+    html("bdi", {}, name),
+    html("span", { class: "place" }, place, html("bdi", {}, job)),
+    html("span", { class: "share" }, bar, html("span", {}, use)),
+    html("span", { class: "load" }, up && groups ? byteRate(each.bytes_per_second) : "–"),
     html("span", { class: "health" }, health(each)),
     problem && html("small", {}, problem),
   );
