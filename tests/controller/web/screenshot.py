@@ -32,7 +32,7 @@ def main(path):
         page = browser.new_page(viewport={"width": 1200, "height": 800})
 
         def start(name, ranks, *arguments):
-            running = page.locator("tr.running", has_text=name)
+            running = page.locator("#jobs th", has_text=name)
             cli.start("run", "-n", ranks, "--job", name, "--", worker, *arguments)
             expect(running).to_be_visible(timeout=60_000)
 

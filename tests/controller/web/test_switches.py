@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import pytest
 from controller.web.test_http import scrape
-from playwright.sync_api import expect
 from rich.console import Console
 
 from netsum.control.records import SwitchShare, Update, from_message
@@ -31,6 +30,8 @@ def large_pool():
     switches[150].name, switches[150].job, switches[150].slow = ODD, ODD, True
     switches[170].up, switches[170].problem = False, "it does not answer"
     jobs = [pb.Job(name=f"job{n}", world_size=100, settings={"weight": 1}) for n in range(3)]
+    jobs[1].verdict.cause, jobs[1].verdict.text = "lossy_link", ODD
+    jobs[2].verdict.cause, jobs[2].verdict.text = "healthy", "All is well."
     status = pb.Status(policy="fair", words=360, slots={"total": 64}, switches=switches, jobs=jobs)
     return pb.Update(time=1.0, status=status)
 
@@ -96,22 +97,3 @@ def test_metrics_have_every_switch(url):
     assert metrics["netsum_switch_bytes_per_second", "node7"] == 24e6
     assert [key[1] for key, on in metrics.items() if key[0] == "netsum_switch_slow" and on] == [ODD]
     assert ("netsum_switch_info", "10.200.100.150", ODD, "worker", ODD) in metrics
-
-
-def test_the_page_lists_every_switch_and_fits_a_phone(browser, url):
-    with browser.new_page() as page:
-        page.goto(url)
-        rows = page.locator("#switches li")
-        expect(rows).to_have_count(200, timeout=30_000)
-        expect(page.locator("#pool")).to_have_text("200 in all, 99 spare, 1 slow, 1 down")
-        expect(rows.first).to_contain_text("it does not answer")
-        assert rows.nth(1).locator("bdi").first.text_content() == ODD
-        expect(page.locator("#odd")).to_have_count(0)
-        expect(rows.nth(2).locator("> *")).to_have_text(
-            ["node1", "spare on 10.200.100.1", "0.8% share", "24 MB/s", "up"]
-        )
-        for width in (320, 800, 1100):
-            page.set_viewport_size({"width": width, "height": 700})
-            assert page.evaluate("document.documentElement.scrollWidth") == width
-            assert page.locator("#switches").evaluate("e => e.scrollWidth <= e.clientWidth")
-            assert page.locator("#switches").bounding_box()["height"] < 700

@@ -62,8 +62,8 @@ def steps(entrance: Entrance, may_run: bool) -> list[Step]:
         folder = entrance.tls.absolute()
         found.append(
             Step(
-                "A job needs a token, and a viewer's will not do. The operator makes one on the "
-                "controller's host. Set NETSUM_TOKEN to it wherever you start the job:",
+                "To try it, you need a token that may run a job, which a viewer's may not. The "
+                "operator makes one on the controller's host:",
                 f'export NETSUM_TOKEN="$(netsum token create --tls {shlex.quote(str(folder))} '
                 f'--job {_JOB})"',
             )
@@ -77,6 +77,8 @@ def steps(entrance: Entrance, may_run: bool) -> list[Step]:
         place = f"a host that is cabled to the switch, such as {entrance.cabled_hosts[0]}"
     else:
         place = "the controller's host" if local else "any host that has netsum"
+    if entrance.tls:
+        place += ", with that token in NETSUM_TOKEN"
     settings = " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
     return [
         *found,

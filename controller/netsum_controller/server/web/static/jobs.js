@@ -66,10 +66,10 @@ export function endedTable(recent, all) {
 }
 
 export function teamTable(teams) {
-  const limit = (name) => (team) => (name in team.settings ? count(team.settings[name]) : "none");
+  const limit = (name) => ({ settings = {} }) => (name in settings ? count(settings[name]) : "none");
   return table(teams, {
     Team: (team) => html("bdi", {}, team.name),
-    Weight: (team) => String(team.settings.weight ?? "its jobs' largest"),
+    Weight: (team) => String(team.settings?.weight ?? "its jobs' largest"),
     Jobs: (team) => count(team.jobs),
     Slots: (team) => count(team.slots),
     "Slot limit": limit("max_slots"),

@@ -126,9 +126,14 @@ function lose(error) {
 }
 
 async function poll() {
-  // An update that cannot be drawn leaves the page as stale as one that never came.
-  await read().then(take).catch(lose);
-  setTimeout(poll, INTERVAL_MS);
+  try {
+    await read().then(take, lose);
+  } catch (error) {
+    lose(new Error("The controller's answer cannot be shown. After an upgrade, reload."));
+    throw error;
+  } finally {
+    setTimeout(poll, INTERVAL_MS);
+  }
 }
 
 document.addEventListener("click", ({ target }) => {
