@@ -17,9 +17,13 @@ from controller.core.rig import Rig, pipeline
 from pydantic_core import to_jsonable_python
 
 from netsum_controller import Store, policies
-from netsum_controller.server.access.tokens import Tokens
+from netsum_controller.server.access.rights import Rights
+from netsum_controller.server.access.teamless import give_teams
+from netsum_controller.server.access.tokens import Grant, Tokens
+from netsum_controller.state import JobState
 from netsum_controller.storage.resuming import checked_build, choose_policy
-from netsum_controller.storage.store import FILE
+from netsum_controller.storage.store import FILE, StartOptions
+from netsum_protocol.launches import REVOKED
 from netsum_protocol.v1 import controller_pb2 as pb
 
 
@@ -102,3 +106,38 @@ def test_its_tokens_allow_what_they_did(released):
         "viewer": ("viewer", "", []),
         "job": ("job", "vision", ["vision"]),
     }
+
+
+def test_its_jobs_get_their_teams(released):
+    tokens = Tokens(released / "tls")
+    (grant,) = [each for each in tokens.grants() if each.role == "job"]
+    tokens.create("job", "*")
+    with Store(released / "state") as store:
+        state = store.state
+        assert len(store.teamless) == len(state.jobs) + len(state.recent) == 5
+        give_teams(store.teamless, tokens, store.launch)
+        assert {job.name: job.team for job in store.teamless if job.team} == {"vision": "vision"}
+        rig = Rig(slots=store.launch.slots, state=state, on_change=store.save)
+        (group,) = state.jobs["vision"].groups.values()
+        rights, lease = Rights.of_token(grant), group.members[0].lease
+        assert rights.allows(pb.RenewRequest(), [rig.core.job_of_lease(lease)])
+        rig.core.renew(pb.RenewRequest(lease=lease), 0, rights.caller)
+        rig.core.revoke(grant.id, 0)
+    with Store(released / "state") as store:
+        ended = store.state.recent[-1]
+        assert (ended.name, ended.team, ended.failure) == ("vision", "vision", REVOKED)
+        assert ended not in store.teamless and len(store.state.jobs) == 2
+
+
+def test_a_guests_job_gets_the_guests_team():
+    jobs = [JobState(name, "", 0) for name in ("alice:a:b", "own")]
+    give_teams(jobs, None, StartOptions(allow_jobs=("all",)))
+    assert [job.team for job in jobs] == ["alice", ""]
+
+
+@pytest.mark.parametrize(("name", "other"), [("a*", "ab"), ("a[bc]", "ab"), ("red:?", "red:a")])
+def test_the_name_in_its_token_is_no_pattern(released, name, other):
+    stored = (json.loads(path.read_text()) for path in (released / "tls/tokens").iterdir())
+    (old,) = [each for each in stored if each["job"]]
+    rights = Rights.of_token(Grant.model_validate_json(json.dumps(old | {"job": name})))
+    assert rights.owns(name, name) and rights.owns(f"{name}~2", name) and not rights.covers(other)

@@ -12,7 +12,7 @@ FOLD_SECONDS = 60.0
 MAX_DISTINCT = 10
 """The entries that one caller gets in that time. All strangers together count as one caller."""
 _LONGEST = 400
-_TOKEN = re.compile(r"netsum_[\w-]{43}\S*")
+_TOKEN = re.compile(r"netsum_[\w-]{43}[\w.=-]*")
 
 
 @dataclass(frozen=True)
