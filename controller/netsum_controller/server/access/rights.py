@@ -86,10 +86,7 @@ class Rights:
         return team in (None, self.team) and self.covers(name)
 
     def qualify(self, request: Any) -> None:
-        """Rewrites a tenant's request: its job gets its team and prefix, and blames no slot.
-
-        A retired slot is lost to every job, and only a rank's word says that it is faulty.
-        """
+        """Rewrites a tenant's request, so that its job has the tenant's team and prefix."""
         if isinstance(request, pb.JoinRequest) and not self.operator:
             request.team = self.team
         match request:
@@ -99,11 +96,6 @@ class Rights:
                 offer.job = self.prefix + offer.job
             case pb.GetJobRequest(name=job) if not (self.viewer or job.startswith(self.prefix)):
                 request.name = self.prefix + job
-            case pb.RenewRequest() | pb.LeaveRequest() if self.team:
-                request.report.ClearField("corrupt_seqs")
-            case pb.KeepRequest(renewals=renewals):
-                for renewal in renewals:
-                    self.qualify(renewal)
 
     def allows(self, request: Any, leased: Iterable[LeasedJob | None]) -> bool:
         """Whether the caller may make this request.
