@@ -11,7 +11,7 @@ from netsum_controller import Controller, Fabric, Port, SwitchConfig
 from netsum_p4runtime import p4runtime, stub
 from netsum_pipelines import P4INFO, PROGRAM
 from netsum_protocol import wire
-from netsum_protocol.channel import connect
+from netsum_protocol.channel import connect, connect_to_switch
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.v1.controller_pb2_grpc import ControllerStub
 from netsum_softswitch import SoftSwitch, UdpPorts
@@ -100,6 +100,6 @@ class Live(ExitStack):
 
     def entries(self):
         """The switch's tables, read as a client that is not its primary."""
-        with connect(self.switch.address) as channel:
+        with connect_to_switch(self.switch.address) as channel:
             replies = stub(channel).Read(p4runtime.ReadRequest(entities=pipeline().wildcards()))
             return dict(pipeline().decode(e) for reply in replies for e in reply.entities)

@@ -65,8 +65,8 @@ def test_a_teams_waiting_groups_and_ranks_are_limited(monkeypatch):
 
 
 def test_a_teams_many_jobs_leave_another_its_whole_ring():
-    rig = Rig()
-    rings = [rig.start(f"red:{n}", team="red")[0].membership.ring for n in range(64)]
+    rig = Rig(ring=1 << 14)
+    rings = [rig.start(f"red:{n}", team="red")[0].membership.ring for n in range(20)]
     assert rig.start("blue:a", team="blue")[0].membership.ring == rings[0] > rings[-1]
 
 

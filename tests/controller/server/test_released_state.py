@@ -124,7 +124,7 @@ def test_its_jobs_get_their_teams(released):
         rig.core.renew(pb.RenewRequest(lease=lease), 0, rights.caller)
         rig.core.revoke(grant.id, 0)
     with Store(released / "state") as store:
-        ended = store.state.recent[-1]
+        (ended,) = [job for job in store.state.recent if job.name == "vision"]
         assert (ended.name, ended.team, ended.failure) == ("vision", "vision", REVOKED)
         assert ended not in store.teamless and len(store.state.jobs) == 2
 

@@ -162,15 +162,18 @@ def test_guests_run_jobs_of_one_name_and_cannot_touch_each_others(live, reach, a
     assert code(alice.Renew, pb.RenewRequest(lease=lease)) == Code.OK
 
 
-def test_only_the_owners_reports_retire_a_slot(api):
+def test_a_guests_reports_retire_a_slot_only_for_that_guest(api):
     with Live(slots=64, allow_jobs=guests(f"{ALICE}")) as live:
+        alice = api(live.controller.address, ALICE)
         report = pb.Report(corrupt=32, corrupt_seqs=range(5, 5 + 32 * 64, 64))
-        for caller, retired in [(api(live.controller.address, ALICE), 0), (live.api, 1)]:
-            lease = caller.Join(live.rank("a", 0, 1).request).lease
-            caller.Renew(pb.RenewRequest(lease=lease, report=report))
-            code(caller.Keep, pb.KeepRequest(renewals=[{"lease": lease, "report": report}]))
-            caller.Leave(pb.LeaveRequest(lease=lease, report=report))
-            assert len(live.client.status().retired_slots) == retired
+        lease = alice.Join(live.rank("a", 0, 1).request).lease
+        alice.Leave(pb.LeaveRequest(lease=lease, report=report))
+        (slot,) = live.client.status().retired_slots
+        for caller, has_it in [(alice, False), (live.api, True)]:
+            lease = caller.Join(live.rank("b", 0, 1).request).lease
+            mapped = caller.GetJob(pb.GetJobRequest(name="b")).job.mapped
+            assert any(0 <= slot - part.first_slot < part.slots for part in mapped) == has_it
+            caller.Leave(pb.LeaveRequest(lease=lease))
 
 
 def test_a_guest_leaves_half_of_the_groups_to_others(api, monkeypatch):
