@@ -93,10 +93,7 @@ class Service(ControllerServicer):
         """Ticks are put off until then, or until a request comes."""
 
     async def status_update(self, after_event: int = 0) -> pb.Update:
-        fresh = await self._read_counters()
-        update = await self._run(lambda now: self._core.update(after_event, now))
-        update.late_counts = not fresh
-        return update
+        return await self._update(partial(self._core.update, after_event))
 
     async def job_detail(self, name: str) -> pb.JobDetail:
         """A running or recent job. Raises NotFoundError if none has the name."""
@@ -290,7 +287,7 @@ class Service(ControllerServicer):
             cause = f"an interval is {least} to {most} seconds, not {interval}"
             await _refuse(context, errors.InvalidError(cause))
         while True:
-            update = await self.status_update(after)
+            update = await self._update(partial(views.update, self._core, _rights(context), after))
             after = update.events[-1].number if update.events else after
             yield update
             await asyncio.sleep(interval)
@@ -330,6 +327,12 @@ class Service(ControllerServicer):
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
+
+    async def _update(self, view: Callable[[float], pb.Update]) -> pb.Update:
+        fresh = await self._read_counters()
+        update = await self._run(view)
+        update.late_counts = not fresh
+        return update
 
     async def _read_counters(self) -> bool:
         """Gives the lent switches a moment to send fresh counts, and returns whether all did."""

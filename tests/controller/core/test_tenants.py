@@ -1,5 +1,6 @@
 """Teams keep apart in the core: names, leases, room, what they see, and revoked tokens."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -89,7 +90,8 @@ def test_a_tenant_sees_no_name_of_another_team():
         views.status(rig.core, rights, 0),
         views.job_detail(rig.core, rights, "mine", 0),
     )
-    assert "secret" not in f"{status}{detail}" and "blue" not in f"{status}{detail}"
+    update = views.update(rig.core, rights, 0, 0)
+    assert update.events and not re.search("secret|blue", f"{status}{detail}{update}")
     assert [each.name for each in (*status.jobs, *status.recent)] == ["mine", "ours", "reused"]
     assert [each.job for each in status.waiting] == ["mine-waits", "ours-waits"]
     assert [(team.name, team.settings.max_slots) for team in status.teams] == [("red", 8)]

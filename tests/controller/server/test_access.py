@@ -90,7 +90,6 @@ def test_a_jobs_token_changes_no_policy_and_touches_no_other_job(site):
         (mine.Renew, pb.RenewRequest(lease=theirs)),
         (mine.Keep, pb.KeepRequest(renewals=[{"lease": site.leases["mine"]}, {"lease": theirs}])),
         (mine.Leave, pb.LeaveRequest(lease=theirs)),
-        (mine.Watch, pb.WatchRequest()),
     ]:
         assert code(call, request) == Code.PERMISSION_DENIED, request
     status = operator.GetStatus(pb.GetStatusRequest())
@@ -103,6 +102,11 @@ def test_a_jobs_token_changes_no_policy_and_touches_no_other_job(site):
     own, whole = (api.GetJob(pb.GetJobRequest(name="mine")) for api in (mine, operator))
     assert own.ranks and whole.switches and not own.switches
     assert [job.name for job in mine.GetStatus(pb.GetStatusRequest()).jobs] == ["mine"]
+    updates = mine.Watch(pb.WatchRequest())
+    seen = next(updates)
+    updates.cancel()
+    assert [job.name for job in seen.status.jobs] == ["mine"] and not seen.status.switches
+    assert {(event.team, event.job) for event in seen.events} == {("mine", "mine"), ("mine", "")}
 
 
 def test_revoking_a_token_ends_its_watch(site):

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import grpc
 import pytest
 from controller.server.helpers import checked_sum, code
+from docs.pages import blocks
 from support.live import Live, assert_summed
 from support.ranks import ThreadedJob, placed
 from support.waiting import until
@@ -255,3 +256,24 @@ def test_a_flood_of_refusals_is_folded_and_hides_no_tenants(monkeypatch):
         *["2 more times within a minute: refused"] * refusals.MAX_DISTINCT,
         "further refusals within a minute: 2,970",
     ]
+
+
+def test_the_operators_commands_in_the_manual(lab, inline):
+    env = {"NETSUM_CONTROLLER": lab.address, "NETSUM_CA": str(lab.tls / "ca.pem")}
+    env["NETSUM_TOKEN"] = lab.token()[0].token
+    printed = {}
+    for line in "".join(blocks("docs/teams.md", "sh")).splitlines():
+        if line.startswith(("netsum token", "netsum team", "netsum job set", "netsum log")):
+            words = line.partition(" > ")[0].replace("--tls tls", f"--tls {lab.tls}").split()
+            printed[" ".join(words[1:3])] = inline(*words[1:], **env).stdout
+            if "revoke" in words:
+                until(lambda: log_of(lab.client)[-1].text.startswith("revoked token"))
+    assert "max_slots=64" in printed["team list"] and "blue:*" in printed["token list"]
+    assert "team red: set weight=2.0 (operator token" in printed["log --changes"]
+    assert "revoked token" in printed["log --changes"] and "started" not in printed["log --changes"]
+    assert not printed["log --refusals"]
+    blue = printed["token create"].strip()
+    assert "was revoked" in inline("status", status=2, **env | {"NETSUM_TOKEN": blue}).stderr
+    until(lambda: "of team blue" in inline("log", "--refusals", "--team", "blue", **env).stdout)
+    assert "blue" not in inline("token", "list", "--tls", lab.tls).stdout
+    assert "blue" in inline("token", "list", "--revoked", "--tls", lab.tls).stdout

@@ -11,9 +11,9 @@ from netsum_controller.server.access.tokens import Grant
 from netsum_protocol.launches import asked_name, base_name
 from netsum_protocol.v1 import controller_pb2 as pb
 
-_CATALOGUE = (pb.ListPoliciesRequest, pb.GetPolicyRequest)
-_VIEWS = (*_CATALOGUE, pb.GetStatusRequest, pb.GetJobRequest, pb.WatchRequest)
-_FOR_ANY_JOB = (*_CATALOGUE, pb.GetPathRequest, pb.LocateRequest, pb.GetStatusRequest)
+_OVERVIEWS = (pb.ListPoliciesRequest, pb.GetPolicyRequest, pb.GetStatusRequest, pb.WatchRequest)
+_VIEWS = (*_OVERVIEWS, pb.GetJobRequest)
+_FOR_ANY_JOB = (*_OVERVIEWS, pb.GetPathRequest, pb.LocateRequest)
 _FOR_LEASES = (pb.RenewRequest, pb.KeepRequest, pb.LeaveRequest)
 _FOR_LENDERS = (pb.GetPathRequest, pb.LendRequest)
 
