@@ -129,8 +129,8 @@ def test_guests_get_no_controls(live, reach, api):
         answers = codes(api(live.controller.address, user))
         return {name for name, answer in answers.items() if answer != Code.PERMISSION_DENIED}
 
-    looking = {"GetStatus", "GetJob", "ListPolicies", "GetPolicy"}
-    assert allowed(VIEWER) == looking | {"Watch"}
+    looking = {"GetStatus", "GetJob", "ListPolicies", "GetPolicy", "Watch"}
+    assert allowed(VIEWER) == looking
     # A Join that names no job is nobody's.
     assert allowed(ALICE) == looking | {"GetPath", "Locate", "Renew", "Keep", "Leave", "Lend"}
     assert allowed(STRANGER) == set()
