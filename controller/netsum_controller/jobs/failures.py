@@ -6,6 +6,7 @@ from netsum_protocol.v1 import controller_pb2 as pb
 
 EXPIRED = "its lease ran out"
 _MAX_DETAIL = 1000
+_MAX_WITNESSES = 16
 _STANDING = {
     "ended": 0,  # The controller ended the job.
     "raised": 0,  # A rank's own exception.
@@ -22,14 +23,15 @@ _CAUSES = {
     pb.Failure.CORRUPTION: ("failed", "chunks keep failing their check"),
     pb.Failure.INTERRUPTED: ("failed", "a call was interrupted"),
     pb.Failure.RAISED: ("raised", "it raised an exception"),
-    pb.Failure.EXITED: ("exited", "it exited with an error"),
+    pb.Failure.EXITED: ("exited", "exited with an error"),
 }
 """The kind for each cause, and the words for a report that has no detail."""
 
 
 def in_words(report: pb.Failure) -> str:
     """What the rank itself says, without its group."""
-    return f"rank {report.rank}: {_detail(report)}"
+    colon = "" if report.cause == pb.Failure.EXITED else ":"
+    return f"rank {report.rank}{colon} {_detail(report)}"
 
 
 def prefix(group: str) -> str:
@@ -39,12 +41,15 @@ def prefix(group: str) -> str:
 def reported(report: pb.Failure) -> Failure:
     """A rank's report as an account, which begins with the rank that failed first."""
     kind, rank, text = _meaning(report)[0], report.rank, in_words(report)
+    witness = report.rank if kind == "followed" else None
     if kind == "followed" and report.HasField("blamed"):
         kind, rank = "blamed", report.blamed
         # The error for a lost peer begins with that peer.
         lost = report.cause == pb.Failure.PEER_LOST
         text = _detail(report) if lost else f"rank {rank} came too late for {text}"
-    return Failure(kind, prefix(report.group) + text, rank, report.group[:MAX_NAME])
+    return Failure(
+        kind, prefix(report.group) + text, rank, report.group[:MAX_NAME], witness=witness
+    )
 
 
 def expired(group: Group, member: Member, of_hosts: bool) -> Failure:
@@ -57,7 +62,8 @@ def expired(group: Group, member: Member, of_hosts: bool) -> Failure:
 
 def add(job: JobState, account: Failure) -> None:
     """Fails the job, or corrects why it failed."""
-    if all(known.kind != account.kind for known in job.failures):
+    witnesses = [known.witness for known in job.failures if known.kind == account.kind]
+    if account.witness not in witnesses and len(witnesses) < _MAX_WITNESSES:
         job.failures = [*job.failures, account]
         _conclude(job)
 
@@ -91,7 +97,12 @@ def _conclude(job: JobState) -> None:
     if not job.failures:
         job.failure, job.verdict = "", Verdict()
         return
-    root = min(job.failures, key=lambda account: _STANDING[account.kind])
+    # A rank that is missed may only have left because it missed another.
+    victims = {
+        (a.group, a.witness) for a in job.failures if a.kind == "followed" or a.witness != a.rank
+    }
+    suspects = [a for a in job.failures if a.kind != "blamed" or (a.group, a.rank) not in victims]
+    root = min(suspects or job.failures, key=lambda account: _STANDING[account.kind])
     # How a process ended says more than that its peers lost it.
     for account in job.failures if root.kind == "blamed" else ():
         if account.kind == "exited" and (account.group, account.rank) == (root.group, root.rank):

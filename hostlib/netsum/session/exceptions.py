@@ -71,9 +71,13 @@ def farewell(rank: int, cause: BaseException | None) -> str:
 
 def in_words(error: BaseException) -> str:
     """Its class and message, as one printable line of bounded length."""
-    if isinstance(error, SystemExit) and type(error.code) is int:
-        return f"exited with status {error.code}"
     name, message = type(error).__name__, _message(error).strip()
+    if isinstance(error, SystemExit):
+        numbered = isinstance(error.code, int)
+        name, message = (
+            f"exited with status {error.code if numbered else 1:d}",
+            message * (not numbered),
+        )
     return printable(f"{name}: {message}" if message else name)
 
 

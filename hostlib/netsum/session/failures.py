@@ -31,8 +31,9 @@ _last_hook: list[ExitHook] = []
 class FailureReporter:
     """Decides whether a rank that leaves a group has failed, and why.
 
-    An exception is the job's failure once it has left the rank's last group, or ended its process.
-    A group that is closed in a `finally` block cannot tell, so that report waits for the exit.
+    An exception is the job's failure once it has left the job's first group or the rank's last,
+    or ended the process. A group that is closed in a `finally` block cannot tell, so that report
+    waits for the exit.
     """
 
     def __init__(self, who: Identity, lease: Lease, job_number: int) -> None:
@@ -51,7 +52,7 @@ class FailureReporter:
         in_flight = sys.exc_info()[1]
         # Programs hardly ever catch an exit, and Python tells no exit hook of one.
         cause = cause or (in_flight if isinstance(in_flight, SystemExit) else None)
-        if self._was_last_group() and not isinstance(error, tuple(_CAUSES)):
+        if self._leaves_job() and not isinstance(error, tuple(_CAUSES)):
             if cause and cause is not error and exceptions.is_failure(cause):
                 return self._of_program(cause)
             self._report_at_exit()
@@ -69,13 +70,16 @@ class FailureReporter:
         finally:
             connection.release()
 
-    def _was_last_group(self) -> bool:
-        """Others of the same name are other ranks', which are threads of this process."""
+    def _leaves_job(self) -> bool:
+        """Whether the group is the job's first, or this rank's last.
+
+        Others of the same name are other ranks', which are threads of this process.
+        """
         who = self._who
         with _lock:
             _open.discard(self)
             others = [each._who for each in _open]
-        return not any(
+        return not who.group or not any(
             (each.job, each.launch) == (who.job, who.launch) and each.group != who.group
             for each in others
         )
@@ -96,18 +100,29 @@ class FailureReporter:
         cause = exceptions.origin(cause)
         kind = pb.Failure.EXITED if isinstance(cause, SystemExit) else pb.Failure.RAISED
         kind = pb.Failure.PEER_LOST if exceptions.follows_a_peer(cause) else kind
-        who, detail = self._who, exceptions.in_words(cause)
-        return pb.Failure(cause=kind, group=who.group, rank=who.rank, detail=detail)
+        return self._failure(kind, exceptions.in_words(cause))
 
     def _of_call(self, error: Error, interrupted: bool) -> pb.Failure:
         other = pb.Failure.INTERRUPTED if interrupted else pb.Failure.OTHER
-        return pb.Failure(
-            cause=next((c for kind, c in _CAUSES.items() if isinstance(error, kind)), other),
-            group=self._who.group,
-            rank=self._who.rank,
-            detail=exceptions.detail(error, self._who),
-            blamed=min(getattr(error, "ranks", ()), default=None),
-        )
+        kind = next((cause for each, cause in _CAUSES.items() if isinstance(error, each)), other)
+        who, detail = self._who, exceptions.detail(error, self._who)
+        ranks = [rank for rank in getattr(error, "ranks", ()) if rank in range(who.world_size)]
+        blamed = self._number(min(ranks)) if ranks else None
+        if who.group and who.global_ranks:
+            lost = kind == pb.Failure.PEER_LOST and bool(ranks)
+            detail = f"rank {blamed} was lost: " * lost + f"in group {who.group!r}, {detail}"
+        return self._failure(kind, detail, blamed)
+
+    def _failure(
+        self, cause: "pb.Failure.Cause.ValueType", detail: str, blamed: int | None = None
+    ) -> pb.Failure:
+        """Ranks go by their numbers in the whole job, where those are known."""
+        group = "" if self._who.global_ranks else self._who.group
+        rank = self._number(self._who.rank)
+        return pb.Failure(cause=cause, group=group, rank=rank, detail=detail, blamed=blamed)
+
+    def _number(self, rank: int) -> int:
+        return self._who.global_ranks[rank] if self._who.global_ranks else rank
 
 
 def _disown() -> None:
