@@ -111,6 +111,28 @@ def test_survivors_report_the_lost_rank(cli, controller):
     assert "failed: rank 1 was killed by signal 9" in done.stderr
 
 
+def test_a_failure_starts_with_the_rank_that_failed_and_the_controller_keeps_it(cli, controller):
+    script = cli.script("""
+        import sys, netsum
+        group = netsum.join()
+        group.barrier()
+        if group.rank == 1 and sys.argv[1] == "raises":
+            sys.tracebacklimit = 0
+            raise ValueError("no data")
+        sys.exit(3 * group.rank)
+    """)
+    for job, cause in (
+        ("raises", "rank 1: ValueError: no data"),
+        ("exits", "rank 1 exited with status 3"),
+    ):
+        words = "run", "-n", 2, "--job", job, "--", script, job
+        assert (
+            f"job {job} failed: {cause}"
+            in cli(*words, status=1, NETSUM_CONTROLLER=controller).stderr
+        )
+        assert cause in cli("job", "show", job, NETSUM_CONTROLLER=controller).stdout
+
+
 def test_a_failure_stops_ranks_that_never_notice(cli, controller):
     script = 'echo $$ >> pids; if [ "$RANK" = 1 ]; then exit 3; fi; exec sleep 600'
     done = cli("run", "-n", 2, "--", "sh", "-c", script, status=1, NETSUM_CONTROLLER=controller)

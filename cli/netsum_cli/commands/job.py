@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from netsum_cli.arguments import add_all_switches, add_json
-from netsum_cli.display.descriptions import slow_causes
+from netsum_cli.display.descriptions import end_time, job_state, state_and_trouble
 from netsum_cli.display.switches import share_table
 from netsum_cli.display.tables import format_table, printable, switch_share
 from netsum_cli.errors import say
@@ -47,12 +47,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
         subparser.set_defaults(action=action)
 
 
-def _state(job: "JobStatus") -> str:
-    if job.failure:
-        return f"failed: {job.failure}"
-    return "finished" if not job.groups else "evicted" if job.evicted else "running"
-
-
 def _list(client: "Client", args: argparse.Namespace) -> str:
     status = client.status()
     if args.json:
@@ -61,13 +55,14 @@ def _list(client: "Client", args: argparse.Namespace) -> str:
     def row(job: "JobStatus") -> tuple[str | int, ...]:
         share = switch_share(job.switch_chunks, job.reducer_chunks)
         weight = f"{job.settings.weight:g}"
-        return job.name, job.world_size, weight, job.slots, job.priority, share, _state(job)
+        figures = job.world_size, weight, job.slots, job.priority, share
+        return job.name, job.team or "-", *figures, end_time(job), state_and_trouble(job)
 
     rows = [*map(row, status.jobs)]
-    rows += [(waiting.job, *[""] * 5, waiting.reason) for waiting in status.waiting]
+    rows += [(waiting.job, "-", *[""] * 5, "-", waiting.reason) for waiting in status.waiting]
     rows += map(row, reversed(status.recent))
-    header = ("job", "ranks", "weight", "slots", "priority", "in switch", "state")
-    table = format_table(header, rows, "<>>>>><") if rows else "no jobs"
+    header = ("job", "team", "ranks", "weight", "slots", "priority", "in switch", "ended", "state")
+    table = format_table(header, rows, "<<>>>>><<", ("team", "ended")) if rows else "no jobs"
     stored = [(each.job, format_settings(asdict(each.settings))) for each in status.stored_settings]
     return (
         f"{table}\n\n{format_table(('job', 'stored settings'), stored, '<<')}" if stored else table
@@ -82,20 +77,20 @@ def _facts(detail: "JobDetail") -> dict[str, str]:
     hints = " ".join(f"{key}={value:.4g}" for key, value in asdict(detail.hints).items() if value)
     facts = {
         "job": job.name,
-        "state": f"{_state(job)}, after {job.seconds:,.1f} s",
+        "team": job.team,
+        "state": f"{job_state(job)}, after {job.seconds:,.1f} s",
+        "verdict": job.verdict.text or "none yet",
+        "ended": "" if job.ended is None else end_time(job),
         "settings": format_settings(asdict(job.settings)),
         "hints": hints or "none",
         "slots": f"{job.slots:,}{borrowed}, at priority {job.priority}, with window {job.window:,}",
         "in switch": f"{switch_share(job.switch_chunks, job.reducer_chunks)}: "
         f"{job.switch_chunks:,} chunks, and {job.reducer_chunks:,} by reducers",
         "preempted": f"{job.preempted:,} partial sums" + (f", by {by}" if by else ""),
-        "straggler": "none" if job.straggler is None else f"rank {job.straggler}",
     }
     if not (job.slots or job.borrowed):
         facts["slots"] = "none" if job.groups else "given back"
-    if causes := slow_causes(job):
-        facts["slowed"] = "; ".join(causes)
-    return facts
+    return {key: text for key, text in facts.items() if text}
 
 
 def _show(client: "Client", args: argparse.Namespace) -> str:

@@ -1,15 +1,15 @@
-"""The controller's records in words, for status, top and log."""
+"""The controller's records in words, for status, top, job, run and log."""
 
 from datetime import datetime
 from typing import TYPE_CHECKING
 
 from netsum_cli.display.tables import printable
+from netsum_protocol.units import format_settings
 
 if TYPE_CHECKING:
     from netsum.control.records import Event, JobStatus, Status
 
-_ENOUGH_CHUNKS = 1000
-_MANY_REDUCED, _MANY_RESENT = 0.25, 0.02
+_DATE_AND_TIME = "%Y-%m-%d %H:%M:%S"
 
 
 def slot_summary(status: "Status") -> str:
@@ -25,36 +25,29 @@ def job_slots(job: "JobStatus") -> str:
     return f"{job.slots:,}+{job.borrowed:,}" if job.borrowed else f"{job.slots:,}"
 
 
-def job_state(job: "JobStatus", running: bool) -> str:
+def policy_line(status: "Status") -> str:
+    """As `netsum policy set` takes it."""
+    parameters = format_settings(dict(sorted(status.parameters.items())))
+    return printable(f"{status.policy} {parameters}".rstrip())
+
+
+def job_state(job: "JobStatus") -> str:
     if job.failure:
-        return f"failed: {job.failure}"
-    state = "finished" if not running else "evicted" if job.evicted else "running"
-    return state if job.straggler is None else f"{state}, rank {job.straggler} straggles"
+        return "failed"
+    return "finished" if job.ended is not None else "evicted" if job.evicted else "running"
 
 
-def slow_causes(job: "JobStatus") -> list[str]:
-    """What a job's counts say held it back. docs/troubleshooting.md has the fixes."""
-    causes, chunks = [], job.switch_chunks + job.reducer_chunks
-    if job.straggler is not None:
-        causes.append(f"the other ranks waited for rank {job.straggler}")
-    if chunks < _ENOUGH_CHUNKS:
-        return causes
-    if (share := job.reducer_chunks / chunks) >= _MANY_REDUCED:
-        causes.append(f"reducers finished {share:.0%} of the chunks: {_why_reduced(job)}")
-    if (share := job.retransmits / (chunks * max(1, job.world_size))) >= _MANY_RESENT:
-        causes.append(
-            f"{share:.0%} of the contributions were sent again: a link loses packets, or a host "
-            "is short of CPU"
-        )
-    return causes
+def trouble(job: "JobStatus") -> str:
+    """The controller's verdict, if it finds something wrong."""
+    return "" if job.verdict.cause in ("unknown", "healthy") else job.verdict.text
 
 
-def _why_reduced(job: "JobStatus") -> str:
-    if job.evicted:
-        return "it is evicted"
-    if 2 * job.preempted >= job.reducer_chunks:
-        return "too few slots, so its partial sums were preempted"
-    return "too few slots, unless it has a baseline policy"
+def state_and_trouble(job: "JobStatus") -> str:
+    return ": ".join(filter(None, (job_state(job), trouble(job))))
+
+
+def end_time(job: "JobStatus") -> str:
+    return "-" if job.ended is None else datetime.fromtimestamp(job.ended).strftime(_DATE_AND_TIME)
 
 
 def waiting_lines(status: "Status") -> list[str]:
@@ -64,7 +57,7 @@ def waiting_lines(status: "Status") -> list[str]:
     ]
 
 
-def event_line(event: "Event", clock: str = "%Y-%m-%d %H:%M:%S") -> str:
+def event_line(event: "Event", clock: str = _DATE_AND_TIME) -> str:
     subject = f"job {event.job}" if event.job else event.subject
     subject = f"team {event.team}" if subject == "team" else subject
     by = f" ({event.actor})" if event.actor else ""

@@ -1,5 +1,6 @@
 """What `netsum top` draws."""
 
+import textwrap
 from collections import deque
 from collections.abc import Iterator, Sequence
 
@@ -8,23 +9,29 @@ from rich.text import Text
 
 from netsum.control.records import Event, JobStatus, Status, Update
 from netsum_cli.display.descriptions import (
+    end_time,
     event_line,
     job_slots,
-    job_state,
+    policy_line,
     slot_summary,
+    state_and_trouble,
+    trouble,
     waiting_lines,
 )
 from netsum_cli.display.switches import pool_members, pool_table
-from netsum_cli.display.tables import byte_rate, format_table, printable, shortened, switch_share
+from netsum_cli.display.tables import byte_rate, format_table, printable, short_names, switch_share
 from netsum_protocol.wire import WORD_BYTES
 
 _COLOURS = ("blue", "yellow", "green", "magenta", "cyan", "bright_blue", "bright_magenta")
 _EVENTS_SHOWN = 8
-_NAME_WIDTH = 18
+_FAILURES_SHOWN = 3
+_MOST_LINES = 4
+"""For one verdict on a terminal."""
+_NAME_WIDTH, _TEAM_WIDTH = 18, 12
 _MAP_WIDTH = 48
 _OTHER_LINES, _POOL_LINES = 13, 3
 """For the headings and a few events, and around the pool's rows."""
-_HEADER = ("job", "ranks", "slots", "prio", "throughput", "in switch", "preempted/s")
+_HEADER = ("job", "team", "ranks", "slots", "prio", "throughput", "in switch", "preempted/s")
 _OWN, _SHARED, _PREEMPTIBLE, _NONE = "#=/."
 _KEY = f"{_OWN} its own  {_SHARED} shared  {_PREEMPTIBLE} preemptible"
 
@@ -47,8 +54,14 @@ def lane(job: JobStatus, status: Status, width: int) -> str:
     return "".join(cells)
 
 
-def _name(job: JobStatus) -> str:
-    return shortened(job.name, _NAME_WIDTH)
+def _verdict(job: JobStatus, columns: int | None) -> Iterator[Text]:
+    when = "" if job.ended is None else f", at {end_time(job)}"
+    text = printable(f"{job.name}{when}: {state_and_trouble(job)}")
+    wrapped = columns and textwrap.wrap(
+        text, columns, subsequent_indent="  ", max_lines=_MOST_LINES
+    )
+    for line in wrapped or [text]:
+        yield Text(line, "red" if job.failure else "yellow")
 
 
 def _room(status: Status, height: int) -> tuple[int, int]:
@@ -84,16 +97,16 @@ class Screen:
         self._events.extend(update.events)
 
     def report(self) -> str:
-        return "\n".join(line.plain for line in self._lines(_MAP_WIDTH, None))
+        return "\n".join(line.plain for line in self._lines(None, None))
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        lines = self._lines(max(8, options.max_width - _NAME_WIDTH - 2), console.height)
+        lines = self._lines(options.max_width, console.height)
         yield Text("\n", no_wrap=True, overflow="ellipsis").join(lines)
 
-    def _lines(self, map_width: int, height: int | None) -> Iterator[Text]:
+    def _lines(self, columns: int | None, height: int | None) -> Iterator[Text]:
         assert self._update
         status = self._update.status
-        yield Text(f"netsum {self._address}  policy {printable(status.policy)}", "bold")
+        yield Text(f"netsum {self._address}  policy {policy_line(status)}", "bold")
         yield Text(f"slots  {slot_summary(status)}")
         if self._lost:
             yield Text(f"disconnected, and trying again: {printable(self._lost)}", "bold red")
@@ -101,7 +114,11 @@ class Screen:
             yield Text(f"warning: {printable(warning)}", "yellow")
         yield Text()
         most_jobs, most_switches = _room(status, height) if height else (None, None)
-        yield from self._jobs(status, map_width, most_jobs)
+        yield from self._jobs(status, columns, most_jobs)
+        if failed := [job for job in status.recent if job.failure][-_FAILURES_SHOWN:]:
+            yield Text()
+        for job in reversed(failed):
+            yield from _verdict(job, columns)
         yield from map(Text, waiting_lines(status))
         if switches := pool_table(status, most_switches, brief=True):
             header, *rows = switches.split("\n")
@@ -111,27 +128,31 @@ class Screen:
         for event in reversed(self._events):
             yield Text(event_line(event, "%H:%M:%S"), "red" if event.failure else "dim")
 
-    def _jobs(self, status: Status, map_width: int, most: int | None) -> Iterator[Text]:
+    def _jobs(self, status: Status, columns: int | None, most: int | None) -> Iterator[Text]:
         if not status.jobs:
             yield Text("no running jobs")
             return
         jobs = status.jobs
         if most and len(jobs) > most:
             jobs = sorted(jobs, key=lambda job: self._gain(job)[0], reverse=True)[:most]
-        table = format_table(_HEADER, [self._row(job, status) for job in jobs], "<>>>>>>")
+        short = short_names((job.name for job in status.jobs), _NAME_WIDTH)
+        teams = short_names((job.team for job in status.jobs), _TEAM_WIDTH)
+        cells = [(short[j.name], teams[j.team] or "-", *self._figures(j, status)) for j in jobs]
+        table = format_table(_HEADER, cells, "<<>>>>>>", optional=["team"])
         header, *rows = table.split("\n")
         yield Text(header, "bold")
         yield from map(Text, rows)
         if len(jobs) < len(status.jobs):
             yield Text(f"and {len(status.jobs) - len(jobs):,} less busy", "dim")
         for job in jobs:
-            if job.failure or job.evicted or job.straggler is not None:
-                yield Text(printable(f"{job.name}: {job_state(job, running=True)}"), "yellow")
+            if job.evicted or trouble(job):
+                yield from _verdict(job, columns)
         if status.slots.total:
             yield Text()
             yield Text.assemble(("slot map  ", "bold"), (_KEY, "dim"))
-            names = [Text(_name(job)) for job in jobs]
+            names = [Text(short[job.name]) for job in jobs]
             width = max(name.cell_len for name in names)
+            map_width = max(8, columns - max(width, _NAME_WIDTH) - 2) if columns else _MAP_WIDTH
             for number, (job, name) in enumerate(zip(jobs, names, strict=True)):
                 name.align("left", width + 2)
                 colour = _COLOURS[number % len(_COLOURS)]
@@ -145,12 +166,11 @@ class Screen:
             return chunks, preempted
         return chunks - old.switch_chunks - old.reducer_chunks, preempted - old.preempted
 
-    def _row(self, job: JobStatus, status: Status) -> Sequence[str | int]:
+    def _figures(self, job: JobStatus, status: Status) -> Sequence[str | int]:
         throughput = preemptions = "-"
         if self._seconds > 0:
             chunks, preempted = (gain / self._seconds for gain in self._gain(job))
             throughput = byte_rate(chunks * status.words * WORD_BYTES)
             preemptions = f"{preempted:,.0f}"
         share = switch_share(job.switch_chunks, job.reducer_chunks)
-        numbers = (job.world_size, job_slots(job), job.priority, throughput, share, preemptions)
-        return (_name(job), *numbers)
+        return job.world_size, job_slots(job), job.priority, throughput, share, preemptions

@@ -6,11 +6,11 @@ import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from netsum_cli.display.descriptions import slow_causes
-from netsum_cli.display.tables import switch_share
-from netsum_cli.errors import UsageError, say
+from netsum_cli.display.descriptions import trouble
+from netsum_cli.display.tables import printable, switch_share
+from netsum_cli.errors import CommandError, UsageError, say
 from netsum_cli.fabric.options import FabricOptions
-from netsum_cli.launch.workers import Workers
+from netsum_cli.launch.workers import WorkerError, Workers, describe_exit
 from netsum_cli.operator.connection import connect, named_controller
 
 if TYPE_CHECKING:
@@ -80,8 +80,10 @@ def _summarise(workers: Workers) -> None:
         say(f"warning: the switch summed nothing: {cause}")
     # A private fabric is gone before `netsum job show` could be asked.
     for job in jobs:
-        for cause in slow_causes(job) if job.seconds >= _WORTH_EXPLAINING_SECONDS else ():
-            say(f"slowed: {cause}")
+        if job.failure:
+            say(f"warning: the workers went on after a failure: {printable(job.failure)}")
+        elif trouble(job) and job.seconds >= _WORTH_EXPLAINING_SECONDS:
+            say(f"slowed: {printable(trouble(job))}")
     say(
         f"job {workers.job} finished in {workers.seconds:.1f} s: world size {workers.world_size}, "
         f"{switch:,} chunks summed in the switch ({switch_share(switch, reducer)}), "
@@ -90,8 +92,33 @@ def _summarise(workers: Workers) -> None:
     )
 
 
+def _root_cause(workers: Workers, codes: dict[int, int]) -> str:
+    """Tells the controller how a worker ended, and returns the job's failure as it has it."""
+    from netsum_protocol.v1 import controller_pb2 as pb
+
+    if not (jobs := counts_of(workers)):
+        return ""
+    # A rank that has lost a peer may end before that peer does.
+    blamed = jobs[-1].verdict.rank if jobs[-1].failure else None
+    rank = blamed if blamed in codes else next(iter(codes))
+    failure = pb.Failure(cause=pb.Failure.EXITED, rank=rank, detail=describe_exit(codes[rank]))
+    with connect(workers.controller) as client:
+        client.report_failure(
+            pb.FailRequest(job=jobs[-1].name, launch=workers.launch, failure=failure)
+        )
+    return "".join(job.failure for job in counts_of(workers)[-1:])
+
+
 def run_job(workers: Workers, stop: threading.Event | None = None) -> None:
     """Runs the workers and prints the summary line. Raises CommandError if any of them fails."""
-    with workers:
-        workers.wait(stop)
+    try:
+        with workers:
+            workers.wait(stop)
+    except WorkerError as error:
+        root = ""
+        with contextlib.suppress(UsageError):
+            root = printable(_root_cause(workers, error.codes))
+        if root in ("", error.cause):
+            raise
+        raise CommandError(f"job {workers.job} failed: {root} ({error.cause})") from None
     _summarise(workers)

@@ -61,10 +61,19 @@ def default_name(command: list[str]) -> str:
     return unique_name(re.sub(r"[^A-Za-z0-9]+", "-", Path(script).stem)[:32].strip("-") or "job")
 
 
-def _describe_exit(code: int) -> str:
+def describe_exit(code: int) -> str:
     if code >= 0:
         return f"exited with status {code}"
     return f"was killed by signal {-code} ({signal.strsignal(-code)})"
+
+
+class WorkerError(CommandError):
+    """A worker has failed. codes has the return code of each that did, in the order they ended."""
+
+    def __init__(self, job: str, codes: dict[int, int]) -> None:
+        rank, code = next(iter(codes.items()))
+        self.codes, self.cause = codes, f"rank {rank} {describe_exit(code)}"
+        super().__init__(f"job {job} failed: {self.cause}")
 
 
 class Workers:
@@ -148,7 +157,7 @@ class Workers:
             self._collect(left)
 
     def wait(self, stop: threading.Event | None = None) -> None:
-        """Returns when every worker has succeeded. Raises CommandError for the first that fails.
+        """Returns when every worker has succeeded. Raises WorkerError for the first that fails.
 
         Raises Interrupted once another thread sets stop.
         """
@@ -157,11 +166,9 @@ class Workers:
                 raise Interrupted(signal.SIGTERM)
             # Python runs handlers in the main thread, but a signal may wake only another thread.
             self._collect(0.5)
-        failed = next((rank for rank, code in self._codes.items() if code), None)
-        if failed is None:
+        if not any(self._codes.values()):
             return
         self._wait_for_all(REPORT_SECONDS)
         if self._running:
             say(f"stopping the ranks that still run: {', '.join(map(str, self._running))}")
-        cause = _describe_exit(self._codes[failed])
-        raise CommandError(f"job {self.job} failed: rank {failed} {cause}")
+        raise WorkerError(self.job, {rank: code for rank, code in self._codes.items() if code})

@@ -1,6 +1,6 @@
 """A status as Prometheus metrics."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -28,6 +28,13 @@ _JOB_COUNTERS: _Table = {
     "preempted": ("Partial sums that lost their slot.", lambda job: job.preempted),
     "retransmits": ("Contributions sent again.", lambda job: job.retransmits),
 }
+_TEAM_GAUGES = {
+    "jobs": "The team's running jobs.",
+    "groups": "Their groups.",
+    "slots": "Slots that at least one of its jobs is given.",
+}
+_TEAM_SETTINGS = ("weight", "max_slots", "max_groups", "max_priority")
+_MAX_VALUE = 100
 
 
 class Metrics(Collector):
@@ -39,6 +46,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._fabric()
         yield from self._switches()
+        yield from self._teams()
         yield from self._jobs()
 
     def _fabric(self) -> Iterator[Metric]:
@@ -46,6 +54,11 @@ class Metrics(Collector):
         policy = GaugeMetricFamily("netsum_policy_info", "The policy in force.", labels=["policy"])
         policy.add_metric([status.policy], 1)
         yield policy
+        text, labels = "A parameter of the policy in force.", ["parameter", "value"]
+        parameters = GaugeMetricFamily("netsum_policy_parameter_info", text, labels=labels)
+        for name, given in sorted(status.parameters.items()):
+            parameters.add_metric([name, given[:_MAX_VALUE]], 1)
+        yield parameters
         for name, text, value in (
             ("slots", "Slots that the controller shares.", status.slots.total),
             ("slots_allocated", "Slots that at least one job may use.", status.slots.allocated),
@@ -84,14 +97,29 @@ class Metrics(Collector):
             metric.add_metric([trunk.leaf, trunk.spine], float(trunk.up))
         yield metric
 
+    def _teams(self) -> Iterator[Metric]:
+        for name, text in _TEAM_GAUGES.items():
+            metric = GaugeMetricFamily(f"netsum_team_{name}", text, labels=["team"])
+            for team in self._status.teams:
+                metric.add_metric([team.name], getattr(team, name))
+            yield metric
+        for name in _TEAM_SETTINGS:
+            text = f"The team's {name}, if the operator has set it."
+            metric = GaugeMetricFamily(f"netsum_team_{name}", text, labels=["team"])
+            for team in self._status.teams:
+                if team.settings.HasField(name):  # type: ignore[arg-type]
+                    metric.add_metric([team.name], getattr(team.settings, name))
+            yield metric
+
     def _jobs(self) -> Iterator[Metric]:
         running = {job.name: job for job in self._status.jobs}
         # A finished job stays for a while, so that a scrape sees its last counts and its failure.
         known = {job.name: job for job in self._status.recent} | running
+        yield from _descriptions(known.values())
         straggling = {name: job for name, job in running.items() if job.HasField("straggler")}
         outcome: _Table = {
             "running": ("1 until the job finishes.", lambda job: job.name in running),
-            "failed": ("1 if a rank failed or lost its lease.", lambda job: bool(job.failure)),
+            "failed": ("1 if the job has failed.", lambda job: bool(job.failure)),
         }
         straggler: _Table = {
             "straggler_rank": ("The rank that the others wait for.", lambda job: job.straggler)
@@ -107,3 +135,18 @@ class Metrics(Collector):
                 for job in jobs.values():
                     metric.add_metric([job.name], float(read(job)))
                 yield metric
+
+
+def _descriptions(jobs: Iterable[pb.Job]) -> Iterator[Metric]:
+    """A verdict's text is no label, since its figures would make new series without end."""
+    teams = GaugeMetricFamily("netsum_job_info", "The job's team.", labels=[_LABEL, "team"])
+    text = "Why the job is slow or has failed, with the culprit as far as there is one."
+    labels = [_LABEL, "cause", "rank", "host", "switch", "rival"]
+    verdicts = GaugeMetricFamily("netsum_job_verdict_info", text, labels=labels)
+    for job in jobs:
+        verdict = job.verdict
+        rank = str(verdict.rank) if verdict.HasField("rank") else ""
+        culprit = rank, verdict.host, verdict.switch, verdict.rival
+        teams.add_metric([job.name, job.team], 1)
+        verdicts.add_metric([job.name, verdict.cause, *culprit], 1)
+    yield from (teams, verdicts)
