@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import signal
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,9 @@ from benchmarks.diagnosis.fixed import FIXED
 from benchmarks.diagnosis.scoring import Score, score
 from benchmarks.performance.page import fill
 from benchmarks.performance.results import machine
+from netsum_cli.errors import CommandError
+from netsum_sim.errors import SimulationError
+from netsum_testbed import TestbedError
 
 _PAGE = Path(__file__).resolve().parents[2] / "docs" / "performance.md"
 _FIRST_HELD_OUT = 1_000_000
@@ -40,11 +44,15 @@ def _cases(args: argparse.Namespace) -> list[Case]:
     return [case for case in cases if not args.kind or case.kind in args.kind]
 
 
-def _scores(cases: list[Case], args: argparse.Namespace) -> Iterator[Score]:
+def _scores(cases: list[Case], args: argparse.Namespace) -> Iterator[Score | str]:
+    """A case that could not be run gives the reason."""
     run = real.run if args.real else simulated.run
 
-    def one(case: Case) -> Score:
-        return score(case, run(case, args.trace), run, measure=case not in FIXED)
+    def one(case: Case) -> Score | str:
+        try:
+            return score(case, run(case, args.trace), run, measure=case not in FIXED)
+        except (CommandError, SimulationError, TestbedError, OSError) as error:
+            return f"ERROR {case.name}: {error}"
 
     if not args.real:
         yield from map(one, cases)
@@ -71,9 +79,14 @@ def main() -> int:
     if not (cases := _cases(args)):
         parser.error("none of these seeds is of that kind")
 
+    # The cases under way then end in order, and leave no process stopped.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     logging.disable(logging.WARNING)
     scores = []
     for each in _scores(cases, args):
+        if isinstance(each, str):
+            print(each, flush=True)
+            continue
         scores.append(each)
         if args.trace:
             pprint(each.case)
@@ -81,13 +94,17 @@ def main() -> int:
                 print(f"{time:4.0f} s {verdict.cause}: {verdict.text}")
         if args.seed or each.blamed or (each.counts and not each.right):
             print(report.describe(each), flush=True)
+    if lost := len(cases) - len(scores):
+        print(f"{lost} of {len(cases)} cases could not be run")
+    if not scores:
+        return 1
     if not args.seed:
         print("", report.confusion(scores), "", *report.summary(scores), sep="\n")
-    if args.page:
+    if args.page and not lost:
         marker, table = "real" if args.real else "simulated", report.table(scores)
         fill(_PAGE, {f"diagnosis {marker}": table + f"\n\nMeasured on {machine()}." * args.real})
     right, blamed = report.rates(scores)
-    return int(right < report.LEAST_RIGHT or blamed >= report.MOST_BLAMED)
+    return int(lost > 0 or right < report.LEAST_RIGHT or blamed >= report.MOST_BLAMED)
 
 
 if __name__ == "__main__":

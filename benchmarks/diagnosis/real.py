@@ -1,10 +1,11 @@
-"""Runs a case with real processes, and reads the verdicts with `netsum status`."""
+"""Runs a case with real processes."""
 
 import json
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +23,6 @@ from netsum_protocol.launches import rank_variables
 _ROOT = Path(__file__).resolve().parents[2]
 _STARVED_PERIOD = 0.2
 """An overloaded switch's process runs for only a part of each such time."""
-_TRACE_SECONDS = 5
 
 
 def adapted(case: Case) -> Case:
@@ -46,7 +46,11 @@ class _Run:
     def __init__(self, case: Case, stack: ExitStack) -> None:
         self._case, self._over = case, threading.Event()
         self._stage = (Pooled if case.fabric.kind == "pool" else Cabled)(case, stack)
-        self._ranks = {job.name: self._launch(job, stack) for job in case.jobs}
+        self._stack, self._asking = stack, threading.Lock()
+        self._log = stack.enter_context(tempfile.TemporaryFile("a+"))  # noqa: SIM115
+        weights = {job.name: job.weight for job in case.jobs if job.weight != 1}
+        self._watcher = self._spawn(0, {}, "watcher", json.dumps(weights))
+        self._ranks = {job.name: self._launch(job) for job in case.jobs}
         self._threads = stack.enter_context(ThreadPoolExecutor(len(case.faults) + len(case.jobs)))
         stack.callback(self._over.set)
         self._reading = Reading(addresses=[host.ip for host in self._stage.hosts])
@@ -54,39 +58,55 @@ class _Run:
     def play(self, trace: bool) -> Reading:
         case, first = self._case, self._ranks[JOB][0]
         assert first.stdout
-        for job in case.jobs:
-            if job.weight != 1:
-                self._netsum("job", "set", job.name, f"weight={job.weight}")
+        self._status()  # The weights are set by then.
         self._began = time.monotonic()
         self._start(case.jobs[0])
         acts = [self._threads.submit(self._start, job) for job in case.jobs[1:]]
-        if not (line := first.stdout.readline()):
-            raise CommandError(f"case {case.name}: the job did not start")
-        self._began = float(line)
+        self._began = float(self._line(first))
         acts += [self._threads.submit(self._inflict, fault) for fault in case.faults]
-        for second in range(_TRACE_SECONDS, int(case.read_at), _TRACE_SECONDS) if trace else ():
+        for second in range(1, int(case.read_at)) if trace else ():
             self._until(second)
             self._reading.trace.append((second, self._verdicts()[JOB]))
         self._until(case.read_at)
         self._reading.verdicts = self._verdicts()
-        for act in filter(lambda act: act.done(), acts):
+        self._over.set()
+        for act in acts:
             act.result()
         first.kill()
         self._reading.steps = [0.0, *(float(line) - self._began for line in first.stdout)]
         return self._reading
 
-    def _launch(self, job: Job, stack: ExitStack) -> list["subprocess.Popen[str]"]:
-        hosts = [self._stage.hosts[host] for host in job.hosts]
-        worker = "-m", "benchmarks.diagnosis.worker", str(self._case.seed), json.dumps(asdict(job))
-        variables = rank_variables(job.name, os.urandom(8).hex(), [host.ip for host in hosts])
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        ranks = []
-        for host, own in zip(hosts, variables, strict=True):
-            environment = own | self._stage.environment
-            rank = host.popen([sys.executable, *worker], environment, cwd=_ROOT, text=True, **pipes)
-            ranks.append(stack.enter_context(rank))
-            stack.callback(rank.kill)
-        return ranks
+    def _spawn(
+        self, host: int, variables: dict[str, str], module: str, *arguments: str
+    ) -> "subprocess.Popen[str]":
+        process = self._stage.hosts[host].popen(
+            [sys.executable, "-m", f"benchmarks.diagnosis.{module}", *arguments],
+            variables | self._stage.environment,
+            cwd=_ROOT,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            text=True,
+            start_new_session=True,
+        )
+        self._stack.enter_context(process)
+        self._stack.callback(process.kill)
+        return process
+
+    def _launch(self, job: Job) -> list["subprocess.Popen[str]"]:
+        addresses = [self._stage.hosts[host].ip for host in job.hosts]
+        variables = rank_variables(job.name, os.urandom(8).hex(), addresses)
+        return [
+            self._spawn(host, own, "worker", str(self._case.seed), json.dumps(asdict(job)))
+            for host, own in zip(job.hosts, variables, strict=True)
+        ]
+
+    def _line(self, process: "subprocess.Popen[str]") -> str:
+        assert process.stdout
+        if line := process.stdout.readline():
+            return str(line)
+        self._log.seek(0)
+        raise CommandError(f"a process has ended:\n{self._log.read()[-2000:]}")
 
     def _until(self, seconds: float) -> bool:
         """False if the case ends first."""
@@ -97,25 +117,20 @@ class _Run:
             for rank in self._ranks[job.name]:
                 _tell(rank)
 
-    def _netsum(self, *arguments: str) -> Any:
-        command = [sys.executable, "-m", "netsum_cli", *arguments, "--json"]
-        with self._stage.hosts[0].popen(
-            command, self._stage.environment, stdout=subprocess.PIPE
-        ) as process:
-            output = process.communicate()[0]
-        if not output:
-            raise CommandError(f"case {self._case.name}: `netsum {' '.join(arguments)}` failed")
-        return json.loads(output)
+    def _status(self) -> Any:
+        with self._asking:
+            _tell(self._watcher)
+            return json.loads(self._line(self._watcher))
 
     def _verdicts(self) -> dict[str, Verdict]:
-        status = self._netsum("status")
+        status = self._status()
         jobs = (*status["recent"], *status["jobs"])
         return {job["name"]: Verdict(**job["verdict"]) for job in jobs}
 
     def _switch(self, fault: Fault) -> str:
         if isinstance(self._stage, Cabled):
             return fault.spine or self._stage.leaves[fault.host]
-        address, switches = self._reading.addresses[fault.host], self._netsum("status")["switches"]
+        address, switches = self._reading.addresses[fault.host], self._status()["switches"]
         return next(str(each["name"]) for each in switches if each["host"] == address)
 
     def _inflict(self, fault: Fault) -> None:
