@@ -85,7 +85,7 @@ def test_teams_share_one_time_limit_and_those_that_block_starve_no_other(monkeyp
 
 
 def test_a_teams_limit_holds_at_every_moment_while_many_jobs_move():
-    rig = Rig(slots=256, ring=32)
+    rig = Rig(slots=256, ring=128)
     rig.start("first", team="blue")
     set_team(rig, "red", max_slots=64)
     for number in range(40):

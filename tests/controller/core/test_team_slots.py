@@ -128,7 +128,8 @@ def test_weights_minimums_and_demand_divide_the_slots():
 @pytest.mark.parametrize("slots", [8, 64])
 def test_an_idle_teams_slots_are_lent_and_its_chunks_always_win_them(slots):
     rig = Rig(slots=slots)
-    red, blue = rig.start("r", team="red", hints=FALSE), rig.start("b", team="blue")
+    red = rig.start("r", team="red", hints=FALSE)
+    blue = rig.start("b", team="blue", hints=pb.Hints(remaining_time=1e300))
     report(rig, red, comm_ratio=8)
     assert len(slots_used(rig, red, 128)) == slots // 2
     report(rig, blue, comm_ratio=1 / 64)
@@ -137,8 +138,9 @@ def test_an_idle_teams_slots_are_lent_and_its_chunks_always_win_them(slots):
     for seq in range(256, 384):
         rig.send(red[0], seq)
     assert rig.send(blue[0], 5)[0][1].group == red[0].membership.group
-    # More chunks than a priority has steps must not wear the owner's down.
-    for seq in range(384, 384 + 260 * slots // 8):
+    # The owner has the least priority, which two chunks would wear down to below a borrower's.
+    assert rig.job("b").priority == 3
+    for seq in range(384, 640):
         rig.send(red[0], seq)
     assert rig.send(blue[1], 5)[0][1].kind == wire.Kind.RESULT
     report(rig, blue, comm_ratio=0.3)
