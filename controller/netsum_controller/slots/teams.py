@@ -137,9 +137,9 @@ def _loans(
     if not borrowers:
         for name in idle:
             if lack[name]:
-                own, others = owned[name], outside([*busy, owned[name]], slots)
+                others = outside([*busy, owned[name]], slots)
                 # Each begins after its own slots, so that they do not all meet on the first.
-                others.sort(key=lambda part, own=own: part.first_slot < own.first_slot)
+                others.sort(key=lambda part: part.first_slot < owned[name].first_slot)
                 loans[name] = tuple(_cut(others, 0, lack[name]))
     return loans
 
