@@ -7,6 +7,7 @@ from functools import partial
 from random import Random
 
 from netsum_controller import policies
+from netsum_controller.bandwidth.caps import GRANULARITY, Caps
 from netsum_controller.diagnosis.reviews import Reviews
 from netsum_controller.errors import InvalidError, NotFoundError
 from netsum_controller.jobs import reports, status, switch_status
@@ -52,7 +53,8 @@ class Core:
 
     It takes one switch's wiring and that switch, or a topology and its switches by name.
     policy_seconds limits how long a user's policy may take, in real time. keyed gives each group a
-    secret key. lent_pipeline is the lent switches' build, if it is not the fabric's.
+    secret key. lent_pipeline is the lent switches' build, if it is not the fabric's. granularity is
+    that of the engines' timers.
     """
 
     def __init__(
@@ -72,6 +74,7 @@ class Core:
         policy_seconds: float | None = None,
         keyed: bool = False,
         lent_pipeline: Pipeline | None = None,
+        granularity: float = GRANULARITY,
     ) -> None:
         slots = pipeline.slots if slots is None else slots
         if not 0 <= slots <= pipeline.slots:
@@ -110,6 +113,7 @@ class Core:
             baselines=BaselineTable(pipeline),
             path=topology.path,
         )
+        self._caps = Caps(state, self._allocator, self._pool, granularity)
         self._jobs = Jobs(state, recorder, groups, self._allocator, network)
         self._heartbeats = Heartbeats(pipeline, network, self._jobs.liveness, lease_seconds)
         self._groups = groups
@@ -261,6 +265,7 @@ class Core:
             member.hints = hints
             reports.merge_hints(job, hints)
         self._reviews.record(job, group, member.rank, request.report, now)
+        self._caps.record(group, member.rank, request.report, now)
         if self._jobs.record(group, member, request.report, now):
             self._recorder.commit(now)
         liveness = self._jobs.liveness[group.id]
@@ -297,6 +302,7 @@ class Core:
             self._starter.start_queued(now)
             self._jobs.collect_busy(now)
             self._allocator.reallocate(now)
+            self._caps.tick(now)
             self._network.flush(now)
             for node in self._network.nodes.values():
                 node.watch(now, unused=not self.state.jobs)

@@ -102,6 +102,8 @@ class Group:
     pool_version: int = 0
     last_switch: int = 0
     """The highest id that a switch has had in its pool."""
+    cap: int | None = None
+    """A limit on its window, while its team shares a link with another."""
 
     @property
     def leaves(self) -> list[str]:

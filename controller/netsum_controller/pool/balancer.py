@@ -5,7 +5,8 @@ does not say how much faster the others are: at the best shares every link is fu
 switch is left out for one sample, a trial, in which the others show their rate. Only the ratio of
 the two moves the shares for longer.
 
-The controller's own groups need no such search. They divide each host by their use of it.
+The controller's own groups need no such search. They divide each host by their use of it, and
+teams by their weights.
 """
 
 from collections import Counter, defaultdict
@@ -48,8 +49,10 @@ class Hosts:
     speeds: dict[tuple[str, str], tuple[float, float]] = field(default_factory=dict)
     """By job and host: a slow spare's speed, and when it was measured. That is the word of the
     job's ranks, so it holds for no other job."""
-    uses: dict[object, tuple[Mapping[str, float], float]] = field(default_factory=dict)
+    uses: dict["Balancer", tuple[Mapping[str, float], float]] = field(default_factory=dict)
     """For each busy group: its weighted use of each link, and when that was."""
+    weights: Mapping[str, float] = field(default_factory=dict)
+    """Of the teams that run."""
 
     def forget(self, now: float) -> None:
         self.speeds = {k: v for k, v in self.speeds.items() if now - v[1] < _MEMORY_SECONDS}
@@ -81,8 +84,10 @@ class _Plan:
 class Balancer:
     """One group's shares."""
 
-    def __init__(self, hosts: Hosts, job: str) -> None:
-        self._hosts, self._job = hosts, job
+    def __init__(self, hosts: Hosts, job: str, team: str = "") -> None:
+        self.loads: dict[str, float] = {}
+        """The tensors that its shares put on each host's link."""
+        self._hosts, self._job, self._team = hosts, job, team
         self._sampler = Sampler()
         self._ranks: Sequence[str] = ()
         self._candidates: Sequence[Candidate] = ()
@@ -155,15 +160,31 @@ class Balancer:
     def _count_sharers(self) -> None:
         """All counts change together or not at all, so links that are shared alike stay equal."""
         cabled = {each.host for each in self._candidates if each.cabled}
-        counts: dict[str, float] = {}
-        for group, (uses, _) in self._hosts.uses.items():
+        uses: defaultdict[str, dict[str, float]] = defaultdict(dict)
+        residents = {(self._team, host) for host in self._ranks}
+        for group, (its, _) in self._hosts.uses.items():
             if group is not self:
-                for host in (uses.keys() & self._weights.keys()) - cabled:
-                    counts[host] = counts.get(host, 1) + uses[host] / self._weights[host]
+                residents.update((group._team, host) for host in group._ranks)
+                for host in (its.keys() & self._weights.keys()) - cabled:
+                    uses[host][group._team] = uses[host].get(group._team, 0) + its[host]
+        counts = {host: self._count(host, by_team, residents) for host, by_team in uses.items()}
         hosts = counts.keys() | self._sharers.keys()
         if not all(_alike(counts.get(host, 1), self._sharers.get(host, 1)) for host in hosts):
             self._sharers = counts
             self._streaks.clear()
+
+    def _count(
+        self, host: str, uses: Mapping[str, float], residents: set[tuple[str, str]]
+    ) -> float:
+        """Teams divide a link first, and none counts for more than one group that fills it."""
+
+        def claim(team: str, use: float) -> float:
+            most = _RESIDENT if (team, host) in residents else 1.0
+            return self._hosts.weights.get(team, 1.0) * min(use, most)
+
+        rivals = sum(claim(team, use) for team, use in uses.items() if team != self._team)
+        in_team = 1 + uses.get(self._team, 0) / self._weights[host]
+        return in_team * (1 + rivals / claim(self._team, _RESIDENT))
 
     def _without(self, hosts: Iterable[str]) -> list[Candidate]:
         return [each for each in self._candidates if self._touched[each.id].isdisjoint(hosts)]
@@ -182,6 +203,9 @@ class Balancer:
                 plan = simpler
         shares = {each.id: plan.division.shares.get(each.id, 0) for each in self._candidates}
         self._division = Division(plan.division.stripe, shares)
+        loads = link_loads(self._ranks, self._candidates, shares)
+        cabled = {each.host for each in self._candidates if each.cabled}
+        self.loads = {host: load for host, load in loads.items() if load and host not in cabled}
         if not self._on_trial:
             self._uses = {h: self._weights[h] * time / plan.time for h, time in plan.times.items()}
 

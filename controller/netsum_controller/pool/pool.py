@@ -1,7 +1,7 @@
 """Keeps every group on the lent switches that may serve it, as both come and go."""
 
 import math
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 from ipaddress import IPv4Address
 from random import Random
 
@@ -132,7 +132,7 @@ class Pool:
     def add(self, job: JobState, group: Group, at_home: bool) -> None:
         home = self._home_plane(group) if at_home else None
         cabled = self._topology.leaves[0].cabled
-        balancer = Balancer(self._hosts, job.name)
+        balancer = Balancer(self._hosts, job.name, job.team)
         striping = Striping(job, group, home, cabled, balancer, self._random)
         self.stripings[group.id] = striping
         self.reconsider(group)
@@ -207,6 +207,14 @@ class Pool:
         if silent:
             self._publish(striping, now)
         return [place.plane for place in silent]
+
+    def weigh(self, weights: Mapping[str, float]) -> None:
+        """Sets the teams' weights, by which they divide each host."""
+        self._hosts.weights = weights
+
+    def loads(self, group: Group) -> dict[str, float]:
+        """The tensors that one of the group's calls puts on each host's link."""
+        return self.stripings[group.id].balancer.loads
 
     def listing(self, group: Group) -> Listing | None:
         """Any thread may ask."""

@@ -10,7 +10,14 @@ from netsum_controller.recorder import Recorder
 from netsum_controller.routing.network import Network
 from netsum_controller.slots.baselines import BaselineTable, hashed_blocks
 from netsum_controller.slots.pages import page_entries
-from netsum_controller.slots.placement import Placement, covered, page_blocks, slots_of, widened
+from netsum_controller.slots.placement import (
+    Placement,
+    capped_window,
+    covered,
+    page_blocks,
+    slots_of,
+    widened,
+)
 from netsum_controller.slots.planner import Grant, Plan, Planner
 from netsum_controller.slots.policy_timeout import PolicyTimeout
 from netsum_controller.slots.retirement import MAX_RETIRED, without
@@ -151,6 +158,12 @@ class Allocator:
         for name in list(self._moves):
             self._move(name)
 
+    def cap(self, group: Group, cap: int | None) -> None:
+        """Limits the group's window, whatever its share. None lifts the limit."""
+        before, group.cap = group.window, cap
+        group.window = capped_window(group, self._usable(group, self._state.jobs[group.job].share))
+        self.resizes += group.window != before
+
     def room_to_retire(self, team: str) -> int:
         return MAX_RETIRED - len(self._retired.get(team, ()))
 
@@ -197,10 +210,7 @@ class Allocator:
 
     def _place(self, group: Group, share: Share) -> None:
         before, blocks, window = page_blocks(group), group.blocks, group.window
-        job = self._state.jobs[group.job]
-        usable = widened(group, share) if job.basis and not job.basis.idle else share
-        retired = (self._retired.get(team, ()) for team in ("", job.team))
-        usable = without(usable, sorted(set().union(*retired)))
+        usable = self._usable(group, share)
         self._placement.place(group, usable, hashed_blocks(group, usable) if share.hashed else None)
         self.resizes += group.window != window
         self._recorder.changes.jobs.add(group.job)
@@ -218,6 +228,12 @@ class Allocator:
             if old and (not new or (old.first_slot, old.slots) != (new.first_slot, new.slots))
         }
         self._network.suspect(group, slots_of(moved))
+
+    def _usable(self, group: Group, share: Share) -> Share:
+        job = self._state.jobs[group.job]
+        usable = widened(group, share) if job.basis and not job.basis.idle else share
+        retired = (self._retired.get(team, ()) for team in ("", job.team))
+        return without(usable, sorted(set().union(*retired)))
 
     def _install(self, group: Group, share: Share) -> None:
         entries = self._baselines.assign(group, share) | page_entries(group)

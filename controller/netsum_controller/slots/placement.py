@@ -57,6 +57,11 @@ def fitted_window(group: Group, share: Share) -> int:
     return min(window, size * shortest_lap)
 
 
+def capped_window(group: Group, share: Share) -> int:
+    """A cap changes too often for the group's slots to follow it."""
+    return min(fitted_window(group, share), group.cap or group.max_window)
+
+
 def widened(group: Group, share: Share) -> Share:
     """Joins a busy team's few slots to a loan beside them, if the group needs more than they are.
 
@@ -132,7 +137,7 @@ class Placement:
         """Gives the group its blocks and its window. By default it is kept apart from others."""
         self.remove(group.blocks)
         group.blocks = self._apart(group, share) if blocks is None else blocks
-        group.window = fitted_window(group, share)
+        group.window = capped_window(group, share)
         self.add(group.blocks)
 
     def _apart(self, group: Group, share: Share) -> list[Range]:

@@ -55,6 +55,10 @@ def divide_between(
     return {name: Holding(owned[name], loans.get(name, ()), name in idle) for name in teams}
 
 
+def weight_of(team: Team, jobs: Iterable[JobState]) -> float:
+    return team.weight or max(job.settings.weight for job in jobs)
+
+
 def demand(job: JobState) -> int:
     return sum(group.max_window for group in job.groups.values())
 
@@ -77,7 +81,7 @@ def _claim(name: str, jobs: Sequence[JobState], team: Team, last: Basis | None) 
     """The team as one job, so that it is divided for as jobs are."""
     least = sum(job.settings.min_slots for job in jobs)
     settings = Settings(
-        weight=team.weight or max(job.settings.weight for job in jobs),
+        weight=weight_of(team, jobs),
         min_slots=least if team.max_slots is None else min(least, team.max_slots),
         max_slots=team.max_slots,
     )

@@ -19,11 +19,19 @@ class Job:
     """Each second its ranks report. The slowest links hold the queue, and shares come late."""
 
     def __init__(
-        self, switches, ranks=WORKERS, hosts=None, duty=1.0, noise=0.03, cabled="", name="a"
+        self,
+        switches,
+        ranks=WORKERS,
+        hosts=None,
+        duty=1.0,
+        noise=0.03,
+        cabled="",
+        name="a",
+        team="",
     ):
         self.ranks, self.duty, self.noise = ranks, duty, noise
         self.candidates = [Candidate(n + 1, h, cabled=h == cabled) for n, h in enumerate(switches)]
-        self.balancer = Balancer(hosts or Hosts(), name)
+        self.balancer = Balancer(hosts or Hosts(), name, team)
         self.speeds, self.extra_waits, self.now = {}, {}, 0.0
         self.rng = random.Random(1)
         self.totals = [
@@ -160,6 +168,21 @@ def test_jobs_divide_the_spares_while_both_are_busy():
     jobs[0].speeds = {}
     jobs[0].run(5)
     assert jobs[0].division == alone
+
+
+@pytest.mark.parametrize("weight", [1, 3])
+def test_teams_divide_the_spares_by_weight_however_many_jobs_they_run(weight):
+    hosts = Hosts(weights={"blue": weight, "red": 1})
+    places = [("blue", WORKERS), *(("red", [f"{n}{w}" for w in WORKERS]) for n in range(4))]
+    jobs = [Job(ranks + SPARES, ranks, hosts, team=team) for team, ranks in places]
+    parts = [weight / (weight + 1), *[1 / (weight + 1) / 4] * 4]
+    for _ in range(6):
+        for job, part in zip(jobs, parts, strict=True):
+            job.speeds = dict.fromkeys(SPARES, part)
+            job.step()
+    for job, part in zip(jobs, parts, strict=True):
+        fair = divide(job.ranks, job.candidates, 1024, dict.fromkeys(SPARES, part)).shares[9]
+        assert job.share("s0") == pytest.approx(fair / WHOLE, rel=0.1)
 
 
 def test_a_job_leaves_a_busy_workers_link_to_that_workers_job():

@@ -1,0 +1,1 @@
+"""Divides hosts' links between teams, by capping their groups' windows."""
