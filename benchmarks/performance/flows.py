@@ -1,4 +1,4 @@
-"""Jobs that sum without a break and TCP flows, which run side by side and record their progress.
+"""Jobs that sum on and on, and TCP flows, which run side by side and record their progress.
 
 Run as a script, this is one of their processes.
 """
@@ -30,8 +30,12 @@ Progress = list[tuple[float, int]]
 """The moments at which bytes were done, and how many."""
 
 
-def job(name: str, hosts: Sequence["Host"], elements: int = 1 << 20) -> Flow:
-    return [(host, ("sum", name, rank, len(hosts), elements)) for rank, host in enumerate(hosts)]
+def job(
+    name: str, hosts: Sequence["Host"], elements: int = 1 << 20, pause: float = 0, **hints: float
+) -> Flow:
+    """pause is the seconds between its calls."""
+    rest = len(hosts), elements, pause, json.dumps(hints)
+    return [(host, ("sum", name, rank, *rest)) for rank, host in enumerate(hosts)]
 
 
 def tcp(sender: "Host", receiver: "Host", algorithm: str) -> Flow:
@@ -56,8 +60,11 @@ def _start() -> float:
     return end
 
 
-def _sum(name: str, rank: str, world_size: str, elements: str) -> Iterator[int]:
-    with netsum.join(name, int(rank), int(world_size), hierarchy="off") as group:
+def _sum(
+    name: str, rank: str, world_size: str, elements: str, pause: str, hints: str
+) -> Iterator[int]:
+    told = json.loads(hints)
+    with netsum.join(name, int(rank), int(world_size), hierarchy="off", **told) as group:
         values = (np.arange(int(elements)) % 251).astype(np.float32)
         total = sum(range(group.world_size + 1))
         end = _start()
@@ -72,6 +79,7 @@ def _sum(name: str, rank: str, world_size: str, elements: str) -> Iterator[int]:
                 sys.exit("a sum is wrong")
             if tensor[0]:
                 return
+            time.sleep(float(pause))
 
 
 def _receive(ip: str) -> Iterator[int]:
@@ -134,7 +142,8 @@ def ready(flows: Sequence[Flow], variables: Mapping[str, str]) -> Iterator[list[
         yield running
 
 
-def _goodput(progress: Progress, start: float, end: float) -> float:
+def goodput(progress: Progress, start: float, end: float) -> float:
+    """In Mbit/s."""
     times, sizes = zip(*progress, strict=True)
     before, after = np.interp([start, end], times, np.cumsum(sizes))
     return float(8e-6 * (after - before) / (end - start))
@@ -149,7 +158,7 @@ def goodputs(
         start, end = joins + settling, joins + settling + MEASURED
         for index, each in enumerate(running):
             each.schedule(0 if index else joins, end)
-        return [_goodput(each.progress(), start, end) for each in running]
+        return [goodput(each.progress(), start, end) for each in running]
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ FOLDER = Path(__file__).parent / "scenarios"
 MAX_RANKS = 4096
 MAX_SENDS = 10**7
 """Over all workers and iterations. A run lists them before it starts."""
-_FROM_A_TRACE = {"jobs", "workers", "iterations", "arrival"}
+_FROM_A_TRACE = {"jobs", "workers", "iterations", "arrival", "first_host"}
 
 
 def _listed(value: Any) -> Any:
@@ -107,6 +107,8 @@ class Kind(FileModel):
     """When its jobs come."""
     straggler: Time = 0.0
     """How late the last rank is, in each iteration."""
+    first_host: int | None = Field(default=None, ge=1, le=MAX_RANKS)
+    """All its jobs run on the hosts from this one on. By default workers take hosts in turn."""
     team: TeamName | None = None
     """The team of its jobs. By default they are the operator's own."""
     false_hints: FalseHints | None = None
@@ -231,6 +233,15 @@ class Scenario(FileModel):
             raise ErrorAt(("jobs",), f"they send {sum(sends):,} tensors, over {MAX_SENDS:,}")
         if min(cable.rate for cable in self.cables) < 1e3:
             raise ErrorAt(("scale",), "it takes the links below 1 kbit/s")
+        return self
+
+    @model_validator(mode="after")
+    def _has_its_hosts(self) -> "Scenario":
+        for name, kind in self.kinds.items():
+            last = (kind.first_host or 0) + (kind.workers or self.workers) - 1
+            if kind.first_host and name in self.job_kinds and last > self.worker_hosts:
+                cause = f"its workers need hosts up to {last}, and there are {self.worker_hosts}"
+                raise ErrorAt(("kinds", name, "first_host"), cause)
         return self
 
     @model_validator(mode="after")

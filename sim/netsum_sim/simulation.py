@@ -93,6 +93,7 @@ class Simulation:
                 slots=self._slots,
                 ring=scenario.scaled_ring,
                 seed=seed,
+                granularity=scenario.grain,
             )
             for name, team in scenario.teams.items():
                 self.core.update_team(name, team.texts(), 0)
@@ -133,6 +134,14 @@ class Simulation:
             if self._scenario.racks.leaves > 1
             else None,
         )
+
+    def iteration_ends(self) -> dict[str, list[float]]:
+        """For each job that still runs: when a worker began, and ended each iteration so far."""
+        ends: dict[str, list[float]] = {}
+        for job, rank in self._running.values():
+            _check_sums(job, [rank])
+            ends.setdefault(job.name, [*rank.step_times[:: len(job.steps[0]) // job.iterations]])
+        return ends
 
     def close(self) -> None:
         self.network.close()
@@ -304,10 +313,14 @@ class Simulation:
         raise UnfinishedError(limit)
 
 
-def _outcome(job: JobPlan, ranks: Sequence[Rank], seconds: float) -> JobOutcome:
-    engines = [rank.inspect()[0] for rank in ranks]
+def _check_sums(job: JobPlan, ranks: Sequence[Rank]) -> None:
     if wrong := sum(rank.checked()[1] for rank in ranks):
         raise SimulationError(f"job {job.name} got wrong sums, in pieces of {wrong:,} bytes in all")
+
+
+def _outcome(job: JobPlan, ranks: Sequence[Rank], seconds: float) -> JobOutcome:
+    _check_sums(job, ranks)
+    engines = [rank.inspect()[0] for rank in ranks]
     workers = len(job.hosts)
     return JobOutcome(
         name=job.name,

@@ -28,3 +28,5 @@ class FalseHints(FileModel):
 
     remaining_time: Annotated[float, quantity(parse_time, "0", "1000000s")] = 0.0
     comm_ratio: float = Field(default=0.0, ge=0, allow_inf_nan=False)
+    layers: int = Field(default=0, ge=0, lt=1 << 32)
+    """With more than the job has, its own all pass for front layers."""

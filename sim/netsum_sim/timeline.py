@@ -147,6 +147,7 @@ def job_plan(scenario: Scenario, number: int, seed: int, count: int) -> JobPlan:
         arrival, start, _, hosts, after = scenario.placed[number]
     else:
         first, all_hosts = sum(sizes[:number]), scenario.worker_hosts
+        first = kind.first_host - 1 if kind.first_host else first
         hosts = tuple((first + rank) % all_hosts for rank in range(workers))
         arrival, start, after = kind.arrival, kind.arrival, ()
     delay = random.uniform(0, scenario.spread)
@@ -171,7 +172,7 @@ def job_plan(scenario: Scenario, number: int, seed: int, count: int) -> JobPlan:
         hosts=hosts,
         steps=tuple(map(tuple, steps)),
         iterations=count,
-        layers=len(layers),
+        layers=max(len(layers), kind.false_hints.layers if kind.false_hints else 0),
         alone=_alone(scenario, steps, cables),
         comm_ratio=sending / max(computing, sending / 64),
         team=kind.team or "",

@@ -20,13 +20,15 @@ NO_CREDENTIALS = {"NETSUM_CA": "", "NETSUM_TOKEN": ""}
 class Server:
     """A netsum command on a host, until the stack is closed or this process is killed."""
 
-    def __init__(self, stack: contextlib.ExitStack, host: "Host", *arguments: str) -> None:
+    def __init__(
+        self, stack: contextlib.ExitStack, host: "Host", *arguments: str, token: str = ""
+    ) -> None:
         self.host = host
         registry = stack.enter_context(tempfile.TemporaryDirectory(prefix="netsum-bench-"))
         self._log: IO[str] = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
         self.process = host.popen(
             ["setpriv", "--pdeathsig=TERM", sys.executable, "-m", "netsum_cli", *arguments],
-            NO_CREDENTIALS | {"NETSUM_RUNTIME_DIR": registry},
+            NO_CREDENTIALS | {"NETSUM_RUNTIME_DIR": registry, "NETSUM_TOKEN": token},
             stdout=subprocess.PIPE,
             stderr=self._log,
             text=True,

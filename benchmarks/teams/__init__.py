@@ -1,0 +1,1 @@
+"""How one honest job fares beside a team that runs eight with false hints."""
