@@ -10,9 +10,12 @@ def test_jobs_keep_their_colours_and_running_ones_differ_while_there_are_enough(
     for now in range(300):
         if len(running) == COLOURS or (running and draw.random() < 0.4):
             recent = [*recent, running.pop(draw.randrange(len(running)))][-20:]
+            recent[-1].ended = now
         else:
             running.append(pb.Job(name=f"job{draw.randrange(30)}", started=now))
         given = colours.of(pb.Status(jobs=running, recent=recent))
+        if len(recent) < 20:  # A new controller then knows as much.
+            assert Colours().of(pb.Status(jobs=running, recent=recent)) == given
         assert len(set(given[: len(running)])) == len(running)
         for job, colour in zip(running + recent, given, strict=True):
             assert known.setdefault(job.started, colour) == colour

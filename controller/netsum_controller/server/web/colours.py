@@ -1,6 +1,5 @@
 """Each job's colour. The server picks it, so it is the same after a reload and for everyone."""
 
-import zlib
 from collections import Counter
 
 from netsum_protocol.v1 import controller_pb2 as pb
@@ -17,17 +16,23 @@ class Colours:
 
     def of(self, status: pb.Status) -> list[int]:
         """The colours of the running jobs, followed by those of the recent ones."""
-        keys = [(job.name, job.started) for job in (*status.jobs, *status.recent)]
-        given = self._given = {key: self._given[key] for key in keys if key in self._given}
-        running = Counter(given[key] for key in keys[: len(status.jobs)] if key in given)
-        listed = Counter(given.values())
-        for index, key in enumerate(keys):
-            if key in given:
-                continue
-            # Between equally rare colours the name decides, which seldom changes with a restart.
-            first = zlib.crc32(key[0].encode())
-            colours = ((first + step) % COLOURS for step in range(COLOURS))
-            given[key] = colour = min(colours, key=lambda each: (running[each], listed[each]))
-            running[colour] += index < len(status.jobs)
-            listed[colour] += 1
-        return [given[key] for key in keys]
+        jobs = [*status.jobs, *status.recent]
+        given = {key: self._given[key] for key in map(_key, jobs) if key in self._given}
+        # In this order, a controller that restarts with the same jobs picks the same colours.
+        for job in sorted(jobs, key=lambda job: job.started):
+            if _key(job) not in given:
+                coloured = [other for other in jobs if _key(other) in given]
+                beside = Counter(given[_key(other)] for other in coloured if _ran_on(other, job))
+                listed = Counter(given.values())
+                given[_key(job)] = min((beside[n], listed[n], n) for n in range(COLOURS))[-1]
+        self._given = given
+        return [given[_key(job)] for job in jobs]
+
+
+def _key(job: pb.Job) -> tuple[str, float]:
+    return job.name, job.started
+
+
+def _ran_on(job: pb.Job, later: pb.Job) -> bool:
+    """Whether a job had yet to end when the later one started."""
+    return not job.HasField("ended") or job.ended > later.started

@@ -82,7 +82,7 @@ export function chart(samples, now, field, format, picked) {
       "ul",
       { class: "key", "aria-label": "Jobs, from the bottom up. Press one to see it alone" },
       entries,
-      hatched.length > 0 && html("li", {}, html("i", { class: "gap" }), "No full counts"),
+      hatched.length > 0 && html("li", {}, html("i", { class: "gap" }), "Not fully counted"),
     ),
   ];
 }

@@ -93,8 +93,8 @@ const DAY = { day: "numeric", month: "short", year: "numeric" };
 // The date and time, in the reader's time zone.
 export function moment(time) {
   const date = new Date(1000 * time);
-  const text = `${date.toLocaleDateString("en-GB", DAY)}, ${clock(time)}`;
-  return html("time", { datetime: date.toISOString() }, text);
+  const day = html("span", {}, `${date.toLocaleDateString("en-GB", DAY)},`);
+  return html("time", { datetime: date.toISOString() }, day, " ", html("span", {}, clock(time)));
 }
 
 export function byteRate(rate) {

@@ -52,6 +52,10 @@ export class History {
       this.samples.push({ start: this.#time, end: time, rates, doubt: doubt || late });
     }
     this.samples = this.samples.filter(({ end }) => time - KEPT_SECONDS < end && end <= time);
+    // A controller that has restarted may have picked other colours.
+    for (const { rates } of this.samples) {
+      for (const [key, each] of rates) each.colour = jobs.get(key)?.colour ?? each.colour;
+    }
     this.doubt = doubt;
     this.#jobs = jobs;
     this.#time = time;

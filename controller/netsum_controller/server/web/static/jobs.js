@@ -10,7 +10,8 @@ function verdict(job) {
   const { cause = "", text = "" } = job.verdict ?? {};
   const line = (kind, ...content) => html("p", { class: `verdict ${kind}` }, ...content);
   if (cause === "failed" || job.failure) {
-    return line("problem", tag("failure", "failed"), cause === "failed" ? text : job.failure);
+    const mark = !("ended" in job) && tag("failure", "failed");
+    return line("problem", mark, cause === "failed" ? text : job.failure);
   }
   if (!text || (cause === "unknown" && "ended" in job)) return null;
   if (["healthy", "unknown"].includes(cause)) return line("", text);
@@ -56,7 +57,7 @@ export function endedTable(recent, all) {
     ...TOTALS,
     Started: (job) => moment(job.started),
     Ended: (job) => moment(job.ended),
-    Result: (job) => (job.failure ? html("b", { class: "failure" }, "failed") : "finished"),
+    Result: (job) => (job.failure ? tag("failure", "failed") : "finished"),
   };
   const label = `${all ? "Hide" : "Show"} ${count(older.length)} more that finished`;
   return [
@@ -69,7 +70,7 @@ export function teamTable(teams) {
   const limit = (name) => ({ settings = {} }) => (name in settings ? count(settings[name]) : "none");
   return table(teams, {
     Team: (team) => html("bdi", {}, team.name),
-    Weight: (team) => String(team.settings?.weight ?? "its jobs' largest"),
+    Weight: (team) => String(team.settings?.weight ?? "from its jobs"),
     Jobs: (team) => count(team.jobs),
     Slots: (team) => count(team.slots),
     "Slot limit": limit("max_slots"),

@@ -23,7 +23,8 @@ function addEvents(events) {
   for (const { time, job, team, subject, text, actor, failure } of events.slice(-EVENTS_SHOWN)) {
     const about = job || (subject === "team" && team ? `team ${team}` : subject);
     const by = actor && html("small", {}, "by ", html("bdi", {}, actor));
-    const line = html("span", {}, html("bdi", {}, text), by && " ", by);
+    const mark = failure && html("b", { class: "mark", role: "img", "aria-label": "Failure" }, "!");
+    const line = html("span", {}, mark, html("bdi", {}, text), by && " ", by);
     const kind = { class: failure ? "failure" : "" };
     log.prepend(html("li", kind, moment(time), html("bdi", {}, about), line));
   }
@@ -98,7 +99,7 @@ function silence() {
   const text = "The controller does not answer: it has stopped, or this page cannot reach it.";
   if (!last?.status.jobs.length || typeof last.embedded_switch !== "boolean") return text;
   return last.embedded_switch
-    ? `${text} If it has stopped, so has its switch, and jobs that have no other switch will fail unless it returns in time.`
+    ? `${text} If it has stopped, so has its switch, and jobs that have no other switch cannot finish their sums.`
     : `${text} Its switch runs apart from it, and running jobs can go on while that switch does.`;
 }
 
