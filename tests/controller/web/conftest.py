@@ -7,6 +7,7 @@ from cli.conftest import cli, dead_address  # noqa: F401
 from controller.web.stage import CHROMIUM, Fabric, chromium
 from support.ranks import ThreadedJob
 from support.terminal import Terminal
+from support.waiting import until
 
 import netsum
 
@@ -30,8 +31,16 @@ class Scene:
         self.client.update_job(ODD_NAME, {"priority": 10})
         self.client.update_job("urgent", {"priority": 100, "max_slots": 32})
         self.sum(self.urgent)
-        for _ in range(5):
+        self.sum(self.odd)
+
+    def straggle(self):
+        """Has the odd job's rank 1 come late until it is blamed. A verdict soon forgets that."""
+
+        def blamed():
             self.sum(self.odd, late=1)
+            return self.job(self.odd_name).straggler == 1
+
+        until(blamed)
 
     def sum(self, job, late=None):
         def step(group):

@@ -12,7 +12,6 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from support.paths import ROOT
 from support.ranks import ThreadedJob
-from support.waiting import until
 
 from netsum_controller import InvalidError
 from netsum_controller.server import web
@@ -37,7 +36,7 @@ def scrape(url):
 
 
 def test_metrics_agree_with_the_status_and_are_documented(scene):
-    until(lambda: scene.job(scene.odd_name).straggler == 1)
+    scene.straggle()
     metrics = scrape(scene.url)
     assert metrics["netsum_policy_info", "preempt"] == 1
     assert (metrics["netsum_slots",], metrics["netsum_jobs",]) == (64, 2)

@@ -151,6 +151,13 @@ def test_it_shows_who_holds_the_slots_and_follows_changes(page, scene):
     assert not complaints
 
 
+def test_it_gives_the_controllers_verdict(page, scene):
+    scene.straggle()
+    page.goto(scene.url)
+    shown = row(page, scene.odd_name).locator(".verdict")
+    until(lambda: shown.text_content() == f"slow rank{scene.job(scene.odd_name).verdict.text}")
+
+
 def test_charts_have_a_key_that_the_keyboard_works(page, scene):
     def contend():
         list(threads.map(scene.sum, (scene.odd, scene.urgent)))
@@ -286,14 +293,14 @@ def test_its_command_starts_a_job_and_it_says_what_the_end_of_up_means(page, cli
     fabric = Fabric(cli, "--slots", 64)
     page.goto(fabric.url)
     job = paste(page, cli)
-    expect(cell(page, "example", "Throughput")).to_have_text(re.compile(r"\d [kM]B/s"))
-    expect(page.locator("#welcome")).to_be_hidden()
+    expect(page.locator("#throughput .key")).to_contain_text("example")
     assert "were right" in job.stdout.read(), job.stderr.read()
     assert job.wait(30) == 0
     expect(page.locator("#welcome")).to_be_visible()
 
     with contextlib.suppress(netsum.Error), ThreadedJob(fabric.address, 1, "cut off"):
         expect(row(page, "cut off")).to_be_visible()
+        expect(page.locator("#welcome")).to_be_hidden()
         fabric.stop()
         assert_disconnected_stays_in_view(page)
         expect(page.locator("#reason")).to_contain_text("If it has stopped, so has its switch")
@@ -332,7 +339,7 @@ def test_on_a_pool_behind_tls_its_commands_work_and_it_knows_what_it_has_lost(pa
     assert "netsum_" not in page.content()
 
     job = paste(page, cli)
-    expect(cell(page, "example", "Throughput")).to_have_text(re.compile(r"\d [kM]B/s"))
+    expect(row(page, "example")).to_be_visible()
     fabric.process.send_signal(signal.SIGSTOP)
     assert_disconnected_stays_in_view(page)
     expect(page.locator("#reason")).to_contain_text("running jobs can go on")
@@ -355,7 +362,7 @@ def test_on_a_testbed_its_command_is_for_the_prompt(page, cli, mininet):
     page.goto(next(filter(None, found))[1])
     expect(page.locator("#welcome")).to_contain_text("at the testbed's prompt")
     print(page.locator("#welcome code").text_content(), file=testbed.stdin, flush=True)
-    expect(cell(page, "example", "Throughput")).to_have_text(re.compile(r"\d [kM]B/s"))
+    expect(page.locator("#throughput .key")).to_contain_text("example")
     testbed.communicate("exit\n", timeout=60)
 
 

@@ -18,21 +18,20 @@ class Colours:
         """The colours of the running jobs, followed by those of the recent ones."""
         jobs = [*status.jobs, *status.recent]
         given = {key: self._given[key] for key in map(_key, jobs) if key in self._given}
+        listed = Counter(given.values())
+        running = Counter(given[key] for key in map(_key, status.jobs) if key in given)
+        ends = {_key(job): job.ended for job in status.recent}
         # In this order, a controller that restarts with the same jobs picks the same colours.
-        for job in sorted(jobs, key=lambda job: job.started):
-            if _key(job) not in given:
-                coloured = [other for other in jobs if _key(other) in given]
-                beside = Counter(given[_key(other)] for other in coloured if _ran_on(other, job))
-                listed = Counter(given.values())
-                given[_key(job)] = min((beside[n], listed[n], n) for n in range(COLOURS))[-1]
+        for name, started in sorted({*map(_key, jobs)} - given.keys(), key=lambda key: key[::-1]):
+            since = (given[key] for key, end in ends.items() if end > started and key in given)
+            beside = running + Counter(since)
+            *_, colour = min((beside[n], listed[n], n) for n in range(COLOURS))
+            given[name, started] = colour
+            listed[colour] += 1
+            running[colour] += (name, started) not in ends
         self._given = given
         return [given[_key(job)] for job in jobs]
 
 
 def _key(job: pb.Job) -> tuple[str, float]:
     return job.name, job.started
-
-
-def _ran_on(job: pb.Job, later: pb.Job) -> bool:
-    """Whether a job had yet to end when the later one started."""
-    return not job.HasField("ended") or job.ended > later.started
