@@ -47,9 +47,8 @@ def test_metrics_agree_with_the_status_and_are_documented(scene):
         assert metrics["netsum_job_priority", job.name] == job.priority
 
     manual = (ROOT / "docs/cluster.md").read_text().split("### Metrics")[1].split("\n## ")[0]
-    # A star has no trunks, so that metric has no sample.
-    assert "# TYPE netsum_trunk_up gauge" in ask(f"{scene.url}metrics")[2]
-    names = {"netsum_trunk_up", *(name for name, *_ in metrics)}
+    # Those of trunks and teams have no samples here.
+    names = set(re.findall(r"^# TYPE (\w+)", ask(f"{scene.url}metrics")[2], re.M))
     assert set(re.findall(r"netsum_\w+", manual)) == names
 
 
