@@ -204,7 +204,7 @@ class JobState:
     """Empty for the operator's own jobs."""
     verdict: Verdict = field(default_factory=Verdict)
     failures: list[Failure] = field(default_factory=list)
-    """The first of each kind and witness. failure is the text of the one nearest to the root cause."""
+    """The first of each kind and witness. failure is the text of the root cause among them."""
 
     @property
     def measured_path(self) -> int:

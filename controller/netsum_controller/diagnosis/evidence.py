@@ -13,7 +13,7 @@ from netsum_protocol.v1 import controller_pb2 as pb
 WINDOW_SECONDS = 30.0
 HALF_LIFE = 4.0
 """Evidence counts half after so many seconds, so a change shows in about that time."""
-_LOSS_HALF_LIFE = 8.0
+LOSS_HALF_LIFE = 8.0
 """Losses are few, and take longer to count."""
 _FRESH_SECONDS = 3.0
 """A rank in a call reports every second."""
@@ -22,7 +22,7 @@ _NOTHING, _NO_SWITCH = pb.Report(), pb.SwitchReport()
 
 
 def fade(seconds: float, half_life: float = HALF_LIFE) -> float:
-    return math.exp2(-max(0.0, seconds) / half_life)
+    return math.pow(0.5, max(0.0, seconds) / half_life)
 
 
 def growth(before: float, after: float) -> float:
@@ -66,7 +66,10 @@ class Way:
     loss: Ratio = field(default_factory=Ratio)
     lost_at: float = -math.inf
     rate: Ratio = field(default_factory=Ratio)
-    """Bytes a second, over bursts."""
+    """Of the bursts whose pings took this way, in bytes a second."""
+    burst_bytes: float = 0.0
+    """Its part of all timed bursts, fading."""
+    ping: Ratio = field(default_factory=Ratio)
     round_trip: float = 0.0
 
 
@@ -125,7 +128,7 @@ class RankEvidence:
 
     def _add(self, before: pb.Report, after: pb.Report, seconds: float) -> None:
         earlier = {switch.id: switch for switch in before.switches}
-        kept, losses_kept = fade(seconds), fade(seconds, _LOSS_HALF_LIFE)
+        kept, losses_kept = fade(seconds), fade(seconds, LOSS_HALF_LIFE)
         ways, moved = {}, 0.0
         for switch in after.switches:
             last = earlier.get(switch.id, _NO_SWITCH)
@@ -138,6 +141,12 @@ class RankEvidence:
             way.loss.add(lost, chunks, losses_kept)
             way.lost_at = self.reported_at if lost else way.lost_at
             way.rate.add(bursts and growth(last.burst_rates, switch.burst_rates), bursts, kept)
+            way.burst_bytes = kept * way.burst_bytes + growth(last.burst_bytes, switch.burst_bytes)
+            way.ping.add(
+                growth(last.ping_seconds, switch.ping_seconds),
+                growth(last.pings, switch.pings),
+                kept,
+            )
             way.round_trip = growth(0, switch.least_ping_seconds)
         self.ways = ways
         # Time in which everything stands still says nothing of how calls usually go.

@@ -1,19 +1,23 @@
 """Tells each group's scene of its switches: which they are, how busy, and which are down."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
-from netsum_controller.diagnosis.evidence import Ratio, fade
+from netsum_controller.diagnosis.evidence import WINDOW_SECONDS, Ratio, fade
 from netsum_controller.diagnosis.scene import GroupScene, Outage, Switch
 from netsum_controller.pool.lent import LOAD_CELL, LentSwitch
 from netsum_controller.pool.planes import Plane
+from netsum_controller.pool.striping import BACK_OFF_SECONDS, TRIAL_SECONDS
 from netsum_controller.routing.network import Network
 from netsum_controller.switches.nodes import Node
 
 _SILENT_SECONDS = 2.0
 """Ranks that have had no heartbeat back for so long hear no switch."""
+_STRAINED, _LEAST_STRAIN = 0.7, 0.15
+"""The part of its demand, and of the time, from which load explains why a pool shuns a switch."""
 
 _Device = Node | LentSwitch
 
@@ -25,12 +29,17 @@ class _Meter:
     microseconds: int
     read_at: float
     load: Ratio = field(default_factory=Ratio)
+    strain: tuple[float, float] = (0.0, 0.0)
+    """Its load and its demand when the one was last near the other."""
+    strained_at: float = -math.inf
 
-    def read(self, microseconds: int, now: float) -> None:
+    def read(self, microseconds: int, now: float, demand: float) -> None:
         if (seconds := now - self.read_at) > 0:
             busy = min(max(0, microseconds - self.microseconds) / 1e6, 2 * seconds)
             self.load.add(busy, seconds, fade(seconds))
             self.microseconds, self.read_at = microseconds, now
+            if busy >= seconds * max(_LEAST_STRAIN, _STRAINED * demand) and demand:
+                self.strain, self.strained_at = (busy / seconds, demand), now
 
 
 class FabricWatch:
@@ -44,17 +53,17 @@ class FabricWatch:
         """The part of its chunks that each switch had when it last worked."""
 
     def read_loads(self, groups: Iterable[GroupScene], now: float) -> None:
-        demands: defaultdict[_Device, float] = defaultdict(float)
+        wanted: defaultdict[_Device, float] = defaultdict(float)
         for scene in groups:
             for device in {
                 d for _, plane, _ in self._listed(scene) for d in self._of(scene, plane)
             }:
-                demands[device] += scene.in_calls
-        self._demands = demands
-        self._meters = {d: meter for d, meter in self._meters.items() if d in demands}
+                wanted[device] += scene.in_calls
+        self._demands = demands = {device: min(1.0, each) for device, each in wanted.items()}
+        self._meters = {d: m for d, m in self._meters.items() if m.read_at > now - WINDOW_SECONDS}
         for device in demands:
             if reading := self._reading(device, now):
-                self._meters.setdefault(device, _Meter(*reading)).read(*reading)
+                self._meters.setdefault(device, _Meter(*reading)).read(*reading, demands[device])
 
     def describe(self, scene: GroupScene, now: float) -> None:
         """A group that has gone keeps its last description."""
@@ -84,14 +93,33 @@ class FabricWatch:
                 since = now - (silence if 0 < silence < now - scene.described_at + 5 else 0)
                 outage = scene.outages[switch.name] = Outage(switch.host, since, now, share)
             outage.seen_at = now
+        self._note_strain(scene, now)
         scene.described_at = now
+
+    def _note_strain(self, scene: GroupScene, now: float) -> None:
+        """A switch's load falls once it is shunned, so the cause is kept for as long as it is."""
+        striping = self._pool.stripings[scene.group.id]
+        silent = [p.plane for p in striping.all_places if p.silent_until > now - 2 * TRIAL_SECONDS]
+        unheard = {device for plane in silent for device in self._of(scene, plane)}
+        before, scene.strained = scene.strained, {}
+        for device in self._relied_on[scene] if silent or scene.slow_hosts else ():
+            switch, meter = self._switch(device), self._meters.get(device)
+            if _problem(device) or not (device in unheard or switch.host in scene.slow_hosts):
+                continue
+            if meter and meter.strained_at > now - WINDOW_SECONDS:
+                scene.strained[switch.name] = Switch(switch.name, switch.host, *meter.strain)
+            elif switch.name in before:
+                scene.strained[switch.name] = before[switch.name]
 
     def _down(self, scene: GroupScene, listed: set[_Device], now: float) -> Iterator[_Device]:
         relied_on, striping = self._relied_on[scene], self._pool.stripings[scene.group.id]
-        silent = (place.plane for place in striping.all_places if place.silent_until > now)
+        # A long queue can silence a switch once.
+        relapsed = (p for p in striping.all_places if p.back_off > BACK_OFF_SECONDS[0])
+        silent = (place.plane for place in relapsed if place.silent_until > now)
         unheard = {device for plane in silent for device in self._of(scene, plane)}
         hosts = {device.offer.host for device in listed if isinstance(device, LentSwitch)}
-        deaf = _deaf_leaves(scene, now)
+        unreached = any(device.error for device in listed if isinstance(device, Node))
+        deaf = set() if unreached else _deaf_leaves(scene, now)
         for device, share in list(relied_on.items()):
             if device in unheard:
                 yield device
@@ -115,7 +143,7 @@ class FabricWatch:
         return [*plane.entries] or [*self._network.nodes_of(scene.group)]
 
     def _switch(self, device: _Device) -> Switch:
-        meter, demand = self._meters.get(device), min(1.0, self._demands.get(device, 0.0))
+        meter, demand = self._meters.get(device), self._demands.get(device, 0.0)
         load = meter.load.value if meter else 0.0
         if isinstance(device, LentSwitch):
             return Switch(device.name, device.offer.host, load, demand)
@@ -136,9 +164,10 @@ def _problem(device: _Device) -> bool:
 
 
 def _deaf_leaves(scene: GroupScene, now: float) -> set[str]:
-    """The leaves on which ranks stand in a call, and none of them hears a switch."""
+    """The one leaf, if there is one, on which ranks stand in a call and none hears a switch."""
     deaf: defaultdict[str, list[bool]] = defaultdict(list)
     for rank, known in scene.ranks.items():
         if stall := known.stall(now):
             deaf[scene.workers[rank].switch].append(stall.switch_silence >= _SILENT_SECONDS)
-    return {leaf for leaf, each in deaf.items() if all(each) and len(each) > 1}
+    leaves = {leaf for leaf, each in deaf.items() if all(each) and len(each) > 1}
+    return leaves if len(leaves) == 1 else set()

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from netsum_controller.diagnosis import links, ranks, slots, switches
 from netsum_controller.diagnosis.evidence import WINDOW_SECONDS
 from netsum_controller.diagnosis.scene import Finding, Scene, bit_rate, percent
+from netsum_controller.diagnosis.traffic import Sharers
 from netsum_controller.state import Verdict
 
 _FEW_OPENINGS = 4
@@ -19,8 +21,8 @@ class Surroundings(NamedTuple):
     now: float
     chunk_bytes: int
     holders: slots.Holders
-    sharer: Callable[[str, str], str]
-    """Given a job and a host, another job that keeps that host's link busy, if one does."""
+    sharers: Callable[[str, str], Sharers]
+    """Given a job and a host."""
 
 
 def judge(scene: Scene, around: Surroundings) -> Verdict:
@@ -28,28 +30,29 @@ def judge(scene: Scene, around: Surroundings) -> Verdict:
     if not found:
         return _no_cause(scene, around)
     first, *others = (finding.verdict for finding in found)
-    # Faults of ranks and links are independent. Most other findings may follow from the first.
-    for other in others:
-        own = other.cause in ("slow_rank", "slow_link", "lossy_link") and not other.rival
-        if own and other.host and (other.host, other.rank) != (first.host, first.rank):
+    # Faults of different hosts are independent. Other findings may follow from the first.
+    for other in filter(_is_of_a_host, others if _is_of_a_host(first) else ()):
+        if (other.host, other.rank) != (first.host, first.rank):
             return replace(first, text=f"{first.text}; also, {other.text}")
     return first
 
 
+def _is_of_a_host(verdict: Verdict) -> bool:
+    faulty = verdict.cause in ("slow_rank", "slow_link", "lossy_link")
+    return faulty and bool(verdict.host) and not verdict.rival
+
+
 def _findings(scene: Scene, around: Surroundings) -> Iterator[Finding]:
-    now, moving = around.now, False
+    now, moving, sharers = around.now, False, partial(around.sharers, scene.job.name)
     for group in scene.groups:
         yield from switches.switch_down(group, now)
         yield from links.dead_link(group, now, ranks.STOPPED)
         yield from ranks.absent_rank(scene, group, now)
         if group.in_calls and len(group.workers) > 1:
-            moving, ways = True, links.ways_of(group)
+            moving = True
             yield from ranks.slow_rank(scene, group)
             yield from switches.switch_overloaded(group)
-            yield from links.lossy_link(group, ways, now)
-            yield from links.slow_link(
-                group, ways, around.chunk_bytes, lambda host: around.sharer(scene.job.name, host)
-            )
+            yield from links.link_faults(group, now, around.chunk_bytes, sharers)
     if moving:
         yield from slots.short_of_slots(scene, around.holders, around.chunk_bytes)
 

@@ -8,7 +8,6 @@ inside calls for as long as its peers.
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from statistics import median, median_low
 from typing import NamedTuple
 
@@ -19,14 +18,13 @@ from netsum_controller.state import Verdict
 STALL_SECONDS = 3.0
 STOPPED = 2.0
 """The cost of whatever holds a job still, which is above any other."""
-_LEAST_LEAD = 0.06
+_LEAST_LEAD = 0.05
 """Of the job's time."""
-_SIGMAS = 3.5
-"""A lead must be so many times what chance gives ranks that are alike."""
 _LONGEST_WEIGHT = 2.0
 """No stretch counts for more seconds, so an outage soon fades."""
-_HALF_LIVES = (3.0, 12.0)
-"""A large lead shows soon in the first, and a small one stands out from chance in the second."""
+_TESTS = ((3.0, 4.2), (12.0, 3.8))
+"""A half-life, and how many standard errors a lead must be with it. A large lead shows soon in the
+first, and a small one stands out from chance in the second."""
 _FEW_STRETCHES, _FEW_OPENINGS, _MOSTLY = 3, 4, 0.75
 """With fewer stretches, a rank must have come last to most of some openings."""
 _MOST_WITNESSES = 16
@@ -39,15 +37,21 @@ class _Pace(NamedTuple):
     """The standard error of outside."""
 
 
+def _spread(values: Sequence[float], apart: int) -> float:
+    """Their standard deviation, from differences. A pause or a lasting change adds the largest."""
+    steps = sorted(abs(a - b) for a, b in zip(values, values[apart:], strict=False))[: -1 - apart]
+    return math.sqrt(sum(step * step for step in steps) / len(steps) / 2) if steps else 0.0
+
+
 def _pace(stretches: Sequence[Stretch], half_life: float) -> _Pace:
     """The stretch with the most time outside calls counts as the next, so one pause is nothing."""
     newest = stretches[-1].at
     weights = [min(s.seconds, _LONGEST_WEIGHT) * fade(newest - s.at, half_life) for s in stretches]
     whole, outsides = sum(weights), [s.outside for s in stretches]
     most = sorted(outsides)[-2] if len(outsides) >= _FEW_STRETCHES else 1.0
-    # Steps from one stretch to the next show chance, and hardly a lasting change.
-    steps = sorted(abs(a - b) for a, b in pairwise(outsides))[:-2]
-    spread = math.sqrt(sum(step * step for step in steps) / len(steps) / 2) if steps else 0.0
+    near, far = _spread(outsides, 1), _spread(outsides, 3)
+    # Neighbours are alike if one step of the job spans both, and then fewer are independent.
+    spread = far * min(far / near, 2) if far > near > 0 else near
     return _Pace(
         outside=sum(w * min(part, most) for w, part in zip(weights, outsides, strict=True)) / whole,
         waiting=sum(w * s.waiting for w, s in zip(weights, stretches, strict=True)) / whole,
@@ -87,7 +91,7 @@ def slow_rank(job: Scene, group: GroupScene) -> Iterator[Finding]:
     elsewhere = _elsewhere(job, group)
     order = sorted(paced, key=lambda rank: busy[rank] + elsewhere.get(rank, 0))
     witnesses = {*order[:3], *order[:: -(-len(order) // _MOST_WITNESSES)]}
-    for half_life in _HALF_LIVES:
+    for half_life, errors in _TESTS:
         paces = {rank: _pace(paced[rank], half_life) for rank in witnesses}
         own = {rank: pace.outside - elsewhere.get(rank, 0) for rank, pace in paces.items()}
         rank = max(own, key=own.__getitem__)
@@ -97,7 +101,7 @@ def slow_rank(job: Scene, group: GroupScene) -> Iterator[Finding]:
             -median_low(-paces[peer].waiting for peer in peers) - paces[rank].waiting,
         )
         chance = median(pace.error for pace in paces.values()) * math.sqrt(1 + 1 / len(peers))
-        if lead >= max(_LEAST_LEAD, _SIGMAS * chance) and _is_regular(paced[rank]):
+        if lead >= max(_LEAST_LEAD, errors * chance) and _is_regular(paced[rank]):
             usual = median_low(paces[peer].outside for peer in peers)
             yield Finding(lead, _late(group, rank, lead, paces[rank].outside, usual))
             return
@@ -133,7 +137,7 @@ def absent_rank(job: Scene, group: GroupScene, now: float) -> Iterator[Finding]:
         _process(each, rank)
         for each in job.groups
         for rank, known in each.ranks.items()
-        if known.stall(now)
+        if known.stall(now) or known.moved_at > now - seconds / 2
     }
     for rank, _ in votes.most_common():
         if rank < len(group.workers) and _process(group, rank) not in waiting:

@@ -1,7 +1,6 @@
 """Gathers each job's scene from its reports, its counters and its switches, and has it judged."""
 
 import math
-from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -10,6 +9,7 @@ from netsum_controller.diagnosis.fabric import FabricWatch
 from netsum_controller.diagnosis.judge import Surroundings, judge
 from netsum_controller.diagnosis.scene import GroupScene, Scene
 from netsum_controller.diagnosis.slots import Holders
+from netsum_controller.diagnosis.traffic import Traffic
 from netsum_controller.policies import Usage
 from netsum_controller.routing.network import Network
 from netsum_controller.state import Group, JobState, State, Verdict
@@ -20,8 +20,6 @@ _PERIOD = 0.9
 """Between reviews. Ticks come twice a second."""
 _WAYS_A_SECOND, _LONGEST_PERIOD = 1000, 5.0
 """A larger fabric is reviewed less often, so that it costs no more."""
-_LEAST_USE = 0.1
-"""The part of its time in calls from which a job counts as sharing a link."""
 
 
 @dataclass(eq=False)
@@ -33,7 +31,6 @@ class _Case:
     preempted_by: dict[str, int]
     counted_at: float
     groups: dict[int, GroupScene] = field(default_factory=dict)
-    """By the id of its latest group of each."""
 
 
 class Reviews:
@@ -45,8 +42,7 @@ class Reviews:
         self._cases: dict[str, _Case] = {}
         self._last_known: dict[str, tuple[JobState, Verdict]] = {}
         """What each job keeps, if it ends while there is too little to go on."""
-        self._users: dict[str, list[tuple[float, str]]] = {}
-        """By host: the two jobs that use its link most."""
+        self._traffic = Traffic([], self._chunk_bytes)
         self._due = -math.inf
 
     def record(self, job: JobState, group: Group, rank: int, report: pb.Report, now: float) -> None:
@@ -80,7 +76,7 @@ class Reviews:
         self._fabric.read_loads(groups, now)
         for group in groups:
             self._fabric.describe(group, now)
-        self._users = _users(groups)
+        self._traffic = Traffic(groups, self._chunk_bytes)
         self._judge(cases, now)
         for case in cases:
             if not case.groups:
@@ -120,22 +116,9 @@ class Reviews:
 
     def _judge(self, cases: Iterable[_Case], now: float) -> None:
         holders = Holders(self._state, self._slots)
-        around = Surroundings(now, self._chunk_bytes, holders, self._sharer)
+        around = Surroundings(now, self._chunk_bytes, holders, self._traffic.beside)
         for case in cases:
             if not (job := case.scene.job).failure:
                 job.verdict = judge(case.scene, around)
                 if job.verdict.cause != "unknown":
                     self._last_known[job.name] = job, job.verdict
-
-    def _sharer(self, job: str, host: str) -> str:
-        users = self._users.get(host, ())
-        return next((name for use, name in users if name != job and use >= _LEAST_USE), "")
-
-
-def _users(groups: Iterable[GroupScene]) -> dict[str, list[tuple[float, str]]]:
-    uses: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for group in groups:
-        lent = {s.host for n, plane in group.planes.items() if group.shares[n] for s in plane}
-        for host in {*group.hosts, *lent} - {""}:
-            uses[host].update({group.job.name: group.in_calls})
-    return {host: [(use, n) for n, use in jobs.most_common(2)] for host, jobs in uses.items()}

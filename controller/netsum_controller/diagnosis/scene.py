@@ -12,6 +12,8 @@ from netsum_controller.state import Group, JobState, Member, Verdict
 
 LEAST_COST = 0.04
 """What costs a job a smaller part of its time is not worth a verdict."""
+SIDE_COST = 0.035
+"""Of what a job has been moved away from, which comes after whatever still holds it up."""
 
 
 class Finding(NamedTuple):
@@ -62,6 +64,8 @@ class GroupScene:
     shares: Mapping[int, float] = field(default_factory=dict)
     slow_hosts: frozenset[str] = frozenset()
     """Those that the pool has taken chunks from."""
+    strained: dict[str, Switch] = field(default_factory=dict)
+    """The switches that it has taken chunks from for being overloaded, as they were then."""
     outages: dict[str, Outage] = field(default_factory=dict)
     in_calls: float = 0.0
     """The part of its time, at the rank that waits least for the others."""

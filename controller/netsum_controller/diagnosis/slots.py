@@ -6,10 +6,9 @@ Either reducers finish its chunks, or its policy has cut its window to the slots
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
-from statistics import median_high
 
-from netsum_controller.diagnosis.links import quantile_rate
 from netsum_controller.diagnosis.scene import LEAST_COST, Finding, GroupScene, Scene, percent
+from netsum_controller.diagnosis.ways import Ways, quantile_rate
 from netsum_controller.policies.base import PAGE
 from netsum_controller.slots.placement import covered
 from netsum_controller.state import JobState, State, Team, Verdict
@@ -63,12 +62,16 @@ class Holders:
 
 
 def _path(scene: GroupScene, chunk_bytes: int) -> float:
-    """The chunks in flight that would keep its links busy."""
-    ways = [way for known in scene.ranks.values() for way in known.ways.values()]
-    if rate := quantile_rate(ways, 0.5):
-        # A chunk takes longer than a ping, on its way in and again on its way out.
-        return rate * median_high(way.round_trip for way in ways) / chunk_bytes + 2
-    return median_high([member.path for member in scene.workers])
+    """The chunks in flight that would keep its links busy, if its calls have so many."""
+    ways = Ways(scene, chunk_bytes)
+    rate = max(quantile_rate(ways.every, 0.5) / chunk_bytes, scene.speed)
+    # Each link of the way holds one more chunk, which a ping does not.
+    path = rate * ways.round_trip + (4 if scene.group.racks else 2)
+    stretches = next(iter(scene.ranks.values())).stretches
+    if openings := sum(each.openings for each in stretches):
+        chunks = scene.speed * scene.in_calls * sum(each.seconds for each in stretches)
+        return min(path, chunks / openings)
+    return path
 
 
 def short_of_slots(scene: Scene, holders: Holders, chunk_bytes: int) -> Iterator[Finding]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from netsum_controller.diagnosis.evidence import WINDOW_SECONDS
 from netsum_controller.diagnosis.ranks import STOPPED
-from netsum_controller.diagnosis.scene import Finding, GroupScene, duration, percent
+from netsum_controller.diagnosis.scene import SIDE_COST, Finding, GroupScene, duration, percent
 from netsum_controller.state import Verdict
 
 _OVERLOADED = 0.85
@@ -12,8 +12,7 @@ _OVERLOADED = 0.85
 _LEAST_LOAD = 0.15
 _LEAST_IN_CALLS = 0.1
 _LEAST_SHARE = 0.05
-_DETOUR_COST, _PAST_COST = 0.035, 0.03
-"""A job that goes on has other causes first."""
+_PAST_COST = 0.03
 
 
 def switch_down(group: GroupScene, now: float) -> Iterator[Finding]:
@@ -30,7 +29,7 @@ def switch_down(group: GroupScene, now: float) -> Iterator[Finding]:
         elif stalled or outage.share == 1:
             cost, text = STOPPED + outage.share, f"has been down for {seconds:.0f} s"
         else:
-            cost = _DETOUR_COST
+            cost = SIDE_COST
             text = (
                 f"has been down for {seconds:.0f} s, and the others carry its "
                 f"{percent(outage.share)} of the chunks"
@@ -44,6 +43,14 @@ def switch_overloaded(group: GroupScene) -> Iterator[Finding]:
     switches = [switch for plane in group.planes.values() for switch in plane if switch.demand]
     if not switches or group.in_calls < _LEAST_IN_CALLS:
         return
+    for was in group.strained.values():
+        load = min(1.0, was.load / was.demand)
+        text = (
+            f"switch {was.name} is overloaded: it was busy for {percent(load)} of the time in "
+            "calls, so the pool has moved chunks to the others"
+        )
+        verdict = Verdict("switch_overloaded", text, None, was.host, was.name, "", {"load": load})
+        yield Finding(2 * SIDE_COST, verdict)
     switch = max(switches, key=lambda switch: switch.load / switch.demand)
     if switch.load >= max(_LEAST_LOAD, _OVERLOADED * switch.demand):
         during = min(1.0, switch.load / switch.demand)

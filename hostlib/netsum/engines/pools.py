@@ -43,3 +43,4 @@ class SwitchCounters(NamedTuple):
     lost: int = 0
     bursts: int = 0
     burst_rates: float = 0.0
+    burst_bytes: int = 0

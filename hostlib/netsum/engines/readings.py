@@ -59,6 +59,7 @@ def read_switches(rows: Any, count: int) -> list[SwitchCounters]:
             lost=row.lost,
             bursts=row.bursts,
             burst_rates=row.burst_rates,
+            burst_bytes=row.burst_bytes,
         )
         for row in rows[0:count]
     ]

@@ -639,6 +639,7 @@ class SwitchReport(google.protobuf.message.Message):
     LOST_FIELD_NUMBER: builtins.int
     BURSTS_FIELD_NUMBER: builtins.int
     BURST_RATES_FIELD_NUMBER: builtins.int
+    BURST_BYTES_FIELD_NUMBER: builtins.int
     id: builtins.int
     chunks: builtins.int
     """Results of the chunks that it sent there."""
@@ -653,11 +654,12 @@ class SwitchReport(google.protobuf.message.Message):
     lost: builtins.int
     """Chunks whose contribution or result was lost between this rank and the switch."""
     bursts: builtins.int
-    """A burst is what the rank sends at once when nothing is in flight. A ping behind it gives the
-    rate of the way to the switch and back. These are the number timed, and the sum of their rates
-    in bytes a second.
+    """A burst is what the rank sends at once, to all switches, when nothing is in flight. Its rate is
+    its bytes over the seconds until a ping behind it is back. These are the number whose ping came
+    here, the sum of their rates, and this switch's part of the bytes of all that were timed.
     """
     burst_rates: builtins.float
+    burst_bytes: builtins.int
     def __init__(
         self,
         *,
@@ -670,8 +672,9 @@ class SwitchReport(google.protobuf.message.Message):
         lost: builtins.int = ...,
         bursts: builtins.int = ...,
         burst_rates: builtins.float = ...,
+        burst_bytes: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["burst_rates", b"burst_rates", "bursts", b"bursts", "chunks", b"chunks", "id", b"id", "least_ping_seconds", b"least_ping_seconds", "lost", b"lost", "ping_seconds", b"ping_seconds", "pings", b"pings", "silent", b"silent"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["burst_bytes", b"burst_bytes", "burst_rates", b"burst_rates", "bursts", b"bursts", "chunks", b"chunks", "id", b"id", "least_ping_seconds", b"least_ping_seconds", "lost", b"lost", "ping_seconds", b"ping_seconds", "pings", b"pings", "silent", b"silent"]) -> None: ...
 
 global___SwitchReport = SwitchReport
 

@@ -173,17 +173,18 @@ size_t heartbeats_write_ping(ns_engine *e, uint8_t layer, uint8_t *packet, uint6
 
 size_t heartbeats_write_burst_ping(ns_engine *e, uint8_t *packet, uint64_t now)
 {
-    burst sent = e->burst;
+    bool timed = e->burst.bytes >= BURST_CHUNKS * 4 * (uint64_t)e->config.words &&
+                 e->state == STATE_RUNNING;
+    burst *sent = timed ? memcpy(&e->timed_burst, &e->burst, sizeof e->burst) : NULL;
     e->burst.bytes = 0;
-    if (sent.bytes < BURST_CHUNKS * 4 * (uint64_t)e->config.words || e->state != STATE_RUNNING)
+    if (!sent)
         return 0;
-    sent.path = pool_rotate(e, &e->pool.bursts);
-    e->timed_burst = sent;
+    sent->path = pool_rotate(e, &e->pool.bursts);
     e->burst_at = now + BURST_EVERY * e->rtt.granularity;
-    header h = to_self(e, sent.path);
-    h.aux = (uint32_t)sent.began;
+    header h = to_self(e, sent->path);
+    h.aux = (uint32_t)sent->began;
     h.seq_offset = BURST;
-    h.layer = sent.layer;
+    h.layer = sent->layer;
     return write_checked(e, h, packet);
 }
 
@@ -250,12 +251,10 @@ static void on_burst_ping(ns_engine *e, const header *h, uint64_t now)
     path *taken = &e->pool.paths[b->path];
     if (!b->bytes || h->aux != (uint32_t)b->began || h->bitmap != taken->to.id || now <= b->began)
         return;
-    uint64_t time = now - b->began, idle = pool_idle_time(e, taken);
-    if (idle != NEVER) {
-        time -= MIN(idle, time * 7 / 8);
-        taken->burst_rates += (uint64_t)MIN(1e9 * (double)b->bytes / (double)time, 1e12);
-        taken->bursts++;
-    }
+    taken->burst_rates += (uint64_t)MIN(1e9 * (double)b->bytes / (double)(now - b->began), 1e12);
+    taken->bursts++;
+    for (int index = 0; index < NS_MAX_SWITCHES; index++)
+        e->pool.paths[index].burst_bytes += b->bytes_on[index];
     b->bytes = 0;
 }
 

@@ -223,6 +223,7 @@ uint32_t ns_engine_switches(const ns_engine *e, ns_switch_counters *out)
                                       .chunks = p->chunks, .pings = p->pings,
                                       .ping_time = p->ping_time, .lost = p->lost,
                                       .bursts = p->bursts, .burst_rates = p->burst_rates,
+                                      .burst_bytes = p->burst_bytes,
                                       .least_ping = p->least_ping == NEVER ? 0 : p->least_ping};
     }
     return latest->count;

@@ -102,6 +102,7 @@ typedef struct {
  * ping behind them times the rank's own link, however slow the others are. */
 typedef struct {
     uint64_t began, bytes;
+    uint32_t bytes_on[NS_MAX_SWITCHES + 1];     /* by path */
     uint8_t layer, path;
 } burst;
 
@@ -118,7 +119,7 @@ typedef struct {
     uint32_t in_flight, lanes;
     ping ping;
     uint64_t chunks, pings, ping_time, least_ping;
-    uint64_t lost, bursts, burst_rates;
+    uint64_t lost, bursts, burst_rates, burst_bytes;
     uint64_t hailed_at;
     uint64_t avoid_until;       /* by the last AVOID */
     uint32_t unanswered;        /* hails, since it was last heard */

@@ -107,6 +107,7 @@ static void add_to_burst(ns_engine *e, const sent_chunk *f, size_t size)
     else if (!e->burst.bytes)
         return;
     e->burst.bytes += size;
+    e->burst.bytes_on[f->path] += (uint32_t)size;
     e->burst.layer = f->layer;
 }
 

@@ -1,0 +1,111 @@
+"""Each rank's way to each of its switches and back, and the links that those ways cross."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from netsum_controller.diagnosis.evidence import RankEvidence, Ratio
+from netsum_controller.diagnosis.scene import GroupScene
+
+_MOST_IDLE = 7 / 8
+"""Of a burst's time. If the round trip alone takes more, its rate is only known to be high."""
+_FEW_CHUNKS = 4
+"""A burst times a link only if so many leave the host."""
+_LOADED = 0.05
+"""Of an even part of the chunks."""
+
+
+class Link(NamedTuple):
+    """A host's link, a rank's where all ranks have one host, or a leaf's trunks."""
+
+    host: str = ""
+    rank: int | None = None
+    leaf: str = ""
+
+
+class Way(NamedTuple):
+    links: list[Link]
+    """The rank's own comes first."""
+    rate: float
+    """In bytes a second, or 0 if no burst was timed."""
+    bursts: float
+    ping: Ratio
+    loss: Ratio
+    lost_at: float
+    loaded: bool
+    """Whether the rank has sent chunks that way of late."""
+
+
+class Ways:
+    """A group's ways. One to a switch on the rank's own host crosses no link, and is left out."""
+
+    def __init__(self, group: GroupScene, chunk_bytes: int) -> None:
+        self.chunk_bytes = chunk_bytes
+        self._group, self._spread = group, len(group.hosts) > 1
+        self._far = {n: p[0].host if len(p) == 1 else "" for n, p in group.planes.items()}
+        trips = sorted(
+            way.round_trip
+            for rank, known in group.ranks.items()
+            for number, way in known.ways.items()
+            if way.round_trip and self._leaves_host(rank, number)
+        )
+        self.round_trip = trips[len(trips) // 16] if trips else 0.0
+        """With empty queues, which some ranks never see."""
+        racks = len({member.switch for member in group.workers}) > 1
+        self.every = [
+            w for rank, known in group.ranks.items() for w in self._of(rank, known, racks)
+        ]
+        self.crossing: dict[Link, list[Way]] = defaultdict(list)
+        for way in self.every:
+            for link in way.links:
+                self.crossing[link].append(way)
+
+    def beside(self, link: Link) -> list[Way]:
+        return [way for way in self.every if link not in way.links]
+
+    def _leaves_host(self, rank: int, number: int) -> bool:
+        far = self._far.get(number)
+        return far is not None and not (self._spread and far == self._group.workers[rank].host)
+
+    def _of(self, rank: int, known: RankEvidence, racks: bool) -> Iterator[Way]:
+        member = self._group.workers[rank]
+        near = [Link(member.host, None if self._spread else rank)]
+        near += [Link(leaf=member.switch)] * racks
+        away = {n: way for n, way in known.ways.items() if self._leaves_host(rank, n)}
+        bursts = max(1e-9, sum(way.rate.whole for way in known.ways.values()))
+        size = sum(way.burst_bytes for way in known.ways.values()) / bursts
+        crossing = sum(way.burst_bytes for way in away.values()) / bursts
+        least = _LOADED * sum(way.chunks for way in known.ways.values()) / max(1, len(known.ways))
+        timed = crossing >= _FEW_CHUNKS * self.chunk_bytes
+        for number, way in away.items():
+            seconds = size / way.rate.value if way.rate.value else 0.0
+            seconds -= min(self.round_trip, _MOST_IDLE * seconds)
+            far = self._far[number]
+            yield Way(
+                links=[*near, Link(far)] if far and far != member.host else near,
+                rate=crossing / seconds if timed and seconds > 1e-12 else 0.0,
+                bursts=way.rate.whole,
+                ping=way.ping,
+                loss=way.loss,
+                lost_at=way.lost_at,
+                loaded=way.chunks >= least,
+            )
+
+
+def mean_rate(ways: Iterable[Way]) -> Ratio:
+    timed = [way for way in ways if way.rate]
+    return Ratio(sum(way.rate * way.bursts for way in timed), sum(way.bursts for way in timed))
+
+
+def quantile_rate(ways: Iterable[Way], part: float) -> float:
+    """The rate above the slowest part of their bursts, or 0 if none was timed."""
+    rates = sorted((way.rate, way.bursts) for way in ways if way.rate)
+    left = part * sum(bursts for _, bursts in rates)
+    for rate, bursts in rates:
+        if (left := left - bursts) < 0:
+            return rate
+    return 0.0
+
+
+def loss_of(ways: list[Way]) -> Ratio:
+    return Ratio(sum(way.loss.part for way in ways), sum(way.loss.whole for way in ways))
