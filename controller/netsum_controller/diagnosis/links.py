@@ -131,7 +131,8 @@ def _slow_link(
     # Between two hosts every chunk crosses both links, and only a third host tells them apart.
     if not (found := _slowest(ways, loaded=True)):
         slower, found = _SLOWER_UNLOADED, _slowest(ways, loaded=False)
-        found = found if found and found[0].host in group.hosts else None
+        loaded = mean_rate(way for way in ways.every if way.loaded).value
+        found = found if found and found[0].host in group.hosts and loaded <= found[1] else None
     if not found:
         return None
     link, rate, others = found

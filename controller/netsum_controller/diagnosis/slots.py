@@ -82,8 +82,10 @@ def short_of_slots(scene: Scene, holders: Holders, chunk_bytes: int) -> Iterator
         cost = scene.in_calls * detoured / (1 + detoured)
         effect = f"{percent(detoured)} of its chunks are summed by hosts, and not in the switch"
         figures = {"detoured": detoured}
-    if window < main.group.max_window and window >= (job.share.slots or window + 1) // 2:
-        path = min(_path(main, chunk_bytes), main.group.max_window)
+    # A team's part of a shared link also limits the window.
+    most = min(main.group.max_window, main.group.cap or main.group.max_window)
+    if most > window >= (job.share.slots or window + 1) // 2:
+        path = min(_path(main, chunk_bytes), most)
         if path and (narrow := main.in_calls * (1 - window / path)) > cost:
             cost, figures = narrow, {"window": window, "path": round(path)}
             effect = f"its window is {window} chunks, and its links need {path:.0f}"

@@ -9,8 +9,8 @@ from netsum_controller.diagnosis.scene import GroupScene
 
 _MOST_IDLE = 7 / 8
 """Of a burst's time. If the round trip alone takes more, its rate is only known to be high."""
-_FEW_CHUNKS = 4
-"""A burst times a link only if so many leave the host."""
+_FEW_CHUNKS, _LEAST_LEAVING = 4, 0.25
+"""A burst times a link only if so many of its chunks, and this part of them, leave the host."""
 _LOADED = 0.05
 """Of an even part of the chunks."""
 
@@ -76,7 +76,8 @@ class Ways:
         size = sum(way.burst_bytes for way in known.ways.values()) / bursts
         crossing = sum(way.burst_bytes for way in away.values()) / bursts
         least = _LOADED * sum(way.chunks for way in known.ways.values()) / max(1, len(known.ways))
-        timed = crossing >= _FEW_CHUNKS * self.chunk_bytes
+        leaving = sum(self._group.shares[number] for number in away)
+        timed = crossing >= _FEW_CHUNKS * self.chunk_bytes and leaving >= _LEAST_LEAVING
         for number, way in away.items():
             seconds = size / way.rate.value if way.rate.value else 0.0
             seconds -= min(self.round_trip, _MOST_IDLE * seconds)

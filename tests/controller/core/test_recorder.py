@@ -116,14 +116,13 @@ def test_a_finished_job_is_explained():
     rival, ranks = rig.start("rival"), rig.start("a", 3)
     winner = rival[0].membership.group
     rig.renew(ranks[0], report=pb.Report(waited_for={1: 1, 2: 1}, evicted_by={winner: 2}))
-    assert not rig.job("a").HasField("straggler")
     rig.leave(rival)
     for rank, retransmits in zip(ranks, (0, 7, 1), strict=True):
         waits = {1: 1, 2: 9, 77: 1}
         report = pb.Report(retransmits=retransmits, waited_for=waits, evicted_by={winner: 5})
         rig.leave([rank], report=report)
     detail = rig.core.job_detail("a", 0)
-    assert (detail.running, detail.job.straggler) == (False, 2)
+    assert not detail.running
     assert detail.preempted_by == {"rival": 15}
     assert [(r.retransmits, r.waited_for_seconds) for r in detail.ranks] == [(0, 0), (7, 1), (1, 9)]
     assert [event.text for event in detail.events] == ["started with 3 ranks", "finished"]

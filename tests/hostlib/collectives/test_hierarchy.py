@@ -244,7 +244,7 @@ def test_a_failure_reaches_a_host_whose_leader_makes_no_call(controller):
 
 def test_the_controller_names_a_straggler_by_its_rank_in_the_job(controller):
     with placed("abab"), ThreadedJob(controller, 4) as job:
-        job(lambda group: (time.sleep(0.3 * (group.rank == 3)), group.barrier()))
+        job(lambda g: [(time.sleep(0.05 * (g.rank == 3)), g.barrier()) for _ in range(7)])
     with netsum.Client(controller) as client:
         assert client.job(job.name).job.straggler == 3
 
