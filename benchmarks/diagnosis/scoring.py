@@ -1,5 +1,6 @@
 """Whether a fault slowed its job, and whether a verdict was right or blamed a healthy rank."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -84,6 +85,11 @@ def names_a_shared_link(verdict: Verdict, case: Case, reading: Reading) -> bool:
 
 def _blames(verdict: Verdict, hosts: Sequence[int], case: Case, reading: Reading) -> bool:
     named = {host for host in range(case.fabric.hosts) if reading.addresses[host] == verdict.host}
+    # Its sentence may go on to a second culprit.
+    mentioned = set(re.findall(r"\d+(?:\.\d+){3}", verdict.text)) - {verdict.host}
+    guilty = {f.host for f in case.faults if f.cause in ("slow_rank", *_OF_LINKS)}
+    if any(reading.addresses[host] in mentioned for host in {*hosts} - guilty):
+        return True
     if verdict.rank is not None:
         named.add(hosts[verdict.rank])
     if verdict.cause == "slow_rank":

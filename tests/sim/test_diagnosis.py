@@ -12,6 +12,7 @@ from netsum.control.records import Verdict
 
 TRAIN = Job(name=JOB, hosts=(0, 1, 2), chunks=60, compute=0.1, jitter=0.01)
 RIVAL = replace(TRAIN, name=OTHER, hosts=(3, 4), arrival=4, weight=100)
+A, B, C = "10.0.0.1", "10.0.0.2", "10.0.0.3"
 STAR = Fabric(hosts=3, rate=300)
 POOL = replace(STAR, kind="pool", spares=1)
 
@@ -55,7 +56,7 @@ def test_the_verdict_names_what_slows_the_job(case):
 
 def scored(case, verdict, step_after=2.0):
     steps = [*range(5), *(4 + step_after * n for n in range(1, int(12 / step_after) + 1))]
-    reading = Reading({JOB: verdict}, steps, ["a", "b", "c"], dict.fromkeys(case.faults, "s1"))
+    reading = Reading({JOB: verdict}, steps, [A, B, C], dict.fromkeys(case.faults, "s1"))
     return score(case, reading, lambda _: Reading(steps=list(range(11))))
 
 
@@ -64,17 +65,18 @@ def scored(case, verdict, step_after=2.0):
     [
         ("slow_rank", Verdict("slow_rank", rank=1), True, False),
         ("slow_rank", Verdict("slow_rank", rank=0), False, True),
-        ("slow_rank", Verdict("slow_link", host="b"), False, True),
+        ("slow_rank", Verdict("slow_link", host=B), False, True),
+        ("slow_rank", Verdict("slow_rank", f"also, the link of {C} is slow", 1), True, True),
         ("slow_rank", Verdict("unknown"), False, False),
-        ("slow_link", Verdict("slow_link", host="b", rank=1), True, False),
-        ("slow_link", Verdict("lossy_link", host="b"), False, False),
-        ("slow_link", Verdict("slow_link", host="c"), False, True),
+        ("slow_link", Verdict("slow_link", host=B, rank=1), True, False),
+        ("slow_link", Verdict("lossy_link", host=B), False, False),
+        ("slow_link", Verdict("slow_link", host=C), False, True),
         ("slow_link", Verdict("slow_rank", rank=1), False, True),
         ("switch_down", Verdict("switch_down", switch="s1"), True, False),
         ("switch_down", Verdict("switch_down", switch="s2"), False, False),
         ("plain", Verdict("healthy"), True, False),
         ("plain", Verdict("unknown"), False, False),
-        ("plain", Verdict("slow_link", host="a", rival=OTHER), False, True),
+        ("plain", Verdict("slow_link", host=A, rival=OTHER), False, True),
     ],
 )
 def test_a_score_needs_the_cause_and_the_culprit(truth, verdict, right, blamed):
