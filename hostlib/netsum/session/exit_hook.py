@@ -4,16 +4,45 @@ import atexit
 import os
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
+from multiprocessing.process import BaseProcess
 from multiprocessing.util import Finalize
+from types import FrameType
 
 from netsum.session.exceptions import is_failure
 
 _wanted = ContextVar("exit hooks are wanted", default=True)
-_child_failures: dict[int, BaseException | None] = {}
-"""By process id, what a child of multiprocessing was raising as its finalizers ran."""
+
+
+@dataclass
+class _Child:
+    """How this process ends if multiprocessing started it, which catches every exception."""
+
+    frame: FrameType | None = None
+    """That of the function that runs the child, and that is left with its exit code."""
+    raising: BaseException | None = None
+    """What was being raised as the finalizers ran. From Python 3.13 they run too late for that."""
+
+    def find(self) -> None:
+        main = sys._current_frames().get(threading.main_thread().ident or 0)
+        frames = (frame for frame, _ in traceback.walk_stack(main)) if main else ()
+        runs_child = vars(BaseProcess)["_bootstrap"].__code__
+        self.frame = next((frame for frame in frames if frame.f_code is runs_child), self.frame)
+
+    def ending(self) -> BaseException | None:
+        code = self.frame and self.frame.f_locals.get("exitcode")
+        return (self.raising or SystemExit(code)) if code else None
+
+    def disown(self) -> None:
+        self.frame = self.raising = None
+
+
+_child = _Child()
+os.register_at_fork(after_in_child=_child.disown)
 
 
 @contextmanager
@@ -33,7 +62,7 @@ def fatal_exception() -> BaseException | None:
     """
     if threading.main_thread().is_alive() or hasattr(sys, "ps1"):
         return None
-    last = _child_failures.get(os.getpid()) or getattr(sys, "last_value", None)
+    last = _child.ending() if _child.frame else getattr(sys, "last_value", None)
     return last if is_failure(last) else None
 
 
@@ -46,6 +75,7 @@ class ExitHook:
 
     def __init__(self, callback: Callable[[], object]) -> None:
         self._callbacks = [callback] if _wanted.get() else []
+        _child.find()
         atexit.register(self._call)
         self._finalizer = Finalize(None, self._finalize, exitpriority=0)
 
@@ -55,7 +85,7 @@ class ExitHook:
         self._finalizer.cancel()
 
     def _finalize(self) -> None:
-        _child_failures[os.getpid()] = sys.exc_info()[1]
+        _child.raising = sys.exc_info()[1]
         _ExitThread(self._call).start()
 
     def _call(self) -> None:

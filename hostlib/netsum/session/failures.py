@@ -55,7 +55,8 @@ class FailureReporter:
         if self._leaves_job() and not isinstance(error, tuple(_CAUSES)):
             if cause and cause is not error and exceptions.is_failure(cause):
                 return self._of_program(cause)
-            self._report_at_exit()
+            handling = exceptions.for_peers(None)
+            self._report_at_exit(handling and self._of_program(handling))
         return self._of_call(error, interrupted) if error else None
 
     def send(self, failure: pb.Failure) -> None:
@@ -84,11 +85,14 @@ class FailureReporter:
             for each in others
         )
 
-    def _report_at_exit(self) -> None:
+    def _report_at_exit(self, handling: pb.Failure | None) -> None:
+        """handling is for the exception in flight now, and explains a bare exit status."""
+
         def report() -> None:
             hook.cancel()
             if cause := fatal_exception():
-                self.send(self._of_program(cause))
+                failure = self._of_program(cause)
+                self.send(handling if handling and failure.cause == failure.EXITED else failure)
 
         with _lock:
             while _last_hook:

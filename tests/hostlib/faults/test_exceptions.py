@@ -156,7 +156,8 @@ def test_children_of_multiprocessing(live):
         for life in (exits, raises, raises_later, succeeds, handles):
             def rank(): life(netsum.join(life.__name__, 0, 1, sys.argv[1]))
             child = multiprocessing.get_context("fork").Process(target=rank)
-            child.start()
+            try: raise KeyError("the parent's, which a forked child is handling too")
+            except KeyError: child.start()
             child.join()
     """
     command = [sys.executable, "-c", textwrap.dedent(program), live.controller.address]
