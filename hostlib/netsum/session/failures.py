@@ -56,7 +56,7 @@ class FailureReporter:
             if cause and cause is not error and exceptions.is_failure(cause):
                 return self._of_program(cause)
             handling = exceptions.for_peers(None)
-            self._report_at_exit(handling and self._of_program(handling))
+            self._report_at_exit(self._of_program(handling) if handling else None)
         return self._of_call(error, interrupted) if error else None
 
     def send(self, failure: pb.Failure) -> None:

@@ -16,7 +16,6 @@ from controller.web.test_http import ask, scrape
 from rich.console import Console
 from support.ranks import ThreadedJob
 from support.terminal import Terminal
-from support.waiting import until
 
 import netsum
 from netsum.control.records import Verdict
@@ -26,13 +25,8 @@ from netsum_cli.display.tables import format_table, short_names
 FIGURES = re.compile(r"(?<!rank )(?<![0-9.,])[0-9][0-9.,]*")
 
 
-def straggle(scene):
-    """A verdict is on the last half minute, so the job goes on until it has one."""
-    until(lambda: scene.job(scene.odd_name).straggler == 1 or scene.sum(scene.odd, late=1))
-
-
 def test_status_names_the_straggler_and_the_evicted(scene):
-    straggle(scene)
+    scene.straggle()
     scene.client.evict_job("urgent")
     odd, urgent = scene.cli("status").stdout.splitlines()[-2:]
     scene.client.restore_job("urgent")
@@ -43,7 +37,7 @@ def test_status_names_the_straggler_and_the_evicted(scene):
 
 
 def test_top_in_a_pipe_prints_one_plain_report(scene):
-    straggle(scene)
+    scene.straggle()
     report = scene.cli("top", "--interval", 0.05).stdout
     assert report.count("policy preempt") == 1
     assert "\x1b" not in report
@@ -187,7 +181,7 @@ def assert_agree(scene, name, cause, rank):
 
 
 def test_the_commands_the_page_and_the_metrics_agree_on_a_slow_job(scene):
-    straggle(scene)
+    scene.straggle()
     assert_agree(scene, scene.odd_name, "slow_rank", 1)
 
 

@@ -7,10 +7,18 @@ import textwrap
 import numpy as np
 import pytest
 from hostlib.faults.processes import rank_one
+from support.live import Live
 from support.ranks import ThreadedJob, placed
 
 import netsum
 from netsum.session import exceptions
+
+
+@pytest.fixture(scope="module")
+def live():
+    """Not the package's, since a rank that crashes leaves its lease running."""
+    with Live(slots=64) as fabric:
+        yield fabric
 
 
 def outcome(live, job):
