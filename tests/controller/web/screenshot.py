@@ -37,11 +37,11 @@ def main(path):
             expect(running).to_be_visible(timeout=60_000)
 
         page.goto(fabric.url)
-        start("pretrain", 3, 2e6, 36_000, 0.02, -1)
-        start("ranker", 2, 5e5, 3_600, 0.03, 1)
+        start("pretrain", 3, 1e6, 36_000, 0.2, -1)
+        start("ranker", 2, 5e5, 3_600, 0.1, 1)
         page.reload()  # The charts start here, and hold 30 seconds before they widen.
         page.wait_for_timeout(6_000)
-        start("finetune", 2, 1e6, 60, 0.02, -1)
+        start("finetune", 2, 5e5, 60, 0.15, -1)
         cli("job", "set", "finetune", "max_slots=128")
         elapsed = page.evaluate("performance.now()")
         page.wait_for_timeout(max(29_000 - elapsed, 5_000))

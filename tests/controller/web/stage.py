@@ -3,6 +3,8 @@
 import contextlib
 import re
 import shutil
+import sys
+from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
@@ -21,6 +23,12 @@ _FLAGS = [
 def chromium():
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=CHROMIUM, args=_FLAGS)
+
+
+def shell_variables(terminal):
+    """A shell with these finds netsum, and NumPy starts no threads that spin."""
+    path = f"{Path(sys.executable).parent}:{terminal.env['PATH']}"
+    return {"PATH": path, "OPENBLAS_NUM_THREADS": "1"}
 
 
 class Fabric:

@@ -3,11 +3,9 @@
 import json
 import shlex
 import ssl
-import sys
 import urllib.request
-from pathlib import Path
 
-from controller.web.stage import Fabric
+from controller.web.stage import Fabric, shell_variables
 from support.lan import inside, lan
 
 from netsum_controller.server.access.tokens import Tokens
@@ -31,8 +29,7 @@ def test_a_controller_on_every_address_gives_commands_that_work_on_another_host(
         assert "any host" in run["text"]
         with inside(other):
             script = f"{make_token['command']}\n{run['command']}"
-            path = f"{Path(sys.executable).parent}:{cli.env['PATH']}"
-            job = cli.spawn(["sh", "-ec", script], PATH=path)
+            job = cli.spawn(["sh", "-ec", script], **shell_variables(cli))
         assert "were right" in job.stdout.read(), job.stderr.read()
 
 

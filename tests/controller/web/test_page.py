@@ -10,12 +10,11 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 from controller.server.forwarding import forwarding, require_other_users
-from controller.web.stage import Fabric
+from controller.web.stage import Fabric, shell_variables
 from controller.web.test_switches import ODD, url  # noqa: F401
 from playwright.sync_api import expect
 from support.ranks import ThreadedJob
@@ -90,7 +89,7 @@ def paste(page, cli):
         lines.append(page.evaluate("navigator.clipboard.readText()"))
     (cli.folder / "empty").mkdir()
     script = "\n".join(["cd empty", *lines])
-    return cli.spawn(["sh", "-ec", script], PATH=f"{Path(sys.executable).parent}:{cli.env['PATH']}")
+    return cli.spawn(["sh", "-ec", script], **shell_variables(cli))
 
 
 def assert_disconnected_stays_in_view(page):
@@ -356,7 +355,9 @@ def test_on_a_pool_behind_tls_its_commands_work_and_it_knows_what_it_has_lost(pa
 def test_on_a_testbed_its_command_is_for_the_prompt(page, cli, mininet):
     command = [sys.executable, "-m", "netsum_cli", "testbed", "--switch=embedded", "star:2"]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    testbed = subprocess.Popen(command, cwd=cli.folder, env=cli.env, text=True, **pipes)
+    testbed = subprocess.Popen(
+        command, cwd=cli.folder, env=cli.env | shell_variables(cli), text=True, **pipes
+    )
     cli.started.append(testbed)
     found = (re.search(r"live page is at (\S+)", line) for line in testbed.stderr)
     page.goto(next(filter(None, found))[1])
