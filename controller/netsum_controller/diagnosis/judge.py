@@ -5,14 +5,14 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from netsum_controller.diagnosis import links, ranks, slots, switches
+from netsum_controller.diagnosis import lossy_links, ranks, slots, slow_links, switches
 from netsum_controller.diagnosis.evidence import WINDOW_SECONDS
-from netsum_controller.diagnosis.scene import Finding, Scene, bit_rate, percent
+from netsum_controller.diagnosis.scene import Finding, GroupScene, Scene, bit_rate, percent
 from netsum_controller.diagnosis.traffic import Sharers
+from netsum_controller.diagnosis.ways import Ways
 from netsum_controller.state import Verdict
 
-_FEW_OPENINGS = 4
-_FEW_CHUNKS = 256
+_LONG_CALL_SECONDS = 1.0
 
 
 class Surroundings(NamedTuple):
@@ -43,18 +43,39 @@ def _is_of_a_host(verdict: Verdict) -> bool:
 
 
 def _findings(scene: Scene, around: Surroundings) -> Iterator[Finding]:
-    now, moving, sharers = around.now, False, partial(around.sharers, scene.job.name)
+    now, moving = around.now, False
     for group in scene.groups:
         yield from switches.switch_down(group, now)
-        yield from links.dead_link(group, now, ranks.STOPPED)
+        yield from lossy_links.dead_link(group, now, ranks.STOPPED)
         yield from ranks.absent_rank(scene, group, now)
         if group.in_calls and len(group.workers) > 1:
             moving = True
             yield from ranks.slow_rank(scene, group)
             yield from switches.switch_overloaded(group)
-            yield from links.link_faults(group, now, around.chunk_bytes, sharers)
+            yield from _link_faults(group, around)
     if moving:
         yield from slots.short_of_slots(scene, around.holders, around.chunk_bytes)
+
+
+def _link_faults(group: GroupScene, around: Surroundings) -> Iterator[Finding]:
+    ways = Ways(group, around.chunk_bytes)
+    lossy = lossy_links.lossy_link(group, ways, around.now)
+    slow = slow_links.slow_link(group, ways, partial(around.sharers, group.job.name))
+    # A queue that overflows loses packets too.
+    if slow and lossy and _on_one_link(slow.verdict, lossy.verdict):
+        loss = lossy.verdict.figures["loss"]
+        text = f"{slow.verdict.text}, and {percent(loss)} of its chunks are lost"
+        figures = slow.verdict.figures | {"loss": loss}
+        yield Finding(slow.cost, replace(slow.verdict, text=text, figures=figures))
+    else:
+        yield from filter(None, (slow, lossy))
+
+
+def _on_one_link(slow: Verdict, lossy: Verdict) -> bool:
+    if not (lossy.host or lossy.switch):
+        return True
+    alike = (slow.host, slow.switch) == (lossy.host, lossy.switch)
+    return alike and slow.rank in (None, lossy.rank)
 
 
 def _no_cause(scene: Scene, around: Surroundings) -> Verdict:
@@ -70,7 +91,8 @@ def _no_cause(scene: Scene, around: Surroundings) -> Verdict:
     if len(heard) < len(main.workers):
         return Verdict(text=f"only {len(heard)} of {len(main.workers)} ranks have reported of late")
     openings = sum(stretch.openings for stretch in heard[0].stretches)
-    if openings < _FEW_OPENINGS and sum(way.chunks for way in heard[0].ways.values()) < _FEW_CHUNKS:
+    long_calls = heard[0].busy.part >= _LONG_CALL_SECONDS * max(1, openings)
+    if openings < ranks.FEW_OPENINGS and not long_calls:
         return Verdict(text="it has made too few calls of late to say")
     rate = main.speed * around.chunk_bytes
     text = (

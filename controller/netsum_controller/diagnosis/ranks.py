@@ -25,7 +25,7 @@ _LONGEST_WEIGHT = 2.0
 _TESTS = ((3.0, 4.2), (12.0, 3.8))
 """A half-life, and how many standard errors a lead must be with it. A large lead shows soon in the
 first, and a small one stands out from chance in the second."""
-_FEW_STRETCHES, _FEW_OPENINGS, _MOSTLY = 3, 4, 0.75
+_FEW_STRETCHES, FEW_OPENINGS, _MOSTLY = 3, 4, 0.75
 """With fewer stretches, a rank must have come last to most of some openings."""
 _MOST_WITNESSES = 16
 
@@ -110,7 +110,7 @@ def slow_rank(job: Scene, group: GroupScene) -> Iterator[Finding]:
 def _is_regular(stretches: Sequence[Stretch]) -> bool:
     openings = sum(each.openings for each in stretches)
     came_last = sum(each.came_last for each in stretches)
-    return openings >= _FEW_OPENINGS and (
+    return openings >= FEW_OPENINGS and (
         len(stretches) >= _FEW_STRETCHES or came_last >= _MOSTLY * openings
     )
 
@@ -119,7 +119,7 @@ def _late(group: GroupScene, rank: int, lead: float, outside: float, usual: floa
     who, host = _culprit(group, rank), group.workers[rank].host
     text = (
         f"{who.words} on {host} computes slowly: it spends {percent(outside)} of the time outside "
-        f"calls and the others {percent(usual)}, so they wait for it {percent(lead)} of the time"
+        f"calls and the others {percent(usual)}, so calls wait for it {percent(lead)} of the time"
     )
     figures = {"waiting": lead, "outside_calls": outside, "usual_outside_calls": usual}
     return Verdict("slow_rank", text, who.rank, host, figures=figures)

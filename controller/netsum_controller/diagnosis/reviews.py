@@ -42,6 +42,9 @@ class Reviews:
         self._cases: dict[str, _Case] = {}
         self._last_known: dict[str, tuple[JobState, Verdict]] = {}
         """What each job keeps, if it ends while there is too little to go on."""
+        for job in state.jobs.values():
+            if not job.failure and job.verdict.cause != "unknown":
+                self._last_known[job.name], job.verdict = (job, job.verdict), Verdict()
         self._traffic = Traffic([], self._chunk_bytes)
         self._due = -math.inf
 
@@ -54,6 +57,7 @@ class Reviews:
             young = now - job.started < WINDOW_SECONDS
             counts = (Usage(), {}) if young else (job.usage, dict(job.preempted_by))
             case = self._cases[job.name] = _Case(Scene(job), *counts, now)
+        case.scene.share = job.share
         scene = case.groups.get(group.id)
         if not scene or scene.group is not group:
             scene = case.groups[group.id] = GroupScene(job, group)

@@ -1,13 +1,14 @@
 """All that is known of a job when it is judged, and the form of what is found in it."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 from netsum_controller.diagnosis.evidence import WINDOW_SECONDS, RankEvidence, Ratio
+from netsum_controller.policies import Share
 from netsum_controller.state import Group, JobState, Member, Verdict
 
 LEAST_COST = 0.04
@@ -92,6 +93,15 @@ class GroupScene:
         """How many of its ranks each has."""
         return Counter(member.host for member in self.workers)
 
+    @cached_property
+    def _job_ranks(self) -> dict[str, list[int]]:
+        """By host, from a group that has all of the job's ranks."""
+        whole = (g for g in self.job.groups.values() if len(g.members) == self.job.world_size)
+        ranks = defaultdict(list)
+        for member in next((group.members for group in whole), ()):
+            ranks[member.host].append(member.rank)
+        return ranks
+
     def who(self, rank: int) -> Who:
         """A rank of this group as the job knows it. In a group of hosts it stands for several."""
         known, host = self.ranks.get(rank), self.workers[rank].host
@@ -102,9 +112,7 @@ class GroupScene:
             return Who(rank, f"rank {rank}")
         if said or self.group.name.endswith("/hosts"):
             return Who(None, "a rank")
-        whole = (g for g in self.job.groups.values() if len(g.members) == self.job.world_size)
-        there = {m.rank for group in whole for m in group.members if m.host == host}
-        if len(there) == 1:
+        if len(there := self._job_ranks.get(host, ())) == 1:
             return Who(min(there), f"rank {min(there)}")
         return Who(None, f"rank {rank} of group {self.group.name!r}")
 
@@ -115,6 +123,8 @@ class Scene:
 
     job: JobState
     groups: list[GroupScene] = field(default_factory=list)
+    share: Share = field(default_factory=Share)
+    """As of its last report, since a job that has ended has none."""
     detoured: Ratio = field(default_factory=Ratio)
     """The part of its chunks that reducers finished."""
     preempted_by: dict[str, float] = field(default_factory=dict)

@@ -29,21 +29,22 @@ class Holders:
         winners = {n: count for n, count in scene.preempted_by.items() if n != job.name}
         if winners and max(winners.values()) >= 1:
             return max(winners, key=winners.__getitem__)
-        pages = {b.first_slot // PAGE for group in job.groups.values() for b in group.blocks}
+        pages = {b.first_slot // PAGE for each in scene.groups for b in each.group.blocks}
         near = [other for page in sorted(pages) for other in self._on_page[page][:2]]
         return next((other.name for other in (*near, *self._largest[:2]) if other is not job), "")
 
-    def limit(self, job: JobState) -> str:
+    def limit(self, scene: Scene) -> str:
         """What the operator has set, if that is what the job runs into."""
+        job = scene.job
         if job.evicted:
             return "it is evicted"
         cap = job.settings.max_slots
-        if cap is not None and cap < self.slots and 2 * job.share.slots >= cap:
+        if cap is not None and cap < self.slots and 2 * scene.share.slots >= cap:
             return f"its max_slots is {cap}"
         cap = self._state.teams.get(job.team, Team()).max_slots
         if cap is not None and cap < self.slots:
-            team = (each for each in self._largest if each.team == job.team)
-            if 2 * covered(part for each in team for part in each.share.ranges) >= cap:
+            shares = [scene.share, *(each.share for each in self._largest if each.team == job.team)]
+            if 2 * covered(part for share in shares for part in share.ranges) >= cap:
                 return f"its team's max_slots is {cap}"
         return ""
 
@@ -75,7 +76,7 @@ def _path(scene: GroupScene, chunk_bytes: int) -> float:
 
 
 def short_of_slots(scene: Scene, holders: Holders, chunk_bytes: int) -> Iterator[Finding]:
-    job, main = scene.job, max(scene.groups, key=lambda group: group.in_calls)
+    share, main = scene.share, max(scene.groups, key=lambda group: group.in_calls)
     window, detoured = main.group.window, min(1.0, scene.detoured.value)
     cost, effect, figures = 0.0, "", {}
     if detoured >= _LEAST_DETOURED and scene.detoured.whole >= _FEW_CHUNKS:
@@ -84,18 +85,18 @@ def short_of_slots(scene: Scene, holders: Holders, chunk_bytes: int) -> Iterator
         figures = {"detoured": detoured}
     # A team's part of a shared link also limits the window.
     most = min(main.group.max_window, main.group.cap or main.group.max_window)
-    if most > window >= (job.share.slots or window + 1) // 2:
+    if most > window >= (share.slots or window + 1) // 2:
         path = min(_path(main, chunk_bytes), most)
         if path and (narrow := main.in_calls * (1 - window / path)) > cost:
             cost, figures = narrow, {"window": window, "path": round(path)}
             effect = f"its window is {window} chunks, and its links need {path:.0f}"
     if cost < LEAST_COST:
         return
-    limit = holders.limit(job)
+    limit = holders.limit(scene)
     rival = "" if limit else holders.rival(scene)
     why = f"of job {rival!r}" if rival else limit or f"the fabric has {holders.slots}"
-    if not (limit or rival) and job.share.slots < holders.slots:
-        why = f"the policy gives it {job.share.slots} of {holders.slots}"
+    if not (limit or rival) and share.slots < holders.slots:
+        why = f"the policy gives it {share.slots} of {holders.slots}"
     text = f"slots are short because {why}: {effect}"
-    figures |= {"slots": job.share.slots - job.share.borrowed}
+    figures |= {"slots": share.slots - share.borrowed}
     yield Finding(cost, Verdict("short_of_slots", text, rival=rival, figures=figures))

@@ -1,4 +1,7 @@
-"""Each rank's way to each of its switches and back, and the links that those ways cross."""
+"""Each rank's way to each of its switches and back, and the links that those ways cross.
+
+A link is at fault if the ways that cross it are worse than those that do not.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -6,6 +9,7 @@ from typing import NamedTuple
 
 from netsum_controller.diagnosis.evidence import RankEvidence, Ratio
 from netsum_controller.diagnosis.scene import GroupScene
+from netsum_controller.state import Verdict
 
 _MOST_IDLE = 7 / 8
 """Of a burst's time. If the round trip alone takes more, its rate is only known to be high."""
@@ -110,3 +114,16 @@ def quantile_rate(ways: Iterable[Way], part: float) -> float:
 
 def loss_of(ways: list[Way]) -> Ratio:
     return Ratio(sum(way.loss.part for way in ways), sum(way.loss.whole for way in ways))
+
+
+def link_verdict(
+    cause: str, group: GroupScene, link: Link, text: str, figures: dict[str, float]
+) -> Verdict:
+    if link.leaf:
+        text = f"the link from leaf {link.leaf} to its spines {text}"
+        return Verdict(cause, text, switch=link.leaf, figures=figures)
+    there = [m.rank for m in group.workers if m.host == link.host and link.rank in (None, m.rank)]
+    rank = group.who(there[0]).rank if len(there) == 1 else None
+    whose = f"host {link.host}" if there else f"the switch at {link.host}"
+    whose = whose if rank is None else f"rank {rank} on {link.host}"
+    return Verdict(cause, f"the link of {whose} {text}", rank, link.host, figures=figures)

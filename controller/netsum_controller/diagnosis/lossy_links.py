@@ -1,0 +1,90 @@
+"""Finds a link that loses some packets, or all."""
+
+from collections.abc import Iterator
+from math import log
+
+from netsum_controller.diagnosis.evidence import LOSS_HALF_LIFE, WINDOW_SECONDS, Ratio
+from netsum_controller.diagnosis.scene import (
+    LEAST_COST,
+    Finding,
+    GroupScene,
+    percent,
+)
+from netsum_controller.diagnosis.ways import (
+    Link,
+    Way,
+    Ways,
+    link_verdict,
+    loss_of,
+)
+from netsum_controller.state import Verdict
+
+_LEAST_LOSS, _FEW_LOSSES = 0.002, 3.0
+_LOSSIER = 3.0
+"""A lossy link loses this many times the part that the others do."""
+_LEAST_ODDS = 3.0
+"""The logarithm of how much likelier the losses are with one link at fault than with all."""
+_OVERDUE_LOSSES, _QUIET_SECONDS = 6.0, 5.0
+"""A link has mended if at its pace it would have lost so many more, and so long has passed."""
+
+
+def lossy_link(group: GroupScene, ways: Ways, now: float) -> Finding | None:
+    every = loss_of(ways.every)
+    if every.part < _FEW_LOSSES or group.in_calls < LEAST_COST:
+        return None
+    suspects = []
+    for link, its in ways.crossing.items():
+        mine = loss_of(its)
+        usual = max(0.0, Ratio(every.part - mine.part, every.whole - mine.whole).value)
+        lossy = mine.part >= _FEW_LOSSES and mine.value >= max(_LEAST_LOSS, _LOSSIER * usual)
+        if lossy and (odds := _odds(mine, every)) >= _LEAST_ODDS and _is_current(its, now):
+            likelihood = _is_two_sided(link, its, mine.value), odds, not link.leaf
+            suspects.append((likelihood, mine.value, usual, link))
+    if suspects:
+        _, loss, usual, link = max(suspects, key=lambda suspect: suspect[0])
+        text = f"loses packets: {percent(loss)} of its chunks, and the others {percent(usual)}"
+        verdict = link_verdict("lossy_link", group, link, text, {"loss": loss, "usual_loss": usual})
+    elif (loss := every.value) >= _LEAST_LOSS and every.part >= _FEW_LOSSES * _LOSSIER:
+        if not _is_current(ways.every, now):
+            return None
+        text = f"packets are lost, but on no one link: {percent(loss)} of the ranks' chunks"
+        verdict = Verdict("lossy_link", text, figures={"loss": loss})
+    else:
+        return None
+    return Finding(group.in_calls * min(0.2 + 10 * loss, 0.9), verdict)
+
+
+def dead_link(group: GroupScene, now: float, cost: float) -> Iterator[Finding]:
+    """A rank that hears no switch, while another does."""
+    stalls = {rank: s for rank, known in group.ranks.items() if (s := known.stall(now))}
+    deaf = [rank for rank, stall in stalls.items() if 2 <= stall.switch_silence < 1e9]
+    hosts = {group.workers[rank].host for rank in deaf}
+    if len(hosts) == 1 and any(stall.switch_silence < 1 for stall in stalls.values()):
+        link = Link(hosts.pop(), deaf[0] if len(deaf) == 1 else None)
+        seconds = stalls[deaf[0]].switch_silence
+        text = f"loses every packet: nothing has come back over it for {seconds:.0f} s"
+        yield Finding(
+            cost, link_verdict("lossy_link", group, link, text, {"silent_seconds": seconds})
+        )
+
+
+def _odds(mine: Ratio, every: Ratio) -> float:
+    """The logarithm of the likelihood ratio, for Poisson counts."""
+    parts = (mine, Ratio(every.part - mine.part, every.whole - mine.whole))
+    return sum(each.part * log(each.value / every.value) for each in parts if each.value > 0)
+
+
+def _is_current(ways: list[Way], now: float) -> bool:
+    quiet = now - max(way.lost_at for way in ways)
+    pace = loss_of(ways).part * log(2) / LOSS_HALF_LIFE
+    return quiet < WINDOW_SECONDS and (quiet < _QUIET_SECONDS or quiet * pace < _OVERDUE_LOSSES)
+
+
+def _is_two_sided(link: Link, ways: list[Way], loss: float) -> bool:
+    """A lossy host loses its own rank's chunks, and those that others send to its switch."""
+    own = loss_of([way for way in ways if way.links[0] == link])
+    theirs = loss_of([way for way in ways if way.links[0] != link])
+    return link.leaf != "" or all(
+        side.whole * loss < _OVERDUE_LOSSES or _LOSSIER * side.value > loss
+        for side in (own, theirs)
+    )

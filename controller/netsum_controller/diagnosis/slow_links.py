@@ -1,0 +1,127 @@
+"""Finds a link that is slower than a group's others. Links that are alike are not, however full."""
+
+from collections.abc import Callable
+
+from netsum_controller.diagnosis.evidence import Ratio
+from netsum_controller.diagnosis.scene import (
+    LEAST_COST,
+    SIDE_COST,
+    Finding,
+    GroupScene,
+    bit_rate,
+    duration,
+    percent,
+)
+from netsum_controller.diagnosis.traffic import Sharers
+from netsum_controller.diagnosis.ways import Link, Way, Ways, link_verdict, mean_rate, quantile_rate
+from netsum_controller.state import Verdict
+
+_SLOWER, _SLOWER_IN_A_POOL, _SLOWER_UNLOADED = 0.8, 0.72, 0.6
+"""A slow link has at most this part of the usual rate. In a pool a ping also meets other ranks'
+chunks, and to a switch with no share it meets only the part of a burst that went first."""
+_QUARTILE_MARGIN = 1.12
+"""It must be nearly as far below the rate that three in four of the others reach."""
+_FULL = 0.3
+"""A link holds up no call that uses less than this part of it."""
+_FEW_BURSTS, _FEW_PINGS = 1.5, 3.0
+_LONGER, _LONG_WAIT = 8.0, 0.05
+"""With no bursts to go by, a slow link's pings take so many times as long, and so many seconds."""
+_LEAST_SHARED_COST, _SHARED_COST = 0.2, 0.02
+"""Sharing is no fault. It is named only if it costs much, and then after all else."""
+
+
+def slow_link(group: GroupScene, ways: Ways, sharers: Callable[[str], Sharers]) -> Finding | None:
+    found = _by_bursts(group, ways, sharers) or _by_pings(group, ways, sharers)
+    return found or _by_the_pool(group)
+
+
+def _slow(
+    group: GroupScene, link: Link, cost: float, rival: str, text: str, figures: dict[str, float]
+) -> Finding | None:
+    """With a rival, or more ranks than other hosts have, the link itself is not at fault."""
+    ranks = group.hosts[link.host] if link.rank is None else 0
+    if not rival and ranks <= min(group.hosts.values()):
+        verdict = link_verdict("slow_link", group, link, f"is slow: {text}", figures)
+        return Finding(cost, verdict)
+    among = f"with job {rival!r}" if rival else f"by {ranks} ranks"
+    text = f"the link of host {link.host} is shared {among}: {text}"
+    verdict = Verdict("slow_link", text, host=link.host, rival=rival, figures=figures)
+    return Finding(_SHARED_COST, verdict) if cost >= _LEAST_SHARED_COST else None
+
+
+def _slowest(ways: Ways, loaded: bool) -> tuple[Link, float, list[Way]] | None:
+    """The link whose ways of this kind are slowest, its rate, and the ways that avoid it."""
+    crossing = {link: [w for w in its if w.loaded == loaded] for link, its in ways.crossing.items()}
+    means = {link: mean_rate(its) for link, its in crossing.items()}
+    rates = {link: mean.value for link, mean in means.items() if mean.whole >= _FEW_BURSTS}
+    if len(rates) < 2:
+        return None
+    link = min(rates, key=lambda link: (rates[link], bool(link.leaf)))
+    least = rates[link]
+    # One leaf's hosts are seldom all slow alike.
+    for trunk in (each for each in rates if each.leaf and len(crossing[each]) > 1):
+        if max(way.rate for way in crossing[trunk]) <= _QUARTILE_MARGIN * least:
+            link = trunk
+    others = [way for way in ways.beside(link) if way.loaded == loaded and way.rate]
+    return (link, rates[link], others) if others else None
+
+
+def _by_bursts(group: GroupScene, ways: Ways, sharers: Callable[[str], Sharers]) -> Finding | None:
+    slower = _SLOWER_IN_A_POOL if len(group.planes) > 1 else _SLOWER
+    # Between two hosts every chunk crosses both links, and only a third host tells them apart.
+    if not (found := _slowest(ways, loaded=True)):
+        slower, found = _SLOWER_UNLOADED, _slowest(ways, loaded=False)
+        loaded = mean_rate(way for way in ways.every if way.loaded).value
+        found = found if found and found[0].host in group.hosts and loaded <= found[1] else None
+    if not found:
+        return None
+    link, rate, others = found
+    usual = quantile_rate(others, 0.5)
+    low = quantile_rate(others, 0.25) if len(others) > 3 else usual
+    cost = group.in_calls * (1 - rate / usual)
+    if rate > slower * min(usual, _QUARTILE_MARGIN * low) or cost < LEAST_COST:
+        return None
+    if group.speed * ways.chunk_bytes * max(1, group.hosts[link.host]) < _FULL * rate:
+        return None
+    # An ordinary link would be free of other jobs for the rest of the time.
+    rival, theirs = sharers(link.host) if link.rank is None else Sharers()
+    rival = rival if rate > slower * (usual - theirs) else ""
+    text = f"bursts cross it at {bit_rate(rate)}, and the others at {bit_rate(usual)}"
+    figures = {"bytes_per_second": rate, "usual_bytes_per_second": usual}
+    return _slow(group, link, cost, rival, text, figures)
+
+
+def _mean_ping(ways: list[Way]) -> Ratio:
+    return Ratio(sum(way.ping.part for way in ways), sum(way.ping.whole for way in ways))
+
+
+def _by_pings(group: GroupScene, ways: Ways, sharers: Callable[[str], Sharers]) -> Finding | None:
+    """Calls of many seconds begin too few bursts."""
+    if mean_rate(ways.every).whole >= _FEW_BURSTS * len(group.ranks):
+        return None
+    pings = {link: _mean_ping(its) for link, its in ways.crossing.items() if not link.leaf}
+    waits = {link: ping.value for link, ping in pings.items() if ping.whole >= _FEW_PINGS}
+    if not waits:
+        return None
+    link = max(waits, key=waits.__getitem__)
+    wait, usual = waits[link], _mean_ping(ways.beside(link))
+    if usual.whole < _FEW_PINGS or wait < max(_LONG_WAIT, _LONGER * usual.value):
+        return None
+    text = f"a ping takes {duration(wait)} over it, and {duration(usual.value)} over the others"
+    figures = {"ping_seconds": wait, "usual_ping_seconds": usual.value}
+    rival, theirs = sharers(link.host) if link.rank is None else Sharers()
+    rival = rival if theirs > group.speed * group.in_calls * ways.chunk_bytes / 2 else ""
+    return _slow(group, link, group.in_calls / 2, rival, text, figures)
+
+
+def _by_the_pool(group: GroupScene) -> Finding | None:
+    """One that the pool has measured as slow. With few chunks left, its bursts may be quick."""
+    strained = {switch.host for switch in group.strained.values()}
+    for host in sorted(group.slow_hosts - strained):
+        there = (n for n, plane in group.planes.items() if any(s.host == host for s in plane))
+        share = sum(group.shares[number] for number in there)
+        text = f"is slow, so the pool gives its switch only {percent(share)} of the chunks"
+        return Finding(
+            SIDE_COST, link_verdict("slow_link", group, Link(host), text, {"share": share})
+        )
+    return None
