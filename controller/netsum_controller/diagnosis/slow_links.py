@@ -31,6 +31,9 @@ _LEAST_SHARED_COST, _SHARED_COST = 0.2, 0.02
 
 
 def slow_link(group: GroupScene, ways: Ways, sharers: Callable[[str], Sharers]) -> Finding | None:
+    """Ranks on one host have one link between them, or none."""
+    if len(group.hosts) < 2:
+        return None
     found = _by_bursts(group, ways, sharers) or _by_pings(group, ways, sharers)
     return found or _by_the_pool(group)
 
@@ -39,7 +42,7 @@ def _slow(
     group: GroupScene, link: Link, cost: float, rival: str, text: str, figures: dict[str, float]
 ) -> Finding | None:
     """With a rival, or more ranks than other hosts have, the link itself is not at fault."""
-    ranks = group.hosts[link.host] if link.rank is None else 0
+    ranks = group.hosts[link.host]
     if not rival and ranks <= min(group.hosts.values()):
         verdict = link_verdict("slow_link", group, link, f"is slow: {text}", figures)
         return Finding(cost, verdict)
@@ -84,7 +87,7 @@ def _by_bursts(group: GroupScene, ways: Ways, sharers: Callable[[str], Sharers])
     if group.speed * ways.chunk_bytes * max(1, group.hosts[link.host]) < _FULL * rate:
         return None
     # An ordinary link would be free of other jobs for the rest of the time.
-    rival, theirs = sharers(link.host) if link.rank is None else Sharers()
+    rival, theirs = sharers(link.host)
     rival = rival if rate > slower * (usual - theirs) else ""
     text = f"bursts cross it at {bit_rate(rate)}, and the others at {bit_rate(usual)}"
     figures = {"bytes_per_second": rate, "usual_bytes_per_second": usual}
@@ -109,7 +112,7 @@ def _by_pings(group: GroupScene, ways: Ways, sharers: Callable[[str], Sharers]) 
         return None
     text = f"a ping takes {duration(wait)} over it, and {duration(usual.value)} over the others"
     figures = {"ping_seconds": wait, "usual_ping_seconds": usual.value}
-    rival, theirs = sharers(link.host) if link.rank is None else Sharers()
+    rival, theirs = sharers(link.host)
     rival = rival if theirs > group.speed * group.in_calls * ways.chunk_bytes / 2 else ""
     return _slow(group, link, group.in_calls / 2, rival, text, figures)
 

@@ -15,6 +15,10 @@ _LEAST_SHARE = 0.05
 _PAST_COST = 0.03
 
 
+def _called(name: str) -> str:
+    return "the switch" if name == "switch" else f"switch {name}"
+
+
 def switch_down(group: GroupScene, now: float) -> Iterator[Finding]:
     stalled = any(known.stall(now) for known in group.ranks.values())
     for name, outage in group.outages.items():
@@ -35,7 +39,7 @@ def switch_down(group: GroupScene, now: float) -> Iterator[Finding]:
                 f"{percent(outage.share)} of the chunks"
             )
             figures["share"] = outage.share
-        text = f"switch {name} {text}"
+        text = f"{_called(name)} {text}"
         yield Finding(cost, Verdict("switch_down", text, None, outage.host, name, figures=figures))
 
 
@@ -46,7 +50,7 @@ def switch_overloaded(group: GroupScene) -> Iterator[Finding]:
     for was in group.strained.values():
         load = min(1.0, was.load / was.demand)
         text = (
-            f"switch {was.name} is overloaded: it was busy for {percent(load)} of the time in "
+            f"{_called(was.name)} is overloaded: it was busy for {percent(load)} of the time in "
             "calls, so the pool has moved chunks to the others"
         )
         verdict = Verdict("switch_overloaded", text, None, was.host, was.name, "", {"load": load})
@@ -55,7 +59,7 @@ def switch_overloaded(group: GroupScene) -> Iterator[Finding]:
     if switch.load >= max(_LEAST_LOAD, _OVERLOADED * switch.demand):
         during = min(1.0, switch.load / switch.demand)
         text = (
-            f"switch {switch.name} is overloaded: it is busy for {percent(during)} of the time "
+            f"{_called(switch.name)} is overloaded: it is busy for {percent(during)} of the time "
             f"in calls, which take {percent(group.in_calls)} of the job's time"
         )
         figures = {"load": during, "in_calls": group.in_calls}
