@@ -11,11 +11,10 @@ from typing import NamedTuple
 
 from benchmarks.performance.page import fill, markdown_table
 from benchmarks.teams import real, simulated
-from benchmarks.teams.cases import CASES, GREEDY_JOBS, Case, Lineup, Speeds
+from benchmarks.teams.cases import CASES, GREEDY_JOBS, REAL_CASES, Case, Lineup, Speeds
 
 PAGE = Path(__file__).parents[2] / "docs/simulator.md"
 TARGET = 0.9
-_REAL = ("slots", "pool", "spares")
 _HEADER = ("Shared", "Kept", "Kept, no teams", "Total, over no teams", "Blue / red at 3:1")
 
 
@@ -62,9 +61,12 @@ def main() -> int:
     parser.add_argument("--real", action="store_true", help="with real processes, once")
     parser.add_argument("--page", action="store_true", help=f"write the table into {PAGE.name}")
     args = parser.parse_args()
-    chosen = args.case or (_REAL if args.real else names)
+    cases = {case.name: case for case in (REAL_CASES if args.real else CASES)}
+    if unknown := set(args.case or ()) - cases.keys():
+        parser.error(f"--real runs {', '.join(cases)}, and not {min(unknown)}")
+    chosen = [cases[name] for name in args.case or cases]
     seeds = [None] if args.real else range(args.seeds)
-    found = {case: [measure(case, seed) for seed in seeds] for case in CASES if case.name in chosen}
+    found = {case: [measure(case, seed) for seed in seeds] for case in chosen}
     table = markdown_table(_HEADER, (_row(case, runs) for case, runs in found.items()))
     print(table)
     if args.page:

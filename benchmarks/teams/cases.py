@@ -1,8 +1,7 @@
 """What two teams share, and what each runs. Blue always has one honest job."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-WORKERS = 4
 GREEDY_JOBS = 8
 FALSE_HINTS = {"remaining_time": 1.0, "comm_ratio": 1e30, "layers": 1_000_000}
 CALL_SECONDS = 0.1
@@ -16,13 +15,14 @@ class Case(NamedTuple):
 
     name: str
     shared: str
-    red_hosts: int | None
-    """The first of the hosts that red's jobs all use, from 0. None gives each job its own."""
+    hosts_of: Literal["all", "team", "job"]
+    """Who has hosts of their own."""
     spares: int | None = None
     """None means a switch with a port for each host."""
     slots: int | None = None
     compute: float = 0.0
     """Seconds between a job's calls."""
+    workers: int = 4
     rate: float = 50e6
     delay: float = 0.0
 
@@ -36,21 +36,27 @@ class Case(NamedTuple):
         return round(CALL_SECONDS * self.rate / 32)
 
     def hosts_of_red(self, job: int) -> range:
-        first = WORKERS * (1 + job) if self.red_hosts is None else self.red_hosts
-        return range(first, first + WORKERS)
+        first = self.workers * {"all": 0, "team": 1, "job": 1 + job}[self.hosts_of]
+        return range(first, first + self.workers)
 
     def hosts(self, red_jobs: int) -> int:
         return self.hosts_of_red(red_jobs - 1).stop
 
 
 CASES = (
-    Case("slots", "32 slots", red_hosts=None, slots=32, rate=10e6, delay=5e-3),
-    Case("links", "Hosts, on a switch", red_hosts=0),
-    Case("computing", "The same, and jobs compute", red_hosts=0, compute=CALL_SECONDS),
-    Case("both", "Hosts and 32 slots", red_hosts=0, slots=32, rate=10e6, delay=5e-3),
-    Case("pool", "Hosts and 2 spares", red_hosts=0, spares=2),
-    Case("spares", "4 spares", red_hosts=WORKERS, spares=4),
+    Case("slots", "32 slots", "job", slots=32, rate=10e6, delay=5e-3),
+    Case("links", "Hosts, on a switch", "all"),
+    Case("computing", "The same, and jobs compute", "all", compute=CALL_SECONDS),
+    Case("both", "Hosts and 32 slots", "all", slots=32, rate=10e6, delay=5e-3),
+    Case("pool", "Hosts and 2 spares", "all", spares=2),
+    Case("spares", "4 spares", "team", spares=4),
 )
+REAL_CASES = (
+    CASES[0]._replace(workers=2),
+    Case("pool", "Hosts, on a pool", "all", spares=1, workers=2, rate=20e6),
+    Case("spares", "3 spares", "team", spares=3, workers=3, rate=20e6),
+)
+"""With as few processes and packets as two cores can carry."""
 
 
 class Lineup(NamedTuple):

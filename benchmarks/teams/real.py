@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.performance import flows
-from benchmarks.teams.cases import FALSE_HINTS, MEASURED, SETTLING, WORKERS, Case, Lineup, Speeds
+from benchmarks.teams.cases import FALSE_HINTS, MEASURED, SETTLING, Case, Lineup, Speeds
 from netsum_cli.bench.pools import Server
 from netsum_controller.server.access.tokens import Tokens
 from netsum_testbed import Host, LinkSettings, Plan, Testbed, star
@@ -83,7 +83,7 @@ def run(case: Case, lineup: Lineup) -> Speeds:
             _set_weight(fabric, lineup.weight)
         places = [case.hosts_of_red(job) for job in range(lineup.red_jobs)]
         reds = start("red", places, **FALSE_HINTS if len(places) > 1 else {})
-        running = [*start("blue", [range(WORKERS)]), *reds]
+        running = [*start("blue", [range(case.workers)]), *reds]
         # Blue comes late, and must win its share.
         joins = time.monotonic() + flows.HEAD_START
         begin, end = joins + SETTLING, joins + SETTLING + MEASURED

@@ -14,7 +14,7 @@ from netsum_sim import contenders, scenario
 from netsum_sim.errors import ScenarioError
 from netsum_sim.runs import simulate
 
-SLOW = Case("links", "Hosts", red_hosts=0, rate=12e6)
+SLOW = Case("links", "Hosts", "all", rate=12e6)
 LINKS = simulated.scenario(SLOW, Lineup(4))
 
 
