@@ -1,9 +1,11 @@
 """A program's exceptions: which of them are failures, and what to call them."""
 
 import builtins
+import os
 import sys
 import zlib
 from collections.abc import Iterator
+from typing import TypeGuard
 
 from netsum.errors import CorruptionError, DeadlineError, Error, PeerLostError
 
@@ -23,19 +25,26 @@ _NOTED = {
     for kind in vars(builtins).values()
     if isinstance(kind, type) and issubclass(kind, BaseException)
 }
+_inherited: list[BaseException | None] = []
+"""What the parent was handling as it forked this process, and the child seems to handle too."""
+os.register_at_fork(after_in_child=lambda: _inherited.append(sys.exc_info()[1]))
+
+
+def _is_own(error: BaseException | None) -> TypeGuard[BaseException]:
+    return error is not None and not any(error is each for each in _inherited)
 
 
 def is_failure(error: BaseException | None) -> bool:
     """An exit with status 0 is none, and nor is a generator that its caller has had enough of."""
-    if isinstance(error, SystemExit):
-        return error.code not in (None, 0)
-    return error is not None and not isinstance(error, GeneratorExit)
+    if isinstance(error, SystemExit) and error.code in (None, 0):
+        return False
+    return _is_own(error) and not isinstance(error, GeneratorExit)
 
 
 def chain(error: BaseException | None) -> Iterator[BaseException]:
     """The exception, and those that led to it."""
     for _ in range(_MAX_CHAIN):
-        if error is None:
+        if not _is_own(error):
             return
         yield error
         error = error.__cause__ or error.__context__

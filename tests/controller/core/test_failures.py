@@ -1,8 +1,9 @@
 """Why a job died, how long that is remembered, and how many slots are in use meanwhile."""
 
-from itertools import count, permutations
+from itertools import count, islice, permutations
 
 import pytest
+from controller.core.lending import HOME, PoolRig, taken
 from controller.core.rig import Rig
 
 from netsum_controller.errors import NotFoundError
@@ -101,16 +102,18 @@ def test_later_jobs_push_out_neither_a_failure_nor_another_teams_jobs():
     assert {"blue's", "fine", "fine too", f"broken {RECENT_JOBS - 1}"} <= set(names)
 
 
-def test_slots_that_are_taken_and_freed_while_the_switch_is_read_are_not_in_use(monkeypatch):
-    rig = Rig(slots=32)
-    ranks, read, seqs = rig.start("a"), rig.link.read, count()
-    for seq in range(900, 903):
+@pytest.mark.parametrize("lent", [False, True], ids=["home", "lent"])
+def test_slots_that_are_taken_and_freed_while_a_switch_is_read_are_not_in_use(lent, monkeypatch):
+    rig, seqs = PoolRig(slots=32), count()
+    spare = rig.lend("spare")
+    ranks = rig.start("a")
+    link, rig.via = (spare.switch, spare.offer.host) if lent else (rig.link, HOME)
+    for seq in range(100, 103):
         rig.send(ranks[0], seq)
 
-    def under_load(entities):
-        rig.summed(ranks, [seq for _, seq in zip(range(20), seqs, strict=False)][8:])
+    def under_load(entities, read=link.read):
+        rig.summed(ranks, list(islice(seqs, 12)))
         return read(entities)
 
-    monkeypatch.setattr(rig.link, "read", under_load)
-    status = rig.status()
-    assert status.slots.in_use == status.switches[0].slots_in_use == len(rig.taken()) > 0
+    monkeypatch.setattr(link, "read", under_load)
+    assert rig.status().slots.in_use == (taken(spare) if lent else len(rig.taken())) == 3
