@@ -187,6 +187,8 @@ class JobState:
     groups: dict[int, Group] = field(default_factory=dict)
     hints: Hints = field(default_factory=Hints)
     settings: Settings = field(default_factory=Settings)
+    stored_at_end: Settings = field(default_factory=Settings)
+    """The stored settings when it ended. If it comes back, it takes only the changes since."""
     evicted: bool = False
     usage: Usage = field(default_factory=Usage)
     share: Share = field(default_factory=Share)
