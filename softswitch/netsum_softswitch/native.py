@@ -124,8 +124,10 @@ class Core:
         counts = [self._library.ss_core_queue_counts(self.pointer, port, each) for each in wanted]
         return QueueCounts(*(sum(getattr(c, name) for c in counts) for name in QueueCounts._fields))
 
-    def busy_ns(self) -> int:
-        return int(self._library.ss_core_busy_ns(self.pointer))
+    def load(self) -> tuple[int, int]:
+        """The nanoseconds in which it was busy, and starved."""
+        load = self._library.ss_core_load(self.pointer)
+        return load.busy_ns, load.starved_ns
 
     def wakeup(self) -> int | None:
         due_ns: int = self._library.ss_core_wakeup(self.pointer)

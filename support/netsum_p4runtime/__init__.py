@@ -45,7 +45,8 @@ p4runtime = _load("p4/v1/p4runtime")
 
 LOAD_COUNTER = 0x81000001
 """A counter that the embedded switch has beside its program's, with an id from P4Runtime's range
-for vendors. Its one cell counts the microseconds in which a frame waited for it, or was run."""
+for vendors. Cell 0 counts the microseconds in which a frame waited for it, or was run. Cell 1
+counts those of them in which it was kept from running, as by other processes."""
 
 _SERVICE = p4runtime.DESCRIPTOR.services_by_name["P4Runtime"]
 _SHAPES = {"Read": "unary_stream", "StreamChannel": "stream_stream"}

@@ -62,8 +62,9 @@ def test_datagrams_keep_their_bounds_order_and_address(offload):
 
 
 def test_the_load_is_the_time_that_frames_waited_for_the_switch():
-    def load():
-        return client.read(counter_entry={"counter_id": LOAD_COUNTER})[0].data.packet_count / 1e6
+    def load(index=0):
+        cells = client.read(counter_entry={"counter_id": LOAD_COUNTER})
+        return cells[index].data.packet_count / 1e6
 
     with running(mirror().config()) as (switch, _, client), plugged(switch, 1) as host:
         # The kernel takes a moment to begin stamping frames.
@@ -75,7 +76,8 @@ def test_the_load_is_the_time_that_frames_waited_for_the_switch():
             until(lambda: time.time() > sent + 0.05)
             host.send(b"is not counted twice")
         assert host.recv(2000)
-        until(lambda: load() - before >= 0.05)
+        until(lambda: load() - before >= 0.05 and load(1))
+        assert 0.04 <= load(1) < load()
         assert load() - before <= time.time() - began
 
 

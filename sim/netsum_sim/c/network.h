@@ -113,7 +113,7 @@ struct sim_network {
     void (*switch_process)(struct ss_core *, u32, const u8 *, size_t, u64, struct ss_sink *);
     void (*switch_release)(struct ss_core *, u64, struct ss_sink *);
     u64 (*switch_wakeup)(const struct ss_core *);
-    void (*switch_work)(struct ss_core *, u64, u64);
+    void (*switch_work)(struct ss_core *, u64, u64, u64);
     void (*engine_submit)(ns_engine *, ns_run *);
     void (*engine_receive)(ns_engine *, const u8 *, size_t, u64);
     size_t (*engine_poll)(ns_engine *, u8 *, u64);

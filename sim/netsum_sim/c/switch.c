@@ -57,7 +57,7 @@ static void run_waiting(struct sim_node *node, u64 horizon)
     for (struct frame *frame; (frame = node->waiting) && frame->arrives < horizon;) {
         node->waiting = frame->next;
         node->now = MAX(node->now, frame->arrives);
-        node->network->switch_work(node->core, frame->came, frame->arrives);
+        node->network->switch_work(node->core, frame->came, frame->came, frame->arrives);
         run_frame(node, frame->port, frame);
     }
 }

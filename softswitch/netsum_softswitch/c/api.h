@@ -52,10 +52,15 @@ void ss_core_process(struct ss_core *core, uint32_t port, const uint8_t *frame, 
 void ss_core_release(struct ss_core *core, uint64_t now_ns, struct ss_sink *sink);
 /* When to release queued packets, or UINT64_MAX. It needs no lock. */
 uint64_t ss_core_wakeup(const struct ss_core *core);
-/* Notes that a frame which came at since_ns has been run by until_ns. Neither call needs a lock. */
-void ss_core_work(struct ss_core *core, uint64_t since_ns, uint64_t until_ns);
-/* The time that those spans cover. */
-uint64_t ss_core_busy_ns(const struct ss_core *core);
+/* Notes a spell of work, and when its oldest frame had come. Neither call needs a lock. */
+void ss_core_work(struct ss_core *core, uint64_t came_ns, uint64_t began_ns, uint64_t ended_ns);
+
+struct ss_load {
+    uint64_t busy_ns;    /* the time in which a frame waited, or was run */
+    uint64_t starved_ns; /* the part of that in which no work was done for long */
+};
+
+struct ss_load ss_core_load(const struct ss_core *core);
 
 /* Frames, each after its port and its length as two 32-bit words. */
 struct ss_frames {

@@ -141,13 +141,19 @@ u64 ss_core_wakeup(const struct ss_core *core) {
     return next_ns;
 }
 
-void ss_core_work(struct ss_core *core, u64 since_ns, u64 until_ns) {
-    if (since_ns < core->busy_until_ns) since_ns = core->busy_until_ns;
-    if (since_ns < until_ns) core->busy_ns += until_ns - since_ns;
-    core->busy_until_ns = until_ns;
+/* Longer than a thread waits for its turn on a machine that is only busy. */
+enum { STARVED_NS = 10 * 1000 * 1000 };
+
+void ss_core_work(struct ss_core *core, u64 came_ns, u64 began_ns, u64 ended_ns) {
+    u64 since_ns = came_ns < core->busy_until_ns ? core->busy_until_ns : came_ns;
+    if (since_ns < ended_ns) core->busy_ns += ended_ns - since_ns;
+    if (since_ns + STARVED_NS < began_ns) core->starved_ns += began_ns - since_ns;
+    core->busy_until_ns = ended_ns;
 }
 
-u64 ss_core_busy_ns(const struct ss_core *core) { return core->busy_ns; }
+struct ss_load ss_core_load(const struct ss_core *core) {
+    return (struct ss_load){core->busy_ns, core->starved_ns};
+}
 
 void ss_core_release(struct ss_core *core, u64 now_ns, struct ss_sink *sink) {
     for (u32 s = 0; s < core->shaped_count; s++) {

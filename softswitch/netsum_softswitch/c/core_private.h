@@ -37,7 +37,7 @@ struct ss_core {
     struct ss_table *tables;
     struct collector collector;
     u64 tick_ns;
-    _Atomic u64 busy_ns;
+    _Atomic u64 busy_ns, starved_ns;
     u64 busy_until_ns;
     size_t stuck_count;
     struct stuck *stuck;

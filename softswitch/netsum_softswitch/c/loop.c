@@ -234,7 +234,7 @@ static u64 frames_run(const struct ss_loop *loop) {
 }
 
 /* A turn's work began when its oldest frame came, so that a wait for a processor counts too. */
-static void note_load(struct ss_loop *loop) {
+static void note_load(struct ss_loop *loop, u64 began_us) {
     u64 since_ns = SS_NEVER;
     for (size_t i = 0; i < loop->ready_count; i++) {
         struct ss_port *port = loop->ready[i]->port;
@@ -244,7 +244,8 @@ static void note_load(struct ss_loop *loop) {
     if (since_ns == SS_NEVER || !loop->core) return;
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    ss_core_work(loop->core, since_ns, ss_nanoseconds(now));
+    u64 ended_ns = ss_nanoseconds(now), took_ns = 1000 * (ss_clock_us() - loop->born_us - began_us);
+    ss_core_work(loop->core, since_ns, ended_ns - took_ns, ended_ns);
 }
 
 /* Lists the ports that have frames. False once the loop is to stop. */
@@ -270,13 +271,13 @@ static void *run(void *argument) {
     u64 last_frames = 0;
     for (bool going_on = true; going_on;) {
         going_on = wait_for_work(loop);
-        u64 before = frames_run(loop);
+        u64 before = frames_run(loop), began_us = loop->now_us;
         bool busy = loop->batch && loop->ready_count && last_frames >= loop->busy_frames;
         if (!busy || !share_turn(loop)) take_turn_alone(loop);
         last_frames = frames_run(loop) - before;
         release(loop);
         flush(loop);
-        note_load(loop);
+        note_load(loop, began_us);
     }
     return NULL;
 }

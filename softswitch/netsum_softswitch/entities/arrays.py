@@ -25,13 +25,13 @@ def write_counts(core: Core, counter: Block, rows: range, data: Message) -> None
         core.fill(counter, column, rows, getattr(data, name))
 
 
-def _rows(message: Message, block: Block) -> range:
+def _rows(message: Message, size: int) -> range:
     if not message.HasField("index"):
-        return range(block.rows)
+        return range(size)
     index = message.index.index
-    if not 0 <= index < block.rows:
+    if not 0 <= index < size:
         code = "INVALID_ARGUMENT" if index < 0 else "OUT_OF_RANGE"
-        raise RequestError(code, f"index {index} is outside an array of {block.rows}")
+        raise RequestError(code, f"index {index} is outside an array of {size}")
     return range(index, index + 1)
 
 
@@ -47,16 +47,18 @@ class Counters:
 
     def write(self, message: Message) -> None:
         block = by_id(self._blocks, message.counter_id, "counter")
-        write_counts(self._core, block, _rows(message, block), message.data)
+        write_counts(self._core, block, _rows(message, block.rows), message.data)
 
     def read(self, message: Message) -> Iterator[Message]:
         if message.counter_id == LOAD_COUNTER:
-            busy = {"packet_count": self._core.busy_ns() // 1000}
-            cell = {"counter_id": LOAD_COUNTER, "index": {"index": 0}, "data": busy}
-            yield p4runtime.Entity(counter_entry=cell)
+            times = self._core.load()
+            for index in _rows(message, len(times)):
+                data = {"packet_count": times[index] // 1000}
+                cell = {"counter_id": LOAD_COUNTER, "index": {"index": index}, "data": data}
+                yield p4runtime.Entity(counter_entry=cell)
             return
         for counter_id, block in selected(self._blocks, message.counter_id, "counter").items():
-            rows = _rows(message, block)
+            rows = _rows(message, block.rows)
             for index, counts in zip(rows, read_counts(self._core, block, rows), strict=True):
                 found = {"counter_id": counter_id, "index": {"index": index}, "data": counts}
                 yield p4runtime.Entity(counter_entry=found)
@@ -75,11 +77,11 @@ class Registers:
     def write(self, message: Message) -> None:
         register = by_id(self._registers, message.register_id, "register")
         value = decode(message.data.bitstring, register.width, "the register's bitstring")
-        self._core.fill(register.block, register.column, _rows(message, register.block), value)
+        self._core.fill(register.block, register.column, _rows(message, register.block.rows), value)
 
     def read(self, message: Message) -> Iterator[Message]:
         for each, register in selected(self._registers, message.register_id, "register").items():
-            rows = _rows(message, register.block)
+            rows = _rows(message, register.block.rows)
             values = self._core.peek(register.block, register.column, rows)
             for index, value in zip(rows, values, strict=True):
                 data = {"bitstring": encode(value)}
