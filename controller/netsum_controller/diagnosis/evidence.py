@@ -8,6 +8,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from netsum_controller.pool.pool import MAX_PLANES
 from netsum_protocol.v1 import controller_pb2 as pb
 
 WINDOW_SECONDS = 30.0
@@ -15,6 +16,8 @@ HALF_LIFE = 4.0
 """Evidence counts half after so many seconds, so a change shows in about that time."""
 LOSS_HALF_LIFE = 8.0
 """Losses are few, and take longer to count."""
+_SLOW_HALF_LIFE, _BURST_KEPT = 15.0, 0.85
+"""Where bursts are few, they fade this slowly, and to this part with each new one."""
 _FRESH_SECONDS = 3.0
 """A rank in a call reports every second."""
 _LARGEST = 1e30
@@ -71,6 +74,29 @@ class Way:
     """Its part of all timed bursts, fading."""
     ping: Ratio = field(default_factory=Ratio)
     round_trip: float = 0.0
+    listed_at: float = -math.inf
+
+    def fade(self, seconds: float, bursts_kept: float) -> None:
+        self.chunks *= fade(seconds)
+        self.burst_bytes *= bursts_kept
+        self.rate.add(0, 0, bursts_kept)
+        self.ping.add(0, 0, bursts_kept)
+        self.loss.add(0, 0, fade(seconds, LOSS_HALF_LIFE))
+
+    def add(self, before: pb.SwitchReport, after: pb.SwitchReport, now: float) -> float:
+        """Returns the new chunks."""
+        chunks = growth(before.chunks, after.chunks)
+        lost = min(growth(before.lost, after.lost), chunks)
+        self.chunks += chunks
+        self.loss.add(lost, chunks, 1)
+        self.lost_at, self.listed_at = now if lost else self.lost_at, now
+        if bursts := growth(before.bursts, after.bursts):
+            self.rate.add(growth(before.burst_rates, after.burst_rates), bursts, 1)
+        if pings := growth(before.pings, after.pings):
+            self.ping.add(growth(before.ping_seconds, after.ping_seconds), pings, 1)
+        self.burst_bytes += growth(before.burst_bytes, after.burst_bytes)
+        self.round_trip = growth(0, after.least_ping_seconds)
+        return chunks
 
 
 class RankEvidence:
@@ -128,27 +154,20 @@ class RankEvidence:
 
     def _add(self, before: pb.Report, after: pb.Report, seconds: float) -> None:
         earlier = {switch.id: switch for switch in before.switches}
-        kept, losses_kept = fade(seconds), fade(seconds, LOSS_HALF_LIFE)
-        ways, moved = {}, 0.0
-        for switch in after.switches:
-            last = earlier.get(switch.id, _NO_SWITCH)
-            way = ways[switch.id] = self.ways.get(switch.id) or Way()
-            chunks = growth(last.chunks, switch.chunks)
-            lost = min(growth(last.lost, switch.lost), chunks)
-            bursts = growth(last.bursts, switch.bursts)
-            moved += chunks
-            way.chunks = kept * way.chunks + chunks
-            way.loss.add(lost, chunks, losses_kept)
-            way.lost_at = self.reported_at if lost else way.lost_at
-            way.rate.add(bursts and growth(last.burst_rates, switch.burst_rates), bursts, kept)
-            way.burst_bytes = kept * way.burst_bytes + growth(last.burst_bytes, switch.burst_bytes)
-            way.ping.add(
-                growth(last.ping_seconds, switch.ping_seconds),
-                growth(last.pings, switch.pings),
-                kept,
-            )
-            way.round_trip = growth(0, switch.least_ping_seconds)
-        self.ways = ways
+        news = [(earlier.get(each.id, _NO_SWITCH), each) for each in after.switches]
+        bursts = sum(growth(last.bursts, switch.bursts) for last, switch in news)
+        # Long calls begin few bursts, which must last until there are more.
+        bursts_kept = max(fade(seconds), fade(seconds, _SLOW_HALF_LIFE) * _BURST_KEPT**bursts)
+        # A pool may drop a switch for the very fault that its way has shown.
+        oldest = self.reported_at - WINDOW_SECONDS
+        self.ways = {number: way for number, way in self.ways.items() if way.listed_at > oldest}
+        for way in self.ways.values():
+            way.fade(seconds, bursts_kept)
+        moved, kept = 0.0, fade(seconds)
+        for last, switch in news[:MAX_PLANES]:
+            if switch.id not in self.ways:
+                self.ways[switch.id] = Way()
+            moved += self.ways[switch.id].add(last, switch, self.reported_at)
         # Time in which everything stands still says nothing of how calls usually go.
         if moved:
             self.moved_at = self.reported_at

@@ -73,6 +73,10 @@ class FabricWatch:
         devices = {number: self._of(scene, plane) for number, plane, _ in listed}
         scene.shares = {number: share / whole for number, _, share in listed}
         scene.planes = {n: [self._switch(d) for d in each] for n, each in devices.items()}
+        recent = {number for known in scene.ranks.values() for number in known.ways}
+        scene.far_ends = {n: host for n, host in scene.far_ends.items() if n in recent} | {
+            n: plane[0].host if len(plane) == 1 else "" for n, plane in scene.planes.items()
+        }
         scene.slow_hosts = frozenset(self._pool.stripings[scene.group.id].balancer.slow)
         # A rank that leaves takes its host's switch along.
         if any(member.left for member in scene.workers):
@@ -101,6 +105,9 @@ class FabricWatch:
         striping = self._pool.stripings[scene.group.id]
         silent = [p.plane for p in striping.all_places if p.silent_until > now - 2 * TRIAL_SECONDS]
         unheard = {device for plane in silent for device in self._of(scene, plane)}
+        lately = (p for p in striping.all_places if p.silent_until > now - WINDOW_SECONDS)
+        devices = {device for place in lately for device in self._of(scene, place.plane)}
+        scene.unheard_hosts = frozenset(self._switch(d).host for d in devices if not _problem(d))
         before, scene.strained = scene.strained, {}
         for device in self._relied_on[scene] if silent or scene.slow_hosts else ():
             switch, meter = self._switch(device), self._meters.get(device)

@@ -19,7 +19,7 @@ from netsum_controller.diagnosis.ways import (
 )
 from netsum_controller.state import Verdict
 
-_LEAST_LOSS, _FEW_LOSSES = 0.002, 3.0
+_LEAST_LOSS, _FEW_LOSSES = 0.002, 3.5
 _LOSSIER = 3.0
 """A lossy link loses this many times the part that the others do."""
 _LEAST_ODDS = 3.0

@@ -63,8 +63,12 @@ class GroupScene:
     planes: Mapping[int, Sequence[Switch]] = field(default_factory=dict)
     """By the id under which ranks report them."""
     shares: Mapping[int, float] = field(default_factory=dict)
+    far_ends: Mapping[int, str] = field(default_factory=dict)
+    """The host of each plane that is one switch on a host's link, and of those lately dropped."""
     slow_hosts: frozenset[str] = frozenset()
     """Those that the pool has taken chunks from."""
+    unheard_hosts: frozenset[str] = frozenset()
+    """Those whose switches it has left out of late, for not answering a rank in time."""
     strained: dict[str, Switch] = field(default_factory=dict)
     """The switches that it has taken chunks from for being overloaded, as they were then."""
     outages: dict[str, Outage] = field(default_factory=dict)

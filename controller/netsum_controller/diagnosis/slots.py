@@ -14,7 +14,7 @@ from netsum_controller.slots.placement import covered
 from netsum_controller.state import JobState, State, Team, Verdict
 
 _LEAST_DETOURED = 0.1
-_FEW_CHUNKS = 32
+_FEW_CHUNKS = 128
 
 
 class Holders:

@@ -26,6 +26,8 @@ _FULL = 0.3
 _FEW_BURSTS, _FEW_PINGS = 1.5, 3.0
 _LONGER, _LONG_WAIT = 8.0, 0.05
 """With no bursts to go by, a slow link's pings take so many times as long, and so many seconds."""
+_LONGER_IF_UNHEARD = 3.0
+"""The same for a host whose queue has been so long that its switch passed for silent."""
 _LEAST_SHARED_COST, _SHARED_COST = 0.2, 0.02
 """Sharing is no fault. It is named only if it costs much, and then after all else."""
 
@@ -35,7 +37,7 @@ def slow_link(group: GroupScene, ways: Ways, sharers: Callable[[str], Sharers]) 
     if len(group.hosts) < 2:
         return None
     found = _by_bursts(group, ways, sharers) or _by_pings(group, ways, sharers)
-    return found or _by_the_pool(group)
+    return found or _by_the_pool(group, ways)
 
 
 def _slow(
@@ -70,7 +72,7 @@ def _slowest(ways: Ways, loaded: bool) -> tuple[Link, float, list[Way]] | None:
 
 
 def _by_bursts(group: GroupScene, ways: Ways, sharers: Callable[[str], Sharers]) -> Finding | None:
-    slower = _SLOWER_IN_A_POOL if len(group.planes) > 1 else _SLOWER
+    slower = _SLOWER_IN_A_POOL if len(group.far_ends) > 1 else _SLOWER
     # Between two hosts every chunk crosses both links, and only a third host tells them apart.
     if not (found := _slowest(ways, loaded=True)):
         slower, found = _SLOWER_UNLOADED, _slowest(ways, loaded=False)
@@ -110,16 +112,26 @@ def _by_pings(group: GroupScene, ways: Ways, sharers: Callable[[str], Sharers]) 
     wait, usual = waits[link], _mean_ping(ways.beside(link))
     if usual.whole < _FEW_PINGS or wait < max(_LONG_WAIT, _LONGER * usual.value):
         return None
-    text = f"a ping takes {duration(wait)} over it, and {duration(usual.value)} over the others"
-    figures = {"ping_seconds": wait, "usual_ping_seconds": usual.value}
     rival, theirs = sharers(link.host)
     rival = rival if theirs > group.speed * group.in_calls * ways.chunk_bytes / 2 else ""
-    return _slow(group, link, group.in_calls / 2, rival, text, figures)
+    return _queued(group, link, group.in_calls / 2, rival, wait, usual.value)
 
 
-def _by_the_pool(group: GroupScene) -> Finding | None:
-    """One that the pool has measured as slow. With few chunks left, its bursts may be quick."""
+def _queued(
+    group: GroupScene, link: Link, cost: float, rival: str, wait: float, usual: float
+) -> Finding | None:
+    text = f"a ping takes {duration(wait)} over it, and {duration(usual)} over the others"
+    figures = {"ping_seconds": wait, "usual_ping_seconds": usual}
+    return _slow(group, link, cost, rival, text, figures)
+
+
+def _by_the_pool(group: GroupScene, ways: Ways) -> Finding | None:
+    """One that the pool shuns. With few chunks left, its bursts may be quick."""
     strained = {switch.host for switch in group.strained.values()}
+    for link in map(Link, sorted(group.unheard_hosts - strained)):
+        wait, usual = _mean_ping(ways.crossing.get(link, [])), _mean_ping(ways.beside(link))
+        if usual.value and wait.value >= _LONGER_IF_UNHEARD * usual.value:
+            return _queued(group, link, 2 * SIDE_COST, "", wait.value, usual.value)
     for host in sorted(group.slow_hosts - strained):
         there = (n for n, plane in group.planes.items() if any(s.host == host for s in plane))
         share = sum(group.shares[number] for number in there)

@@ -46,7 +46,7 @@ class Ways:
     def __init__(self, group: GroupScene, chunk_bytes: int) -> None:
         self.chunk_bytes = chunk_bytes
         self._group, self._spread = group, len(group.hosts) > 1
-        self._far = {n: p[0].host if len(p) == 1 else "" for n, p in group.planes.items()}
+        self._far = group.far_ends
         trips = sorted(
             way.round_trip
             for rank, known in group.ranks.items()
@@ -80,7 +80,7 @@ class Ways:
         size = sum(way.burst_bytes for way in known.ways.values()) / bursts
         crossing = sum(way.burst_bytes for way in away.values()) / bursts
         least = _LOADED * sum(way.chunks for way in known.ways.values()) / max(1, len(known.ways))
-        leaving = sum(self._group.shares[number] for number in away)
+        leaving = sum(self._group.shares.get(number, 0) for number in away)
         timed = crossing >= _FEW_CHUNKS * self.chunk_bytes and leaving >= _LEAST_LEAVING
         for number, way in away.items():
             seconds = size / way.rate.value if way.rate.value else 0.0
