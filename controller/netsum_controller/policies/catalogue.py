@@ -1,12 +1,21 @@
 """The policies that a running controller can switch to, tune or reload."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import wait
+from functools import partial
+from typing import NamedTuple, TypeVar
 
-from netsum_controller.errors import InvalidError
-from netsum_controller.policies import available, create
+from netsum_controller.errors import ConflictError, InvalidError
+from netsum_controller.policies import BUILT_IN, create
 from netsum_controller.policies.base import Policy
-from netsum_controller.policies.loading import load
+from netsum_controller.policies.loading import checkpoint, load
+from netsum_controller.threads import detached
+
+_LOAD_SECONDS = 8.0
+"""Within the 10 seconds that a client waits."""
+
+_T = TypeVar("_T")
 
 
 class PolicyFile(NamedTuple):
@@ -22,6 +31,7 @@ class Catalogue:
 
     def __init__(self, loaded: Mapping[str, type[Policy]], file: PolicyFile | None) -> None:
         self.loaded, self._file = loaded, file
+        self._reloading = threading.Lock()
 
     @property
     def file(self) -> PolicyFile:
@@ -32,9 +42,24 @@ class Catalogue:
             )
         return self._file
 
-    def read_file(self) -> type[Policy]:
-        """The file's class as it is now. It runs the file, which may take any time."""
-        return load(self.file.spec)
+    def reload(self, use: Callable[[type[Policy]], _T]) -> _T:
+        """Runs the file again, which may take seconds, and calls use with its class.
+
+        Unless use accepts the class, the old modules come back.
+        """
+        spec = self.file.spec
+        if not self._reloading.acquire(blocking=False):
+            raise ConflictError("the policy file is being reloaded already")
+        before, restore = self.loaded, checkpoint()
+        try:
+            loading = detached(partial(load, spec), "netsum-policy")
+            if not wait([loading], _LOAD_SECONDS).done:
+                raise InvalidError(f"the policy file took over {_LOAD_SECONDS:g} s to load")
+            return use(loading.result())
+        finally:
+            if self.loaded is before:
+                restore()
+            self._reloading.release()
 
     def reloaded(self, current: Policy, kind: type[Policy]) -> Policy | None:
         """The file's new class with the parameters that were set, if the old one is in force."""
@@ -46,7 +71,7 @@ class Catalogue:
     def accept(self, kind: type[Policy]) -> None:
         """Puts the file's new class in the place of the old one, whose name may differ."""
         others = {name: each for name, each in self.loaded.items() if name != self.file.name}
-        self.loaded = {**available(), **others, kind.name: kind}
+        self.loaded = {**BUILT_IN, **others, kind.name: kind}
         self._file = self.file._replace(name=kind.name)
 
 

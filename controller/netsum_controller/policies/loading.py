@@ -6,8 +6,8 @@ import logging
 import os
 import sys
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
@@ -36,11 +36,8 @@ def load(spec: str) -> type[Policy]:
         raise InvalidError(f"cannot read the policy file {path}: {error.strerror}") from None
     folder = str(path.resolve().parent)
     _import_from(folder)
-    with _fresh_imports(folder):
-        return _run(source, path, name, spec)
-
-
-def _run(source: bytes, path: Path, name: str, spec: str) -> type[Policy]:
+    _resident.setdefault(folder, set(sys.modules))
+    _forget(_imported([folder]))
     module = ModuleType(f"{_MODULE}{path.stem}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # pydantic and dataclasses look annotations up there
@@ -55,22 +52,32 @@ def _run(source: bytes, path: Path, name: str, spec: str) -> type[Policy]:
     return _checked(getattr(module, name), spec, name.lower())
 
 
-@contextmanager
-def _fresh_imports(folder: str) -> Iterator[None]:
-    """Has the files beside a policy read again. If loading fails, the old modules come back."""
-    resident = _resident.setdefault(folder, set(sys.modules))
-    names = [n for n in sys.modules.copy() if n not in resident and _lies_in(n, folder)]
-    old = {name: sys.modules.pop(name) for name in names}
-    for module in old.values():
+def checkpoint() -> Callable[[], None]:
+    """A call that undoes later loads, so that a policy that stays imports the modules it had."""
+    folders, names = [*_folders], _imported([*_resident])
+    modules = {n: m for n, m in sys.modules.copy().items() if n in names or n.startswith(_MODULE)}
+
+    def restore() -> None:
+        _forget(_imported([*_resident]))
+        for folder in folders:
+            _import_from(folder)
+        sys.modules.update(modules)
+
+    return restore
+
+
+def _imported(folders: Collection[str]) -> set[str]:
+    """The modules that policies have imported from these folders."""
+    names = sys.modules.copy().keys()
+    return {n for folder in folders for n in names - _resident[folder] if _lies_in(n, folder)}
+
+
+def _forget(names: set[str]) -> None:
+    for name in names:
         # Bytecode passes for current after an edit that keeps the file's size and second.
         with suppress(OSError):
-            os.unlink(getattr(module, "__cached__", None) or "")
+            os.unlink(getattr(sys.modules.pop(name, None), "__cached__", None) or "")
     importlib.invalidate_caches()
-    try:
-        yield
-    except BaseException:
-        sys.modules.update(old)
-        raise
 
 
 def _import_from(folder: str) -> None:

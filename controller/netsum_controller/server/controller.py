@@ -199,9 +199,9 @@ class Controller:
             tasks = [
                 asyncio.create_task(task)
                 for task in (
-                    service.keep_ticking(),
+                    service.thread.keep_ticking(),
                     *([watch.keep_checking()] if watch else []),
-                    *([service.keep_probing()] if len(names) > 1 else []),
+                    *([service.thread.keep_probing()] if len(names) > 1 else []),
                     *(self._connections.keep(name, service.resync, report) for name in names),
                 )
             ]
@@ -220,7 +220,7 @@ class Controller:
             # gRPC's own tasks end by themselves, and log an error if the loop's end cancels them.
             if ending := asyncio.all_tasks() - {asyncio.current_task()}:
                 await asyncio.wait(ending, timeout=_ENDING_SECONDS)
-            service.close()
+            service.thread.close()
             self._connections.close()
         if self._store and not started.exception():
             # Counts are otherwise stored only along with a change to their job.

@@ -85,7 +85,7 @@ class Listeners:
 
     def api_server(self, core: Core, service: Service) -> grpc.aio.Server:
         if isinstance(self._tokens, Tokens):
-            self.token_watch = TokenWatch(self._tokens, core, service.request)
+            self.token_watch = TokenWatch(self._tokens, core, service.thread.request)
             core.set_token_check(self.token_watch.accepts)
         if callers := self._tokens or self._users:
             self._interceptor = AuthInterceptor(

@@ -1,11 +1,8 @@
 """netsum.v1.Controller over the core."""
 
 import asyncio
-import logging
 import math
-from collections.abc import AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
-from concurrent.futures import wait as wait_for_futures
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn, TypeVar
@@ -20,17 +17,15 @@ from netsum_controller.policies import Policy, create
 from netsum_controller.policies.catalogue import Catalogue, tuned
 from netsum_controller.recorder import REFUSAL
 from netsum_controller.routing.locating import caller_ip
-from netsum_controller.routing.probes import PROBE_SECONDS
 from netsum_controller.server import open_files
 from netsum_controller.server.access import views
 from netsum_controller.server.access.interceptor import address_of, describe_call
 from netsum_controller.server.access.refusals import Refusal, Refusals
 from netsum_controller.server.access.rights import RIGHTS, Rights
-from netsum_controller.server.clock import Clock
+from netsum_controller.server.core_thread import CoreThread
 from netsum_controller.server.lenders import Lenders
 from netsum_controller.server.offers import Terms
 from netsum_controller.server.streams import LeaseStreams
-from netsum_controller.threads import detached
 from netsum_protocol.bindings import NEEDS_PROOF
 from netsum_protocol.launches import MAX_NAME, REVOKED_TRAILER
 from netsum_protocol.units import name_ranks
@@ -38,15 +33,10 @@ from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.v1.controller_pb2_grpc import ControllerServicer
 
 TICK_SECONDS = 0.5
-_IDLE_TICK_SECONDS = 2.0
-_SWEEP_SECONDS = 0.02
-"""The pause between batches of sweeps."""
 _CUT_SECONDS = 0.25
 """A controller that stops cuts off every stream. It is gone before it would tell anyone of that."""
 _COUNTERS_SECONDS = 0.2
 _DEFAULT_WAIT_SECONDS = 60.0
-_LOAD_SECONDS = 8.0
-"""For a policy's file, within the 10 seconds that a client waits."""
 _WATCH_SECONDS = (0.05, 3600)
 _CODES = {
     errors.InvalidError: grpc.StatusCode.INVALID_ARGUMENT,
@@ -64,7 +54,6 @@ _LOGGED_AT_JOIN = (errors.InvalidError, errors.ConflictError, errors.FullError)
 
 _T = TypeVar("_T")
 _Context = grpc.aio.ServicerContext[Any, Any]
-_log = logging.getLogger(__name__)
 
 
 class Service(ControllerServicer):
@@ -78,19 +67,12 @@ class Service(ControllerServicer):
         self._core = core
         self._catalogue = catalogue
         self._loop = asyncio.get_running_loop()
-        self._thread = ThreadPoolExecutor(1, "netsum-core")
-        self._now = Clock()
-        self._sweeps_wanted = asyncio.Event()
+        self.thread = CoreThread(core, TICK_SECONDS, self._tell_resized)
         self._held: dict[asyncio.Event, pb.RenewRequest] = {}
         """Renewals whose answers wait for a change of window."""
-        self._streams = LeaseStreams(self._now, self._answer)
-        self.lenders = Lenders(core, terms, self.request)
+        self._streams = LeaseStreams(self.thread.now, self._answer)
+        self.lenders = Lenders(core, terms, self.thread.request)
         self.refusals = Refusals(self._log_refusal)
-        self._resizes = core.resizes
-        # So the first tick gives stored jobs a fresh lease.
-        self._last_tick = self._next_tick = -math.inf
-        self._idle_until = -math.inf
-        """Ticks are put off until then, or until a request comes."""
 
     async def status_update(self, after_event: int = 0) -> pb.Update:
         return await self._update(partial(self._core.update, after_event))
@@ -98,10 +80,10 @@ class Service(ControllerServicer):
     async def job_detail(self, name: str) -> pb.JobDetail:
         """A running or recent job. Raises NotFoundError if none has the name."""
         await self._read_counters()
-        return await self._run(lambda now: self._core.job_detail(name, now))
+        return await self.thread.run(lambda now: self._core.job_detail(name, now))
 
     async def log(self, subject: str, text: str, failure: bool = False) -> None:
-        await self._run(lambda now: self._core.log(now, subject, text, failure=failure))
+        await self.thread.run(lambda now: self._core.log(now, subject, text, failure=failure))
 
     async def GetPath(self, request: pb.GetPathRequest, context: _Context) -> pb.Path:
         await self._answer(context, lambda _: open_files.check_room())
@@ -115,7 +97,9 @@ class Service(ControllerServicer):
         rights = _rights(context)
         try:
             if request.HasField("resume"):
-                return await self.request(lambda now: self._core.regain(request, now, rights.token))
+                return await self.thread.request(
+                    lambda now: self._core.regain(request, now, rights.token)
+                )
             return await self._join(request, rights.token, context)
         except errors.RefusedError as error:
             if type(error) in _LOGGED_AT_JOIN:
@@ -139,15 +123,13 @@ class Service(ControllerServicer):
                 self._core.cancel(waiter, now)
 
         try:
-            await self.request(join)
+            await self.thread.request(join)
             await _wait(settled, wait)
             waiter = waiters[0]
-            late = (
-                "" if settled.is_set() else await self._run(lambda n: self._expire(waiter, wait, n))
-            )
+            expire = partial(self._expire, waiter, wait)
+            late = "" if settled.is_set() else await self.thread.run(expire)
         except asyncio.CancelledError:
-            with suppress(RuntimeError):  # The controller is closing.
-                self._thread.submit(lambda: cancel(self._now()))
+            self.thread.submit(cancel)
             raise
         if waiter.membership:
             return waiter.membership
@@ -186,15 +168,10 @@ class Service(ControllerServicer):
         self, requests: AsyncIterator[pb.KeepRequest], context: _Context
     ) -> None:
         holder = self._core.holder(_rights(context).caller)
-
-        def release() -> None:
-            with suppress(RuntimeError):  # The controller is closing.
-                self._thread.submit(holder.release)
-
         try:
             await self._streams.serve(holder, requests, context)
         finally:
-            self._loop.call_later(_CUT_SECONDS, release)
+            self._loop.call_later(_CUT_SECONDS, self.thread.submit, lambda _: holder.release())
 
     async def Lend(  # type: ignore[override]
         self, requests: AsyncIterator[pb.LendRequest], context: _Context
@@ -238,24 +215,14 @@ class Service(ControllerServicer):
     async def ReloadPolicy(
         self, request: pb.ReloadPolicyRequest, context: _Context
     ) -> pb.SetPolicyResponse:
-        catalogue = self._catalogue
-        # Leases are renewed while the file runs.
-        loading = detached(catalogue.read_file, "netsum-policy")
-        await asyncio.to_thread(wait_for_futures, [loading], _LOAD_SECONDS)
+        actor = _rights(context).actor
 
-        def change(now: float, actor: str) -> pb.SetPolicyResponse:
-            if not loading.done():
-                raise errors.InvalidError(f"the policy file took over {_LOAD_SECONDS:g} s to load")
-            kind = loading.result()
-            reply = pb.SetPolicyResponse(policy=status.policy(self._core.policy))
-            if policy := catalogue.reloaded(self._core.policy, kind):
-                reply = self._set_policy(policy, now, request.dry_run, actor)
-            if not request.dry_run:
-                catalogue.accept(kind)
-                self._core.log(now, "policy", f"reloaded {catalogue.file.spec}", actor=actor)
-            return reply
+        def use(kind: type[Policy]) -> pb.SetPolicyResponse:
+            work = self.thread.request(partial(self._reload, kind, request.dry_run, actor))
+            return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
-        return await self._change(request, context, change)
+        # Leases are renewed meanwhile, and a caller who hangs up leaves nothing half done.
+        return await self._changed(request, context, asyncio.to_thread(self._catalogue.reload, use))
 
     async def GetJob(self, request: pb.GetJobRequest, context: _Context) -> pb.JobDetail:
         await self._read_counters()
@@ -292,45 +259,12 @@ class Service(ControllerServicer):
             yield update
             await asyncio.sleep(interval)
 
-    async def keep_ticking(self) -> NoReturn:
-        """Ticks, and between ticks sweeps what requests have left to sweep."""
-        while True:
-            wait = max(max(self._next_tick, self._idle_until) - self._now(), 0)
-            due = self._loop.call_later(wait, self._sweeps_wanted.set)
-            await self._sweeps_wanted.wait()
-            due.cancel()
-            self._sweeps_wanted.clear()
-            try:
-                await self._run(self._tick_or_sweep)
-            except Exception:
-                _log.exception("a tick failed")
-            if self._sweeps_wanted.is_set() or self._next_tick <= self._now():
-                await asyncio.sleep(_SWEEP_SECONDS)
-
-    async def keep_probing(self) -> NoReturn:
-        """Probes the trunks for ever. Rounds do not wait behind the core's other work.
-
-        One that starts late shortens the next, though probes always get time to arrive.
-        """
-        due = self._now()
-        while True:
-            try:
-                if self._core.send_probes():
-                    await self._run(self._core.reroute)
-            except Exception:
-                _log.exception("probing failed")
-            due = max(due + PROBE_SECONDS, self._now() + PROBE_SECONDS / 2)
-            await asyncio.sleep(due - self._now())
-
     async def resync(self, name: str | None = None) -> None:
-        await self._run(lambda now: self._core.resync(name, now))
-
-    def close(self) -> None:
-        self._thread.shutdown(cancel_futures=True)
+        await self.thread.run(lambda now: self._core.resync(name, now))
 
     async def _update(self, view: Callable[[float], pb.Update]) -> pb.Update:
         fresh = await self._read_counters()
-        update = await self._run(view)
+        update = await self.thread.run(view)
         update.late_counts = not fresh
         return update
 
@@ -340,7 +274,7 @@ class Service(ControllerServicer):
             return True
         read = asyncio.Event()
         done = partial(self._loop.call_soon_threadsafe, read.set)
-        await self._run(lambda now: self._core.read_counters(now, done))
+        await self.thread.run(lambda now: self._core.read_counters(now, done))
         await _wait(read, _COUNTERS_SECONDS)
         return read.is_set()
 
@@ -348,47 +282,37 @@ class Service(ControllerServicer):
         self, request: Any, context: _Context, work: Callable[[float, str], _T]
     ) -> _T:
         """Answers with work(now, actor)."""
-        rights = _rights(context)
+        actor = _rights(context).actor
+        return await self._changed(
+            request, context, self.thread.request(lambda now: work(now, actor))
+        )
+
+    async def _changed(self, request: Any, context: _Context, change: Awaitable[_T]) -> _T:
+        """Answers with the change's result, or logs that it was refused."""
         try:
-            return await self.request(lambda now: work(now, rights.actor))
+            return await change
         except errors.RefusedError as error:
             if not request.dry_run:
                 call = describe_call(type(request).__name__.removesuffix("Request"), request)
-                self.refusals.of(rights, f"{call} is refused: {error}")
+                self.refusals.of(_rights(context), f"{call} is refused: {error}")
             await _refuse(context, error)
 
     def _log_refusal(self, refusal: Refusal) -> None:
         """The refused call does not wait for it."""
         log = partial(self._core.log, team=refusal.team, actor=refusal.actor)
-        with suppress(RuntimeError):  # The controller is closing.
-            self._thread.submit(lambda: log(self._now(), REFUSAL, refusal.text, refusal.job, True))
+        self.thread.submit(lambda now: log(now, REFUSAL, refusal.text, refusal.job, True))
 
     async def _answer(self, context: _Context, work: Callable[[float], _T]) -> _T:
         try:
-            return await self.request(work)
+            return await self.thread.request(work)
         except errors.RefusedError as error:
             await _refuse(context, error)
 
-    async def request(self, work: Callable[[float], _T]) -> _T:
-        """Runs work that may give the next tick something to do."""
-        try:
-            return await self._run(work)
-        finally:
-            if self._idle_until > self._now():
-                self._idle_until = -math.inf
-                self._sweeps_wanted.set()
-
-    async def _run(self, work: Callable[[float], _T]) -> _T:
-        result = await self._loop.run_in_executor(self._thread, lambda: work(self._now()))
-        if self._core.sweeps_pending:
-            self._sweeps_wanted.set()
-        if self._resizes != (resizes := self._core.resizes):
-            self._resizes = resizes
-            self._streams.push_windows()
-            for resized, renewal in self._held.items():
-                if self._core.window_of_lease(renewal.lease) != renewal.window:
-                    resized.set()
-        return result
+    def _tell_resized(self) -> None:
+        self._streams.push_windows()
+        for resized, renewal in self._held.items():
+            if self._core.window_of_lease(renewal.lease) != renewal.window:
+                resized.set()
 
     # These run on the core's thread.
 
@@ -397,6 +321,17 @@ class Service(ControllerServicer):
     ) -> pb.SetPolicyResponse:
         shares = self._core.set_policy(policy, now, dry_run, actor)
         return pb.SetPolicyResponse(policy=status.policy(policy), shares=shares)
+
+    def _reload(
+        self, kind: type[Policy], dry_run: bool, actor: str, now: float
+    ) -> pb.SetPolicyResponse:
+        reply = pb.SetPolicyResponse(policy=status.policy(self._core.policy))
+        if policy := self._catalogue.reloaded(self._core.policy, kind):
+            reply = self._set_policy(policy, now, dry_run, actor)
+        if not dry_run:
+            self._catalogue.accept(kind)
+            self._core.log(now, "policy", f"reloaded {self._catalogue.file.spec}", actor=actor)
+        return reply
 
     def _expire(self, waiter: Waiter, wait: float, now: float) -> str:
         """Gives up on a waiter that is still waiting, and says why."""
@@ -410,21 +345,6 @@ class Service(ControllerServicer):
             waiter.error = errors.FullError(why)
         self._core.log(now, "job", why, pending.job, failure=True, team=pending.team)
         return why
-
-    def _tick_or_sweep(self, now: float) -> None:
-        if now < self._next_tick:
-            self._core.sweep()
-            return
-        since = now - self._last_tick
-        self._last_tick, self._next_tick = now, now + TICK_SECONDS
-        # Nobody could renew while this process was stopped or stuck on the switch.
-        if since > TICK_SECONDS + self._core.lease_seconds / 2:
-            self._core.extend_leases(now + self._core.lease_seconds)
-        self._core.tick(now)
-        # A lease ends when it runs out, not up to a tick later.
-        expiry = self._core.next_expiry
-        self._next_tick = min(self._next_tick, expiry)
-        self._idle_until = min(now + _IDLE_TICK_SECONDS, self._core.idle_until(now), expiry)
 
 
 def _rights(context: _Context) -> Rights:

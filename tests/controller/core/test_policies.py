@@ -169,6 +169,7 @@ other = 3\r
 
 
 def test_a_policy_loads_from_a_file_or_by_entry_point(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(sys, "path", [*sys.path])  # Loading a file adds its folder.
     (tmp_path / "my_policies.py").write_text(MINE, encoding="utf-8")
     assert policies.load(f"{tmp_path}/my_policies.py:Mine").name == "mine"
     (package := tmp_path / "mine-1.dist-info").mkdir()
