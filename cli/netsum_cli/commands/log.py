@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="go on with new events, even after the controller restarts",
     )
-    parser.add_argument("--job", metavar="NAME", help="only the events about this job")
+    parser.add_argument("--job", metavar="NAME", help="only the events about NAME or TEAM:NAME")
     parser.add_argument("--team", metavar="NAME", help="only those about this team and its jobs")
     parser.add_argument("--changes", action="store_true", help="only who changed what")
     parser.add_argument("--refusals", action="store_true", help="only who was refused")
@@ -34,7 +34,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _is_wanted(event: "Event", args: argparse.Namespace) -> bool:
     kind = args.refusals if event.subject == "access" else args.changes and bool(event.actor)
-    about = args.job in (None, event.job) and args.team in (None, event.team)
+    names = event.job, event.job.removeprefix(f"{event.team}:")
+    about = args.job in (None, *names) and args.team in (None, event.team)
     return about and (kind or not (args.changes or args.refusals))
 
 

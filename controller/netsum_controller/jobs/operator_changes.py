@@ -72,11 +72,12 @@ class OperatorChanges:
                 shared = {key: getattr(wanted, key) for key in texts if key != "min_slots"}
                 jobs[other.name] = replace(other.settings, **shared), other.evicted
         text = f"set {settings.spell(wanted, texts)}"
+        team = name.partition(":")[0] if ":" in name and not job else ""
         shares = self._install(
             replace(current, stored=stored, jobs=jobs),
             now,
             dry_run,
-            lambda: self._recorder.log(now, "job", text, name, actor=actor),
+            lambda: self._recorder.log(now, "job", text, name, team=team, actor=actor),
         )
         evicted = bool(job and job.evicted)
         return pb.JobChange(settings=status.settings(wanted), evicted=evicted, shares=shares)

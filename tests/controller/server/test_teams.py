@@ -271,6 +271,7 @@ def test_the_operators_commands_in_the_manual(lab, inline):
     assert "max_slots=64" in printed["team list"] and "blue:*" in printed["token list"]
     assert "team red: set weight=2.0 (operator token" in printed["log --changes"]
     assert "revoked token" in printed["log --changes"] and "started" not in printed["log --changes"]
+    assert "weight=3.0" in inline("log", "--team", "red", "--job", "vision", **env).stdout
     assert not printed["log --refusals"]
     blue = printed["token create"].strip()
     assert "was revoked" in inline("status", status=2, **env | {"NETSUM_TOKEN": blue}).stderr
