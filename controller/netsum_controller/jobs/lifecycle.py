@@ -86,7 +86,7 @@ class Jobs:
                 rendezvous=pending.rendezvous,
                 finished=None,
                 team=pending.team,
-                settings=settings.starting(state.settings, job.name),
+                settings=settings.returning(state.settings, job),
             )
         job = state.jobs[pending.job]
         before = job.world_size, job.hints, job.ranks
@@ -185,6 +185,7 @@ class Jobs:
                 node.sweeper.suspect(slots_of(group.blocks))
         if not job.groups:
             job.finished, job.share = now, Share()
+            job.stored_at_end = settings.starting(self._state.settings, job.name)
             recent.remember(self._state.recent, job)
             self._recorder.changes.recent = True
             text = "ended" if job.failure else "finished"

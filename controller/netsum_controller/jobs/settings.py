@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from netsum_controller.errors import FullError, InvalidError
 from netsum_controller.policies import Settings
 from netsum_controller.policies.base import MAX_PRIORITY, MIN_PRIORITY
-from netsum_controller.state import Team
+from netsum_controller.state import JobState, Team
 from netsum_protocol.launches import MAX_NAME, base_name
 from netsum_protocol.units import format_settings
 
@@ -61,6 +61,12 @@ def starting(stored: Mapping[str, Settings], name: str) -> Settings:
     """What a job starts with. NAME~2 has all of NAME's but min_slots, which is promised once."""
     settings = stored.get(base_name(name), Settings())
     return settings if name == base_name(name) else replace(settings, min_slots=0)
+
+
+def returning(stored: Mapping[str, Settings], job: JobState) -> Settings:
+    """What a job has as it starts or comes back: its own, and what was stored since it ended."""
+    then, now = vars(job.stored_at_end), vars(starting(stored, job.name))
+    return replace(job.settings, **{key: now[key] for key in now if now[key] != then[key]})
 
 
 def check_room(settings: Settings, others: Iterable[Settings], slots: int) -> None:

@@ -2,9 +2,11 @@
 
 import pytest
 from controller.core.rig import Rig, pipeline
+from controller.core.test_lease_recovery import regain
 
 from netsum_controller.errors import FullError, InvalidError, NotFoundError
 from netsum_controller.jobs import settings
+from netsum_controller.policies import Settings
 
 
 def test_a_cap_holds_before_a_job_starts_and_when_it_starts_again():
@@ -31,6 +33,22 @@ def test_every_launch_of_a_name_has_its_cap_and_only_one_its_minimum():
     assert [each.job for each in rig.status().stored_settings] == ["red"]
     with pytest.raises(NotFoundError, match="all the launches of 'red'"):
         rig.core.update_job("red~3", {"weight": "3"}, 0)
+
+
+def test_a_launch_that_regains_its_lease_has_its_own_settings_and_those_stored_meanwhile():
+    rig = Rig(slots=64)
+    rig.core.update_job("red", {"max_slots": "16", "priority": "9"}, 0)
+    launches = [rig.start("red", 1, launch=launch) for launch in ("~a", "~b")]
+    rig.core.update_job("red~2", {"max_slots": "4"}, 0)
+    rig.tick(6)
+    assert not rig.status().jobs
+    rig.core.update_job("red", {"weight": "3", "priority": "default"}, rig.now)
+    for (rank,) in launches:
+        regain(rig, rank)
+    assert {name: job.settings for name, job in rig.core.state.jobs.items()} == {
+        "red": Settings(weight=3, max_slots=16),
+        "red~2": Settings(weight=3, max_slots=4),
+    }
 
 
 @pytest.mark.parametrize(

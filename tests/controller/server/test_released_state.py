@@ -17,6 +17,7 @@ from controller.core.rig import Rig, pipeline
 from pydantic_core import to_jsonable_python
 
 from netsum_controller import Store, policies
+from netsum_controller.jobs import settings
 from netsum_controller.server.access.rights import Rights
 from netsum_controller.server.access.teamless import give_teams
 from netsum_controller.server.access.tokens import Grant, Tokens
@@ -96,6 +97,16 @@ def test_it_keeps_teams_and_settings_once_it_is_migrated(released):
         assert store.state.teams["red"].max_slots == 16
         settings = store.state.settings["vision"]
         assert (settings.priority, settings.max_slots) == (9, 32)
+
+
+def test_its_job_would_come_back_from_a_lost_lease_with_its_settings(released):
+    with Store(released / "state") as store:
+        rig = Rig(slots=store.launch.slots, state=store.state, on_change=store.save)
+        rig.core.extend_leases(0)
+        rig.tick(1)
+    with Store(released / "state") as store:
+        (ended,) = [job for job in store.state.recent if job.name == "vision"]
+        assert settings.returning(store.state.settings, ended).max_slots == 32
 
 
 def test_its_tokens_allow_what_they_did(released):
