@@ -53,9 +53,10 @@ def spare(scene):
     return process
 
 
-@pytest.fixture(params=["one switch", "pool"])
+@pytest.fixture(scope="module", params=["one switch", "pool"])
 def either(request, scene):
-    """The scene, first as it is and then with a lent switch."""
+    """The scene, first as it is and then with a lent switch, which it keeps."""
+    assert request.param == "pool" or len(scene.client.status().switches) == 1
     if request.param == "pool":
         request.getfixturevalue("spare")
     return scene
@@ -157,7 +158,7 @@ def test_it_gives_the_controllers_verdict(page, scene):
     until(lambda: shown.text_content() == f"slow rank{scene.job(scene.odd_name).verdict.text}")
 
 
-def test_charts_have_a_key_that_the_keyboard_works(page, scene):
+def test_charts_have_a_key_that_the_keyboard_works(page, scene, either):
     def contend():
         list(threads.map(scene.sum, (scene.odd, scene.urgent)))
         return scene.job(scene.odd_name).preempted > before
@@ -201,8 +202,7 @@ def test_it_shows_a_job_that_waits_and_then_finishes(page, scene):
 
 def test_it_shows_teams_and_the_policys_parameters(page, scene, monkeypatch):
     page.goto(scene.url)
-    given = scene.client.get_policy().parameters
-    expect(page.locator("header li")).to_have_text([f"{k}={v}" for k, v in sorted(given.items())])
+    expect(page.locator("#state")).to_have_text("Live")
     expect(page.get_by_role("heading", name="Teams")).to_be_hidden()
     scene.client.tune_policy({"hysteresis": 7})
     scene.client.update_team("red", {"weight": 2.5, "max_slots": 16, "max_priority": 90})
@@ -232,9 +232,10 @@ def test_it_fits_a_phone_and_follows_the_colour_scheme(page, scene):
 
 
 def test_jobs_keep_their_names_and_colours_and_a_failure_stays(page, either):
-    """Run after the tests that need a single switch, since it lends the scene another."""
     page.goto(either.url)
     page.set_viewport_size(PHONE)
+    given = either.client.get_policy().parameters
+    expect(page.locator("header li")).to_have_text([f"{k}={v}" for k, v in sorted(given.items())])
     began = int(time.time())
     with pytest.raises(OSError), netsum.join(f"doomed{began}", 0, 1, either.address):
         raise OSError("<b id='odd'>no room</b>")
