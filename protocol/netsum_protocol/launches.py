@@ -10,6 +10,8 @@ MADE_UP = "~"
 """Begins the id that netsum makes up for a launch that was given none."""
 REVOKED = "its token was revoked"
 """Why a job has ended, in the same words for its ranks and its operator."""
+REVOKED_CALL = "this token was revoked: ask the controller's operator for another"
+"""The answer to any call with such a token."""
 REVOKED_TRAILER = "netsum-revoked"
 """The trailing metadata of a call that is refused for that reason."""
 

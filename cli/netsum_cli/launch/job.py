@@ -12,6 +12,7 @@ from netsum_cli.errors import CommandError, UsageError, say
 from netsum_cli.fabric.options import FabricOptions
 from netsum_cli.launch.workers import WorkerError, Workers, describe_exit
 from netsum_cli.operator.connection import connect, named_controller
+from netsum_protocol.launches import REVOKED, REVOKED_CALL
 
 if TYPE_CHECKING:
     from netsum.control.client import JobStatus
@@ -115,9 +116,10 @@ def run_job(workers: Workers, stop: threading.Event | None = None) -> None:
         with workers:
             workers.wait(stop)
     except WorkerError as error:
-        root = ""
-        with contextlib.suppress(UsageError):
+        try:
             root = printable(_root_cause(workers, error.codes))
+        except UsageError as refusal:
+            root = REVOKED if REVOKED_CALL in str(refusal) else ""
         if root in ("", error.cause):
             raise
         raise CommandError(f"job {workers.job} failed: {root} ({error.cause})") from None

@@ -135,6 +135,15 @@ def test_revoking_a_token_fails_its_ranks_at_once_wherever_they_are(lab):
     assert logged == [("token", "", "red")] * 2 + [("job", f"red:{n}", "red") for n in names]
 
 
+def test_the_launcher_ends_with_the_revocation(lab, inline):
+    credentials, token_id = lab.token("job", team="launched")
+    env = {"NETSUM_CONTROLLER": lab.address, "NETSUM_CA": str(lab.tls / "ca.pem")}
+    (file,) = lab.tls.glob(f"tokens/{token_id}*")
+    worker = "sh", "-c", f"mv {file} {file.with_suffix('.revoked')}; exit 1"
+    done = inline("run", "-n", "1", "--", *worker, status=1, NETSUM_TOKEN=credentials.token, **env)
+    assert f"failed: {REVOKED} (rank 0 exited" in done.stderr
+
+
 TRAINER = """
 import os, sys, pytest, torch, torch.distributed as dist, netsum.torch
 from netsum_cli.main import main

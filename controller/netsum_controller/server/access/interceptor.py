@@ -13,7 +13,7 @@ from netsum_controller.server.access.rights import RIGHTS, LeasedJob, Rights
 from netsum_controller.server.access.tokens import Tokens
 from netsum_controller.server.access.users import StrangerError, Users
 from netsum_os.users import grpc_peer
-from netsum_protocol.launches import MAX_NAME, REVOKED_TRAILER
+from netsum_protocol.launches import MAX_NAME, REVOKED_CALL, REVOKED_TRAILER
 from netsum_protocol.v1 import controller_pb2 as pb
 
 _RECHECK_SECONDS = 0.25
@@ -138,11 +138,7 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
         await asyncio.shield(self._end_revoked())
         text = f"a call from {address_of(context)} is refused: the token was revoked"
         self._refusals.of(rights, text)
-        await context.abort(
-            grpc.StatusCode.UNAUTHENTICATED,
-            "this token was revoked: ask the controller's operator for another",
-            ((REVOKED_TRAILER, ""),),
-        )
+        await context.abort(grpc.StatusCode.UNAUTHENTICATED, REVOKED_CALL, ((REVOKED_TRAILER, ""),))
 
 
 def address_of(context: _Context) -> str:
