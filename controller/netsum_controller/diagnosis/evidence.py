@@ -67,6 +67,7 @@ class Way:
     chunks: float = 0.0
     """Fading at the usual pace."""
     loss: Ratio = field(default_factory=Ratio)
+    lost_in_runs: float = 0.0
     lost_at: float = -math.inf
     rate: Ratio = field(default_factory=Ratio)
     """Of the bursts whose pings took this way, in bytes a second."""
@@ -81,7 +82,8 @@ class Way:
         self.burst_bytes *= bursts_kept
         self.rate.add(0, 0, bursts_kept)
         self.ping.add(0, 0, bursts_kept)
-        self.loss.add(0, 0, fade(seconds, LOSS_HALF_LIFE))
+        self.loss.add(0, 0, losses_kept := fade(seconds, LOSS_HALF_LIFE))
+        self.lost_in_runs *= losses_kept
 
     def add(self, before: pb.SwitchReport, after: pb.SwitchReport, now: float) -> float:
         """Returns the new chunks."""
@@ -89,6 +91,7 @@ class Way:
         lost = min(growth(before.lost, after.lost), chunks)
         self.chunks += chunks
         self.loss.add(lost, chunks, 1)
+        self.lost_in_runs += min(growth(before.lost_in_runs, after.lost_in_runs), lost)
         self.lost_at, self.listed_at = now if lost else self.lost_at, now
         if bursts := growth(before.bursts, after.bursts):
             self.rate.add(growth(before.burst_rates, after.burst_rates), bursts, 1)

@@ -13,6 +13,7 @@ from netsum_controller.diagnosis.ways import Ways
 from netsum_controller.state import Verdict
 
 _LONG_CALL_SECONDS = 1.0
+_TOO_FEW = "it has made too few calls of late to say"
 
 
 class Surroundings(NamedTuple):
@@ -84,8 +85,10 @@ def _no_cause(scene: Scene, around: Surroundings) -> Verdict:
     if (stalled := max(stalls, default=0.0)) >= ranks.STALL_SECONDS:
         text = f"a call has stood still for {stalled:.0f} s, and no one rank or switch explains it"
         return Verdict(text=text, figures={"stalled_seconds": stalled})
-    if not scene.in_calls:
+    if not scene.groups:
         return Verdict(text=f"no call has gone through a switch in the last {WINDOW_SECONDS:.0f} s")
+    if not scene.in_calls:
+        return Verdict(text=_TOO_FEW)
     main = max(scene.groups, key=lambda group: group.in_calls)
     heard = [rank for rank in main.ranks.values() if rank.moved_at > around.now - WINDOW_SECONDS]
     if len(heard) < len(main.workers):
@@ -93,7 +96,7 @@ def _no_cause(scene: Scene, around: Surroundings) -> Verdict:
     openings = sum(stretch.openings for stretch in heard[0].stretches)
     long_calls = heard[0].busy.part >= _LONG_CALL_SECONDS * max(1, openings)
     if openings < ranks.FEW_OPENINGS and not long_calls:
-        return Verdict(text="it has made too few calls of late to say")
+        return Verdict(text=_TOO_FEW)
     rate = main.speed * around.chunk_bytes
     text = (
         f"nothing is wrong: calls take {percent(scene.in_calls)} of its time, "

@@ -1,6 +1,7 @@
 """Finds a link that loses some packets, or all."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from math import log
 
 from netsum_controller.diagnosis.evidence import LOSS_HALF_LIFE, WINDOW_SECONDS, Ratio
@@ -20,6 +21,9 @@ from netsum_controller.diagnosis.ways import (
 from netsum_controller.state import Verdict
 
 _LEAST_LOSS, _FEW_LOSSES = 0.002, 3.5
+_RUN, _ALONE = 8, 0.65
+_LEAST_OVERFLOW, _OVERFLOW_COST = 0.01, 0.03
+"""Busy queues overflow now and then, and often for another cause, which then comes first."""
 _LOSSIER = 3.0
 """A lossy link loses this many times the part that the others do."""
 _LEAST_ODDS = 3.0
@@ -36,21 +40,25 @@ def lossy_link(group: GroupScene, ways: Ways, now: float) -> Finding | None:
     for link, its in ways.crossing.items():
         mine = loss_of(its)
         usual = max(0.0, Ratio(every.part - mine.part, every.whole - mine.whole).value)
-        lossy = mine.part >= _FEW_LOSSES and mine.value >= max(_LEAST_LOSS, _LOSSIER * usual)
-        if lossy and (odds := _odds(mine, every)) >= _LEAST_ODDS and _is_current(its, now):
-            likelihood = _is_two_sided(link, its, mine.value), odds, not link.leaf
-            suspects.append((likelihood, mine.value, usual, link))
+        stands_out = mine.part >= _FEW_LOSSES and mine.value >= _LOSSIER * usual
+        if stands_out and (odds := _odds(mine, every)) >= _LEAST_ODDS and _matters(its, now):
+            order = not _in_runs(its), _is_two_sided(link, its, mine.value), odds, not link.leaf
+            suspects.append((order, usual, link))
     if suspects:
-        _, loss, usual, link = max(suspects, key=lambda suspect: suspect[0])
+        _, usual, link = max(suspects, key=lambda suspect: suspect[0])
+        loss = loss_of(lossy := ways.crossing[link]).value
         text = f"loses packets: {percent(loss)} of its chunks, and the others {percent(usual)}"
-        verdict = link_verdict("lossy_link", group, link, text, {"loss": loss, "usual_loss": usual})
-    elif (loss := every.value) >= _LEAST_LOSS and every.part >= _FEW_LOSSES * _LOSSIER:
-        if not _is_current(ways.every, now):
-            return None
+        figures = {"loss": loss, "usual_loss": usual}
+        verdict = link_verdict("lossy_link", group, link, text, figures)
+    elif every.part >= _FEW_LOSSES * _LOSSIER and _matters(ways.every, now):
+        loss, lossy = every.value, ways.every
         text = f"packets are lost, but on no one link: {percent(loss)} of the ranks' chunks"
         verdict = Verdict("lossy_link", text, figures={"loss": loss})
     else:
         return None
+    if _in_runs(lossy):
+        text = f"{verdict.text}, in runs, as when a queue overflows"
+        return Finding(_OVERFLOW_COST, replace(verdict, text=text))
     return Finding(group.in_calls * min(0.2 + 10 * loss, 0.9), verdict)
 
 
@@ -74,10 +82,19 @@ def _odds(mine: Ratio, every: Ratio) -> float:
     return sum(each.part * log(each.value / every.value) for each in parts if each.value > 0)
 
 
-def _is_current(ways: list[Way], now: float) -> bool:
-    quiet = now - max(way.lost_at for way in ways)
-    pace = loss_of(ways).part * log(2) / LOSS_HALF_LIFE
-    return quiet < WINDOW_SECONDS and (quiet < _QUIET_SECONDS or quiet * pace < _OVERDUE_LOSSES)
+def _in_runs(ways: list[Way]) -> bool:
+    """Whether far fewer of their losses stand alone than if each were by chance."""
+    loss = loss_of(ways)
+    alone = loss.part - sum(way.lost_in_runs for way in ways)
+    return alone < _ALONE * loss.part * (1 - loss.value) ** _RUN
+
+
+def _matters(ways: list[Way], now: float) -> bool:
+    """Whether they lose enough, and still do."""
+    loss, quiet = loss_of(ways), now - max(way.lost_at for way in ways)
+    if loss.value < (_LEAST_OVERFLOW if _in_runs(ways) else _LEAST_LOSS) or quiet > WINDOW_SECONDS:
+        return False
+    return quiet < _QUIET_SECONDS or quiet * loss.part * log(2) / LOSS_HALF_LIFE < _OVERDUE_LOSSES
 
 
 def _is_two_sided(link: Link, ways: list[Way], loss: float) -> bool:

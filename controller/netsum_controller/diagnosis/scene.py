@@ -109,7 +109,7 @@ class GroupScene:
     def who(self, rank: int) -> Who:
         """A rank of this group as the job knows it. In a group of hosts it stands for several."""
         known, host = self.ranks.get(rank), self.workers[rank].host
-        said = known.latest.job_ranks if known else ()
+        said = list(known.latest.job_ranks) if known else []
         if len(said) == 1 and said[0] < self.job.world_size:
             return Who(said[0], f"rank {said[0]}")
         if len(self.workers) == self.job.world_size:

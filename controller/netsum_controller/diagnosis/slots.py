@@ -80,7 +80,7 @@ def short_of_slots(scene: Scene, holders: Holders, chunk_bytes: int) -> Iterator
     window, detoured = main.group.window, min(1.0, scene.detoured.value)
     cost, effect, figures = 0.0, "", {}
     if detoured >= _LEAST_DETOURED and scene.detoured.whole >= _FEW_CHUNKS:
-        cost = scene.in_calls * detoured / (1 + detoured)
+        cost = scene.in_calls * detoured / (2 - detoured)
         effect = f"{percent(detoured)} of its chunks are summed by hosts, and not in the switch"
         figures = {"detoured": detoured}
     # A team's part of a shared link also limits the window.

@@ -35,6 +35,7 @@ class Way(NamedTuple):
     bursts: float
     ping: Ratio
     loss: Ratio
+    lost_in_runs: float
     lost_at: float
     loaded: bool
     """Whether the rank has sent chunks that way of late."""
@@ -92,6 +93,7 @@ class Ways:
                 bursts=way.rate.whole,
                 ping=way.ping,
                 loss=way.loss,
+                lost_in_runs=way.lost_in_runs,
                 lost_at=way.lost_at,
                 loaded=way.chunks >= least,
             )

@@ -41,6 +41,7 @@ class SwitchCounters(NamedTuple):
     ping_seconds: float = 0.0
     least_ping_seconds: float = 0.0
     lost: int = 0
+    lost_in_runs: int = 0
     bursts: int = 0
     burst_rates: float = 0.0
     burst_bytes: int = 0

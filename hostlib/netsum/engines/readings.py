@@ -57,6 +57,7 @@ def read_switches(rows: Any, count: int) -> list[SwitchCounters]:
             ping_seconds=row.ping_time / NANOSECONDS,
             least_ping_seconds=row.least_ping / NANOSECONDS,
             lost=row.lost,
+            lost_in_runs=row.lost_in_runs,
             bursts=row.bursts,
             burst_rates=row.burst_rates,
             burst_bytes=row.burst_bytes,

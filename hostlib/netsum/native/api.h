@@ -327,7 +327,7 @@ typedef struct {
 typedef struct {
     uint32_t id, silent;
     uint64_t chunks, pings, ping_time, least_ping;
-    uint64_t lost, bursts, burst_rates, burst_bytes;
+    uint64_t lost, lost_in_runs, bursts, burst_rates, burst_bytes;
 } ns_switch_counters;
 
 /* Each lane's index among the switches. A chunk's lane is position / stripe % NS_POOL_LANES. */

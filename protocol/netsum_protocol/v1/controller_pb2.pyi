@@ -637,6 +637,7 @@ class SwitchReport(google.protobuf.message.Message):
     LEAST_PING_SECONDS_FIELD_NUMBER: builtins.int
     SILENT_FIELD_NUMBER: builtins.int
     LOST_FIELD_NUMBER: builtins.int
+    LOST_IN_RUNS_FIELD_NUMBER: builtins.int
     BURSTS_FIELD_NUMBER: builtins.int
     BURST_RATES_FIELD_NUMBER: builtins.int
     BURST_BYTES_FIELD_NUMBER: builtins.int
@@ -653,6 +654,8 @@ class SwitchReport(google.protobuf.message.Message):
     """The switch does not answer this rank, which sends its chunks elsewhere for now."""
     lost: builtins.int
     """Chunks whose contribution or result was lost between this rank and the switch."""
+    lost_in_runs: builtins.int
+    """Those of them within 8 seqs of the loss before."""
     bursts: builtins.int
     """A burst is what the rank sends at once, to all switches, when nothing is in flight. Its rate is
     its bytes over the seconds until a ping behind it is back. These are the number whose ping came
@@ -670,11 +673,12 @@ class SwitchReport(google.protobuf.message.Message):
         least_ping_seconds: builtins.float = ...,
         silent: builtins.bool = ...,
         lost: builtins.int = ...,
+        lost_in_runs: builtins.int = ...,
         bursts: builtins.int = ...,
         burst_rates: builtins.float = ...,
         burst_bytes: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["burst_bytes", b"burst_bytes", "burst_rates", b"burst_rates", "bursts", b"bursts", "chunks", b"chunks", "id", b"id", "least_ping_seconds", b"least_ping_seconds", "lost", b"lost", "ping_seconds", b"ping_seconds", "pings", b"pings", "silent", b"silent"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["burst_bytes", b"burst_bytes", "burst_rates", b"burst_rates", "bursts", b"bursts", "chunks", b"chunks", "id", b"id", "least_ping_seconds", b"least_ping_seconds", "lost", b"lost", "lost_in_runs", b"lost_in_runs", "ping_seconds", b"ping_seconds", "pings", b"pings", "silent", b"silent"]) -> None: ...
 
 global___SwitchReport = SwitchReport
 

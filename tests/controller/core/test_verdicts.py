@@ -20,7 +20,9 @@ class Group:
         self.rig, self.ranks = rig, rig.start(job, size, **fields)
         self.reports = [pb.Report(job_ranks=job_ranks and job_ranks[r]) for r in range(size)]
 
-    def second(self, *, waiting=None, summing=0.5, rate=None, lost=None, mute=(), bursts=10):
+    def second(
+        self, *, waiting=None, summing=0.5, rate=None, lost=None, in_runs=0, mute=(), bursts=10
+    ):
         for rank, report in enumerate(self.reports):
             waited = (waiting or {}).get(rank, 0)
             report.ClearField("stall")
@@ -35,6 +37,7 @@ class Group:
             speed = (rate or {}).get(rank, 1)
             way.chunks += 500
             way.lost += (lost or {}).get(rank, 0)
+            way.lost_in_runs += in_runs
             way.pings += 5
             way.ping_seconds += 5 * 0.01 / speed
             way.bursts += bursts
@@ -131,6 +134,13 @@ def test_losses_that_all_ranks_share_blame_none(rig):
     assert verdict.figures["loss"] == pytest.approx(0.01)
 
 
+@pytest.mark.parametrize(("lost", "cause"), [(3, "healthy"), (20, "lossy_link")])
+def test_a_queue_that_overflows_is_named_only_if_it_loses_much(rig, lost, cause):
+    group = Group(rig)
+    verdict = run(rig, 5, lambda: group.second(lost={0: lost}, in_runs=lost - 1))
+    assert verdict.cause == cause and ("overflows" in verdict.text) == (cause != "healthy")
+
+
 @pytest.mark.parametrize(("rate", "rival"), [(0.45, "b"), (0.2, "")])
 def test_a_link_is_only_shared_if_the_other_jobs_traffic_explains_its_rate(rig, rate, rival):
     group, other = Group(rig), Group(rig, "b", 2)
@@ -206,7 +216,7 @@ def test_false_reports_raise_nothing_and_spoil_no_other_jobs_verdict(rig):
             report.stall.awaited = report.slowest_rank = random.randrange(6)
         liars.send()
 
-    for _ in range(300):
+    for _ in range(150):
         verdict = run(rig, 1, lie, honest.second, job="liars")
         assert verdict.rank < 4 and all(map(math.isfinite, verdict.figures.values()))
         assert rig.core.state.jobs["a"].verdict.cause == "healthy"

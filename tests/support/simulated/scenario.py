@@ -169,6 +169,6 @@ class Trial:
             assert rank.most_open <= ring, "overrun: more chunks were open than the ring holds"
             rings = 8 if self.scenario.spines else 5
             counters = 8 * (native.lib.NS_GROUPS + native.lib.NS_MAX_WORLD)
-            fixed = 8192 + counters + 232 * native.lib.NS_MAX_SWITCHES
+            fixed = 8192 + counters + 240 * native.lib.NS_MAX_SWITCHES
             assert rank.memory <= fixed + rings * (ring + 1) * wire.packet_bytes(rank.words)
         workload.check(job[0].result)

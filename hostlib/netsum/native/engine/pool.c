@@ -224,6 +224,7 @@ uint32_t ns_engine_switches(const ns_engine *e, ns_switch_counters *out)
                                       .ping_time = p->ping_time, .lost = p->lost,
                                       .bursts = p->bursts, .burst_rates = p->burst_rates,
                                       .burst_bytes = p->burst_bytes,
+                                      .lost_in_runs = p->lost_in_runs,
                                       .least_ping = p->least_ping == NEVER ? 0 : p->least_ping};
     }
     return latest->count;

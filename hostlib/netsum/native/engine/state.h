@@ -119,7 +119,7 @@ typedef struct {
     uint32_t in_flight, lanes;
     ping ping;
     uint64_t chunks, pings, ping_time, least_ping;
-    uint64_t lost, bursts, burst_rates, burst_bytes;
+    uint64_t lost, lost_in_runs, bursts, burst_rates, burst_bytes;
     uint64_t hailed_at;
     uint64_t avoid_until;       /* by the last AVOID */
     uint32_t unanswered;        /* hails, since it was last heard */
@@ -185,6 +185,7 @@ struct ns_engine {
     gauge gauge;
     uint64_t pinged;            /* next, when the last ping was sent */
     burst burst, timed_burst;   /* the one being sent, and the one whose ping is out; or no bytes */
+    uint64_t last_lost;         /* the chunk that was last found lost on this rank's own way */
     uint64_t burst_at;          /* no other is timed sooner */
     uint32_t lags[LANES][2];    /* how long each lane's last two results trailed later ones */
 

@@ -15,6 +15,8 @@
 /* A ping is lost once the results of this many later chunks are in. */
 enum { PING_OVERTAKERS = 16 };
 enum { PATH_PARTS = 3 };
+/* Losses this near each other are a run, as controller.proto has it. */
+enum { LOSS_RUN = 8 };
 
 static uint32_t *result_words(const ns_engine *e, uint64_t position)
 {
@@ -215,7 +217,11 @@ static void leave_path(ns_engine *e, uint64_t position, const sum *result)
     bool from_switch = !(result->flags & (FLAG_REDUCED | FLAG_URGENT));
     p->in_flight--;
     p->chunks++;
-    p->lost += !f->rerouted && (f->unseen || (result->flags & FLAG_URGENT && f->probes));
+    if (!f->rerouted && (f->unseen || (result->flags & FLAG_URGENT && f->probes))) {
+        p->lost++;
+        p->lost_in_runs += MAX(position, e->last_lost) - MIN(position, e->last_lost) <= LOSS_RUN;
+        e->last_lost = position;
+    }
     if (from_switch)
         hear_path(p);
     if (f->rerouted || (is_striped(e) && !from_switch && f->probes))
