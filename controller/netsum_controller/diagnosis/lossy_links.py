@@ -21,7 +21,8 @@ from netsum_controller.diagnosis.ways import (
 from netsum_controller.state import Verdict
 
 _LEAST_LOSS, _FEW_LOSSES = 0.002, 3.5
-_RUN, _ALONE = 8, 0.65
+_RUN, _ALONE = 8, 0.8
+"""Losses within so many seqs are a run. An overflow leaves under this part of chance's alone."""
 _LEAST_OVERFLOW, _OVERFLOW_COST = 0.01, 0.03
 """Busy queues overflow now and then, and often for another cause, which then comes first."""
 _LOSSIER = 3.0
