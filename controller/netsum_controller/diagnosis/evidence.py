@@ -16,6 +16,8 @@ HALF_LIFE = 4.0
 """Evidence counts half after so many seconds, so a change shows in about that time."""
 LOSS_HALF_LIFE = 8.0
 """Losses are few, and take longer to count."""
+OVERDUE_LOSSES, _QUIET_SECONDS = 6.0, 5.0
+"""So many expected losses, and seconds, do not pass without one by chance."""
 _SLOW_HALF_LIFE, _BURST_KEPT = 15.0, 0.85
 """Where bursts are few, they fade this slowly, and to this part with each new one."""
 _FRESH_SECONDS = 3.0
@@ -26,6 +28,12 @@ _NOTHING, _NO_SWITCH = pb.Report(), pb.SwitchReport()
 
 def fade(seconds: float, half_life: float = HALF_LIFE) -> float:
     return math.pow(0.5, max(0.0, seconds) / half_life)
+
+
+def have_stopped(losses: float, quiet: float) -> bool:
+    """Whether several more were due in these seconds since the last, by their fading count."""
+    due = quiet * losses * math.log(2) / LOSS_HALF_LIFE
+    return quiet > WINDOW_SECONDS or (quiet >= _QUIET_SECONDS and due >= OVERDUE_LOSSES)
 
 
 def growth(before: float, after: float) -> float:
@@ -164,8 +172,14 @@ class RankEvidence:
         # A pool may drop a switch for the very fault that its way has shown.
         oldest = self.reported_at - WINDOW_SECONDS
         self.ways = {number: way for number, way in self.ways.items() if way.listed_at > oldest}
+        # One stray loss must not bring back those that have stopped.
+        lost_at = max((way.lost_at for way in self.ways.values()), default=-math.inf)
+        lost = sum(way.loss.part for way in self.ways.values())
+        mended = have_stopped(lost, self.reported_at - seconds - lost_at)
         for way in self.ways.values():
             way.fade(seconds, bursts_kept)
+            if mended:
+                way.loss.part = way.lost_in_runs = 0.0
         moved, kept = 0.0, fade(seconds)
         for last, switch in news[:MAX_PLANES]:
             if switch.id not in self.ways:

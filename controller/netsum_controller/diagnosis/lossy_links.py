@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import log
 
-from netsum_controller.diagnosis.evidence import LOSS_HALF_LIFE, WINDOW_SECONDS, Ratio
+from netsum_controller.diagnosis.evidence import OVERDUE_LOSSES, Ratio, have_stopped
 from netsum_controller.diagnosis.scene import (
     LEAST_COST,
     Finding,
@@ -29,8 +29,6 @@ _LOSSIER = 3.0
 """A lossy link loses this many times the part that the others do."""
 _LEAST_ODDS = 3.0
 """The logarithm of how much likelier the losses are with one link at fault than with all."""
-_OVERDUE_LOSSES, _QUIET_SECONDS = 6.0, 5.0
-"""A link has mended if at its pace it would have lost so many more, and so long has passed."""
 
 
 def lossy_link(group: GroupScene, ways: Ways, now: float) -> Finding | None:
@@ -93,9 +91,8 @@ def _in_runs(ways: list[Way]) -> bool:
 def _matters(ways: list[Way], now: float) -> bool:
     """Whether they lose enough, and still do."""
     loss, quiet = loss_of(ways), now - max(way.lost_at for way in ways)
-    if loss.value < (_LEAST_OVERFLOW if _in_runs(ways) else _LEAST_LOSS) or quiet > WINDOW_SECONDS:
-        return False
-    return quiet < _QUIET_SECONDS or quiet * loss.part * log(2) / LOSS_HALF_LIFE < _OVERDUE_LOSSES
+    least = _LEAST_OVERFLOW if _in_runs(ways) else _LEAST_LOSS
+    return loss.value >= least and not have_stopped(loss.part, quiet)
 
 
 def _is_two_sided(link: Link, ways: list[Way], loss: float) -> bool:
@@ -103,6 +100,5 @@ def _is_two_sided(link: Link, ways: list[Way], loss: float) -> bool:
     own = loss_of([way for way in ways if way.links[0] == link])
     theirs = loss_of([way for way in ways if way.links[0] != link])
     return link.leaf != "" or all(
-        side.whole * loss < _OVERDUE_LOSSES or _LOSSIER * side.value > loss
-        for side in (own, theirs)
+        side.whole * loss < OVERDUE_LOSSES or _LOSSIER * side.value > loss for side in (own, theirs)
     )

@@ -16,7 +16,7 @@ from netsum_controller.diagnosis.traffic import Sharers
 from netsum_controller.diagnosis.ways import Link, Way, Ways, link_verdict, mean_rate, quantile_rate
 from netsum_controller.state import Verdict
 
-_SLOWER, _SLOWER_IN_A_POOL, _SLOWER_UNLOADED = 0.8, 0.72, 0.6
+_SLOWER, _SLOWER_IN_A_POOL, _SLOWER_UNLOADED = 0.75, 0.72, 0.6
 """A slow link has at most this part of the usual rate. In a pool a ping also meets other ranks'
 chunks, and to a switch with no share it meets only the part of a burst that went first."""
 _QUARTILE_MARGIN = 1.12
@@ -49,8 +49,9 @@ def _slow(
         verdict = link_verdict("slow_link", group, link, f"is slow: {text}", figures)
         return Finding(cost, verdict)
     among = f"with job {rival!r}" if rival else f"by {ranks} ranks"
-    text = f"the link of host {link.host} is shared {among}: {text}"
-    verdict = Verdict("slow_link", text, host=link.host, rival=rival, figures=figures)
+    whose = f"from leaf {link.leaf} to its spines" if link.leaf else f"of host {link.host}"
+    text = f"the link {whose} is shared {among}: {text}"
+    verdict = Verdict("slow_link", text, None, link.host, link.leaf, rival, figures)
     return Finding(_SHARED_COST, verdict) if cost >= _LEAST_SHARED_COST else None
 
 
@@ -71,6 +72,13 @@ def _slowest(ways: Ways, loaded: bool) -> tuple[Link, float, list[Way]] | None:
     return (link, rates[link], others) if others else None
 
 
+def _alike(ways: Ways, link: Link) -> list[Link]:
+    """The link, and its leaf's trunks if no other rank of the group is behind those."""
+    its = ways.crossing[link]
+    trunks = (each for each in its[0].links if each.leaf and each != link)
+    return [link, *(each for each in trunks if len(ways.crossing[each]) == len(its))]
+
+
 def _by_bursts(group: GroupScene, ways: Ways, sharers: Callable[[str], Sharers]) -> Finding | None:
     slower = _SLOWER_IN_A_POOL if len(group.far_ends) > 1 else _SLOWER
     # Between two hosts every chunk crosses both links, and only a third host tells them apart.
@@ -89,8 +97,9 @@ def _by_bursts(group: GroupScene, ways: Ways, sharers: Callable[[str], Sharers])
     if group.speed * ways.chunk_bytes * max(1, group.hosts[link.host]) < _FULL * rate:
         return None
     # An ordinary link would be free of other jobs for the rest of the time.
-    rival, theirs = sharers(link.host)
-    rival = rival if rate > slower * (usual - theirs) else ""
+    rivals = ((each, sharers(each.leaf or each.host)) for each in _alike(ways, link))
+    shared = ((each, name) for each, (name, theirs) in rivals if rate > slower * (usual - theirs))
+    link, rival = next(shared, (link, ""))
     text = f"bursts cross it at {bit_rate(rate)}, and the others at {bit_rate(usual)}"
     figures = {"bytes_per_second": rate, "usual_bytes_per_second": usual}
     return _slow(group, link, cost, rival, text, figures)

@@ -1,4 +1,4 @@
-"""What each job sends over each host's link."""
+"""What each job sends over each host's link, and each leaf's trunks."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from netsum_controller.diagnosis.scene import GroupScene
 
 
 class Sharers(NamedTuple):
-    """The other jobs on a host's link."""
+    """The other jobs on a link."""
 
     busiest: str = ""
     bytes_per_second: float = 0.0
@@ -22,6 +22,7 @@ class Traffic:
         self._groups, self._chunk_bytes = groups, chunk_bytes
 
     def beside(self, job: str, host: str) -> Sharers:
+        """host may also be a leaf's name."""
         others = {name: rate for name, rate in self._rates[host].items() if name != job and rate}
         return Sharers(max(others, key=others.__getitem__, default=""), sum(others.values()))
 
@@ -34,6 +35,8 @@ class Traffic:
             for number, plane in group.planes.items():
                 shares[plane[0].host] += group.shares[number] * (len(plane) == 1)
             each = group.speed * group.in_calls * self._chunk_bytes
+            for leaf in group.group.leaves if len(group.group.leaves) > 1 else ():
+                rates[leaf][group.job.name] += each
             for host in {*group.hosts, *shares} - {""}:
                 here, share = group.hosts[host], shares[host]
                 crossings = here * (1 - share) + (len(group.workers) - here) * share

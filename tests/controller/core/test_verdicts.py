@@ -127,6 +127,13 @@ def test_a_slow_link_and_a_lossy_one_are_both_named_until_they_mend(rig, bursts)
     assert run(rig, 20, lambda: group.second(bursts=bursts)).cause == "healthy"
 
 
+def test_a_stray_loss_does_not_bring_back_those_that_have_stopped(rig):
+    group = Group(rig)
+    assert run(rig, 3, lambda: group.second(lost={1: 100})).cause == "lossy_link"
+    run(rig, 8, group.second)
+    assert run(rig, 1, lambda: group.second(lost={1: 1})).cause == "healthy"
+
+
 def test_losses_that_all_ranks_share_blame_none(rig):
     group = Group(rig)
     verdict = run(rig, 5, lambda: group.second(lost={0: 5, 1: 6, 2: 4}))
