@@ -9,6 +9,7 @@ from benchmarks.diagnosis.cases import JOB, OTHER, Case, Fabric, Fault, Job, Rea
 from benchmarks.diagnosis.fixed import FIXED
 from benchmarks.diagnosis.scoring import pace, score
 from netsum.control.records import Verdict
+from netsum_softswitch.native import Core
 
 TRAIN = Job(name=JOB, hosts=(0, 1, 2), chunks=60, compute=0.1, jitter=0.01)
 RIVAL = replace(TRAIN, name=OTHER, hosts=(3, 4), arrival=4, weight=100)
@@ -52,6 +53,16 @@ CASES = [
 def test_the_verdict_names_what_slows_the_job(case):
     found = score(case, simulated.run(case), simulated.run, measure=case not in FIXED)
     assert (found.counts, found.right, found.blamed) == (True, True, False), report.describe(found)
+
+
+@pytest.mark.parametrize("fabric", [STAR, POOL], ids=["star", "pool"])
+def test_a_switch_that_waits_for_a_processor_is_overloaded_at_a_moderate_load(monkeypatch, fabric):
+    load = Core.load
+    monkeypatch.setattr(Core, "load", lambda core: 2 * load(core)[:1])
+    case = case_of("plain", replace(fabric, headroom=1.5))
+    verdict = simulated.run(case).verdicts[JOB]
+    assert verdict.cause == "switch_overloaded"
+    assert 0.12 < verdict.figures["starved"] < 0.6
 
 
 def scored(case, verdict, step_after=2.0):

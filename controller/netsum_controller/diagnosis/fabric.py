@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from netsum_controller.diagnosis.evidence import WINDOW_SECONDS, Ratio, fade
 from netsum_controller.diagnosis.scene import GroupScene, Outage, Switch
-from netsum_controller.pool.lent import LOAD_CELL, LentSwitch
+from netsum_controller.pool.lent import LOAD_CELLS, LentSwitch
 from netsum_controller.pool.planes import Plane
 from netsum_controller.pool.striping import BACK_OFF_SECONDS, TRIAL_SECONDS
 from netsum_controller.routing.network import Network
@@ -27,17 +27,21 @@ class _Meter:
     """One switch's load."""
 
     microseconds: int
+    starved_microseconds: int
     read_at: float
     load: Ratio = field(default_factory=Ratio)
+    starved: Ratio = field(default_factory=Ratio)
     strain: tuple[float, float] = (0.0, 0.0)
     """Its load and its demand when the one was last near the other."""
     strained_at: float = -math.inf
 
-    def read(self, microseconds: int, now: float, demand: float) -> None:
+    def read(self, microseconds: int, starved: int, now: float, demand: float) -> None:
         if (seconds := now - self.read_at) > 0:
             busy = min(max(0, microseconds - self.microseconds) / 1e6, 2 * seconds)
             self.load.add(busy, seconds, fade(seconds))
-            self.microseconds, self.read_at = microseconds, now
+            held = min(max(0, starved - self.starved_microseconds) / 1e6, busy)
+            self.starved.add(held, seconds, fade(seconds))
+            self.microseconds, self.starved_microseconds, self.read_at = microseconds, starved, now
             if busy >= seconds * max(_LEAST_STRAIN, _STRAINED * demand) and demand:
                 self.strain, self.strained_at = (busy / seconds, demand), now
 
@@ -151,18 +155,19 @@ class FabricWatch:
 
     def _switch(self, device: _Device) -> Switch:
         meter, demand = self._meters.get(device), self._demands.get(device, 0.0)
-        load = meter.load.value if meter else 0.0
+        load, starved = (meter.load.value, meter.starved.value) if meter else (0.0, 0.0)
         if isinstance(device, LentSwitch):
-            return Switch(device.name, device.offer.host, load, demand)
+            return Switch(device.name, device.offer.host, load, demand, starved)
         wiring = device.wiring
-        return Switch(wiring.name, "" if wiring.cabled else wiring.host, load, demand)
+        return Switch(wiring.name, "" if wiring.cabled else wiring.host, load, demand, starved)
 
-    def _reading(self, device: _Device, now: float) -> tuple[int, float] | None:
+    def _reading(self, device: _Device, now: float) -> tuple[int, int, float] | None:
         if isinstance(device, LentSwitch):
             return device.load
         if device.wiring.reports_load and not device.error:
             with device.attempt(now):
-                return device.counters.read([LOAD_CELL])[LOAD_CELL], now
+                found = device.counters.read(LOAD_CELLS)
+                return found[LOAD_CELLS[0]], found[LOAD_CELLS[1]], now
         return None
 
 

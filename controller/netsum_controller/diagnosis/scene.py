@@ -33,6 +33,8 @@ class Switch(NamedTuple):
     """The part of its time in which it is busy, if it says so."""
     demand: float = 0.0
     """The part of the time in which some group has chunks for it."""
+    starved: float = 0.0
+    """The part of its time in which it has work, and is kept from running."""
 
 
 @dataclass

@@ -10,6 +10,8 @@ from netsum_controller.state import Verdict
 _OVERLOADED = 0.85
 """The part of the time with chunks for it in which such a switch is busy."""
 _LEAST_LOAD = 0.15
+_LEAST_STARVED = 0.12
+"""Of its time. Whatever comes meanwhile waits, so a job loses up to as much."""
 _LEAST_IN_CALLS = 0.1
 _LEAST_SHARE = 0.05
 _PAST_COST = 0.03
@@ -55,6 +57,16 @@ def switch_overloaded(group: GroupScene) -> Iterator[Finding]:
         )
         verdict = Verdict("switch_overloaded", text, None, was.host, was.name, "", {"load": load})
         yield Finding(2 * SIDE_COST, verdict)
+    switch = max(switches, key=lambda switch: switch.starved)
+    if switch.starved >= _LEAST_STARVED:
+        part = min(1.0, switch.starved)
+        text = (
+            f"switch {switch.name} is overloaded: its packets wait for a processor for "
+            f"{percent(part)} of the time"
+        )
+        figures = {"starved": part}
+        verdict = Verdict("switch_overloaded", text, None, switch.host, switch.name, "", figures)
+        yield Finding(min(part, group.in_calls), verdict)
     switch = max(switches, key=lambda switch: switch.load / switch.demand)
     if switch.load >= max(_LEAST_LOAD, _OVERLOADED * switch.demand):
         during = min(1.0, switch.load / switch.demand)

@@ -17,7 +17,7 @@ from netsum_p4runtime import LOAD_COUNTER
 ANSWER_SECONDS = 5.0
 """A switch that takes longer over an order is down until it answers."""
 RETRY_SECONDS = 5.0
-LOAD_CELL = LOAD_COUNTER, 0
+LOAD_CELLS = (LOAD_COUNTER, 0), (LOAD_COUNTER, 1)
 _MAX_PROBLEM = 500
 _MAX_COUNT = (1 << 48) - 1
 """A lender's counts are its own word, and must not overflow a job's totals."""
@@ -71,8 +71,8 @@ class LentSwitch:
         self.leaving = False
         self.in_use = 0
         """The slots that held a partial sum at its last answer."""
-        self.load: tuple[int, float] | None = None
-        """The microseconds for which it had been busy at its last answer, and when that was."""
+        self.load: tuple[int, int, float] | None = None
+        """The microseconds for which it had been busy and starved at its last answer, and when."""
         self.orders = self.answers = 0
         self._pipeline = pipeline
         self._frames: list[bytes] = []
@@ -140,7 +140,7 @@ class LentSwitch:
             self._sent, self._next = self._next, _Asked()
             self._sent.at = now
             cells = {c for seat in self._sent.counted for c in self._cells(seat).values()}
-            counts = counters.requests([*sorted(cells), LOAD_CELL])
+            counts = counters.requests([*sorted(cells), *LOAD_CELLS])
             reads = [counters.occupancy_request(self._pipeline), *counts]
             order = Order(self.installer.changes(), [*self._frames], [reads])
             self._frames.clear()
@@ -173,7 +173,7 @@ class LentSwitch:
         for seat in sent.written - self._next.written:
             seat.ready = True
         self.in_use = counters.occupancy(self._pipeline, values)
-        self.load = values[LOAD_CELL], now
+        self.load = values[LOAD_CELLS[0]], values[LOAD_CELLS[1]], now
         # A slot is swept only after its page has moved.
         if not self.installer.behind:
             if self.in_use and not self.seats:
