@@ -160,6 +160,7 @@ class Jobs:
         job, report = found[-1], request.failure
         failures.add(job, failures.reported(report))
         self._recorder.changes.jobs.add(job.name)
+        self._recorder.changes.recent |= job.finished is not None
         text = failures.prefix(report.group) + failures.in_words(report)
         self._recorder.log(now, "job", text, job.name, failure=True, team=job.team)
 

@@ -140,8 +140,10 @@ class Store:
                 recent = {job.number: job for job in state.recent}
                 for number in stored - recent.keys():
                     db.execute("DELETE FROM recent WHERE number = ?", (number,))
-                for number in recent.keys() - stored:
-                    self._put("recent", number, recent[number])
+                for number, job in recent.items():
+                    # A failure may be reported late, when the name has been run again.
+                    if number not in stored or (job.failure and job.name in changes.jobs):
+                        self._put("recent", number, job)
             for event in changes.events:
                 self._put("events", event.number, event)
             for number in changes.dropped_events:

@@ -17,7 +17,7 @@ from netsum.local import Listener, meet
 from netsum.local.library import MOST_RANKS
 from netsum.session.backend import Backend
 from netsum.session.endpoint import Endpoint
-from netsum.session.failures import FailureReporter
+from netsum.session.failures import FailureReporter, forget_last_job
 from netsum.session.local import LocalSession
 from netsum.session.session import Session
 from netsum.session.transport import Transport
@@ -30,6 +30,7 @@ def join(
     who: Identity, lease: Lease, options: JoinOptions, precision: str, loss_bound: float
 ) -> Backend:
     """Returns once every rank has joined. The lease is closed if that fails."""
+    forget_last_job()
     with contextlib.ExitStack() as undo, Listener() as listener, contextlib.ExitStack() as lent:
 
         def place(ip: str) -> pb.Place:

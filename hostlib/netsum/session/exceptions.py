@@ -36,7 +36,7 @@ def _is_own(error: BaseException | None) -> TypeGuard[BaseException]:
 
 def is_failure(error: BaseException | None) -> bool:
     """An exit with status 0 is none, and nor is a generator that its caller has had enough of."""
-    if isinstance(error, SystemExit) and error.code in (None, 0):
+    if isinstance(error, SystemExit) and isinstance(error.code, int | None) and not error.code:
         return False
     return _is_own(error) and not isinstance(error, GeneratorExit)
 
@@ -82,11 +82,8 @@ def in_words(error: BaseException) -> str:
     """Its class and message, as one printable line of bounded length."""
     name, message = type(error).__name__, _message(error).strip()
     if isinstance(error, SystemExit):
-        numbered = isinstance(error.code, int)
-        name, message = (
-            f"exited with status {error.code if numbered else 1:d}",
-            message * (not numbered),
-        )
+        status, message = (error.code, "") if isinstance(error.code, int) else (1, message)
+        name = f"exited with status {status:d}"
     return printable(f"{name}: {message}" if message else name)
 
 

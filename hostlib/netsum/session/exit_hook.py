@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from multiprocessing.process import BaseProcess
+from multiprocessing.process import BaseProcess, parent_process
 from multiprocessing.util import Finalize
 from types import FrameType
 
@@ -28,10 +28,12 @@ class _Child:
     """What was being raised as the finalizers ran. From Python 3.13 they run too late for that."""
 
     def find(self) -> None:
-        main = sys._current_frames().get(threading.main_thread().ident or 0)
-        frames = (frame for frame, _ in traceback.walk_stack(main)) if main else ()
+        if self.frame:
+            return
+        # A local that held this very frame would be a cycle, and keep the callers' tensors.
+        stack = traceback.walk_stack(sys._current_frames().get(threading.main_thread().ident or 0))
         runs_child = vars(BaseProcess)["_bootstrap"].__code__
-        self.frame = next((frame for frame in frames if frame.f_code is runs_child), self.frame)
+        self.frame = next((frame for frame, _ in stack if frame.f_code is runs_child), None)
 
     def ending(self) -> BaseException | None:
         code = self.frame and self.frame.f_locals.get("exitcode")
@@ -62,8 +64,15 @@ def fatal_exception() -> BaseException | None:
     """
     if threading.main_thread().is_alive() or hasattr(sys, "ps1"):
         return None
-    last = _child.ending() if _child.frame else getattr(sys, "last_value", None)
+    last = _child.ending() if _child.frame else _uncaught()
     return last if is_failure(last) else None
+
+
+def _uncaught() -> BaseException | None:
+    """pytest and others set sys.last_value too, to an exception that stopped short of the top."""
+    last = getattr(sys, "last_value", None)
+    trace = getattr(last, "__traceback__", None)
+    return last if trace and not trace.tb_frame.f_back else None
 
 
 class ExitHook:
@@ -75,14 +84,17 @@ class ExitHook:
 
     def __init__(self, callback: Callable[[], object]) -> None:
         self._callbacks = [callback] if _wanted.get() else []
-        _child.find()
         atexit.register(self._call)
-        self._finalizer = Finalize(None, self._finalize, exitpriority=0)
+        self._finalizer = None
+        if parent_process():
+            _child.find()
+            self._finalizer = Finalize(None, self._finalize, exitpriority=0)
 
     def cancel(self) -> None:
         self._callbacks.clear()
         atexit.unregister(self._call)
-        self._finalizer.cancel()
+        if self._finalizer:
+            self._finalizer.cancel()
 
     def _finalize(self) -> None:
         _child.raising = sys.exc_info()[1]

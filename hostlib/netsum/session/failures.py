@@ -28,6 +28,13 @@ _last_hook: list[ExitHook] = []
 """For the job that this process left last, in case the process fails after all."""
 
 
+def forget_last_job() -> None:
+    """A process that goes on to another job no longer fails the one that it has left."""
+    with _lock:
+        while _last_hook:
+            _last_hook.pop().cancel()
+
+
 class FailureReporter:
     """Decides whether a rank that leaves a group has failed, and why.
 
@@ -95,9 +102,10 @@ class FailureReporter:
                 self.send(handling if handling and failure.cause == failure.EXITED else failure)
 
         with _lock:
-            while _last_hook:
-                _last_hook.pop().cancel()
-            if threading.main_thread().is_alive():
+            forget_last_job()
+            # A job that is still open is the one that the process would fail.
+            alone = all(each._who.job == self._who.job for each in _open)
+            if alone and threading.main_thread().is_alive():
                 _last_hook.append(hook := ExitHook(report))
 
     def _of_program(self, cause: BaseException) -> pb.Failure:
@@ -134,8 +142,7 @@ def _disown() -> None:
     global _lock
     _lock = threading.RLock()
     _open.clear()
-    while _last_hook:
-        _last_hook.pop().cancel()
+    forget_last_job()
 
 
 os.register_at_fork(after_in_child=_disown)

@@ -8,6 +8,7 @@ from controller.core.rig import Rig
 
 from netsum_controller.errors import NotFoundError
 from netsum_controller.jobs.recent import RECENT_JOBS
+from netsum_controller.storage.store import Store
 from netsum_protocol.v1 import controller_pb2 as pb
 from netsum_protocol.v1.controller_pb2 import Failure
 
@@ -73,6 +74,17 @@ def test_a_late_report_fails_its_own_run_and_no_other(rig):
     rig.core.fail(request, rig.now)
     rig.leave(second)
     assert [job.failure for job in rig.status().recent[-2:]] == ["rank 2: ValueError: no data", ""]
+
+
+def test_a_late_report_is_stored_though_its_name_runs_again(tmp_path):
+    with Store(tmp_path) as store:
+        rig = Rig(slots=32, on_change=store.save)
+        rig.leave(first := rig.start("a"))
+        rig.start("a")
+        number = first[0].membership.job_number
+        rig.core.fail(pb.FailRequest(job="a", job_number=number, failure=RAISED), rig.now)
+    with Store(tmp_path) as store:
+        assert [job.failure for job in store.state.recent] == ["rank 2: ValueError: no data"]
 
 
 def test_a_launch_that_is_restarted_runs_afresh_and_its_failure_is_kept(rig):

@@ -1,8 +1,10 @@
 """A program's exception is its job's failure, and one that the program handles is none."""
 
+import gc
 import subprocess
 import sys
 import textwrap
+import weakref
 
 import numpy as np
 import pytest
@@ -91,10 +93,11 @@ def test_a_rank_with_no_lease_fails_a_job_that_its_leader_has_left(live, job):
         (SystemExit(3), "rank 0 exited with status 3"),
         (SystemExit("no data"), "rank 0 exited with status 1: no data"),
         (KeyboardInterrupt(), "rank 0: KeyboardInterrupt"),
+        (SystemExit(np.arange(2)), "rank 0 exited with status 1: [0 1]"),
         (SystemExit(0), ""),
         (GeneratorExit(), ""),
     ],
-    ids=["status", "message", "interrupt", "success", "generator"],
+    ids=["status", "message", "interrupt", "array", "success", "generator"],
 )
 def test_exits(live, job, error, failure):
     lives(live, job, 1, raising(error, 0))
@@ -131,6 +134,20 @@ def test_an_exceptions_text_is_bounded_and_stays_text(live, job):
     assert failure.endswith("x...") and len(failure) == len("rank 0: ") + exceptions.MAX_TEXT
 
 
+def test_joining_and_leaving_keep_none_of_the_callers_tensors(live, job):
+    def train():
+        tensor = np.ones(999)
+        with netsum.join(job, 0, 1, live.controller.address) as group:
+            group.all_reduce(tensor)
+        return weakref.ref(tensor)
+
+    gc.disable()
+    try:
+        assert train()() is None
+    finally:
+        gc.enable()
+
+
 @pytest.mark.parametrize(
     ("program", "failure"),
     [
@@ -151,9 +168,12 @@ def test_a_process_that_ends_badly(live, job, program, failure):
     assert outcome(live, job) == failure
 
 
-def test_children_of_multiprocessing(live):
+def test_the_ways_in_which_a_process_ends(live):
+    """The ranks are forked, by multiprocessing or to end as a script does."""
     program = """
-        import multiprocessing, sys, netsum, netsum.hierarchy.joining
+        import multiprocessing, os, sys, netsum, netsum.hierarchy.joining
+        def join(job): return netsum.join(job, 0, 1, sys.argv[1])
+
         def exits(group): sys.exit(3)
         def raises(group): raise OSError("disk full")
         def raises_later(group): group.close(); raise OSError("disk full")
@@ -162,18 +182,36 @@ def test_children_of_multiprocessing(live):
             try: raise OSError
             except OSError: group.close()
         for life in (exits, raises, raises_later, succeeds, handles):
-            def rank(): life(netsum.join(life.__name__, 0, 1, sys.argv[1]))
+            def rank(): life(join(life.__name__))
             child = multiprocessing.get_context("fork").Process(target=rank)
             try: raise KeyError("the parent's, which a forked child is handling too")
             except KeyError: child.start()
             child.join()
+
+        def script(group): raises_later(group)
+        def earlier(group):
+            group.close()
+            with join("later") as later: raises(later)
+        def outer(group):
+            with group: raises_later(join("inner"))
+        def shown(group):
+            "As pytest does for a test that is expected to fail."
+            try: raises_later(group)
+            except OSError as error: sys.last_value = error
+        for life in (script, earlier, outer, shown):
+            if not os.fork():
+                life(join(life.__name__))
+                break
+            print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
     """
     command = [sys.executable, "-c", textwrap.dedent(program), live.controller.address]
-    subprocess.run(command, check=True, capture_output=True, timeout=100)
-    assert {job.name: job.failure for job in live.client.status().recent[-5:]} == {
+    ended = subprocess.run(command, check=True, capture_output=True, text=True, timeout=100)
+    assert ended.stdout.split() == ["1", "1", "1", "0"]
+    assert "netsum/session" not in ended.stderr
+    assert {job.name: job.failure for job in live.client.status().recent[-11:]} == {
         "exits": "rank 0 exited with status 3",
-        "raises": "rank 0: OSError: disk full",
-        "raises_later": "rank 0: OSError: disk full",
-        "succeeds": "",
-        "handles": "",
+        **dict.fromkeys(
+            ("raises", "raises_later", "script", "later", "outer"), "rank 0: OSError: disk full"
+        ),
+        **dict.fromkeys(("succeeds", "handles", "earlier", "inner", "shown"), ""),
     }
