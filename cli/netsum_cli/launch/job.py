@@ -94,7 +94,7 @@ def _summarise(workers: Workers) -> None:
 
 
 def _root_cause(workers: Workers, codes: dict[int, int]) -> str:
-    """Tells the controller how a worker ended, and returns the job's failure as it has it."""
+    """Tells the controller how a worker ended, and returns the job's failure with that end."""
     from netsum_protocol.v1 import controller_pb2 as pb
 
     if not (jobs := counts_of(workers)):
@@ -107,7 +107,9 @@ def _root_cause(workers: Workers, codes: dict[int, int]) -> str:
         client.report_failure(
             pb.FailRequest(job=jobs[-1].name, launch=workers.launch, failure=failure)
         )
-    return "".join(job.failure for job in counts_of(workers)[-1:])
+    root = "".join(job.failure for job in counts_of(workers)[-1:])
+    end = f"rank {rank} {failure.detail}"
+    return end if root in ("", end) else f"{root} ({end})"
 
 
 def run_job(workers: Workers, stop: threading.Event | None = None) -> None:
@@ -119,8 +121,8 @@ def run_job(workers: Workers, stop: threading.Event | None = None) -> None:
         try:
             root = printable(_root_cause(workers, error.codes))
         except UsageError as refusal:
-            root = REVOKED if REVOKED_CALL in str(refusal) else ""
-        if root in ("", error.cause):
+            root = f"{REVOKED} ({error.cause})" if REVOKED_CALL in str(refusal) else ""
+        if not root:
             raise
-        raise CommandError(f"job {workers.job} failed: {root} ({error.cause})") from None
+        raise CommandError(f"job {workers.job} failed: {root}") from None
     _summarise(workers)

@@ -87,3 +87,11 @@ def test_a_private_fabric_whose_network_has_gone_ends_with_no_error():
     with mock.patch.object(netsum.Client, "status", side_effect=netsum.ControllerError) as status:
         private_fabric._outlast_job("127.0.0.1:1", Credentials())
     assert status.call_count == 1
+
+
+def test_the_rank_that_raised_is_named_whether_or_not_it_destroys_its_group(scenes):
+    found = scenes["raising"][0]["verdicts"]
+    assert found["train"]["text"] == found["tidy"]["text"] == "rank 1: ValueError: no data"
+    assert found["handled"]["cause"] != "failed"
+    assert found["killed"]["rank"] == 2
+    assert found["killed"]["text"].startswith("rank 2 was lost: in group ")

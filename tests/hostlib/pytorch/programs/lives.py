@@ -141,6 +141,7 @@ together([(one_host, rank) for rank in (0, 1)])
 gc.disable()
 
 import interrupted  # noqa: E402
+import raising  # noqa: E402
 import torch._dynamo  # noqa: E402  # DDP would import it in every rank.
 
 import netsum.session.session  # noqa: E402
@@ -153,3 +154,4 @@ together([(killed, rank, scene) for scene in deaths for rank in range(3)])
 scenes = {twice: 2, hosts: 3, first_call_at_exit: 2}
 together([(scene, rank) for scene, size in scenes.items() for rank in range(size)])
 together([(interrupted.run, *scene, rank) for scene in interrupted.SCENES for rank in (0, 1)])
+say("raising", 0, verdicts=raising.run())

@@ -1,14 +1,20 @@
-"""Jobs in which a rank fails, under torch.multiprocessing, which catches exceptions. It forks."""
+"""Jobs in which a rank fails, under torch.multiprocessing, which catches exceptions.
+
+lives.py runs them, with its folder and its controller's address as the arguments.
+"""
 
 import contextlib
 import os
 import signal
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
 import torch.multiprocessing as mp
+
+import netsum
 
 
 def train(rank):
@@ -48,15 +54,20 @@ def killed(rank):
 
 
 def main(rank, life, size):
-    os.environ["NETSUM_JOB"] = life.__name__
+    os.environ.update(NETSUM_JOB=life.__name__, NETSUM_CONTROLLER=sys.argv[2])
     store = dist.FileStore(str(Path(sys.argv[1], life.__name__)), -1)
     dist.init_process_group("netsum", store=store, rank=rank, world_size=size)
     life(rank)
 
 
-for life, size in ((train, 2), (tidy, 2), (handled, 2), (killed, 3)):
-    ranks = mp.start_processes(main, (life, size), size, join=False, start_method="fork")
-    for process in ranks.processes:
-        process.join()
-    with contextlib.suppress(mp.ProcessRaisedException, mp.ProcessExitedException):
-        ranks.join()
+def run():
+    """Returns each job's verdict."""
+    lives = {train: 2, tidy: 2, handled: 2, killed: 3}
+    for life, size in lives.items():
+        ranks = mp.start_processes(main, (life, size), size, join=False, start_method="fork")
+        for process in ranks.processes:
+            process.join()
+        with contextlib.suppress(mp.ProcessRaisedException, mp.ProcessExitedException):
+            ranks.join()
+    with netsum.Client(sys.argv[2]) as client:
+        return {life.__name__: asdict(client.job(life.__name__).job.verdict) for life in lives}
