@@ -7,8 +7,8 @@ import time
 from netsum_cli.errors import CommandError, UsageError
 
 _SECONDS = 5.0
-_PAUSE_SECONDS = 0.05
-_ELEMENTS = 100_000
+_PAUSE_SECONDS = 0.2
+_ELEMENTS = 50_000
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
