@@ -28,9 +28,9 @@ def test_a_controller_on_every_address_gives_commands_that_work_on_another_host(
         assert run["command"].startswith(f"NETSUM_CONTROLLER={home.ip}:")
         assert "any host" in run["text"]
         with inside(other):
-            script = f"{make_token['command']}\n{run['command']}"
-            job = cli.spawn(["sh", "-ec", script], **shell_variables(cli))
-        assert "were right" in job.stdout.read(), job.stderr.read()
+            script = f"{make_token['command']}\n{run['command']}\necho $NETSUM_TOKEN"
+            job = cli.spawn(["sh", "-ec", script], **shell_variables(cli), NETSUM_TOKEN=token)
+        assert job.stdout.read().endswith(f"were right\n{token}\n"), job.stderr.read()
 
 
 def test_an_odd_address_is_one_word_to_a_shell():

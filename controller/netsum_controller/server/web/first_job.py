@@ -10,6 +10,8 @@ from netsum_os.addresses import split_address
 
 _JOB = "example"
 _WORKER = "netsum example"
+_TOKEN = "EXAMPLE_TOKEN"
+"""The operator's shell has their own token in NETSUM_TOKEN, which may be its only copy."""
 
 
 @dataclass(frozen=True)
@@ -64,8 +66,7 @@ def steps(entrance: Entrance, may_run: bool) -> list[Step]:
             Step(
                 "To try it, you need a token that may run a job, which a viewer's may not. The "
                 "operator makes one on the controller's host:",
-                f'export NETSUM_TOKEN="$(netsum token create --tls {shlex.quote(str(folder))} '
-                f'--job {_JOB})"',
+                f'{_TOKEN}="$(netsum token create --tls {shlex.quote(str(folder))} --job {_JOB})"',
             )
         )
         if not (folder / AUTHORITY).exists():
@@ -77,9 +78,10 @@ def steps(entrance: Entrance, may_run: bool) -> list[Step]:
         place = f"a host that is cabled to the switch, such as {entrance.cabled_hosts[0]}"
     else:
         place = "the controller's host" if local else "any host that has netsum"
-    if entrance.tls:
-        place += ", with that token in NETSUM_TOKEN"
     settings = " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
+    if entrance.tls:
+        place += f", with that token in {_TOKEN}"
+        settings += f' NETSUM_TOKEN="${_TOKEN}"'
     return [
         *found,
         Step(
