@@ -4,7 +4,7 @@ import time
 import numpy as np
 import pytest
 from cli.conftest import cli, dead_address  # noqa: F401
-from controller.web.stage import CHROMIUM, Fabric, chromium
+from controller.web.stage import CHROMIUM, chromium, served
 from support.ranks import ThreadedJob
 from support.terminal import Terminal
 from support.waiting import until
@@ -21,9 +21,9 @@ class Scene:
     odd_name = ODD_NAME
 
     def __init__(self, stack, folder):
-        self.cli = stack.enter_context(contextlib.closing(Terminal(folder)))
-        fabric = Fabric(self.cli, "--slots", 64)
-        self.url, self.address = fabric.url, fabric.address
+        self.cli = stack.enter_context(contextlib.closing(Terminal(folder, forked=True)))
+        fabric = stack.enter_context(served(64))
+        self.url, self.address = fabric.web_url, fabric.address
         self.cli.env["NETSUM_CONTROLLER"] = self.address
         self.client = stack.enter_context(netsum.Client(self.address))
         self.odd = stack.enter_context(ThreadedJob(self.address, 2, ODD_NAME))

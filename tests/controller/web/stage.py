@@ -1,4 +1,4 @@
-"""A fabric that `netsum up` serves, and a browser to look at its page."""
+"""Fabrics that serve a page, and a browser to look at it."""
 
 import contextlib
 import re
@@ -7,6 +7,10 @@ import sys
 from pathlib import Path
 
 from playwright.sync_api import sync_playwright
+
+from netsum_cli.fabric.embedded import served_fabric
+from netsum_cli.fabric.options import FabricOptions
+from netsum_cli.fabric.serving import ServingOptions
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 # The browser resolves no name, so it can reach nothing but loopback.
@@ -31,16 +35,20 @@ def shell_variables(terminal):
     return {"PATH": path, "OPENBLAS_NUM_THREADS": "1"}
 
 
+def served(slots, **serving):
+    """What `netsum up` serves, without the cost of a process."""
+    return served_fabric(FabricOptions(slots=slots), ServingOptions(**serving), None)
+
+
 class Fabric:
+    """One that a command serves."""
+
     def __init__(self, terminal, *flags, command="up"):
         self.process = terminal.start(command, *flags)
         name, _, self.address = self.process.stdout.readline().strip().partition("=")
         assert name == "NETSUM_CONTROLLER", self.process.stderr.read()
         found = (re.search(r"live page: (\S+)", line) for line in self.process.stderr)
         self.url = next(filter(None, found))[1]
-
-    def same_addresses(self):
-        return "--listen", self.address, "--web", self.url.split("/")[2]
 
     def stop(self):
         self.process.terminate()

@@ -11,11 +11,10 @@ import time
 from dataclasses import replace
 
 import pytest
-from controller.web.stage import Fabric
+from controller.web.stage import served
 from controller.web.test_http import ask, scrape
 from rich.console import Console
 from support.ranks import ThreadedJob
-from support.terminal import Terminal
 
 import netsum
 from netsum.control.records import Verdict
@@ -111,16 +110,13 @@ def test_log_prints_text_or_json_and_picks_a_job(scene):
 
 
 def test_log_follows_through_a_restart(cli):
-    fabric = Fabric(cli, "--slots", 8)
-    log = cli.start("log", "--follow", "--json")
-    events = map(json.loads, log.stdout)
-    for name in ("before", "after"):
-        with ThreadedJob(fabric.address, 1, name):
-            assert any(event["job"] == name for event in events)
-        if name == "before":
-            fabric.stop()
-            assert "waiting for it" in log.stderr.readline()
-            fabric = Fabric(cli, "--slots", 8, *fabric.same_addresses())
+    with served(8) as fabric, ThreadedJob(fabric.address, 1, "before"):
+        log = cli.start("log", "--follow", "--json", "--controller", fabric.address)
+        events = map(json.loads, log.stdout)
+        assert any(event["job"] == "before" for event in events)
+    assert "waiting for it" in log.stderr.readline()
+    with served(8, listen=fabric.address), ThreadedJob(fabric.address, 1, "after"):
+        assert any(event["job"] == "after" for event in events)
 
 
 @pytest.mark.parametrize("command", [["top"], ["log", "--follow"]])
@@ -157,9 +153,8 @@ def test_long_names_stay_distinct(ends):
 
 def shown(scene, name):
     """What each display says of the job, without figures, which move on between two commands."""
-    cli = Terminal(scene.cli.folder, forked=True)
     commands = (["job", "show", name], ["job", "list"], ["status"], ["top", "--interval", 0.05])
-    texts = [cli(*words, "--controller", scene.address).stdout for words in commands]
+    texts = [scene.cli(*words).stdout for words in commands]
     status = json.loads(ask(f"{scene.url}update")[2])["status"]
     texts += [j["verdict"]["text"] for j in status["jobs"] + status["recent"] if j["name"] == name]
     assert len(texts) == len(commands) + 1

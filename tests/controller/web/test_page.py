@@ -14,16 +14,13 @@ from urllib.parse import urlsplit
 
 import pytest
 from controller.server.forwarding import forwarding, require_other_users
-from controller.web.stage import Fabric, shell_variables
+from controller.web.stage import Fabric, served, shell_variables
 from controller.web.test_switches import ODD, url  # noqa: F401
 from playwright.sync_api import expect
 from support.ranks import ThreadedJob
 from support.waiting import until
 
 import netsum
-from netsum_cli.fabric.embedded import served_fabric
-from netsum_cli.fabric.options import FabricOptions
-from netsum_cli.fabric.serving import ServingOptions
 
 expect.set_options(timeout=30_000)
 PHONE = {"width": 360, "height": 640}
@@ -31,25 +28,37 @@ SEEDS = [f"llama3-8b-finetune-openwebtext-lr3e-4-seed{n}" for n in (1, 2)]
 
 
 @pytest.fixture(scope="module")
-def context(browser):
-    with browser.new_context(ignore_https_errors=True) as context:
-        context.grant_permissions(["clipboard-read"])
-        yield context
+def tab(browser):
+    """Opening one costs more than most of these tests."""
+    return browser.new_page(ignore_https_errors=True, permissions=["clipboard-read"])
 
 
 @pytest.fixture
-def page(context):
-    with context.new_page() as page:
-        faults = []
-        page.on("pageerror", lambda error: faults.append(error))
-        yield page
+def page(tab):
+    tab.set_viewport_size({"width": 1280, "height": 720})
+    with heard(tab, "pageerror") as faults:
+        yield tab
+    tab.unroute_all()
+    tab.emulate_media(color_scheme="light")
     assert not faults
+
+
+@contextlib.contextmanager
+def heard(page, event):
+    found = []
+
+    def note(each):
+        found.append(each)
+
+    page.on(event, note)
+    yield found
+    page.remove_listener(event, note)
 
 
 @pytest.fixture(scope="module")
 def spare(scene):
     process = scene.cli.start("switch", "--controller", scene.address)
-    until(lambda: len(scene.client.status().switches) == 2)
+    until(lambda: len(scene.client.status().switches) == 2, pause=0.2)
     return process
 
 
@@ -60,6 +69,12 @@ def either(request, scene):
     if request.param == "pool":
         request.getfixturevalue("spare")
     return scene
+
+
+def look(page, scene):
+    """For a test that needs no fresh page, since loading one is slow."""
+    if page.url != scene.url:
+        page.goto(scene.url)
 
 
 def row(page, name, table="#jobs"):
@@ -105,10 +120,17 @@ def assert_disconnected_stays_in_view(page):
     )
 
 
-def test_it_shows_who_holds_the_slots_and_follows_changes(page, scene):
-    asked, complaints = [], []
-    page.on("request", lambda request: asked.append((request.method, request.url)))
-    page.on("console", lambda message: complaints.append(message.text))
+@pytest.fixture
+def well_behaved(page, scene):
+    """The page only reads, only from its own server, and the browser has no complaint."""
+    page.goto("about:blank")
+    with heard(page, "request") as asked, heard(page, "console") as complaints:
+        yield
+    assert {(each.method, each.url.startswith(scene.url)) for each in asked} == {("GET", True)}
+    assert not complaints
+
+
+def test_it_shows_who_holds_the_slots_and_follows_changes(page, scene, well_behaved):
     page.goto(scene.url)
 
     lanes = page.locator(".lane")
@@ -147,15 +169,15 @@ def test_it_shows_who_holds_the_slots_and_follows_changes(page, scene):
     scene.client.restore_job("urgent")
     expect(lanes.locator(".run")).to_have_count(3)
 
-    assert all(method == "GET" and at.startswith(scene.url) for method, at in asked)
-    assert not complaints
-
 
 def test_it_gives_the_controllers_verdict(page, scene):
     scene.straggle()
-    page.goto(scene.url)
+    look(page, scene)
     shown = row(page, scene.odd_name).locator(".verdict")
-    until(lambda: shown.text_content() == f"slow rank{scene.job(scene.odd_name).verdict.text}")
+    until(
+        lambda: shown.text_content() == f"slow rank{scene.job(scene.odd_name).verdict.text}",
+        pause=0.2,
+    )
 
 
 def test_charts_have_a_key_that_the_keyboard_works(page, scene, either):
@@ -186,7 +208,7 @@ def test_charts_have_a_key_that_the_keyboard_works(page, scene, either):
 
 
 def test_it_shows_a_job_that_waits_and_then_finishes(page, scene):
-    page.goto(scene.url)
+    look(page, scene)
     with ThreadPoolExecutor(2) as threads:
 
         def rank(number):
@@ -201,7 +223,7 @@ def test_it_shows_a_job_that_waits_and_then_finishes(page, scene):
 
 
 def test_it_shows_teams_and_the_policys_parameters(page, scene, monkeypatch):
-    page.goto(scene.url)
+    look(page, scene)
     expect(page.locator("#state")).to_have_text("Live")
     expect(page.get_by_role("heading", name="Teams")).to_be_hidden()
     scene.client.tune_policy({"hysteresis": 7})
@@ -216,9 +238,9 @@ def test_it_shows_teams_and_the_policys_parameters(page, scene, monkeypatch):
 
 
 def test_it_fits_a_phone_and_follows_the_colour_scheme(page, scene):
-    page.goto(scene.url)
-    with ThreadedJob(scene.address, 1, "w" * 200):
-        expect(page.locator(".lane .job", has_text="www")).to_be_visible()
+    look(page, scene)
+    with ThreadedJob(scene.address, 1, name := "two  spaces" + "w" * 189):
+        assert page.locator(".lane bdi", has_text="www").inner_text() == name
         for width in (320, 800, 1160):
             page.set_viewport_size({"width": width, "height": 700})
             assert page.evaluate("document.documentElement.scrollWidth") == width
@@ -232,7 +254,7 @@ def test_it_fits_a_phone_and_follows_the_colour_scheme(page, scene):
 
 
 def test_jobs_keep_their_names_and_colours_and_a_failure_stays(page, either):
-    page.goto(either.url)
+    look(page, either)
     page.set_viewport_size(PHONE)
     given = either.client.get_policy().parameters
     expect(page.locator("header li")).to_have_text([f"{k}={v}" for k, v in sorted(given.items())])
@@ -278,7 +300,7 @@ def test_jobs_keep_their_names_and_colours_and_a_failure_stays(page, either):
 
 
 def test_a_pool_with_a_silent_switch_is_not_called_idle(page, scene, spare):
-    page.goto(scene.url)
+    look(page, scene)
     expect(page.locator("#pool")).to_have_text("2 in all, 1 spare")
     expect(figure(page, "Throughput")).to_have_text(["0 B/s", "idle"])
     spare.send_signal(signal.SIGSTOP)
@@ -305,12 +327,14 @@ def test_its_command_starts_a_job_and_it_says_what_the_end_of_up_means(page, cli
         assert_disconnected_stays_in_view(page)
         expect(page.locator("#reason")).to_contain_text("If it has stopped, so has its switch")
 
-    fabric = Fabric(cli, "--slots", 0, *fabric.same_addresses())
-    with ThreadedJob(fabric.address, 1, "next"):
+    with (
+        served(0, listen=fabric.address, web=urlsplit(fabric.url).netloc),
+        ThreadedJob(fabric.address, 1, "next"),
+    ):
         expect(page.locator("#log")).to_contain_text("next")
         expect(page.locator("#slots")).to_contain_text("no slots")
-    expect(page.locator("#log")).not_to_contain_text("example")
-    expect(page.locator("#gone")).to_be_hidden()
+        expect(page.locator("#log")).not_to_contain_text("example")
+        expect(page.locator("#gone")).to_be_hidden()
 
 
 def loopback_name():
@@ -324,7 +348,7 @@ def loopback_name():
 def test_on_a_pool_behind_tls_its_commands_work_and_it_knows_what_it_has_lost(page, cli):
     switch = cli.start("switch", "--write-fabric", "fabric.yaml")
     switch.stdout.readline()
-    tls, name = "the lab's $tls", loopback_name()
+    tls, name = "the lab's $tls; $(false) `false` \"", loopback_name()
     flags = "--fabric", "fabric.yaml", "--tls", tls, "--listen", f"{name}:0"
     fabric = Fabric(cli, *flags, command="controller")
     lend = shlex.split((cli.folder / tls / "lend").read_text())
@@ -371,9 +395,8 @@ def test_on_a_testbed_its_command_is_for_the_prompt(page, cli, mininet):
 def test_a_viewer_is_told_that_they_may_not_run_jobs(page):
     viewer = 61003
     require_other_users(viewer)
-    serving = ServingOptions(allow_viewers=(str(viewer),))
     with (
-        served_fabric(FabricOptions(words=32, slots=8), serving, None) as controller,
+        served(8, allow_viewers=(str(viewer),)) as controller,
         forwarding(urlsplit(controller.web_url).netloc, viewer) as theirs,
     ):
         page.goto(f"http://{theirs.address}/")
