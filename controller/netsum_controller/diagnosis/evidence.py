@@ -84,6 +84,7 @@ class Way:
     ping: Ratio = field(default_factory=Ratio)
     round_trip: float = 0.0
     listed_at: float = -math.inf
+    silent_at: float = -math.inf
 
     def fade(self, seconds: float, bursts_kept: float) -> None:
         self.chunks *= fade(seconds)
@@ -101,6 +102,7 @@ class Way:
         self.loss.add(lost, chunks, 1)
         self.lost_in_runs += min(growth(before.lost_in_runs, after.lost_in_runs), lost)
         self.lost_at, self.listed_at = now if lost else self.lost_at, now
+        self.silent_at = now if after.silent else self.silent_at
         if bursts := growth(before.bursts, after.bursts):
             self.rate.add(growth(before.burst_rates, after.burst_rates), bursts, 1)
         if pings := growth(before.pings, after.pings):

@@ -57,13 +57,13 @@ class FabricWatch:
         """The part of its chunks that each switch had when it last worked."""
 
     def read_loads(self, groups: Iterable[GroupScene], now: float) -> None:
-        wanted: defaultdict[_Device, float] = defaultdict(float)
+        wanted: defaultdict[_Device, list[float]] = defaultdict(list)
         for scene in groups:
             for device in {
                 d for _, plane, _ in self._listed(scene) for d in self._of(scene, plane)
             }:
-                wanted[device] += scene.in_calls
-        self._demands = demands = {device: min(1.0, each) for device, each in wanted.items()}
+                wanted[device].append(scene.in_calls)
+        self._demands = demands = {device: _demand(each) for device, each in wanted.items()}
         self._meters = {d: m for d, m in self._meters.items() if m.read_at > now - WINDOW_SECONDS}
         for device in demands:
             if reading := self._reading(device, now):
@@ -169,6 +169,11 @@ class FabricWatch:
                 found = device.counters.read(LOAD_CELLS)
                 return found[LOAD_CELLS[0]], found[LOAD_CELLS[1]], now
         return None
+
+
+def _demand(parts: list[float]) -> float:
+    """Halfway between groups whose calls overlap by chance, and groups that take turns."""
+    return (1 - math.prod(1 - part for part in parts) + min(1.0, sum(parts))) / 2
 
 
 def _problem(device: _Device) -> bool:

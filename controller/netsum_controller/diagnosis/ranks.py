@@ -22,9 +22,10 @@ _LEAST_LEAD = 0.05
 """Of the job's time."""
 _LONGEST_WEIGHT = 2.0
 """No stretch counts for more seconds, so an outage soon fades."""
-_TESTS = ((3.0, 4.2), (12.0, 3.8))
-"""A half-life, and how many standard errors a lead must be with it. A large lead shows soon in the
-first, and a small one stands out from chance in the second."""
+_SURE_LEAD = 0.03
+_TESTS = ((3.0, 4.8), (12.0, 3.2))
+"""A half-life, and by how many standard errors a lead must pass _SURE_LEAD with it. A large lead
+shows soon in the first, and a small one stands out from chance in the second."""
 _FEW_STRETCHES, FEW_OPENINGS, _MOSTLY = 3, 4, 0.75
 """With fewer stretches, a rank must have come last to most of some openings."""
 _MOST_WITNESSES = 16
@@ -101,7 +102,8 @@ def slow_rank(job: Scene, group: GroupScene) -> Iterator[Finding]:
             -median_low(-paces[peer].waiting for peer in peers) - paces[rank].waiting,
         )
         chance = median(pace.error for pace in paces.values()) * math.sqrt(1 + 1 / len(peers))
-        if lead >= max(_LEAST_LEAD, errors * chance) and _is_regular(paced[rank]):
+        least = max(_LEAST_LEAD, _SURE_LEAD + errors * chance)
+        if lead >= least and _is_regular(paced[rank]):
             usual = median_low(paces[peer].outside for peer in peers)
             yield Finding(lead, _late(group, rank, lead, paces[rank].outside, usual))
             return

@@ -94,6 +94,9 @@ def short_of_slots(scene: Scene, holders: Holders, chunk_bytes: int) -> Iterator
         return
     limit = holders.limit(scene)
     rival = "" if limit else holders.rival(scene)
+    # Chunks also detour while a pool's ranks disagree about their switches.
+    if not (limit or rival) and share.slots >= sum(each.group.window for each in scene.groups):
+        return
     why = f"of job {rival!r}" if rival else limit or f"the fabric has {holders.slots}"
     if not (limit or rival) and share.slots < holders.slots:
         why = f"the policy gives it {share.slots} of {holders.slots}"

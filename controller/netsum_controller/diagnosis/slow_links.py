@@ -1,8 +1,9 @@
 """Finds a link that is slower than a group's others. Links that are alike are not, however full."""
 
+from collections import Counter
 from collections.abc import Callable
 
-from netsum_controller.diagnosis.evidence import Ratio
+from netsum_controller.diagnosis.evidence import WINDOW_SECONDS, Ratio
 from netsum_controller.diagnosis.scene import (
     LEAST_COST,
     SIDE_COST,
@@ -21,13 +22,15 @@ _SLOWER, _SLOWER_IN_A_POOL, _SLOWER_UNLOADED = 0.75, 0.72, 0.6
 chunks, and to a switch with no share it meets only the part of a burst that went first."""
 _QUARTILE_MARGIN = 1.12
 """It must be nearly as far below the rate that three in four of the others reach."""
-_FULL = 0.3
+_FULL = 0.15
 """A link holds up no call that uses less than this part of it."""
 _FEW_BURSTS, _FEW_PINGS = 1.5, 3.0
 _LONGER, _LONG_WAIT = 8.0, 0.05
 """With no bursts to go by, a slow link's pings take so many times as long, and so many seconds."""
 _LONGER_IF_UNHEARD = 3.0
 """The same for a host whose queue has been so long that its switch passed for silent."""
+_MOST_SILENCES = 0.7
+"""The part of the ways that have been silent which must cross one link."""
 _LEAST_SHARED_COST, _SHARED_COST = 0.2, 0.02
 """Sharing is no fault. It is named only if it costs much, and then after all else."""
 
@@ -37,7 +40,7 @@ def slow_link(group: GroupScene, ways: Ways, sharers: Callable[[str], Sharers]) 
     if len(group.hosts) < 2:
         return None
     found = _by_bursts(group, ways, sharers) or _by_pings(group, ways, sharers)
-    return found or _by_the_pool(group, ways)
+    return found or _by_silence(group, ways) or _by_the_pool(group, ways)
 
 
 def _slow(
@@ -134,6 +137,17 @@ def _queued(
     return _slow(group, link, cost, rival, text, figures)
 
 
+def _by_silence(group: GroupScene, ways: Ways) -> Finding | None:
+    """Behind a queue of a second, every switch passes for silent, and no ping is timed."""
+    silent = [way for way in ways.every if way.silent_at > group.moved_at - WINDOW_SECONDS]
+    for link, count in Counter(link for way in silent for link in way.links).most_common(1):
+        far = {way.links[-1] for way in silent if way.links[0] == link} - {link}
+        if len(far) > 1 and count >= _MOST_SILENCES * len(silent) and not link.leaf:
+            text = f"{len(far)} switches have at times not answered over it for a second"
+            return _slow(group, link, group.in_calls, "", text, {"silent_switches": len(far)})
+    return None
+
+
 def _by_the_pool(group: GroupScene, ways: Ways) -> Finding | None:
     """One that the pool shuns. With few chunks left, its bursts may be quick."""
     strained = {switch.host for switch in group.strained.values()}
@@ -142,6 +156,9 @@ def _by_the_pool(group: GroupScene, ways: Ways) -> Finding | None:
         if usual.value and wait.value >= _LONGER_IF_UNHEARD * usual.value:
             return _queued(group, link, 2 * SIDE_COST, "", wait.value, usual.value)
     for host in sorted(group.slow_hosts - strained):
+        # A worker's link still carries its own rank's bursts, which would have shown it.
+        if host in group.hosts:
+            continue
         there = (n for n, plane in group.planes.items() if any(s.host == host for s in plane))
         share = sum(group.shares[number] for number in there)
         text = f"is slow, so the pool gives its switch only {percent(share)} of the chunks"

@@ -32,7 +32,7 @@ def switch_down(group: GroupScene, now: float) -> Iterator[Finding]:
             cost, text = _PAST_COST, f"was down for {duration(seconds)}, until {ago:.0f} s ago"
             if seconds < 1:
                 continue
-        elif stalled or outage.share == 1:
+        elif outage.share == 1 or (stalled and outage.host not in group.unheard_hosts):
             cost, text = STOPPED + outage.share, f"has been down for {seconds:.0f} s"
         else:
             cost = SIDE_COST

@@ -37,6 +37,7 @@ class Way(NamedTuple):
     loss: Ratio
     lost_in_runs: float
     lost_at: float
+    silent_at: float
     loaded: bool
     """Whether the rank has sent chunks that way of late."""
 
@@ -94,6 +95,7 @@ class Ways:
                 ping=way.ping,
                 loss=way.loss,
                 lost_in_runs=way.lost_in_runs,
+                silent_at=way.silent_at,
                 lost_at=way.lost_at,
                 loaded=way.chunks >= least,
             )
