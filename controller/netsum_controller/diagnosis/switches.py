@@ -7,7 +7,7 @@ from netsum_controller.diagnosis.ranks import STOPPED
 from netsum_controller.diagnosis.scene import SIDE_COST, Finding, GroupScene, duration, percent
 from netsum_controller.state import Verdict
 
-_OVERLOADED = 0.85
+_OVERLOADED = 0.8
 """The part of the time with chunks for it in which such a switch is busy."""
 _LEAST_LOAD = 0.15
 _LEAST_STARVED = 0.12
@@ -61,7 +61,7 @@ def switch_overloaded(group: GroupScene) -> Iterator[Finding]:
     if switch.starved >= _LEAST_STARVED:
         part = min(1.0, switch.starved)
         text = (
-            f"switch {switch.name} is overloaded: its packets wait for a processor for "
+            f"{_called(switch.name)} is overloaded: its packets wait for a processor for "
             f"{percent(part)} of the time"
         )
         figures = {"starved": part}
