@@ -7,7 +7,9 @@ from support.paths import ROOT
 
 from netsum_cli.scenario import limits
 from netsum_controller import Pipeline
+from netsum_controller.jobs import admission, settings
 from netsum_controller.pool import pool, roster
+from netsum_controller.server.access import tokens
 from netsum_controller.switches import fabric
 from netsum_pipelines import DEFAULT_WORDS, P4INFO, shipped
 from netsum_protocol import launches, units, wire, yaml_files
@@ -26,6 +28,12 @@ def test_every_limit_is_the_codes():
         "Ranks of a group, over several switches or with hierarchy": wire.MAX_WORLD_SIZE,
         "Racks of a group": wire.MAX_RACKS,
         "Characters in a job's or a group's name": launches.MAX_NAME,
+        "Characters in the name of a token's team": tokens.MAX_TEAM,
+        "Names or patterns of a token": tokens.MAX_PATTERNS,
+        "Teams with settings": settings.MAX_STORED,
+        "Names of jobs with settings": settings.MAX_STORED,
+        "A team's groups that wait to start": admission.MAX_WAITING_GROUPS,
+        "Ranks of those groups": admission.MAX_WAITING_RANKS,
         "Switches of a fabric": fabric.MAX_SWITCHES,
         "Switches or planes of a group's pool": pool.MAX_PLANES,
         "Lent switches, of all lenders": roster.MAX_LENT,
