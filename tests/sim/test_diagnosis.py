@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks.diagnosis import report, simulated
 from benchmarks.diagnosis.cases import JOB, OTHER, Case, Fabric, Fault, Job, Reading
+from benchmarks.diagnosis.draw import draw
 from benchmarks.diagnosis.fixed import FIXED
 from benchmarks.diagnosis.scoring import pace, score
 from netsum.control.records import Verdict
@@ -63,6 +64,18 @@ def test_a_switch_that_waits_for_a_processor_is_overloaded_at_a_moderate_load(mo
     verdict = simulated.run(case).verdicts[JOB]
     assert verdict.cause == "switch_overloaded"
     assert 0.12 < verdict.figures["starved"] < 0.6
+
+
+def test_a_healthy_pool_blames_no_link_while_it_settles():
+    case = case_of("plain", replace(POOL, headroom=1.5))
+    causes = {verdict.cause for _, verdict in simulated.run(case, trace=True).trace}
+    assert causes - {"unknown"} == {"healthy"}
+
+
+def test_an_overloaded_switch_is_not_taken_for_its_link_by_a_job_that_has_left_it():
+    case = draw(202, 16)
+    found = score(case, simulated.run(case), simulated.run, measure=False)
+    assert (found.right, found.blamed) == (True, False), report.describe(found)
 
 
 def scored(case, verdict, step_after=2.0):

@@ -5,6 +5,7 @@ Reports may be late, absent or false, so only growth counts, and only if it is f
 
 import math
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -28,12 +29,6 @@ _NOTHING, _NO_SWITCH = pb.Report(), pb.SwitchReport()
 
 def fade(seconds: float, half_life: float = HALF_LIFE) -> float:
     return math.pow(0.5, max(0.0, seconds) / half_life)
-
-
-def have_stopped(losses: float, quiet: float) -> bool:
-    """Whether several more were due in these seconds since the last, by their fading count."""
-    due = quiet * losses * math.log(2) / LOSS_HALF_LIFE
-    return quiet > WINDOW_SECONDS or (quiet >= _QUIET_SECONDS and due >= OVERDUE_LOSSES)
 
 
 def growth(before: float, after: float) -> float:
@@ -68,15 +63,30 @@ class Stretch(NamedTuple):
     came_last: int
 
 
+class Losses(NamedTuple):
+    """The chunks that one review found lost."""
+
+    at: float
+    lost: float
+    in_runs: float
+
+
+def have_stopped(losses: Sequence[Losses], now: float) -> bool:
+    """Whether several more were due since the last, by their fading count."""
+    quiet = now - max((each.at for each in losses), default=-math.inf)
+    rate = sum(each.lost for each in losses) * math.log(2) / LOSS_HALF_LIFE
+    return quiet > WINDOW_SECONDS or (quiet >= _QUIET_SECONDS and quiet * rate >= OVERDUE_LOSSES)
+
+
 @dataclass(slots=True)
 class Way:
     """What a rank has seen of its way to one switch and back."""
 
     chunks: float = 0.0
     """Fading at the usual pace."""
-    loss: Ratio = field(default_factory=Ratio)
-    lost_in_runs: float = 0.0
-    lost_at: float = -math.inf
+    sent: float = 0.0
+    """The same, fading as losses do."""
+    losses: list[Losses] = field(default_factory=list)
     rate: Ratio = field(default_factory=Ratio)
     """Of the bursts whose pings took this way, in bytes a second."""
     burst_bytes: float = 0.0
@@ -86,22 +96,27 @@ class Way:
     listed_at: float = -math.inf
     silent_at: float = -math.inf
 
-    def fade(self, seconds: float, bursts_kept: float) -> None:
+    def fade(self, seconds: float, bursts_kept: float, losses_since: float) -> None:
         self.chunks *= fade(seconds)
         self.burst_bytes *= bursts_kept
         self.rate.add(0, 0, bursts_kept)
         self.ping.add(0, 0, bursts_kept)
-        self.loss.add(0, 0, losses_kept := fade(seconds, LOSS_HALF_LIFE))
-        self.lost_in_runs *= losses_kept
+        self.sent *= (kept := fade(seconds, LOSS_HALF_LIFE))
+        self.losses = [
+            Losses(at, kept * lost, kept * in_runs)
+            for at, lost, in_runs in self.losses
+            if at > losses_since
+        ]
 
     def add(self, before: pb.SwitchReport, after: pb.SwitchReport, now: float) -> float:
         """Returns the new chunks."""
         chunks = growth(before.chunks, after.chunks)
-        lost = min(growth(before.lost, after.lost), chunks)
         self.chunks += chunks
-        self.loss.add(lost, chunks, 1)
-        self.lost_in_runs += min(growth(before.lost_in_runs, after.lost_in_runs), lost)
-        self.lost_at, self.listed_at = now if lost else self.lost_at, now
+        self.sent += chunks
+        if lost := min(growth(before.lost, after.lost), chunks):
+            in_runs = min(growth(before.lost_in_runs, after.lost_in_runs), lost)
+            self.losses.append(Losses(now, lost, in_runs))
+        self.listed_at = now
         self.silent_at = now if after.silent else self.silent_at
         if bursts := growth(before.bursts, after.bursts):
             self.rate.add(growth(before.burst_rates, after.burst_rates), bursts, 1)
@@ -160,14 +175,14 @@ class RankEvidence:
             if before is _NOTHING and seconds > WINDOW_SECONDS:
                 self._paced = after.pace
             else:
-                self._add(before, after, max(seconds, 0.0))
+                self._add(before, after, max(seconds, 0.0), now)
                 self._add_stretch(after.pace)
         while self.stretches and self.stretches[0].at < now - WINDOW_SECONDS:
             self.stretches.popleft()
 
-    def _add(self, before: pb.Report, after: pb.Report, seconds: float) -> None:
-        earlier = {switch.id: switch for switch in before.switches}
-        news = [(earlier.get(each.id, _NO_SWITCH), each) for each in after.switches]
+    def _add(self, before: pb.Report, after: pb.Report, seconds: float, now: float) -> None:
+        earlier = {switch.id: switch for switch in before.switches[:MAX_PLANES]}
+        news = [(earlier.get(each.id, _NO_SWITCH), each) for each in after.switches[:MAX_PLANES]]
         bursts = sum(growth(last.bursts, switch.bursts) for last, switch in news)
         # Long calls begin few bursts, which must last until there are more.
         bursts_kept = max(fade(seconds), fade(seconds, _SLOW_HALF_LIFE) * _BURST_KEPT**bursts)
@@ -175,18 +190,15 @@ class RankEvidence:
         oldest = self.reported_at - WINDOW_SECONDS
         self.ways = {number: way for number, way in self.ways.items() if way.listed_at > oldest}
         # One stray loss must not bring back those that have stopped.
-        lost_at = max((way.lost_at for way in self.ways.values()), default=-math.inf)
-        lost = sum(way.loss.part for way in self.ways.values())
-        mended = have_stopped(lost, self.reported_at - seconds - lost_at)
+        losses = [each for way in self.ways.values() for each in way.losses]
+        losses_since = now if have_stopped(losses, now - seconds) else oldest
         for way in self.ways.values():
-            way.fade(seconds, bursts_kept)
-            if mended:
-                way.loss.part = way.lost_in_runs = 0.0
+            way.fade(seconds, bursts_kept, losses_since)
         moved, kept = 0.0, fade(seconds)
-        for last, switch in news[:MAX_PLANES]:
+        for last, switch in news:
             if switch.id not in self.ways:
                 self.ways[switch.id] = Way()
-            moved += self.ways[switch.id].add(last, switch, self.reported_at)
+            moved += self.ways[switch.id].add(last, switch, now)
         # Time in which everything stands still says nothing of how calls usually go.
         if moved:
             self.moved_at = self.reported_at

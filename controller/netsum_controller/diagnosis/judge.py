@@ -52,16 +52,19 @@ def _findings(scene: Scene, around: Surroundings) -> Iterator[Finding]:
         if group.in_calls and len(group.workers) > 1:
             moving = True
             yield from ranks.slow_rank(scene, group)
-            yield from switches.switch_overloaded(group)
-            yield from _link_faults(group, around)
+            overloads = list(switches.switch_overloaded(group))
+            yield from overloads
+            # Pings wait in such a switch, and its queue loses chunks, as if its link were at fault.
+            hosts = {each.verdict.host for each in overloads} - {""}
+            yield from (f for f in _link_faults(group, around) if f.verdict.host not in hosts)
     if moving:
         yield from slots.short_of_slots(scene, around.holders, around.chunk_bytes)
 
 
 def _link_faults(group: GroupScene, around: Surroundings) -> Iterator[Finding]:
-    ways = Ways(group, around.chunk_bytes)
-    lossy = lossy_links.lossy_link(group, ways, around.now)
-    slow = slow_links.slow_link(group, ways, partial(around.sharers, group.job.name))
+    ways, sharers = Ways(group, around.chunk_bytes), partial(around.sharers, group.job.name)
+    lossy = lossy_links.lossy_link(group, ways, sharers, around.now)
+    slow = slow_links.slow_link(group, ways, sharers)
     # A queue that overflows loses packets too.
     if slow and lossy and _on_one_link(slow.verdict, lossy.verdict):
         loss = lossy.verdict.figures["loss"]
@@ -102,4 +105,6 @@ def _no_cause(scene: Scene, around: Surroundings) -> Verdict:
         f"nothing is wrong: calls take {percent(scene.in_calls)} of its time, "
         f"and move {bit_rate(rate)} for each rank"
     )
+    if main.is_capped:
+        text += ", on links that it shares with another team"
     return Verdict("healthy", text, figures={"in_calls": scene.in_calls, "bytes_per_second": rate})

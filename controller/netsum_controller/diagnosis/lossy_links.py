@@ -1,37 +1,43 @@
 """Finds a link that loses some packets, or all."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from math import log
 
 from netsum_controller.diagnosis.evidence import OVERDUE_LOSSES, Ratio, have_stopped
 from netsum_controller.diagnosis.scene import (
     LEAST_COST,
+    SHARED_COST,
     Finding,
     GroupScene,
     percent,
 )
+from netsum_controller.diagnosis.traffic import Sharers
 from netsum_controller.diagnosis.ways import (
     Link,
     Way,
     Ways,
     link_verdict,
     loss_of,
+    shared_verdict,
 )
 from netsum_controller.state import Verdict
 
 _LEAST_LOSS, _FEW_LOSSES = 0.002, 3.5
 _RUN, _ALONE = 8, 0.8
 """Losses within so many seqs are a run. An overflow leaves under this part of chance's alone."""
-_LEAST_OVERFLOW, _OVERFLOW_COST = 0.01, 0.03
-"""Busy queues overflow now and then, and often for another cause, which then comes first."""
+_LEAST_OVERFLOW, _FEW_OVERFLOWS, _OVERFLOW_COST = 0.02, 8, 0.03
+"""Busy queues overflow now and then, as while windows settle, so that many reviews must find it.
+It often has another cause, which then comes first."""
 _LOSSIER = 3.0
 """A lossy link loses this many times the part that the others do."""
 _LEAST_ODDS = 3.0
 """The logarithm of how much likelier the losses are with one link at fault than with all."""
 
 
-def lossy_link(group: GroupScene, ways: Ways, now: float) -> Finding | None:
+def lossy_link(
+    group: GroupScene, ways: Ways, sharers: Callable[[str], Sharers], now: float
+) -> Finding | None:
     every = loss_of(ways.every)
     if every.part < _FEW_LOSSES or group.in_calls < LEAST_COST:
         return None
@@ -46,8 +52,11 @@ def lossy_link(group: GroupScene, ways: Ways, now: float) -> Finding | None:
     if suspects:
         _, usual, link = max(suspects, key=lambda suspect: suspect[0])
         loss = loss_of(lossy := ways.crossing[link]).value
-        text = f"loses packets: {percent(loss)} of its chunks, and the others {percent(usual)}"
         figures = {"loss": loss, "usual_loss": usual}
+        if _in_runs(lossy) and (rival := sharers(link.leaf or link.host).busiest):
+            text = f"its queue overflows, and loses {percent(loss)} of this job's chunks"
+            return Finding(SHARED_COST, shared_verdict(group, link, rival, text, figures))
+        text = f"loses packets: {percent(loss)} of its chunks, and the others {percent(usual)}"
         verdict = link_verdict("lossy_link", group, link, text, figures)
     elif every.part >= _FEW_LOSSES * _LOSSIER and _matters(ways.every, now):
         loss, lossy = every.value, ways.every
@@ -84,15 +93,19 @@ def _odds(mine: Ratio, every: Ratio) -> float:
 def _in_runs(ways: list[Way]) -> bool:
     """Whether far fewer of their losses stand alone than if each were by chance."""
     loss = loss_of(ways)
-    alone = loss.part - sum(way.lost_in_runs for way in ways)
+    alone = loss.part - sum(each.in_runs for way in ways for each in way.losses)
     return alone < _ALONE * loss.part * (1 - loss.value) ** _RUN
 
 
 def _matters(ways: list[Way], now: float) -> bool:
     """Whether they lose enough, and still do."""
-    loss, quiet = loss_of(ways), now - max(way.lost_at for way in ways)
-    least = _LEAST_OVERFLOW if _in_runs(ways) else _LEAST_LOSS
-    return loss.value >= least and not have_stopped(loss.part, quiet)
+    losses = [each for way in ways for each in way.losses]
+    loss = loss_of(ways).value
+    if _in_runs(ways):
+        overflows = len({each.at for each in losses if each.in_runs})
+        if loss < _LEAST_OVERFLOW or overflows < _FEW_OVERFLOWS:
+            return False
+    return loss >= _LEAST_LOSS and not have_stopped(losses, now)
 
 
 def _is_two_sided(link: Link, ways: list[Way], loss: float) -> bool:

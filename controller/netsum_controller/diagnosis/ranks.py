@@ -23,6 +23,8 @@ _LEAST_LEAD = 0.05
 _LONGEST_WEIGHT = 2.0
 """No stretch counts for more seconds, so an outage soon fades."""
 _SURE_LEAD = 0.03
+_FIRST_DOUBT = 0.08
+"""The first few stretches cannot show their own jitter, so this much is taken for it."""
 _TESTS = ((3.0, 4.8), (12.0, 3.2))
 """A half-life, and by how many standard errors a lead must pass _SURE_LEAD with it. A large lead
 shows soon in the first, and a small one stands out from chance in the second."""
@@ -45,16 +47,21 @@ def _spread(values: Sequence[float], apart: int) -> float:
 
 
 def _pace(stretches: Sequence[Stretch], half_life: float) -> _Pace:
-    """The stretch with the most time outside calls counts as the next, so one pause is nothing."""
+    """The stretches with the most and least time outside calls count as the next ones.
+
+    So one pause is nothing, at the rank that made it and at those that waited.
+    """
     newest = stretches[-1].at
     weights = [min(s.seconds, _LONGEST_WEIGHT) * fade(newest - s.at, half_life) for s in stretches]
     whole, outsides = sum(weights), [s.outside for s in stretches]
-    most = sorted(outsides)[-2] if len(outsides) >= _FEW_STRETCHES else 1.0
+    ordered = sorted(outsides)
+    least, most = (ordered[1], ordered[-2]) if len(ordered) >= _FEW_STRETCHES else (0.0, 1.0)
+    parts = (min(max(least, part), most) for part in outsides)
     near, far = _spread(outsides, 1), _spread(outsides, 3)
     # Neighbours are alike if one step of the job spans both, and then fewer are independent.
     spread = far * min(far / near, 2) if far > near > 0 else near
     return _Pace(
-        outside=sum(w * min(part, most) for w, part in zip(weights, outsides, strict=True)) / whole,
+        outside=sum(w * part for w, part in zip(weights, parts, strict=True)) / whole,
         waiting=sum(w * s.waiting for w, s in zip(weights, stretches, strict=True)) / whole,
         error=spread * math.hypot(*weights) / whole,
     )
@@ -97,12 +104,16 @@ def slow_rank(job: Scene, group: GroupScene) -> Iterator[Finding]:
         own = {rank: pace.outside - elsewhere.get(rank, 0) for rank, pace in paces.items()}
         rank = max(own, key=own.__getitem__)
         peers = [peer for peer in paces if peer != rank]
+        typical = sorted(peers, key=own.__getitem__)[(len(peers) - 1) // 2]
         lead = min(
-            own[rank] - median_low(own[peer] for peer in peers),
+            own[rank] - own[typical],
             -median_low(-paces[peer].waiting for peer in peers) - paces[rank].waiting,
         )
-        chance = median(pace.error for pace in paces.values()) * math.sqrt(1 + 1 / len(peers))
-        least = max(_LEAST_LEAD, _SURE_LEAD + errors * chance)
+        error = median(pace.error for pace in paces.values())
+        # Among a few peers, the one that it is compared with may jitter most.
+        chance = math.hypot(error, max(error, paces[typical].error) / math.sqrt(len(peers)))
+        doubt = _FIRST_DOUBT / max(1, len(paced[rank]) - _FEW_STRETCHES)
+        least = max(_LEAST_LEAD, _SURE_LEAD + max(doubt, errors * chance))
         if lead >= least and _is_regular(paced[rank]):
             usual = median_low(paces[peer].outside for peer in peers)
             yield Finding(lead, _late(group, rank, lead, paces[rank].outside, usual))

@@ -60,7 +60,7 @@ class Reviews:
         case.scene.share = job.share
         scene = case.groups.get(group.id)
         if not scene or scene.group is not group:
-            scene = case.groups[group.id] = GroupScene(job, group)
+            scene = case.groups[group.id] = GroupScene(job, group, now)
             self._fabric.describe(scene, now)
         if rank not in scene.ranks:
             scene.ranks[rank] = RankEvidence()

@@ -15,6 +15,8 @@ LEAST_COST = 0.04
 """What costs a job a smaller part of its time is not worth a verdict."""
 SIDE_COST = 0.035
 """Of what a job has been moved away from, which comes after whatever still holds it up."""
+SHARED_COST = 0.02
+"""Sharing a link is no fault, so it comes after all else."""
 
 
 class Finding(NamedTuple):
@@ -61,6 +63,8 @@ class GroupScene:
 
     job: JobState
     group: Group
+    began: float = 0.0
+    """When it first reported."""
     ranks: dict[int, RankEvidence] = field(default_factory=dict)
     planes: Mapping[int, Sequence[Switch]] = field(default_factory=dict)
     """By the id under which ranks report them."""
@@ -89,6 +93,11 @@ class GroupScene:
         self.in_calls = min(1.0, min((rank.busy.value for rank in moving), default=0.0))
         self.speed = max((rank.speed.value for rank in moving), default=0.0)
         self.moved_at = max((rank.moved_at for rank in moving), default=self.moved_at)
+
+    @property
+    def is_capped(self) -> bool:
+        """Whether its window is its team's share of a link."""
+        return self.group.cap == self.group.window < self.group.max_window
 
     @cached_property
     def workers(self) -> list[Member]:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from netsum_controller.diagnosis.evidence import WINDOW_SECONDS, Ratio
 from netsum_controller.diagnosis.scene import (
     LEAST_COST,
+    SHARED_COST,
     SIDE_COST,
     Finding,
     GroupScene,
@@ -14,12 +15,26 @@ from netsum_controller.diagnosis.scene import (
     percent,
 )
 from netsum_controller.diagnosis.traffic import Sharers
-from netsum_controller.diagnosis.ways import Link, Way, Ways, link_verdict, mean_rate, quantile_rate
-from netsum_controller.state import Verdict
+from netsum_controller.diagnosis.ways import (
+    Link,
+    Way,
+    Ways,
+    link_verdict,
+    loss_of,
+    mean_rate,
+    quantile_rate,
+    shared_verdict,
+)
 
 _SLOWER, _SLOWER_IN_A_POOL, _SLOWER_UNLOADED = 0.75, 0.72, 0.6
 """A slow link has at most this part of the usual rate. In a pool a ping also meets other ranks'
 chunks, and to a switch with no share it meets only the part of a burst that went first."""
+_CHANCE_AT_WORKER, _CHANCE_AT_SPARE = 0.3, 0.9
+"""Those chunks come by chance, most of all to a spare, so few bursts must be slower still."""
+_OVERFLOWING = 0.05
+"""A link that also loses so much is not slow by chance."""
+_SETTLING, _RESETTLING = 8.0, 15.0
+"""The seconds until a pool's bursts can be compared, once it has begun or has lost a switch."""
 _QUARTILE_MARGIN = 1.12
 """It must be nearly as far below the rate that three in four of the others reach."""
 _FULL = 0.15
@@ -31,8 +46,8 @@ _LONGER_IF_UNHEARD = 3.0
 """The same for a host whose queue has been so long that its switch passed for silent."""
 _MOST_SILENCES = 0.7
 """The part of the ways that have been silent which must cross one link."""
-_LEAST_SHARED_COST, _SHARED_COST = 0.2, 0.02
-"""Sharing is no fault. It is named only if it costs much, and then after all else."""
+_LEAST_SHARED_COST = 0.2
+"""Sharing is named only if it costs much."""
 
 
 def slow_link(group: GroupScene, ways: Ways, sharers: Callable[[str], Sharers]) -> Finding | None:
@@ -40,22 +55,18 @@ def slow_link(group: GroupScene, ways: Ways, sharers: Callable[[str], Sharers]) 
     if len(group.hosts) < 2:
         return None
     found = _by_bursts(group, ways, sharers) or _by_pings(group, ways, sharers)
-    return found or _by_silence(group, ways) or _by_the_pool(group, ways)
+    return found or _by_silence(group, ways) or _by_the_pool(group, ways, sharers)
 
 
 def _slow(
     group: GroupScene, link: Link, cost: float, rival: str, text: str, figures: dict[str, float]
 ) -> Finding | None:
     """With a rival, or more ranks than other hosts have, the link itself is not at fault."""
-    ranks = group.hosts[link.host]
-    if not rival and ranks <= min(group.hosts.values()):
+    if not rival and group.hosts[link.host] <= min(group.hosts.values()):
         verdict = link_verdict("slow_link", group, link, f"is slow: {text}", figures)
         return Finding(cost, verdict)
-    among = f"with job {rival!r}" if rival else f"by {ranks} ranks"
-    whose = f"from leaf {link.leaf} to its spines" if link.leaf else f"of host {link.host}"
-    text = f"the link {whose} is shared {among}: {text}"
-    verdict = Verdict("slow_link", text, None, link.host, link.leaf, rival, figures)
-    return Finding(_SHARED_COST, verdict) if cost >= _LEAST_SHARED_COST else None
+    verdict = shared_verdict(group, link, rival, text, figures)
+    return Finding(SHARED_COST, verdict) if cost >= _LEAST_SHARED_COST else None
 
 
 def _slowest(ways: Ways, loaded: bool) -> tuple[Link, float, list[Way]] | None:
@@ -82,8 +93,16 @@ def _alike(ways: Ways, link: Link) -> list[Link]:
     return [link, *(each for each in trunks if len(ways.crossing[each]) == len(its))]
 
 
+def _is_settling(group: GroupScene) -> bool:
+    ends = (outage.since + _RESETTLING for outage in group.outages.values())
+    return group.moved_at < max([group.began + _SETTLING, *ends])
+
+
 def _by_bursts(group: GroupScene, ways: Ways, sharers: Callable[[str], Sharers]) -> Finding | None:
-    slower = _SLOWER_IN_A_POOL if len(group.far_ends) > 1 else _SLOWER
+    pooled = len(group.far_ends) > 1
+    if pooled and _is_settling(group):
+        return None
+    slower = _SLOWER_IN_A_POOL if pooled else _SLOWER
     # Between two hosts every chunk crosses both links, and only a third host tells them apart.
     if not (found := _slowest(ways, loaded=True)):
         slower, found = _SLOWER_UNLOADED, _slowest(ways, loaded=False)
@@ -95,13 +114,22 @@ def _by_bursts(group: GroupScene, ways: Ways, sharers: Callable[[str], Sharers])
     usual = quantile_rate(others, 0.5)
     low = quantile_rate(others, 0.25) if len(others) > 3 else usual
     cost = group.in_calls * (1 - rate / usual)
+    if pooled and loss_of(ways.crossing[link]).value < _OVERFLOWING:
+        chance = _CHANCE_AT_WORKER if link.host in group.hosts else _CHANCE_AT_SPARE
+        slower /= 1 + chance / mean_rate(ways.crossing[link]).whole
     if rate > slower * min(usual, _QUARTILE_MARGIN * low) or cost < LEAST_COST:
         return None
     if group.speed * ways.chunk_bytes * max(1, group.hosts[link.host]) < _FULL * rate:
         return None
-    # An ordinary link would be free of other jobs for the rest of the time.
-    rivals = ((each, sharers(each.leaf or each.host)) for each in _alike(ways, link))
-    shared = ((each, name) for each, (name, theirs) in rivals if rate > slower * (usual - theirs))
+    # An ordinary link would be free of other jobs for the rest of the time. A small burst, as under
+    # a team's cap, also waits out their queue while they share the link with this group.
+    ours = group.speed * group.in_calls * ways.chunk_bytes * (not pooled or group.is_capped)
+    rivals = ((each, *sharers(each.leaf or each.host)) for each in _alike(ways, link))
+    shared = (
+        (each, name)
+        for each, name, theirs in rivals
+        if rate > slower * (usual - theirs - min(ours, theirs))
+    )
     link, rival = next(shared, (link, ""))
     text = f"bursts cross it at {bit_rate(rate)}, and the others at {bit_rate(usual)}"
     figures = {"bytes_per_second": rate, "usual_bytes_per_second": usual}
@@ -148,14 +176,19 @@ def _by_silence(group: GroupScene, ways: Ways) -> Finding | None:
     return None
 
 
-def _by_the_pool(group: GroupScene, ways: Ways) -> Finding | None:
+def _by_the_pool(
+    group: GroupScene, ways: Ways, sharers: Callable[[str], Sharers]
+) -> Finding | None:
     """One that the pool shuns. With few chunks left, its bursts may be quick."""
-    strained = {switch.host for switch in group.strained.values()}
-    for link in map(Link, sorted(group.unheard_hosts - strained)):
+    excused = {switch.host for switch in group.strained.values()}
+    # A window that is capped between teams gets little of a link that they share.
+    if group.is_capped:
+        excused |= {h for h in group.unheard_hosts | group.slow_hosts if sharers(h).busiest}
+    for link in map(Link, sorted(group.unheard_hosts - excused)):
         wait, usual = _mean_ping(ways.crossing.get(link, [])), _mean_ping(ways.beside(link))
         if usual.value and wait.value >= _LONGER_IF_UNHEARD * usual.value:
             return _queued(group, link, 2 * SIDE_COST, "", wait.value, usual.value)
-    for host in sorted(group.slow_hosts - strained):
+    for host in sorted(group.slow_hosts - excused):
         # A worker's link still carries its own rank's bursts, which would have shown it.
         if host in group.hosts:
             continue

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from netsum_controller.diagnosis.evidence import RankEvidence, Ratio
+from netsum_controller.diagnosis.evidence import LOSS_HALF_LIFE, Losses, RankEvidence, Ratio, fade
 from netsum_controller.diagnosis.scene import GroupScene
 from netsum_controller.state import Verdict
 
@@ -17,6 +17,8 @@ _FEW_CHUNKS, _LEAST_LEAVING = 4, 0.25
 """A burst times a link only if so many of its chunks, and this part of them, leave the host."""
 _LOADED = 0.05
 """Of an even part of the chunks."""
+_LASTING = 3
+"""Loss counts only as far as so many reviews have found it, so one overflow is nothing."""
 
 
 class Link(NamedTuple):
@@ -35,8 +37,7 @@ class Way(NamedTuple):
     bursts: float
     ping: Ratio
     loss: Ratio
-    lost_in_runs: float
-    lost_at: float
+    losses: list[Losses]
     silent_at: float
     loaded: bool
     """Whether the rank has sent chunks that way of late."""
@@ -57,6 +58,7 @@ class Ways:
         )
         self.round_trip = trips[len(trips) // 16] if trips else 0.0
         """With empty queues, which some ranks never see."""
+        self._lasting = _lasting(group)
         racks = len({member.switch for member in group.workers}) > 1
         self.every = [
             w for rank, known in group.ranks.items() for w in self._of(rank, known, racks)
@@ -88,17 +90,33 @@ class Ways:
             seconds = size / way.rate.value if way.rate.value else 0.0
             seconds -= min(self.round_trip, _MOST_IDLE * seconds)
             far = self._far[number]
+            losses = [
+                Losses(at, self._lasting[at] * lost, self._lasting[at] * in_runs)
+                for at, lost, in_runs in way.losses
+            ]
             yield Way(
                 links=[*near, Link(far)] if far and far != member.host else near,
                 rate=crossing / seconds if timed and seconds > 1e-12 else 0.0,
                 bursts=way.rate.whole,
                 ping=way.ping,
-                loss=way.loss,
-                lost_in_runs=way.lost_in_runs,
+                loss=Ratio(sum(each.lost for each in losses), way.sent),
+                losses=losses,
                 silent_at=way.silent_at,
-                lost_at=way.lost_at,
                 loaded=way.chunks >= least,
             )
+
+
+def _lasting(group: GroupScene) -> dict[float, float]:
+    """The part of each review's losses that counts."""
+    found: defaultdict[float, float] = defaultdict(float)
+    ways = (way for known in group.ranks.values() for way in known.ways.values())
+    losses = [each for way in ways for each in way.losses]
+    first = min((each.at for each in losses), default=0.0)
+    for each in losses:
+        # Fading the later ones as far as the first makes them comparable.
+        found[each.at] += each.lost * fade(each.at - first, LOSS_HALF_LIFE)
+    most = sorted(found.values())[-_LASTING] if len(found) >= _LASTING else 0.0
+    return {at: most / lost if lost > most else 1.0 for at, lost in found.items()}
 
 
 def mean_rate(ways: Iterable[Way]) -> Ratio:
@@ -118,6 +136,16 @@ def quantile_rate(ways: Iterable[Way], part: float) -> float:
 
 def loss_of(ways: list[Way]) -> Ratio:
     return Ratio(sum(way.loss.part for way in ways), sum(way.loss.whole for way in ways))
+
+
+def shared_verdict(
+    group: GroupScene, link: Link, rival: str, text: str, figures: dict[str, float]
+) -> Verdict:
+    """It blames no rank. With no rival, the group's own ranks share the link."""
+    among = f"with job {rival!r}" if rival else f"by {group.hosts[link.host]} ranks"
+    whose = f"from leaf {link.leaf} to its spines" if link.leaf else f"of host {link.host}"
+    text = f"the link {whose} is shared {among}: {text}"
+    return Verdict("slow_link", text, None, link.host, link.leaf, rival, figures)
 
 
 def link_verdict(

@@ -21,7 +21,16 @@ class Group:
         self.reports = [pb.Report(job_ranks=job_ranks and job_ranks[r]) for r in range(size)]
 
     def second(
-        self, *, waiting=None, summing=0.5, rate=None, lost=None, in_runs=0, mute=(), bursts=10
+        self,
+        *,
+        waiting=None,
+        summing=0.5,
+        rate=None,
+        lost=None,
+        in_runs=0,
+        mute=(),
+        bursts=10,
+        chunks=500,
     ):
         for rank, report in enumerate(self.reports):
             waited = (waiting or {}).get(rank, 0)
@@ -35,7 +44,7 @@ class Group:
             pace.opening_seconds += waited
             way = report.switches[0] if report.switches else report.switches.add(id=1)
             speed = (rate or {}).get(rank, 1)
-            way.chunks += 500
+            way.chunks += chunks
             way.lost += (lost or {}).get(rank, 0)
             way.lost_in_runs += in_runs
             way.pings += 5
@@ -141,17 +150,54 @@ def test_losses_that_all_ranks_share_blame_none(rig):
     assert verdict.figures["loss"] == pytest.approx(0.01)
 
 
-@pytest.mark.parametrize(("lost", "cause"), [(3, "healthy"), (20, "lossy_link")])
-def test_a_queue_that_overflows_is_named_only_if_it_loses_much(rig, lost, cause):
+@pytest.mark.parametrize(
+    ("lost", "seconds", "cause"), [(6, 10, "healthy"), (20, 5, "healthy"), (20, 10, "lossy_link")]
+)
+def test_a_queue_that_overflows_is_named_only_if_it_keeps_losing_much(rig, lost, seconds, cause):
     group = Group(rig)
-    verdict = run(rig, 5, lambda: group.second(lost={0: lost}, in_runs=lost - 1))
+    verdict = run(rig, seconds, lambda: group.second(lost={0: lost}, in_runs=lost - 1))
     assert verdict.cause == cause and ("overflows" in verdict.text) == (cause != "healthy")
+
+
+def test_a_queue_that_overflows_under_two_jobs_blames_no_rank(rig):
+    group, other = Group(rig), Group(rig, "b", 2)
+    verdict = run(rig, 10, lambda: group.second(lost={0: 20}, in_runs=19), other.second)
+    assert (*culprit(verdict), verdict.rival) == ("slow_link", None, host_of(0), "b")
+
+
+def test_one_bad_second_neither_blames_a_link_nor_hides_a_lossy_one(rig):
+    group = Group(rig)
+    run(rig, 3, group.second)
+    assert run(rig, 1, lambda: group.second(lost={0: 100})).cause == "healthy"
+    verdict = run(rig, 5, lambda: group.second(lost={2: 5}))
+    assert culprit(verdict) == ("lossy_link", 2, host_of(2))
+
+
+def test_a_small_burst_behind_another_jobs_queue_is_no_slow_link(rig):
+    group, other = Group(rig), Group(rig, "b", 2)
+    verdict = run(rig, 5, lambda: group.second(rate={0: 0.1}), other.second)
+    assert (*culprit(verdict), verdict.rival) == ("slow_link", None, host_of(0), "b")
+
+
+def test_a_window_that_is_capped_between_teams_is_no_fault(rig):
+    group, other = Group(rig, team="red"), Group(rig, "b", team="blue")
+    for report in (*group.reports, *other.reports):
+        report.switches.add(id=1, least_ping_seconds=0.02)
+    rig.core.update_team("blue", {"weight": "100"}, rig.now)
+    verdict = run(rig, 8, group.second, other.second)
+    assert verdict.cause == "healthy" and "shares with another team" in verdict.text
+
+
+def test_a_new_job_is_not_told_that_it_has_made_no_call(rig):
+    group = Group(rig)
+    assert run(rig, 1, group.send).text == ""
+    assert "no call" not in run(rig, 1, group.second).text
 
 
 @pytest.mark.parametrize(("rate", "rival"), [(0.45, "b"), (0.2, "")])
 def test_a_link_is_only_shared_if_the_other_jobs_traffic_explains_its_rate(rig, rate, rival):
     group, other = Group(rig), Group(rig, "b", 2)
-    verdict = run(rig, 5, lambda: group.second(rate={0: rate}), other.second)
+    verdict = run(rig, 5, lambda: group.second(rate={0: rate}), lambda: other.second(chunks=250))
     assert (verdict.cause, verdict.host, verdict.rival) == ("slow_link", host_of(0), rival)
     assert verdict.HasField("rank") == (not rival)
 
