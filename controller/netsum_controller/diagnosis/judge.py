@@ -44,26 +44,29 @@ def _is_of_a_host(verdict: Verdict) -> bool:
 
 
 def _findings(scene: Scene, around: Surroundings) -> Iterator[Finding]:
-    now, moving = around.now, False
+    now = around.now
+    moving = [group for group in scene.groups if group.in_calls and len(group.workers) > 1]
+    short = [*slots.short_of_slots(scene, around.holders, around.chunk_bytes)] if moving else []
+    preempted = any(each.verdict.rival and "detoured" in each.verdict.figures for each in short)
     for group in scene.groups:
         yield from switches.switch_down(group, now)
         yield from lossy_links.dead_link(group, now, ranks.STOPPED)
         yield from ranks.absent_rank(scene, group, now)
-        if group.in_calls and len(group.workers) > 1:
-            moving = True
-            yield from ranks.slow_rank(scene, group)
-            overloads = list(switches.switch_overloaded(group))
-            yield from overloads
-            # Pings wait in such a switch, and its queue loses chunks, as if its link were at fault.
-            hosts = {each.verdict.host for each in overloads} - {""}
-            yield from (f for f in _link_faults(group, around) if f.verdict.host not in hosts)
-    if moving:
-        yield from slots.short_of_slots(scene, around.holders, around.chunk_bytes)
+    for group in moving:
+        yield from ranks.slow_rank(scene, group)
+        overloads = [*switches.switch_overloaded(group)]
+        yield from overloads
+        # Pings wait in such a switch, and its queue loses chunks, as if its link were at fault.
+        hosts = {each.verdict.host for each in overloads} - {""}
+        # A pool's links are full already, and overflow with the chunks that hosts must sum.
+        faults = _link_faults(group, around, overflowing=preempted and group.is_pooled)
+        yield from (each for each in faults if each.verdict.host not in hosts)
+    yield from short
 
 
-def _link_faults(group: GroupScene, around: Surroundings) -> Iterator[Finding]:
+def _link_faults(group: GroupScene, around: Surroundings, overflowing: bool) -> Iterator[Finding]:
     ways, sharers = Ways(group, around.chunk_bytes), partial(around.sharers, group.job.name)
-    lossy = lossy_links.lossy_link(group, ways, sharers, around.now)
+    lossy = None if overflowing else lossy_links.lossy_link(group, ways, sharers, around.now)
     slow = slow_links.slow_link(group, ways, sharers)
     # A queue that overflows loses packets too.
     if slow and lossy and _on_one_link(slow.verdict, lossy.verdict):

@@ -95,6 +95,10 @@ class GroupScene:
         self.moved_at = max((rank.moved_at for rank in moving), default=self.moved_at)
 
     @property
+    def is_pooled(self) -> bool:
+        return len(self.far_ends) > 1
+
+    @property
     def is_capped(self) -> bool:
         """Whether its window is its team's share of a link."""
         return self.group.cap == self.group.window < self.group.max_window

@@ -99,7 +99,7 @@ def _is_settling(group: GroupScene) -> bool:
 
 
 def _by_bursts(group: GroupScene, ways: Ways, sharers: Callable[[str], Sharers]) -> Finding | None:
-    pooled = len(group.far_ends) > 1
+    pooled = group.is_pooled
     if pooled and _is_settling(group):
         return None
     slower = _SLOWER_IN_A_POOL if pooled else _SLOWER
