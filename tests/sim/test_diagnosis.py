@@ -72,10 +72,17 @@ def test_a_healthy_pool_blames_no_link_while_it_settles():
     assert causes - {"unknown"} == {"healthy"}
 
 
-def test_an_overloaded_switch_is_not_taken_for_its_link_by_a_job_that_has_left_it():
-    case = draw(202, 16)
+@pytest.mark.parametrize(
+    "seed",
+    [202, 307, 331, 438],
+    ids=["an overloaded switch", "a spare that falls silent", "overflows", "busy reducers"],
+)
+def test_a_busy_pool_blames_only_a_link_that_is_at_fault(seed):
+    case = draw(seed, 16)
     found = score(case, simulated.run(case), simulated.run, measure=False)
-    assert (found.right, found.blamed) == (True, False), report.describe(found)
+    assert not found.blamed and (found.right or case.kind == "short_of_slots"), report.describe(
+        found
+    )
 
 
 def scored(case, verdict, step_after=2.0):

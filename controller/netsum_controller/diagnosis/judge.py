@@ -58,15 +58,15 @@ def _findings(scene: Scene, around: Surroundings) -> Iterator[Finding]:
         yield from overloads
         # Pings wait in such a switch, and its queue loses chunks, as if its link were at fault.
         hosts = {each.verdict.host for each in overloads} - {""}
-        # A pool's links are full already, and overflow with the chunks that hosts must sum.
-        faults = _link_faults(group, around, overflowing=preempted and group.is_pooled)
-        yield from (each for each in faults if each.verdict.host not in hosts)
+        # A pool's links are full already, and some overflow with the chunks that hosts must sum.
+        if not (preempted and group.is_pooled):
+            yield from (f for f in _link_faults(group, around) if f.verdict.host not in hosts)
     yield from short
 
 
-def _link_faults(group: GroupScene, around: Surroundings, overflowing: bool) -> Iterator[Finding]:
+def _link_faults(group: GroupScene, around: Surroundings) -> Iterator[Finding]:
     ways, sharers = Ways(group, around.chunk_bytes), partial(around.sharers, group.job.name)
-    lossy = None if overflowing else lossy_links.lossy_link(group, ways, sharers, around.now)
+    lossy = lossy_links.lossy_link(group, ways, sharers, around.now)
     slow = slow_links.slow_link(group, ways, sharers)
     # A queue that overflows loses packets too.
     if slow and lossy and _on_one_link(slow.verdict, lossy.verdict):

@@ -46,6 +46,9 @@ def lossy_link(
         mine = loss_of(its)
         usual = max(0.0, Ratio(every.part - mine.part, every.whole - mine.whole).value)
         stands_out = mine.part >= _FEW_LOSSES and mine.value >= _LOSSIER * usual
+        if stands_out and mine.value < 2 * _LOSSIER * usual:
+            # Where the others overflow too, one does so most by chance.
+            stands_out = not _in_runs(ways.beside(link))
         if stands_out and (odds := _odds(mine, every)) >= _LEAST_ODDS and _matters(its, now):
             order = not _in_runs(its), _is_two_sided(link, its, mine.value), odds, not link.leaf
             suspects.append((order, usual, link))

@@ -31,7 +31,7 @@ _SLOWER, _SLOWER_IN_A_POOL, _SLOWER_UNLOADED = 0.75, 0.72, 0.6
 chunks, and to a switch with no share it meets only the part of a burst that went first."""
 _CHANCE_AT_WORKER, _CHANCE_AT_SPARE = 0.3, 0.9
 """Those chunks come by chance, most of all to a spare, so few bursts must be slower still."""
-_OVERFLOWING = 0.05
+_OVERFLOWING = 0.02
 """A link that also loses so much is not slow by chance."""
 _SETTLING, _RESETTLING = 8.0, 15.0
 """The seconds until a pool's bursts can be compared, once it has begun or has lost a switch."""
@@ -98,6 +98,13 @@ def _is_settling(group: GroupScene) -> bool:
     return group.moved_at < max([group.began + _SETTLING, *ends])
 
 
+def _doubt(group: GroupScene, ways: Ways, link: Link) -> float:
+    """How many times as high the rate of a pool's link may be, for all that its bursts show."""
+    its = ways.crossing[link]
+    chance = _CHANCE_AT_WORKER if link.host in group.hosts else _CHANCE_AT_SPARE
+    return 1 + chance / mean_rate(its).whole if loss_of(its).value < _OVERFLOWING else 1.0
+
+
 def _by_bursts(group: GroupScene, ways: Ways, sharers: Callable[[str], Sharers]) -> Finding | None:
     pooled = group.is_pooled
     if pooled and _is_settling(group):
@@ -114,10 +121,8 @@ def _by_bursts(group: GroupScene, ways: Ways, sharers: Callable[[str], Sharers])
     usual = quantile_rate(others, 0.5)
     low = quantile_rate(others, 0.25) if len(others) > 3 else usual
     cost = group.in_calls * (1 - rate / usual)
-    if pooled and loss_of(ways.crossing[link]).value < _OVERFLOWING:
-        chance = _CHANCE_AT_WORKER if link.host in group.hosts else _CHANCE_AT_SPARE
-        slower /= 1 + chance / mean_rate(ways.crossing[link]).whole
-    if rate > slower * min(usual, _QUARTILE_MARGIN * low) or cost < LEAST_COST:
+    doubt = _doubt(group, ways, link) if pooled else 1.0
+    if doubt * rate > slower * min(usual, _QUARTILE_MARGIN * low) or cost < LEAST_COST:
         return None
     if group.speed * ways.chunk_bytes * max(1, group.hosts[link.host]) < _FULL * rate:
         return None
@@ -188,6 +193,9 @@ def _by_the_pool(
         wait, usual = _mean_ping(ways.crossing.get(link, [])), _mean_ping(ways.beside(link))
         if usual.value and wait.value >= _LONGER_IF_UNHEARD * usual.value:
             return _queued(group, link, 2 * SIDE_COST, "", wait.value, usual.value)
+        if group.unheard_hosts == {link.host} and link.host not in group.hosts:
+            text = "its switch has at times not answered for a second"
+            return _slow(group, link, SIDE_COST, "", text, {"silent_switches": 1})
     for host in sorted(group.slow_hosts - excused):
         # A worker's link still carries its own rank's bursts, which would have shown it.
         if host in group.hosts:
