@@ -22,6 +22,9 @@ _DEPTH = 4
 """A part is at least this power of the time in which a rival leaves the link alone."""
 _TENSOR = 0.95
 """A group with so much on a link depends on it. The balancer moves less to other links."""
+_FULL, _RELIEF, _RELAPSE = 0.85, 2**0.5, 2**-0.25
+"""While a link carries under this part of its best rate, a step raises the floor by the second
+factor. Otherwise it lowers it by the third."""
 _TRICKLE = 1e-6
 
 
@@ -34,6 +37,27 @@ class User(NamedTuple):
     traffic: Traffic
 
 
+class _Floor:
+    """The least part of an engine's queue that any team keeps, so that the link stays busy.
+
+    A rival may be slow for reasons of its own, and hosts that wait for a core need a long queue.
+    A shorter one then takes from one team what no other gets.
+    """
+
+    def __init__(self) -> None:
+        self._level = self._best = 0.0
+
+    def step(self, carried: float, shortest: float) -> float:
+        """carried is the link's rate, and shortest the least part that a team is due."""
+        if carried < _FULL * self._best:
+            self._level = min(1, _RELIEF * max(self._level, shortest))
+        else:
+            self._level *= _RELAPSE
+        # With no team held back, this is what the link can carry now.
+        self._best = carried if self._level == 1 else max(self._best, carried)
+        return self._level
+
+
 class SharedLink:
     """Equal queues do not give equal rates: a short call waits through the whole queue to open.
 
@@ -43,6 +67,7 @@ class SharedLink:
     def __init__(self, granularity: float) -> None:
         self._granularity = granularity
         self._parts: dict[str, float] = {}
+        self._floor = _Floor()
 
     def caps(
         self, teams: Mapping[str, Sequence[User]], weights: Mapping[str, float]
@@ -58,9 +83,11 @@ class SharedLink:
         round_trip = round_trip if round_trip < inf else 0.0
         grain = rate * self._granularity
         present = [weights[team] for team in teams]
-        whole = _BACKLOG / max(present) + _SLACK * grain / sum(present)
+        whole = _BACKLOG + _SLACK * grain * max(present) / sum(present)
+        due = {team: self._parts[team] * weights[team] / max(present) for team in teams}
+        floor = self._floor.step(_carried(users), min(due.values()))
         for team, own in teams.items():
-            queue = max(self._parts[team] * weights[team] * whole, _LEAST_QUEUE, grain)
+            queue = max(max(due[team], floor) * whole, _LEAST_QUEUE, grain)
             calling = sum(user.load * user.traffic.duty for user in own)
             for group, load, traffic in own:
                 beside = calling + load * (1 - traffic.duty)
@@ -90,6 +117,12 @@ def _service(users: Sequence[User]) -> float:
     """
     rates = (min(load, 1) * t.duty * t.rate * (1 + t.detoured) for _, load, t in users)
     return max(sum(rates), _TRICKLE)
+
+
+def _carried(users: Sequence[User]) -> float:
+    """Chunks a second on the link, while some group is in a call."""
+    rate = sum(load * t.duty * t.rate * (1 + t.detoured) for _, load, t in users)
+    return rate / min(1, sum(user.traffic.duty for user in users) + _TRICKLE)
 
 
 def _absence(users: Sequence[User]) -> float:
