@@ -3,7 +3,8 @@
 from typing import Literal, NamedTuple
 
 GREEDY_JOBS = 8
-FALSE_HINTS = {"remaining_time": 1.0, "comm_ratio": 1e30, "layers": 1_000_000}
+FALSE_HINTS = {"remaining_time": 1.0, "comm_ratio": 1e30, "layers": 65_536}
+"""The most layers for which a switch has a queue."""
 CALL_SECONDS = 0.1
 """The time that a link takes to carry one call's tensor."""
 SETTLING, MEASURED = 5.0, 5.0

@@ -8,6 +8,7 @@ from random import Random
 
 from netsum_controller import policies
 from netsum_controller.bandwidth.caps import GRANULARITY, Caps
+from netsum_controller.bandwidth.meeting import teams_meet
 from netsum_controller.diagnosis.reviews import Reviews
 from netsum_controller.errors import InvalidError, NotFoundError
 from netsum_controller.jobs import reports, status, switch_status
@@ -303,6 +304,7 @@ class Core:
             self._jobs.collect_busy(now)
             self._allocator.reallocate(now)
             self._caps.tick(now)
+            self._network.order_queues(by_layer=not teams_meet(self.state, self._network))
             self._network.flush(now)
             for node in self._network.nodes.values():
                 node.watch(now, unused=not self.state.jobs)

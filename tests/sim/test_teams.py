@@ -41,6 +41,28 @@ def test_a_team_that_seldom_calls_leaves_the_link_to_the_other():
     assert max(j.seconds for j in with_teams[1:]) < 1.05 * max(j.seconds for j in without[1:])
 
 
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"kinds.blue.layers": [{"size": "4kB", "backward": "100ms"}], "teams.blue.weight": 100},
+        {"kinds.blue.first_host": 2, "links": [{"between": ["h5", "s1"], "rate": 1e6}]},
+    ],
+    ids=["heavy and seldom in a call", "slow on another link"],
+)
+def test_hosts_that_lag_are_not_held_back_for_a_rival_that_gains_nothing(values):
+    values = values | {"hosts": 5, "jobs": 2, "lag": "10ms"}
+    values |= {"iterations": 60, "kinds.blue.iterations": 10 if "links" in values else 60}
+    with_teams = run(values).jobs[1]
+    without = run(values | {"teams": {}, "kinds.blue.team": "red"}).jobs[1]
+    assert with_teams.seconds < 1.2 * without.seconds
+
+
+def test_a_false_layer_takes_no_trunk_from_another_team():
+    trunk = {"racks": {"leaves": 2, "interleave": True}, "hosts": 8, "kinds.red0.first_host": 5}
+    blue, red = run(trunk | {"jobs": 2, "iterations": 20, "spread": 0}).jobs
+    assert blue.seconds < 1.2 * red.seconds
+
+
 def test_caps_end_with_the_other_team():
     outcome = run({"iterations": 15, "kinds.blue.iterations": 10}, record=True)
     ended = max(each.end for each in outcome.series.iterations if each.job == "blue-1")

@@ -5,6 +5,7 @@ its own. Here a team may keep only one. A cap also covers the chunks that are on
 queue, so the link stays busy.
 """
 
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from math import inf
 from typing import NamedTuple
@@ -22,9 +23,11 @@ _DEPTH = 4
 """A part is at least this power of the time in which a rival leaves the link alone."""
 _TENSOR = 0.95
 """A group with so much on a link depends on it. The balancer moves less to other links."""
-_FULL, _RELIEF, _RELAPSE = 0.85, 2**0.5, 2**-0.25
+_FULL, _RELIEF, _RELAPSE = 0.85, 1.4, 0.8
 """While a link carries under this part of its best rate, a step raises the floor by the second
 factor. Otherwise it lowers it by the third."""
+_SUSTAINED = 5
+"""The steps for which a rate must last to be a link's best. A first report often overstates it."""
 _TRICKLE = 1e-6
 
 
@@ -45,16 +48,18 @@ class _Floor:
     """
 
     def __init__(self) -> None:
-        self._level = self._best = 0.0
+        self._level, self._best = 1.0, 0.0
+        self._recent = deque([0.0], _SUSTAINED)
 
     def step(self, carried: float, shortest: float) -> float:
         """carried is the link's rate, and shortest the least part that a team is due."""
+        self._recent.append(carried)
         if carried < _FULL * self._best:
             self._level = min(1, _RELIEF * max(self._level, shortest))
         else:
             self._level *= _RELAPSE
         # With no team held back, this is what the link can carry now.
-        self._best = carried if self._level == 1 else max(self._best, carried)
+        self._best = carried if self._level == 1 else max(self._best, min(self._recent))
         return self._level
 
 
@@ -84,10 +89,12 @@ class SharedLink:
         grain = rate * self._granularity
         present = [weights[team] for team in teams]
         whole = _BACKLOG + _SLACK * grain * max(present) / sum(present)
-        due = {team: self._parts[team] * weights[team] / max(present) for team in teams}
-        floor = self._floor.step(_carried(users), min(due.values()))
+        due = {team: weights[team] / max(present) for team in teams}
+        floor = self._floor.step(_carried(users), min(self._parts[t] * due[t] for t in teams))
         for team, own in teams.items():
-            queue = max(max(due[team], floor) * whole, _LEAST_QUEUE, grain)
+            # A part that sank on below the floor would take long to come back.
+            self._parts[team] = part = max(self._parts[team], min(1, floor / due[team]))
+            queue = max(max(part * due[team], floor) * whole, _LEAST_QUEUE, grain)
             calling = sum(user.load * user.traffic.duty for user in own)
             for group, load, traffic in own:
                 beside = calling + load * (1 - traffic.duty)

@@ -41,11 +41,14 @@ class _Rank:
 
     def record(self, report: pb.Report, now: float) -> None:
         """Only growth counts, since reports may come out of order, and ranks may say anything."""
+        worked = self.busy_total < report.busy_seconds < inf
+        if worked and not report.switches:
+            return
         passed, self.at = max(0.0, now - self.at), now
         self.seconds = _KEPT * self.seconds + passed
         self.busy *= _KEPT
         self.chunks *= _KEPT
-        if not (report.switches and self.busy_total < report.busy_seconds < inf):
+        if not worked:
             return
         self.busy += report.busy_seconds - self.busy_total
         self.chunks += max(0, _chunks(report) - self.chunks_total)

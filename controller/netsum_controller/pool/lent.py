@@ -58,7 +58,7 @@ class LentSwitch:
     """
 
     def __init__(
-        self, pipeline: Pipeline, offer: Offer, name: str, link: Link, fixed: Entries
+        self, pipeline: Pipeline, offer: Offer, name: str, link: Link, queues: Entries
     ) -> None:
         self.offer, self.name, self.link = offer, name, link
         self.installer = Installer(pipeline)
@@ -80,7 +80,7 @@ class LentSwitch:
         self._next = _Asked()
         self._sent: _Asked | None = None
         self._retry_at = -math.inf
-        self.installer.want("ports", fixed)
+        self.installer.want("queues", queues)
 
     @property
     def usable(self) -> bool:

@@ -48,9 +48,6 @@ class Pool:
         """How many times a group's listing has changed."""
         self._pipeline, self._topology, self._recorder = pipeline, topology, recorder
         self._random = Random(seed)
-        self._fixed = (
-            queue_entries() if topology.layer_queues and "queues" in pipeline.sizes else {}
-        )
         self._hosts = Hosts()
         self._pages: dict[int, tuple[Entries, set[int]]] = {}
         """By group: its pages, and the slots that they point at."""
@@ -60,6 +57,7 @@ class Pool:
         """The switches that running groups have yet to be offered."""
         self._leftovers: dict[LentSwitch, float] = {}
         """When each switch's leftovers are given up."""
+        self.order_queues(by_layer=True)
         self._readers: list[tuple[dict[LentSwitch, int], Callable[[], object]]] = []
         self._fresh_until = -math.inf
         for wiring in topology.switches:
@@ -72,7 +70,7 @@ class Pool:
         if earlier:
             self.lose_switch(earlier, "it has connected again", now)
         name = self.roster.free_name(f"{offer.name}.spine" if offer.spine else offer.name)
-        switch = LentSwitch(self._pipeline, offer, name, link, self._fixed)
+        switch = LentSwitch(self._pipeline, offer, name, link, self._queues)
         self.roster.add(switch)
         self._newcomers.add(switch)
         self._touched[switch] = None
@@ -207,6 +205,14 @@ class Pool:
         if silent:
             self._publish(striping, now)
         return [place.plane for place in silent]
+
+    def order_queues(self, by_layer: bool) -> None:
+        """A lent switch has no queues of its own, but marks packets for the network's."""
+        wanted = self._topology.layer_queues and "queues" in self._pipeline.sizes
+        self._queues = queue_entries(by_layer) if wanted else {}
+        for switch in self.roster:
+            switch.installer.want("queues", self._queues)
+            self._touched[switch] = None
 
     def weigh(self, weights: Mapping[str, float]) -> None:
         """Sets the teams' weights, by which they divide each host."""

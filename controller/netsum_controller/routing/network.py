@@ -39,6 +39,7 @@ class Network:
         self.nodes = {n.label: n for n in sorted(nodes, key=lambda node: bool(node.wiring.ports))}
         self.routing = Routing(pipeline, topology, self.nodes, recorder)
         self.locator = Locator(self.nodes)
+        self._by_layer = True
 
     def hear(self, frame: bytes) -> None:
         """Takes a frame that left a switch by its CPU port."""
@@ -77,6 +78,14 @@ class Network:
         for node in self.nodes_of(group):
             node.installer.want(("pages", group.id), entries)
             node.sweeper.mark_used(slots)
+
+    def order_queues(self, by_layer: bool) -> None:
+        """Whether front layers go first at every port."""
+        if by_layer != self._by_layer:
+            self._by_layer = by_layer
+            self.pool.order_queues(by_layer)
+            for node in self.nodes.values():
+                node.order_queues(by_layer)
 
     def suspect(self, group: Group, slots: set[int]) -> None:
         self.pool.suspect(group, slots)

@@ -45,7 +45,12 @@ class Node:
         self._watch_at = -math.inf
         self._drained = False
         """It has been seen to hold no sum, or been swept in vain, since the last job."""
+        self._has_queues = topology.layer_queues and "queues" in pipeline.sizes
         self.installer.want("ports", _port_entries(pipeline, topology, wiring))
+        self.order_queues(by_layer=True)
+
+    def order_queues(self, by_layer: bool) -> None:
+        self.installer.want("queues", queue_entries(by_layer) if self._has_queues else {})
 
     @contextmanager
     def attempt(self, now: float) -> Iterator[None]:
@@ -110,8 +115,6 @@ def _port_entries(pipeline: Pipeline, topology: Topology, wiring: Wiring) -> Ent
     if not wiring.cabled:
         requests = key("hosts", mac=int.from_bytes(bindings.MAC, "big"))
         entries[requests] = action("forward", port=wire.CPU_PORT)
-    if topology.layer_queues and "queues" in pipeline.sizes:
-        entries |= queue_entries()
     if topology.selective_dropping and wiring.queue and "shedding" in pipeline.sizes:
         entries |= shedding_entries(wiring.queue)
     return entries

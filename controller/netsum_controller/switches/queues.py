@@ -15,7 +15,7 @@ Ordinary frames are shed too, or a flood of them would hold a queue where no sum
 MAX_DEPTH = (1 << 19) - 1
 
 
-def queue_entries() -> Entries:
+def queue_entries(by_layer: bool = True) -> Entries:
     """The entries that choose a packet's queue.
 
     Each halving of a layer's number is one queue up. The top one is left to heartbeats.
@@ -23,6 +23,7 @@ def queue_entries() -> Entries:
     queues = {
         term: min(ceil(term / PRIORITY_STEPS_PER_DOUBLING), QUEUES - 2)
         for term in range(1, _LAST_TERM + 1)
+        if by_layer
     }
     queues[HEARTBEAT_LAYER] = QUEUES - 1
     return {key("queues", layer=term): action("queue", priority=n) for term, n in queues.items()}

@@ -72,7 +72,7 @@ def steps(words, chunks, policy, seed, period=None):
     # With several queues, BMv2's threads would decide the order. The tour fills that table.
     with (
         patch("support.simulated.switch.Device", Recording),
-        patch("netsum_controller.switches.nodes.queue_entries", dict),
+        patch("netsum_controller.switches.nodes.queue_entries", lambda by_layer: {}),
     ):
         Trial(scenario).verify()
     tour.run(words, Recording, random, rounds=chunks)
