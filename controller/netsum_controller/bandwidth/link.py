@@ -128,7 +128,7 @@ def _service(users: Sequence[User]) -> float:
 
 def _carried(users: Sequence[User]) -> float:
     """Chunks a second on the link, while some group is in a call."""
-    rate = sum(load * t.duty * t.rate * (1 + t.detoured) for _, load, t in users)
+    rate = sum(load * traffic.duty * traffic.rate for _, load, traffic in users)
     return rate / min(1, sum(user.traffic.duty for user in users) + _TRICKLE)
 
 
