@@ -9,12 +9,20 @@ from netsum_controller.policies.dividing import divide, limit
 _LEAST_DUTY = 1 / 64
 _LEAST_MEASURED = 16
 """The engine's least window. Far below it a rank stops measuring, so a wrong path would stay."""
+_MEASURING_SECONDS = 1.0
+"""In calls. A rank that has no path by then makes calls that are too short to fill its window."""
 
 
 def paths(view: View) -> dict[str, int]:
-    """Each job's path: the fabric's, or its own, or else the others' median. 0 means unknown."""
+    """Each job's path: the fabric's, or its own, or else the others' median. 0 means unknown.
+
+    A team's few slots cannot wait for a path that never comes. It guesses the least, and a window
+    that is cut to that lets its ranks measure.
+    """
     own = {job.name: max(job.path, _LEAST_MEASURED) for job in view.jobs if job.path}
     usual = median_high(own.values() or [0])
+    if view.team and any(job.usage.busy_seconds > _MEASURING_SECONDS for job in view.jobs):
+        usual = usual or _LEAST_MEASURED
     return {job.name: view.path or own.get(job.name, usual) for job in view.jobs}
 
 
