@@ -210,3 +210,13 @@ def test_a_policy_sees_its_own_last_share_so_that_nobody_moves_even_after_a_rest
     smaller = Rig(slots=12, state=deepcopy(rig.core.state))
     smaller.tick()
     assert set().union(*(laid_on(smaller, team) for team in "abc")) == set(range(12))
+
+
+def test_a_team_whose_calls_are_too_short_to_measure_a_path_keeps_to_its_slots():
+    rig = Rig(slots=32)
+    ranks = [rig.start(team, team=team) for team in ("red", "blue")][0]
+    [group] = rig.core.state.jobs["red"].groups.values()
+    report(rig, ranks, busy_seconds=0.5)
+    assert group.window > 16
+    report(rig, ranks, busy_seconds=2)
+    assert group.window == 16
