@@ -9,7 +9,7 @@ from netsum_controller.policies.dividing import divide, limit
 _LEAST_DUTY = 1 / 64
 _LEAST_MEASURED = 16
 """The engine's least window. Far below it a rank stops measuring, so a wrong path would stay."""
-_MEASURING_SECONDS = 1.0
+_MEASURING_SECONDS = 2.0
 """In calls. A rank that has no path by then makes calls that are too short to fill its window."""
 
 

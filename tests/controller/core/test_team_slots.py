@@ -218,5 +218,5 @@ def test_a_team_whose_calls_are_too_short_to_measure_a_path_keeps_to_its_slots()
     [group] = rig.core.state.jobs["red"].groups.values()
     report(rig, ranks, busy_seconds=0.5)
     assert group.window > 16
-    report(rig, ranks, busy_seconds=2)
+    report(rig, ranks, busy_seconds=3)
     assert group.window == 16
