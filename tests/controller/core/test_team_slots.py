@@ -214,7 +214,7 @@ def test_a_policy_sees_its_own_last_share_so_that_nobody_moves_even_after_a_rest
 
 def test_a_team_whose_calls_are_too_short_to_measure_a_path_keeps_to_its_slots():
     rig = Rig(slots=32)
-    ranks = [rig.start(team, team=team) for team in ("red", "blue")][0]
+    ranks, _ = (rig.start(team, team=team) for team in ("red", "blue"))
     [group] = rig.core.state.jobs["red"].groups.values()
     report(rig, ranks, busy_seconds=0.5)
     assert group.window > 16
