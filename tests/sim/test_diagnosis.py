@@ -85,6 +85,13 @@ def test_a_busy_pool_blames_only_a_link_that_is_at_fault(seed):
     )
 
 
+@pytest.mark.parametrize("seed", [537, 553], ids=["a narrow window", "a spare's busy switch"])
+def test_a_mild_fault_is_named(seed):
+    case = draw(seed, 16)
+    found = score(case, simulated.run(case), simulated.run, measure=False)
+    assert (found.right, found.blamed) == (True, False), report.describe(found)
+
+
 def scored(case, verdict, step_after=2.0):
     steps = [*range(5), *(4 + step_after * n for n in range(1, int(12 / step_after) + 1))]
     reading = Reading({JOB: verdict}, steps, [A, B, C], dict.fromkeys(case.faults, "s1"))

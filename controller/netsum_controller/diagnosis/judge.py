@@ -54,13 +54,14 @@ def _findings(scene: Scene, around: Surroundings) -> Iterator[Finding]:
         yield from ranks.absent_rank(scene, group, now)
     for group in moving:
         yield from ranks.slow_rank(scene, group)
-        overloads = [*switches.switch_overloaded(group)]
+        # A pool's links are full already, and some overflow with the chunks that hosts must sum.
+        faults = [] if preempted and group.is_pooled else [*_link_faults(group, around)]
+        slow = {f.verdict.host for f in faults if f.verdict.cause == "slow_link"} - {""}
+        overloads = [*switches.switch_overloaded(group, slow)]
         yield from overloads
         # Pings wait in such a switch, and its queue loses chunks, as if its link were at fault.
         hosts = {each.verdict.host for each in overloads} - {""}
-        # A pool's links are full already, and some overflow with the chunks that hosts must sum.
-        if not (preempted and group.is_pooled):
-            yield from (f for f in _link_faults(group, around) if f.verdict.host not in hosts)
+        yield from (each for each in faults if each.verdict.host not in hosts)
     yield from short
 
 

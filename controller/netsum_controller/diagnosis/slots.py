@@ -68,6 +68,9 @@ def _path(scene: GroupScene, chunk_bytes: int) -> float:
     rate = max(quantile_rate(ways.every, 0.5) / chunk_bytes, scene.speed)
     # Each link of the way holds one more chunk, which a ping does not.
     path = rate * ways.round_trip + (4 if scene.group.racks else 2)
+    # A window that is barely enough has no room for a late host, and calls then fall behind bursts.
+    if scene.speed and not scene.is_pooled:
+        path = max(path, min(2 * path, scene.group.window * rate / scene.speed))
     stretches = next(iter(scene.ranks.values())).stretches
     if openings := sum(each.openings for each in stretches):
         chunks = scene.speed * scene.in_calls * sum(each.seconds for each in stretches)

@@ -126,14 +126,14 @@ def _by_bursts(group: GroupScene, ways: Ways, sharers: Callable[[str], Sharers])
         return None
     if group.speed * ways.chunk_bytes * max(1, group.hosts[link.host]) < _FULL * rate:
         return None
-    # An ordinary link would be free of other jobs for the rest of the time. A small burst, as under
-    # a team's cap, also waits out their queue while they share the link with this group.
-    ours = group.speed * group.in_calls * ways.chunk_bytes * (not pooled or group.is_capped)
+    # An ordinary link would be free of other jobs for the rest of the time. One that carries more
+    # for them than a burst gets has only queued the burst, but a spare's does so when slow too.
+    may_queue = link.host in group.hosts or group.is_capped
     rivals = ((each, *sharers(each.leaf or each.host)) for each in _alike(ways, link))
     shared = (
         (each, name)
         for each, name, theirs in rivals
-        if rate > slower * (usual - theirs - min(ours, theirs))
+        if rate > slower * (usual - theirs) or (may_queue and theirs > slower * rate)
     )
     link, rival = next(shared, (link, ""))
     text = f"bursts cross it at {bit_rate(rate)}, and the others at {bit_rate(usual)}"

@@ -1,6 +1,6 @@
 """Finds a switch that is down, or that cannot keep up."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 from netsum_controller.diagnosis.evidence import WINDOW_SECONDS
 from netsum_controller.diagnosis.ranks import STOPPED
@@ -9,6 +9,8 @@ from netsum_controller.state import Verdict
 
 _OVERLOADED = 0.8
 """The part of the time with chunks for it in which such a switch is busy."""
+_OVERLOADED_IF_SLOW = 0.55
+"""The same where its link seems slow, since a link that is slow would leave it idle."""
 _LEAST_LOAD = 0.15
 _LEAST_STARVED = 0.12
 """Of its time. Whatever comes meanwhile waits, so a job loses up to as much."""
@@ -45,7 +47,8 @@ def switch_down(group: GroupScene, now: float) -> Iterator[Finding]:
         yield Finding(cost, Verdict("switch_down", text, None, outage.host, name, figures=figures))
 
 
-def switch_overloaded(group: GroupScene) -> Iterator[Finding]:
+def switch_overloaded(group: GroupScene, slow_hosts: Set[str]) -> Iterator[Finding]:
+    """slow_hosts are those whose links seem slow."""
     switches = [switch for plane in group.planes.values() for switch in plane if switch.demand]
     if not switches or group.in_calls < _LEAST_IN_CALLS:
         return
@@ -68,7 +71,8 @@ def switch_overloaded(group: GroupScene) -> Iterator[Finding]:
         verdict = Verdict("switch_overloaded", text, None, switch.host, switch.name, "", figures)
         yield Finding(min(part, group.in_calls), verdict)
     switch = max(switches, key=lambda switch: switch.load / switch.demand)
-    if switch.load >= max(_LEAST_LOAD, _OVERLOADED * switch.demand):
+    least = _OVERLOADED_IF_SLOW if switch.host in slow_hosts else _OVERLOADED
+    if switch.load >= max(_LEAST_LOAD, least * switch.demand):
         during = min(1.0, switch.load / switch.demand)
         text = (
             f"{_called(switch.name)} is overloaded: it is busy for {percent(during)} of the time "

@@ -194,10 +194,10 @@ def test_a_new_job_is_not_told_that_it_has_made_no_call(rig):
     assert "no call" not in run(rig, 1, group.second).text
 
 
-@pytest.mark.parametrize(("rate", "rival"), [(0.45, "b"), (0.2, "")])
-def test_a_link_is_only_shared_if_the_other_jobs_traffic_explains_its_rate(rig, rate, rival):
+@pytest.mark.parametrize(("rate", "theirs", "rival"), [(0.45, 500, "b"), (0.2, 100, "")])
+def test_a_link_is_only_shared_if_the_other_jobs_traffic_explains_it(rig, rate, theirs, rival):
     group, other = Group(rig), Group(rig, "b", 2)
-    verdict = run(rig, 5, lambda: group.second(rate={0: rate}), lambda: other.second(chunks=250))
+    verdict = run(rig, 5, lambda: group.second(rate={0: rate}), lambda: other.second(chunks=theirs))
     assert (verdict.cause, verdict.host, verdict.rival) == ("slow_link", host_of(0), rival)
     assert verdict.HasField("rank") == (not rival)
 
