@@ -85,8 +85,8 @@ def test_a_busy_pool_blames_only_a_link_that_is_at_fault(seed):
     )
 
 
-@pytest.mark.parametrize("seed", [537, 553], ids=["a narrow window", "a spare's busy switch"])
-def test_a_mild_fault_is_named(seed):
+@pytest.mark.parametrize("seed", [497, 537, 553], ids=["loss", "a narrow window", "a busy switch"])
+def test_a_fault_that_looks_like_another_or_like_none_is_named(seed):
     case = draw(seed, 16)
     found = score(case, simulated.run(case), simulated.run, measure=False)
     assert (found.right, found.blamed) == (True, False), report.describe(found)

@@ -105,6 +105,13 @@ def _doubt(group: GroupScene, ways: Ways, link: Link) -> float:
     return 1 + chance / mean_rate(its).whole if loss_of(its).value < _OVERFLOWING else 1.0
 
 
+def _is_drained(ways: Ways, link: Link) -> bool:
+    """Loss shrinks a rank's bursts, and empties its queue. On a slow link that would be full."""
+    its = ways.crossing[link]
+    wait, usual = _mean_ping(its).value, _mean_ping(ways.beside(link)).value
+    return loss_of(its).value >= _OVERFLOWING and 0 < wait < usual / 2
+
+
 def _by_bursts(group: GroupScene, ways: Ways, sharers: Callable[[str], Sharers]) -> Finding | None:
     pooled = group.is_pooled
     if pooled and _is_settling(group):
@@ -123,6 +130,8 @@ def _by_bursts(group: GroupScene, ways: Ways, sharers: Callable[[str], Sharers])
     cost = group.in_calls * (1 - rate / usual)
     doubt = _doubt(group, ways, link) if pooled else 1.0
     if doubt * rate > slower * min(usual, _QUARTILE_MARGIN * low) or cost < LEAST_COST:
+        return None
+    if _is_drained(ways, link):
         return None
     if group.speed * ways.chunk_bytes * max(1, group.hosts[link.host]) < _FULL * rate:
         return None
