@@ -172,7 +172,7 @@ def test_make_passes_its_variables_on(user, mininet):
     done = subprocess.run(command, cwd=ROOT, env=user.env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "with hosts only" in done.stderr
-    assert re.search(r"policy +static\nslots +96 ", done.stdout)
+    assert re.search(r"policy +static slots_per_job=0\nslots +96 ", done.stdout)
 
 
 def test_the_demo(user, switch):
