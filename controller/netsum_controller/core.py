@@ -10,7 +10,7 @@ from netsum_controller import policies
 from netsum_controller.bandwidth.caps import GRANULARITY, Caps
 from netsum_controller.bandwidth.meeting import teams_meet
 from netsum_controller.diagnosis.reviews import Reviews
-from netsum_controller.errors import InvalidError, NotFoundError
+from netsum_controller.errors import InvalidError
 from netsum_controller.jobs import reports, status, switch_status
 from netsum_controller.jobs.admission import Admission, PendingGroup, Waiter, checked_hints
 from netsum_controller.jobs.adoption import Adoption
@@ -436,11 +436,7 @@ class Core:
         return pb.Update(time=now, status=current, events=events)
 
     def job_detail(self, name: str, now: float, team: str | None = None) -> pb.JobDetail:
-        """The running job of that name, or else the last to end. With a team, only among its."""
-        jobs = (*self.state.jobs.values(), *reversed(self.state.recent))
-        job = next((job for job in jobs if job.name == name and team in (None, job.team)), None)
-        if not job:
-            raise NotFoundError(f"no job is named {name[:200]!r}")
+        job = self._jobs.find(name, team)
         self._collect(now)
         detail = status.job_detail(job, self.state.events, now)
         detail.switches.extend(switch_status.of_job(self._network, job, self._words, now))

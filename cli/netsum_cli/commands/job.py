@@ -11,7 +11,7 @@ from netsum_cli.display.descriptions import end_time, job_state, state_and_troub
 from netsum_cli.display.switches import share_table
 from netsum_cli.display.tables import format_table, printable, switch_share
 from netsum_cli.errors import say
-from netsum_cli.operator.changes import DRY_RUN, add_dry_run, add_pairs, given_pairs, with_shares
+from netsum_cli.operator.changes import add_dry_run, add_pairs, given_pairs, report
 from netsum_cli.operator.connection import add_controller_option, connect, find_controller
 from netsum_protocol.launches import base_name
 from netsum_protocol.units import folded, format_settings
@@ -114,13 +114,9 @@ def _show(client: "Client", args: argparse.Namespace) -> str:
 
 
 def _changed(change: "JobChange", args: argparse.Namespace) -> str:
-    if args.dry_run:
-        say(DRY_RUN)
-    if args.json:
-        return json.dumps(asdict(change), indent=2)
     evicted = " (evicted)" if change.evicted else ""
     settings = format_settings(asdict(change.settings))
-    return with_shares(f"{printable(args.name)} {settings}{evicted}", change.shares)
+    return report(change, f"{printable(args.name)} {settings}{evicted}", args)
 
 
 def _set(client: "Client", args: argparse.Namespace) -> str:

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 from netsum_cli.arguments import add_json
 from netsum_cli.display.tables import format_table
-from netsum_cli.errors import say
-from netsum_cli.operator.changes import DRY_RUN, add_dry_run, add_pairs, given_pairs, with_shares
+from netsum_cli.operator.changes import add_dry_run, add_pairs, given_pairs, report
 from netsum_cli.operator.connection import add_controller_option, connect, find_controller
 
 if TYPE_CHECKING:
@@ -69,11 +68,7 @@ def _reload(client: "Client", args: argparse.Namespace) -> str:
 
 
 def _changed(change: "PolicyChange", args: argparse.Namespace) -> str:
-    if args.dry_run:
-        say(DRY_RUN)
-    if args.json:
-        return json.dumps(asdict(change), indent=2)
-    return with_shares(_spell(change.policy), change.shares)
+    return report(change, _spell(change.policy), args)
 
 
 def execute(args: argparse.Namespace) -> int:

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 from netsum_cli.arguments import add_json
 from netsum_cli.display.tables import format_table, printable
-from netsum_cli.errors import say
-from netsum_cli.operator.changes import DRY_RUN, add_dry_run, add_pairs, given_pairs, with_shares
+from netsum_cli.operator.changes import add_dry_run, add_pairs, given_pairs, report
 from netsum_cli.operator.connection import add_controller_option, connect, find_controller
 from netsum_protocol.units import folded, format_settings
 
@@ -48,12 +47,8 @@ def _list(client: "Client", args: argparse.Namespace) -> str:
 def _set(client: "Client", args: argparse.Namespace) -> str:
     args.pairs = [(folded(key), value) for key, value in args.pairs]
     change = client.update_team(args.name, given_pairs(args), args.dry_run)
-    if args.dry_run:
-        say(DRY_RUN)
-    if args.json:
-        return json.dumps(asdict(change), indent=2)
     settings = format_settings(asdict(change.settings))
-    return with_shares(f"{printable(args.name)} {settings}", change.shares)
+    return report(change, f"{printable(args.name)} {settings}", args)
 
 
 def execute(args: argparse.Namespace) -> int:

@@ -1,17 +1,16 @@
 """What the commands that change a running fabric have in common."""
 
 import argparse
-from collections.abc import Sequence
+import json
+from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from netsum_cli.arguments import checked
 from netsum_cli.display.tables import format_table
-from netsum_cli.errors import UsageError
+from netsum_cli.errors import UsageError, say
 
 if TYPE_CHECKING:
-    from netsum.control.client import Share
-
-DRY_RUN = "dry run: nothing was changed"
+    from netsum.control.client import JobChange, PolicyChange, TeamChange
 
 
 def _key_value(text: str) -> tuple[str, str]:
@@ -40,8 +39,15 @@ def given_pairs(args: argparse.Namespace) -> dict[str, str]:
     return dict(args.pairs)
 
 
-def with_shares(headline: str, shares: Sequence["Share"]) -> str:
-    if not shares:
+def report(
+    change: "JobChange | PolicyChange | TeamChange", headline: str, args: argparse.Namespace
+) -> str:
+    """The headline over each job's share, or the change as JSON."""
+    if args.dry_run:
+        say("dry run: nothing was changed")
+    if args.json:
+        return json.dumps(asdict(change), indent=2)
+    if not change.shares:
         return headline
-    rows = [(share.job, share.slots, share.priority, share.window) for share in shares]
+    rows = [(share.job, share.slots, share.priority, share.window) for share in change.shares]
     return f"{headline}\n\n{format_table(('job', 'slots', 'priority', 'window'), rows, '<>>>')}"

@@ -56,10 +56,10 @@ class Jobs:
             raise NotFoundError(f"job {name!r} has finished")
         return job
 
-    def find(self, name: str) -> JobState:
-        """The running job of that name, or else the last to finish."""
-        ended = (job for job in reversed(self._state.recent) if job.name == name)
-        job = self._state.jobs.get(name) or next(ended, None)
+    def find(self, name: str, team: str | None = None) -> JobState:
+        """The running job of that name, or else the last to end. With a team, only among its."""
+        jobs = (*self._state.jobs.values(), *reversed(self._state.recent))
+        job = next((job for job in jobs if job.name == name and team in (None, job.team)), None)
         if not job:
             raise NotFoundError(f"no job is named {name[:200]!r}")
         return job
